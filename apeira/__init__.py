@@ -1,0 +1,94 @@
+"""A small async agent runtime with branching history."""
+
+from apeira.agent.agent import Agent, create_agent
+from apeira.agent.children import as_tool, fork
+from apeira.agent.plugins import Plugin
+from apeira.agent.run import Run, run
+from apeira.agent.turn import Turn
+from apeira.compaction import compact
+from apeira.entries import AgentEntry, AgentState, entry, to_agent_input
+from apeira.errors import AbortError, ApeiraError, ModelError, SessionError
+from apeira.events import AgentEvent
+from apeira.inputs import (
+    AgentAssistantMessageInput,
+    AgentDeveloperMessageInput,
+    AgentFunctionCallInput,
+    AgentFunctionCallOutputInput,
+    AgentInput,
+    AgentReasoningInput,
+    AgentSystemMessageInput,
+    AgentUserMessageInput,
+    ContentPart,
+    assistant,
+    developer,
+    system,
+    user,
+)
+from apeira.results import RunnerResult, Step, TurnResult, Usage
+from apeira.runners.builtin import chat, responses
+from apeira.runners.contract import Runner, RunnerContext, StepRequest
+from apeira.runners.steps import step_count
+from apeira.session.session import Head, MoveResult, Session, create_session
+from apeira.session.views import BranchEvent
+from apeira.storage.jsonl import jsonl
+from apeira.storage.memory import mem, none
+from apeira.storage.protocols import AgentStorage
+from apeira.tools import Tool, ToolCall, ToolResult, raw_tool, tool
+
+__all__ = [
+    "AbortError",
+    "Agent",
+    "AgentAssistantMessageInput",
+    "AgentDeveloperMessageInput",
+    "AgentEntry",
+    "AgentEvent",
+    "AgentFunctionCallInput",
+    "AgentFunctionCallOutputInput",
+    "AgentInput",
+    "AgentReasoningInput",
+    "AgentState",
+    "AgentStorage",
+    "AgentSystemMessageInput",
+    "AgentUserMessageInput",
+    "ApeiraError",
+    "BranchEvent",
+    "ContentPart",
+    "Head",
+    "ModelError",
+    "MoveResult",
+    "Plugin",
+    "Run",
+    "Runner",
+    "RunnerContext",
+    "RunnerResult",
+    "Session",
+    "SessionError",
+    "Step",
+    "StepRequest",
+    "Tool",
+    "ToolCall",
+    "ToolResult",
+    "Turn",
+    "TurnResult",
+    "Usage",
+    "as_tool",
+    "assistant",
+    "chat",
+    "compact",
+    "create_agent",
+    "create_session",
+    "developer",
+    "entry",
+    "fork",
+    "jsonl",
+    "mem",
+    "none",
+    "raw_tool",
+    "responses",
+    "run",
+    "step_count",
+    "system",
+    "to_agent_input",
+    "tool",
+    "user",
+]

@@ -1,0 +1,1 @@
+"""The agent: a queue of turns, an event channel, state and plugins."""

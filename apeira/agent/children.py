@@ -1,0 +1,60 @@
+"""Agents that work for other agents."""
+
+from collections.abc import Iterable
+
+from apeira.agent.agent import Agent, Instructions, create_agent
+from apeira.agent.plugins import Plugin
+from apeira.agent.run import run
+from apeira.errors import SessionError
+from apeira.inputs import user
+from apeira.runners.contract import Runner
+from apeira.storage.protocols import AgentStorage
+from apeira.tools import Tool, tool
+
+
+async def fork(
+    agent: Agent,
+    *,
+    history: bool = True,
+    storage: AgentStorage | None = None,
+    instructions: Instructions | None = None,
+    runner: Runner | None = None,
+    tools: Iterable[Tool] | None = None,
+    plugins: Iterable[Plugin] | None = None,
+) -> Agent:
+    """A child with the parent's settings and a copy of its history, in `storage` or in memory."""
+    if plugins is None:
+        plugins = (plugin for plugin in agent.plugins if getattr(plugin, "inherited", True))
+    if history:
+        await agent.init()
+        await agent.settle()
+    child = create_agent(
+        runner=runner or agent.runner,
+        instructions=agent.instructions if instructions is None else instructions,
+        storage=storage,
+        plugins=plugins,
+        tools=agent.tools if tools is None else tools,
+        initial_input=agent.initial_input,
+        initial_state=agent.initial_state,
+    )
+    if history:
+        if await child.storage.read():
+            raise SessionError("exists", "The child's storage is not empty. Pass an empty one.")
+        # Events are the parent's own: a copy would show its live turn as one that was killed.
+        entries = [each for each in await agent.storage.read() if each.type != "event"]
+        await child.storage.append(*entries)
+    await child.init()
+    if history:
+        child.state.set(agent.state.get())
+    return child
+
+
+def as_tool(
+    agent: Agent, *, name: str = "ask_agent", description: str = "Give a task to another agent."
+) -> Tool:
+    """A tool that runs one turn of `agent` and returns its reply."""
+
+    async def ask(input: str) -> str:
+        return (await run(agent, user(input))).text
+
+    return tool(ask, name=name, description=description)

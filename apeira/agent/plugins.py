@@ -1,0 +1,80 @@
+"""The order in which plugins are called, and how their answers combine."""
+
+import inspect
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Protocol, TypeVar
+
+logger = logging.getLogger("apeira")
+
+T = TypeVar("T")
+
+_RANKS = {"pre": 0, None: 1, "post": 2}
+
+
+class Plugin(Protocol):
+    """An object with a `name` and any of the hooks, each sync or async."""
+
+    @property
+    def name(self) -> str: ...
+
+
+class Plugins:
+    def __init__(self, plugins: Iterable[Plugin]) -> None:
+        self._plugins = sorted(plugins, key=_rank)
+        self._started: list[Plugin] = []
+
+    def __iter__(self) -> Iterator[Plugin]:
+        return iter(self._plugins)
+
+    async def start(self, agent: object) -> None:
+        for plugin in self._plugins[len(self._started) :]:
+            if hook := getattr(plugin, "init", None):
+                await call(hook, agent)
+            self._started.append(plugin)
+
+    async def stop(self, agent: object) -> None:
+        """Stop every started plugin, last first, even if one of them fails."""
+        if self._started:
+            try:
+                if hook := getattr(self._started.pop(), "stop", None):
+                    await call(hook, agent)
+            finally:
+                await self.stop(agent)
+
+    def hooks(self, name: str) -> list[Callable[..., Any]]:
+        return [hook for plugin in self._plugins if (hook := getattr(plugin, name, None))]
+
+    async def collect(self, name: str, *args: object) -> list[Any]:
+        """Every answer other than `None`."""
+        answers = [await call(hook, *args) for hook in self.hooks(name)]
+        return [answer for answer in answers if answer is not None]
+
+    async def chain(self, name: str, *args: object, value: T) -> T:
+        """Pass a value from hook to hook. One that returns `None` leaves it as it is."""
+        for hook in self.hooks(name):
+            if (answer := await call(hook, *args, value)) is not None:
+                value = answer
+        return value
+
+    async def notify(self, name: str, *args: object) -> None:
+        """Report what is already stored, which no hook can fail any more."""
+        for hook in self.hooks(name):
+            try:
+                await call(hook, *args)
+            except Exception:
+                logger.exception("The hook %r failed.", hook)
+
+
+async def call(function: Callable[..., Any], *args: object) -> Any:
+    answer = function(*args)
+    return await answer if inspect.isawaitable(answer) else answer
+
+
+def _rank(plugin: Plugin) -> int:
+    if not isinstance(getattr(plugin, "name", None), str):
+        raise TypeError(f"A plugin is an object with a `name` and hooks; {plugin!r} has no name.")
+    enforce = getattr(plugin, "enforce", None)
+    if enforce not in _RANKS:
+        raise ValueError(f'The plugin {plugin.name} must set enforce to "pre", "post" or None.')
+    return _RANKS[enforce]

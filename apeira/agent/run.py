@@ -1,0 +1,84 @@
+"""`run`: one turn, to await or to iterate."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine, Generator
+from functools import cached_property
+from typing import Any
+
+from apeira import events
+from apeira.agent.agent import Agent, log_failure
+from apeira.agent.turn import Turn
+from apeira.errors import AbortError
+from apeira.inputs import AgentInput
+from apeira.results import TurnResult
+
+
+def run(agent: Agent, input: AgentInput | None = None) -> "Run":
+    """A turn of its own, started by awaiting or iterating. With no input, the history continues."""
+    return Run(agent, input)
+
+
+class Run(Coroutine[Any, Any, TurnResult]):
+    """A coroutine, so that `asyncio.create_task` and `asyncio.run` take it."""
+
+    def __init__(self, agent: Agent, input: AgentInput | None) -> None:
+        self._agent = agent
+        self._input = input
+        self._started: tuple[Turn, asyncio.Task[events.TurnEnd]] | None = None
+
+    async def __aiter__(self) -> AsyncIterator[events.AgentEvent]:
+        if self._started:
+            raise RuntimeError("This turn has started already; call run() for another.")
+        inbox: asyncio.Queue[Any] = asyncio.Queue()
+        unsubscribe = self._agent.subscribe(events.CHANNEL, inbox.put_nowait)
+        try:
+            turn, ending = self._start()
+            ending.add_done_callback(inbox.put_nowait)
+            while (event := await inbox.get()) is not ending:
+                if getattr(event, "turn_id", None) == turn.id:
+                    log_failure(event)  # A loop that looks only for text would never show it.
+                    yield event
+        finally:
+            unsubscribe()
+            await self._abort()
+
+    async def _result(self) -> TurnResult:
+        _, ending = self._start()
+        try:
+            end = await asyncio.shield(ending)
+        finally:
+            await self._abort()
+        match end:
+            case events.TurnDone():
+                return end.result
+            case events.TurnFailed():
+                raise end.error
+        raise AbortError("The turn was aborted.")
+
+    def _start(self) -> tuple[Turn, asyncio.Task[events.TurnEnd]]:
+        self._started = self._started or self._agent.start_turn(self._input)
+        return self._started
+
+    async def _abort(self) -> None:
+        """End a turn that is still going, and let it store what it has."""
+        if self._started and not self._started[1].done():
+            turn, ending = self._started
+            turn.abort()
+            if self._agent.current_turn is turn:
+                await asyncio.wait([ending])
+
+    def __await__(self) -> Generator[Any, None, TurnResult]:
+        return self._result().__await__()
+
+    @cached_property
+    def _coroutine(self) -> Coroutine[Any, Any, TurnResult]:
+        return self._result()
+
+    def send(self, value: Any) -> Any:
+        return self._coroutine.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._coroutine.throw(*error)
+
+    def close(self) -> None:
+        self._coroutine.close()

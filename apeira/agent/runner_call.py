@@ -1,0 +1,125 @@
+"""The agent's side of a runner call: output into history, and tools through the plugins."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from apeira import events
+from apeira.agent.plugins import call as call_hook
+from apeira.errors import SessionError
+from apeira.inputs import AgentFunctionCallOutputInput, AgentInput
+from apeira.results import Step, Usage
+from apeira.runners.contract import StepRequest
+from apeira.tools import Tool, ToolCall, ToolResult
+
+if TYPE_CHECKING:
+    from apeira.agent.turn import Turn
+
+
+class RunnerCall:
+    """The `TurnControl` of one call of the runner."""
+
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self._plugins = turn.agent.plugins
+        self.output: list[AgentInput] = []
+        self.last_usage: Usage | None = None
+
+    @property
+    def has_queued_input(self) -> bool:
+        return self._turn.has_queued_input
+
+    def emit(self, event: events.AgentEvent) -> None:
+        self._turn.emit(event)
+
+    def add(self, item: AgentInput, meta: Mapping[str, Any] | None = None) -> None:
+        self._turn.stage(self._turn.input_entry(item, meta))
+        self.output.append(item)
+
+    def add_missing(self, output: Sequence[AgentInput]) -> None:
+        """Add the part of a runner's result that it did not add as it went."""
+        added = self.output[:]
+        for item in output:
+            if item in added:
+                added.remove(item)
+            else:
+                self.add(item)
+
+    async def prepare_step(self, request: StepRequest) -> StepRequest:
+        return await self._plugins.chain("prepare_step", self._turn, value=request)
+
+    async def finish_step(self, step: Step) -> None:
+        self.last_usage = step.usage
+        self.emit(events.StepDone("step.done", self._turn.id, step))
+        await self._plugins.collect("on_step_finish", self._turn, step)
+
+    async def call_tools(
+        self, calls: Sequence[ToolCall], tools: Sequence[Tool]
+    ) -> list[AgentFunctionCallOutputInput]:
+        await self._turn.flush()
+        by_name = {tool.name: tool for tool in tools}
+        # One call's failure lets the others finish: what they did must be recorded.
+        outcomes = await asyncio.gather(
+            *(self._answer(call, by_name) for call in calls), return_exceptions=True
+        )
+        results = []
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+            results.append(outcome)
+        return results
+
+    async def _answer(
+        self, asked: ToolCall, tools: Mapping[str, Tool]
+    ) -> AgentFunctionCallOutputInput:
+        call, result = await self._execute(asked, tools)
+        result = await self._plugins.chain("post_tool_call", self._turn, call, value=result)
+        # The stored call is the model's; where a plugin ran another, the record says so.
+        meta = {} if call == asked else {"ran": {"name": call.name, "arguments": call.arguments}}
+        try:
+            item = self._add_result(asked, result, meta)
+        except SessionError as error:
+            result = ToolResult.error(f"the tool ran, but its result cannot be stored. {error}")
+            item = self._add_result(asked, result, meta)
+        await self._turn.flush()
+        self.emit(
+            events.ToolResultDone(
+                "tool-result.done",
+                self._turn.id,
+                asked.call_id,
+                asked.name,
+                result.output,
+                result.is_error,
+            )
+        )
+        return item
+
+    async def _execute(
+        self, call: ToolCall, tools: Mapping[str, Tool]
+    ) -> tuple[ToolCall, ToolResult]:
+        for hook in self._plugins.hooks("pre_tool_call"):
+            match await call_hook(hook, self._turn, call):
+                case ToolResult() as answer:
+                    return call, answer
+                case ToolCall() as replacement:
+                    call = replacement
+                case other if other is not None:
+                    # A guard that returns False or "denied" must not let the call through.
+                    raise TypeError("pre_tool_call must return a ToolCall, a ToolResult or None.")
+        if call.name not in tools:
+            known = ", ".join(tools) or "none"
+            return call, ToolResult.error(f"there is no tool {call.name!r}. Tools: {known}.")
+        return call, await tools[call.name].call(call.arguments)
+
+    def _add_result(
+        self, call: ToolCall, result: ToolResult, meta: dict[str, Any]
+    ) -> AgentFunctionCallOutputInput:
+        item: AgentFunctionCallOutputInput = {
+            "type": "function_call_output",
+            "call_id": call.call_id,
+            "output": result.output,
+        }
+        self.add(item, {**meta, "tool": call.name} | ({"error": True} if result.is_error else {}))
+        return item

@@ -1,0 +1,237 @@
+"""One turn, from its input to its last event. History is written ahead of every effect."""
+
+from __future__ import annotations
+
+import asyncio
+import uuid
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from apeira import events
+from apeira.agent.journal import Journal
+from apeira.agent.plugins import call
+from apeira.agent.runner_call import RunnerCall
+from apeira.entries import AgentEntry, entry, last_state, to_agent_input
+from apeira.errors import ApeiraError
+from apeira.inputs import AgentInput, developer
+from apeira.records import checked
+from apeira.repair import repair
+from apeira.results import RunnerResult, TurnResult, Usage
+from apeira.runners.contract import RunnerContext
+from apeira.storage.protocols import MovableStorage
+
+if TYPE_CHECKING:
+    from apeira.agent.agent import Agent
+
+T = TypeVar("T")
+
+INTERRUPTION_NOTE = (
+    "The user interrupted the previous turn. "
+    "Its reply may be unfinished, and its tool calls may have run only in part."
+)
+
+
+class Turn:
+    """Plugins are handed this. Of it, they may use `id`, `agent` and `visible`."""
+
+    def __init__(self, agent: Agent, journal: Journal, input: AgentInput | None) -> None:
+        self.id = str(uuid.uuid4())
+        self.agent = agent
+        self.accepts_input = True
+        self.needs_storage = True
+        self.ended = False
+        self.lost: Exception | None = None  # Why some of the turn could not be written.
+        self._journal = journal
+        self._history: list[AgentEntry] | None = None
+        self._input = [] if input is None else [self.input_entry(input)]
+        self._opening = [_event_entry(events.Signal("turn.queued", self.id))]
+        self._announced: list[AgentEntry] = []
+        self._queued: list[AgentEntry] = []
+        self._notes: list[AgentEntry] = []
+        self._aborted = False
+        self._dropped = False
+        self._work: asyncio.Task[Any] | None = None
+
+    async def execute(self) -> events.TurnEnd:
+        """Run the turn. Failures are returned, as its last event."""
+        end: events.TurnEnd = events.Signal("turn.aborted", self.id)
+        try:
+            if not self._dropped:
+                await self.agent.init()
+                async with self._hold_storage():
+                    end = await self._run()
+        except Exception as error:
+            self.lost = error
+            end = events.TurnFailed("turn.failed", self.id, error)
+        self.accepts_input = self.needs_storage = False
+        if not self._dropped:
+            await self._notify("on_turn_finish", end)
+        self.ended = True
+        self.emit(end)
+        return end
+
+    def queue(self, input: AgentInput) -> None:
+        event = events.InputQueued("turn.input_queued", self.id, input)
+        queued, announcement = self.input_entry(input), _event_entry(event)
+        self._queued.append(queued)
+        if self._history is None:
+            self._announced.append(announcement)
+        else:
+            self.stage(announcement)
+            self._journal.write_soon(asyncio.get_running_loop())
+        self.emit(event)
+
+    def abort(self, *, with_note: bool = False) -> None:
+        if with_note and self.accepts_input:
+            self._notes.append(self.input_entry(developer(INTERRUPTION_NOTE)))
+        self._aborted = True
+        self.accepts_input = False
+        if self._work:
+            self._work.cancel()
+
+    def drop(self) -> None:
+        """Abort, and give up the input that is not yet in the history."""
+        self._dropped = self._history is None
+        self._queued.clear()
+        self.abort()
+
+    async def visible(self, entries: Sequence[AgentEntry]) -> Sequence[AgentEntry]:
+        """The entries as the plugins would show them to the model."""
+        if not self.agent.plugins.hooks("transform_entries"):
+            return entries
+        private = [checked(each) for each in entries]  # A hook may edit them in place.
+        return await self.agent.plugins.chain("transform_entries", self, value=private)
+
+    @property
+    def has_queued_input(self) -> bool:
+        return bool(self._queued)
+
+    def emit(self, event: events.AgentEvent) -> None:
+        self.agent.emit(events.CHANNEL, event)
+
+    def input_entry(self, item: AgentInput, meta: Mapping[str, Any] | None = None) -> AgentEntry:
+        return checked(entry("input", item, meta={"turn": self.id, **(meta or {})}))
+
+    def stage(self, *entries: AgentEntry) -> None:
+        self._journal.stage(*entries)
+        if self._history is not None:
+            self._history += map(checked, entries)
+
+    async def flush(self) -> None:
+        await self._journal.flush()
+
+    def _hold_storage(self) -> AbstractAsyncContextManager[None]:
+        storage = self.agent.storage
+        return storage.hold() if isinstance(storage, MovableStorage) else nullcontext()
+
+    async def _run(self) -> events.TurnEnd:
+        end: events.TurnEnd
+        await self._read_history()
+        try:
+            await self._begin()
+            end = events.TurnDone("turn.done", self.id, await self._abortable(self._converse()))
+        except asyncio.CancelledError:
+            end = events.Signal("turn.aborted", self.id)
+        except Exception as error:
+            end = events.TurnFailed("turn.failed", self.id, error)
+        self.accepts_input = False
+        self.stage(*self._notes)
+        self._drain()
+        self.stage(_event_entry(end))
+        await self._journal.flush_or_drop()
+        if isinstance(end, events.TurnDone):
+            await self._notify("on_finish", end.result)
+        return end
+
+    async def _read_history(self) -> None:
+        state = self.agent.state
+        revision = state.revision
+        await self._journal.settle()
+        history = list(await self.agent.storage.read())
+        # Another agent or process may have changed the state since this one did.
+        if state.revision == revision and (stored := last_state(history)) is not None:
+            state.follow(stored)
+        self._history = history
+        if left_behind := list(_never_drained(history))[::-1]:
+            turn_id = left_behind[0]["turnId"]
+            self.stage(_event_entry(events.Signal("turn.input_drained", turn_id)))
+            self.stage(
+                *(self.input_entry(each["input"], {"turn": turn_id}) for each in left_behind)
+            )
+
+    async def _begin(self) -> None:
+        start = events.Signal("turn.start", self.id)
+        self.stage(*self._opening, _event_entry(start), *self._input, *self._announced)
+        await self.flush()
+        self.emit(start)
+
+    async def _converse(self) -> TurnResult:
+        output: list[AgentInput] = []
+        usage = Usage()
+        while True:
+            self._drain()
+            await self.flush()
+            control = RunnerCall(self)
+            result = await self.agent.runner(await self._context(control))
+            if not isinstance(result, RunnerResult):
+                raise TypeError(f"A runner returns a RunnerResult, not a {type(result).__name__}.")
+            control.add_missing(result.output)
+            output += control.output
+            usage += result.usage or Usage()
+            if self._aborted:  # The runner swallowed its cancellation.
+                raise asyncio.CancelledError
+            if not self._queued:
+                self.accepts_input = False
+                last_usage = control.last_usage or result.usage or Usage()
+                return TurnResult(output, usage, last_usage, result.stop_reason)
+
+    async def _context(self, control: RunnerCall) -> RunnerContext:
+        agent = self.agent
+        entries = await self.visible(list(self._history or ()))
+        own = agent.instructions
+        texts = [await call(own, agent.state.get()) if callable(own) else own]
+        texts += await agent.plugins.collect("extend_instructions", self)
+        tools = list(agent.tools)
+        for extra in await agent.plugins.collect("extend_tools", self):
+            tools += extra
+        if len({tool.name for tool in tools}) < len(tools):
+            names = ", ".join(tool.name for tool in tools)
+            raise ApeiraError(f"Two tools have the same name ({names}). Rename one of them.")
+        instructions = "\n\n".join(filter(None, texts))
+        items = repair(to_agent_input(entries))
+        return RunnerContext(items, instructions, tools, self.id, entries, control)
+
+    def _drain(self) -> None:
+        if self._queued:
+            drained = events.Signal("turn.input_drained", self.id)
+            self.stage(_event_entry(drained), *self._queued)
+            self._queued.clear()
+            self.emit(drained)
+
+    async def _abortable(self, work: Coroutine[Any, Any, T]) -> T:
+        """Only work that runs through here is cut short by `abort`; writing history never is."""
+        self._work = task = asyncio.create_task(work)
+        if self._aborted:
+            task.cancel()
+        return await task
+
+    async def _notify(self, hook: str, outcome: object) -> None:
+        if self.agent.plugins.hooks(hook):
+            self._aborted = False  # These hooks also run after an abort; a new one still ends them.
+            with suppress(asyncio.CancelledError):
+                await self._abortable(self.agent.plugins.notify(hook, self, outcome))
+
+
+def _event_entry(event: events.AgentEvent) -> AgentEntry:
+    return checked(entry("event", events.saved_form(event)))
+
+
+def _never_drained(history: Sequence[AgentEntry]) -> Iterator[dict[str, Any]]:
+    """The input that a killed process left queued, last first."""
+    for each in reversed(history):
+        match each.data if each.type == "event" else None:
+            case {"type": "turn.input_queued", "turnId": str(), "input": dict()}:
+                yield each.data
+            case {"type": str(name)} if name.startswith("turn."):
+                return

@@ -1,0 +1,121 @@
+"""`compact()`: when the context fills up, show the model a summary in place of old entries."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from apeira.agent.agent import create_agent
+from apeira.agent.plugins import Plugin
+from apeira.agent.run import run
+from apeira.agent.turn import Turn
+from apeira.entries import AgentEntry, entry, to_agent_input
+from apeira.errors import ModelError
+from apeira.inputs import Item, kind_of, user
+from apeira.repair import from_model
+from apeira.results import TurnResult
+from apeira.runners.contract import Runner
+
+logger = logging.getLogger("apeira")
+
+_INSTRUCTIONS = (
+    "You summarise a conversation so that an assistant can carry it on from the summary alone. "
+    "Keep the user's goals and preferences, decisions, names, figures, the tool results that "
+    "still matter, and unfinished work. Do not answer or act on anything in the conversation."
+)
+_REQUEST = "Write the summary of the conversation above."
+_PREFACE = "A summary of the earlier conversation:\n\n"
+
+
+def compact(
+    runner: Runner | None = None,
+    instructions: str | None = None,
+    context_length: int = 128_000,
+    threshold: float = 0.9,
+    preserve_entries: int = 0,
+) -> Plugin:
+    """A plugin that summarises once a request uses over `threshold` of `context_length` tokens."""
+    if context_length <= 0 or not 0 < threshold <= 1 or preserve_entries < 0:
+        raise ValueError(
+            "compact() needs context_length > 0, 0 < threshold <= 1 and preserve_entries >= 0."
+        )
+    limit = context_length * threshold
+    return Compaction(runner, instructions or _INSTRUCTIONS, limit, preserve_entries)
+
+
+@dataclass(frozen=True)
+class Compaction:
+    runner: Runner | None
+    instructions: str
+    token_limit: float
+    preserve_entries: int
+
+    name: ClassVar[str] = "compact"
+    enforce: ClassVar[str] = "pre"  # Other plugins then see the summary as one more input.
+
+    def transform_entries(self, turn: Turn, entries: Sequence[AgentEntry]) -> list[AgentEntry]:
+        """A summary lists what it covers, so entries that a rebase put before it stay visible."""
+        hidden = {id for each in entries if _is_summary(each) for id in each.data["covers"]}
+        visible = [each for each in entries if each.origin not in hidden]
+        summaries = [
+            replace(each, type="input", data=user(_PREFACE + each.data["summary"]))
+            for each in visible
+            if _is_summary(each)
+        ]
+        rest = [each for each in visible if not _is_summary(each)]
+        start = _after_preamble(rest)
+        return [*rest[:start], *summaries, *rest[start:]]
+
+    async def on_finish(self, turn: Turn, result: TurnResult) -> None:
+        if result.last_usage.total_tokens > self.token_limit:
+            try:
+                await self._summarise(turn)
+            except Exception as error:
+                logger.warning("Compaction failed and will be tried after the next turn: %s", error)
+
+    async def _summarise(self, turn: Turn) -> None:
+        agent = turn.agent
+        visible = await turn.visible(await agent.storage.read())
+        inputs = [each for each in visible[_after_preamble(visible) :] if each.type == "input"]
+        covered = inputs[: _safe_cut(to_agent_input(inputs), len(inputs) - self.preserve_entries)]
+        if not covered:
+            return
+        summariser = create_agent(
+            runner=self.runner or agent.runner,
+            instructions=self.instructions,
+            initial_input=to_agent_input(covered),
+        )
+        result = await run(summariser, user(_REQUEST))
+        if not result.text.strip() or result.stop_reason != "stop":
+            raise ModelError("The summary was empty or cut short.")
+        summary = {"summary": result.text, "covers": [each.origin for each in covered]}
+        await agent.storage.append(entry("compact", summary, meta={"turn": turn.id}))
+
+
+def _is_summary(each: AgentEntry) -> bool:
+    match each.data if each.type == "compact" else None:
+        case {"summary": str(), "covers": list()}:
+            return True
+    return False
+
+
+def _after_preamble(entries: Sequence[AgentEntry]) -> int:
+    """Where the conversation starts. The instructions before it are never summarised."""
+    for index, each in enumerate(entries):
+        if each.type == "input" and kind_of(each.data) not in ("system", "developer"):
+            return index
+    return len(entries)
+
+
+def _safe_cut(items: Sequence[Item], wanted: int) -> int:
+    """The last place up to `wanted` that is neither inside a reply nor before a call's result."""
+    inside: set[int] = set()
+    called_at: dict[str, int] = {}
+    for index, item in enumerate(items):
+        if index and from_model(item) and from_model(items[index - 1]):
+            inside.add(index)
+        if kind_of(item) == "function_call":
+            called_at[item["call_id"]] = index
+        elif kind_of(item) == "function_call_output":
+            inside.update(range(called_at.get(item["call_id"], index) + 1, index + 1))
+    return next((cut for cut in range(wanted, 0, -1) if cut not in inside), 0)

@@ -1,0 +1,80 @@
+"""Durability and locking for storages that live in files. Everything here blocks."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from apeira.errors import SessionError
+
+LOCK_WAIT_SECONDS = 30.0
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names in a folder durable; syncing a file covers only its contents."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folders(folder: Path, mode: int = 0o777) -> None:
+    """Create a folder and its parents durably."""
+    if not folder.is_dir():
+        make_folders(folder.parent)
+        folder.mkdir(mode, exist_ok=True)
+        sync_folder(folder.parent)
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def stamp(status: os.stat_result) -> tuple[int, int, int, int]:
+    """A value that changes whenever the file does."""
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def try_lock(descriptor: int) -> bool:
+    """Lock an open file until it is closed, which the death of the process also does."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextmanager
+def locked(path: Path, flags: int) -> Iterator[int]:
+    """Open a file or folder and hold its lock, waiting for other holders."""
+    descriptor = os.open(path, flags, 0o600)
+    try:
+        deadline = time.monotonic() + LOCK_WAIT_SECONDS
+        while not try_lock(descriptor):
+            if time.monotonic() > deadline:
+                raise SessionError(
+                    "busy", f"Another process is holding {path}. Resume or end it, then try again."
+                )
+            time.sleep(0.001)
+        try:
+            yield descriptor
+        finally:
+            # Closing is not enough: a child forked meanwhile shares the descriptor.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def storage_errors(path: Path) -> Iterator[None]:
+    """Report the operating system's errors as `storage` errors."""
+    try:
+        yield
+    except OSError as error:
+        raise SessionError("storage", f"Cannot use the history at {path}: {error}") from error

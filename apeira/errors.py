@@ -1,0 +1,42 @@
+"""Every error that Apeira raises on purpose."""
+
+from typing import Literal
+
+SessionErrorCode = Literal[
+    "not_found",
+    "invalid_ref",
+    "exists",
+    "ambiguous",
+    "busy",
+    "conflict",
+    "invalid_entry",
+    "corrupt",
+    "storage",
+]
+
+
+class ApeiraError(Exception):
+    """The root of Apeira's errors."""
+
+
+class SessionError(ApeiraError):
+    """History could not be read or changed. `code` says why."""
+
+    def __init__(self, code: SessionErrorCode, message: str) -> None:
+        super().__init__(code, message)  # Both, so that it survives pickling.
+        self.code = code
+
+    def __str__(self) -> str:
+        return str(self.args[1])
+
+
+class ModelError(ApeiraError):
+    """The model server refused a request or broke off. `status` is the HTTP status, if any."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class AbortError(ApeiraError):
+    """The awaited turn was aborted or interrupted."""

@@ -1,0 +1,142 @@
+"""The events of the `apeira` channel. Comparing `event.type` narrows an `AgentEvent`."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from apeira.inputs import AgentInput, ContentPart
+from apeira.results import Step, TurnResult
+
+CHANNEL = "apeira"
+
+
+@dataclass(frozen=True, slots=True)
+class Signal:
+    """Something happened, and there is no more to say about it."""
+
+    type: Literal[
+        "turn.queued",
+        "turn.start",
+        "turn.input_drained",
+        "turn.aborted",
+        "step.start",
+        "text.start",
+        "reasoning.start",
+    ]
+    turn_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class InputQueued:
+    type: Literal["turn.input_queued"]
+    turn_id: str
+    input: AgentInput
+
+
+@dataclass(frozen=True, slots=True)
+class TurnDone:
+    type: Literal["turn.done"]
+    turn_id: str
+    result: TurnResult
+
+
+@dataclass(frozen=True, slots=True)
+class TurnFailed:
+    type: Literal["turn.failed"]
+    turn_id: str
+    error: Exception
+
+
+@dataclass(frozen=True, slots=True)
+class AgentReset:
+    type: Literal["agent.reset"]
+    turn_id: None = None
+
+
+@dataclass(frozen=True, slots=True)
+class StepDone:
+    type: Literal["step.done"]
+    turn_id: str
+    step: Step
+
+
+@dataclass(frozen=True, slots=True)
+class TextDelta:
+    type: Literal["text.delta", "reasoning.delta"]
+    turn_id: str
+    delta: str
+
+
+@dataclass(frozen=True, slots=True)
+class TextDone:
+    type: Literal["text.done", "reasoning.done"]
+    turn_id: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCallStart:
+    type: Literal["tool-call.start"]
+    turn_id: str
+    call_id: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCallDelta:
+    type: Literal["tool-call.delta"]
+    turn_id: str
+    call_id: str
+    delta: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCallDone:
+    type: Literal["tool-call.done"]
+    turn_id: str
+    call_id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResultDone:
+    type: Literal["tool-result.done"]
+    turn_id: str
+    call_id: str
+    name: str
+    output: str | list[ContentPart]
+    is_error: bool
+
+
+AgentEvent = (
+    Signal
+    | InputQueued
+    | TurnDone
+    | TurnFailed
+    | AgentReset
+    | StepDone
+    | TextDelta
+    | TextDone
+    | ToolCallStart
+    | ToolCallDelta
+    | ToolCallDone
+    | ToolResultDone
+)
+
+TurnEnd = TurnDone | TurnFailed | Signal
+"""`turn.done`, `turn.failed` or `turn.aborted`."""
+
+
+def saved_form(event: AgentEvent) -> dict[str, Any]:
+    """The data of an event's entry. `turnId` is spelled as the TypeScript Apeira reads it."""
+    data: dict[str, Any] = {"type": event.type}
+    if event.turn_id is not None:
+        data["turnId"] = event.turn_id
+    match event:
+        case InputQueued(input=queued):
+            data["input"] = queued
+        case TurnDone(result=result):
+            data |= {"stopReason": result.stop_reason, "usage": asdict(result.usage)}
+        case TurnFailed(error=error):
+            data["error"] = {"type": type(error).__name__, "message": str(error)[:10_000]}
+    return data

@@ -1,0 +1,197 @@
+"""What a model reads and writes: plain dicts in the shapes of OpenAI Responses items."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NotRequired, TypedDict
+
+from apeira.errors import SessionError
+
+Item = Mapping[str, Any]
+"""Any input, including the kinds that only one provider knows."""
+
+
+class TextPart(TypedDict):
+    type: Literal["input_text"]
+    text: str
+
+
+class ImagePart(TypedDict):
+    type: Literal["input_image"]
+    image_url: NotRequired[str]
+    file_id: NotRequired[str]
+    detail: NotRequired[str]
+
+
+class FilePart(TypedDict):
+    type: Literal["input_file"]
+    filename: NotRequired[str]
+    file_data: NotRequired[str]
+    file_id: NotRequired[str]
+    file_url: NotRequired[str]
+
+
+class OutputTextPart(TypedDict):
+    type: Literal["output_text"]
+    text: str
+
+
+class RefusalPart(TypedDict):
+    type: Literal["refusal"]
+    refusal: str
+
+
+ContentPart = TextPart | ImagePart | FilePart
+OutputPart = OutputTextPart | RefusalPart
+
+
+class AgentUserMessageInput(TypedDict):
+    type: Literal["message"]
+    role: Literal["user"]
+    content: str | list[ContentPart]
+
+
+class AgentSystemMessageInput(TypedDict):
+    type: Literal["message"]
+    role: Literal["system"]
+    content: str | list[ContentPart]
+
+
+class AgentDeveloperMessageInput(TypedDict):
+    type: Literal["message"]
+    role: Literal["developer"]
+    content: str | list[ContentPart]
+
+
+class AgentAssistantMessageInput(TypedDict):
+    type: Literal["message"]
+    role: Literal["assistant"]
+    content: str | list[OutputPart]
+    id: NotRequired[str]
+    status: NotRequired[str]
+    phase: NotRequired[str]
+    reasoning: NotRequired[str]
+    tool_calls: NotRequired[list[dict[str, Any]]]
+
+
+class AgentFunctionCallInput(TypedDict):
+    type: Literal["function_call"]
+    call_id: str
+    name: str
+    arguments: str
+
+
+class AgentFunctionCallOutputInput(TypedDict):
+    type: Literal["function_call_output"]
+    call_id: str
+    output: str | list[ContentPart]
+
+
+class AgentReasoningInput(TypedDict):
+    type: Literal["reasoning"]
+    summary: list[dict[str, str]]
+    id: NotRequired[str]
+    content: NotRequired[list[dict[str, str]]]
+    encrypted_content: NotRequired[str]
+
+
+AgentInput = (
+    AgentUserMessageInput
+    | AgentAssistantMessageInput
+    | AgentSystemMessageInput
+    | AgentDeveloperMessageInput
+    | AgentFunctionCallInput
+    | AgentFunctionCallOutputInput
+    | AgentReasoningInput
+)
+
+
+def user(content: str | Sequence[ContentPart]) -> AgentUserMessageInput:
+    """A message from the user."""
+    return {"type": "message", "role": "user", "content": _content(content)}
+
+
+def system(content: str | Sequence[ContentPart]) -> AgentSystemMessageInput:
+    """An instruction that stays in the history."""
+    return {"type": "message", "role": "system", "content": _content(content)}
+
+
+def developer(content: str | Sequence[ContentPart]) -> AgentDeveloperMessageInput:
+    """A note from the application to the model."""
+    return {"type": "message", "role": "developer", "content": _content(content)}
+
+
+def assistant(content: str | Sequence[OutputPart]) -> AgentAssistantMessageInput:
+    """A message from the model. Text becomes one `output_text` part."""
+    if isinstance(content, str):
+        content = [{"type": "output_text", "text": content}]
+    return {"type": "message", "role": "assistant", "content": list(content)}
+
+
+def _content(content: str | Sequence[ContentPart]) -> str | list[ContentPart]:
+    return content if isinstance(content, str) else list(content)
+
+
+def kind_of(item: Item) -> str:
+    """The role of a message, else the type of the item."""
+    kind = item.get("type", "message")
+    return str(item.get("role") if kind == "message" else kind)
+
+
+def text_of(content: object) -> str:
+    """The text of a string or of a list of parts."""
+    if not isinstance(content, list):
+        return content if isinstance(content, str) else ""
+    parts = (part for part in content if isinstance(part, dict))
+    return "".join(str(part.get("text") or part.get("refusal") or "") for part in parts)
+
+
+def reasoning_text(item: Item) -> str:
+    return text_of(item.get("content")) or text_of(item.get("summary"))
+
+
+def calls_in(message: Item) -> list[AgentFunctionCallInput]:
+    """The `tool_calls` of a Chat Completions message, as items of their own."""
+    return [
+        {
+            "type": "function_call",
+            "call_id": call.get("id") or "",
+            "name": call["function"]["name"],
+            "arguments": call["function"].get("arguments") or "{}",
+        }
+        for call in message.get("tool_calls") or ()
+    ]
+
+
+def check_input(item: Any) -> None:
+    """Refuse what no model could read: once stored, it would fail every later turn."""
+    match item:
+        case {"type": "function_call"}:
+            valid = all(isinstance(item.get(key), str) for key in ("call_id", "name", "arguments"))
+            needs = "a function_call needs the strings call_id, name and arguments"
+        case {"type": "function_call_output"}:
+            valid = isinstance(item.get("call_id"), str) and _is_content(item.get("output"))
+            needs = "a function_call_output needs a call_id, and text or parts as its output"
+        case {"role": "assistant", "tool_calls": [*calls]}:
+            valid = _is_content(item.get("content") or "") and all(map(_is_chat_call, calls))
+            needs = "each of tool_calls needs a function with a name and arguments as text"
+        case {"role": "user" | "assistant" | "system" | "developer"}:
+            valid = _is_content(item.get("content"))
+            needs = "the content of a message is text or a list of parts, each with a type"
+        case {"type": str(kind)} if kind != "message":
+            return
+        case _:
+            valid, needs = False, 'build it with a helper, as in user("Hello")'
+    if not valid:
+        raise SessionError("invalid_entry", f"This is not an input: {needs}.")
+
+
+def _is_content(content: object) -> bool:
+    if isinstance(content, (list, tuple)):
+        return all(isinstance(part, Mapping) and "type" in part for part in content)
+    return isinstance(content, str)
+
+
+def _is_chat_call(call: object) -> bool:
+    match call:
+        case {"function": {"name": str(), "arguments": str()}}:
+            return True
+    return False

@@ -1,0 +1,110 @@
+"""Records: entries as storages keep them, checked once and immutable from then on."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Self
+
+import orjson
+
+from apeira.entries import AgentEntry
+from apeira.errors import SessionError
+from apeira.inputs import check_input
+from apeira.values import json_copy, well_formed
+
+MAX_ENTRY_BYTES = 32 * 2**20
+
+
+class Record(NamedTuple):
+    """`data` and `meta` are JSON text, so every reader gets a copy of its own."""
+
+    id: str
+    type: str
+    timestamp: int
+    data: bytes
+    meta: bytes
+    origin: str
+
+    @classmethod
+    def of(cls, entry: AgentEntry) -> Self:
+        """Check an entry and freeze it, or raise `invalid_entry`."""
+        _check_shape(entry)
+        data = orjson.dumps(json_copy(entry.data, "data"))
+        meta = orjson.dumps(json_copy(entry.meta, "meta"))
+        if len(data) + len(meta) > MAX_ENTRY_BYTES:
+            raise _invalid("An entry holds at most 32 MiB; split it or store a link")
+        if entry.type == "input":
+            check_input(entry.data)
+        return cls(
+            well_formed(entry.id),
+            well_formed(entry.type),
+            entry.timestamp,
+            data,
+            meta,
+            well_formed(entry.origin),
+        )
+
+    @classmethod
+    def from_json(cls, fields: Any) -> Self:
+        """The inverse of `to_json`."""
+        if not isinstance(fields, dict) or not {"id", "type", "timestamp"} <= fields.keys():
+            raise _invalid("An entry is an object with id, type, timestamp and data")
+        data, meta = fields.get("data"), fields.get("meta", {})
+        return cls.of(
+            AgentEntry(fields["id"], fields["type"], data, fields["timestamp"], None, meta)
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {"id": self.id, "type": self.type, "timestamp": self.timestamp, "data": self.value}
+        meta = orjson.loads(self.meta)
+        return {**fields, "meta": meta} if meta else fields
+
+    def to_entry(self, parent_id: str | None = None) -> AgentEntry:
+        meta = orjson.loads(self.meta)
+        return AgentEntry(self.id, self.type, self.value, self.timestamp, parent_id, meta)
+
+    @property
+    def value(self) -> Any:
+        return orjson.loads(self.data)
+
+    @property
+    def is_event(self) -> bool:
+        return self.type == "event"
+
+    def copied_as(self, id: str) -> Self:
+        meta = {**orjson.loads(self.meta), "origin": self.origin}
+        return self._replace(id=id, meta=orjson.dumps(meta))
+
+
+def checked(entry: AgentEntry) -> AgentEntry:
+    """A private copy of the entry, as a storage would return it."""
+    return Record.of(entry).to_entry()
+
+
+def without_repeats(
+    records: Iterable[Record], stored: Callable[[Record], Record | None]
+) -> list[Record]:
+    """Drop the records that are stored already, which makes an append safe to repeat."""
+    fresh: dict[str, Record] = {}
+    for record in records:
+        twin = fresh.get(record.id) or stored(record)
+        if twin is None:
+            fresh[record.id] = record
+        elif (twin.type, twin.value) != (record.type, record.value):
+            raise _invalid(f"Another entry has the id {record.id!r}; give this one a new id")
+    return list(fresh.values())
+
+
+def _check_shape(entry: object) -> None:
+    if not isinstance(entry, AgentEntry):
+        raise _invalid(f"Expected an entry, not a {type(entry).__name__}; use entry(type, data)")
+    if not all(isinstance(name, str) and 0 < len(name) <= 256 for name in (entry.id, entry.type)):
+        raise _invalid("The id and the type of an entry are strings of 1 to 256 characters")
+    if type(entry.timestamp) is not int or abs(entry.timestamp) >= 2**63:
+        raise _invalid("The timestamp of an entry is a whole number of milliseconds")
+    if not isinstance(entry.meta, dict):
+        raise _invalid("The meta of an entry is a JSON object")
+    if entry.type == "state" and not isinstance(entry.data, dict):
+        raise _invalid("State is a JSON object; put the value under a key")
+
+
+def _invalid(message: str) -> SessionError:
+    return SessionError("invalid_entry", f"{message}.")

@@ -1,0 +1,57 @@
+"""What steps, runners and turns produce."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+
+from apeira.inputs import AgentInput, Item, kind_of, text_of
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Token counts. Cached tokens are part of the input, reasoning tokens part of the output."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One model request: its reply, then the results of the tools that it called."""
+
+    number: int
+    output: Sequence[AgentInput]
+    usage: Usage | None
+    stop_reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class RunnerResult:
+    output: Sequence[AgentInput]
+    usage: Usage | None = None
+    stop_reason: str = "stop"
+
+
+@dataclass(frozen=True, slots=True)
+class TurnResult:
+    """`usage` is the sum over the turn's requests, `last_usage` that of its last one."""
+
+    output: Sequence[AgentInput]
+    usage: Usage
+    last_usage: Usage
+    stop_reason: str
+
+    @property
+    def text(self) -> str:
+        """The text of the last assistant message."""
+        items: Sequence[Item] = self.output
+        said = (item.get("content") for item in reversed(items) if kind_of(item) == "assistant")
+        return text_of(next(said, ""))

@@ -1,0 +1,1 @@
+"""Runners: what turns a history into new output."""

@@ -1,0 +1,193 @@
+"""One streaming HTTP endpoint: retries, failures, and keeping credentials out of messages."""
+
+import asyncio
+import random
+import re
+import ssl
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager
+from email.utils import parsedate_to_datetime
+from functools import cache
+from typing import Any
+
+import httpx
+import orjson
+from httpx_sse import EventSource
+
+from apeira.errors import ModelError
+from apeira.values import json_copy, parse_json
+
+DONE = object()
+"""Stands for the `[DONE]` event."""
+
+_LONGEST_RETRY_WAIT = 60.0
+_CONTEXT_OVERFLOW = re.compile(r"context[ _](size|length|window)|prompt is too long", re.IGNORECASE)
+_ADVICE = {
+    401: "Check the API key (OPENAI_API_KEY).",
+    403: "Check that the API key may use this model.",
+    404: "Check the model name and the base URL; some servers offer only the chat API.",
+    429: "Wait and try again, or check the account's quota.",
+}
+
+
+class Endpoint:
+    def __init__(
+        self,
+        base_url: str,
+        path: str,
+        api_key: str,
+        headers: Mapping[str, str],
+        timeout: float,
+        max_retries: int,
+        client: httpx.AsyncClient | None,
+    ) -> None:
+        base = _parse_url(base_url)
+        self.host = base.netloc.decode()
+        self._url = base.copy_with(path=f"{base.path.rstrip('/')}/{path}")
+        self._headers = {"content-type": "application/json", "accept": "text/event-stream"}
+        if api_key:
+            self._headers["authorization"] = f"Bearer {api_key}"
+        self._headers |= {name.lower(): value.strip() for name, value in headers.items()}
+        self._secrets = [api_key, base.password, *_credentials({**base.params, **headers})]
+        self._timeout = httpx.Timeout(timeout, connect=5.0)
+        self._max_retries = max_retries
+        self._client = client
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[httpx.AsyncClient]:
+        """A client for one turn, so that a runner needs no closing and no particular loop."""
+        if self._url.host == "api.openai.com" and "authorization" not in self._headers:
+            raise ModelError(
+                "No API key. Set OPENAI_API_KEY, or point OPENAI_BASE_URL at a local server."
+            )
+        if not all(value.isascii() and value.isprintable() for value in self._headers.values()):
+            raise ModelError("The API key or a header holds a character that HTTP cannot send.")
+        if self._client:
+            yield self._client
+            return
+        client = await asyncio.to_thread(lambda: httpx.AsyncClient(verify=_ssl_context()))
+        async with client:
+            yield client
+
+    async def stream(
+        self, client: httpx.AsyncClient, body: Mapping[str, Any]
+    ) -> AsyncGenerator[Any, None]:
+        """Post `body` and yield the data of each event."""
+        content = orjson.dumps(json_copy(body, "request"))
+        request = client.build_request(
+            "POST", self._url, content=content, headers=self._headers, timeout=self._timeout
+        )
+        try:
+            async with aclosing(await self._send(client, request)) as response:
+                if not response.is_success or "event-stream" not in _content_type(response):
+                    raise self._refusal(response.status_code, await response.aread())
+                async with aclosing(EventSource(response).aiter_sse()) as stream:
+                    async for event in stream:
+                        if event.data:
+                            yield DONE if event.data == "[DONE]" else parse_json(event.data)
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            advice = "Check that the server is running and the base URL is right."
+            raise self.failure(f"cannot be reached: {_reason(error)}", advice) from None
+        except httpx.HTTPError as error:
+            raise self.failure(f"broke off: {_reason(error)}") from None
+
+    def failure(self, what: str, advice: str = "", status: int | None = None) -> ModelError:
+        """An error that is safe to show and to store: servers echo credentials."""
+        if _CONTEXT_OVERFLOW.search(what):
+            advice = (
+                "The conversation does not fit the model's context: "
+                "go back to an earlier entry, or use a model with a larger one."
+            )
+        for secret in filter(None, self._secrets):
+            edge = (
+                r"\b" if len(secret) < 8 else ""
+            )  # A placeholder key, like "x", is in many words.
+            what = re.sub(edge + re.escape(secret) + edge, "[hidden]", what)
+        what = re.sub(r"\bsk-[\w*-]{4,}", "[hidden]", " ".join(what.split()))[:600].rstrip(".")
+        return ModelError(f"The model server at {self.host} {what}. {advice}".strip(), status)
+
+    async def _send(self, client: httpx.AsyncClient, request: httpx.Request) -> httpx.Response:
+        for attempt in range(self._max_retries):
+            wait = min(0.5 * 2.0**attempt, 8.0) * random.uniform(0.75, 1.0)
+            try:
+                response = await client.send(request, stream=True)
+            except httpx.TransportError:
+                pass
+            else:
+                if not _may_retry(response):
+                    return response
+                wait = _requested_wait(response.headers, wait)
+                if wait > _LONGEST_RETRY_WAIT:
+                    return response
+                await response.aclose()
+            await asyncio.sleep(wait)
+        return await client.send(request, stream=True)
+
+    def _refusal(self, status: int, body: bytes) -> ModelError:
+        try:
+            detail = error_text(parse_json(body))
+        except ValueError:
+            detail = body.decode(errors="replace")
+        advice = _ADVICE.get(status, "")
+        if status < 400:
+            advice = "That is not an event stream: check the base URL, which usually ends in /v1."
+        return self.failure(f"answered HTTP {status}: {detail or 'no details'}", advice, status)
+
+
+def error_text(report: Any) -> str:
+    """The message in any of the shapes that servers give their errors."""
+    match report:
+        case {"error": error} if error:
+            return error_text(error)
+        case {"message": str(message)} | str(message):
+            return message
+    return str(report)
+
+
+def _parse_url(text: str) -> httpx.URL:
+    try:
+        url = httpx.URL(text)
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ModelError("The base URL must look like http://localhost:11434/v1.")
+    return url
+
+
+def _credentials(fields: Mapping[str, str]) -> list[str]:
+    named = re.compile("auth|key|token|secret|cookie|sig", re.IGNORECASE)
+    values = (value for name, value in fields.items() if named.search(name))
+    return [value.strip().removeprefix("Bearer ") for value in values]
+
+
+@cache
+def _ssl_context() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+def _content_type(response: httpx.Response) -> str:
+    return str(response.headers.get("content-type", ""))
+
+
+def _reason(error: httpx.HTTPError) -> str:
+    return str(error) or type(error).__name__
+
+
+def _may_retry(response: httpx.Response) -> bool:
+    if response.is_success:
+        return False
+    if (verdict := response.headers.get("x-should-retry")) in ("true", "false"):
+        return bool(verdict == "true")
+    return response.status_code in (408, 409, 429) or response.status_code >= 500
+
+
+def _requested_wait(headers: httpx.Headers, default: float) -> float:
+    if re.fullmatch(r"\d+(\.\d+)?", milliseconds := headers.get("retry-after-ms", "")):
+        return float(milliseconds) / 1000
+    if re.fullmatch(r"\d+(\.\d+)?", after := headers.get("retry-after", "")):
+        return float(after)
+    try:
+        return float(parsedate_to_datetime(after).timestamp() - time.time())
+    except ValueError:
+        return default

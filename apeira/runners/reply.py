@@ -1,0 +1,82 @@
+"""A model's reply as it streams in, whatever the wire format."""
+
+from collections.abc import Callable
+from typing import Literal, cast
+
+from apeira import events
+from apeira.inputs import AgentInput, Item, assistant, check_input, kind_of, reasoning_text, text_of
+from apeira.results import Usage
+from apeira.values import json_copy, well_formed
+
+
+class Reply:
+    """Collects finished items, and emits each one's start, deltas and end in that order."""
+
+    def __init__(self, turn_id: str, emit: Callable[[events.AgentEvent], None]) -> None:
+        self.items: list[AgentInput] = []
+        self.usage: Usage | None = None
+        self.stop_reason = "stop"
+        self._turn_id = turn_id
+        self._emit = emit
+        self._streamed: dict[str, list[str]] = {"text": [], "reasoning": []}
+        self._started_calls: set[str] = set()
+
+    def stream(self, kind: Literal["text", "reasoning"], delta: str) -> None:
+        if not delta:
+            return
+        is_text = kind == "text"
+        if not self._streamed[kind]:
+            self._emit(events.Signal("text.start" if is_text else "reasoning.start", self._turn_id))
+        self._streamed[kind].append(delta)
+        name: Literal["text.delta", "reasoning.delta"]
+        name = "text.delta" if is_text else "reasoning.delta"
+        self._emit(events.TextDelta(name, self._turn_id, well_formed(delta)))
+
+    def streamed(self, kind: Literal["text", "reasoning"]) -> str:
+        """What has streamed since the last finished item of this kind."""
+        return "".join(self._streamed[kind])
+
+    def start_call(self, call_id: str, name: str) -> None:
+        self._started_calls.add(call_id)
+        self._emit(events.ToolCallStart("tool-call.start", self._turn_id, call_id, name))
+
+    def stream_arguments(self, call_id: str, delta: str) -> None:
+        if delta:
+            delta = well_formed(delta)
+            self._emit(events.ToolCallDelta("tool-call.delta", self._turn_id, call_id, delta))
+
+    def finish(self, finished: Item) -> None:
+        """Take a finished item. One that was not streamed is emitted in one piece."""
+        item = json_copy(finished, "reply")
+        check_input(item)
+        self.items.append(cast(AgentInput, item))
+        match kind_of(item):
+            case "assistant":
+                self._close("text", "text.done", text_of(item["content"]))
+            case "reasoning":
+                self._close("reasoning", "reasoning.done", reasoning_text(item))
+            case "function_call":
+                call_id, name, arguments = item["call_id"], item["name"], item["arguments"]
+                if call_id not in self._started_calls:
+                    self.start_call(call_id, name)
+                    self.stream_arguments(call_id, arguments)
+                self._emit(
+                    events.ToolCallDone("tool-call.done", self._turn_id, call_id, name, arguments)
+                )
+
+    def break_off(self) -> None:
+        """Keep the text of a reply that will not be finished."""
+        if text := self.streamed("text"):
+            self.finish({**assistant(text), "status": "incomplete"})
+
+    def _close(
+        self,
+        kind: Literal["text", "reasoning"],
+        done: Literal["text.done", "reasoning.done"],
+        text: str,
+    ) -> None:
+        if not self._streamed[kind]:
+            self.stream(kind, text)
+        if self._streamed[kind]:
+            self._emit(events.TextDone(done, self._turn_id, text))
+            self._streamed[kind].clear()

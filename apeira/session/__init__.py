@@ -1,0 +1,1 @@
+"""Branches: their rules, written once, and a flat log that can hold them."""

@@ -1,0 +1,112 @@
+"""`History` over any three-method storage: a change becomes lines at the end of the log."""
+
+import uuid
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakValueDictionary
+
+from apeira.entries import entry
+from apeira.errors import SessionError
+from apeira.session import control
+from apeira.session.history import Change, T, View
+from apeira.session.nodes import Node
+from apeira.session.replay import Replay, node_in_log
+from apeira.storage.foreign import ForeignLog
+from apeira.storage.log import Line, Lines, Log
+from apeira.storage.protocols import AgentStorage
+
+_histories: WeakValueDictionary[int, "FlatHistory"] = WeakValueDictionary()
+
+
+def flat_history(storage: AgentStorage) -> "FlatHistory":
+    """The one history of a storage, so that its sessions take turns."""
+    return _histories.setdefault(id(storage), FlatHistory(storage))
+
+
+class FlatHistory:
+    def __init__(self, storage: AgentStorage) -> None:
+        self._log = storage if isinstance(storage, Log) else ForeignLog(storage)
+        self._replay: Replay | None = None
+        self._claimed: set[str] = set()
+
+    async def query(self, look: Callable[[View], T]) -> T:
+        return await self._log.inspect(lambda log: look(self._view(log)))
+
+    async def update(self, rule: Callable[[View], Change]) -> Change:
+        def decide(log: Lines) -> tuple[list[Line], Change]:
+            view = self._view(log)
+            draft = _Draft(view)
+            change = rule(view).stored(draft.store)
+            return draft.lines(change), change
+
+        return await self._log.extend(decide)
+
+    async def claim(self, branch: str) -> Callable[[], None] | None:
+        if branch in self._claimed:
+            return None
+        self._claimed.add(branch)
+        return lambda: self._claimed.discard(branch)
+
+    def _view(self, log: Lines) -> Replay:
+        replay, self._replay = self._replay, None  # One that fails halfway is not reused.
+        if replay is None or replay.log is not log:
+            replay = Replay(log)
+        replay.catch_up()
+        self._replay = replay
+        return replay
+
+
+class _Draft:
+    """The lines for one change."""
+
+    def __init__(self, view: Replay) -> None:
+        self._view = view
+        self._ids: set[str] = set()
+        self._unwritten: set[Node] = set()
+        self._lines: list[Line] = []
+
+    def store(self, parent: Node, node: Node) -> Node:
+        """An id has one parent in a flat log, so an entry in a second place is a copy."""
+        group = tuple(
+            record.copied_as(str(uuid.uuid4()))
+            if record.id in self._view.log.by_id or record.id in self._ids
+            else record
+            for record in node.records
+        )
+        self._ids.update(record.id for record in group)
+        stored = node_in_log(parent, group)
+        self._unwritten.add(stored)
+        return stored
+
+    def lines(self, change: Change) -> list[Line]:
+        for name, tip in change.branches.items():
+            self._write(change, control.for_branch(name, tip), tip)
+        head = change.head
+        for tip in change.keep:
+            if tip in self._unwritten and tip is not head:
+                self._write(change, (control.KEEP, {}), tip)
+        if head is not None:
+            self._write(change, control.for_head(head), head if isinstance(head, Node) else None)
+        return self._lines
+
+    def _write(self, change: Change, described: control.Control, tip: Node | None) -> None:
+        type, data = described
+        data = {**data, "operation": change.operation, **(self._write_path(tip) if tip else {})}
+        self._lines.append(Line.of(entry(type, data)))
+
+    def _write_path(self, tip: Node) -> dict[str, Any]:
+        new: list[Node] = []
+        base = tip
+        while base in self._unwritten and base.parent:
+            new.append(base)
+            base = base.parent
+        if base.key not in self._ids and not self._view.holds(base):
+            raise SessionError("not_found", "The storage was cleared. Open a new session on it.")
+        self._unwritten.difference_update(new)
+        new.reverse()
+        parent_id = base.target_id
+        for record in (record for node in new for record in node.records):
+            self._lines.append(Line(record, parent_id))
+            parent_id = parent_id if record.is_event else record.id
+        steps = [[record.id for record in node.records] for node in new]
+        return {"tip": tip.key, **({"after": base.key, "steps": steps} if new else {})}

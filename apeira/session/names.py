@@ -1,0 +1,45 @@
+"""Branch names. Git's rules hold on every storage, so any session can be cloned into Git."""
+
+import re
+import unicodedata
+
+from apeira.errors import SessionError
+
+_MAX_BYTES = 200
+_FORBIDDEN = re.compile(
+    r"[\x00-\x20\x7f-\x9f\u2028-\u202e\ud800-\udfff~^:?*\[\\]"
+    r"|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|^[-/]|[./]$|^(@|HEAD)$"
+)
+
+
+def is_valid_name(name: str) -> bool:
+    return not _FORBIDDEN.search(name) and 0 < len(name.encode()) <= _MAX_BYTES
+
+
+def check_name(name: str, kind: str = "branch") -> None:
+    if not is_valid_name(name):
+        raise SessionError(
+            "invalid_ref",
+            f"{name!r} cannot name a {kind}. Use up to {_MAX_BYTES} bytes of letters, digits, "
+            "'-' and '_', with '/' between parts, and start with a letter or digit.",
+        )
+
+
+def check_free(name: str, taken: list[str]) -> None:
+    """Refuse a name that could not be a file beside the others, on any file system."""
+    for other in taken:
+        if other == name:
+            raise SessionError("exists", f"The branch {name!r} exists. Choose another name.")
+        differing = [
+            (a, b) for a, b in zip(name.split("/"), other.split("/"), strict=False) if a != b
+        ]
+        if not differing or folded(differing[0][0]) == folded(differing[0][1]):
+            raise SessionError(
+                "exists",
+                f"The branch {name!r} cannot stand beside {other!r}: one is a folder of the "
+                "other, or they differ only in case. Choose another name.",
+            )
+
+
+def folded(part: str) -> str:
+    return unicodedata.normalize("NFC", part).casefold()

@@ -1,0 +1,80 @@
+"""A history is a tree of nodes, and a conversation is the path from the root to one of them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
+
+from apeira.entries import AgentEntry
+from apeira.records import Record
+
+Group = tuple[Record, ...]
+
+
+class Node:
+    """At most one entry, with the events that ride along. On Git, one commit.
+
+    `key` is the storage's name for the conversation that ends here, and `None` until it has one.
+    """
+
+    __slots__ = ("key", "parent", "records", "target_id")
+
+    def __init__(self, parent: "Node | None", records: Group, key: str | None = None) -> None:
+        self.parent = parent
+        self.records = records
+        self.key = key
+        own = next((record.id for record in records if not record.is_event), None)
+        self.target_id: str | None = own or (parent.target_id if parent else None)
+
+    def extended(self, groups: Iterable[Group]) -> "Node":
+        tip = self
+        for group in groups:
+            tip = Node(tip, group)
+        return tip
+
+    def ancestry(self) -> Iterator["Node"]:
+        """This node, then each one before it."""
+        node: Node | None = self
+        while node:
+            yield node
+            node = node.parent
+
+    def path(self) -> list["Node"]:
+        return [*self.ancestry()][::-1]
+
+    def all_records(self) -> list[Record]:
+        return [record for node in self.path() for record in node.records]
+
+    def entries(self) -> list[AgentEntry]:
+        entries = []
+        parent_id = None
+        for record in self.all_records():
+            entries.append(record.to_entry(parent_id))
+            if not record.is_event:
+                parent_id = record.id
+        return entries
+
+    def origins(self) -> list[str]:
+        """What was said, as ids that survive copying. Events do not count."""
+        return [record.origin for record in self.all_records() if not record.is_event]
+
+    def last(self, type: str) -> Record | None:
+        records = (record for node in self.ancestry() for record in reversed(node.records))
+        return next((record for record in records if record.type == type), None)
+
+    def descends_from(self, other: "Node") -> bool:
+        return other.key is not None and any(node.key == other.key for node in self.ancestry())
+
+
+def grouped(records: Sequence[Record]) -> list[Group]:
+    """One group for each entry. Events join the entry after them, else the one before."""
+    ends = [index + 1 for index, record in enumerate(records) if not record.is_event]
+    ends[-1:] = [len(records)] if records else []
+    return [tuple(records[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def nodes_of(tips: Iterable[Node]) -> list[Node]:
+    """Every node up to the tips, once each, parents first."""
+    seen: dict[Node, None] = {}
+    for tip in tips:
+        new = list(takewhile(lambda node: node not in seen, tip.ancestry()))
+        seen.update(dict.fromkeys(reversed(new)))
+    return list(seen)

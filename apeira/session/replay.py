@@ -1,0 +1,131 @@
+"""The tree that a flat log describes, built up line by line.
+
+`parentId` skips events, so it cannot say which branch an event belongs to. The control entries
+that Python writes therefore spell the tree out: `steps` lists the new nodes, which follow the node
+`after`, and `tip` is the node meant. In a TypeScript log, an event belongs to the head of its time.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from apeira.errors import SessionError
+from apeira.records import Record
+from apeira.session import control
+from apeira.session.history import Position
+from apeira.session.nodes import Group, Node
+from apeira.storage.log import Line, Lines
+
+
+class Replay:
+    """A `View` of a flat log. A node's key is the id of its last record."""
+
+    def __init__(self, log: Lines) -> None:
+        self.log = log
+        self.root = Node(None, (), "")
+        self._read = 0
+        self._nodes = {"": self.root}  # By the id of any of their records.
+        self._latest: dict[str, Node] = {}  # The newest node for each entry id, events included.
+        self._leaves: dict[Node, None] = {}
+        self._origins: set[str] = set()
+        self._branches: dict[str, Node] = {}
+        self._head: Position | None = None
+        self._has_controls = False
+
+    def head(self) -> Position | None:
+        return self._head
+
+    def names(self) -> list[str]:
+        return list(self._branches)
+
+    def branch(self, name: str) -> Node | None:
+        return self._branches.get(name)
+
+    def kept(self) -> Iterable[Node]:
+        return self._leaves
+
+    def revisions(self, text: str) -> list[Node]:
+        return []
+
+    def may_hold(self, origin: str) -> bool:
+        return origin in self._origins or origin in self._nodes
+
+    def holds(self, node: Node) -> bool:
+        return node.key in self._nodes
+
+    def catch_up(self) -> None:
+        pending: dict[str, Line] = {}
+        record = None
+        try:
+            for line in self.log[self._read :]:
+                record = line.record
+                if record.type.startswith(control.PREFIX):
+                    self._apply(record.type, record.value, pending)
+                    pending = {}
+                else:
+                    pending[record.id] = line
+            self._infer(pending.values(), may_be_plain=True)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise SessionError(
+                "corrupt",
+                f"The log lacks {error}, needed at or before its entry {record and record.id}. "
+                "Restore the missing line, or remove the lines from that entry on.",
+            ) from None
+        self._read = len(self.log)
+
+    def _apply(self, type: str, data: dict[str, Any], pending: dict[str, Line]) -> None:
+        steps = [tuple(pending.pop(id).record for id in ids) for ids in data.get("steps", ())]
+        self._infer(pending.values(), may_be_plain="operation" in data)
+        self._has_controls = True
+        node = self._nodes[data.get("after", "")]
+        for group in steps:
+            node = self._add(node, group)
+
+        def meant(entry_id: str | None) -> Node:
+            return self._nodes[data["tip"]] if "tip" in data else self._ending_at(entry_id)
+
+        match type:
+            case control.REF:
+                self._branches[data["name"]] = meant(data.get("targetId"))
+            case control.DELETE:
+                self._branches.pop(data["name"], None)
+            case control.CHECKOUT:
+                target = data["target"]
+                self._head = target["name"] if target["type"] == "ref" else meant(target.get("id"))
+
+    def _infer(self, lines: Iterable[Line], *, may_be_plain: bool) -> None:
+        """Place the entries that no control entry placed."""
+        for record, parent_id in lines:
+            head = self._head_tip()
+            # An agent's own log has no branches and no parents: it is one detached conversation.
+            is_plain = may_be_plain and not self._has_controls and parent_id is None
+            parent = head if is_plain else self._ending_at(parent_id)
+            node = self._add(parent, (record,))
+            if is_plain or (record.is_event and parent is head):
+                if isinstance(self._head, str):
+                    self._branches[self._head] = node
+                else:
+                    self._head = node
+
+    def _head_tip(self) -> Node:
+        head = self._branches.get(self._head) if isinstance(self._head, str) else self._head
+        return head or self.root
+
+    def _ending_at(self, entry_id: str | None) -> Node:
+        if (head := self._head_tip()).target_id == entry_id:
+            return head
+        return self._latest[entry_id] if entry_id else self.root
+
+    def _add(self, parent: Node, group: Group) -> Node:
+        node = node_in_log(parent, group)
+        for record in group:
+            self._nodes[record.id] = node
+            self._origins.add(record.origin)
+        if node.target_id:
+            self._latest[node.target_id] = node
+        self._leaves.pop(parent, None)
+        self._leaves[node] = None
+        return node
+
+
+def node_in_log(parent: Node, group: tuple[Record, ...]) -> Node:
+    return Node(parent, group, group[-1].id)

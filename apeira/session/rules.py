@@ -1,0 +1,160 @@
+"""The branch rules: pure functions from a history and a position to a change."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from apeira.errors import SessionError
+from apeira.records import Record, without_repeats
+from apeira.session.history import Change, Operation, Position, View
+from apeira.session.names import check_free, check_name
+from apeira.session.nodes import Group, Node, grouped, nodes_of
+from apeira.session.targets import branches, resolve, resolve_tip, tip_of
+
+Refs = Literal["active", "all"] | Sequence[str]
+
+
+def starting_position(view: View, default_ref: str | None) -> Position | None:
+    """Where a new session starts. `None` means that `default_ref` has to be created."""
+    if (head := view.head()) is not None:
+        return head
+    # A namespace's head is not cloned with its branches.
+    name = default_ref or "main"
+    if view.branch(name):
+        return name
+    return None if default_ref else view.root
+
+
+def start(view: View, default_ref: str) -> Change:
+    if (position := starting_position(view, default_ref)) is not None:
+        return Change("open", position=position, records_head=False)
+    return Change("open", {default_ref: view.root}, position=default_ref)
+
+
+def append(view: View, here: Position, records: Sequence[Record]) -> Change:
+    tip = tip_of(view, here)
+    on_path: dict[str, Record] = {}
+    if any(view.may_hold(record.origin) or view.may_hold(record.id) for record in records):
+        on_path = {
+            key: record for record in tip.all_records() for key in (record.id, record.origin)
+        }
+    fresh = without_repeats(records, lambda r: on_path.get(r.id) or on_path.get(r.origin))
+    if not fresh:
+        return Change("append")
+    return _advance(view, here, "append", tip.extended(grouped(fresh)))
+
+
+def checkout(view: View, here: Position, target: str | None) -> Change:
+    position = view.root if target is None else resolve(view, here, target)
+    # A point inside a squash or a merge has no commit until now, so nothing else holds it.
+    is_new = isinstance(position, Node) and position.key is None
+    return Change("checkout", keep=(tip_of(view, position),) if is_new else (), position=position)
+
+
+def fork(view: View, here: Position, name: str, from_: str | None, checkout: bool) -> Change:
+    check_name(name)
+    check_free(name, view.names())
+    tip = resolve_tip(view, here, from_)
+    return Change("fork", {name: tip}, position=name if checkout else None)
+
+
+def rebase(view: View, here: Position, name: str, onto: str) -> Change:
+    tip, base = tip_of(view, name), resolve_tip(view, here, onto)
+    base_origins = base.origins()
+    if tip.origins()[: len(base_origins)] == base_origins:
+        return Change("rebase")
+    keep = () if base.descends_from(tip) else (tip,)
+    return Change("rebase", {name: base.extended(_lacking(base, tip))}, keep)
+
+
+def merge(view: View, here: Position, name: str) -> Change:
+    ours, theirs = tip_of(view, here), resolve_tip(view, here, name)
+    if set(theirs.origins()) <= set(ours.origins()):
+        return Change("merge")
+    if theirs.descends_from(ours):
+        return _advance(view, here, "merge", theirs)
+    return _advance(view, here, "merge", ours.extended(_lacking(ours, theirs)))
+
+
+def delete(view: View, here: Position, name: str) -> Change:
+    tip = tip_of(view, name)
+    if name not in view.names():
+        raise SessionError("not_found", f"Only a remote has the branch {name!r}. Delete it there.")
+    if name in (here, view.head()):
+        raise SessionError(
+            "conflict", f"The branch {name!r} is checked out. Check out another one first."
+        )
+    return Change("delete", {name: None}, keep=(tip,))
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The part of a history that a clone takes."""
+
+    branches: dict[str, Node]
+    detached: Node | None
+    position: Position
+
+
+def select(
+    view: View, here: Position, refs: Refs, from_: str | None, checkout: str | None
+) -> Selection:
+    if refs == "all":
+        chosen = branches(view)
+    elif refs == "active":
+        chosen = {here: tip_of(view, here)} if isinstance(here, str) else {}
+    elif isinstance(refs, str):
+        raise SessionError("invalid_ref", 'refs is "active", "all" or a list of branch names.')
+    else:
+        chosen = {name: tip_of(view, name) for name in refs}
+
+    def within(target: str | None) -> Position:
+        position = here if target is None else resolve(view, here, target)
+        return position if position in chosen else tip_of(view, position)
+
+    start = within(from_)
+    position = start if checkout is None else within(checkout)
+    return Selection(chosen, start if isinstance(start, Node) else None, position)
+
+
+def clone(view: View, selection: Selection) -> Change:
+    if view.names() or view.head() is not None or any(True for _ in view.kept()):
+        raise SessionError("exists", "The destination holds a history. Clone into an empty one.")
+    loose = [tip for tip in (selection.detached, selection.position) if isinstance(tip, Node)]
+    copies: dict[Node, Node] = {}
+    shared: dict[tuple[Node, Group], Node] = {}
+    for node in nodes_of([*selection.branches.values(), *loose]):
+        parent = copies[node.parent] if node.parent else view.root
+        copy = shared.setdefault((parent, node.records), Node(parent, node.records))
+        copies[node] = copy if node.records else parent
+    position = selection.position
+    return Change(
+        "clone",
+        {name: copies[tip] for name, tip in selection.branches.items()},
+        keep=tuple(dict.fromkeys(copies[tip] for tip in loose)),
+        position=position if isinstance(position, str) else copies[position],
+    )
+
+
+def unnamed_tips(view: View) -> list[Node]:
+    """The kept tips that no branch, and no other kept tip, leads through."""
+    kept = list(view.kept())
+    leading = [*branches(view).values(), *(tip.parent for tip in kept if tip.parent)]
+    passed = {node.key for node in nodes_of(leading)}
+    return [tip for tip in kept if tip.key not in passed and tip.target_id]
+
+
+def _advance(view: View, here: Position, operation: Operation, tip: Node) -> Change:
+    """Move the session's branch, or its detached head, to `tip`."""
+    if isinstance(here, str):
+        return Change(operation, {here: tip})
+    head = view.head()
+    is_head = head is None or (isinstance(head, Node) and head.key == here.key)
+    return Change(operation, keep=(tip,), position=tip, records_head=is_head)
+
+
+def _lacking(base: Node, other: Node) -> list[Group]:
+    """What `other` has and `base` does not, in order."""
+    present = {record.origin for record in base.all_records()}
+    groups = (tuple(r for r in node.records if r.origin not in present) for node in other.path())
+    return [group for group in groups if group]

@@ -1,0 +1,170 @@
+"""Sessions: named branches over a storage."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from apeira.entries import AgentEntry, AgentState
+from apeira.errors import SessionError
+from apeira.inputs import AgentInput
+from apeira.session import rules, targets
+from apeira.session.cursor import Cursor, Rule
+from apeira.session.flat import flat_history
+from apeira.session.history import Change, History, Position, T, View
+from apeira.session.names import check_name
+from apeira.session.nodes import Node
+from apeira.session.views import BranchStorage, SessionPlugin
+from apeira.storage.protocols import AgentStorage
+
+SessionStorage = AgentStorage | History
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    """`ref` is `None` when detached, and `target_id` when the conversation is empty."""
+
+    ref: str | None
+    target_id: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class MovedEntry:
+    old_id: str
+    new_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class MoveResult:
+    """What `rebase` or `merge` did. `entries` leaves out events."""
+
+    entries: tuple[MovedEntry, ...]
+    old_head_id: str | None
+    new_head_id: str | None
+
+
+def create_session(session_storage: SessionStorage, default_ref: str | None = None) -> "Session":
+    """A session on a Git store or any storage. A new history starts on `default_ref`."""
+    if default_ref is not None:
+        check_name(default_ref)
+    return Session(session_storage, default_ref)
+
+
+class Session:
+    """Made by `create_session`. A target of `None` is the head, unless stated otherwise."""
+
+    def __init__(self, session_storage: SessionStorage, default_ref: str | None) -> None:
+        self.session_storage = session_storage
+        self._cursor = Cursor(_history_of(session_storage), default_ref)
+        self.storage: AgentStorage = BranchStorage(self._cursor)
+        self.plugin = SessionPlugin(self._cursor)
+
+    async def head(self) -> Head:
+        def look(view: View, here: Position) -> Head:
+            ref = here if isinstance(here, str) else None
+            return Head(ref, targets.tip_of(view, here).target_id)
+
+        return await self._query(look)
+
+    async def refs(self) -> dict[str, str | None]:
+        """Each branch, with the id of its last entry."""
+        tips = await self._query(lambda view, _: targets.branches(view))
+        return {name: tip.target_id for name, tip in tips.items()}
+
+    async def kept(self) -> list[str]:
+        """A target for the end of each line of work that no branch leads to."""
+        tips = await self._query(lambda view, _: rules.unnamed_tips(view))
+        return [tip.key for tip in tips if tip.key]
+
+    async def path(self, target: str | None = None) -> list[AgentEntry]:
+        """Every entry up to the target, events included."""
+        return await self._at(target, Node.entries)
+
+    async def build_input(self, target: str | None = None) -> list[AgentInput]:
+        return await self._at(
+            target, lambda tip: [each.value for each in tip.all_records() if each.type == "input"]
+        )
+
+    async def build_state(self, target: str | None = None) -> AgentState:
+        record = await self._at(target, lambda tip: tip.last("state"))
+        state: AgentState = record.value if record else {}
+        return state
+
+    async def checkout(self, target: str | None = None) -> None:
+        """Move to a branch, detach at an entry, or with no target detach at an empty history."""
+        await self._cursor.move(lambda view, here: rules.checkout(view, here, target))
+
+    async def fork(self, name: str, from_: str | None = None, checkout: bool = True) -> None:
+        """Start a branch at `from_`."""
+        await self._cursor.move(lambda view, here: rules.fork(view, here, name, from_, checkout))
+
+    async def rebase(self, name: str, onto: str) -> MoveResult:
+        """Give the branch `name` the entries of `onto`, then those of its own that remain."""
+        return await self._combine(
+            lambda view, here: rules.rebase(view, here, name, onto), name, base=onto, source=name
+        )
+
+    async def merge(self, name: str) -> MoveResult:
+        """Add the entries of `name` that the head lacks."""
+        return await self._combine(
+            lambda view, here: rules.merge(view, here, name), None, base=None, source=name
+        )
+
+    async def delete(self, name: str) -> None:
+        """Remove a branch. Its entries can still be checked out by id."""
+        await self._cursor.move(
+            lambda view, here: rules.delete(view, here, name), claims=lambda _: name
+        )
+
+    async def clone(
+        self,
+        session_storage: SessionStorage,
+        refs: rules.Refs = "active",
+        from_: str | None = None,
+        checkout: str | None = None,
+    ) -> "Session":
+        """Copy `refs` and the path to `from_` into an empty storage, and open it at `checkout`."""
+        destination = _history_of(session_storage)
+        chosen = await self._query(
+            lambda view, here: rules.select(view, here, refs, from_, checkout)
+        )
+        await destination.update(lambda view: rules.clone(view, chosen))
+        return create_session(session_storage)
+
+    async def _query(self, look: Callable[[View, Position], T]) -> T:
+        await self._cursor.settle()
+        return await self._cursor.query(look)
+
+    async def _at(self, target: str | None, read: Callable[[Node], T]) -> T:
+        return await self._query(lambda view, here: read(targets.resolve_tip(view, here, target)))
+
+    async def _combine(
+        self, rule: Rule, branch: str | None, *, base: str | None, source: str
+    ) -> MoveResult:
+        """Apply a rule that leaves `branch` with the entries of `base`, then those of `source`."""
+        before: list[Node] = []
+
+        def noting(view: View, here: Position) -> Change:
+            change = rule(view, here)
+            before[:] = (targets.resolve_tip(view, here, each) for each in (branch, base, source))
+            return change
+
+        change = await self._cursor.move(noting, claims=lambda here: branch or here)
+        old_tip, base_tip, source_tip = before
+        new_tip = next(iter(change.branches.values() or change.keep), None)
+        if new_tip is None:
+            return MoveResult((), old_tip.target_id, old_tip.target_id)
+        old_ids = {record.origin: record.id for record in source_tip.all_records()}
+        added = new_tip.all_records()[len(base_tip.all_records()) :]
+        moved = (MovedEntry(old_ids[each.origin], each.id) for each in added if not each.is_event)
+        return MoveResult(tuple(moved), old_tip.target_id, new_tip.target_id)
+
+
+def _history_of(storage: SessionStorage) -> History:
+    if isinstance(storage, History):
+        return storage
+    if isinstance(storage, AgentStorage) and not isinstance(storage, BranchStorage):
+        return flat_history(storage)
+    raise SessionError(
+        "storage",
+        f"A {type(storage).__name__} cannot hold a session. "
+        "Pass git_storage(path), jsonl(path), mem() or a storage of your own.",
+    )

@@ -1,0 +1,88 @@
+"""Which conversation a target names."""
+
+from collections.abc import Iterable
+
+from apeira.errors import SessionError
+from apeira.session.history import Position, View
+from apeira.session.names import is_valid_name
+from apeira.session.nodes import Node, nodes_of
+
+_SHORTEST_PREFIX = 4
+
+
+def tip_of(view: View, position: Position) -> Node:
+    if isinstance(position, Node):
+        return position
+    if is_valid_name(position) and (tip := view.branch(position)):
+        return tip
+    raise SessionError(
+        "not_found", f"There is no branch {position!r}. Branches: {_listed(view.names())}."
+    )
+
+
+def branches(view: View) -> dict[str, Node]:
+    return {name: tip for name in sorted(view.names()) if (tip := view.branch(name))}
+
+
+def resolve_tip(view: View, here: Position, target: str | None) -> Node:
+    return tip_of(view, here if target is None else resolve(view, here, target))
+
+
+def resolve(view: View, here: Position, target: str) -> Position:
+    """A branch, else an entry id, else a revision of the storage or a unique prefix of an id."""
+    if is_valid_name(target) and view.branch(target):
+        return target
+    if node := _find(view, here, target):
+        return node
+    revisions = view.revisions(target)
+    ids = _ids_starting(view, here, target)
+    if len(revisions) + len(ids) > 1:
+        raise SessionError("ambiguous", f"Several ids start with {target!r}. Give more of the id.")
+    if node := _find(view, here, ids.pop()) if ids else next(iter(revisions), None):
+        return node
+    raise SessionError(
+        "not_found", f"{target!r} is not a branch or an entry. Branches: {_listed(view.names())}."
+    )
+
+
+def _find(view: View, here: Position, entry_id: str) -> Node | None:
+    """Look on the current branch, then on the others, then in kept history."""
+
+    def locate(tip: Node) -> Node | None:
+        holding = (node for node in tip.ancestry() if any(r.id == entry_id for r in node.records))
+        return next(holding, None)
+
+    if node := locate(current_tip(view, here)):
+        return node
+    found = {name: node for name, tip in branches(view).items() if (node := locate(tip))}
+    if len({tuple(node.origins()) for node in found.values()}) > 1:
+        raise SessionError(
+            "ambiguous",
+            f"The entry {entry_id!r} follows different histories on {_listed(found)}. "
+            "Check out one of those branches first.",
+        )
+    # Kept history has no branch to choose by, so the fullest version stands for the entry.
+    candidates = found.values() or filter(None, map(locate, view.kept()))
+    return max(candidates, key=_fullness, default=None)
+
+
+def _ids_starting(view: View, here: Position, prefix: str) -> set[str]:
+    if len(prefix) < _SHORTEST_PREFIX:
+        return set()
+    tips = [current_tip(view, here), *branches(view).values(), *view.kept()]
+    return {r.id for node in nodes_of(tips) for r in node.records if r.id.startswith(prefix)}
+
+
+def current_tip(view: View, here: Position) -> Node:
+    """A session whose branch was deleted elsewhere must still be able to leave it."""
+    return here if isinstance(here, Node) else view.branch(here) or view.root
+
+
+def _fullness(node: Node) -> tuple[int, list[str]]:
+    origins = node.origins()
+    return len(origins), origins
+
+
+def _listed(names: Iterable[str]) -> str:
+    ordered = sorted(names)
+    return ", ".join(ordered[:10]) + (", …" if ordered[10:] else "") or "none"

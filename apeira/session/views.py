@@ -1,0 +1,78 @@
+"""The two faces that a session shows an agent: a storage and a plugin."""
+
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from weakref import WeakSet
+
+from apeira.agent.agent import Agent
+from apeira.entries import AgentEntry, AgentState
+from apeira.errors import SessionError
+from apeira.records import Record
+from apeira.session import control, rules
+from apeira.session.cursor import Cursor, Move
+from apeira.session.targets import tip_of
+from apeira.storage.protocols import Writer
+
+
+class BranchStorage:
+    """The current branch, as an agent's storage."""
+
+    def __init__(self, cursor: Cursor) -> None:
+        self._cursor = cursor
+
+    async def append(self, *entries: AgentEntry) -> None:
+        records = [Record.of(each) for each in entries]
+        if any(record.type.startswith(control.PREFIX) for record in records):
+            raise SessionError(
+                "invalid_entry", f"Types that start with {control.PREFIX!r} are reserved."
+            )
+        await self._cursor.update(lambda view, here: rules.append(view, here, records))
+
+    async def read(self) -> list[AgentEntry]:
+        return await self._cursor.query(lambda view, here: tip_of(view, here).entries())
+
+    async def clear(self) -> None:
+        """Move to an empty detached head. The branch keeps its entries."""
+        # `reset` clears with later turns already waiting; they belong after the move.
+        await self._cursor.move(lambda view, here: rules.checkout(view, here, None), queued=False)
+
+    def attach(self, writer: Writer) -> None:
+        self._cursor.writers.add(writer)
+
+    def hold(self) -> AbstractAsyncContextManager[None]:
+        return self._cursor.hold()
+
+
+@dataclass(frozen=True, slots=True)
+class BranchEvent:
+    """Where the session is after a branch operation. `type` is also the channel."""
+
+    type: str
+    ref: str | None
+    target_id: str | None
+    state: AgentState
+
+
+class SessionPlugin:
+    """Keeps `agent.state` at the head, and tells the agent's listeners of branch operations."""
+
+    name = "session"
+    inherited = False  # A child agent has a history of its own.
+
+    def __init__(self, cursor: Cursor) -> None:
+        self._agents: WeakSet[Agent] = WeakSet()
+        cursor.on_move = self._follow
+
+    def init(self, agent: Agent) -> None:
+        self._agents.add(agent)
+
+    def stop(self, agent: Agent) -> None:
+        self._agents.discard(agent)
+
+    def _follow(self, move: Move) -> None:
+        channel = f"session.{move.change.operation}"
+        ref = move.position if isinstance(move.position, str) else None
+        state = move.tip.last("state")
+        for agent in list(self._agents):
+            agent.state.follow(state.value if state else None)
+            agent.emit(channel, BranchEvent(channel, ref, move.tip.target_id, agent.state.get()))

@@ -1,0 +1,46 @@
+"""A user's own three-method storage, seen as a `Log`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from apeira.errors import ApeiraError, SessionError
+from apeira.storage.log import Extension, Line, Lines, Log, T
+from apeira.storage.protocols import AgentStorage
+
+
+class ForeignLog(Log):
+    def __init__(self, storage: AgentStorage) -> None:
+        self._storage = storage
+        self._lines = Lines()
+        self._lock = asyncio.Lock()
+
+    async def inspect(self, look: Callable[[Lines], T]) -> T:
+        return await self.extend(lambda log: ((), look(log)))
+
+    async def extend(self, decide: Extension[T]) -> T:
+        async with self._lock:
+            await self._catch_up()
+            lines, result = decide(self._lines)
+            if lines:
+                entries = (record.to_entry(parent_id) for record, parent_id in lines)
+                await _reporting(self._storage.append(*entries))
+            return result
+
+    async def clear(self) -> None:
+        await _reporting(self._storage.clear())
+
+    async def _catch_up(self) -> None:
+        entries = await _reporting(self._storage.read())
+        known = len(self._lines)
+        if known > len(entries) or (known and entries[known - 1].id != self._lines[-1].record.id):
+            self._lines = Lines()
+        self._lines.add(map(Line.of, entries[len(self._lines) :]))
+
+
+async def _reporting(call: Awaitable[T]) -> T:
+    try:
+        return await call
+    except ApeiraError:
+        raise
+    except Exception as error:
+        raise SessionError("storage", f"The session's storage failed: {error!r}") from error

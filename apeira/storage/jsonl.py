@@ -1,0 +1,153 @@
+"""A storage in one JSON Lines file, in the format of the TypeScript Apeira."""
+
+import asyncio
+import codecs
+import logging
+import os
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import orjson
+
+from apeira import disk
+from apeira.errors import SessionError
+from apeira.records import Record
+from apeira.storage.log import Extension, Line, Lines, Log, T
+from apeira.storage.protocols import AgentStorage
+from apeira.values import parse_json
+
+logger = logging.getLogger("apeira")
+
+
+def jsonl(path: str | os.PathLike[str]) -> AgentStorage:
+    """A durable storage in the file at `path`, which the first append creates."""
+    return JsonLinesLog(Path(path).expanduser().absolute())
+
+
+class JsonLinesLog(Log):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self._forget()
+
+    async def inspect(self, look: Callable[[Lines], T]) -> T:
+        return await self._in_thread(lambda: self._inspect(look))
+
+    async def extend(self, decide: Extension[T]) -> T:
+        return await self._in_thread(lambda: self._extend(decide))
+
+    async def clear(self) -> None:
+        await self._in_thread(self._clear)
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        def guarded() -> T:
+            with self._lock, disk.storage_errors(self._path):
+                return work()
+
+        return await asyncio.to_thread(guarded)
+
+    def _inspect(self, look: Callable[[Lines], T]) -> T:
+        if self._path.exists():
+            with disk.locked(self._path, os.O_RDONLY) as descriptor:
+                self._catch_up(descriptor)
+        else:
+            self._forget()
+        return look(self._lines)
+
+    def _extend(self, decide: Extension[T]) -> T:
+        disk.make_folders(self._path.parent)
+        with disk.locked(self._path, os.O_RDWR | os.O_CREAT | os.O_APPEND) as descriptor:
+            self._catch_up(descriptor)
+            lines, result = decide(self._lines)
+            if lines:
+                self._write(descriptor, lines)
+            return result
+
+    def _clear(self) -> None:
+        if self._path.exists():
+            with disk.locked(self._path, os.O_RDWR) as descriptor:
+                self._catch_up(descriptor)  # Refuses to empty a file that is not a log.
+                os.ftruncate(descriptor, 0)
+                os.fsync(descriptor)
+        self._forget()
+
+    def _forget(self) -> None:
+        self._lines = Lines()
+        self._end = 0  # Where the last whole line ends.
+        self._last = b""  # That line, which tells a file that grew from one that was replaced.
+        self._torn = b""
+        self._stamp: object = None
+
+    def _catch_up(self, descriptor: int) -> None:
+        stamp = disk.stamp(os.fstat(descriptor))
+        if stamp == self._stamp:
+            return
+        if os.pread(descriptor, len(self._last), self._end - len(self._last)) != self._last:
+            self._forget()
+        with open(descriptor, "rb", closefd=False) as file:
+            file.seek(self._end)
+            self._read_lines(file)
+        self._stamp = stamp
+
+    def _read_lines(self, file: BinaryIO) -> None:
+        self._torn = b""
+        for raw in file:
+            if text := raw.removeprefix(codecs.BOM_UTF8).strip():
+                try:
+                    fields = parse_json(text)
+                    self._lines.add([Line(Record.from_json(fields), fields.get("parentId"))])
+                except SessionError as error:
+                    raise self._corrupt(file, str(error)) from None
+                except ValueError:
+                    if not text.startswith((b"{", b"\0")) or file.read().strip():
+                        raise self._corrupt(file, "It is not JSON.") from None
+                    self._torn = raw
+                    logger.warning(
+                        "Line %d of %s is cut short and was skipped. "
+                        "The next append moves it to %s.torn.",
+                        *(self._line_number(file), self._path, self._path.name),
+                    )
+                    return
+                self._last = b""
+            self._end += len(raw)
+            self._last += raw
+
+    def _write(self, descriptor: int, lines: Sequence[Line]) -> None:
+        if self._torn:
+            with open(f"{self._path}.torn", "ab", opener=_private) as aside:
+                aside.write(self._torn.rstrip() + b"\n")
+            os.ftruncate(descriptor, self._end)
+        start = b"\n" if self._last and not self._last.endswith(b"\n") else b""
+        try:
+            with open(descriptor, "ab", closefd=False) as file:
+                file.write(start + b"".join(map(_encode, lines)))
+            os.fsync(descriptor)
+            if not self._lines:
+                disk.sync_folder(self._path.parent)
+        except OSError:
+            os.ftruncate(descriptor, self._end)
+            raise
+
+    def _line_number(self, file: BinaryIO) -> int:
+        file.seek(0)
+        return file.read(self._end).count(b"\n") + 1
+
+    def _corrupt(self, file: BinaryIO, problem: str) -> SessionError:
+        return SessionError(
+            "corrupt",
+            f"Line {self._line_number(file)} of {self._path} is not an entry. {problem} "
+            "Mend or remove that line.",
+        )
+
+
+def _encode(line: Line) -> bytes:
+    fields = line.record.to_json()
+    if line.parent_id is not None:
+        fields["parentId"] = line.parent_id
+    return orjson.dumps(fields, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

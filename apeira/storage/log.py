@@ -1,0 +1,63 @@
+"""The common ground of the built-in storages: a list of records behind a lock."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+from apeira.entries import AgentEntry
+from apeira.records import Record, without_repeats
+
+T = TypeVar("T")
+
+
+class Line(NamedTuple):
+    record: Record
+    parent_id: str | None
+
+    @classmethod
+    def of(cls, entry: AgentEntry) -> "Line":
+        return cls(Record.of(entry), entry.parent_id)
+
+
+class Lines(list[Line]):
+    """A log that only grows. A log that shrinks or changes is a new `Lines`."""
+
+    def __init__(self) -> None:
+        self.by_id: dict[str, Record] = {}
+
+    def add(self, lines: Iterable[Line]) -> None:
+        for line in lines:
+            self.append(line)
+            self.by_id[line.record.id] = line.record
+
+
+Extension = Callable[[Lines], tuple[Sequence[Line], T]]
+
+
+class Log(ABC):
+    """Lets a session decide and write in one step, without copying the log to read it."""
+
+    @abstractmethod
+    async def inspect(self, look: Callable[[Lines], T]) -> T:
+        """Call `look` on the current lines."""
+
+    @abstractmethod
+    async def extend(self, decide: Extension[T]) -> T:
+        """Add the lines that `decide` returns, with no other writer in between."""
+
+    @abstractmethod
+    async def clear(self) -> None: ...
+
+    async def read(self) -> list[AgentEntry]:
+        return await self.inspect(lambda log: [record.to_entry(parent) for record, parent in log])
+
+    async def append(self, *entries: AgentEntry) -> None:
+        lines = [Line.of(each) for each in entries]
+        parents = {record.id: parent_id for record, parent_id in lines}
+
+        def decide(log: Lines) -> tuple[list[Line], None]:
+            records = (line.record for line in lines)
+            fresh = without_repeats(records, lambda record: log.by_id.get(record.id))
+            return [Line(record, parents[record.id]) for record in fresh], None
+
+        await self.extend(decide)

@@ -1,0 +1,44 @@
+"""Storages that end with the process."""
+
+from collections.abc import Callable
+
+from apeira.entries import AgentEntry
+from apeira.storage.log import Extension, Lines, Log, T
+from apeira.storage.protocols import AgentStorage
+
+
+def mem() -> AgentStorage:
+    """A storage in memory."""
+    return MemoryLog()
+
+
+def none() -> AgentStorage:
+    """A storage that keeps nothing, so every turn starts afresh."""
+    return NoStorage()
+
+
+class MemoryLog(Log):
+    def __init__(self) -> None:
+        self._lines = Lines()
+
+    async def inspect(self, look: Callable[[Lines], T]) -> T:
+        return look(self._lines)
+
+    async def extend(self, decide: Extension[T]) -> T:
+        lines, result = decide(self._lines)
+        self._lines.add(lines)
+        return result
+
+    async def clear(self) -> None:
+        self._lines = Lines()
+
+
+class NoStorage:
+    async def append(self, *entries: AgentEntry) -> None:
+        pass
+
+    async def read(self) -> list[AgentEntry]:
+        return []
+
+    async def clear(self) -> None:
+        pass

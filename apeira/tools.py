@@ -1,0 +1,136 @@
+"""Functions that a model may call."""
+
+import asyncio
+import inspect
+import json
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, get_type_hints, overload
+
+from apeira.inputs import ContentPart
+from apeira.values import parse_json
+
+Function = Callable[..., Any]
+
+_PART_TYPES = ("input_text", "input_image", "input_file")
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A model's request to run a tool. `arguments` is JSON text, as the model wrote it."""
+
+    call_id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    output: str | list[ContentPart]
+    is_error: bool = False
+
+    @classmethod
+    def error(cls, problem: str) -> "ToolResult":
+        return cls(f"Error: {problem}", is_error=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """Made by `tool` or `raw_tool`."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    execute: Callable[[dict[str, Any]], Awaitable[Any]]
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise ValueError(
+                f"Model servers refuse the tool name {self.name!r}. "
+                "Pass name= with up to 64 ASCII letters, digits, '_' or '-'."
+            )
+
+    async def call(self, arguments: str) -> ToolResult:
+        """Run the tool. Whatever goes wrong becomes a result that the model can act on."""
+        try:
+            parsed = parse_json(arguments.strip() or "{}")
+        except ValueError as error:
+            return ToolResult.error(f"the arguments are not valid JSON: {error}")
+        if not isinstance(parsed, dict):
+            return ToolResult.error("the arguments must be a JSON object")
+        try:
+            return _as_result(await self.execute(parsed))
+        except Exception as error:
+            return ToolResult.error(f"{type(error).__name__}: {error}")
+
+
+def raw_tool(
+    *, name: str, parameters: Mapping[str, Any], execute: Function, description: str = ""
+) -> Tool:
+    """A tool with a JSON Schema of your own. `execute` gets the arguments as one unchecked dict."""
+    return Tool(name, description, parameters, lambda arguments: _invoke(execute, arguments))
+
+
+@overload
+def tool(function: Function, /, *, name: str = ..., description: str = ...) -> Tool: ...
+@overload
+def tool(*, name: str = ..., description: str = ...) -> Callable[[Function], Tool]: ...
+def tool(
+    function: Function | None = None, /, *, name: str = "", description: str = ""
+) -> Tool | Callable[[Function], Tool]:
+    """Make a tool of a typed function. Its docstring describes it and its types are enforced."""
+    if function is None:
+        return lambda function: tool(function, name=name, description=description)
+
+    import pydantic  # Slow to import, and many programs have no tools.
+
+    hints = get_type_hints(function, include_extras=True)
+    names: dict[str, str] = {}
+    fields: dict[str, Any] = {}
+    for index, parameter in enumerate(inspect.signature(function).parameters.values()):
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise TypeError(f"A model passes arguments by name, so it cannot fill `{parameter}`.")
+        default = ... if parameter.default is parameter.empty else parameter.default
+        # Neutral field names, because pydantic reserves ones like `schema` and `json`.
+        names[f"field_{index}"] = parameter.name
+        fields[f"field_{index}"] = (hints.get(parameter.name, Any), default)
+    config = pydantic.ConfigDict(extra="forbid", alias_generator=names.__getitem__)
+    model = pydantic.create_model(name or function.__name__, __config__=config, **fields)
+
+    async def execute(arguments: dict[str, Any]) -> Any:
+        try:
+            values = model.model_validate(arguments)
+        except pydantic.ValidationError as error:
+            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            return ToolResult.error(f"invalid arguments: {'; '.join(faults)}")
+        return await _invoke(function, **{names[field]: value for field, value in values})
+
+    description = description or inspect.getdoc(function) or ""
+    return Tool(model.__name__, description, model.model_json_schema(), execute)
+
+
+async def _invoke(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **kwargs)
+    value = await asyncio.to_thread(function, *args, **kwargs)
+    return await value if inspect.isawaitable(value) else value
+
+
+def _as_result(value: Any) -> ToolResult:
+    if isinstance(value, ToolResult):
+        return value
+    if isinstance(value, str) or _is_parts(value):
+        return ToolResult(value)
+
+    from pydantic_core import to_jsonable_python
+
+    return ToolResult(json.dumps(value, ensure_ascii=False, default=to_jsonable_python))
+
+
+def _is_parts(value: Any) -> bool:
+    return (
+        isinstance(value, list)
+        and len(value) > 0
+        and all(isinstance(part, dict) and part.get("type") in _PART_TYPES for part in value)
+    )

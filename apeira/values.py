@@ -1,0 +1,79 @@
+"""Which Python values count as JSON, so that whatever is stored comes back equal."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from apeira.errors import SessionError
+
+MAX_DEPTH = 200
+
+
+def well_formed(text: str) -> str:
+    """Join surrogate pairs and turn lone surrogates, such as half an emoji, into U+FFFD."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def parse_json(source: bytes | str) -> Any:
+    """Parse JSON that another program wrote, or raise `ValueError`.
+
+    orjson is not used here: it refuses lone surrogates and rounds big integers.
+    """
+    try:
+        return json.loads(source)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def json_copy(value: Any, name: str) -> Any:
+    """Copy a value into plain JSON types, or raise `invalid_entry` naming the place in `name`."""
+    try:
+        return _copy(value, 0)
+    except _NotJson as fault:
+        place = "".join(f"[{key!r}]" for key in fault.keys[::-1][:8])
+        raise SessionError("invalid_entry", f"{name}{place} {fault}.") from None
+
+
+class _NotJson(Exception):
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem)
+        self.keys: list[str | int] = []
+
+
+def _copy(value: Any, depth: int) -> Any:
+    if isinstance(value, str):
+        return well_formed(value)
+    if value is None:
+        return None
+    if isinstance(value, int):
+        if not -(2**63) <= value < 2**64:
+            raise _NotJson("is an integer beyond 64 bits; store it as a string")
+        return value
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise _NotJson(f"is {value}, which JSON cannot hold; use None or a string")
+        return float(value)
+    if not isinstance(value, (dict, list, tuple, Mapping)):
+        raise _NotJson(f"is of type {type(value).__name__}; convert it to a JSON value")
+    if depth == MAX_DEPTH:
+        raise _NotJson(f"is nested more than {MAX_DEPTH} levels deep; flatten it")
+    if isinstance(value, (list, tuple)):
+        return [_copy_member(index, item, depth) for index, item in enumerate(value)]
+    return {_key(key): _copy_member(key, item, depth) for key, item in value.items()}
+
+
+def _copy_member(key: str | int, value: Any, depth: int) -> Any:
+    try:
+        return _copy(value, depth + 1)
+    except _NotJson as fault:
+        fault.keys.append(key)
+        raise
+
+
+def _key(key: object) -> str:
+    if not isinstance(key, str):
+        raise _NotJson(f"has the key {key!r}; keys must be strings")
+    return well_formed(str.__str__(key))  # orjson refuses subclasses, such as StrEnum, as keys.
