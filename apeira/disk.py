@@ -42,12 +42,20 @@ def stamp(status: os.stat_result) -> tuple[int, int, int, int]:
 
 
 def try_lock(descriptor: int) -> bool:
-    """Lock an open file until it is closed, which the death of the process also does."""
+    """Lock an open file. The death of the process frees it."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True
+
+
+def unlock_and_close(descriptor: int) -> None:
+    """Closing is not enough: a child that was forked meanwhile shares the lock."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager
@@ -62,13 +70,9 @@ def locked(path: Path, flags: int) -> Iterator[int]:
                     "busy", f"Another process is holding {path}. Resume or end it, then try again."
                 )
             time.sleep(0.001)
-        try:
-            yield descriptor
-        finally:
-            # Closing is not enough: a child forked meanwhile shares the descriptor.
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        yield descriptor
     finally:
-        os.close(descriptor)
+        unlock_and_close(descriptor)
 
 
 @contextmanager

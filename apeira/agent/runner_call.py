@@ -121,5 +121,5 @@ class RunnerCall:
             "call_id": call.call_id,
             "output": result.output,
         }
-        self.add(item, {**meta, "tool": call.name} | ({"error": True} if result.is_error else {}))
+        self.add(item, {**meta, "error": True} if result.is_error else meta)
         return item

@@ -46,6 +46,7 @@ class Change:
     operation: Operation
     branches: Mapping[str, Node | None] = field(default_factory=dict)  # None deletes.
     keep: tuple[Node, ...] = ()  # Tips that must stay reachable, though no branch has them.
+    outgrown: Node | None = None  # An earlier tip that the kept one now leads through.
     position: Position | None = None  # Where the session goes.
     records_head: bool = True  # Whether that is also where the next session starts.
 

@@ -150,7 +150,7 @@ def _advance(view: View, here: Position, operation: Operation, tip: Node) -> Cha
         return Change(operation, {here: tip})
     head = view.head()
     is_head = head is None or (isinstance(head, Node) and head.key == here.key)
-    return Change(operation, keep=(tip,), position=tip, records_head=is_head)
+    return Change(operation, keep=(tip,), outgrown=here, position=tip, records_head=is_head)
 
 
 def _lacking(base: Node, other: Node) -> list[Group]:

@@ -39,6 +39,7 @@ class MoveResult:
     entries: tuple[MovedEntry, ...]
     old_head_id: str | None
     new_head_id: str | None
+    changed: bool
 
 
 def create_session(session_storage: SessionStorage, default_ref: str | None = None) -> "Session":
@@ -151,11 +152,11 @@ class Session:
         old_tip, base_tip, source_tip = before
         new_tip = next(iter(change.branches.values() or change.keep), None)
         if new_tip is None:
-            return MoveResult((), old_tip.target_id, old_tip.target_id)
+            return MoveResult((), old_tip.target_id, old_tip.target_id, changed=False)
         old_ids = {record.origin: record.id for record in source_tip.all_records()}
         added = new_tip.all_records()[len(base_tip.all_records()) :]
         moved = (MovedEntry(old_ids[each.origin], each.id) for each in added if not each.is_event)
-        return MoveResult(tuple(moved), old_tip.target_id, new_tip.target_id)
+        return MoveResult(tuple(moved), old_tip.target_id, new_tip.target_id, changed=True)
 
 
 def _history_of(storage: SessionStorage) -> History:

@@ -1,0 +1,142 @@
+"""The commands that list, make and move branches."""
+
+import shlex
+from pathlib import Path
+
+import click
+from rich.text import Text
+
+from apeira import MoveResult, Session, jsonl
+from apeira_gitstore.cli import render
+from apeira_gitstore.cli.output import count, say, show, styled
+from apeira_gitstore.cli.place import Place, with_place
+from apeira_gitstore.store import git_storage
+
+
+@click.command()
+@with_place
+async def branch(place: Place) -> None:
+    """List the branches, and work that has none."""
+    async with place.session() as session:
+        await show_branches(session)
+
+
+@click.command()
+@click.argument("name")
+@click.option("--from", "from_", metavar="TARGET", help="Where it starts. Default: the head.")
+@click.option("--checkout/--no-checkout", default=True, help="Move to it. Default: yes.")
+@with_place
+async def fork(place: Place, name: str, from_: str | None, checkout: bool) -> None:
+    """Start the branch NAME."""
+    async with place.session() as session:
+        await session.fork(name, from_, checkout)
+        say(await whereabouts(session) if checkout else f"Created the branch {name}.")
+
+
+@click.command()
+@click.argument("target", required=False)
+@click.option("--empty", is_flag=True, help="Begin an empty conversation, on no branch.")
+@with_place
+async def checkout(place: Place, target: str | None, empty: bool) -> None:
+    """Move to a branch, an entry, a tag or a commit."""
+    if empty == (target is not None):
+        raise click.UsageError("Give either TARGET or --empty.")
+    async with place.session() as session:
+        await session.checkout(target)
+        say(await whereabouts(session))
+
+
+@click.command()
+@click.argument("name")
+@click.argument("onto")
+@with_place
+async def rebase(place: Place, name: str, onto: str) -> None:
+    """Put the entries of the branch NAME after those of ONTO."""
+    async with place.session() as session:
+        result = await session.rebase(name, onto)
+    say(f"{name} now follows {onto}: {_moved(result)} moved." if result.changed else _NOTHING)
+
+
+@click.command()
+@click.argument("name")
+@with_place
+async def merge(place: Place, name: str) -> None:
+    """Add the entries of NAME that the head lacks."""
+    async with place.session() as session:
+        result = await session.merge(name)
+    say(f"Added {_moved(result)} from {name}." if result.changed else _NOTHING)
+
+
+@click.command()
+@click.argument("name")
+@with_place
+async def delete(place: Place, name: str) -> None:
+    """Remove the branch NAME. Its entries are kept."""
+    async with place.session() as session:
+        await session.delete(name)
+    say(f"Deleted the branch {name}. `apeira branch` shows any work that only it had.")
+
+
+@click.command()
+@click.argument("destination", type=click.Path(path_type=Path))
+@click.option("--all", "everything", is_flag=True, help="Copy every branch.")
+@click.option("--ref", "refs", metavar="NAME", multiple=True, help="Copy this branch too.")
+@click.option("--bare", is_flag=True, help="Create a store with no working tree.")
+@with_place
+async def clone(
+    place: Place, destination: Path, everything: bool, refs: tuple[str, ...], bare: bool
+) -> None:
+    """Copy the current branch to a new store, or to a .jsonl file."""
+    copy = (
+        jsonl(destination)
+        if destination.suffix == ".jsonl"
+        else git_storage(destination, bare=bare)
+    )
+    async with place.session() as session:
+        current = (await session.head()).ref
+        chosen = [*refs, current] if current else refs
+        cloned = await session.clone(copy, refs="all" if everything else chosen)
+    copied = count(len(await cloned.refs()), "branch", "branches")
+    say(f"Created {destination.absolute()} with {copied}.")
+
+
+COMMANDS = (branch, fork, checkout, rebase, merge, delete, clone)
+
+_NOTHING = "Nothing to do."
+
+
+async def show_branches(session: Session) -> None:
+    head, names = await session.head(), list(await session.refs())
+    width = max(map(len, names), default=0)
+    for name in names:
+        mark, style = ("*", "bold cyan") if name == head.ref else (" ", "")
+        show([styled((f"{mark} {name:{width}}  ", style)) + await _last_words(session, name)])
+    if head.ref is None:
+        say(await whereabouts(session))
+    if kept := await session.kept():
+        say("\nWork on no branch, with the command that gives it one:")
+    for tip in kept:
+        show([styled("  ") + await _last_words(session, tip), styled("    ", rescue_command(tip))])
+
+
+async def whereabouts(session: Session) -> str:
+    head = await session.head()
+    if head.ref:
+        return f"On the branch {head.ref}."
+    at = f"the entry {head.target_id[:8]}" if head.target_id else "an empty conversation"
+    return f"At {at}, on no branch. `fork NAME` starts one here."
+
+
+def rescue_command(tip: str) -> str:
+    """With the options that led to this store, so that it can be pasted."""
+    place: Place = click.get_current_context().obj
+    return shlex.join(["apeira", *place.options, "fork", "NAME", "--from", tip[:12]])
+
+
+async def _last_words(session: Session, target: str) -> Text:
+    said = [row for row in render.rows(await session.path(target)) if row.kind != "event"]
+    return said[-1].brief() if said else styled(("(empty)", "dim"))
+
+
+def _moved(result: MoveResult) -> str:
+    return count(len(result.entries), "entry", "entries")

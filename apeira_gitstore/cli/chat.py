@@ -1,0 +1,71 @@
+"""`apeira chat`."""
+
+import sys
+
+import click
+
+import apeira
+from apeira_gitstore.cli.conversation import Conversation
+from apeira_gitstore.cli.output import note
+from apeira_gitstore.cli.place import Place, with_place
+
+_RUNNERS = {"responses": apeira.responses, "chat": apeira.chat}
+_INTERRUPTED = 130
+
+
+@click.command()
+@click.argument("prompt", required=False)
+@click.option(
+    "--model", envvar="APEIRA_MODEL", default="gpt-5.5", show_default=True, show_envvar=True
+)
+@click.option("--base-url", metavar="URL", help="Default: $OPENAI_BASE_URL, else OpenAI's.")
+@click.option(
+    "--api",
+    type=click.Choice(list(_RUNNERS)),
+    envvar="APEIRA_API",
+    default="responses",
+    show_default=True,
+    show_envvar=True,
+)
+@click.option("--instructions", default="", help="The system prompt.")
+@with_place
+async def chat(
+    place: Place, prompt: str | None, model: str, base_url: str | None, api: str, instructions: str
+) -> None:
+    """Talk to a model on the current branch.
+
+    With PROMPT or piped input, run one turn. The API key comes from $OPENAI_API_KEY.
+    """
+    runner = _RUNNERS[api](model, base_url=base_url)
+    text = _single_prompt(prompt)
+    async with place.creating() as store:
+        session = apeira.create_session(store, default_ref="main")
+        agent = apeira.create_agent(
+            instructions=instructions,
+            runner=runner,
+            storage=session.storage,
+            plugins=[session.plugin],
+        )
+        async with agent:
+            conversation = Conversation(agent, session)
+            if text is None:
+                from apeira_gitstore.cli.repl import repl  # The line editor is slow to import.
+
+                note(f"{model}, recorded in {place.path}. /help lists the commands.")
+                await repl(conversation)
+            elif not await conversation.turn(text):
+                raise click.exceptions.Exit(_INTERRUPTED)
+
+
+def _single_prompt(argument: str | None) -> str | None:
+    """The argument, then whatever was piped in. `None` asks for a dialogue."""
+    if argument is None and sys.stdin.isatty():
+        return None
+    try:
+        piped = "" if sys.stdin.isatty() else sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise click.ClickException("The piped input is not UTF-8 text. Convert it first.") from None
+    parts = (part.strip("\r\n") for part in (argument or "", piped) if part.strip())
+    if text := "\n\n".join(parts):
+        return text
+    raise click.UsageError("The prompt is empty.")

@@ -1,0 +1,46 @@
+"""`apeira log`."""
+
+import click
+
+from apeira import Session
+from apeira_gitstore.cli import graph, render
+from apeira_gitstore.cli.branches import rescue_command
+from apeira_gitstore.cli.output import note, show, styled
+from apeira_gitstore.cli.place import Place, with_place
+
+
+@click.command()
+@click.argument("target", required=False)
+@click.option("--all", "everything", is_flag=True, help="Every branch, and work that has none.")
+@click.option("--graph", "as_graph", is_flag=True, help="Draw a tree, one line for each entry.")
+@with_place
+async def log(place: Place, target: str | None, everything: bool, as_graph: bool) -> None:
+    """Show the conversation at the head, or at TARGET."""
+    if target and everything:
+        raise click.UsageError("Give either TARGET or --all.")
+    async with place.session() as session:
+        if not everything and not as_graph:
+            await show_conversation(session, target)
+            return
+        labelled = await _every_tip(session) if everything else {target or "HEAD": target}
+        paths = [(label, await session.path(tip)) for label, tip in labelled.items()]
+    if as_graph:
+        show(graph.draw((label, render.rows(path)) for label, path in paths))
+        return
+    for label, path in paths:
+        show([styled((label, "bold cyan")), *render.conversation(path), styled()])
+
+
+async def show_conversation(session: Session, target: str | None) -> None:
+    lines = list(render.conversation(await session.path(target)))
+    show(lines)
+    if not lines:
+        note("Nothing has been said here. `apeira branch` lists the branches.")
+
+
+async def _every_tip(session: Session) -> dict[str, str | None]:
+    """Targets by label, the head first."""
+    head = await session.head()
+    tips: dict[str, str | None] = {f"HEAD -> {head.ref}" if head.ref else "HEAD": None}
+    tips |= {name: name for name in await session.refs() if name != head.ref}
+    return tips | {f"no branch: {rescue_command(tip)}": tip for tip in await session.kept()}

@@ -1,0 +1,88 @@
+"""Which store a command works on."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from functools import cached_property, wraps
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec
+
+import click
+import platformdirs
+
+from apeira import Session, SessionError, create_session
+from apeira_gitstore.cli.output import note
+from apeira_gitstore.history import GitHistory
+from apeira_gitstore.repo.location import is_repository
+from apeira_gitstore.repo.repository import shared_repository
+from apeira_gitstore.store import GitStore, git_storage
+
+P = ParamSpec("P")
+
+
+class Place:
+    def __init__(self, path: Path | None, namespace: str | None) -> None:
+        self._given = path
+        self.namespace = namespace
+
+    @cached_property
+    def path(self) -> Path:
+        default = platformdirs.user_data_path("apeira") / "conversations"
+        return (self._given or self._enclosing_store() or default).expanduser().absolute()
+
+    @property
+    def options(self) -> list[str]:
+        """The options of a command line that leads here."""
+        path = ["-C", str(self._given)] if self._given else []
+        return [*path, *(["--namespace", self.namespace] if self.namespace else [])]
+
+    @property
+    def exists(self) -> bool:
+        return is_repository(self.path)
+
+    @asynccontextmanager
+    async def creating(self) -> AsyncIterator[GitStore]:
+        """Open the store, and say so if that creates it."""
+        existed = self.exists
+        async with git_storage(self.path, namespace=self.namespace) as store:
+            if not existed:
+                note(f"Created a store at {self.path}")
+            yield store
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator[Session]:
+        """A session on a store that exists. Opening it writes nothing."""
+        if not self.exists:
+            raise click.ClickException(
+                f"There is no store at {self.path}. "
+                "Start one with `apeira chat` or `apeira import`, or name one with -C."
+            )
+        async with git_storage(self.path, namespace=self.namespace) as store:
+            yield create_session(store)
+
+    def _enclosing_store(self) -> Path | None:
+        """A repository of code counts only if it holds the namespace already."""
+        here = Path.cwd()
+        folder = next(filter(is_repository, (here, *here.parents)), None)
+        try:
+            repository = folder and shared_repository(folder)
+        except SessionError:
+            return None  # Apeira cannot have written to it.
+        if not repository:
+            return None
+        everything = GitHistory(repository, None)
+        if self.namespace and GitHistory(repository, self.namespace).view().names():
+            return folder
+        return folder if not everything.holds_other_work() and everything.view().names() else None
+
+
+def with_place(
+    command: Callable[Concatenate[Place, P], Coroutine[Any, Any, None]],
+) -> Callable[P, None]:
+    """Make a click callback of a coroutine function whose first argument is the `Place`."""
+
+    @wraps(command)
+    def callback(*args: P.args, **kwargs: P.kwargs) -> None:
+        asyncio.run(command(click.get_current_context().obj, *args, **kwargs))
+
+    return callback

@@ -1,0 +1,70 @@
+"""The dialogue of `apeira chat`: line editing and slash commands."""
+
+import re
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.history import InMemoryHistory
+
+from apeira import ApeiraError
+from apeira.inputs import kind_of, text_of
+from apeira_gitstore.cli.branches import show_branches, whereabouts
+from apeira_gitstore.cli.conversation import Conversation
+from apeira_gitstore.cli.log import show_conversation
+from apeira_gitstore.cli.output import note, say
+from apeira_gitstore.format.description import printable
+
+_HELP = """\
+/fork NAME [TARGET]  start a branch here, or at TARGET
+/checkout TARGET     move to a branch or an entry
+/branch              list the branches
+/log [TARGET]        show the conversation
+/retry               answer the last prompt again
+/exit                leave, as Ctrl-D does
+Ctrl-C interrupts a reply."""
+
+
+async def repl(conversation: Conversation) -> None:
+    session = conversation.session
+    earlier = await session.build_input()
+    prompts = [text_of(item.get("content")) for item in earlier if kind_of(item) == "user"]
+    editor: PromptSession[str] = PromptSession(history=InMemoryHistory(prompts))
+    ref = (await session.head()).ref
+    while True:
+        try:
+            line = await editor.prompt_async(f"{printable(ref or '(no branch)')}> ")
+        except KeyboardInterrupt:
+            continue
+        except EOFError:
+            return
+        if line.strip() in ("/exit", "/quit"):
+            return
+        try:
+            if re.match(r"/[a-z]+(\s|$)", line):
+                await _command(conversation, line.split())
+            elif line.strip():
+                await conversation.turn(line)
+            ref = (await session.head()).ref
+        except ApeiraError as error:
+            note(f"Error: {error}", "red")
+
+
+async def _command(conversation: Conversation, words: list[str]) -> None:
+    session = conversation.session
+    match words:
+        case ["/fork", name] | ["/fork", name, _]:
+            await session.fork(name, from_=words[2] if words[2:] else None)
+            say(await whereabouts(session))
+        case ["/checkout", target]:
+            await session.checkout(target)
+            say(await whereabouts(session))
+        case ["/branch"]:
+            await show_branches(session)
+        case ["/log"] | ["/log", _]:
+            await show_conversation(session, words[1] if words[1:] else None)
+        case ["/retry"]:
+            await conversation.retry()
+        case ["/help"]:
+            say(_HELP)
+        case _:
+            note("That is not a command, and was not sent. Start with a space to send it.", "red")
+            say(_HELP)

@@ -1,0 +1,1 @@
+"""Format version 1, as pure functions. `docs/format.md` describes it."""

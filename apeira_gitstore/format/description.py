@@ -1,0 +1,89 @@
+"""An entry in words, for commit messages and the terminal."""
+
+import json
+import re
+from typing import Any
+
+from apeira.inputs import Item, calls_in, kind_of, reasoning_text, text_of
+from apeira.session import control
+
+_INPUT_KINDS = {
+    "user": "user",
+    "assistant": "assistant",
+    "system": "system",
+    "developer": "developer",
+    "reasoning": "reasoning",
+    "function_call": "call",
+    "function_call_output": "result",
+}
+_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202d\u202e\ud800-\udfff]")
+
+
+def kind_of_entry(type: str, data: Any) -> str:
+    """One of a few fixed words, so that a custom entry cannot pose as a message."""
+    if type == "input":
+        return _INPUT_KINDS.get(kind_of(data), "item")
+    if type.startswith(control.PREFIX):
+        return "branch"
+    return type if type in ("state", "event", "compact") else "custom"
+
+
+def text_of_entry(type: str, data: Any, tool: str | None = None) -> str:
+    """`tool` is the name of the tool that a result came from."""
+    match kind_of_entry(type, data), data:
+        case "call", _:
+            return _call(data)
+        case "result", _:
+            return f"{tool or data['call_id']} → {_content(data['output'])}"
+        case "reasoning", _:
+            return reasoning_text(data) or "(encrypted)"
+        case (("user" | "assistant" | "system" | "developer"), _):
+            lines = [_content(data.get("content")), *map(_call, calls_in(data))]
+            return "\n".join(filter(None, lines))
+        case "event", {"type": str(name), "error": {"message": str(message)}}:
+            return f"{name}: {message}"
+        case "event", {"type": "turn.input_queued", "input": {"content": content}}:
+            return f"turn.input_queued: {_content(content)}"
+        case "event", {"type": str(name)}:
+            return name
+        case "compact", {"summary": str(summary)}:
+            return summary
+        case "branch", _:
+            return _operation(data)
+        case "custom", _:
+            return f"{type} {_json(data)}"
+    return _json(data)
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that would steer a terminal or break a line unseen."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def first_words(text: str, width: int) -> str:
+    line = printable(" ".join(text[: width * 20].split()))
+    return line if len(line) <= width else line[: width - 1].rstrip() + "…"
+
+
+def _call(call: Item) -> str:
+    return f"{call['name']}({call['arguments']})"
+
+
+def _operation(data: dict[str, Any]) -> str:
+    target = data.get("target", data)
+    return f"{data.get('operation')} {target.get('name') or target.get('id') or '(no branch)'}"
+
+
+def _content(content: object) -> str:
+    if not isinstance(content, list):
+        return text_of(content)
+    return "\n".join(text_of([part]) or _placeholder(part) for part in content)
+
+
+def _placeholder(part: Item) -> str:
+    kind = str(part["type"]).removeprefix("input_")
+    return "" if kind.endswith("text") else f"[{part.get('filename') or kind}]"
+
+
+def _json(data: Any) -> str:
+    return json.dumps(data, ensure_ascii=False)

@@ -1,0 +1,43 @@
+"""An entry as a file: its name and its contents."""
+
+import hashlib
+import re
+
+import orjson
+
+from apeira.errors import SessionError
+from apeira.records import Record
+from apeira.values import parse_json
+from apeira_gitstore.format.description import kind_of_entry
+
+FOLDER = b"entries"
+
+_PATH = re.compile(rb"entries/\d+/\d+/(\d{1,18})-[^/]*\.json")
+_RANDOM_UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-[45][0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
+
+
+def path_for(position: int, record: Record) -> bytes:
+    """Only digits and fixed words reach the path, never the entry's own text."""
+    # Other ids may share their first characters, and names must differ between machines.
+    is_random = _RANDOM_UUID.fullmatch(record.id)
+    mark = record.id if is_random else hashlib.sha256(record.id.encode()).hexdigest()
+    name = f"{position:06}-{kind_of_entry(record.type, record.value)}-{mark[:8]}.json"
+    return FOLDER + f"/{position // 1024:03}/{position // 32 % 32:02}/{name}".encode()
+
+
+def position_in(path: bytes) -> int | None:
+    """`None` if the path is not that of an entry file."""
+    match = _PATH.fullmatch(path)
+    return int(match[1]) if match else None
+
+
+def encode(record: Record) -> bytes:
+    return orjson.dumps(record.to_json(), option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+
+
+def decode(content: bytes) -> Record:
+    """Raises `ValueError`, since people edit these files."""
+    try:
+        return Record.from_json(parse_json(content))
+    except SessionError as error:
+        raise ValueError(str(error).rstrip(".")) from None

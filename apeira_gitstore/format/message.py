@@ -1,0 +1,73 @@
+"""The message and author of a commit. They are for people: no reader depends on them."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from apeira.entries import AgentEntry
+from apeira.inputs import Item, kind_of
+from apeira_gitstore.format.description import first_words, kind_of_entry, printable, text_of_entry
+
+_SUBJECT_WIDTH = 72
+_BODY_LENGTH = 2000
+
+
+class Person(NamedTuple):
+    name: str
+    email: str
+
+    def encode(self) -> bytes:
+        name, email = (re.sub(r"[<>]", "", first_words(part, 200)) for part in self)
+        return f"{name.strip() or 'unknown'} <{email}>".encode()
+
+
+def main_entry(entries: Sequence[AgentEntry]) -> AgentEntry:
+    """The entry that a commit is about. Of events alone, the last says the most."""
+    return next((each for each in entries if each.type != "event"), entries[-1])
+
+
+def tool_of(main: AgentEntry, earlier: Iterable[Item]) -> str | None:
+    """The tool that a call or a result is about. `earlier` runs from the latest input back."""
+    match kind_of_entry(main.type, main.data):
+        case "call":
+            return str(main.data["name"])
+        case "result":
+            calls = (item for item in earlier if kind_of(item) == "function_call")
+            return next((c["name"] for c in calls if c["call_id"] == main.data["call_id"]), None)
+    return None
+
+
+def commit_message(entries: Sequence[AgentEntry], tool: str | None) -> str:
+    main = main_entry(entries)
+    kind = kind_of_entry(main.type, main.data)
+    text = text_of_entry(main.type, main.data, tool)
+    summary = first_words(text, _SUBJECT_WIDTH - len(kind) - 2)
+    paragraphs = [f"{kind}: {summary or '(empty)'}"]
+    if text.strip() != summary:
+        body = printable(text[:_BODY_LENGTH]).strip("\n") + ("…" if text[_BODY_LENGTH:] else "")
+        # Indented, no line can pass for a trailer, a comment or the start of a patch.
+        paragraphs.append(textwrap.indent(body, "  "))
+    trailers = [f"{key}: {first_words(str(value), 300)}" for key, value in _trailers(entries, tool)]
+    return "\n\n".join([*paragraphs, "\n".join(trailers)]) + "\n"
+
+
+def author_of(main: AgentEntry, user: Person, tool: str | None) -> Person:
+    match kind_of_entry(main.type, main.data):
+        case "assistant" | "reasoning" | "call" | "item" | "compact":
+            return Person("assistant", "assistant@apeira.invalid")
+        case "result":
+            return Person(tool or "tool", "tool@apeira.invalid")
+    return user
+
+
+def _trailers(entries: Sequence[AgentEntry], tool: str | None) -> Iterator[tuple[str, Any]]:
+    main = main_entry(entries)
+    events = [each.data for each in entries if each.type == "event" and isinstance(each.data, dict)]
+    turn = main.meta.get("turn") or next((each.get("turnId") for each in events), None)
+    known = {"Entry": main.id, "Turn": turn, "Model": main.meta.get("model"), "Tool": tool}
+    yield from ((key, value) for key, value in known.items() if value)
+    match main.meta.get("usage"):
+        case {"input_tokens": read, "output_tokens": written}:
+            yield "Tokens", f"{read} in, {written} out"
+    yield from (("Event", each["type"]) for each in events if each.get("type"))

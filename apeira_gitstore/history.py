@@ -1,0 +1,142 @@
+"""A change of the branch rules, as commits and ref updates. Everything here blocks."""
+
+import hashlib
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+
+from apeira import disk
+from apeira.entries import entry
+from apeira.errors import SessionError
+from apeira.records import Record
+from apeira.session import control
+from apeira.session.history import Change, View
+from apeira.session.names import check_free
+from apeira.session.nodes import Node
+from apeira_gitstore.format import root
+from apeira_gitstore.reader import Reader
+from apeira_gitstore.repo import location
+from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.repo.refs import HEADS, RefMoved, RefUpdate, Value
+from apeira_gitstore.repo.repository import Repository
+from apeira_gitstore.view import GitView, Scope
+from apeira_gitstore.writer import Writer
+
+_ATTEMPTS = 20
+_CALL_REACH = 256  # How far back to look for the call that a result answers.
+
+
+class GitHistory:
+    def __init__(self, repository: Repository, namespace: str | None) -> None:
+        self.repository = repository
+        self._scope = Scope(namespace)
+        self._reader = Reader(repository)
+        self._writer = Writer(repository)
+
+    def open(self) -> None:
+        if not self._scope.namespace and self.holds_other_work():
+            raise location.other_work(self.repository.path)
+        if any(worktree.may_lag for worktree in self.repository.worktrees()):
+            # Reading does not depend on it, and the next write reports what is in the way.
+            with suppress(OSError, SessionError), self.repository.writing():
+                pass
+
+    def holds_other_work(self) -> bool:
+        refs = self.repository.refs
+        if head := refs.resolve("HEAD"):
+            return not self._reader.is_conversation(head)
+        worktree = self.repository.own_worktree()
+        if worktree and location.other_files(worktree.root):
+            return True
+        tips = filter(None, (refs.resolve(HEADS + name) for name in refs.names(HEADS)))
+        return not all(map(self._reader.is_conversation, tips))
+
+    def view(self) -> GitView:
+        return GitView(self.repository, self._reader, self._scope)
+
+    def update(self, rule: Callable[[View], Change]) -> Change:
+        with self.repository.writing():
+            for _ in range(_ATTEMPTS):
+                view = self.view()
+                change = rule(view).stored(self._commit)
+                if change.is_empty:
+                    return change
+                targets = dict(self._ref_targets(view, change))
+                if root.COMMIT in targets.values():
+                    self._writer.add_root()
+                updates = [RefUpdate(ref, view.value(ref), new) for ref, new in targets.items()]
+                try:
+                    self.repository.publish([each for each in updates if each.old != each.new])
+                except RefMoved:
+                    continue
+                return change
+        raise SessionError("busy", "Git keeps moving this branch. Try again when it has finished.")
+
+    def claim(self, branch: str) -> Callable[[], None] | None:
+        folder = self.repository.own_folder / "turns"
+        folder.mkdir(parents=True, exist_ok=True)
+        ref = (self._scope.branches + branch).encode(errors="replace")
+        descriptor = os.open(folder / hashlib.sha1(ref).hexdigest(), os.O_RDWR | os.O_CREAT, 0o600)
+
+        def release() -> None:
+            finalizer()
+
+        # Also runs if `release` is dropped, as when its caller was cancelled.
+        finalizer = weakref.finalize(release, disk.unlock_and_close, descriptor)
+        return release if disk.try_lock(descriptor) else None
+
+    def _commit(self, parent: Node, node: Node) -> Node:
+        near = (
+            record for each in islice(parent.ancestry(), _CALL_REACH) for record in each.records
+        )
+        earlier = (record.value for record in near if record.type == "input")
+        # Read back like any other commit, so that no session sees what a new one would not.
+        return self._reader.load(self._writer.add(_oid(parent), node.records, earlier))
+
+    def _ref_targets(self, view: GitView, change: Change) -> Iterator[tuple[str, Value | None]]:
+        """In an order in which stopping anywhere loses nothing."""
+        scope = self._scope
+        for tip in change.keep:
+            if tip is not view.root:
+                yield f"{scope.kept}{tip.key}", _oid(tip)
+
+        moved, head = dict(change.branches), change.head
+        if isinstance(head, str):
+            moved.setdefault(head, view.branch(head))  # A remote's branch becomes a local one.
+        for name, new in moved.items():
+            ref = scope.branches + name
+            if view.value(ref) is None:
+                branch = ref.removeprefix(HEADS)
+                check_free(branch, [*self.repository.refs.rivals(branch)])
+            elif change.operation in ("fork", "clone"):
+                raise SessionError("exists", f"{ref} holds other work. Choose another name.")
+            yield ref, _oid(new) if new else None
+
+        if isinstance(head, Node):
+            yield scope.head, _oid(head)
+        elif head is not None and not scope.namespace:
+            yield scope.head, scope.branches + head
+
+        if change.operation != "append" or (head is not None and view.head() is None):
+            log = view.commit(scope.operations) or root.COMMIT
+            yield scope.operations, self._writer.add(log, _described(change))
+
+        if change.outgrown:
+            yield f"{scope.kept}{change.outgrown.key}", None
+
+
+def _described(change: Change) -> list[Record]:
+    controls = [control.for_branch(name, tip) for name, tip in change.branches.items()]
+    if change.head is not None:
+        controls.append(control.for_head(change.head))
+    controls = controls or [(control.KEEP, {})]
+    return [
+        Record.of(entry(type, {**data, "operation": change.operation})) for type, data in controls
+    ]
+
+
+def _oid(node: Node) -> Oid:
+    assert node.key, "only stored nodes are written to refs"
+    return node.key.encode()

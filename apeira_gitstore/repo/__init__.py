@@ -1,0 +1,1 @@
+"""Durable objects, refs and working trees. Only this package imports dulwich. It blocks."""

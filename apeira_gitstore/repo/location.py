@@ -1,0 +1,53 @@
+"""Finding a repository, and creating one so that a crash or a rival never leaves half of it."""
+
+import os
+from pathlib import Path
+
+from apeira import disk
+from apeira.errors import SessionError
+
+_UNFINISHED_HEAD = ".apeira-new-head"
+
+
+def is_repository(folder: Path) -> bool:
+    dot_git = folder / ".git"
+    return dot_git.is_file() or any(
+        (each / "HEAD").is_file() and (each / "objects").is_dir() for each in (dot_git, folder)
+    )
+
+
+def other_files(folder: Path) -> set[str]:
+    return set(os.listdir(folder)) - {".git", ".DS_Store"}
+
+
+def other_work(folder: Path) -> SessionError:
+    return SessionError(
+        "conflict",
+        f"{folder} holds other work. Use an empty folder, "
+        "or a namespace to keep conversations beside that work.",
+    )
+
+
+def ensure_repository(folder: Path, *, bare: bool, may_share: bool) -> None:
+    if is_repository(folder):
+        return
+    disk.make_folders(folder, 0o700)
+    with disk.locked(folder, os.O_RDONLY):
+        if is_repository(folder):
+            return
+        # It marks the folder as ours until it becomes HEAD, which makes the repository.
+        head = folder / _UNFINISHED_HEAD
+        if not other_files(folder):
+            folder.chmod(0o700)
+        elif not head.exists() and (bare or not may_share):
+            raise other_work(folder)
+        disk.write_durably(head, b"ref: refs/heads/main\n")
+        git_dir = folder if bare else folder / ".git"
+        disk.make_folders(git_dir, 0o700)
+        for name in ("objects/pack", "objects/info", "refs/heads", "refs/tags"):
+            disk.make_folders(git_dir / name)
+        config = f"[core]\n\trepositoryformatversion = 0\n\tbare = {str(bare).lower()}\n"
+        disk.write_durably(git_dir / "config", config.encode())
+        disk.sync_folder(git_dir)
+        head.replace(git_dir / "HEAD")
+        disk.sync_folder(git_dir)

@@ -1,0 +1,157 @@
+"""One repository, owned by one thread, and the order in which a write reaches the disk."""
+
+import logging
+import os
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from dulwich.errors import NotGitRepository
+from dulwich.repo import Repo, UnsupportedExtension, UnsupportedVersion
+
+from apeira import disk
+from apeira.errors import SessionError
+from apeira_gitstore.repo.objects import Objects, Oid
+from apeira_gitstore.repo.refs import Refs, RefUpdate, Value
+from apeira_gitstore.repo.worktree import Worktree
+
+logger = logging.getLogger("apeira")
+
+_open: weakref.WeakValueDictionary[object, "Repository"] = weakref.WeakValueDictionary()
+_opening = threading.Lock()
+
+
+def shared_repository(path: Path) -> "Repository":
+    """Stores on one path share a thread and a set of open packs, however many they are."""
+    with _opening:
+        key = (os.getpid(), path.resolve())
+        repository = _open.get(key)
+        if repository is None or repository.was_replaced():
+            repository = _open[key] = Repository(path.resolve())
+        return repository
+
+
+class Repository:
+    """dulwich is not thread-safe: use all of this from `thread` only."""
+
+    def __init__(self, path: Path) -> None:
+        self._repo = repo = _open_with_dulwich(path)
+        self.path = path
+        self.pid = os.getpid()
+        self.thread = ThreadPoolExecutor(1, thread_name_prefix="apeira-git")
+        self._git_dir = Path(repo.controldir()).resolve()
+        self._common_dir = Path(repo.commondir()).resolve()
+        self.own_folder = self._common_dir / "apeira"
+        self.objects = Objects(repo.object_store)
+        self.refs = Refs(self._git_dir, self._common_dir, self.own_folder)
+        self._is_bare = repo.get_config().get_boolean("core", "bare", False)
+        self._worktrees: dict[tuple[Path, Path], Worktree] = {}
+        self._anchor = os.open(self._git_dir, os.O_RDONLY)  # Keeps its inode from being reused.
+        weakref.finalize(self, os.close, self._anchor)
+        weakref.finalize(self, repo.close)
+
+    def was_replaced(self) -> bool:
+        with suppress(FileNotFoundError):
+            return not os.path.samestat(os.fstat(self._anchor), self._git_dir.stat())
+        return True
+
+    def close_packs(self) -> None:
+        self._repo.close()
+
+    def setting(self, section: str, name: str) -> str | None:
+        try:
+            return self._repo.get_config_stack().get(section, name).decode(errors="replace")
+        except KeyError:
+            return None
+
+    def shallow_commits(self) -> frozenset[Oid]:
+        with suppress(FileNotFoundError):
+            return frozenset((self._common_dir / "shallow").read_bytes().split())
+        return frozenset()
+
+    def own_worktree(self) -> Worktree | None:
+        return next((each for each in self.worktrees() if each.git_dir == self._git_dir), None)
+
+    def worktrees(self) -> list[Worktree]:
+        """The main working tree, and those that `git worktree add` made."""
+        places = []
+        if self._git_dir == self._common_dir and not self._repo.bare:
+            places.append((Path(self._repo.path).resolve(), self._git_dir))
+        elif not self._is_bare and self._common_dir.name == ".git":
+            places.append((self._common_dir.parent, self._common_dir))
+        for link in self._common_dir.glob("worktrees/*/gitdir"):
+            dot_git = (link.parent / link.read_text().strip()).resolve()
+            if dot_git.exists():
+                places.append((dot_git.parent, link.parent))
+        self._worktrees = {
+            place: self._worktrees.get(place) or Worktree(*place, self.objects, self.own_folder)
+            for place in places
+        }
+        return list(self._worktrees.values())
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Shut out Apeira's other writers, and first mend what a dead one left."""
+        self.own_folder.mkdir(exist_ok=True)
+        with disk.locked(self.own_folder / "writers", os.O_RDWR | os.O_CREAT):
+            for worktree in self.worktrees():
+                if worktree.may_lag:
+                    worktree.mend(self._tree_of(self.refs.resolve(worktree.head())))
+            try:
+                yield
+            finally:
+                self.objects.discard()
+
+    def publish(self, updates: Sequence[RefUpdate]) -> None:
+        """Objects, then refs, then files: nothing ever names what is not yet on disk."""
+        new = {each.name: each.new for each in updates}
+        with ExitStack() as following:
+            for worktree in self._worktrees.values():
+                if move := self._move_of(worktree, new):
+                    following.enter_context(worktree.moving(*move))
+            self.objects.flush()
+            self.refs.update(updates)
+        try:
+            self.objects.tidy()
+        except OSError as error:  # The write stands, and the next one tries again.
+            logger.info("Packs were not merged: %s", error)
+
+    def _move_of(
+        self, worktree: Worktree, new: dict[str, Value | None]
+    ) -> tuple[Oid | None, Oid] | None:
+        """The trees between which a working tree must move, if the updates concern it."""
+        head = worktree.head()
+        moves_head = "HEAD" in new and worktree.git_dir == self._git_dir
+        if not (moves_head or head in new or worktree.branch_being_rebased() in new):
+            return None
+        worktree.check_idle()
+        target = new["HEAD"] if moves_head else head
+        after = self.refs.resolve(new.get(target, target) if isinstance(target, str) else target)
+        if after is None:
+            raise SessionError(
+                "conflict", f"That branch is checked out in {worktree.root}. Leave it there first."
+            )
+        trees = self._tree_of(self.refs.resolve(head)), self.objects.commit(after).tree
+        return None if trees[0] == trees[1] else trees
+
+    def _tree_of(self, commit: Oid | None) -> Oid | None:
+        return self.objects.commit(commit).tree if commit else None
+
+
+def _open_with_dulwich(path: Path) -> Repo:
+    try:
+        repo = Repo(path)
+    except (NotGitRepository, UnsupportedExtension, UnsupportedVersion, ValueError) as error:
+        raise SessionError("storage", f"Cannot open the repository {path}: {error!r}.") from error
+    for name, value in repo.get_config().items((b"extensions",)):
+        if value.lower() in (b"reftable", b"sha256"):
+            repo.close()
+            raise SessionError(
+                "storage",
+                f"{path} uses {name.decode()} = {value.decode()}, which Apeira cannot write "
+                "safely. Use a repository with SHA-1 objects and refs as files.",
+            )
+    return repo

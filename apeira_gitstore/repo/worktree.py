@@ -1,0 +1,167 @@
+"""Keeping a working tree in step with its branch, without touching the user's changes."""
+
+import logging
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from dulwich.index import validate_path, validate_path_element_hfs, validate_path_element_ntfs
+from dulwich.objects import S_ISGITLINK
+
+from apeira.errors import SessionError
+from apeira_gitstore.repo.index import Index
+from apeira_gitstore.repo.lockfile import LockFile
+from apeira_gitstore.repo.objects import Leaf, Objects, Oid, blob_id
+from apeira_gitstore.repo.refs import Value, read_ref_file
+from apeira_gitstore.repo.trees import FileChange, changes
+
+logger = logging.getLogger("apeira")
+
+_UNFINISHED = {
+    "MERGE_HEAD": "merge",
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+}
+_PATH_RULES = (validate_path_element_ntfs, validate_path_element_hfs)
+_IN_THE_WAY = b"something other than a file"
+
+
+class Worktree:
+    def __init__(self, root: Path, git_dir: Path, objects: Objects, own_folder: Path) -> None:
+        self.root = root
+        self.git_dir = git_dir
+        self._objects = objects
+        self._own_folder = own_folder
+        self._index = Index(git_dir / "index")
+        self._intent = git_dir / "apeira-checkout"  # Exists while the files may lag the ref.
+
+    def head(self) -> Value | None:
+        return read_ref_file(self.git_dir / "HEAD")
+
+    def branch_being_rebased(self) -> Value | None:
+        for folder in ("rebase-merge", "rebase-apply"):
+            with suppress(FileNotFoundError):
+                return os.fsdecode((self.git_dir / folder / "head-name").read_bytes().strip())
+        return None
+
+    def check_idle(self) -> None:
+        for marker, command in _UNFINISHED.items():
+            if (self.git_dir / marker).exists():
+                raise SessionError(
+                    "conflict",
+                    f"A `git {command}` is unfinished in {self.root}. "
+                    f"Run `git {command} --continue` or `git {command} --abort` there first.",
+                )
+
+    @contextmanager
+    def moving(self, old: Oid | None, new: Oid) -> Iterator[None]:
+        """Refuse if going from one tree to another would lose work; else go, after the body."""
+        pending = list(changes(self._objects, old, new))
+        self._intent.write_bytes(new + (old or b""))
+        with ExitStack() as held:
+            try:
+                lock = held.enter_context(LockFile(self._index.path, self._own_folder))
+                self._index.refresh()
+                for change in pending:
+                    self._check(change)
+            except BaseException:
+                self._intent.unlink()
+                raise
+            yield
+            try:
+                self._apply(pending, lock)
+            except OSError as error:  # The write stands: the ref has moved.
+                logger.warning("%s will be updated at the next write: %s", self.root, error)
+                return
+        self._intent.unlink()
+
+    @property
+    def may_lag(self) -> bool:
+        return self._intent.exists()
+
+    def mend(self, current: Oid | None) -> None:
+        """Finish a move that failed or was killed after the ref had moved to the tree `current`."""
+        intent = self._intent.read_bytes()
+        new, old = intent[:40], intent[40:] or None
+        with LockFile(self._index.path, self._own_folder) as lock:
+            if new == current:
+                self._index.refresh()
+                self._apply(list(changes(self._objects, old, new)), lock)
+        self._intent.unlink()
+
+    def _check(self, change: FileChange) -> None:
+        name = os.fsdecode(change.path)
+        if not all(validate_path(change.path, rule) for rule in _PATH_RULES):
+            raise SessionError("corrupt", f"That history holds the unsafe path {name!r}.")
+        if not self._is_untouched(change) or self._index.oid(change.path) not in _oids(change):
+            raise SessionError(
+                "conflict",
+                f"Your uncommitted change to {name!r} in {self.root} would be overwritten. "
+                "Commit, stash or remove it first.",
+            )
+
+    def _apply(self, pending: list[FileChange], lock: LockFile) -> None:
+        for change in sorted(pending, key=lambda change: change.new is not None):
+            path = self.root / os.fsdecode(change.path)
+            status = os.stat_result((0,) * 10)  # Makes Git look at a file that we left alone.
+            if self._is_untouched(change) and not _is_submodule(change):
+                if change.new:
+                    status = self._write(path, change.new)
+                else:
+                    self._remove(path)
+            if change.new:
+                self._index.put(change.path, change.new, status)
+            else:
+                self._index.remove(change.path)
+        lock.write(self._index.encode())
+        lock.commit()
+
+    def _is_untouched(self, change: FileChange) -> bool:
+        return _is_submodule(change) or self._on_disk(change.path) in (None, *_oids(change))
+
+    def _on_disk(self, name: bytes) -> Oid | None:
+        """The id of the file. No symbolic link is followed, so none leads out of the tree."""
+        path, mode = self.root, stat.S_IFDIR
+        for part in os.fsdecode(name).split("/"):
+            if not stat.S_ISDIR(mode):
+                return _IN_THE_WAY
+            path /= part
+            try:
+                mode = path.lstat().st_mode
+            except FileNotFoundError:
+                return None
+        if stat.S_ISLNK(mode):
+            return blob_id(os.readlink(bytes(path)))
+        return blob_id(path.read_bytes()) if stat.S_ISREG(mode) else _IN_THE_WAY
+
+    def _write(self, path: Path, leaf: Leaf) -> os.stat_result:
+        """By rename, so that a half-written file never passes for the user's edit."""
+        mode, content = leaf[0], self._objects.blob(leaf[1])
+        path.parent.mkdir(parents=True, exist_ok=True)
+        temporary = path.with_name(".apeira-partial")
+        temporary.unlink(missing_ok=True)
+        if stat.S_ISLNK(mode):
+            temporary.symlink_to(os.fsdecode(content))
+        else:
+            temporary.touch(0o777 if mode & stat.S_IXUSR else 0o666)
+            temporary.write_bytes(content)
+        temporary.replace(path)
+        return path.lstat()
+
+    def _remove(self, path: Path) -> None:
+        path.unlink(missing_ok=True)
+        with suppress(OSError):
+            while (path := path.parent) != self.root:
+                path.rmdir()
+
+
+def _oids(change: FileChange) -> list[Oid | None]:
+    return [leaf[1] if leaf else None for leaf in (change.old, change.new)]
+
+
+def _is_submodule(change: FileChange) -> bool:
+    return any(leaf and S_ISGITLINK(leaf[0]) for leaf in (change.old, change.new))

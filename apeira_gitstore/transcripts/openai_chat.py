@@ -1,0 +1,108 @@
+"""OpenAI's chat format: one object with `messages` for each conversation."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from apeira.inputs import Item, assistant, text_of
+
+Draft = tuple[str, Any, dict[str, Any]]
+"""The type, data and meta of an entry."""
+
+_UNDERSTOOD = {
+    *("role", "content", "refusal", "reasoning_content"),
+    *("tool_calls", "tool_call_id", "function_call"),
+}
+
+
+def convert(conversation: Any) -> list[Draft]:
+    """Raises `ValueError` for what is not a conversation."""
+    messages = conversation.get("messages") if isinstance(conversation, dict) else None
+    if not isinstance(messages, list) or not messages:
+        raise ValueError('it has no list of "messages"')
+    settings = {key: value for key, value in conversation.items() if key != "messages"}
+    drafts: list[Draft] = [("import/settings", settings, {})] if settings else []
+    unanswered: list[str] = []
+    for number, message in enumerate(messages, 1):
+        try:
+            items = list(_items(message, number, unanswered))
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ValueError(f"message {number} is malformed ({error!r})") from None
+        extra = {key: value for key, value in message.items() if key not in _UNDERSTOOD}
+        drafts += (("input", item, {"source": extra} if extra else {}) for item in items)
+    return drafts
+
+
+def _items(message: dict[str, Any], number: int, unanswered: list[str]) -> Iterator[Item]:
+    role, content = message["role"], message.get("content")
+    if role in ("user", "system", "developer"):
+        yield {"type": "message", "role": role, "content": _content(content)}
+    elif role == "assistant":
+        calls = list(_calls(message, number))
+        unanswered[:] = (call["call_id"] for call in calls)
+        yield from _speech(message, keep_empty=not calls)
+        yield from calls
+    elif role in ("tool", "function"):
+        # The older form has no ids: results come in the order of their calls.
+        call_id = str(message.get("tool_call_id") or next(iter(unanswered), ""))
+        if call_id in unanswered:
+            unanswered.remove(call_id)
+        output = _content(content) if _is_content(content) else _as_text(content)
+        yield {"type": "function_call_output", "call_id": call_id, "output": output}
+    else:
+        raise ValueError(f"message {number} has the unknown role {role!r}")
+
+
+def _speech(message: dict[str, Any], *, keep_empty: bool) -> Iterator[Item]:
+    if reasoning := message.get("reasoning_content"):
+        yield {"type": "reasoning", "summary": [{"type": "summary_text", "text": reasoning}]}
+    content = _content(message.get("content"))
+    parts = [{"type": "input_text", "text": content}] if isinstance(content, str) else content
+    parts = [{**p, "type": "output_text"} if p["type"] == "input_text" else p for p in parts]
+    if refusal := message.get("refusal"):
+        parts.append({"type": "refusal", "refusal": refusal})
+    if keep_empty or text_of(parts):
+        yield {**assistant(""), "content": parts}
+
+
+def _calls(message: dict[str, Any], number: int) -> Iterator[Item]:
+    older = [{"function": message["function_call"]}] if message.get("function_call") else []
+    for index, call in enumerate([*older, *(message.get("tool_calls") or ())]):
+        yield {
+            "type": "function_call",
+            "call_id": str(call.get("id") or f"call_{number}_{index}"),
+            "name": call["function"]["name"],
+            "arguments": _as_text(call["function"].get("arguments", {})),
+        }
+
+
+def _is_content(content: object) -> bool:
+    """Tool results are sometimes raw JSON instead."""
+    if not isinstance(content, list) or not content:
+        return content is None or isinstance(content, str)
+    kinds = ("text", "image_url", "file")
+    return all(isinstance(part, dict) and part.get("type") in kinds for part in content)
+
+
+def _content(content: Any) -> str | list[Item]:
+    if content is None or isinstance(content, str):
+        return content or ""
+    return [_part(part) for part in content]
+
+
+def _part(part: Item) -> Item:
+    match part["type"]:
+        case "text":
+            return {"type": "input_text", "text": part["text"]}
+        case "image_url":
+            image = part["image_url"]
+            image = {"url": image} if isinstance(image, str) else image
+            detail = image.get("detail", "auto")
+            return {"type": "input_image", "image_url": image["url"], "detail": detail}
+        case "file":
+            return {"type": "input_file", **part["file"]}
+    return part
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

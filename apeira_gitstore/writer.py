@@ -1,0 +1,77 @@
+"""From records to a commit."""
+
+import os
+import time
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from apeira.inputs import Item
+from apeira.records import Record
+from apeira_gitstore.format import files, message, root
+from apeira_gitstore.repo.objects import Oid, Signature
+from apeira_gitstore.repo.repository import Repository
+from apeira_gitstore.repo.trees import subtree, with_files
+
+_LAST_SECOND = 2**32 - 1  # Of the times that every Git tool can show.
+
+
+class Writer:
+    """What it adds stays in memory until the repository publishes it."""
+
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+        self._objects = repository.objects
+
+    def add_root(self) -> Oid:
+        founder = Signature(message.Person(root.NAME, root.EMAIL).encode(), root.TIME, 0)
+        tree = with_files(self._objects, None, root.FILES)
+        return self._objects.add_commit(tree, (), founder, founder, root.MESSAGE)
+
+    def add(self, parent: Oid, records: Sequence[Record], earlier: Iterable[Item] = ()) -> Oid:
+        if parent == root.COMMIT:
+            self.add_root()
+        tree = self._objects.commit(parent).tree
+        numbered = enumerate(records, self._last_position(tree) + 1)
+        contents = {files.path_for(number, each): files.encode(each) for number, each in numbered}
+        entries = [record.to_entry() for record in records]
+        main = message.main_entry(entries)
+        now = int(time.time())
+        spoken = main.timestamp // 1000
+        tool = message.tool_of(main, earlier)
+        author = message.author_of(main, self._user["AUTHOR"], tool)
+        return self._objects.add_commit(
+            with_files(self._objects, tree, contents),
+            (parent,),
+            _signature(author, spoken if 0 < spoken <= _LAST_SECOND else now),
+            _signature(self._user["COMMITTER"], now),
+            message.commit_message(entries, tool),
+        )
+
+    def _last_position(self, tree: Oid | None, folder: bytes = b"") -> int:
+        """The highest position in the tree, which lies in its last folder."""
+        items = self._objects.tree(tree)
+        if not folder:
+            return self._last_position(subtree(items.get(files.FOLDER)), files.FOLDER + b"/")
+        if folder.count(b"/") == 3:
+            return max((files.position_in(folder + name) or 0 for name in items), default=0)
+        for name in sorted(filter(bytes.isdigit, items), key=int, reverse=True):
+            if position := self._last_position(subtree(items[name]), folder + name + b"/"):
+                return position
+        return 0
+
+    @cached_property
+    def _user(self) -> dict[str, message.Person]:
+        """Unlike Git's, the default does not publish the names of the account and the machine."""
+        name = self._repository.setting("user", "name") or "user"
+        email = self._repository.setting("user", "email") or "user@apeira.invalid"
+        return {
+            role: message.Person(
+                os.environ.get(f"GIT_{role}_NAME") or name,
+                os.environ.get(f"GIT_{role}_EMAIL") or email,
+            )
+            for role in ("AUTHOR", "COMMITTER")
+        }
+
+
+def _signature(person: message.Person, when: int) -> Signature:
+    return Signature(person.encode(), when, time.localtime(when).tm_gmtoff // 60 * 60)
