@@ -3,8 +3,9 @@
 import fcntl
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from apeira.errors import SessionError
@@ -41,7 +42,7 @@ def stamp(status: os.stat_result) -> tuple[int, int, int, int]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def try_lock(descriptor: int) -> bool:
+def _try_lock(descriptor: int) -> bool:
     """Lock an open file. The death of the process frees it."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -50,7 +51,7 @@ def try_lock(descriptor: int) -> bool:
     return True
 
 
-def unlock_and_close(descriptor: int) -> None:
+def _unlock_and_close(descriptor: int) -> None:
     """Closing is not enough: a child that was forked meanwhile shares the lock."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_UN)
@@ -64,7 +65,7 @@ def locked(path: Path, flags: int) -> Iterator[int]:
     descriptor = os.open(path, flags, 0o600)
     try:
         deadline = time.monotonic() + LOCK_WAIT_SECONDS
-        while not try_lock(descriptor):
+        while not _try_lock(descriptor):
             if time.monotonic() > deadline:
                 raise SessionError(
                     "busy", f"Another process is holding {path}. Resume or end it, then try again."
@@ -72,7 +73,30 @@ def locked(path: Path, flags: int) -> Iterator[int]:
             time.sleep(0.001)
         yield descriptor
     finally:
-        unlock_and_close(descriptor)
+        _unlock_and_close(descriptor)
+
+
+def claim(path: Path) -> Callable[[], None] | None:
+    """Hold a lock file until the returned function is called, or give `None` if it is held."""
+    make_folders(path.parent)
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    # With no link left, its last holder has removed it since it was opened.
+    if not _try_lock(descriptor) or os.fstat(descriptor).st_nlink == 0:
+        os.close(descriptor)
+        return None
+    owner = os.getpid()
+
+    def free() -> None:
+        if os.getpid() == owner:
+            with suppress(OSError):
+                path.unlink()
+            _unlock_and_close(descriptor)
+
+    def release() -> None:
+        finalizer()
+
+    finalizer = weakref.finalize(release, free)  # A caller that was cancelled drops `release`.
+    return release
 
 
 @contextmanager

@@ -153,7 +153,7 @@ def calls_in(message: Item) -> list[AgentFunctionCallInput]:
     return [
         {
             "type": "function_call",
-            "call_id": call.get("id") or "",
+            "call_id": str(call.get("id") or ""),
             "name": call["function"]["name"],
             "arguments": call["function"].get("arguments") or "{}",
         }
@@ -164,20 +164,27 @@ def calls_in(message: Item) -> list[AgentFunctionCallInput]:
 def check_input(item: Any) -> None:
     """Refuse what no model could read: once stored, it would fail every later turn."""
     match item:
+        case {"type": kind} if kind not in ("message", "function_call", "function_call_output"):
+            valid = isinstance(kind, str) and kind not in (
+                "user",
+                "assistant",
+                "system",
+                "developer",
+            )
+            needs = 'a message has the type "message" and a role'
         case {"type": "function_call"}:
             valid = all(isinstance(item.get(key), str) for key in ("call_id", "name", "arguments"))
             needs = "a function_call needs the strings call_id, name and arguments"
         case {"type": "function_call_output"}:
             valid = isinstance(item.get("call_id"), str) and _is_content(item.get("output"))
             needs = "a function_call_output needs a call_id, and text or parts as its output"
-        case {"role": "assistant", "tool_calls": [*calls]}:
-            valid = _is_content(item.get("content") or "") and all(map(_is_chat_call, calls))
+        case {"role": "assistant", "tool_calls": calls} if calls:
+            valid = isinstance(calls, list) and all(map(_is_chat_call, calls))
+            valid = valid and _is_content(item.get("content") or "")
             needs = "each of tool_calls needs a function with a name and arguments as text"
         case {"role": "user" | "assistant" | "system" | "developer"}:
-            valid = _is_content(item.get("content"))
+            valid = _is_content(item.get("content")) and not item.get("tool_calls")
             needs = "the content of a message is text or a list of parts, each with a type"
-        case {"type": str(kind)} if kind != "message":
-            return
         case _:
             valid, needs = False, 'build it with a helper, as in user("Hello")'
     if not valid:

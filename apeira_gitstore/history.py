@@ -1,10 +1,7 @@
 """A change of the branch rules, as commits and ref updates. Everything here blocks."""
 
 import hashlib
-import os
-import weakref
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from itertools import islice
 
 from apeira import disk
@@ -38,10 +35,7 @@ class GitHistory:
     def open(self) -> None:
         if not self._scope.namespace and self.holds_other_work():
             raise location.other_work(self.repository.path)
-        if any(worktree.may_lag for worktree in self.repository.worktrees()):
-            # Reading does not depend on it, and the next write reports what is in the way.
-            with suppress(OSError, SessionError), self.repository.writing():
-                pass
+        self.repository.recover()
 
     def holds_other_work(self) -> bool:
         refs = self.repository.refs
@@ -75,17 +69,8 @@ class GitHistory:
         raise SessionError("busy", "Git keeps moving this branch. Try again when it has finished.")
 
     def claim(self, branch: str) -> Callable[[], None] | None:
-        folder = self.repository.own_folder / "turns"
-        folder.mkdir(parents=True, exist_ok=True)
         ref = (self._scope.branches + branch).encode(errors="replace")
-        descriptor = os.open(folder / hashlib.sha1(ref).hexdigest(), os.O_RDWR | os.O_CREAT, 0o600)
-
-        def release() -> None:
-            finalizer()
-
-        # Also runs if `release` is dropped, as when its caller was cancelled.
-        finalizer = weakref.finalize(release, disk.unlock_and_close, descriptor)
-        return release if disk.try_lock(descriptor) else None
+        return disk.claim(self.repository.own_folder / f"turn-{hashlib.sha1(ref).hexdigest()}")
 
     def _commit(self, parent: Node, node: Node) -> Node:
         near = (
@@ -103,8 +88,8 @@ class GitHistory:
                 yield f"{scope.kept}{tip.key}", _oid(tip)
 
         moved, head = dict(change.branches), change.head
-        if isinstance(head, str):
-            moved.setdefault(head, view.branch(head))  # A remote's branch becomes a local one.
+        if isinstance(head, str) and head not in moved:
+            moved[head] = view.branch(head)  # A remote's branch becomes a local one.
         for name, new in moved.items():
             ref = scope.branches + name
             if view.value(ref) is None:

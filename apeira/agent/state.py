@@ -4,8 +4,6 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import orjson
-
 from apeira.entries import AgentEntry, AgentState, entry
 from apeira.records import checked
 from apeira.values import json_copy
@@ -61,9 +59,9 @@ class State:
     def _change(self, change: Change) -> None:
         with self._lock:
             saved = checked(entry("state", change(self._value)))
-            before, self._value = self._value, json_copy(saved.data, "state")
+            self._value = json_copy(saved.data, "state")
             self.revision += 1
-            if self._early is not None:
-                self._early.append(change)
-            elif orjson.dumps(before) != orjson.dumps(self._value):  # In Python, 1 == True.
+            if self._early is None:
                 self._save(saved)
+            else:
+                self._early.append(change)

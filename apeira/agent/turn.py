@@ -19,6 +19,7 @@ from apeira.records import checked
 from apeira.repair import repair
 from apeira.results import RunnerResult, TurnResult, Usage
 from apeira.runners.contract import RunnerContext
+from apeira.storage.memory import NoStorage
 from apeira.storage.protocols import MovableStorage
 
 if TYPE_CHECKING:
@@ -149,6 +150,8 @@ class Turn:
         revision = state.revision
         await self._journal.settle()
         history = list(await self.agent.storage.read())
+        if isinstance(self.agent.storage, NoStorage):  # It has forgotten even the seed.
+            history = [self.input_entry(item) for item in self.agent.initial_input]
         # Another agent or process may have changed the state since this one did.
         if state.revision == revision and (stored := last_state(history)) is not None:
             state.follow(stored)

@@ -27,7 +27,6 @@ class FlatHistory:
     def __init__(self, storage: AgentStorage) -> None:
         self._log = storage if isinstance(storage, Log) else ForeignLog(storage)
         self._replay: Replay | None = None
-        self._claimed: set[str] = set()
 
     async def query(self, look: Callable[[View], T]) -> T:
         return await self._log.inspect(lambda log: look(self._view(log)))
@@ -42,10 +41,7 @@ class FlatHistory:
         return await self._log.extend(decide)
 
     async def claim(self, branch: str) -> Callable[[], None] | None:
-        if branch in self._claimed:
-            return None
-        self._claimed.add(branch)
-        return lambda: self._claimed.discard(branch)
+        return await self._log.claim(branch)
 
     def _view(self, log: Lines) -> Replay:
         replay, self._replay = self._replay, None  # One that fails halfway is not reused.

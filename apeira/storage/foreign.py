@@ -10,8 +10,8 @@ from apeira.storage.protocols import AgentStorage
 
 class ForeignLog(Log):
     def __init__(self, storage: AgentStorage) -> None:
+        super().__init__()
         self._storage = storage
-        self._lines = Lines()
         self._lock = asyncio.Lock()
 
     async def inspect(self, look: Callable[[Lines], T]) -> T:

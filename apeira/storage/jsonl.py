@@ -2,9 +2,11 @@
 
 import asyncio
 import codecs
+import hashlib
 import logging
 import os
 import threading
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -28,6 +30,7 @@ def jsonl(path: str | os.PathLike[str]) -> AgentStorage:
 
 class JsonLinesLog(Log):
     def __init__(self, path: Path) -> None:
+        super().__init__()
         self._path = path
         self._lock = threading.Lock()
         self._forget()
@@ -40,6 +43,10 @@ class JsonLinesLog(Log):
 
     async def clear(self) -> None:
         await self._in_thread(self._clear)
+
+    async def claim(self, name: str) -> Callable[[], None] | None:
+        digest = hashlib.sha1(name.encode(errors="replace")).hexdigest()[:16]
+        return await self._in_thread(lambda: disk.claim(Path(f"{self._path}.turn-{digest}")))
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
         def guarded() -> T:
@@ -63,6 +70,7 @@ class JsonLinesLog(Log):
             lines, result = decide(self._lines)
             if lines:
                 self._write(descriptor, lines)
+                self._read_on(descriptor)
             return result
 
     def _clear(self) -> None:
@@ -76,16 +84,19 @@ class JsonLinesLog(Log):
     def _forget(self) -> None:
         self._lines = Lines()
         self._end = 0  # Where the last whole line ends.
-        self._last = b""  # That line, which tells a file that grew from one that was replaced.
+        self._checksum = 0  # Of the file up to there. It tells one that grew from one edited.
         self._torn = b""
         self._stamp: object = None
 
     def _catch_up(self, descriptor: int) -> None:
-        stamp = disk.stamp(os.fstat(descriptor))
-        if stamp == self._stamp:
+        if disk.stamp(os.fstat(descriptor)) == self._stamp:
             return
-        if os.pread(descriptor, len(self._last), self._end - len(self._last)) != self._last:
+        if zlib.crc32(os.pread(descriptor, self._end, 0)) != self._checksum:
             self._forget()
+        self._read_on(descriptor)
+
+    def _read_on(self, descriptor: int) -> None:
+        stamp = disk.stamp(os.fstat(descriptor))
         with open(descriptor, "rb", closefd=False) as file:
             file.seek(self._end)
             self._read_lines(file)
@@ -110,16 +121,15 @@ class JsonLinesLog(Log):
                         *(self._line_number(file), self._path, self._path.name),
                     )
                     return
-                self._last = b""
             self._end += len(raw)
-            self._last += raw
+            self._checksum = zlib.crc32(raw, self._checksum)
 
     def _write(self, descriptor: int, lines: Sequence[Line]) -> None:
         if self._torn:
             with open(f"{self._path}.torn", "ab", opener=_private) as aside:
                 aside.write(self._torn.rstrip() + b"\n")
             os.ftruncate(descriptor, self._end)
-        start = b"\n" if self._last and not self._last.endswith(b"\n") else b""
+        start = b"\n" if self._end and os.pread(descriptor, 1, self._end - 1) != b"\n" else b""
         try:
             with open(descriptor, "ab", closefd=False) as file:
                 file.write(start + b"".join(map(_encode, lines)))

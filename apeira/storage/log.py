@@ -37,6 +37,10 @@ Extension = Callable[[Lines], tuple[Sequence[Line], T]]
 class Log(ABC):
     """Lets a session decide and write in one step, without copying the log to read it."""
 
+    def __init__(self) -> None:
+        self._lines = Lines()
+        self._claimed: set[str] = set()
+
     @abstractmethod
     async def inspect(self, look: Callable[[Lines], T]) -> T:
         """Call `look` on the current lines."""
@@ -47,6 +51,13 @@ class Log(ABC):
 
     @abstractmethod
     async def clear(self) -> None: ...
+
+    async def claim(self, name: str) -> Callable[[], None] | None:
+        """Reserve a name until the returned function is called. `None` if it is taken."""
+        if name in self._claimed:
+            return None
+        self._claimed.add(name)
+        return lambda: self._claimed.discard(name)
 
     async def read(self) -> list[AgentEntry]:
         return await self.inspect(lambda log: [record.to_entry(parent) for record, parent in log])

@@ -18,9 +18,6 @@ def none() -> AgentStorage:
 
 
 class MemoryLog(Log):
-    def __init__(self) -> None:
-        self._lines = Lines()
-
     async def inspect(self, look: Callable[[Lines], T]) -> T:
         return look(self._lines)
 

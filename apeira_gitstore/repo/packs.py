@@ -44,8 +44,8 @@ def merge_small(folder: Path) -> None:
     objects = dict(packed for index in chosen for packed in _read(index))
     merged = _write(folder, len(objects), objects.items())
     for index in set(chosen) - {merged}:
-        index.unlink(missing_ok=True)
-        index.with_suffix(".pack").unlink(missing_ok=True)
+        for suffix in (".idx", ".pack", ".keep"):  # A killed writer leaves the last.
+            index.with_suffix(suffix).unlink(missing_ok=True)
 
 
 def _pack(new: ShaFile) -> Packed:
@@ -54,14 +54,10 @@ def _pack(new: ShaFile) -> Packed:
 
 
 def _movable(indexes: list[Path]) -> list[Path]:
-    """Git relies on a pack that it has been told to keep, or has listed in a multi-pack index."""
+    """Git relies on every pack that it has listed in a multi-pack index."""
     midx = indexes[0].with_name("multi-pack-index")
     listed = midx.read_bytes() if midx.exists() else b""
-    return [
-        each
-        for each in indexes
-        if each.name.encode() not in listed and not each.with_suffix(".keep").exists()
-    ]
+    return [each for each in indexes if each.name.encode() not in listed]
 
 
 def _read(index_path: Path) -> Iterator[Packed]:
@@ -92,12 +88,17 @@ def _write(folder: Path, count: int, objects: Iterable[Packed]) -> Path:
     index = io.BytesIO()
     write_pack_index_v2(index, sorted(entries), checksum)
 
-    # Readers look for the index, so it is named last. The writers' lock guards the temporary names.
     base = folder / f"{_PREFIX}{checksum.hex()}"
     disk.make_folders(folder)
-    for suffix, content in (("pack", pack + checksum), ("idx", index.getvalue())):
-        temporary = folder / f"tmp_{suffix}_apeira"
-        disk.write_durably(temporary, content)
-        temporary.replace(base.with_suffix(f".{suffix}"))
+    # `git gc` deletes a pack that it finds without its index, unless told to keep it.
+    keep = base.with_suffix(".keep")
+    keep.touch()
+    try:
+        for suffix, content in (("pack", pack + checksum), ("idx", index.getvalue())):
+            temporary = folder / f"tmp_{suffix}_apeira"  # The writers' lock guards this name.
+            disk.write_durably(temporary, content)
+            temporary.replace(base.with_suffix(f".{suffix}"))
+    finally:
+        keep.unlink()
     disk.sync_folder(folder)
     return base.with_suffix(".idx")

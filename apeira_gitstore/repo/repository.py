@@ -14,6 +14,7 @@ from dulwich.repo import Repo, UnsupportedExtension, UnsupportedVersion
 
 from apeira import disk
 from apeira.errors import SessionError
+from apeira_gitstore.repo.lockfile import our_locks
 from apeira_gitstore.repo.objects import Objects, Oid
 from apeira_gitstore.repo.refs import Refs, RefUpdate, Value
 from apeira_gitstore.repo.worktree import Worktree
@@ -92,11 +93,20 @@ class Repository:
         }
         return list(self._worktrees.values())
 
+    def recover(self) -> None:
+        """Clear up after a killed writer, so that stock Git works again."""
+        if our_locks(self.own_folder) or any(each.may_lag for each in self.worktrees()):
+            # Reading does not depend on it, and the next write reports what is in the way.
+            with suppress(OSError, SessionError), self.writing():
+                pass
+
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Shut out Apeira's other writers, and first mend what a dead one left."""
         self.own_folder.mkdir(exist_ok=True)
         with disk.locked(self.own_folder / "writers", os.O_RDWR | os.O_CREAT):
+            for lock in our_locks(self.own_folder):
+                lock.release()
             for worktree in self.worktrees():
                 if worktree.may_lag:
                     worktree.mend(self._tree_of(self.refs.resolve(worktree.head())))

@@ -1,0 +1,78 @@
+import pytest
+
+from apeira import create_agent, mem, run, tool, user
+from apeira.testing import scripted, tool_call
+from support import ListStorage, raises
+
+
+async def stored(storage):
+    return [each.data for each in await storage.read() if each.type == "state"]
+
+
+async def test_each_change_is_stored_and_the_last_one_wins():
+    storage = mem()
+    async with create_agent(runner=scripted(), storage=storage, initial_state={"a": 1}) as agent:
+        agent.state.update({"b": 1})
+        agent.state.update({"b": True})
+        agent.state.set({"c": [3]})
+        agent.state.get()["c"].append("not stored")
+    assert await stored(storage) == [{"a": 1}, {"a": 1, "b": 1}, {"a": 1, "b": True}, {"c": [3]}]
+    async with create_agent(runner=scripted(), storage=storage, initial_state={"a": 1}) as agent:
+        assert agent.state.get() == {"c": [3]}
+
+
+async def test_an_update_before_init_builds_on_the_stored_state():
+    storage = mem()
+    for key in "ab":
+        agent = create_agent(runner=scripted(), storage=storage)
+        agent.state.update({key: 1})
+        await agent.wait()
+    assert (await stored(storage))[-1] == agent.state.get() == {"a": 1, "b": 1}
+
+
+async def test_instructions_follow_the_state_that_a_plain_tool_sets():
+    @tool
+    def rename(name: str):
+        agent.state.update({"name": name})
+
+    runner = scripted(tool_call("rename", name="B"), "ok", "ok")
+    agent = create_agent(
+        instructions=lambda state: f"Call me {state['name']}.",
+        runner=runner,
+        tools=[rename],
+        initial_state={"name": "A"},
+    )
+    await run(agent, user("1"))
+    await run(agent, user("2"))
+    assert [each.instructions[-2] for each in runner.requests] == ["A", "A", "B"]
+
+
+async def test_a_turn_sees_the_state_that_another_agent_stored():
+    storage = mem()
+    async with create_agent(runner=scripted("ok"), storage=storage) as first:
+        async with create_agent(runner=scripted(), storage=storage) as second:
+            second.state.set({"by": "second"})
+        await run(first, user("go"))
+        assert first.state.get() == {"by": "second"}
+
+
+@pytest.mark.parametrize("barrier", ["wait", "stop"])
+async def test_a_state_that_cannot_be_written_is_reported(barrier):
+    storage = ListStorage()
+    agent = create_agent(runner=scripted(), storage=storage)
+    await agent.init()
+    storage.fails = lambda entries: True
+    agent.state.set({"a": 1})
+    with pytest.raises(OSError, match="full"):
+        await getattr(agent, barrier)()
+    storage.fails = lambda entries: False
+    agent.state.set({"a": 1})
+    await agent.wait()
+    assert await stored(storage) == [{"a": 1}]
+
+
+async def test_a_state_that_is_not_json_changes_nothing():
+    agent = create_agent(runner=scripted(), initial_state={"a": 1})
+    with raises("invalid_entry", r"state\['b'\] is of type set"):
+        agent.state.update({"b": {1}})
+    assert agent.state.get() == {"a": 1}

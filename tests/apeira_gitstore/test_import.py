@@ -1,0 +1,104 @@
+import json
+
+import pytest
+
+from apeira import ApeiraError, create_agent, run, to_agent_input, user
+from apeira_gitstore.transcripts.importing import read_transcript
+from support import FIXTURES, apeira, assert_healthy, code_repository, git, outline, sample
+
+WEATHER = (FIXTURES / "weather.jsonl").read_bytes()
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "Trip notes.jsonl"
+
+
+def items_of(file, *messages):
+    file.write_text(json.dumps({"messages": messages}))
+    [conversation] = read_transcript(file).conversations
+    return to_agent_input(conversation.entries)
+
+
+def test_each_conversation_gets_a_namespace_and_a_second_import_adds_only_the_new(repo, file):
+    file.write_bytes(WEATHER * 2)
+    assert "Imported 2 conversations." in apeira("-C", repo, "import", file).stdout
+    first = git(repo, "branch", "--show-current")
+    apeira("-C", repo, "--namespace", first.removesuffix("/main"), "fork", "mine")
+    file.write_bytes(WEATHER * 3)
+    assert "Imported 1 conversation; 2 already" in apeira("-C", repo, "import", file).stdout
+    assert git(repo, "branch", "--list", "trip-notes-*/main").count("/main") == 3
+    assert_healthy(repo)
+
+
+def test_two_machines_write_the_same_files(tmp_path):
+    for name in "ab":
+        apeira("-C", tmp_path / name, "import", FIXTURES / "weather.jsonl")
+    assert len({git(tmp_path / name, "rev-parse", "HEAD^{tree}") for name in "ab"}) == 1
+
+
+def test_a_bad_line_is_reported_and_the_rest_comes_in(repo, file):
+    file.write_bytes(WEATHER[:50] + b'\n{"messages": [{"role": "bot"}]}\n' + WEATHER)
+    done = apeira("-C", repo, "import", file, check=False)
+    assert (done.returncode, "Imported 1 conversation." in done.stdout) == (1, True)
+    assert "Line 1 was skipped: it is not JSON" in done.stderr
+    assert "Line 2 was skipped: message 1 has the unknown role 'bot'" in done.stderr
+
+
+@pytest.mark.parametrize("content", [b"", b"hello", b'{"a": 1}', b"\xff\xfe{\0", b"[" * 100_000])
+def test_what_is_no_transcript_is_refused(file, content):
+    file.write_bytes(content)
+    with pytest.raises(ApeiraError, match="holds no conversation"):
+        read_transcript(file)
+
+
+def test_a_refused_import_writes_nothing(repo, file):
+    file.write_text("hello")
+    assert apeira("-C", repo, "import", file, check=False).returncode == 1
+    assert not repo.exists()
+    code_repository(repo)
+    assert (
+        "other work" in apeira("-C", repo, "import", FIXTURES / "weather.jsonl", check=False).stderr
+    )
+    assert git(repo, "for-each-ref", "--format=%(refname)") == "refs/heads/trunk"
+
+
+def test_a_file_that_an_editor_saved_gives_the_same_conversations(file):
+    file.write_bytes(WEATHER * 2)
+    clean = read_transcript(file)
+    file.write_bytes(b"\xef\xbb\xbf\r\n" + WEATHER.replace(b"\n", b"\r\n\r\n") + WEATHER.strip())
+    assert read_transcript(file) == clean
+
+
+def test_the_older_function_form_is_paired_up(file):
+    _, call, result = items_of(
+        file,
+        {"role": "user", "content": "cut \ud83d"},
+        {"role": "assistant", "function_call": {"name": "f", "arguments": {"a": 1}}},
+        {"role": "function", "name": "f", "content": [{"n": 1}]},
+    )
+    assert (call["arguments"], result["output"]) == ('{"a": 1}', '[{"n": 1}]')
+    assert call["call_id"] == result["call_id"]
+
+
+def test_parts_reasoning_and_refusals_are_kept(file):
+    parts = [{"type": "text", "text": "See"}, {"type": "image_url", "image_url": {"url": "u"}}]
+    items = items_of(
+        file,
+        {"role": "user", "content": parts},
+        {"role": "assistant", "content": None, "reasoning_content": "hm", "refusal": "No."},
+    )
+    assert outline(items) == ["user: See", "reasoning: ", "assistant: No."]
+    assert items[0]["content"][1] == {"type": "input_image", "image_url": "u", "detail": "auto"}
+
+
+@pytest.mark.parametrize("name", ["foundry-stock-toolcall", "azure-legacy-function-call"])
+async def test_real_files_come_in_whole_and_can_be_continued(name, server, api):
+    path = sample(f"openai_chat/{name}.jsonl")
+    sources = [json.loads(line) for line in path.read_text().splitlines()]
+    for source, conversation in zip(sources, read_transcript(path).conversations, strict=True):
+        items = to_agent_input(conversation.entries)
+        assert len(items) == len(source.pop("messages"))
+        assert conversation.entries[0].data == source
+        agent = create_agent(runner=api("m", base_url=server.url), initial_input=items)
+        assert (await run(agent, user("Go on"))).text == "ok"

@@ -1,0 +1,108 @@
+"""Helpers that several test modules share."""
+
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from apeira import SessionError, entry, user
+from apeira.inputs import kind_of, text_of
+
+PROJECT = Path(__file__).parents[2]
+FIXTURES = PROJECT / "fixtures"
+APEIRA = str(Path(sys.executable).with_name("apeira"))
+
+
+def sample(name):
+    """Other people's transcripts are not part of the project."""
+    path = PROJECT.parent / "shared" / "transcripts" / name
+    if not path.exists():
+        pytest.skip("needs the sample transcripts")
+    return path
+
+
+def git(folder, *args, check=True):
+    if not shutil.which("git"):
+        pytest.skip("needs git")
+    done = subprocess.run(["git", "-C", folder, *args], capture_output=True, text=True)
+    assert not check or done.returncode == 0, done.stderr
+    return (done.stdout + done.stderr).rstrip("\n")
+
+
+def assert_healthy(folder):
+    assert git(folder, "fsck", "--strict") == ""
+    if (Path(folder) / ".git").exists():
+        assert git(folder, "status", "--porcelain") == ""
+
+
+def subjects(folder, ref="HEAD"):
+    return git(folder, "log", "--reverse", "--format=%s", ref).split("\n")[1:]
+
+
+def code_repository(folder):
+    folder.mkdir()
+    git(folder, "init", "-b", "trunk")
+    (folder / "app.py").write_text("print('hi')\n")
+    git(folder, "add", ".")
+    git(folder, "commit", "-m", "Add the app")
+    return folder
+
+
+def apeira(*args, stdin="", check=True, **options):
+    command = [APEIRA, *map(str, args)]
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, **options)
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def python(script, *args):
+    return subprocess.Popen([sys.executable, "-c", script, *map(str, args)], stderr=subprocess.PIPE)
+
+
+async def say(session, *texts):
+    entries = [entry("input", user(text)) for text in texts]
+    await session.storage.append(*entries)
+    return entries
+
+
+async def said(session, target=None):
+    return [text_of(item.get("content")) for item in await session.build_input(target)]
+
+
+def outline(items):
+    """Inputs as `kind: text` lines."""
+    texts = (text_of(i.get("content") or i.get("output") or i.get("name")) for i in items)
+    return [f"{kind_of(item)}: {text}" for item, text in zip(items, texts, strict=True)]
+
+
+def event_types(entries):
+    return [each.data["type"] for each in entries if each.type == "event"]
+
+
+@contextmanager
+def raises(code, match=None):
+    with pytest.raises(SessionError, match=match) as caught:
+        yield caught
+    assert caught.value.code == code, caught.value
+
+
+class ListStorage:
+    """A user's own storage, with a switch that makes appends fail."""
+
+    def __init__(self):
+        self.entries = []
+        self.fails = lambda entries: False
+
+    async def append(self, *entries):
+        if self.fails(entries):
+            raise OSError("the disk is full")
+        self.entries += entries
+
+    async def read(self):
+        return self.entries
+
+    async def clear(self):
+        self.entries = []
