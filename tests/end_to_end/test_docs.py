@@ -1,0 +1,59 @@
+"""The examples in the README and the manual run, each page as one program."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import APEIRA, PROJECT
+
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+
+WITH_TOP_LEVEL_AWAIT = """
+import ast, asyncio, sys
+code = compile(sys.stdin.read(), "page", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+if coroutine := eval(code, {"__name__": "__main__"}):
+    asyncio.run(coroutine)
+"""
+
+
+def examples(page, language):
+    return "\n".join(re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text()))
+
+
+@pytest.fixture
+def execute(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("PATH", str(Path(APEIRA).parent), prepend=os.pathsep)
+
+    def execute(*command, stdin=""):
+        done = subprocess.run(command, input=stdin, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    return execute
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page, "python")], ids=lambda page: page.name
+)
+def test_the_python_examples(page, execute):
+    done = execute(
+        sys.executable, "-Werror", "-c", WITH_TOP_LEVEL_AWAIT, stdin=examples(page, "python")
+    )
+    assert done.stderr == ""
+
+
+def test_the_command_line_examples(execute):
+    shown = execute("sh", "-ec", examples(PROJECT / "docs/cli.md", "sh")).stdout
+    assert "Imported 1 conversation." in shown
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        text = (page.parent / file if file else page).read_text().lower()
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text
