@@ -7,8 +7,8 @@ from apeira.agent.run import Run, run
 from apeira.agent.turn import Turn
 from apeira.compaction import compact
 from apeira.entries import AgentEntry, AgentState, entry, to_agent_input
-from apeira.errors import AbortError, ApeiraError, ModelError, SessionError
-from apeira.events import AgentEvent
+from apeira.errors import AbortError, ApeiraError, ContextOverflowError, ModelError, SessionError
+from apeira.events import AgentEvent, BranchEvent
 from apeira.inputs import (
     AgentAssistantMessageInput,
     AgentDeveloperMessageInput,
@@ -29,7 +29,6 @@ from apeira.runners.builtin import chat, responses
 from apeira.runners.contract import Runner, RunnerContext, StepRequest
 from apeira.runners.steps import step_count
 from apeira.session.session import Head, MoveResult, Session, create_session
-from apeira.session.views import BranchEvent
 from apeira.storage.jsonl import jsonl
 from apeira.storage.memory import mem, none
 from apeira.storage.protocols import AgentStorage
@@ -53,6 +52,7 @@ __all__ = [
     "ApeiraError",
     "BranchEvent",
     "ContentPart",
+    "ContextOverflowError",
     "Head",
     "ModelError",
     "MoveResult",

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from typing import ClassVar
 
 from apeira.agent.agent import create_agent
@@ -10,11 +11,13 @@ from apeira.agent.plugins import Plugin
 from apeira.agent.run import run
 from apeira.agent.turn import Turn
 from apeira.entries import AgentEntry, entry, to_agent_input
-from apeira.errors import ModelError
-from apeira.inputs import Item, kind_of, user
+from apeira.errors import ContextOverflowError, ModelError
+from apeira.events import TurnEnd
+from apeira.inputs import AgentInput, Item, kind_of, user
 from apeira.repair import from_model
 from apeira.results import TurnResult
 from apeira.runners.contract import Runner
+from apeira.storage.protocols import holding
 
 logger = logging.getLogger("apeira")
 
@@ -56,40 +59,49 @@ class Compaction:
     def transform_entries(self, turn: Turn, entries: Sequence[AgentEntry]) -> list[AgentEntry]:
         """A summary lists what it covers, so entries that a rebase put before it stay visible."""
         hidden = {id for each in entries if _is_summary(each) for id in each.data["covers"]}
-        visible = [each for each in entries if each.origin not in hidden]
-        summaries = [
+        start = _after_preamble(entries)
+        visible = [each for each in entries[start:] if each.origin not in hidden]
+        summaries = (
             replace(each, type="input", data=user(_PREFACE + each.data["summary"]))
             for each in visible
             if _is_summary(each)
-        ]
-        rest = [each for each in visible if not _is_summary(each)]
-        start = _after_preamble(rest)
-        return [*rest[:start], *summaries, *rest[start:]]
+        )
+        return [*entries[:start], *summaries, *filterfalse(_is_summary, visible)]
 
     async def on_finish(self, turn: Turn, result: TurnResult) -> None:
         if result.last_usage.total_tokens > self.token_limit:
-            try:
-                await self._summarise(turn)
-            except Exception as error:
-                logger.warning("Compaction failed and will be tried after the next turn: %s", error)
+            await self._compact(turn, self.preserve_entries)
 
-    async def _summarise(self, turn: Turn) -> None:
-        agent = turn.agent
-        visible = await turn.visible(await agent.storage.read())
+    async def on_turn_finish(self, turn: Turn, end: TurnEnd) -> None:
+        """After an overflow no turn can succeed, so this is the only chance to make room."""
+        if end.type == "turn.failed" and isinstance(end.error, ContextOverflowError):
+            async with holding(turn.agent.storage):
+                await self._compact(turn, max(self.preserve_entries, 1))
+
+    async def _compact(self, turn: Turn, preserved: int) -> None:
+        storage = turn.agent.storage
+        visible = await turn.visible(await storage.read())
         inputs = [each for each in visible[_after_preamble(visible) :] if each.type == "input"]
-        covered = inputs[: _safe_cut(to_agent_input(inputs), len(inputs) - self.preserve_entries)]
-        if not covered:
-            return
-        summariser = create_agent(
-            runner=self.runner or agent.runner,
-            instructions=self.instructions,
-            initial_input=to_agent_input(covered),
-        )
-        result = await run(summariser, user(_REQUEST))
+        items = to_agent_input(inputs)
+        cut = _safe_cut(items, len(items) - preserved)
+        while cut:
+            try:
+                text = await self._summarise(self.runner or turn.agent.runner, items[:cut])
+            except Exception as error:
+                cut = _safe_cut(items, cut // 2) if isinstance(error, ContextOverflowError) else 0
+                if not cut:
+                    logger.warning("Compaction failed and will be tried again: %s", error)
+            else:
+                summary = {"summary": text, "covers": [each.origin for each in inputs[:cut]]}
+                await storage.append(entry("compact", summary, meta={"turn": turn.id}))
+                return
+
+    async def _summarise(self, runner: Runner, items: Sequence[AgentInput]) -> str:
+        agent = create_agent(runner=runner, instructions=self.instructions, initial_input=items)
+        result = await run(agent, user(_REQUEST))
         if not result.text.strip() or result.stop_reason != "stop":
             raise ModelError("The summary was empty or cut short.")
-        summary = {"summary": result.text, "covers": [each.origin for each in covered]}
-        await agent.storage.append(entry("compact", summary, meta={"turn": turn.id}))
+        return result.text
 
 
 def _is_summary(each: AgentEntry) -> bool:
@@ -102,6 +114,8 @@ def _is_summary(each: AgentEntry) -> bool:
 def _after_preamble(entries: Sequence[AgentEntry]) -> int:
     """Where the conversation starts. The instructions before it are never summarised."""
     for index, each in enumerate(entries):
+        if _is_summary(each):
+            return index
         if each.type == "input" and kind_of(each.data) not in ("system", "developer"):
             return index
     return len(entries)

@@ -38,5 +38,9 @@ class ModelError(ApeiraError):
         self.status = status
 
 
+class ContextOverflowError(ModelError):
+    """The request did not fit the model's context."""
+
+
 class AbortError(ApeiraError):
     """The awaited turn was aborted or interrupted."""

@@ -1,12 +1,16 @@
-"""The events of the `apeira` channel. Comparing `event.type` narrows an `AgentEvent`."""
+"""What listeners hear. Comparing `event.type` narrows an `AgentEvent`."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
+from apeira.entries import AgentState
 from apeira.inputs import AgentInput, ContentPart
 from apeira.results import Step, TurnResult
 
-CHANNEL = "apeira"
+CHANNEL: Final = "apeira"
+BranchChannel = Literal[
+    "session.checkout", "session.fork", "session.rebase", "session.merge", "session.delete"
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +129,16 @@ AgentEvent = (
 
 TurnEnd = TurnDone | TurnFailed | Signal
 """`turn.done`, `turn.failed` or `turn.aborted`."""
+
+
+@dataclass(frozen=True, slots=True)
+class BranchEvent:
+    """Where the session is after a branch operation. `type` is also the channel."""
+
+    type: str
+    ref: str | None
+    target_id: str | None
+    state: AgentState
 
 
 def saved_form(event: AgentEvent) -> dict[str, Any]:

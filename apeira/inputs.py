@@ -184,7 +184,7 @@ def check_input(item: Any) -> None:
             needs = "each of tool_calls needs a function with a name and arguments as text"
         case {"role": "user" | "assistant" | "system" | "developer"}:
             valid = _is_content(item.get("content")) and not item.get("tool_calls")
-            needs = "the content of a message is text or a list of parts, each with a type"
+            needs = "the content of a message is text or a list of well-formed parts"
         case _:
             valid, needs = False, 'build it with a helper, as in user("Hello")'
     if not valid:
@@ -193,8 +193,17 @@ def check_input(item: Any) -> None:
 
 def _is_content(content: object) -> bool:
     if isinstance(content, (list, tuple)):
-        return all(isinstance(part, Mapping) and "type" in part for part in content)
+        return all(map(_is_part, content))
     return isinstance(content, str)
+
+
+def _is_part(part: Any) -> bool:
+    match part:
+        case {"type": "input_text" | "output_text"}:
+            return isinstance(part.get("text"), str)
+        case {"type": str()}:
+            return True
+    return False
 
 
 def _is_chat_call(call: object) -> bool:

@@ -7,7 +7,7 @@ from itertools import count, groupby
 from typing import cast
 
 from apeira.inputs import AgentInput, Item, calls_in, kind_of, text_of
-from apeira.values import parse_json
+from apeira.values import is_json_object
 
 INTERRUPTED = "Error: the call was interrupted. It may or may not have taken effect."
 
@@ -94,13 +94,9 @@ def _without_dangling_reasoning(group: list[_Slot]) -> list[_Slot]:
 
 
 def _sendable_call(call: Item, call_id: str) -> Item:
-    try:
-        is_object = isinstance(parse_json(call["arguments"]), dict)
-    except ValueError:
-        is_object = False
     return {
         **call,
         "call_id": call_id,
         "name": re.sub(r"[^A-Za-z0-9_-]", "_", call["name"])[:64] or "_",
-        "arguments": call["arguments"] if is_object else "{}",
+        "arguments": call["arguments"] if is_json_object(call["arguments"]) else "{}",
     }

@@ -23,6 +23,7 @@ class ToolCall:
     call_id: str
     name: str
     arguments: str
+    cut_off: bool = False  # The reply ended before the arguments did.
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,12 +38,16 @@ class ToolResult:
 
 @dataclass(frozen=True, slots=True)
 class Tool:
-    """Made by `tool` or `raw_tool`."""
+    """Made by `tool` or `raw_tool`. Calling it calls the function that it was made of."""
 
     name: str
     description: str
     parameters: Mapping[str, Any]
     execute: Callable[[dict[str, Any]], Awaitable[Any]]
+    function: Function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
@@ -61,7 +66,10 @@ class Tool:
             return ToolResult.error("the arguments must be a JSON object")
         try:
             return _as_result(await self.execute(parsed))
-        except Exception as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if task and task.cancelling():  # An abort, not a fault of the tool's own.
+                raise asyncio.CancelledError from None
             return ToolResult.error(f"{type(error).__name__}: {error}")
 
 
@@ -69,7 +77,9 @@ def raw_tool(
     *, name: str, parameters: Mapping[str, Any], execute: Function, description: str = ""
 ) -> Tool:
     """A tool with a JSON Schema of your own. `execute` gets the arguments as one unchecked dict."""
-    return Tool(name, description, parameters, lambda arguments: _invoke(execute, arguments))
+    return Tool(
+        name, description, parameters, lambda arguments: _invoke(execute, arguments), execute
+    )
 
 
 @overload
@@ -107,13 +117,20 @@ def tool(
         return await _invoke(function, **{names[field]: value for field, value in values})
 
     description = description or inspect.getdoc(function) or ""
-    return Tool(model.__name__, description, model.model_json_schema(), execute)
+    return Tool(model.__name__, description, model.model_json_schema(), execute, function)
 
 
 async def _invoke(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
-    value = await asyncio.to_thread(function, *args, **kwargs)
+
+    def in_thread() -> Any:
+        try:
+            return function(*args, **kwargs)
+        except StopIteration as error:  # A future cannot carry it, and would never finish.
+            raise RuntimeError("the tool raised StopIteration") from error
+
+    value = await asyncio.to_thread(in_thread)
     return await value if inspect.isawaitable(value) else value
 
 

@@ -28,6 +28,13 @@ def parse_json(source: bytes | str) -> Any:
         raise ValueError("it is nested too deeply") from None
 
 
+def is_json_object(text: str) -> bool:
+    try:
+        return isinstance(parse_json(text), dict)
+    except ValueError:
+        return False
+
+
 def json_copy(value: Any, name: str) -> Any:
     """Copy a value into plain JSON types, or raise `invalid_entry` naming the place in `name`."""
     try:

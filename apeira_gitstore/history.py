@@ -77,8 +77,10 @@ class GitHistory:
             record for each in islice(parent.ancestry(), _CALL_REACH) for record in each.records
         )
         earlier = (record.value for record in near if record.type == "input")
+        commit = _oid(parent)
+        removed = self._reader.removed_paths(commit)
         # Read back like any other commit, so that no session sees what a new one would not.
-        return self._reader.load(self._writer.add(_oid(parent), node.records, earlier))
+        return self._reader.load(self._writer.add(commit, node.records, earlier, removed))
 
     def _ref_targets(self, view: GitView, change: Change) -> Iterator[tuple[str, Value | None]]:
         """In an order in which stopping anywhere loses nothing."""

@@ -1,7 +1,8 @@
 """From a commit to its conversation. Trees decide; messages are never read."""
 
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from apeira.errors import SessionError
@@ -52,12 +53,17 @@ class Reader:
             self._load(tip)
         return self._nodes[tip]
 
+    def removed_paths(self, commit: Oid) -> frozenset[bytes]:
+        """The entry files that a loaded commit's history added and its tree lacks."""
+        return self._removed.get(commit, frozenset())
+
     def _forget(self, shallow: frozenset[Oid]) -> None:
         self._shallow = shallow
         self._nodes = {root.COMMIT: self.root}
         self._deltas = {root.COMMIT: _Delta((), {}, only_adds=True)}
         self._records: dict[Oid, Record] = {}
-        self._removed: set[bytes] = set()
+        self._removed: dict[Oid, frozenset[bytes]] = {}
+        self._builder = _Builder(self.root, self.seen_ids)
 
     def _load(self, tip: Oid) -> None:
         """Go back to a known commit, or one that did more than add files, and build on that."""
@@ -66,38 +72,54 @@ class Reader:
         while base not in self._nodes and (delta := self._delta(base)).only_adds:
             run.append(base)
             base = delta.parents[0]
-        builder = _Builder(self._nodes.get(base) or self._rebuild(base), self.seen_ids)
+        if base not in self._nodes:
+            self._rebuild(base)
+        removed = self.removed_paths(base)
+        if not all(removed.isdisjoint(self._delta(commit).added) for commit in run):
+            self._rebuild(tip)  # A restored file goes back to where it was first added.
+            return
+        if self._builder.tip is not self._nodes[base]:
+            self._builder = _Builder(self._nodes[base], self.seen_ids)
         for commit in reversed(run):
             added = self._delta(commit).added
-            if self._removed.isdisjoint(added):
-                self._nodes[commit] = builder.add(self._read(added, added, tip), commit)
-            else:  # A restored file goes back to the place where it was first added.
-                builder = _Builder(self._rebuild(commit), self.seen_ids)
+            self._nodes[commit] = self._builder.add(self._read(added, added, tip), commit)
+            if removed:
+                self._removed[commit] = removed
 
-    def _rebuild(self, tip: Oid) -> Node:
+    def _rebuild(self, tip: Oid) -> None:
         """The rule in full: the files of the tip's tree, as history added them."""
-        present = self._compare(None, tip).added
+        present, _ = self._compare(None, tip)
         unplaced = set(present)
+        gone: dict[bytes, Oid] = {}
         builder = _Builder(self.root, self.seen_ids)
         previous: Oid | None = root.COMMIT  # While the result so far is that commit's own.
         for commit in order.commits_in_order(tip, lambda each: self._delta(each).parents):
             if commit == root.COMMIT:
                 continue
             parents, added, only_adds = self._delta(commit)
-            self._removed.update(added.keys() - present.keys())
+            gone |= {path: blob for path, blob in added.items() if path not in present}
             paths = [path for path in added if path in unplaced]
             unplaced.difference_update(paths)
             intact = only_adds and parents == (previous,) and added.items() <= present.items()
             previous = commit if intact else None
-            builder.add(self._read(paths, present, tip), previous)
-        self._nodes[tip] = builder.named(tip)
-        return self._nodes[tip]
+            if intact and commit in self._nodes:
+                builder = _Builder(self._nodes[commit], self.seen_ids)
+            else:
+                builder.add(self._read(paths, present, tip), previous)
+        self._nodes[tip] = node = builder.named(tip)
+        self._removed[tip] = frozenset(gone)
+        node.removed = frozenset(self._origins(gone, tip))
+
+    def _origins(self, blobs: dict[bytes, Oid], tip: Oid) -> Iterator[str]:
+        for path in blobs:
+            with suppress(SessionError):  # It may have been removed because it does not parse.
+                yield self._read([path], blobs, tip)[0].origin
 
     def _delta(self, commit: Oid) -> _Delta:
         if commit not in self._deltas:
             parents = () if commit in self._shallow else self._objects.commit(commit).parents
             try:
-                _, added, only_adds = self._compare(parents[0] if parents else None, commit)
+                added, only_adds = self._compare(parents[0] if parents else None, commit)
             except SessionError as error:
                 raise SessionError(error.code, f"In commit {commit.decode()}: {error}") from error
             if commit in self._shallow and len({*map(files.position_in, added)}) < len(added):
@@ -109,7 +131,8 @@ class Reader:
             self._deltas[commit] = _Delta(parents, added, only_adds and len(parents) == 1)
         return self._deltas[commit]
 
-    def _compare(self, parent: Oid | None, commit: Oid) -> _Delta:
+    def _compare(self, parent: Oid | None, commit: Oid) -> tuple[dict[bytes, Oid], bool]:
+        """The entry files that a commit adds, and whether it leaves the others alone."""
         old = self._objects.commit(parent).tree if parent else None
         added: dict[bytes, Oid] = {}
         only_adds = True
@@ -120,7 +143,7 @@ class Reader:
                 only_adds = False
             elif after and _is_file(after):
                 added[path] = after[1]
-        return _Delta((), {path: added[path] for path in order.by_name(added)}, only_adds)
+        return {path: added[path] for path in order.by_name(added)}, only_adds
 
     def _read(self, paths: Iterable[bytes], blobs: dict[bytes, Oid], tip: Oid) -> list[Record]:
         records = []
@@ -144,7 +167,7 @@ class _Builder:
     """Grows a path, taking each id once."""
 
     def __init__(self, tip: Node, seen_ids: set[str]) -> None:
-        self._tip = tip
+        self.tip = tip
         self._seen_ids = seen_ids
         self._on_path: set[str] | None = None  # Gathered only once some id turns up twice.
 
@@ -157,21 +180,21 @@ class _Builder:
             self._seen_ids.update((record.id, record.origin))
         if self._on_path is not None:
             self._on_path.update(fresh)
-        self._tip = self._tip.extended(grouped(list(fresh.values())))
-        return self.named(commit) if commit else self._tip
+        self.tip = self.tip.extended(grouped(list(fresh.values())))
+        return self.named(commit) if commit else self.tip
 
     def named(self, commit: Oid) -> Node:
         """Say that the path so far is the conversation at this commit."""
-        tip = self._tip
+        tip = self.tip
         if tip.key is None:
-            self._tip = Node(tip.parent, tip.records, commit.decode())
+            self.tip = Node(tip.parent, tip.records, commit.decode())
         else:
-            self._tip = Node(tip, (), commit.decode())
-        return self._tip
+            self.tip = Node(tip, (), commit.decode())
+        return self.tip
 
     def _ids(self) -> set[str]:
         if self._on_path is None:
-            self._on_path = {record.id for record in self._tip.all_records()}
+            self._on_path = {record.id for record in self.tip.all_records()}
         return self._on_path
 
 

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import count
 
 from apeira.inputs import Item
 from apeira.records import Record
@@ -27,12 +28,23 @@ class Writer:
         tree = with_files(self._objects, None, root.FILES)
         return self._objects.add_commit(tree, (), founder, founder, root.MESSAGE)
 
-    def add(self, parent: Oid, records: Sequence[Record], earlier: Iterable[Item] = ()) -> Oid:
+    def add(
+        self,
+        parent: Oid,
+        records: Sequence[Record],
+        earlier: Iterable[Item] = (),
+        removed: frozenset[bytes] = frozenset(),
+    ) -> Oid:
+        """`earlier` are the inputs before it, latest first. `removed` paths are not used again."""
         if parent == root.COMMIT:
             self.add_root()
         tree = self._objects.commit(parent).tree
-        numbered = enumerate(records, self._last_position(tree) + 1)
-        contents = {files.path_for(number, each): files.encode(each) for number, each in numbered}
+        positions = count(self._last_position(tree) + 1)
+        contents = {}
+        for record in records:
+            # A path that history has seen would put the entry back in its old place.
+            paths = (files.path_for(position, record) for position in positions)
+            contents[next(path for path in paths if path not in removed)] = files.encode(record)
         entries = [record.to_entry() for record in records]
         main = message.main_entry(entries)
         now = int(time.time())

@@ -2,26 +2,31 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, is_dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, overload
 
 from apeira import events
 from apeira.agent.channel import Channels, Listener
+from apeira.agent.home import HomeLoop
 from apeira.agent.journal import Journal
 from apeira.agent.plugins import Plugin, Plugins
 from apeira.agent.state import State
 from apeira.agent.turn import Turn
-from apeira.entries import AgentEntry, AgentState, entry, last_state
+from apeira.entries import AgentEntry, AgentState, entry, last_state, to_agent_input
 from apeira.errors import SessionError
 from apeira.inputs import AgentInput
+from apeira.locks import Lock
 from apeira.records import checked
 from apeira.runners.contract import Runner
 from apeira.storage.memory import mem
-from apeira.storage.protocols import AgentStorage, MovableStorage
+from apeira.storage.protocols import AgentStorage, MovableStorage, holding
 from apeira.tools import Tool
 
 logger = logging.getLogger("apeira")
+
+_UNWIND_SECONDS = 30.0  # For an aborted turn to end. A tool may resist its cancellation.
 
 T = TypeVar("T")
 Instructions = str | Callable[[AgentState], str | Awaitable[str]]
@@ -72,22 +77,24 @@ class Agent:
         self.tools = tools
         self.initial_input = initial_input
         self.initial_state = initial_state
-        self.state = State(initial_state, self._save)
+        self._home = HomeLoop()
+        self.state = State(initial_state, self._save, self._home)
         self._journal = Journal(storage)
         self._channels = Channels()
         self._turns: list[Turn] = []
         self._jobs: set[asyncio.Task[Any]] = set()
-        self._queue = asyncio.Lock()  # Fair, so jobs run in the order in which they were started.
-        self._initialising = asyncio.Lock()
+        self._queue = Lock()  # Fair, so jobs run in the order in which they were started.
+        self._initialising = Lock()
+        self._pause = Lock()
+        self._resetting = False
         self._loaded = False
-        self._loop: asyncio.AbstractEventLoop | None = None
         self._unreported: Exception | None = None
         if isinstance(storage, MovableStorage):
             storage.attach(self)
 
     async def init(self) -> None:
         """Load the state, seed an empty history and start the plugins. The first turn does this."""
-        self._loop = asyncio.get_running_loop()
+        self._home.adopt_current()
         async with self._initialising:
             if not self._loaded:
                 await self._load()
@@ -96,22 +103,17 @@ class Agent:
 
     def send(self, input: AgentInput) -> str:
         """Start a turn, or queue the input into the one under way. Returns the turn's id."""
-        if turn := next((turn for turn in self._turns if turn.accepts_input), None):
-            turn.queue(input)
-            return turn.id
-        turn, ending = self.start_turn(input)
-        ending.add_done_callback(lambda _: self._report(turn, ending))
-        return turn.id
+        return self._home.call(lambda: self._send(input))
 
     def abort(self) -> None:
         """End the current turn. What it said and did stays in the history."""
         if turn := self.current_turn:
-            turn.abort()
+            self._home.call(turn.abort)
 
     def interrupt(self) -> None:
         """Abort, and leave the model a note that the turn was cut short."""
         if turn := self.current_turn:
-            turn.abort(with_note=True)
+            self._home.call(lambda: turn.abort(with_note=True))
 
     async def wait(self) -> None:
         """Wait until no turn is left and everything is written. Raises if a write failed."""
@@ -140,16 +142,23 @@ class Agent:
             await self.plugins.stop(self)
         await self.settle()
 
+    @overload
+    def subscribe(
+        self, channel: Literal["apeira"], listener: Callable[[events.AgentEvent], object]
+    ) -> Callable[[], None]: ...
+    @overload
+    def subscribe(
+        self, channel: events.BranchChannel, listener: Callable[[events.BranchEvent], object]
+    ) -> Callable[[], None]: ...
+    @overload
+    def subscribe(self, channel: str, listener: Listener) -> Callable[[], None]: ...
     def subscribe(self, channel: str, listener: Listener) -> Callable[[], None]:
         """Call `listener` with each event of the channel. Returns a function that ends this."""
         return self._channels.subscribe(channel, listener)
 
     def emit(self, channel: str, event: Any, save: bool = False) -> None:
         """Deliver an event. One that is saved must be JSON or a dataclass of JSON values."""
-        if save:
-            data = asdict(event) if is_dataclass(event) and not isinstance(event, type) else event
-            self._save(checked(entry("event", data, meta={"channel": channel})))
-        self._channels.emit(channel, event)
+        self._home.call(lambda: self._emit(channel, event, save))
 
     async def __aenter__(self) -> Self:
         await self.init()
@@ -174,12 +183,40 @@ class Agent:
 
     @property
     def busy(self) -> bool:
-        return any(turn.needs_storage for turn in self._turns)
+        if self._resetting:  # Turns that wait behind a reset belong after the move that it makes.
+            return False
+        live = (turn for turn in self._turns if not turn.released.is_set())
+        return any(turn is not self.current_turn or not turn.aborted for turn in live)
 
     async def settle(self) -> None:
         if self.state.awaits_load:
             await self.init()
-        await self._journal.settle()
+        async with self._pause:
+            await self._journal.settle()
+
+    @asynccontextmanager
+    async def paused(self) -> AsyncIterator[None]:
+        if (turn := self.current_turn) and turn.aborted and not self._resetting:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(turn.released.wait(), _UNWIND_SECONDS)
+        async with self._pause:
+            with self.state.moving():
+                await self._journal.settle()
+                yield
+
+    def _send(self, input: AgentInput) -> str:
+        if turn := next((turn for turn in self._turns if turn.accepts_input), None):
+            turn.queue(input)
+            return turn.id
+        turn, ending = self.start_turn(input)
+        ending.add_done_callback(lambda _: self._report(turn, ending))
+        return turn.id
+
+    def _emit(self, channel: str, event: Any, save: bool) -> None:
+        if save:
+            data = asdict(event) if is_dataclass(event) and not isinstance(event, type) else event
+            self._save(checked(entry("event", data, meta={"channel": channel})))
+        self._channels.emit(channel, event)
 
     def _enqueue(self, job: Callable[[], Coroutine[Any, Any, T]]) -> asyncio.Task[T]:
         async def in_order() -> T:
@@ -193,19 +230,26 @@ class Agent:
 
     def _save(self, saved: AgentEntry) -> None:
         self._journal.stage(saved)
-        self._journal.write_soon(self._loop)
+        self._journal.write_soon()
 
     async def _load(self) -> None:
         history = await self.storage.read()
-        if not any(each.type == "input" for each in history):
-            self._journal.stage(*(checked(entry("input", item)) for item in self.initial_input))
+        if self.initial_input and not to_agent_input(history):
+            async with holding(self.storage):  # Another agent may be seeding it too.
+                if not to_agent_input(history := await self.storage.read()):
+                    self._journal.stage(*(checked(entry("input", i)) for i in self.initial_input))
+                    await self._journal.flush(last_attempt=True)
         self.state.load(last_state(history))
-        await self._journal.flush_or_drop()
+        await self._journal.flush(last_attempt=True)
 
     async def _reset(self) -> None:
         await self.init()
-        await self._journal.settle()
-        await self.storage.clear()
+        await self.settle()
+        self._resetting = True
+        try:
+            await self.storage.clear()
+        finally:
+            self._resetting = False
         event = events.AgentReset("agent.reset")
         self._journal.stage(entry("event", events.saved_form(event)))
         await self._load()

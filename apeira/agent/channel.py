@@ -56,11 +56,11 @@ class _Subscription:
             logger.exception("The listener %r failed.", self._listener)
             return
         if inspect.isawaitable(outcome):
-            self._backlog.append(outcome)
-            if len(self._backlog) == 1:
-                task = asyncio.create_task(self._work_off())
+            if not self._backlog:
+                task = asyncio.get_running_loop().create_task(self._work_off())
                 self._deliveries.add(task)
                 task.add_done_callback(self._finish)
+            self._backlog.append(outcome)
 
     async def _work_off(self) -> None:
         _in_listener.set(True)

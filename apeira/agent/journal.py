@@ -3,7 +3,9 @@
 import asyncio
 import logging
 
+from apeira.agent.home import running_loop
 from apeira.entries import AgentEntry
+from apeira.locks import Lock
 from apeira.storage.protocols import AgentStorage
 
 logger = logging.getLogger("apeira")
@@ -14,52 +16,49 @@ class Journal:
         self._storage = storage
         self._staged: list[AgentEntry] = []
         self._due = False
-        self._lock = asyncio.Lock()
+        self._lock = Lock()
         self._writes: set[asyncio.Task[Exception | None]] = set()
 
     def stage(self, *entries: AgentEntry) -> None:
         """Hold checked entries for the next write, which appends them together."""
         self._staged += entries
 
-    def write_soon(self, loop: asyncio.AbstractEventLoop | None) -> None:
-        """Write in the background, else at the next `settle`. Any thread may call this."""
+    def write_soon(self) -> None:
+        """Write in the background, or with no loop at the next `settle`."""
         self._due = True
-        if loop and loop.is_running():
-            loop.call_soon_threadsafe(self._start_write)
+        if running_loop():
+            self._start_write(last_attempt=False)
 
-    async def flush(self) -> None:
-        """Write what is staged. If that fails, it stays staged for the next attempt."""
+    async def flush(self, *, last_attempt: bool = False) -> None:
+        """Write what is staged.
+
+        What fails is tried again with the next write, unless this is its last attempt: it must
+        not linger, and land on another branch.
+        """
         # Shielded, so that aborting a turn never leaves a write in doubt.
-        if error := await asyncio.shield(self._start_write()):
+        if error := await asyncio.shield(self._start_write(last_attempt)):
             raise error
-
-    async def flush_or_drop(self) -> None:
-        """Make a last attempt, so that nothing lingers to land on another branch later."""
-        try:
-            await self.flush()
-        except Exception:
-            self._staged.clear()
-            self._due = False
-            raise
 
     async def settle(self) -> None:
         if self._due:
-            await self.flush_or_drop()
+            await self.flush(last_attempt=True)
 
-    def _start_write(self) -> asyncio.Task[Exception | None]:
-        task = asyncio.create_task(self._write())
+    def _start_write(self, last_attempt: bool) -> asyncio.Task[Exception | None]:
+        task = asyncio.create_task(self._write(last_attempt))
         self._writes.add(task)
         task.add_done_callback(self._writes.discard)
         return task
 
-    async def _write(self) -> Exception | None:
+    async def _write(self, last_attempt: bool) -> Exception | None:
         async with self._lock:
-            if batch := self._staged[:]:
-                try:
+            batch, failure = self._staged[:], None
+            try:
+                if batch:
                     await self._storage.append(*batch)
-                except Exception as error:
-                    logger.info("History could not be written: %s", error)
-                    return error
+            except Exception as error:
+                logger.info("History could not be written: %s", error)
+                failure = error
+            if last_attempt or not failure:
                 del self._staged[: len(batch)]
-            self._due = self._due and bool(self._staged)
-            return None
+                self._due = self._due and bool(self._staged)
+            return failure

@@ -53,8 +53,11 @@ class Plugins:
     async def chain(self, name: str, *args: object, value: T) -> T:
         """Pass a value from hook to hook. One that returns `None` leaves it as it is."""
         for hook in self.hooks(name):
-            if (answer := await call(hook, *args, value)) is not None:
-                value = answer
+            if (answer := await call(hook, *args, value)) is None:
+                continue
+            if not isinstance(answer, type(value)):
+                raise TypeError(f"{name} must return a {type(value).__name__} or None.")
+            value = answer
         return value
 
     async def notify(self, name: str, *args: object) -> None:

@@ -1,6 +1,7 @@
 """`run`: one turn, to await or to iterate."""
 
 import asyncio
+import weakref
 from collections.abc import AsyncIterator, Coroutine, Generator
 from functools import cached_property
 from typing import Any
@@ -26,9 +27,15 @@ class Run(Coroutine[Any, Any, TurnResult]):
         self._input = input
         self._started: tuple[Turn, asyncio.Task[events.TurnEnd]] | None = None
 
-    async def __aiter__(self) -> AsyncIterator[events.AgentEvent]:
+    def __aiter__(self) -> AsyncIterator[events.AgentEvent]:
         if self._started:
             raise RuntimeError("This turn has started already; call run() for another.")
+        stream = self._events()
+        # `break` only drops the generator, whose own clean-up would come too late.
+        weakref.finalize(stream, self._abort).atexit = False
+        return stream
+
+    async def _events(self) -> AsyncIterator[events.AgentEvent]:
         inbox: asyncio.Queue[Any] = asyncio.Queue()
         unsubscribe = self._agent.subscribe(events.CHANNEL, inbox.put_nowait)
         try:
@@ -40,14 +47,14 @@ class Run(Coroutine[Any, Any, TurnResult]):
                     yield event
         finally:
             unsubscribe()
-            await self._abort()
+            await self._unwind()
 
     async def _result(self) -> TurnResult:
         _, ending = self._start()
         try:
             end = await asyncio.shield(ending)
         finally:
-            await self._abort()
+            await self._unwind()
         match end:
             case events.TurnDone():
                 return end.result
@@ -59,13 +66,15 @@ class Run(Coroutine[Any, Any, TurnResult]):
         self._started = self._started or self._agent.start_turn(self._input)
         return self._started
 
-    async def _abort(self) -> None:
-        """End a turn that is still going, and let it store what it has."""
+    def _abort(self) -> None:
         if self._started and not self._started[1].done():
-            turn, ending = self._started
-            turn.abort()
-            if self._agent.current_turn is turn:
-                await asyncio.wait([ending])
+            self._started[0].abort()
+
+    async def _unwind(self) -> None:
+        """End a turn that is still going, and let it store what it has."""
+        self._abort()
+        if self._started and self._agent.current_turn is self._started[0]:
+            await asyncio.wait([self._started[1]])
 
     def __await__(self) -> Generator[Any, None, TurnResult]:
         return self._result().__await__()

@@ -99,6 +99,8 @@ class RunnerCall:
     async def _execute(
         self, call: ToolCall, tools: Mapping[str, Tool]
     ) -> tuple[ToolCall, ToolResult]:
+        if call.cut_off:
+            return call, ToolResult.error("the reply hit its token limit inside these arguments")
         for hook in self._plugins.hooks("pre_tool_call"):
             match await call_hook(hook, self._turn, call):
                 case ToolResult() as answer:

@@ -1,9 +1,10 @@
 """An agent's state: a JSON object that is stored whenever it changes."""
 
-import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
+from apeira.agent.home import HomeLoop
 from apeira.entries import AgentEntry, AgentState, entry
 from apeira.records import checked
 from apeira.values import json_copy
@@ -12,14 +13,21 @@ Change = Callable[[AgentState], Mapping[str, Any]]
 
 
 class State:
-    """Safe to use from the threads in which plain tools run."""
+    """Before the stored state is read, and while the branch moves, a change is only noted.
 
-    def __init__(self, initial: Mapping[str, Any], save: Callable[[AgentEntry], None]) -> None:
+    It is then made again, on the state that is found there.
+    """
+
+    def __init__(
+        self, initial: Mapping[str, Any], save: Callable[[AgentEntry], None], home: HomeLoop
+    ) -> None:
         self._initial: AgentState = checked(entry("state", dict(initial))).data
         self._value = self._initial
         self._save = save
-        self._lock = threading.RLock()
-        self._early: list[Change] | None = []  # Changes made before the stored state was read.
+        self._home = home
+        self._loaded = False
+        self._moving = False
+        self._deferred: list[Change] = []
         self.revision = 0
 
     def get(self) -> AgentState:
@@ -30,38 +38,48 @@ class State:
     def set(self, value: Mapping[str, Any]) -> None:
         """Replace the state."""
         fixed = json_copy(value, "state")
-        self._change(lambda _: fixed)
+        self._home.call(lambda: self._change(lambda _: fixed))
 
     def update(self, values: Mapping[str, Any]) -> None:
         """Replace the given keys and keep the others."""
         fixed = json_copy(values, "state")
-        self._change(lambda state: {**state, **fixed})
+        self._home.call(lambda: self._change(lambda state: {**state, **fixed}))
 
     @property
     def awaits_load(self) -> bool:
-        return bool(self._early)
+        return bool(self._deferred) and not self._loaded
 
     def load(self, stored: AgentState | None) -> None:
-        """Begin at the stored state, else store the initial one, then redo any early changes."""
-        with self._lock:
-            early, self._early = self._early or [], None
-            self.follow(stored)
-            if stored is None and self._initial:
-                self._save(checked(entry("state", self._initial)))
-            for change in early:
-                self._change(change)
+        """Begin at the stored state, else store the initial one."""
+        self._loaded = True
+        self.follow(stored)
+        if stored is None and self._initial:
+            self._save(checked(entry("state", self._initial)))
+        self._redo()
 
     def follow(self, stored: AgentState | None) -> None:
         """Take on the state of a history, without storing anything."""
-        with self._lock:
-            self._value = self._initial if stored is None else json_copy(stored, "state")
+        self._value = self._initial if stored is None else json_copy(stored, "state")
+
+    @contextmanager
+    def moving(self) -> Iterator[None]:
+        self._moving = True
+        try:
+            yield
+        finally:
+            self._moving = False
+            self._redo()
+
+    def _redo(self) -> None:
+        deferred, self._deferred = self._deferred, []
+        for change in deferred:
+            self._change(change)
 
     def _change(self, change: Change) -> None:
-        with self._lock:
-            saved = checked(entry("state", change(self._value)))
-            self._value = json_copy(saved.data, "state")
-            self.revision += 1
-            if self._early is None:
-                self._save(saved)
-            else:
-                self._early.append(change)
+        saved = checked(entry("state", change(self._value)))
+        self._value = json_copy(saved.data, "state")
+        self.revision += 1
+        if self._loaded and not self._moving:
+            self._save(saved)
+        else:
+            self._deferred.append(change)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import uuid
 from collections.abc import Coroutine, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from apeira import events
@@ -20,7 +21,7 @@ from apeira.repair import repair
 from apeira.results import RunnerResult, TurnResult, Usage
 from apeira.runners.contract import RunnerContext
 from apeira.storage.memory import NoStorage
-from apeira.storage.protocols import MovableStorage
+from apeira.storage.protocols import MovableStorage, holding
 
 if TYPE_CHECKING:
     from apeira.agent.agent import Agent
@@ -40,17 +41,16 @@ class Turn:
         self.id = str(uuid.uuid4())
         self.agent = agent
         self.accepts_input = True
-        self.needs_storage = True
+        self.aborted = False
+        self.released = asyncio.Event()  # Set when it has no more use for the storage.
         self.ended = False
         self.lost: Exception | None = None  # Why some of the turn could not be written.
         self._journal = journal
         self._history: list[AgentEntry] | None = None
-        self._input = [] if input is None else [self.input_entry(input)]
-        self._opening = [_event_entry(events.Signal("turn.queued", self.id))]
-        self._announced: list[AgentEntry] = []
+        self._queuing = _event_entry(events.Signal("turn.queued", self.id))
+        self._opening = [] if input is None else [self.input_entry(input)]
         self._queued: list[AgentEntry] = []
         self._notes: list[AgentEntry] = []
-        self._aborted = False
         self._dropped = False
         self._work: asyncio.Task[Any] | None = None
 
@@ -60,13 +60,16 @@ class Turn:
         try:
             if not self._dropped:
                 await self.agent.init()
-                async with self._hold_storage():
+                async with holding(self.agent.storage, lambda: self.aborted):
                     end = await self._run()
         except Exception as error:
             self.lost = error
             end = events.TurnFailed("turn.failed", self.id, error)
-        self.accepts_input = self.needs_storage = False
+        finally:
+            self.accepts_input = False
+            self.released.set()
         if not self._dropped:
+            self.aborted = False  # This hook also follows an abort; a new one still ends it.
             await self._notify("on_turn_finish", end)
         self.ended = True
         self.emit(end)
@@ -74,19 +77,22 @@ class Turn:
 
     def queue(self, input: AgentInput) -> None:
         event = events.InputQueued("turn.input_queued", self.id, input)
-        queued, announcement = self.input_entry(input), _event_entry(event)
+        queued = self.input_entry(input)
+        announcement = _event_entry(event, inputId=queued.id)
         self._queued.append(queued)
         if self._history is None:
-            self._announced.append(announcement)
+            self._opening.append(announcement)
         else:
             self.stage(announcement)
-            self._journal.write_soon(asyncio.get_running_loop())
+            self._journal.write_soon()
         self.emit(event)
 
     def abort(self, *, with_note: bool = False) -> None:
+        if self.aborted:  # Cancelling again would cut short a tool's own clean-up.
+            return
         if with_note and self.accepts_input:
             self._notes.append(self.input_entry(developer(INTERRUPTION_NOTE)))
-        self._aborted = True
+        self.aborted = True
         self.accepts_input = False
         if self._work:
             self._work.cancel()
@@ -122,10 +128,6 @@ class Turn:
     async def flush(self) -> None:
         await self._journal.flush()
 
-    def _hold_storage(self) -> AbstractAsyncContextManager[None]:
-        storage = self.agent.storage
-        return storage.hold() if isinstance(storage, MovableStorage) else nullcontext()
-
     async def _run(self) -> events.TurnEnd:
         end: events.TurnEnd
         await self._read_history()
@@ -140,32 +142,32 @@ class Turn:
         self.stage(*self._notes)
         self._drain()
         self.stage(_event_entry(end))
-        await self._journal.flush_or_drop()
+        await self._journal.flush(last_attempt=True)
         if isinstance(end, events.TurnDone):
             await self._notify("on_finish", end.result)
         return end
 
     async def _read_history(self) -> None:
-        state = self.agent.state
+        state, storage = self.agent.state, self.agent.storage
         revision = state.revision
-        await self._journal.settle()
-        history = list(await self.agent.storage.read())
-        if isinstance(self.agent.storage, NoStorage):  # It has forgotten even the seed.
+        await self.agent.settle()
+        history = list(await storage.read())
+        if isinstance(storage, NoStorage):  # It has forgotten even the seed.
             history = [self.input_entry(item) for item in self.agent.initial_input]
         # Another agent or process may have changed the state since this one did.
         if state.revision == revision and (stored := last_state(history)) is not None:
             state.follow(stored)
         self._history = history
-        if left_behind := list(_never_drained(history))[::-1]:
-            turn_id = left_behind[0]["turnId"]
-            self.stage(_event_entry(events.Signal("turn.input_drained", turn_id)))
-            self.stage(
-                *(self.input_entry(each["input"], {"turn": turn_id}) for each in left_behind)
-            )
+        for each in reversed([*_never_drained(history)]):
+            # One that is stored elsewhere was drained after all, and the user has gone back.
+            if not (isinstance(storage, MovableStorage) and await storage.knows(each["inputId"])):
+                drained = _event_entry(events.Signal("turn.input_drained", each["turnId"]))
+                queued = self.input_entry(each["input"], {"turn": each["turnId"]})
+                self.stage(drained, replace(queued, id=each["inputId"]))
 
     async def _begin(self) -> None:
         start = events.Signal("turn.start", self.id)
-        self.stage(*self._opening, _event_entry(start), *self._input, *self._announced)
+        self.stage(self._queuing, _event_entry(start), *self._opening)
         await self.flush()
         self.emit(start)
 
@@ -176,13 +178,16 @@ class Turn:
             self._drain()
             await self.flush()
             control = RunnerCall(self)
-            result = await self.agent.runner(await self._context(control))
+            result = await call(self.agent.runner, await self._context(control))
             if not isinstance(result, RunnerResult):
-                raise TypeError(f"A runner returns a RunnerResult, not a {type(result).__name__}.")
+                raise TypeError(
+                    f"The runner returned a {type(result).__name__}, not a RunnerResult. "
+                    "Pass a runner such as responses(model=...)."
+                )
             control.add_missing(result.output)
             output += control.output
             usage += result.usage or Usage()
-            if self._aborted:  # The runner swallowed its cancellation.
+            if self.aborted:  # The runner swallowed its cancellation.
                 raise asyncio.CancelledError
             if not self._queued:
                 self.accepts_input = False
@@ -215,26 +220,25 @@ class Turn:
     async def _abortable(self, work: Coroutine[Any, Any, T]) -> T:
         """Only work that runs through here is cut short by `abort`; writing history never is."""
         self._work = task = asyncio.create_task(work)
-        if self._aborted:
+        if self.aborted:
             task.cancel()
         return await task
 
     async def _notify(self, hook: str, outcome: object) -> None:
         if self.agent.plugins.hooks(hook):
-            self._aborted = False  # These hooks also run after an abort; a new one still ends them.
             with suppress(asyncio.CancelledError):
                 await self._abortable(self.agent.plugins.notify(hook, self, outcome))
 
 
-def _event_entry(event: events.AgentEvent) -> AgentEntry:
-    return checked(entry("event", events.saved_form(event)))
+def _event_entry(event: events.AgentEvent, **extra: str) -> AgentEntry:
+    return checked(entry("event", events.saved_form(event) | extra))
 
 
 def _never_drained(history: Sequence[AgentEntry]) -> Iterator[dict[str, Any]]:
     """The input that a killed process left queued, last first."""
     for each in reversed(history):
         match each.data if each.type == "event" else None:
-            case {"type": "turn.input_queued", "turnId": str(), "input": dict()}:
+            case {"type": "turn.input_queued", "turnId": str(), "inputId": str(), "input": dict()}:
                 yield each.data
             case {"type": str(name)} if name.startswith("turn."):
                 return

@@ -1,6 +1,7 @@
 """One streaming HTTP endpoint: retries, failures, and keeping credentials out of messages."""
 
 import asyncio
+import base64
 import random
 import re
 import ssl
@@ -10,12 +11,13 @@ from contextlib import aclosing, asynccontextmanager
 from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 import httpx
 import orjson
 from httpx_sse import EventSource
 
-from apeira.errors import ModelError
+from apeira.errors import ContextOverflowError, ModelError
 from apeira.values import json_copy, parse_json
 
 DONE = object()
@@ -49,7 +51,7 @@ class Endpoint:
         if api_key:
             self._headers["authorization"] = f"Bearer {api_key}"
         self._headers |= {name.lower(): value.strip() for name, value in headers.items()}
-        self._secrets = [api_key, base.password, *_credentials({**base.params, **headers})]
+        self._secrets = _secrets(base, self._headers)
         self._timeout = httpx.Timeout(timeout, connect=5.0)
         self._max_retries = max_retries
         self._client = client
@@ -94,18 +96,20 @@ class Endpoint:
 
     def failure(self, what: str, advice: str = "", status: int | None = None) -> ModelError:
         """An error that is safe to show and to store: servers echo credentials."""
-        if _CONTEXT_OVERFLOW.search(what):
+        is_overflow = bool(_CONTEXT_OVERFLOW.search(what))
+        if is_overflow:
             advice = (
                 "The conversation does not fit the model's context: "
                 "go back to an earlier entry, or use a model with a larger one."
             )
-        for secret in filter(None, self._secrets):
+        for secret in self._secrets:
             edge = (
                 r"\b" if len(secret) < 8 else ""
             )  # A placeholder key, like "x", is in many words.
             what = re.sub(edge + re.escape(secret) + edge, "[hidden]", what)
         what = re.sub(r"\bsk-[\w*-]{4,}", "[hidden]", " ".join(what.split()))[:600].rstrip(".")
-        return ModelError(f"The model server at {self.host} {what}. {advice}".strip(), status)
+        kind = ContextOverflowError if is_overflow else ModelError
+        return kind(f"The model server at {self.host} {what}. {advice}".strip(), status)
 
     async def _send(self, client: httpx.AsyncClient, request: httpx.Request) -> httpx.Response:
         for attempt in range(self._max_retries):
@@ -150,15 +154,24 @@ def _parse_url(text: str) -> httpx.URL:
         url = httpx.URL(text)
     except httpx.InvalidURL:
         url = httpx.URL()
-    if url.scheme not in ("http", "https") or not url.host:
+    is_host = url.host and "%" not in url.host and (url.port or 0) < 2**16
+    if url.scheme not in ("http", "https") or not is_host:
         raise ModelError("The base URL must look like http://localhost:11434/v1.")
     return url
 
 
-def _credentials(fields: Mapping[str, str]) -> list[str]:
+def _secrets(url: httpx.URL, headers: Mapping[str, str]) -> list[str]:
+    """Each credential in each form in which it travels, longest first."""
     named = re.compile("auth|key|token|secret|cookie|sig", re.IGNORECASE)
-    values = (value for name, value in fields.items() if named.search(name))
-    return [value.strip().removeprefix("Bearer ") for value in values]
+    values = [
+        value for name, value in (*url.params.items(), *headers.items()) if named.search(name)
+    ]
+    values += [value.rpartition(" ")[2] for value in values]  # Without a scheme, like "Bearer".
+    if url.userinfo:
+        login = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
+        values += [url.password or url.username, login]
+    forms = {form for value in values for form in (value, quote(value, ""), quote_plus(value))}
+    return sorted(filter(None, forms), key=len, reverse=True)
 
 
 @cache

@@ -63,6 +63,8 @@ class HttpModel:
         body = {"model": self.name, "stream": True, **self.wire.encode(request)}
         options = {**self.options, **request.options}
         options["tools"] = [*body["tools"], *options.get("tools", ())] or None
+        if not options["tools"]:  # As for a summary. OpenAI refuses these without tools.
+            options |= {"tool_choice": None, "parallel_tool_calls": None}
         return {key: value for key, value in (body | options).items() if value is not None}
 
 

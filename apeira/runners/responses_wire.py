@@ -74,11 +74,15 @@ class ResponsesWire:
 def _items(history: Sequence[Item]) -> Iterator[Item]:
     """An item's id ties it to the reasoning before it, so one is sent only with the other."""
     after_reasoning = False
-    for item in history:
+    for index, item in enumerate(history):
         kind = kind_of(item)
         if kind == "reasoning":
+            following = (history[i] for i in range(index, len(history)))
+            subject = next(each for each in following if kind_of(each) != "reasoning")
             # Nothing is stored on the server, so a bare id would name nothing.
-            after_reasoning = bool(item.get("encrypted_content") or item.get("content"))
+            after_reasoning = bool(
+                subject.get("id") if item.get("encrypted_content") else item.get("content")
+            )
             if not after_reasoning:
                 continue
         elif not from_model(item):

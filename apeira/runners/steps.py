@@ -1,6 +1,6 @@
 """The step loop: ask the model, run its tools, and ask again."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Protocol
@@ -8,12 +8,14 @@ from typing import Any, Protocol
 import orjson
 
 from apeira import events
-from apeira.inputs import AgentInput, Item
+from apeira.entries import AgentEntry
+from apeira.inputs import Item, kind_of
 from apeira.repair import repair
 from apeira.results import RunnerResult, Step, Usage
 from apeira.runners.contract import RunnerContext, StepRequest
 from apeira.runners.reply import Reply
 from apeira.tools import ToolCall
+from apeira.values import is_json_object
 
 StopCondition = Callable[[Sequence[Step]], bool]
 Respond = Callable[[StepRequest, Reply], Awaitable[None]]
@@ -44,7 +46,8 @@ class StepRunner:
 
     async def __call__(self, context: RunnerContext) -> RunnerResult:
         stop_when = self.stop_when or step_count(20)
-        history = self._readable_history(context)
+        history = list(context.input)
+        authors = _Authors(context.entries)
         steps: list[Step] = []
         stop_reason = None
         async with self.model.connect() as respond:
@@ -52,60 +55,82 @@ class StepRunner:
                 request = StepRequest(
                     len(steps) + 1, [*history], context.instructions, context.tools
                 )
-                step = await self._step(context, respond, request)
-                steps.append(step)
-                history += step.output
-                if step.stop_reason != "tool_calls" or context.turn.has_queued_input:
-                    stop_reason = step.stop_reason
+                steps.append(await self._step(context, respond, request, authors))
+                history += steps[-1].output
+                if not _wants_another(steps) or context.turn.has_queued_input:
+                    stop_reason = steps[-1].stop_reason
                 elif stop_when(steps):
                     stop_reason = "stop_when"
         output = [item for step in steps for item in step.output]
         usage = sum((step.usage for step in steps if step.usage), Usage())
         return RunnerResult(output, usage, stop_reason)
 
-    async def _step(self, context: RunnerContext, respond: Respond, request: StepRequest) -> Step:
+    async def _step(
+        self, context: RunnerContext, respond: Respond, request: StepRequest, authors: "_Authors"
+    ) -> Step:
         turn = context.turn
         request = await turn.prepare_step(request)
+        author = (self.model.provider, request.options.get("model", self.model.name))
+        readable = (item for item in request.input if authors.may_read(author, item))
         turn.emit(events.Signal("step.start", context.turn_id))
         reply = Reply(context.turn_id, turn.emit)
         try:
-            await respond(replace(request, input=repair(request.input)), reply)
+            await respond(replace(request, input=repair(readable)), reply)
         finally:
             reply.break_off()
             for item in reply.items:
-                usage = reply.usage if item is reply.items[-1] else None
-                turn.add(item, self._meta(item, request, usage))
+                meta: dict[str, Any] = {"model": author[1]}
+                if not _is_portable(item):
+                    meta["provider"] = author[0]
+                    authors.note(item, meta)
+                if reply.usage and item is reply.items[-1]:
+                    meta["usage"] = asdict(reply.usage)
+                turn.add(item, meta)
 
-        calls = [
-            ToolCall(item["call_id"], item["name"], item["arguments"])
-            for item in reply.items
-            if item["type"] == "function_call"
-        ]
+        calls = _calls_in(reply)
         results = await turn.call_tools(calls, request.tools) if calls else []
-        stop_reason = "tool_calls" if calls else reply.stop_reason
+        is_whole = calls and not any(call.cut_off for call in calls)
+        stop_reason = "tool_calls" if is_whole else reply.stop_reason
         step = Step(request.number, [*reply.items, *results], reply.usage, stop_reason)
         await turn.finish_step(step)
         return step
 
-    def _meta(self, item: Item, request: StepRequest, usage: Usage | None) -> dict[str, Any]:
-        meta: dict[str, Any] = {"model": request.options.get("model", self.model.name)}
-        if not _is_portable(item):
-            meta["provider"] = self.model.provider
-        if usage:
-            meta["usage"] = asdict(usage)
-        return meta
 
-    def _readable_history(self, context: RunnerContext) -> list[AgentInput]:
-        """Leave out reasoning and the like from other models, which this one would refuse."""
-        own = (self.model.provider, self.model.name)
-        foreign = {
-            orjson.dumps(each.data)
-            for each in context.entries
-            if each.type == "input"
-            and ("provider" in each.meta or each.data.get("type") == "reasoning")
-            and (each.meta.get("provider"), each.meta.get("model")) != own
-        }
-        return [i for i in context.input if _is_portable(i) or orjson.dumps(i) not in foreign]
+class _Authors:
+    """Which model wrote each reasoning item or the like. Any other would refuse it."""
+
+    def __init__(self, entries: Sequence[AgentEntry]) -> None:
+        self._of: dict[bytes, tuple[object, object]] = {}
+        for each in entries:
+            if each.type == "input" and (
+                "provider" in each.meta or kind_of(each.data) == "reasoning"
+            ):
+                self.note(each.data, each.meta)
+
+    def note(self, item: Item, meta: Mapping[str, Any]) -> None:
+        self._of[orjson.dumps(item)] = meta.get("provider"), meta.get("model")
+
+    def may_read(self, reader: tuple[object, object], item: Item) -> bool:
+        return _is_portable(item) or self._of.get(orjson.dumps(item), reader) == reader
+
+
+def _calls_in(reply: Reply) -> list[ToolCall]:
+    return [
+        ToolCall(
+            item["call_id"],
+            item["name"],
+            item["arguments"],
+            cut_off=reply.stop_reason == "length" and not is_json_object(item["arguments"]),
+        )
+        for item in reply.items
+        if item["type"] == "function_call"
+    ]
+
+
+def _wants_another(steps: Sequence[Step]) -> bool:
+    """A call that hit the token limit gets one more try; a second would only repeat."""
+    answered = any(item["type"] == "function_call_output" for item in steps[-1].output)
+    return answered and [step.stop_reason for step in steps[-2:]] != ["length", "length"]
 
 
 def _is_portable(item: Item) -> bool:

@@ -3,11 +3,12 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from weakref import WeakSet
 
 from apeira.errors import SessionError
+from apeira.locks import Lock
 from apeira.session import rules
 from apeira.session.history import Change, History, Position, T, View
 from apeira.session.nodes import Node
@@ -17,6 +18,7 @@ from apeira.storage.protocols import Writer
 TURN_WAIT_SECONDS = 30.0
 
 Rule = Callable[[View, Position], Change]
+Claims = Callable[[Position], Position]
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,8 @@ class Cursor:
         self._history = history
         self._default_ref = default_ref
         self._position: Position | None = None
-        self._lock = asyncio.Lock()
+        self._lock = Lock()
+        self._moving = Lock()
         self._in_turn = False
 
     async def query(self, look: Callable[[View, Position], T]) -> T:
@@ -45,34 +48,20 @@ class Cursor:
 
     async def update(self, rule: Rule) -> Change:
         """Apply a rule that a live turn can bear."""
-        async with self._lock:
-            return await self._update(rule)
 
-    async def move(
-        self,
-        rule: Rule,
-        *,
-        claims: Callable[[Position], Position] | None = None,
-        queued: bool = True,
-    ) -> Change:
-        """Apply a branch operation. `claims` says which branch it rewrites.
+        async def apply() -> Change:
+            async with self._lock:
+                return await self._update(rule)
 
-        It is refused during a turn and, with `queued`, while one is waiting to start.
-        """
-        self._check_idle(queued)
+        # Shielded here and in `move`: a write cannot be recalled, so the position must follow it.
+        return await asyncio.shield(apply())
+
+    async def move(self, rule: Rule, claims: Claims | None = None) -> Change:
+        """Apply a branch operation. `claims` says which branch it rewrites."""
+        if any(writer.busy for writer in self.writers):
+            raise _busy(self._position)
         await self.settle()
-        async with self._lock:
-            self._check_idle(queued=False)
-            with ExitStack() as claim:
-                branch = claims and claims(await self._here())
-                if branch and not await self._claim(branch, claim):
-                    raise _busy(branch)
-                change = await self._update(rule)
-            if not change.is_empty:
-                here = await self._here()
-                tip = await self._history.query(lambda view: current_tip(view, here))
-                self.on_move(Move(change, here, tip))
-            return change
+        return await asyncio.shield(self._move(rule, claims))
 
     async def settle(self) -> None:
         """Let background writes land where they were meant to."""
@@ -80,7 +69,7 @@ class Cursor:
             await writer.settle()
 
     @asynccontextmanager
-    async def hold(self) -> AsyncIterator[None]:
+    async def hold(self, give_up: Callable[[], bool]) -> AsyncIterator[None]:
         """Reserve the position for one turn, after any other turn there has ended."""
         deadline = time.monotonic() + TURN_WAIT_SECONDS
         with ExitStack() as claim:
@@ -90,7 +79,7 @@ class Cursor:
                     if not self._in_turn and await self._claim(here, claim):
                         self._in_turn = True
                         break
-                if time.monotonic() > deadline:
+                if give_up() or time.monotonic() > deadline:
                     raise _busy(here)
                 await asyncio.sleep(0.02)
             try:
@@ -106,9 +95,23 @@ class Cursor:
             until.callback(release)
         return release is not None
 
-    def _check_idle(self, queued: bool) -> None:
-        if self._in_turn or (queued and any(writer.busy for writer in self.writers)):
-            raise _busy(self._position)
+    async def _move(self, rule: Rule, claims: Claims | None) -> Change:
+        async with self._moving, AsyncExitStack() as held:
+            for writer in list(self.writers):
+                await held.enter_async_context(writer.paused())
+            async with self._lock:
+                here = await self._here()
+                if self._in_turn:
+                    raise _busy(here)
+                with ExitStack() as claim:
+                    if claims and not await self._claim(claims(here), claim):
+                        raise _busy(claims(here))
+                    change = await self._update(rule)
+                if not change.is_empty:
+                    now = change.position or here
+                    tip = await self._history.query(lambda view: current_tip(view, now))
+                    self.on_move(Move(change, now, tip))
+                return change
 
     async def _update(self, rule: Rule) -> Change:
         here = await self._here()

@@ -45,7 +45,7 @@ class FlatHistory:
 
     def _view(self, log: Lines) -> Replay:
         replay, self._replay = self._replay, None  # One that fails halfway is not reused.
-        if replay is None or replay.log is not log:
+        if replay is None or not replay.continues(log):
             replay = Replay(log)
         replay.catch_up()
         self._replay = replay

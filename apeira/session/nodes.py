@@ -13,14 +13,16 @@ class Node:
     """At most one entry, with the events that ride along. On Git, one commit.
 
     `key` is the storage's name for the conversation that ends here, and `None` until it has one.
+    `removed` holds the origins of entries that were taken out on the way, as by `git revert`.
     """
 
-    __slots__ = ("key", "parent", "records", "target_id")
+    __slots__ = ("key", "parent", "records", "removed", "target_id")
 
     def __init__(self, parent: "Node | None", records: Group, key: str | None = None) -> None:
         self.parent = parent
         self.records = records
         self.key = key
+        self.removed: frozenset[str] = parent.removed if parent else frozenset()
         own = next((record.id for record in records if not record.is_event), None)
         self.target_id: str | None = own or (parent.target_id if parent else None)
 

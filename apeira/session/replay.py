@@ -29,7 +29,7 @@ class Replay:
         self._origins: set[str] = set()
         self._branches: dict[str, Node] = {}
         self._head: Position | None = None
-        self._has_controls = False
+        self._last_control: dict[str, Any] | None = None
 
     def head(self) -> Position | None:
         return self._head
@@ -51,6 +51,10 @@ class Replay:
 
     def holds(self, node: Node) -> bool:
         return node.key in self._nodes
+
+    def continues(self, log: Lines) -> bool:
+        """Whether catching up gives what replaying would: a first control entry can alter it."""
+        return log is self.log and (self._last_control is not None or self._read == len(log))
 
     def catch_up(self) -> None:
         pending: dict[str, Line] = {}
@@ -75,7 +79,7 @@ class Replay:
     def _apply(self, type: str, data: dict[str, Any], pending: dict[str, Line]) -> None:
         steps = [tuple(pending.pop(id).record for id in ids) for ids in data.get("steps", ())]
         self._infer(pending.values(), may_be_plain="operation" in data)
-        self._has_controls = True
+        self._last_control = data
         node = self._nodes[data.get("after", "")]
         for group in steps:
             node = self._add(node, group)
@@ -94,13 +98,17 @@ class Replay:
 
     def _infer(self, lines: Iterable[Line], *, may_be_plain: bool) -> None:
         """Place the entries that no control entry placed."""
+        # After a control entry from Python, they are what is left of a torn append.
+        are_torn = "operation" in (self._last_control or ())
         for record, parent_id in lines:
             head = self._head_tip()
-            # An agent's own log has no branches and no parents: it is one detached conversation.
-            is_plain = may_be_plain and not self._has_controls and parent_id is None
+            # An agent's own log has no branches: it is one detached conversation.
+            is_plain = (
+                may_be_plain and self._last_control is None and parent_id in (None, head.target_id)
+            )
             parent = head if is_plain else self._ending_at(parent_id)
             node = self._add(parent, (record,))
-            if is_plain or (record.is_event and parent is head):
+            if is_plain or (record.is_event and parent is head and not are_torn):
                 if isinstance(self._head, str):
                     self._branches[self._head] = node
                 else:

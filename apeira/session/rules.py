@@ -69,7 +69,7 @@ def rebase(view: View, here: Position, name: str, onto: str) -> Change:
 
 def merge(view: View, here: Position, name: str) -> Change:
     ours, theirs = tip_of(view, here), resolve_tip(view, here, name)
-    if set(theirs.origins()) <= set(ours.origins()):
+    if set(theirs.origins()) <= ours.removed.union(ours.origins()):
         return Change("merge")
     if theirs.descends_from(ours):
         return _advance(view, here, "merge", theirs)
@@ -154,7 +154,7 @@ def _advance(view: View, here: Position, operation: Operation, tip: Node) -> Cha
 
 
 def _lacking(base: Node, other: Node) -> list[Group]:
-    """What `other` has and `base` does not, in order."""
-    present = {record.origin for record in base.all_records()}
+    """What `other` has and `base` never had, in order."""
+    present = base.removed.union(record.origin for record in base.all_records())
     groups = (tuple(r for r in node.records if r.origin not in present) for node in other.path())
     return [group for group in groups if group]

@@ -13,6 +13,7 @@ from apeira.session.history import Change, History, Position, T, View
 from apeira.session.names import check_name
 from apeira.session.nodes import Node
 from apeira.session.views import BranchStorage, SessionPlugin
+from apeira.storage.memory import NoStorage
 from apeira.storage.protocols import AgentStorage
 
 SessionStorage = AgentStorage | History
@@ -162,7 +163,7 @@ class Session:
 def _history_of(storage: SessionStorage) -> History:
     if isinstance(storage, History):
         return storage
-    if isinstance(storage, AgentStorage) and not isinstance(storage, BranchStorage):
+    if isinstance(storage, AgentStorage) and not isinstance(storage, (BranchStorage, NoStorage)):
         return flat_history(storage)
     raise SessionError(
         "storage",

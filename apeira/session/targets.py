@@ -1,8 +1,9 @@
 """Which conversation a target names."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from apeira.errors import SessionError
+from apeira.records import Record
 from apeira.session.history import Position, View
 from apeira.session.names import is_valid_name
 from apeira.session.nodes import Node, nodes_of
@@ -30,6 +31,8 @@ def resolve_tip(view: View, here: Position, target: str | None) -> Node:
 
 def resolve(view: View, here: Position, target: str) -> Position:
     """A branch, else an entry id, else a revision of the storage or a unique prefix of an id."""
+    if target == "HEAD":
+        return here
     if is_valid_name(target) and view.branch(target):
         return target
     if node := _find(view, here, target):
@@ -69,8 +72,12 @@ def _find(view: View, here: Position, entry_id: str) -> Node | None:
 def _ids_starting(view: View, here: Position, prefix: str) -> set[str]:
     if len(prefix) < _SHORTEST_PREFIX:
         return set()
+    return {record.id for record in every_record(view, here) if record.id.startswith(prefix)}
+
+
+def every_record(view: View, here: Position) -> Iterator[Record]:
     tips = [current_tip(view, here), *branches(view).values(), *view.kept()]
-    return {r.id for node in nodes_of(tips) for r in node.records if r.id.startswith(prefix)}
+    return (record for node in nodes_of(tips) for record in node.records)
 
 
 def current_tip(view: View, here: Position) -> Node:

@@ -1,16 +1,17 @@
 """The two faces that a session shows an agent: a storage and a plugin."""
 
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
 from weakref import WeakSet
 
 from apeira.agent.agent import Agent
-from apeira.entries import AgentEntry, AgentState
+from apeira.entries import AgentEntry
 from apeira.errors import SessionError
+from apeira.events import BranchEvent
 from apeira.records import Record
 from apeira.session import control, rules
 from apeira.session.cursor import Cursor, Move
-from apeira.session.targets import tip_of
+from apeira.session.targets import every_record, tip_of
 from apeira.storage.protocols import Writer
 
 
@@ -33,24 +34,18 @@ class BranchStorage:
 
     async def clear(self) -> None:
         """Move to an empty detached head. The branch keeps its entries."""
-        # `reset` clears with later turns already waiting; they belong after the move.
-        await self._cursor.move(lambda view, here: rules.checkout(view, here, None), queued=False)
+        await self._cursor.move(lambda view, here: rules.checkout(view, here, None))
 
     def attach(self, writer: Writer) -> None:
         self._cursor.writers.add(writer)
 
-    def hold(self) -> AbstractAsyncContextManager[None]:
-        return self._cursor.hold()
+    def hold(self, give_up: Callable[[], bool]) -> AbstractAsyncContextManager[None]:
+        return self._cursor.hold(give_up)
 
-
-@dataclass(frozen=True, slots=True)
-class BranchEvent:
-    """Where the session is after a branch operation. `type` is also the channel."""
-
-    type: str
-    ref: str | None
-    target_id: str | None
-    state: AgentState
+    async def knows(self, entry_id: str) -> bool:
+        return await self._cursor.query(
+            lambda view, here: any(each.origin == entry_id for each in every_record(view, here))
+        )
 
 
 class SessionPlugin:

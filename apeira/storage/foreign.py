@@ -1,9 +1,9 @@
 """A user's own three-method storage, seen as a `Log`."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 
 from apeira.errors import ApeiraError, SessionError
+from apeira.locks import Lock
 from apeira.storage.log import Extension, Line, Lines, Log, T
 from apeira.storage.protocols import AgentStorage
 
@@ -12,7 +12,7 @@ class ForeignLog(Log):
     def __init__(self, storage: AgentStorage) -> None:
         super().__init__()
         self._storage = storage
-        self._lock = asyncio.Lock()
+        self._lock = Lock()
 
     async def inspect(self, look: Callable[[Lines], T]) -> T:
         return await self.extend(lambda log: ((), look(log)))

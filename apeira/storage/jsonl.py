@@ -111,9 +111,10 @@ class JsonLinesLog(Log):
                     self._lines.add([Line(Record.from_json(fields), fields.get("parentId"))])
                 except SessionError as error:
                     raise self._corrupt(file, str(error)) from None
-                except ValueError:
-                    if not text.startswith((b"{", b"\0")) or file.read().strip():
-                        raise self._corrupt(file, "It is not JSON.") from None
+                except ValueError as error:
+                    is_whole = str(error).startswith("Extra data")  # An entry, with more after it.
+                    if is_whole or not text.startswith((b"{", b"\0")) or file.read().strip():
+                        raise self._corrupt(file, "It is not one JSON value.") from None
                     self._torn = raw
                     logger.warning(
                         "Line %d of %s is cut short and was skipped. "

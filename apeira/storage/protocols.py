@@ -1,7 +1,7 @@
 """What an agent asks of a storage."""
 
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Protocol, runtime_checkable
 
 from apeira.entries import AgentEntry
@@ -26,10 +26,13 @@ class Writer(Protocol):
 
     @property
     def busy(self) -> bool:
-        """Whether a turn is running or waiting to."""
+        """Whether a turn is running or waiting to. One that is unwinding from an abort is not."""
 
     async def settle(self) -> None:
         """Finish the writes that are under way in the background."""
+
+    def paused(self) -> AbstractAsyncContextManager[None]:
+        """Finish writing to the present contents, and start no write until this ends."""
 
 
 @runtime_checkable
@@ -38,5 +41,14 @@ class MovableStorage(Protocol):
 
     def attach(self, writer: Writer) -> None: ...
 
-    def hold(self) -> AbstractAsyncContextManager[None]:
-        """Stay in place, and admit no other turn, for the length of a turn."""
+    def hold(self, give_up: Callable[[], bool]) -> AbstractAsyncContextManager[None]:
+        """Stay in place and admit no other turn. Waits for one that is running, until `give_up`."""
+
+    async def knows(self, entry_id: str) -> bool:
+        """Whether the entry is stored, even if `read` does not return it now."""
+
+
+def holding(
+    storage: AgentStorage, give_up: Callable[[], bool] = lambda: False
+) -> AbstractAsyncContextManager[None]:
+    return storage.hold(give_up) if isinstance(storage, MovableStorage) else nullcontext()

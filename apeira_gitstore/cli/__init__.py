@@ -1,6 +1,8 @@
 """The `apeira` command. Each subcommand parses, calls the library and prints."""
 
+import io
 import logging
+import sys
 from pathlib import Path
 
 import click
@@ -36,6 +38,8 @@ class _Commands(click.Group):
 @click.pass_context
 def main(context: click.Context, path: Path | None, namespace: str | None) -> None:
     """Conversations with a model, kept as Git history."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     context.obj = Place(path, namespace)
 

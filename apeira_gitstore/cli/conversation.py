@@ -33,6 +33,8 @@ class Conversation:
             loop.remove_signal_handler(signal.SIGINT)
         if result.stop_reason != "stop":
             note(f"The reply stopped early ({result.stop_reason}).")
+        elif not result.text:
+            note("The model sent an empty reply.")
         return True
 
     async def retry(self) -> None:

@@ -2,7 +2,7 @@
 
 import click
 
-from apeira import Session
+from apeira import Head, Session
 from apeira_gitstore.cli import graph, render
 from apeira_gitstore.cli.branches import rescue_command
 from apeira_gitstore.cli.output import note, show, styled
@@ -19,10 +19,23 @@ async def log(place: Place, target: str | None, everything: bool, as_graph: bool
     if target and everything:
         raise click.UsageError("Give either TARGET or --all.")
     async with place.session() as session:
+        if (
+            place.namespace
+            and await session.head() == Head(None, None)
+            and not await session.refs()
+        ):
+            raise click.ClickException(
+                f"The namespace {place.namespace!r} holds no conversation. "
+                "`apeira branch` without --namespace lists them all."
+            )
         if not everything and not as_graph:
             await show_conversation(session, target)
             return
-        labelled = await _every_tip(session) if everything else {target or "HEAD": target}
+        labelled = (
+            await _every_tip(session)
+            if everything
+            else {target or await _head_label(session): target}
+        )
         paths = [(label, await session.path(tip)) for label, tip in labelled.items()]
     if as_graph:
         show(graph.draw((label, render.rows(path)) for label, path in paths))
@@ -38,9 +51,14 @@ async def show_conversation(session: Session, target: str | None) -> None:
         note("Nothing has been said here. `apeira branch` lists the branches.")
 
 
+async def _head_label(session: Session) -> str:
+    ref = (await session.head()).ref
+    return f"HEAD -> {ref}" if ref else "HEAD"
+
+
 async def _every_tip(session: Session) -> dict[str, str | None]:
     """Targets by label, the head first."""
     head = await session.head()
-    tips: dict[str, str | None] = {f"HEAD -> {head.ref}" if head.ref else "HEAD": None}
+    tips: dict[str, str | None] = {await _head_label(session): None}
     tips |= {name: name for name in await session.refs() if name != head.ref}
     return tips | {f"no branch: {rescue_command(tip)}": tip for tip in await session.kept()}

@@ -65,6 +65,9 @@ async def _command(conversation: Conversation, words: list[str]) -> None:
             await conversation.retry()
         case ["/help"]:
             say(_HELP)
+        case ["/fork" | "/checkout" | "/branch" | "/log" | "/retry" as name, *_]:
+            usage = next(line for line in _HELP.splitlines() if line.startswith(name))
+            note(f"Usage: {usage}", "red")
         case _:
             note("That is not a command, and was not sent. Start with a space to send it.", "red")
             say(_HELP)

@@ -43,7 +43,7 @@ def text_of_entry(type: str, data: Any, tool: str | None = None) -> str:
         case "event", {"type": str(name), "error": {"message": str(message)}}:
             return f"{name}: {message}"
         case "event", {"type": "turn.input_queued", "input": {"content": content}}:
-            return f"turn.input_queued: {_content(content)}"
+            return f"turn.input_queued: {text_of(content)}"
         case "event", {"type": str(name)}:
             return name
         case "compact", {"summary": str(summary)}:

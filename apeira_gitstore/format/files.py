@@ -5,7 +5,6 @@ import re
 
 import orjson
 
-from apeira.errors import SessionError
 from apeira.records import Record
 from apeira.values import parse_json
 from apeira_gitstore.format.description import kind_of_entry
@@ -36,8 +35,5 @@ def encode(record: Record) -> bytes:
 
 
 def decode(content: bytes) -> Record:
-    """Raises `ValueError`, since people edit these files."""
-    try:
-        return Record.from_json(parse_json(content))
-    except SessionError as error:
-        raise ValueError(str(error).rstrip(".")) from None
+    """Raises `ValueError` or `SessionError`: people edit these files."""
+    return Record.from_json(parse_json(content))

@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import struct
+from contextlib import suppress
 from pathlib import Path
 
 from dulwich.index import Index as ParsedIndex
@@ -14,6 +15,8 @@ from apeira.errors import SessionError
 from apeira_gitstore.repo.objects import Leaf, Oid
 
 _VERSION = 3  # The first that keeps `git add -N` and sparse checkouts.
+_MTIME = slice(8, 16)
+_SIZE = slice(36, 40)
 _OID = slice(40, 60)
 _CHECKSUM_SIZE = 20
 
@@ -22,6 +25,7 @@ class Index:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._entries: dict[bytes, bytes] = {}
+        self._recent: dict[bytes, int] = {}  # Modification times that Git cannot rely on yet.
         self._checksum: bytes | None = None  # Of the file that `_entries` stands for.
 
     def refresh(self) -> None:
@@ -39,13 +43,26 @@ class Index:
                 f"Cannot read {self.path}: it is damaged, split or sparse. "
                 "Delete it and run `git reset`, with core.splitIndex and index.sparse off.",
             ) from error
-        self._entries = {}
+        self._entries, self._recent = {}, {}
         for name, entry in parsed:
             if not isinstance(entry, IndexEntry):
                 raise SessionError(
                     "conflict", f"{os.fsdecode(name)!r} has a merge conflict. Resolve it first."
                 )
-            self._entries[name] = _serialise(name, entry)
+            self._store(name, entry)
+
+    def expose_edits(self, root: Path) -> None:
+        """Git rereads a file that is as new as the index, and a newer index would end that.
+
+        So, as Git does, spoil the recorded size of such a file if it has changed.
+        """
+        since = int(self.path.stat().st_mtime) * 10**9 if self._recent else 0
+        self._recent = {name: time for name, time in self._recent.items() if time >= since}
+        for name, time in self._recent.items():
+            with suppress(FileNotFoundError, NotADirectoryError):
+                if os.lstat(os.path.join(bytes(root), name)).st_mtime_ns != time:
+                    entry = self._entries[name]
+                    self._entries[name] = entry[: _SIZE.start] + bytes(4) + entry[_SIZE.stop :]
 
     def oid(self, name: bytes) -> Oid | None:
         entry = self._entries.get(name)
@@ -54,17 +71,25 @@ class Index:
     def put(self, name: bytes, leaf: Leaf, status: os.stat_result) -> None:
         self._checksum = None
         entry = index_entry_from_stat(status, ObjectID(leaf[1]), mode=leaf[0])
-        self._entries[name] = _serialise(name, entry)
+        self._store(name, entry)
 
     def remove(self, name: bytes) -> None:
         self._checksum = None
         self._entries.pop(name, None)
+        self._recent.pop(name, None)
 
     def encode(self) -> bytes:
         header = struct.pack(">4sLL", b"DIRC", _VERSION, len(self._entries))
         content = header + b"".join(map(self._entries.__getitem__, sorted(self._entries)))
         self._checksum = hashlib.sha1(content).digest()
         return content + self._checksum
+
+    def _store(self, name: bytes, entry: IndexEntry) -> None:
+        buffer = io.BytesIO()
+        write_cache_entry(buffer, entry.serialize(name, Stage.NORMAL), _VERSION)
+        self._entries[name] = buffer.getvalue()
+        seconds, nanoseconds = struct.unpack(">LL", self._entries[name][_MTIME])
+        self._recent[name] = seconds * 10**9 + nanoseconds
 
     def _checksum_on_disk(self) -> bytes | None:
         try:
@@ -73,9 +98,3 @@ class Index:
                 return file.read()
         except FileNotFoundError:
             return None
-
-
-def _serialise(name: bytes, entry: IndexEntry) -> bytes:
-    buffer = io.BytesIO()
-    write_cache_entry(buffer, entry.serialize(name, Stage.NORMAL), _VERSION)
-    return buffer.getvalue()

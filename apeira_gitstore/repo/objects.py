@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from dulwich.object_store import DiskObjectStore
 from dulwich.objects import Blob, Commit, ObjectID, ShaFile, Tag, Tree, object_header, parse_tree
+from dulwich.pack import PackFileDisappeared
 
 from apeira.errors import SessionError
 from apeira_gitstore.repo import packs
@@ -63,7 +64,11 @@ class Objects:
         return oid if kind == Commit.type_num else None
 
     def starting_with(self, prefix: bytes) -> list[Oid]:
-        return list(self._store.iter_prefix(prefix))
+        while True:
+            try:
+                return list(self._store.iter_prefix(prefix))
+            except PackFileDisappeared:
+                self._store.close()  # Forgets the list of packs, some of which have been merged.
 
     def add_blob(self, content: bytes) -> Oid:
         return self._add(Blob.from_string(content))

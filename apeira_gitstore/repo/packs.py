@@ -55,8 +55,9 @@ def _pack(new: ShaFile) -> Packed:
 
 def _movable(indexes: list[Path]) -> list[Path]:
     """Git relies on every pack that it has listed in a multi-pack index."""
-    midx = indexes[0].with_name("multi-pack-index")
-    listed = midx.read_bytes() if midx.exists() else b""
+    folder = indexes[0].parent
+    lists = (*folder.glob("multi-pack-index"), *folder.glob("multi-pack-index.d/*.midx"))
+    listed = b"".join(each.read_bytes() for each in lists)
     return [each for each in indexes if each.name.encode() not in listed]
 
 

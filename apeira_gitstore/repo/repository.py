@@ -48,7 +48,7 @@ class Repository:
         self.own_folder = self._common_dir / "apeira"
         self.objects = Objects(repo.object_store)
         self.refs = Refs(self._git_dir, self._common_dir, self.own_folder)
-        self._is_bare = repo.get_config().get_boolean("core", "bare", False)
+        self._is_bare = (self.setting("core", "bare") or "").lower() in ("true", "yes", "on", "1")
         self._worktrees: dict[tuple[Path, Path], Worktree] = {}
         self._anchor = os.open(self._git_dir, os.O_RDONLY)  # Keeps its inode from being reused.
         weakref.finalize(self, os.close, self._anchor)

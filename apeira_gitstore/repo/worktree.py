@@ -105,6 +105,7 @@ class Worktree:
             )
 
     def _apply(self, pending: list[FileChange], lock: LockFile) -> None:
+        self._index.expose_edits(self.root)
         for change in sorted(pending, key=lambda change: change.new is not None):
             path = self.root / os.fsdecode(change.path)
             status = os.stat_result((0,) * 10)  # Makes Git look at a file that we left alone.

@@ -1,6 +1,6 @@
 import pytest
 
-from apeira import Usage, compact, create_agent, run, system, tool, user
+from apeira import ContextOverflowError, Usage, compact, create_agent, run, system, tool, user
 from apeira.testing import scripted, tool_call
 from support import outline, say
 
@@ -99,3 +99,23 @@ async def test_the_summariser_sees_what_other_plugins_let_through():
     )
     await run(agent, user("u"))
     assert outline(summariser.requests[0].input)[:-1] == ["user: u", "assistant: a"]
+
+
+async def test_an_overflow_makes_room_for_the_retry():
+    runner = scripted("a1", "a2", ContextOverflowError("too long"), "a3")
+    agent = compacting(runner, scripted(ContextOverflowError("too long"), "first half"))
+    await run(agent, user("u1"))
+    await run(agent, user("u2"))
+    with pytest.raises(ContextOverflowError):
+        await run(agent, user("u3"))
+    await run(agent)
+    expected = [f"{SUMMARY}first half", "user: u2", "assistant: a2", "user: u3"]
+    assert outline(runner.requests[-1].input) == expected
+
+
+async def test_a_note_after_a_summary_stays_after_it():
+    runner = scripted(["a1", FULL], "a2")
+    agent = compacting(runner, scripted("summary"))
+    await run(agent, user("u1"))
+    await run(agent, system("note"))
+    assert outline(runner.requests[-1].input) == [f"{SUMMARY}summary", "system: note"]

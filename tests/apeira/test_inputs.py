@@ -30,6 +30,7 @@ def test_only_inputs_reach_the_model():
         "Hello",
         {"role": "robot", "content": "x"},
         {"role": "user"},
+        {"role": "user", "content": [{"type": "input_text"}]},
         {"type": "user", "content": "x"},
         {"role": "user", "content": ["x"]},
         {"role": "user", "content": "x", "tool_calls": 3},

@@ -1,4 +1,6 @@
+import asyncio
 import datetime
+import sys
 import threading
 from typing import Annotated, Literal
 
@@ -69,3 +71,16 @@ def test_a_function_that_a_model_cannot_call_is_refused():
         tool(lambda *values: None, name="f")
     with pytest.raises(ValueError, match="name="):
         tool(lambda: None)
+
+
+async def cancelled():
+    raise asyncio.CancelledError
+
+
+@pytest.mark.parametrize("function", [lambda: next(iter([])), lambda: sys.exit(2), cancelled])
+async def test_even_unusual_exceptions_become_error_results(function):
+    assert (await asyncio.wait_for(tool(function, name="f").call("{}"), 10)).is_error
+
+
+def test_a_tool_can_still_be_called_as_a_function():
+    assert forecast(Place(city="Oslo"), unit="F")["unit"] == "F"

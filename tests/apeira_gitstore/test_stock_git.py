@@ -211,3 +211,29 @@ async def test_nothing_is_forgotten_by_git_gc(reopen):
     assert list(await session.refs()) == ["main"]
     assert git(path, "for-each-ref", "refs/apeira").count("/kept/") == 5
     assert_healthy(path)
+
+
+@pytest.mark.parametrize("operation", ["rebase", "merge"])
+async def test_a_reverted_entry_is_not_brought_back(forked, repo, operation):
+    session, _ = forked
+    git(repo, "revert", "main~2")
+    await say(session, "m3")
+    await (session.rebase("side", "main") if operation == "rebase" else session.merge("side"))
+    result = await said(session, "side" if operation == "rebase" else "main")
+    assert result == ["m1", "m2", "m3", "s1", "s2"]
+
+
+async def test_an_entry_that_is_appended_again_goes_to_the_end(forked, repo, on_git):
+    session, entries = forked
+    git(repo, "revert", "HEAD", "HEAD~1")
+    await say(session, "between")
+    await session.storage.append(entries["m2"])
+    assert await said(session) == await said(on_git(repo)) == ["a", "between", "m2"]
+
+
+async def test_a_prefix_is_found_while_packs_are_merged(repo, on_git):
+    session = on_git(repo)
+    for number in range(40):
+        [last] = await say(session, str(number))
+        if number % 10 == 9:
+            assert (await said(session, last.id[:8]))[-1] == str(number)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 import stat
+import time
 
 import pytest
 
@@ -176,3 +177,14 @@ async def test_a_script_that_forgets_to_close_loses_nothing_and_exits_quietly(
     for _ in range(2):
         assert python(FORGETFUL, repo).communicate()[1] == b""
     assert await said(on_git(repo)) == ["a", "a"]
+
+
+async def test_a_write_does_not_hide_an_edit_from_git(repo, on_git):
+    session = on_git(repo)
+    await say(session, "a")
+    [file] = repo.glob("entries/*/*/*")
+    time.sleep(0.02)  # Most often still the same second, which is all that Git compares.
+    file.write_text(file.read_text().replace('"a"', '"b"'))
+    time.sleep(1)
+    await say(session, "c")
+    assert git(repo, "status", "--porcelain").endswith(file.name)

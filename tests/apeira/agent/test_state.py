@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from apeira import create_agent, mem, run, tool, user
@@ -76,3 +78,21 @@ async def test_a_state_that_is_not_json_changes_nothing():
     with raises("invalid_entry", r"state\['b'\] is of type set"):
         agent.state.update({"b": {1}})
     assert agent.state.get() == {"a": 1}
+
+
+async def test_a_change_right_after_a_reported_failure_is_not_lost():
+    class Slow(ListStorage):
+        async def append(self, *entries):
+            await asyncio.sleep(0.001)
+            await super().append(*entries)
+
+    storage = Slow()
+    agent = create_agent(runner=scripted(), storage=storage)
+    await agent.init()
+    storage.fails = lambda entries: entries[0].data == {"n": 1}
+    agent.state.set({"n": 1})
+    with pytest.raises(OSError, match="full"):
+        await agent.wait()
+    agent.state.set({"n": 2})
+    await agent.wait()
+    assert await stored(storage) == [{"n": 2}]

@@ -322,6 +322,66 @@ async def test_bad_input_is_refused_at_once():
     assert await agent.storage.read() == []
 
 
-def test_a_script_may_run_each_turn_in_a_loop_of_its_own():
-    agent = create_agent(runner=scripted("a1", "a2"))
+def test_a_script_may_run_each_turn_in_a_loop_of_its_own(session):
+    calls = [tool_call("add", a=1, b=1), tool_call("add", a=2, b=2)]
+    runner = scripted(calls, "a1", calls, "a2")
+    agent = create_agent(runner=runner, storage=session.storage, tools=[add])
     assert [asyncio.run(run(agent, user("u"))).text for _ in range(2)] == ["a1", "a2"]
+
+
+async def test_leaving_the_loop_aborts_at_once(session):
+    agent = create_agent(
+        runner=scripted(Gate("never"), Gate("never"), "a3"), storage=session.storage
+    )
+
+    async def leave_early(prompt):
+        async for event in run(agent, user(prompt)):
+            if event.type == "step.start":
+                break
+
+    await leave_early("u1")
+    await session.fork("side")
+    await leave_early("u2")
+    agent.send(user("u3"))
+    await agent.wait()
+    assert await history(agent) == ["user: u1", "user: u2", "user: u3", "assistant: a3"]
+    assert event_types(await session.path("main"))[-1] == "turn.aborted"
+
+
+async def test_a_plain_tool_may_send_and_emit_from_its_thread():
+    heard = asyncio.Queue()
+
+    @tool
+    def chatty():
+        agent.emit("mine", "hello")
+        return agent.send(user("also this"))
+
+    agent = create_agent(runner=scripted(tool_call("chatty"), "done"), tools=[chatty])
+    agent.subscribe("mine", heard.put)
+    turn_id = agent.send(user("go"))
+    await agent.wait()
+    assert heard.get_nowait() == "hello"
+    assert (await history(agent))[2:4] == [f"function_call_output: {turn_id}", "user: also this"]
+
+
+async def test_going_back_does_not_bring_back_input_that_was_drained(session):
+    @tool
+    async def chatty():
+        agent.send(user("queued"))
+
+    runner = scripted(tool_call("chatty"), "a1", "a2")
+    agent = create_agent(runner=runner, storage=session.storage, tools=[chatty])
+    await run(agent, user("go"))
+    [result] = [e for e in await session.path() if e.data["type"] == "function_call_output"]
+    await session.fork("back", from_=result.id)
+    await run(agent)
+    assert user("queued") not in runner.requests[-1].input
+
+
+async def test_agents_that_start_together_seed_once(reopen):
+    agents = [
+        create_agent(runner=scripted(), storage=reopen().storage, initial_input=[user("seed")])
+        for _ in range(3)
+    ]
+    await asyncio.gather(*(agent.init() for agent in agents))
+    assert await history(agents[0]) == ["user: seed"]

@@ -10,7 +10,7 @@ from support import FIXTURES, outline
 
 STREAMS = FIXTURES / "streams"
 PARIS = ["function_call: get_weather", "function_call_output: Paris"]
-CUT_OFF = ["function_call: get_weather", "function_call_output: Error: the arguments are not valid"]
+CUT_OFF = ["function_call: get_weather", "function_call_output: Error: the "]
 OVERFLOW = "HTTP 400.*2210 tokens.*does not fit"
 
 EXPECTED = {
@@ -42,7 +42,7 @@ async def get_weather(city: str):
     return city
 
 
-async def replay(name, chunks):
+async def replay(name, chunks, steps=1):
     async def body():
         for chunk in chunks:
             yield chunk
@@ -53,7 +53,7 @@ async def replay(name, chunks):
 
     async with httpx.AsyncClient(transport=httpx.MockTransport(respond)) as client:
         api = chat if name.startswith("chat") else responses
-        runner = api("smol", api_key="unused", http_client=client, stop_when=step_count(1))
+        runner = api("smol", api_key="unused", http_client=client, stop_when=step_count(steps))
         agent = create_agent(runner=runner, tools=[get_weather])
         deltas = []
         agent.subscribe("apeira", lambda e: e.type == "text.delta" and deltas.append(e.delta))
@@ -118,3 +118,13 @@ async def test_an_incomplete_response_keeps_its_text_and_says_why():
     )
     result = await replay("responses.sse", [events])
     assert (result.text, result.stop_reason) == ("Once", "length")
+
+
+async def test_a_call_that_is_cut_off_does_not_run_and_is_not_asked_for_ever():
+    stream = (
+        b'data: {"choices": [{"finish_reason": "length", "delta": {"tool_calls": '
+        b'[{"index": 0, "id": "a", "function": {"name": "get_weather", "arguments": ""}}]}}]}\n\n'
+    )
+    result = await replay("chat.sse", [stream], steps=20)
+    assert (result.stop_reason, len(result.output)) == ("length", 4)
+    assert "token limit" in result.output[1]["output"]

@@ -1,6 +1,8 @@
 import asyncio
 import socket
 import traceback
+from dataclasses import replace
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -112,12 +114,13 @@ async def test_every_entry_of_a_history_can_be_continued(server, api, then, repo
 
 
 async def test_the_text_of_an_interrupted_reply_is_kept(server, api):
-    server.replies = [["Once upon", STALL]]
+    server.replies = [[Thought("A fable"), "Once upon", STALL]]
     agent = agent_on(server, api)
-    agent.subscribe("apeira", lambda event: event.type == "text.delta" and agent.abort())
+    agent.subscribe("apeira", lambda e: getattr(e, "delta", "") == "Once upon" and agent.abort())
     with pytest.raises(AbortError):
         await run(agent, user("A story"))
-    assert outline(to_agent_input(await agent.storage.read()))[1] == "assistant: Once upon"
+    assert outline(to_agent_input(await agent.storage.read()))[2] == "assistant: Once upon"
+    assert (await run(agent, user("Go on"))).output[0]["content"][0]["text"] == "ok"
 
 
 async def test_a_stream_that_stalls_fails_and_is_not_sent_again(server, api):
@@ -156,9 +159,10 @@ async def test_a_retry_waits_as_long_as_the_server_asks(server, monkeypatch):
 
 async def test_no_credential_reaches_an_error_or_the_history(server, api):
     secrets = [KEY, "url-password", "header-token", "query-key", "sk-proj-ab****yz"]
+    secrets += ["bWU6dXJsLXBhc3N3b3Jk", "signed%2Furl"]  # The login in Base64; a quoted value.
     server.replies = [Refusal(401, f"Bad: {' '.join(secrets)}")]
-    url = server.url.replace("//", "//me:url-password@") + "?key=query-key"
-    agent = agent_on(server, api, base_url=url, headers={"X-Api-Key": "header-token"})
+    url = server.url.replace("//", "//me:url-password@") + "?key=query-key&sig=signed%2Furl"
+    agent = agent_on(server, api, base_url=url, headers={"X-Api-Key": "Token header-token"})
     with pytest.raises(ModelError, match="Check the API key") as caught:
         await run(agent, user("Hi"))
     exposed = "".join(traceback.format_exception(caught.value)) + str(await agent.storage.read())
@@ -178,3 +182,21 @@ async def test_a_refused_connection_names_the_host(api):
         runner = api("m", base_url=f"http://{host}/v1", max_retries=0)
         with pytest.raises(ModelError, match=f"{host} cannot be reached"):
             await run(create_agent(runner=runner), user("Hi"))
+
+
+@pytest.mark.parametrize("url", ["localhost:8080", "http://127.0.0.1:99999", "http://["])
+def test_a_malformed_base_url_is_refused_at_once(url):
+    with pytest.raises(ModelError, match="base URL"):
+        chat("m", base_url=url)
+
+
+async def test_a_hook_that_switches_model_switches_whose_reasoning_is_sent(server, api):
+    def switch(turn, request):
+        return replace(request, options={"model": "second"}) if request.number > 1 else None
+
+    server.replies = [[Thought("of first"), Call("look")], [Thought("of second"), Call("look")]]
+    plugins = [SimpleNamespace(name="switch", prepare_step=switch)]
+    runner = api("first", base_url=server.url, options={"tool_choice": "auto"})
+    await run(create_agent(runner=runner, plugins=plugins), user("Hi"))
+    last = str(server.requests[-1])
+    assert ("of first" in last, "of second" in last, "tool_choice" in last) == (False, True, False)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from apeira import Head, create_session, entry, user
+from apeira import Head, create_session, entry, none, user
 from conftest import STORAGES
 from support import event_types, raises, said, say
 
@@ -302,3 +302,9 @@ async def test_a_merged_history_clones_into_a_flat_log(session, opener):
     assert await copy.path() == await session.path()
     assert await said(copy, "side") == ["a", "s1", "s2"]
     assert not (await copy.merge("side")).changed
+
+
+def test_what_cannot_hold_a_session_is_refused(session):
+    for storage in (none(), session.storage, "chats"):
+        with raises("storage", "cannot hold a session"):
+            create_session(storage)

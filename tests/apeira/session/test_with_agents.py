@@ -3,6 +3,8 @@
 import asyncio
 from types import SimpleNamespace
 
+import pytest
+
 from apeira import BranchEvent, create_agent, entry, run, user
 from apeira.session import cursor
 from apeira.testing import scripted
@@ -45,6 +47,8 @@ async def test_no_branch_moves_under_a_live_turn(session, reopen):
     agent.send(user("u"))
     with raises("busy"):
         await session.checkout("side")
+    with raises("busy"):
+        await session.storage.clear()
     await gate.reached()
     other = reopen()
     before = list(await session.session_storage.read())
@@ -109,3 +113,43 @@ async def test_listeners_and_hooks_may_call_the_session(session):
     await asyncio.wait_for(agent.wait(), 30)
     assert sorted(await session.refs()) == ["by-hook", "by-listener", "main"]
     assert (await session.head()).ref == "main"
+
+
+@pytest.mark.parametrize("ticks", range(0, 12, 2))
+async def test_a_change_during_a_checkout_never_carries_state_across(session, ticks):
+    async with agent_of(session) as agent:
+        agent.state.set({"on": "main"})
+        await session.fork("side")
+        agent.state.set({"on": "side"})
+        await agent.wait()
+        moving = asyncio.create_task(session.checkout("main"))
+        for _ in range(ticks):
+            await asyncio.sleep(0)
+        agent.state.update({"n": 1})
+        await moving
+    main, side = await session.build_state("main"), await session.build_state("side")
+    assert (main["on"], side["on"], ("n" in main) + ("n" in side)) == ("main", "side", 1)
+    assert agent.state.get() == main
+
+
+@pytest.mark.parametrize("ticks", range(1, 6))
+async def test_a_cancelled_write_leaves_the_session_where_the_store_is(session, reopen, ticks):
+    for operation in (session.checkout, lambda: say(session, "maybe")):
+        task = asyncio.create_task(operation())
+        for _ in range(ticks):
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+        await say(session, "certain")
+        assert await reopen().path() == await session.path()
+
+
+async def test_a_turn_that_waits_for_its_branch_can_be_aborted(session, reopen):
+    gate = Gate("a1")
+    first, second = agent_of(session, gate), agent_of(reopen())
+    first.send(user("u1"))
+    await gate.reached()
+    second.send(user("u2"))
+    with raises("busy"):
+        await asyncio.wait_for(second.stop(), 10)
+    await first.stop()

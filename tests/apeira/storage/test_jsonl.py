@@ -83,8 +83,9 @@ async def test_a_torn_last_line_costs_only_that_line(path, caplog, ending):
 async def test_a_session_goes_on_after_losing_the_end_of_its_last_append(path):
     session = create_session(jsonl(path), "main")
     await say(session, "a")
-    await say(session, "b")
+    await session.storage.append(entry("event", {"type": "torn"}), entry("input", user("b")))
     path.write_bytes(path.read_bytes()[:-5])
+    assert event_types(await session.path()) == []
     await say(session, "c")
     assert await said(session) == await said(create_session(jsonl(path))) == ["a", "c"]
 
@@ -181,3 +182,10 @@ async def test_processes_share_a_branch_without_losing_entries(path):
     writers = [python(WRITER, path, name) for name in "abc"]
     assert [writer.communicate()[1] for writer in writers] == [b""] * 3
     assert len(set(await said(create_session(jsonl(path))))) == 90
+
+
+async def test_a_whole_line_with_more_after_it_is_not_taken_for_torn(path):
+    await written(path, "a", "b")
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r"))
+    with raises("corrupt", "Line 1"):
+        await jsonl(path).read()

@@ -75,7 +75,7 @@ def test_a_mistake_is_one_line_and_reading_writes_nothing(cli, repo, tmp_path):
     done = cli("checkout", "missing", check=False)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert "main, side" in done.stderr
-    cli("--namespace", "nobody", "log")
+    assert "no conversation" in cli("--namespace", "nobody", "log", check=False).stderr
     assert git(repo, "for-each-ref") == before
     assert "no store" in apeira("-C", tmp_path / "typo", "log", check=False).stderr
     assert not (tmp_path / "typo").exists()

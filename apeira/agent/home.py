@@ -1,0 +1,32 @@
+"""An agent's event loop, and the way back to it from the threads in which plain tools run."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class HomeLoop:
+    def __init__(self) -> None:
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def adopt_current(self) -> None:
+        self._loop = asyncio.get_running_loop()
+
+    def call(self, function: Callable[[], T]) -> T:
+        """Call a function on the loop, and wait for it if that is another thread's."""
+        if self._loop is None or not self._loop.is_running() or self._loop is running_loop():
+            return function()
+
+        async def on_loop() -> T:
+            return function()
+
+        return asyncio.run_coroutine_threadsafe(on_loop(), self._loop).result()
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    with suppress(RuntimeError):
+        return asyncio.get_running_loop()
+    return None

@@ -1,0 +1,19 @@
+"""A lock for objects that outlive an event loop."""
+
+import asyncio
+
+
+class Lock:
+    """Fair, like `asyncio.Lock`, but usable again in a later `asyncio.run`."""
+
+    def __init__(self) -> None:
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._lock = asyncio.Lock()
+
+    async def __aenter__(self) -> None:
+        if (loop := asyncio.get_running_loop()) is not self._loop:
+            self._loop, self._lock = loop, asyncio.Lock()
+        await self._lock.acquire()
+
+    async def __aexit__(self, *_: object) -> None:
+        self._lock.release()
