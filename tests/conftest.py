@@ -18,6 +18,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+GIT_CONFIG = """
+[user]
+name = Test User
+email = test@example.com
+[maintenance]
+auto = false  # It would repack in the background, under `git fsck`.
+"""
 STORAGES = ["mem", "jsonl", "own", "bare", "worktree", "namespace"]
 
 
@@ -25,7 +32,7 @@ STORAGES = ["mem", "jsonl", "own", "bare", "worktree", "namespace"]
 def isolated(tmp_path_factory, monkeypatch):
     """No test sees the developer's keys, stores or Git settings."""
     home = tmp_path_factory.mktemp("home")
-    (home / ".gitconfig").write_text("[user]\nname = Test User\nemail = test@example.com\n")
+    (home / ".gitconfig").write_text(GIT_CONFIG)
     for name in list(os.environ):
         if name.startswith(("GIT_", "OPENAI_", "XDG_", "APEIRA_")) and "_TEST_" not in name:
             monkeypatch.delenv(name)
