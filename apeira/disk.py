@@ -1,6 +1,7 @@
 """Durability and locking for storages that live in files. Everything here blocks."""
 
 import fcntl
+import hashlib
 import os
 import time
 import weakref
@@ -76,8 +77,9 @@ def locked(path: Path, flags: int) -> Iterator[int]:
         _unlock_and_close(descriptor)
 
 
-def claim(path: Path) -> Callable[[], None] | None:
-    """Hold a lock file until the returned function is called, or give `None` if it is held."""
+def claim(stem: Path, name: str) -> Callable[[], None] | None:
+    """Hold a lock file for `name` until the returned function is called. `None` if it is held."""
+    path = Path(f"{stem}-{hashlib.sha1(name.encode(errors='replace')).hexdigest()[:16]}")
     make_folders(path.parent)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     # With no link left, its last holder has removed it since it was opened.

@@ -1,6 +1,5 @@
 """A change of the branch rules, as commits and ref updates. Everything here blocks."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from itertools import islice
 
@@ -69,8 +68,7 @@ class GitHistory:
         raise SessionError("busy", "Git keeps moving this branch. Try again when it has finished.")
 
     def claim(self, branch: str) -> Callable[[], None] | None:
-        ref = (self._scope.branches + branch).encode(errors="replace")
-        return disk.claim(self.repository.own_folder / f"turn-{hashlib.sha1(ref).hexdigest()}")
+        return disk.claim(self.repository.own_folder / "turn", self._scope.branches + branch)
 
     def _commit(self, parent: Node, node: Node) -> Node:
         near = (

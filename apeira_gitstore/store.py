@@ -91,12 +91,10 @@ def _complete_log(view: GitView) -> list[AgentEntry]:
     timed: dict[str, tuple[int, AgentEntry]] = {}
     for node in nodes_of(tips):
         time = reached[node.parent]
-        parent_id = node.parent.target_id if node.parent else None
-        for record in node.records:
+        for record, parent_id in node.with_parent_ids():
             time = max(time, record.timestamp)
             if record.id not in timed:
                 timed[record.id] = time, record.to_entry(parent_id)
-            parent_id = parent_id if record.is_event else record.id
         reached[node] = time
     operations = ((each.timestamp, each.to_entry()) for each in view.operations().all_records())
     entries = sorted(timed.values(), key=lambda pair: pair[0])

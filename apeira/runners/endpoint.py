@@ -103,9 +103,8 @@ class Endpoint:
                 "go back to an earlier entry, or use a model with a larger one."
             )
         for secret in self._secrets:
-            edge = (
-                r"\b" if len(secret) < 8 else ""
-            )  # A placeholder key, like "x", is in many words.
+            # A placeholder key, like "x", is in many words.
+            edge = r"\b" if len(secret) < 8 else ""
             what = re.sub(edge + re.escape(secret) + edge, "[hidden]", what)
         what = re.sub(r"\bsk-[\w*-]{4,}", "[hidden]", " ".join(what.split()))[:600].rstrip(".")
         kind = ContextOverflowError if is_overflow else ModelError

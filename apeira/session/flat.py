@@ -100,9 +100,6 @@ class _Draft:
             raise SessionError("not_found", "The storage was cleared. Open a new session on it.")
         self._unwritten.difference_update(new)
         new.reverse()
-        parent_id = base.target_id
-        for record in (record for node in new for record in node.records):
-            self._lines.append(Line(record, parent_id))
-            parent_id = parent_id if record.is_event else record.id
+        self._lines += (Line(*pair) for node in new for pair in node.with_parent_ids())
         steps = [[record.id for record in node.records] for node in new]
         return {"tip": tip.key, **({"after": base.key, "steps": steps} if new else {})}

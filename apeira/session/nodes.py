@@ -45,14 +45,17 @@ class Node:
     def all_records(self) -> list[Record]:
         return [record for node in self.path() for record in node.records]
 
-    def entries(self) -> list[AgentEntry]:
-        entries = []
-        parent_id = None
-        for record in self.all_records():
-            entries.append(record.to_entry(parent_id))
+    def with_parent_ids(self) -> Iterator[tuple[Record, str | None]]:
+        """This node's records, each with the id of the entry before it. Events are no parents."""
+        parent_id = self.parent.target_id if self.parent else None
+        for record in self.records:
+            yield record, parent_id
             if not record.is_event:
                 parent_id = record.id
-        return entries
+
+    def entries(self) -> list[AgentEntry]:
+        pairs = (pair for node in self.path() for pair in node.with_parent_ids())
+        return [record.to_entry(parent_id) for record, parent_id in pairs]
 
     def origins(self) -> list[str]:
         """What was said, as ids that survive copying. Events do not count."""

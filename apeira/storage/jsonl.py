@@ -2,7 +2,6 @@
 
 import asyncio
 import codecs
-import hashlib
 import logging
 import os
 import threading
@@ -45,8 +44,7 @@ class JsonLinesLog(Log):
         await self._in_thread(self._clear)
 
     async def claim(self, name: str) -> Callable[[], None] | None:
-        digest = hashlib.sha1(name.encode(errors="replace")).hexdigest()[:16]
-        return await self._in_thread(lambda: disk.claim(Path(f"{self._path}.turn-{digest}")))
+        return await self._in_thread(lambda: disk.claim(Path(f"{self._path}.turn"), name))
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
         def guarded() -> T:

@@ -34,7 +34,7 @@ async def log(place: Place, target: str | None, everything: bool, as_graph: bool
         labelled = (
             await _every_tip(session)
             if everything
-            else {target or await _head_label(session): target}
+            else {target or _label(await session.head()): target}
         )
         paths = [(label, await session.path(tip)) for label, tip in labelled.items()]
     if as_graph:
@@ -51,14 +51,13 @@ async def show_conversation(session: Session, target: str | None) -> None:
         note("Nothing has been said here. `apeira branch` lists the branches.")
 
 
-async def _head_label(session: Session) -> str:
-    ref = (await session.head()).ref
-    return f"HEAD -> {ref}" if ref else "HEAD"
+def _label(head: Head) -> str:
+    return f"HEAD -> {head.ref}" if head.ref else "HEAD"
 
 
 async def _every_tip(session: Session) -> dict[str, str | None]:
     """Targets by label, the head first."""
     head = await session.head()
-    tips: dict[str, str | None] = {await _head_label(session): None}
+    tips: dict[str, str | None] = {_label(head): None}
     tips |= {name: name for name in await session.refs() if name != head.ref}
     return tips | {f"no branch: {rescue_command(tip)}": tip for tip in await session.kept()}

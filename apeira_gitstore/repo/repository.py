@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 from dulwich.errors import NotGitRepository
@@ -48,7 +49,6 @@ class Repository:
         self.own_folder = self._common_dir / "apeira"
         self.objects = Objects(repo.object_store)
         self.refs = Refs(self._git_dir, self._common_dir, self.own_folder)
-        self._is_bare = (self.setting("core", "bare") or "").lower() in ("true", "yes", "on", "1")
         self._worktrees: dict[tuple[Path, Path], Worktree] = {}
         self._anchor = os.open(self._git_dir, os.O_RDONLY)  # Keeps its inode from being reused.
         weakref.finalize(self, os.close, self._anchor)
@@ -81,7 +81,7 @@ class Repository:
         places = []
         if self._git_dir == self._common_dir and not self._repo.bare:
             places.append((Path(self._repo.path).resolve(), self._git_dir))
-        elif not self._is_bare and self._common_dir.name == ".git":
+        elif self._common_dir.name == ".git" and not self._is_bare:
             places.append((self._common_dir.parent, self._common_dir))
         for link in self._common_dir.glob("worktrees/*/gitdir"):
             dot_git = (link.parent / link.read_text().strip()).resolve()
@@ -146,6 +146,10 @@ class Repository:
             )
         trees = self._tree_of(self.refs.resolve(head)), self.objects.commit(after).tree
         return None if trees[0] == trees[1] else trees
+
+    @cached_property
+    def _is_bare(self) -> bool:
+        return (self.setting("core", "bare") or "").lower() in ("true", "yes", "on", "1")
 
     def _tree_of(self, commit: Oid | None) -> Oid | None:
         return self.objects.commit(commit).tree if commit else None
