@@ -9,7 +9,12 @@ from apeira.results import Step, TurnResult
 
 CHANNEL: Final = "apeira"
 BranchChannel = Literal[
-    "session.checkout", "session.fork", "session.rebase", "session.merge", "session.delete"
+    "session.checkout",
+    "session.fork",
+    "session.rebase",
+    "session.merge",
+    "session.delete",
+    "session.update",
 ]
 
 

@@ -1,6 +1,7 @@
 """A change of the branch rules, as commits and ref updates. Everything here blocks."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
 
 from apeira import disk
@@ -8,7 +9,7 @@ from apeira.entries import entry
 from apeira.errors import SessionError
 from apeira.records import Record
 from apeira.session import control
-from apeira.session.history import Change, View
+from apeira.session.history import Change, T, View
 from apeira.session.names import check_free
 from apeira.session.nodes import Node
 from apeira_gitstore.format import root
@@ -17,8 +18,12 @@ from apeira_gitstore.repo import location
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS, RefMoved, RefUpdate, Value
 from apeira_gitstore.repo.repository import Repository
-from apeira_gitstore.view import GitView, Scope
+from apeira_gitstore.scope import Scope
+from apeira_gitstore.view import GitView
 from apeira_gitstore.writer import Writer
+
+Targets = dict[str, Value | None]
+"""New values for refs, in the order in which to set them. `None` deletes."""
 
 _ATTEMPTS = 20
 _CALL_REACH = 256  # How far back to look for the call that a result answers.
@@ -27,65 +32,69 @@ _CALL_REACH = 256  # How far back to look for the call that a result answers.
 class GitHistory:
     def __init__(self, repository: Repository, namespace: str | None) -> None:
         self.repository = repository
-        self._scope = Scope(namespace)
-        self._reader = Reader(repository)
-        self._writer = Writer(repository)
+        self.scope = Scope(namespace)
+        self.reader = Reader(repository)
+        self.writer = Writer(repository)
 
     def open(self) -> None:
-        if not self._scope.namespace and self.holds_other_work():
+        if not self.scope.namespace and self.holds_other_work():
             raise location.other_work(self.repository.path)
         self.repository.recover()
 
     def holds_other_work(self) -> bool:
         refs = self.repository.refs
         if head := refs.resolve("HEAD"):
-            return not self._reader.is_conversation(head)
+            return not self.reader.is_conversation(head)
         worktree = self.repository.own_worktree()
         if worktree and location.other_files(worktree.root):
             return True
         tips = filter(None, (refs.resolve(HEADS + name) for name in refs.names(HEADS)))
-        return not all(map(self._reader.is_conversation, tips))
+        return not all(map(self.reader.is_conversation, tips))
 
     def view(self) -> GitView:
-        return GitView(self.repository, self._reader, self._scope)
+        return GitView(self.repository, self.reader, self.scope)
 
     def update(self, rule: Callable[[View], Change]) -> Change:
+        def plan(view: GitView) -> tuple[Targets, Change]:
+            change = rule(view).stored(self._commit)
+            return {} if change.is_empty else dict(self.ref_targets(view, change)), change
+
         with self.repository.writing():
-            for _ in range(_ATTEMPTS):
-                view = self.view()
-                change = rule(view).stored(self._commit)
-                if change.is_empty:
-                    return change
-                targets = dict(self._ref_targets(view, change))
-                if root.COMMIT in targets.values():
-                    self._writer.add_root()
-                updates = [RefUpdate(ref, view.value(ref), new) for ref, new in targets.items()]
-                try:
+            return self.publish(plan)
+
+    def publish(self, plan: Callable[[GitView], tuple[Targets, T]]) -> T:
+        """Set the refs that a plan names, or plan again if Git moves one. Call while writing."""
+        for _ in range(_ATTEMPTS):
+            view = self.view()
+            targets, outcome = plan(view)
+            if root.COMMIT in targets.values():
+                self.writer.add_root()
+            updates = [RefUpdate(ref, view.value(ref), new) for ref, new in targets.items()]
+            with suppress(RefMoved):
+                if updates:
                     self.repository.publish([each for each in updates if each.old != each.new])
-                except RefMoved:
-                    continue
-                return change
+                return outcome
         raise SessionError("busy", "Git keeps moving this branch. Try again when it has finished.")
 
     def claim(self, branch: str) -> Callable[[], None] | None:
-        return disk.claim(self.repository.own_folder / "turn", self._scope.branches + branch)
+        return disk.claim(self.repository.own_folder / "turn", self.scope.branches + branch)
 
     def _commit(self, parent: Node, node: Node) -> Node:
         near = (
             record for each in islice(parent.ancestry(), _CALL_REACH) for record in each.records
         )
         earlier = (record.value for record in near if record.type == "input")
-        commit = _oid(parent)
-        removed = self._reader.removed_paths(commit)
+        commit = oid_of(parent)
+        removed = self.reader.removed_paths(commit)
         # Read back like any other commit, so that no session sees what a new one would not.
-        return self._reader.load(self._writer.add(commit, node.records, earlier, removed))
+        return self.reader.load(self.writer.add(commit, node.records, earlier, removed))
 
-    def _ref_targets(self, view: GitView, change: Change) -> Iterator[tuple[str, Value | None]]:
+    def ref_targets(self, view: GitView, change: Change) -> Iterator[tuple[str, Value | None]]:
         """In an order in which stopping anywhere loses nothing."""
-        scope = self._scope
+        scope = self.scope
         for tip in change.keep:
             if tip is not view.root:
-                yield f"{scope.kept}{tip.key}", _oid(tip)
+                yield f"{scope.kept}{tip.key}", oid_of(tip)
 
         moved, head = dict(change.branches), change.head
         if isinstance(head, str) and head not in moved:
@@ -97,16 +106,18 @@ class GitHistory:
                 check_free(branch, [*self.repository.refs.rivals(branch)])
             elif change.operation in ("fork", "clone"):
                 raise SessionError("exists", f"{ref} holds other work. Choose another name.")
-            yield ref, _oid(new) if new else None
+            if new is None:
+                yield scope.deleted(name), view.commit(ref)
+            yield ref, oid_of(new) if new else None
 
         if isinstance(head, Node):
-            yield scope.head, _oid(head)
+            yield scope.head, oid_of(head)
         elif head is not None and not scope.namespace:
             yield scope.head, scope.branches + head
 
         if change.operation != "append" or (head is not None and view.head() is None):
             log = view.commit(scope.operations) or root.COMMIT
-            yield scope.operations, self._writer.add(log, _described(change))
+            yield scope.operations, self.writer.add(log, _described(change))
 
         if change.outgrown:
             yield f"{scope.kept}{change.outgrown.key}", None
@@ -122,6 +133,6 @@ def _described(change: Change) -> list[Record]:
     ]
 
 
-def _oid(node: Node) -> Oid:
+def oid_of(node: Node) -> Oid:
     assert node.key, "only stored nodes are written to refs"
     return node.key.encode()

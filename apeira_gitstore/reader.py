@@ -9,6 +9,7 @@ from apeira.errors import SessionError
 from apeira.records import Record
 from apeira.session.nodes import Node, grouped
 from apeira_gitstore.format import files, order, root
+from apeira_gitstore.repo.ancestry import Ancestry
 from apeira_gitstore.repo.objects import Leaf, Oid
 from apeira_gitstore.repo.repository import Repository
 from apeira_gitstore.repo.trees import changes
@@ -42,8 +43,7 @@ class Reader:
 
     def load(self, tip: Oid) -> Node:
         if tip not in self._nodes:
-            if (shallow := self._repository.shallow_commits()) != self._shallow:
-                self._forget(shallow)  # Deepening a clone is the one way that history changes.
+            self.check_depth()
             if not self.is_conversation(tip):
                 raise SessionError(
                     "conflict",
@@ -53,12 +53,18 @@ class Reader:
             self._load(tip)
         return self._nodes[tip]
 
+    def check_depth(self) -> None:
+        """Deepening a shallow clone is the one way that a commit's history changes."""
+        if (shallow := self._repository.shallow_commits()) != self._shallow:
+            self._forget(shallow)
+
     def removed_paths(self, commit: Oid) -> frozenset[bytes]:
         """The entry files that a loaded commit's history added and its tree lacks."""
         return self._removed.get(commit, frozenset())
 
     def _forget(self, shallow: frozenset[Oid]) -> None:
         self._shallow = shallow
+        self.ancestry = Ancestry(self._objects, shallow)
         self._nodes = {root.COMMIT: self.root}
         self._deltas = {root.COMMIT: _Delta((), {}, only_adds=True)}
         self._records: dict[Oid, Record] = {}
@@ -117,7 +123,7 @@ class Reader:
 
     def _delta(self, commit: Oid) -> _Delta:
         if commit not in self._deltas:
-            parents = () if commit in self._shallow else self._objects.commit(commit).parents
+            parents = self.ancestry.parents(commit)
             try:
                 added, only_adds = self._compare(parents[0] if parents else None, commit)
             except SessionError as error:

@@ -1,22 +1,33 @@
 """`git_storage`: the async face of a repository."""
 
 import asyncio
-import heapq
+import logging
 import os
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from functools import partial
 from pathlib import Path
 from typing import Self
+from weakref import WeakSet
 
 from apeira import disk
 from apeira.entries import AgentEntry
-from apeira.session.history import Change, T, View
+from apeira.session.history import Change, Follower, T, View
 from apeira.session.names import check_name
-from apeira.session.nodes import Node, nodes_of
-from apeira.session.targets import branches
+from apeira_gitstore import watch
+from apeira_gitstore.complete_log import complete_log
 from apeira_gitstore.history import GitHistory
 from apeira_gitstore.repo.location import ensure_repository
 from apeira_gitstore.repo.repository import shared_repository
-from apeira_gitstore.view import GitView
+from apeira_gitstore.scope import Scope
+from apeira_gitstore.sync import landing
+from apeira_gitstore.sync.detached import DetachedWork, detached_work, give_branch
+from apeira_gitstore.sync.exchange import Exchange
+from apeira_gitstore.sync.program import Git
+from apeira_gitstore.sync.remote import Remote
+from apeira_gitstore.sync.report import SyncError, SyncReport
+
+logger = logging.getLogger("apeira")
 
 
 def git_storage(
@@ -29,17 +40,65 @@ def git_storage(
 
 
 class GitStore:
-    """Made by `git_storage`. `query`, `update` and `claim` are for sessions."""
+    """Made by `git_storage`.
+
+    `remote` defaults to the only one, else `origin`. `kept` takes in `refs/apeira/` too, and
+    `interactive` lets Git ask for a password on the terminal.
+    """
 
     def __init__(self, path: Path, namespace: str | None, bare: bool) -> None:
         self.path = path
         self.namespace = namespace
         self._bare = bare
         self._history: GitHistory | None = None
+        self._followers: WeakSet[Follower] = WeakSet()
 
     async def read(self) -> list[AgentEntry]:
         """The complete log: every entry once, and every branch operation, in order of time."""
-        return await self._run(lambda history: _complete_log(history.view()))
+        return await self._run(lambda history: complete_log(history.view()))
+
+    async def push(
+        self, remote: str | None = None, *, kept: bool = False, interactive: bool = False
+    ) -> SyncReport:
+        """Send every branch. One that has diverged first takes the remote's entries."""
+        return await self._exchange(remote, kept, interactive, pull=False, push=True)
+
+    async def pull(
+        self, remote: str | None = None, *, kept: bool = False, interactive: bool = False
+    ) -> SyncReport:
+        """Give every branch the remote's entries, then its own."""
+        return await self._exchange(remote, kept, interactive, pull=True, push=False)
+
+    async def sync(
+        self, remote: str | None = None, *, kept: bool = False, interactive: bool = False
+    ) -> SyncReport:
+        """Give work on a detached head a branch, then pull and push."""
+        return await self._exchange(remote, kept, interactive, pull=True, push=True)
+
+    async def status(
+        self, remote: str | None = None, *, fetch: bool = True, interactive: bool = False
+    ) -> SyncReport:
+        """How each branch stands to the remote's. No branch moves, and no remote is no error."""
+        await self._open()
+        git, exchange = Git(self.path, interactive), Exchange(self._run, Scope(self.namespace))
+        if remote is None and not await Remote.names(git):
+            return await self._report(exchange, None)
+        found = await Remote.find(git, remote)
+        if fetch:
+            await exchange.fetch(found)
+        return await self._report(exchange, found.name)
+
+    async def watch(self) -> AsyncGenerator[watch.RefChange, None]:
+        """Changes of the branches and the head from now on, whichever process makes them."""
+        old = await self._run(watch.Snapshot.of)
+        async with aclosing(self.wakeups()) as wakeups:
+            async for _ in wakeups:
+                new = await self._run(watch.Snapshot.of)
+                if new != old:
+                    await self._tell_followers()
+                for change in new.changes_since(old):
+                    yield change
+                old = new
 
     async def aclose(self) -> None:
         """Close the open files. Every write was durable when it returned."""
@@ -54,6 +113,8 @@ class GitStore:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
+    # For sessions and plugins.
+
     async def query(self, look: Callable[[View], T]) -> T:
         return await self._run(lambda history: look(history.view()))
 
@@ -62,6 +123,55 @@ class GitStore:
 
     async def claim(self, branch: str) -> Callable[[], None] | None:
         return await self._run(lambda history: history.claim(branch))
+
+    def attach(self, follower: Follower) -> None:
+        self._followers.add(follower)
+
+    async def catch_up(self, branch: str) -> None:
+        if await self._run(lambda history: landing.catch_up(history, branch)):
+            await self._tell_followers()
+
+    async def wakeups(self) -> AsyncGenerator[None, None]:
+        async with aclosing(watch.wakeups((await self._open()).repository.watcher)) as wakeups:
+            async for _ in wakeups:
+                yield
+
+    async def name_detached_work(self) -> None:
+        for work in await self._detached_work():
+            await self._in_thread(work.history, partial(give_branch, tip=work.tip))
+
+    async def _exchange(
+        self, name: str | None, kept: bool, interactive: bool, *, pull: bool, push: bool
+    ) -> SyncReport:
+        await self._open()
+        remote = await Remote.find(Git(self.path, interactive), name)
+        for follower in list(self._followers):
+            await follower.settle()
+        if pull and push:
+            await self.name_detached_work()
+        exchange = Exchange(self._run, Scope(self.namespace), kept=kept)
+        try:
+            await exchange.perform(remote, pull=pull, push=push)
+        finally:
+            await self._tell_followers()
+        report = await self._report(exchange, remote.name)
+        if failure := exchange.failure():
+            raise SyncError(*failure, report)
+        if report.detached and push and not kept:
+            logger.warning("Work on a detached head was not pushed. A sync gives it a branch.")
+        return report
+
+    async def _report(self, exchange: Exchange, remote: str | None) -> SyncReport:
+        detached = tuple(str(work.tip.key) for work in await self._detached_work())
+        return SyncReport(remote, await exchange.reports(remote), detached)
+
+    async def _detached_work(self) -> list[DetachedWork]:
+        positions = [follower.position for follower in self._followers]
+        return await self._run(lambda history: detached_work(history, positions))
+
+    async def _tell_followers(self) -> None:
+        for follower in list(self._followers):
+            await follower.follow()
 
     async def _run(self, work: Callable[[GitHistory], T]) -> T:
         return await self._in_thread(await self._open(), work)
@@ -82,20 +192,3 @@ class GitStore:
     async def _in_thread(self, history: GitHistory, work: Callable[[GitHistory], T]) -> T:
         with disk.storage_errors(self.path):
             return await asyncio.wrap_future(history.repository.thread.submit(work, history))
-
-
-def _complete_log(view: GitView) -> list[AgentEntry]:
-    head = view.head()
-    tips = [*branches(view).values(), *view.kept(), *([head] if isinstance(head, Node) else [])]
-    reached: dict[Node | None, int] = {None: 0}  # The latest time so far on each path.
-    timed: dict[str, tuple[int, AgentEntry]] = {}
-    for node in nodes_of(tips):
-        time = reached[node.parent]
-        for record, parent_id in node.with_parent_ids():
-            time = max(time, record.timestamp)
-            if record.id not in timed:
-                timed[record.id] = time, record.to_entry(parent_id)
-        reached[node] = time
-    operations = ((each.timestamp, each.to_entry()) for each in view.operations().all_records())
-    entries = sorted(timed.values(), key=lambda pair: pair[0])
-    return [each for _, each in heapq.merge(operations, entries, key=lambda pair: pair[0])]

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from apeira.session import control
 from apeira.session.history import Position
@@ -12,39 +11,7 @@ from apeira_gitstore.reader import Reader
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS, Value
 from apeira_gitstore.repo.repository import Repository
-
-
-@dataclass(frozen=True)
-class Scope:
-    """Where a store's refs are."""
-
-    namespace: str | None
-
-    @property
-    def branches(self) -> str:
-        return f"{HEADS}{self.namespace}/" if self.namespace else HEADS
-
-    @property
-    def operations(self) -> str:
-        return f"{self._private}log"
-
-    @property
-    def kept(self) -> str:
-        return f"{self._private}kept/"
-
-    @property
-    def head(self) -> str:
-        """A namespace has only a detached head here. Its log says which branch it is on.
-
-        A symbolic ref would do, but one whose branch was deleted makes `git gc` fail.
-        """
-        return f"{self._private}detached" if self.namespace else "HEAD"
-
-    @property
-    def _private(self) -> str:
-        if not self.namespace:
-            return "refs/apeira/"
-        return f"refs/apeira/ns/{self.namespace.replace('%', '%25').replace('/', '%2F')}/"
+from apeira_gitstore.scope import Scope, name_for_detached
 
 
 class GitView:
@@ -74,7 +41,8 @@ class GitView:
         else:
             name = value.removeprefix(HEADS) if isinstance(value, str) else None
         if name is not None:
-            return str(name) if self._tip(name) else None
+            name = self._current_name(name)
+            return name if self._tip(name) else None
         return self._reader.load(value) if isinstance(value, bytes) else None
 
     def names(self) -> list[str]:
@@ -86,14 +54,23 @@ class GitView:
         tip = self._tip(name)
         return self._reader.load(tip) if tip else None
 
+    def successor(self, position: Position) -> Position:
+        if isinstance(position, str):
+            return self._current_name(position)
+        name = name_for_detached(position)
+        tip = self.commit(self.scope.branches + name)
+        return name if tip and tip.decode() == position.key else position
+
     def kept(self) -> Iterator[Node]:
-        for name in self._refs.names(self.scope.kept):
-            if tip := self.commit(self.scope.kept + name):
-                yield self._reader.load(tip)
+        return self._tips_under(self.scope.kept)
 
     def operations(self) -> Node:
         tip = self.commit(self.scope.operations)
         return self._reader.load(tip) if tip else self.root
+
+    def operations_elsewhere(self) -> Iterator[Node]:
+        """The logs that other clones have shared."""
+        return self._tips_under(self.scope.shared_logs)
 
     def revisions(self, text: str) -> list[Node]:
         named = []
@@ -107,6 +84,16 @@ class GitView:
 
     def may_hold(self, origin: str) -> bool:
         return origin in self._reader.seen_ids
+
+    def _tips_under(self, prefix: str) -> Iterator[Node]:
+        for name in self._refs.names(prefix):
+            if tip := self.commit(prefix + name):
+                yield self._reader.load(tip)
+
+    def _current_name(self, name: str) -> str:
+        prefix = self.scope.branches
+        renamed = None if self.value(prefix + name) else self._refs.renamed(prefix + name)
+        return renamed.removeprefix(prefix) if renamed and renamed.startswith(prefix) else name
 
     def _tip(self, name: str) -> Oid | None:
         """As with `git switch`, a branch that only a remote has goes by its plain name."""

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import count
 
@@ -26,7 +26,7 @@ class Writer:
     def add_root(self) -> Oid:
         founder = Signature(message.Person(root.NAME, root.EMAIL).encode(), root.TIME, 0)
         tree = with_files(self._objects, None, root.FILES)
-        return self._objects.add_commit(tree, (), founder, founder, root.MESSAGE)
+        return self._objects.add_commit(tree, (), founder, founder, root.MESSAGE.encode())
 
     def add(
         self,
@@ -39,12 +39,8 @@ class Writer:
         if parent == root.COMMIT:
             self.add_root()
         tree = self._objects.commit(parent).tree
-        positions = count(self._last_position(tree) + 1)
-        contents = {}
-        for record in records:
-            # A path that history has seen would put the entry back in its old place.
-            paths = (files.path_for(position, record) for position in positions)
-            contents[next(path for path in paths if path not in removed)] = files.encode(record)
+        paths = self.next_paths(tree, records, removed)
+        contents = dict(zip(paths, map(files.encode, records), strict=True))
         entries = [record.to_entry() for record in records]
         main = message.main_entry(entries)
         now = int(time.time())
@@ -56,8 +52,21 @@ class Writer:
             (parent,),
             _signature(author, spoken if 0 < spoken <= _LAST_SECOND else now),
             _signature(self._user["COMMITTER"], now),
-            message.commit_message(entries, tool),
+            message.commit_message(entries, tool).encode(),
         )
+
+    def add_copy(self, original: Oid, tree: Oid, parent: Oid) -> Oid:
+        committer = _signature(self._user["COMMITTER"], int(time.time()))
+        return self._objects.add_copy(original, tree, parent, committer)
+
+    def next_paths(
+        self, tree: Oid, records: Iterable[Record], removed: Container[bytes]
+    ) -> Iterator[bytes]:
+        positions = count(self._last_position(tree) + 1)
+        for record in records:
+            # A path that history has seen would put the entry back in its old place.
+            paths = (files.path_for(position, record) for position in positions)
+            yield next(path for path in paths if path not in removed)
 
     def _last_position(self, tree: Oid | None, folder: bytes = b"") -> int:
         """The highest position in the tree, which lies in its last folder."""

@@ -61,7 +61,7 @@ class Plugins:
         return value
 
     async def notify(self, name: str, *args: object) -> None:
-        """Report what is already stored, which no hook can fail any more."""
+        """Call hooks whose failure must not fail the turn."""
         for hook in self.hooks(name):
             try:
                 await call(hook, *args)

@@ -60,6 +60,7 @@ class Turn:
         try:
             if not self._dropped:
                 await self.agent.init()
+                await self._notify("before_turn")
                 async with holding(self.agent.storage, lambda: self.aborted):
                     end = await self._run()
         except Exception as error:
@@ -68,6 +69,8 @@ class Turn:
         finally:
             self.accepts_input = False
             self.released.set()
+        if isinstance(self.agent.storage, MovableStorage):
+            await self.agent.storage.catch_up()
         if not self._dropped:
             self.aborted = False  # This hook also follows an abort; a new one still ends it.
             await self._notify("on_turn_finish", end)
@@ -224,10 +227,10 @@ class Turn:
             task.cancel()
         return await task
 
-    async def _notify(self, hook: str, outcome: object) -> None:
+    async def _notify(self, hook: str, *outcome: object) -> None:
         if self.agent.plugins.hooks(hook):
             with suppress(asyncio.CancelledError):
-                await self._abortable(self.agent.plugins.notify(hook, self, outcome))
+                await self._abortable(self.agent.plugins.notify(hook, self, *outcome))
 
 
 def _event_entry(event: events.AgentEvent, **extra: str) -> AgentEntry:

@@ -1,19 +1,23 @@
 """A session's place in a history, and the discipline of moving it."""
 
 import asyncio
+import logging
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from weakref import WeakSet
 
+from apeira.entries import AgentEntry
 from apeira.errors import SessionError
 from apeira.locks import Lock
 from apeira.session import rules
-from apeira.session.history import Change, History, Position, T, View
+from apeira.session.history import Change, History, Position, SharedHistory, T, View
 from apeira.session.nodes import Node
-from apeira.session.targets import current_tip
+from apeira.session.targets import current_tip, tip_of
 from apeira.storage.protocols import Writer
+
+logger = logging.getLogger("apeira")
 
 TURN_WAIT_SECONDS = 30.0
 
@@ -23,9 +27,9 @@ Claims = Callable[[Position], Position]
 
 @dataclass(frozen=True)
 class Move:
-    """A finished branch operation, and where it left the session."""
+    """A finished branch operation, or an `update` by others, and where it left the session."""
 
-    change: Change
+    operation: str
     position: Position
     tip: Node
 
@@ -34,17 +38,29 @@ class Cursor:
     def __init__(self, history: History, default_ref: str | None) -> None:
         self.writers: WeakSet[Writer] = WeakSet()
         self.on_move: Callable[[Move], None] = lambda move: None
+        self.position: Position | None = None
+        self.shared = history if isinstance(history, SharedHistory) else None
         self._history = history
         self._default_ref = default_ref
-        self._position: Position | None = None
         self._lock = Lock()
         self._moving = Lock()
         self._in_turn = False
+        self._owes_follow = False
+        self._known: str | None = None  # The last tip that its agents wrote or were told of.
+        if self.shared:
+            self.shared.attach(self)
 
     async def query(self, look: Callable[[View, Position], T]) -> T:
         async with self._lock:
-            here = await self._here()
-            return await self._history.query(lambda view: look(view, here))
+            return await self._query(look)
+
+    async def read(self) -> list[AgentEntry]:
+        def look(view: View, here: Position) -> list[AgentEntry]:
+            tip = tip_of(view, here)
+            self._known = self._known or tip.key
+            return tip.entries()
+
+        return await self.query(look)
 
     async def update(self, rule: Rule) -> Change:
         """Apply a rule that a live turn can bear."""
@@ -59,9 +75,30 @@ class Cursor:
     async def move(self, rule: Rule, claims: Claims | None = None) -> Change:
         """Apply a branch operation. `claims` says which branch it rewrites."""
         if any(writer.busy for writer in self.writers):
-            raise _busy(self._position)
+            raise _busy(self.position)
         await self.settle()
         return await asyncio.shield(self._move(rule, claims))
+
+    async def follow(self) -> None:
+        """Tell the agents what others did to the branch. A live turn puts that off."""
+        self._owes_follow = self._in_turn
+        if self._known is None or self._in_turn:
+            return
+        with _logging_errors():
+            if (await self.query(current_tip)).key == self._known:
+                return
+            async with self._writers_paused(), self._lock:
+                if self._in_turn:
+                    self._owes_follow = True
+                elif (await self._query(current_tip)).key != self._known:
+                    await self._announce("update")
+
+    async def catch_up(self) -> None:
+        if self.shared and isinstance(self.position, str):
+            with _logging_errors():
+                await self.shared.catch_up(self.position)
+        if self._owes_follow:
+            await self.follow()
 
     async def settle(self) -> None:
         """Let background writes land where they were meant to."""
@@ -75,7 +112,7 @@ class Cursor:
         with ExitStack() as claim:
             while True:
                 async with self._lock:
-                    here = await self._here()
+                    here = await self._query(lambda _, here: here)
                     if not self._in_turn and await self._claim(here, claim):
                         self._in_turn = True
                         break
@@ -95,38 +132,75 @@ class Cursor:
             until.callback(release)
         return release is not None
 
-    async def _move(self, rule: Rule, claims: Claims | None) -> Change:
+    @asynccontextmanager
+    async def _writers_paused(self) -> AsyncIterator[None]:
         async with self._moving, AsyncExitStack() as held:
             for writer in list(self.writers):
                 await held.enter_async_context(writer.paused())
-            async with self._lock:
-                here = await self._here()
-                if self._in_turn:
-                    raise _busy(here)
-                with ExitStack() as claim:
-                    if claims and not await self._claim(claims(here), claim):
-                        raise _busy(claims(here))
-                    change = await self._update(rule)
-                if not change.is_empty:
-                    now = change.position or here
-                    tip = await self._history.query(lambda view: current_tip(view, now))
-                    self.on_move(Move(change, now, tip))
-                return change
+            yield
+
+    async def _move(self, rule: Rule, claims: Claims | None) -> Change:
+        async with self._writers_paused(), self._lock:
+            here = await self._query(lambda _, here: here)
+            if self._in_turn:
+                raise _busy(here)
+            with ExitStack() as claim:
+                if claims and not await self._claim(claims(here), claim):
+                    raise _busy(claims(here))
+                change = await self._update(rule)
+            if not change.is_empty:
+                await self._announce(change.operation)
+            return change
+
+    async def _announce(self, operation: str) -> None:
+        move = await self._query(lambda view, here: Move(operation, here, current_tip(view, here)))
+        self._known = move.tip.key
+        self.on_move(move)
+
+    async def _query(self, look: Callable[[View, Position], T]) -> T:
+        here = await self._here()
+
+        def look_here(view: View) -> tuple[Position, T]:
+            now = view.successor(here)
+            return now, look(view, now)
+
+        self.position, seen = await self._history.query(look_here)
+        return seen
 
     async def _update(self, rule: Rule) -> Change:
         here = await self._here()
-        change = await self._history.update(lambda view: rule(view, here))
-        self._position = change.position or here
+        is_news = False
+
+        def apply_here(view: View) -> Change:
+            nonlocal here, is_news
+            here = view.successor(here)
+            change = rule(view, here)
+            is_news = change.operation != "append" or tip_of(view, here).key != self._known
+            return change
+
+        change = await self._history.update(apply_here)
+        self.position = change.position or here
+        if not is_news and (tip := change.tip):
+            self._known = tip.key
         return change
 
     async def _here(self) -> Position:
         name = self._default_ref
-        if self._position is None:
-            self._position = await self._history.query(lambda v: rules.starting_position(v, name))
-        if self._position is None and name:
-            self._position = (await self._history.update(lambda v: rules.start(v, name))).position
-        assert self._position is not None
-        return self._position
+        if self.position is None:
+            self.position = await self._history.query(lambda v: rules.starting_position(v, name))
+        if self.position is None and name:
+            self.position = (await self._history.update(lambda v: rules.start(v, name))).position
+        assert self.position is not None
+        return self.position
+
+
+@contextmanager
+def _logging_errors() -> Iterator[None]:
+    """Nobody waits for this work, and the next read or pull raises the same error."""
+    try:
+        yield
+    except SessionError as error:
+        logger.warning("The session could not follow its branch: %s", error)
 
 
 def _busy(position: Position | None) -> SessionError:

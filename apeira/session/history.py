@@ -1,6 +1,6 @@
 """All that the branch rules need from a storage."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol, TypeVar, runtime_checkable
 
@@ -11,7 +11,9 @@ T = TypeVar("T")
 Position = str | Node
 """Where a session is: on a branch, or detached at a node."""
 
-Operation = Literal["open", "append", "checkout", "fork", "rebase", "merge", "delete", "clone"]
+Operation = Literal[
+    "open", "append", "checkout", "fork", "rebase", "merge", "delete", "clone", "pull"
+]
 
 
 class View(Protocol):
@@ -28,6 +30,9 @@ class View(Protocol):
 
     def branch(self, name: str) -> Node | None:
         """On Git this also finds a branch that only a remote has, which `names` leaves out."""
+
+    def successor(self, position: Position) -> Position:
+        """The same place, under the name that another program has given it since."""
 
     def kept(self) -> Iterable[Node]:
         """Tips that are reachable without a branch. Some may lie on a branch too."""
@@ -53,6 +58,11 @@ class Change:
     @property
     def head(self) -> Position | None:
         return self.position if self.records_head else None
+
+    @property
+    def tip(self) -> Node | None:
+        """Where an append, a rebase or a merge now ends."""
+        return next(iter(self.branches.values() or self.keep), None)
 
     @property
     def is_empty(self) -> bool:
@@ -96,3 +106,29 @@ class History(Protocol):
 
     async def claim(self, branch: str) -> Callable[[], None] | None:
         """Reserve a branch until the returned function is called. `None` if it is taken."""
+
+
+class Follower(Protocol):
+    """A session, as a history that changes under it sees it."""
+
+    @property
+    def position(self) -> Position | None: ...
+
+    async def settle(self) -> None:
+        """Finish the writes that are under way in the background."""
+
+    async def follow(self) -> None:
+        """Take notice of what others have done to its branch."""
+
+
+@runtime_checkable
+class SharedHistory(Protocol):
+    """A history that is pulled into, and can be watched."""
+
+    def attach(self, follower: Follower) -> None: ...
+
+    async def catch_up(self, branch: str) -> None:
+        """Apply a pull that waited for a turn on this branch to end."""
+
+    def wakeups(self) -> AsyncGenerator[None, None]:
+        """Yields once it is watching, and then whenever a branch or the head may have moved."""

@@ -40,6 +40,9 @@ class Replay:
     def branch(self, name: str) -> Node | None:
         return self._branches.get(name)
 
+    def successor(self, position: Position) -> Position:
+        return position
+
     def kept(self) -> Iterable[Node]:
         return self._leaves
 

@@ -9,7 +9,7 @@ from apeira.inputs import AgentInput
 from apeira.session import rules, targets
 from apeira.session.cursor import Cursor, Rule
 from apeira.session.flat import flat_history
-from apeira.session.history import Change, History, Position, T, View
+from apeira.session.history import Change, History, Position, SharedHistory, T, View
 from apeira.session.names import check_name
 from apeira.session.nodes import Node
 from apeira.session.views import BranchStorage, SessionPlugin
@@ -43,21 +43,30 @@ class MoveResult:
     changed: bool
 
 
-def create_session(session_storage: SessionStorage, default_ref: str | None = None) -> "Session":
-    """A session on a Git store or any storage. A new history starts on `default_ref`."""
+def create_session(
+    session_storage: SessionStorage, default_ref: str | None = None, *, watch: bool = False
+) -> "Session":
+    """A session on a Git store or any storage. A new history starts on `default_ref`.
+
+    With `watch`, its plugin follows what other processes do to its branch.
+    """
+    if watch and not isinstance(session_storage, SharedHistory):
+        raise SessionError("storage", "Only a Git store can be watched. Leave out `watch`.")
     if default_ref is not None:
         check_name(default_ref)
-    return Session(session_storage, default_ref)
+    return Session(session_storage, default_ref, watch)
 
 
 class Session:
     """Made by `create_session`. A target of `None` is the head, unless stated otherwise."""
 
-    def __init__(self, session_storage: SessionStorage, default_ref: str | None) -> None:
+    def __init__(
+        self, session_storage: SessionStorage, default_ref: str | None, watch: bool
+    ) -> None:
         self.session_storage = session_storage
         self._cursor = Cursor(_history_of(session_storage), default_ref)
         self.storage: AgentStorage = BranchStorage(self._cursor)
-        self.plugin = SessionPlugin(self._cursor)
+        self.plugin = SessionPlugin(self._cursor, watch)
 
     async def head(self) -> Head:
         def look(view: View, here: Position) -> Head:
@@ -151,7 +160,7 @@ class Session:
 
         change = await self._cursor.move(noting, claims=lambda here: branch or here)
         old_tip, base_tip, source_tip = before
-        new_tip = next(iter(change.branches.values() or change.keep), None)
+        new_tip = change.tip
         if new_tip is None:
             return MoveResult((), old_tip.target_id, old_tip.target_id, changed=False)
         old_ids = {record.origin: record.id for record in source_tip.all_records()}

@@ -1,7 +1,9 @@
 """The two faces that a session shows an agent: a storage and a plugin."""
 
+import asyncio
+import logging
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, aclosing
 from weakref import WeakSet
 
 from apeira.agent.agent import Agent
@@ -11,8 +13,11 @@ from apeira.events import BranchEvent
 from apeira.records import Record
 from apeira.session import control, rules
 from apeira.session.cursor import Cursor, Move
-from apeira.session.targets import every_record, tip_of
+from apeira.session.history import SharedHistory
+from apeira.session.targets import every_record
 from apeira.storage.protocols import Writer
+
+logger = logging.getLogger("apeira")
 
 
 class BranchStorage:
@@ -30,7 +35,7 @@ class BranchStorage:
         await self._cursor.update(lambda view, here: rules.append(view, here, records))
 
     async def read(self) -> list[AgentEntry]:
-        return await self._cursor.query(lambda view, here: tip_of(view, here).entries())
+        return await self._cursor.read()
 
     async def clear(self) -> None:
         """Move to an empty detached head. The branch keeps its entries."""
@@ -41,6 +46,9 @@ class BranchStorage:
 
     def hold(self, give_up: Callable[[], bool]) -> AbstractAsyncContextManager[None]:
         return self._cursor.hold(give_up)
+
+    async def catch_up(self) -> None:
+        await self._cursor.catch_up()
 
     async def knows(self, entry_id: str) -> bool:
         return await self._cursor.query(
@@ -54,18 +62,33 @@ class SessionPlugin:
     name = "session"
     inherited = False  # A child agent has a history of its own.
 
-    def __init__(self, cursor: Cursor) -> None:
+    def __init__(self, cursor: Cursor, watch: bool) -> None:
+        self._cursor = cursor
+        self._watched = cursor.shared if watch else None
+        self._watching: asyncio.Task[None] | None = None
         self._agents: WeakSet[Agent] = WeakSet()
         cursor.on_move = self._follow
 
     def init(self, agent: Agent) -> None:
         self._agents.add(agent)
+        if self._watched and (self._watching is None or self._watching.done()):
+            self._watching = asyncio.create_task(self._watch(self._watched))
 
-    def stop(self, agent: Agent) -> None:
+    async def stop(self, agent: Agent) -> None:
         self._agents.discard(agent)
+        if self._watching and not self._agents and self._watching.cancel():
+            await asyncio.wait([self._watching])
+
+    async def _watch(self, history: SharedHistory) -> None:
+        try:
+            async with aclosing(history.wakeups()) as wakeups:
+                async for _ in wakeups:
+                    await self._cursor.follow()
+        except SessionError as error:
+            logger.warning("The session has stopped watching: %s", error)
 
     def _follow(self, move: Move) -> None:
-        channel = f"session.{move.change.operation}"
+        channel = f"session.{move.operation}"
         ref = move.position if isinstance(move.position, str) else None
         state = move.tip.last("state")
         for agent in list(self._agents):

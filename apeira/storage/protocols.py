@@ -44,6 +44,9 @@ class MovableStorage(Protocol):
     def hold(self, give_up: Callable[[], bool]) -> AbstractAsyncContextManager[None]:
         """Stay in place and admit no other turn. Waits for one that is running, until `give_up`."""
 
+    async def catch_up(self) -> None:
+        """Take in what others had to put off while a turn held it."""
+
     async def knows(self, entry_id: str) -> bool:
         """Whether the entry is stored, even if `read` does not return it now."""
 

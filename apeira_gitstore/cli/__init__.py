@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from apeira import ApeiraError
-from apeira_gitstore.cli import branches, chat, importing, log
+from apeira_gitstore.cli import branches, chat, clone, importing, log, sync
 from apeira_gitstore.cli.place import Place
 from apeira_gitstore.format.description import printable
 
@@ -44,5 +44,12 @@ def main(context: click.Context, path: Path | None, namespace: str | None) -> No
     context.obj = Place(path, namespace)
 
 
-for _command in (chat.chat, log.log, importing.import_, *branches.COMMANDS):
+for _command in (
+    chat.chat,
+    log.log,
+    importing.import_,
+    *branches.COMMANDS,
+    clone.clone,
+    *sync.COMMANDS,
+):
     main.add_command(_command)

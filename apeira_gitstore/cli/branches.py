@@ -1,16 +1,14 @@
 """The commands that list, make and move branches."""
 
 import shlex
-from pathlib import Path
 
 import click
 from rich.text import Text
 
-from apeira import MoveResult, Session, jsonl
+from apeira import MoveResult, Session
 from apeira_gitstore.cli import render
 from apeira_gitstore.cli.output import count, say, show, styled
 from apeira_gitstore.cli.place import Place, with_place
-from apeira_gitstore.store import git_storage
 
 
 @click.command()
@@ -77,30 +75,7 @@ async def delete(place: Place, name: str) -> None:
     say(f"Deleted the branch {name}. `apeira branch` shows any work that only it had.")
 
 
-@click.command()
-@click.argument("destination", type=click.Path(path_type=Path))
-@click.option("--all", "everything", is_flag=True, help="Copy every branch.")
-@click.option("--ref", "refs", metavar="NAME", multiple=True, help="Copy this branch too.")
-@click.option("--bare", is_flag=True, help="Create a store with no working tree.")
-@with_place
-async def clone(
-    place: Place, destination: Path, everything: bool, refs: tuple[str, ...], bare: bool
-) -> None:
-    """Copy the current branch to a new store, or to a .jsonl file."""
-    copy = (
-        jsonl(destination)
-        if destination.suffix == ".jsonl"
-        else git_storage(destination, bare=bare)
-    )
-    async with place.session() as session:
-        current = (await session.head()).ref
-        chosen = [*refs, current] if current else refs
-        cloned = await session.clone(copy, refs="all" if everything else chosen)
-    copied = count(len(await cloned.refs()), "branch", "branches")
-    say(f"Created {destination.absolute()} with {copied}.")
-
-
-COMMANDS = (branch, fork, checkout, rebase, merge, delete, clone)
+COMMANDS = (branch, fork, checkout, rebase, merge, delete)
 
 _NOTHING = "Nothing to do."
 

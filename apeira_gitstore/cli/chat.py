@@ -5,6 +5,7 @@ import sys
 import click
 
 import apeira
+from apeira_gitstore import auto_sync
 from apeira_gitstore.cli.conversation import Conversation
 from apeira_gitstore.cli.output import note
 from apeira_gitstore.cli.place import Place, with_place
@@ -28,9 +29,16 @@ _INTERRUPTED = 130
     show_envvar=True,
 )
 @click.option("--instructions", default="", help="The system prompt.")
+@click.option("--sync", is_flag=True, help="Pull before each turn, and push after it.")
 @with_place
 async def chat(
-    place: Place, prompt: str | None, model: str, base_url: str | None, api: str, instructions: str
+    place: Place,
+    prompt: str | None,
+    model: str,
+    base_url: str | None,
+    api: str,
+    instructions: str,
+    sync: bool,
 ) -> None:
     """Talk to a model on the current branch.
 
@@ -39,12 +47,14 @@ async def chat(
     runner = _RUNNERS[api](model, base_url=base_url)
     text = _single_prompt(prompt)
     async with place.creating() as store:
+        if sync and (await store.status(fetch=False)).remote is None:
+            await store.pull()  # Says how to add a remote, which no retry would do.
         session = apeira.create_session(store, default_ref="main")
         agent = apeira.create_agent(
             instructions=instructions,
             runner=runner,
             storage=session.storage,
-            plugins=[session.plugin],
+            plugins=[session.plugin, *([auto_sync(store)] if sync else [])],
         )
         async with agent:
             conversation = Conversation(agent, session)

@@ -1,8 +1,12 @@
 """`apeira log`."""
 
+from contextlib import aclosing
+from itertools import takewhile
+
 import click
 
-from apeira import Head, Session
+from apeira import AgentEntry, Head, Session, create_session
+from apeira_gitstore import GitStore
 from apeira_gitstore.cli import graph, render
 from apeira_gitstore.cli.branches import rescue_command
 from apeira_gitstore.cli.output import note, show, styled
@@ -13,11 +17,20 @@ from apeira_gitstore.cli.place import Place, with_place
 @click.argument("target", required=False)
 @click.option("--all", "everything", is_flag=True, help="Every branch, and work that has none.")
 @click.option("--graph", "as_graph", is_flag=True, help="Draw a tree, one line for each entry.")
+@click.option("-f", "--follow", is_flag=True, help="Go on to show entries as they arrive.")
 @with_place
-async def log(place: Place, target: str | None, everything: bool, as_graph: bool) -> None:
+async def log(
+    place: Place, target: str | None, everything: bool, as_graph: bool, follow: bool
+) -> None:
     """Show the conversation at the head, or at TARGET."""
     if target and everything:
         raise click.UsageError("Give either TARGET or --all.")
+    if follow:
+        if everything or as_graph:
+            raise click.UsageError("--follow shows one conversation. Leave out --all and --graph.")
+        async with place.store() as store:
+            await _follow(store, target)
+        return
     async with place.session() as session:
         if (
             place.namespace
@@ -49,6 +62,21 @@ async def show_conversation(session: Session, target: str | None) -> None:
     show(lines)
     if not lines:
         note("Nothing has been said here. `apeira branch` lists the branches.")
+
+
+async def _follow(store: GitStore, target: str | None) -> None:
+    """With no target, it goes where the head goes."""
+    shown: list[AgentEntry] = []
+    async with aclosing(store.wakeups()) as wakeups:
+        async for _ in wakeups:
+            path = await create_session(store).path(target)
+            pairs = zip(shown, path, strict=False)
+            same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+            if same < len(shown):
+                after = f"the entry {shown[same - 1].id[:8]}" if same else "the start"
+                note(f"The conversation has changed. From {after}, it now reads:", "yellow")
+            show(render.conversation(path, start=same))
+            shown = path
 
 
 def _label(head: Head) -> str:

@@ -22,18 +22,18 @@ P = ParamSpec("P")
 
 class Place:
     def __init__(self, path: Path | None, namespace: str | None) -> None:
-        self._given = path
+        self.given = path
         self.namespace = namespace
 
     @cached_property
     def path(self) -> Path:
         default = platformdirs.user_data_path("apeira") / "conversations"
-        return (self._given or self._enclosing_store() or default).expanduser().absolute()
+        return (self.given or self._enclosing_store() or default).expanduser().absolute()
 
     @property
     def options(self) -> list[str]:
         """The options of a command line that leads here."""
-        path = ["-C", str(self._given)] if self._given else []
+        path = ["-C", str(self.given)] if self.given else []
         return [*path, *(["--namespace", self.namespace] if self.namespace else [])]
 
     @property
@@ -50,14 +50,19 @@ class Place:
             yield store
 
     @asynccontextmanager
-    async def session(self) -> AsyncIterator[Session]:
-        """A session on a store that exists. Opening it writes nothing."""
+    async def store(self) -> AsyncIterator[GitStore]:
+        """A store that exists. Opening it writes nothing."""
         if not self.exists:
             raise click.ClickException(
                 f"There is no store at {self.path}. "
                 "Start one with `apeira chat` or `apeira import`, or name one with -C."
             )
         async with git_storage(self.path, namespace=self.namespace) as store:
+            yield store
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator[Session]:
+        async with self.store() as store:
             yield create_session(store)
 
     def _enclosing_store(self) -> Path | None:

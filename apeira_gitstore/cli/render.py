@@ -32,22 +32,24 @@ class Row(NamedTuple):
         return self.label() + styled(first_words(self.text, 60))
 
 
-def rows(entries: Iterable[AgentEntry]) -> Iterator[Row]:
+def rows(entries: Iterable[AgentEntry], start: int = 0) -> Iterator[Row]:
     """The entries worth reading, which leaves out the events of a turn that went well."""
     tools: dict[str, str] = {}
-    for each in entries:
+    for index, each in enumerate(entries):
         kind = kind_of_entry(each.type, each.data)
         if kind == "call":
             tools[each.data["call_id"]] = each.data["name"]
+        if index < start:
+            continue
         tool = tools.get(each.data["call_id"]) if kind == "result" else None
         text = text_of_entry(each.type, each.data, tool)
         if kind != "event" or text.startswith(_NOTABLE_EVENTS):
             yield Row(each.id, kind, text, each.timestamp)
 
 
-def conversation(entries: Iterable[AgentEntry]) -> Iterator[Text]:
+def conversation(entries: Iterable[AgentEntry], start: int = 0) -> Iterator[Text]:
     shown_time = ""
-    for row in rows(entries):
+    for row in rows(entries, start):
         if row.kind == "user" and (when := _minute(row.timestamp)) != shown_time:
             shown_time = when
             yield styled((when, "dim"))

@@ -30,6 +30,11 @@ def position_in(path: bytes) -> int | None:
     return int(match[1]) if match else None
 
 
+def label_in(path: bytes) -> bytes:
+    """The kind and the part of the id: what stays of a name when its entry moves."""
+    return path.partition(b"-")[2]
+
+
 def encode(record: Record) -> bytes:
     return orjson.dumps(record.to_json(), option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
 

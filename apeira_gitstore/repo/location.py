@@ -7,6 +7,13 @@ from apeira import disk
 from apeira.errors import SessionError
 
 _UNFINISHED_HEAD = ".apeira-new-head"
+_CONFIG = """\
+[core]
+\trepositoryformatversion = 0
+\tbare = {bare}
+[receive]
+\tdenyCurrentBranch = updateInstead
+"""
 
 
 def is_repository(folder: Path) -> bool:
@@ -46,7 +53,7 @@ def ensure_repository(folder: Path, *, bare: bool, may_share: bool) -> None:
         disk.make_folders(git_dir, 0o700)
         for name in ("objects/pack", "objects/info", "refs/heads", "refs/tags"):
             disk.make_folders(git_dir / name)
-        config = f"[core]\n\trepositoryformatversion = 0\n\tbare = {str(bare).lower()}\n"
+        config = _CONFIG.format(bare=str(bare).lower())
         disk.write_durably(git_dir / "config", config.encode())
         disk.sync_folder(git_dir)
         head.replace(git_dir / "HEAD")

@@ -11,6 +11,7 @@ from dulwich.object_store import DiskObjectStore
 from dulwich.objects import Blob, Commit, ObjectID, ShaFile, Tag, Tree, object_header, parse_tree
 from dulwich.pack import PackFileDisappeared
 
+from apeira import disk
 from apeira.errors import SessionError
 from apeira_gitstore.repo import packs
 
@@ -85,21 +86,31 @@ class Objects:
         parents: Sequence[Oid],
         author: Signature,
         committer: Signature,
-        message: str,
+        message: bytes,
     ) -> Oid:
         commit = Commit()
         commit.tree = ObjectID(tree)
         commit.parents = [ObjectID(parent) for parent in parents]
         commit.author, commit.author_time, commit.author_timezone = author
         commit.committer, commit.commit_time, commit.commit_timezone = committer
-        commit.message = message.encode()
+        commit.message = message
         return self._add(commit)
+
+    def add_copy(self, original: Oid, tree: Oid, parent: Oid, committer: Signature) -> Oid:
+        """A commit with the author and the message of another."""
+        source = Commit.from_string(self._read(original, Commit.type_num))
+        author = Signature(source.author, source.author_time, source.author_timezone)
+        return self.add_commit(tree, (parent,), author, committer, source.message or b"")
 
     def flush(self) -> None:
         """Put the added objects on disk. Only then may a ref name them."""
         if self._unwritten:
             packs.write_objects(self._pack_folder, self._unwritten.values())
             self.discard()
+
+    def sync_fetched(self) -> None:
+        """Git syncs the pack that it has fetched, but not its name."""
+        disk.sync_folder(self._pack_folder)
 
     def discard(self) -> None:
         self._unwritten.clear()

@@ -85,6 +85,17 @@ class Refs:
             prefix += f"{part}/"
         yield from (name.removeprefix(HEADS) for name in self._packed() if name.startswith(HEADS))
 
+    def renamed(self, ref: str) -> str | None:
+        """What `git branch -m` made of a branch. Its reflog goes with it, and says so."""
+        logs = self._common_dir / "logs"
+        notice = os.fsencode(f"\tBranch: renamed {ref} to ")
+        for folder, _, files in os.walk(logs / HEADS):
+            for log in (Path(folder, file) for file in files):
+                with suppress(FileNotFoundError):
+                    if notice in log.read_bytes():
+                        return str(log.relative_to(logs))
+        return None
+
     def update(self, updates: Sequence[RefUpdate]) -> None:
         """Lock and check every ref, then move them in order."""
         with ExitStack() as held:

@@ -18,6 +18,7 @@ from apeira.errors import SessionError
 from apeira_gitstore.repo.lockfile import our_locks
 from apeira_gitstore.repo.objects import Objects, Oid
 from apeira_gitstore.repo.refs import Refs, RefUpdate, Value
+from apeira_gitstore.repo.watcher import Watcher
 from apeira_gitstore.repo.worktree import Worktree
 
 logger = logging.getLogger("apeira")
@@ -44,46 +45,48 @@ class Repository:
         self.path = path
         self.pid = os.getpid()
         self.thread = ThreadPoolExecutor(1, thread_name_prefix="apeira-git")
-        self._git_dir = Path(repo.controldir()).resolve()
-        self._common_dir = Path(repo.commondir()).resolve()
-        self.own_folder = self._common_dir / "apeira"
+        self.git_dir = Path(repo.controldir()).resolve()
+        self.common_dir = Path(repo.commondir()).resolve()
+        self.own_folder = self.common_dir / "apeira"
         self.objects = Objects(repo.object_store)
-        self.refs = Refs(self._git_dir, self._common_dir, self.own_folder)
+        self.refs = Refs(self.git_dir, self.common_dir, self.own_folder)
+        self.watcher = Watcher(self.git_dir, self.common_dir)
         self._worktrees: dict[tuple[Path, Path], Worktree] = {}
-        self._anchor = os.open(self._git_dir, os.O_RDONLY)  # Keeps its inode from being reused.
+        self._anchor = os.open(self.git_dir, os.O_RDONLY)  # Keeps its inode from being reused.
         weakref.finalize(self, os.close, self._anchor)
         weakref.finalize(self, repo.close)
 
     def was_replaced(self) -> bool:
         with suppress(FileNotFoundError):
-            return not os.path.samestat(os.fstat(self._anchor), self._git_dir.stat())
+            return not os.path.samestat(os.fstat(self._anchor), self.git_dir.stat())
         return True
 
     def close_packs(self) -> None:
         self._repo.close()
 
-    def setting(self, section: str, name: str) -> str | None:
+    def setting(self, *key: str) -> str | None:
+        *section, name = map(os.fsencode, key)
         try:
-            return self._repo.get_config_stack().get(section, name).decode(errors="replace")
+            return self._repo.get_config_stack().get(tuple(section), name).decode(errors="replace")
         except KeyError:
             return None
 
     def shallow_commits(self) -> frozenset[Oid]:
         with suppress(FileNotFoundError):
-            return frozenset((self._common_dir / "shallow").read_bytes().split())
+            return frozenset((self.common_dir / "shallow").read_bytes().split())
         return frozenset()
 
     def own_worktree(self) -> Worktree | None:
-        return next((each for each in self.worktrees() if each.git_dir == self._git_dir), None)
+        return next((each for each in self.worktrees() if each.git_dir == self.git_dir), None)
 
     def worktrees(self) -> list[Worktree]:
         """The main working tree, and those that `git worktree add` made."""
         places = []
-        if self._git_dir == self._common_dir and not self._repo.bare:
-            places.append((Path(self._repo.path).resolve(), self._git_dir))
-        elif self._common_dir.name == ".git" and not self._is_bare:
-            places.append((self._common_dir.parent, self._common_dir))
-        for link in self._common_dir.glob("worktrees/*/gitdir"):
+        if self.git_dir == self.common_dir and not self._repo.bare:
+            places.append((Path(self._repo.path).resolve(), self.git_dir))
+        elif self.common_dir.name == ".git" and not self._is_bare:
+            places.append((self.common_dir.parent, self.common_dir))
+        for link in self.common_dir.glob("worktrees/*/gitdir"):
             dot_git = (link.parent / link.read_text().strip()).resolve()
             if dot_git.exists():
                 places.append((dot_git.parent, link.parent))
@@ -134,7 +137,7 @@ class Repository:
     ) -> tuple[Oid | None, Oid] | None:
         """The trees between which a working tree must move, if the updates concern it."""
         head = worktree.head()
-        moves_head = "HEAD" in new and worktree.git_dir == self._git_dir
+        moves_head = "HEAD" in new and worktree.git_dir == self.git_dir
         if not (moves_head or head in new or worktree.branch_being_rebased() in new):
             return None
         worktree.check_idle()

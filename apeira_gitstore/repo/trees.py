@@ -9,6 +9,7 @@ from apeira_gitstore.repo.objects import Leaf, Objects, Oid
 
 FILE_MODE = 0o100644
 
+_EMPTY_TREE = b"4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _MAX_DEPTH = 100
 
 
@@ -37,17 +38,36 @@ def changes(
 
 def with_files(objects: Objects, tree: Oid | None, files: Mapping[bytes, bytes]) -> Oid:
     """Add a tree that is `tree` with these paths and contents."""
+    leaves = {path: (FILE_MODE, objects.add_blob(content)) for path, content in files.items()}
+    return with_leaves(objects, tree, leaves)
+
+
+def with_leaves(objects: Objects, tree: Oid | None, leaves: Mapping[bytes, Leaf | None]) -> Oid:
+    """Add a tree that is `tree` with these leaves, and without the paths that have `None`."""
     items = dict(objects.tree(tree))
-    below: dict[bytes, dict[bytes, bytes]] = {}
-    for path, content in files.items():
+    below: dict[bytes, dict[bytes, Leaf | None]] = {}
+    for path, leaf in leaves.items():
         name, _, rest = path.partition(b"/")
         if rest:
-            below.setdefault(name, {})[rest] = content
+            below.setdefault(name, {})[rest] = leaf
+        elif leaf:
+            items[name] = leaf
         else:
-            items[name] = (FILE_MODE, objects.add_blob(content))
+            items.pop(name, None)
     for name, inner in below.items():
-        items[name] = (stat.S_IFDIR, with_files(objects, subtree(items.get(name)), inner))
+        folder = with_leaves(objects, subtree(items.get(name)), inner)
+        if folder != _EMPTY_TREE:
+            items[name] = (stat.S_IFDIR, folder)
+        elif subtree(items.get(name)):
+            del items[name]
     return objects.add_tree(items)
+
+
+def leaf_at(objects: Objects, tree: Oid | None, path: bytes) -> Leaf | None:
+    *folders, name = path.split(b"/")
+    for folder in folders:
+        tree = subtree(objects.tree(tree).get(folder))
+    return objects.tree(tree).get(name)
 
 
 def subtree(leaf: Leaf | None) -> Oid | None:

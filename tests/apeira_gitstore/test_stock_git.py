@@ -4,12 +4,7 @@ import pytest
 
 from apeira import create_session
 from apeira_gitstore import git_storage
-from support import assert_healthy, git, raises, said, say
-
-
-def file_of(repo, each):
-    [file] = repo.glob(f"entries/*/*/*-{each.id[:8]}.json")
-    return file
+from support import assert_healthy, file_of, git, raises, said, say
 
 
 @pytest.fixture
@@ -38,6 +33,10 @@ async def forked(repo, on_git):
         (["reset --soft HEAD~3", "commit -m squashed"], "a m1 m2"),
         (["commit --amend -m reworded"], "a m1 m2"),
         (["commit --allow-empty -m note"], "a m1 m2"),
+        (["rm entries/000/00/000002-*", "commit -m removed"], "a m2"),
+        (["pull --rebase . side"], "a s1 s2 m1 m2"),
+        (["reset --hard HEAD~2", "pull --ff-only . side"], "a s1 s2"),
+        (["pack-refs --all"], "a m1 m2"),
         (["gc --prune=now"], "a m1 m2"),
         (["update-index --index-version 4"], "a m1 m2"),
     ],
@@ -92,7 +91,9 @@ async def test_a_file_that_does_not_parse_is_named_until_it_is_mended(forked, re
     assert await said(session) == ["a", "m1", "m2"]
 
 
-@pytest.mark.parametrize("option", ["--no-local", "--bare", "--depth=1", "-ccore.autocrlf=true"])
+@pytest.mark.parametrize(
+    "option", ["--no-local", "--bare", "--mirror", "--depth=1", "-ccore.autocrlf=true"]
+)
 async def test_a_clone_continues_the_conversation(forked, repo, tmp_path, on_git, option):
     git(tmp_path, "clone", option, repo.as_uri(), "copy")
     copy = on_git(tmp_path / "copy")
@@ -142,6 +143,44 @@ async def test_a_shallow_clone_of_a_merge_asks_for_the_rest(forked, repo, tmp_pa
     assert await said(copy) == ["a", "m1", "m2", "s1", "s2"]
 
 
+async def test_a_bundle_carries_every_branch(forked, repo, tmp_path, on_git):
+    git(repo, "bundle", "create", tmp_path / "all.bundle", "HEAD", "--branches")
+    git(tmp_path, "clone", "all.bundle", "copy")
+    copy = on_git(tmp_path / "copy")
+    await say(copy, "next")
+    assert await said(copy) == ["a", "m1", "m2", "next"]
+    assert await said(copy, "side") == ["a", "s1", "s2"]
+
+
+async def test_a_push_into_a_store_reaches_its_sessions_and_files(forked, repo, tmp_path, on_git):
+    git(tmp_path, "clone", repo.as_uri(), "copy")
+    await say(on_git(tmp_path / "copy"), "pushed")
+    git(tmp_path / "copy", "push")
+    await say(forked[0], "next")
+    assert await said(forked[0]) == ["a", "m1", "m2", "pushed", "next"]
+    assert_healthy(repo)
+
+
+async def test_git_switch_moves_new_sessions_only(forked, repo, on_git):
+    git(repo, "switch", "side")
+    await say(forked[0], "m3")
+    await say(on_git(repo), "s3")
+    assert await said(forked[0]) == ["a", "m1", "m2", "m3"]
+    assert await said(on_git(repo)) == ["a", "s1", "s2", "s3"]
+    assert_healthy(repo)
+
+
+@pytest.mark.parametrize("prefix", ["", "ticket/"])
+async def test_sessions_stay_with_a_branch_that_is_renamed(repo, on_git, prefix):
+    session = on_git(repo, namespace=prefix[:-1] or None)
+    await say(session, "a")
+    git(repo, "branch", "-m", f"{prefix}main", f"{prefix}trunk")
+    await say(session, "b")
+    await say(on_git(repo, namespace=prefix[:-1] or None), "c")
+    assert list(await session.refs()) == ["trunk"]
+    assert await said(session) == ["a", "b", "c"]
+
+
 async def test_tags_and_commits_are_targets(forked, repo):
     session, _ = forked
     git(repo, "tag", "-a", "-m", "Checkpoint", "v1", "side~1")
@@ -161,10 +200,11 @@ async def test_an_id_on_several_histories_means_the_current_one_or_is_ambiguous(
         await session.checkout(entries["s1"].id)
 
 
-async def test_an_unfinished_merge_refuses_writes(forked, repo):
+@pytest.mark.parametrize("command", ["merge --no-commit side", "rebase --exec=false side"])
+async def test_an_unfinished_merge_or_rebase_refuses_writes(forked, repo, command):
     session, _ = forked
-    git(repo, "merge", "--no-commit", "side")
-    with raises("conflict", "git merge --abort"):
+    git(repo, *command.split(), check=False)
+    with raises("conflict", f"git {command.split()[0]} --abort"):
         await say(session, "too soon")
 
 

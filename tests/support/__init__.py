@@ -1,5 +1,6 @@
 """Helpers that several test modules share."""
 
+import asyncio
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from apeira import SessionError, entry, user
+from apeira.agent.plugins import call
 from apeira.inputs import kind_of, text_of
 
 PROJECT = Path(__file__).parents[2]
@@ -24,10 +26,10 @@ def sample(name):
     return path
 
 
-def git(folder, *args, check=True):
+def git(folder, *args, check=True, **options):
     if not shutil.which("git"):
         pytest.skip("needs git")
-    done = subprocess.run(["git", "-C", folder, *args], capture_output=True, text=True)
+    done = subprocess.run(["git", "-C", folder, *args], capture_output=True, text=True, **options)
     assert not check or done.returncode == 0, done.stderr
     return (done.stdout + done.stderr).rstrip("\n")
 
@@ -106,3 +108,23 @@ class ListStorage:
 
     async def clear(self):
         self.entries = []
+
+
+def file_of(repo, each):
+    [file] = repo.glob(f"entries/*/*/*-{each.id[:8]}.json")
+    return file
+
+
+def hook(git_dir, name, script):
+    path = git_dir / "hooks" / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    return path
+
+
+async def eventually(check):
+    """Wait until an async or plain function gives something true. The limit is no speed test."""
+    async with asyncio.timeout(30):
+        while not await call(check):
+            await asyncio.sleep(0.02)

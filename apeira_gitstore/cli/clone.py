@@ -1,0 +1,69 @@
+"""`apeira clone`: from an address, or from this store."""
+
+import re
+from pathlib import Path
+
+import click
+
+from apeira import create_session, jsonl
+from apeira_gitstore import clone_store, git_storage
+from apeira_gitstore.cli.output import count, say
+from apeira_gitstore.cli.place import Place, with_place
+from apeira_gitstore.cli.sync import may_prompt
+from apeira_gitstore.repo.location import is_repository
+
+
+@click.command()
+@click.argument("first", metavar="[URL]")
+@click.argument("second", metavar="[DESTINATION]", required=False)
+@click.option("--all", "everything", is_flag=True, help="Copy every branch.")
+@click.option("--ref", "refs", metavar="NAME", multiple=True, help="Copy this branch too.")
+@click.option("--bare", is_flag=True, help="Create a store with no working tree.")
+@with_place
+async def clone(
+    place: Place,
+    first: str,
+    second: str | None,
+    everything: bool,
+    refs: tuple[str, ...],
+    bare: bool,
+) -> None:
+    """Clone the store at URL, or copy this one.
+
+    With URL, take every branch into DESTINATION, else into -C, else into a folder of the same
+    name. With DESTINATION alone, copy the current branch to a new store or a .jsonl file.
+    """
+    if second is not None or await _is_address(first):
+        if refs:
+            raise click.UsageError("A clone of a URL takes every branch. Leave out --ref.")
+        destination = Path(second or place.given or _name_in(first))
+        async with await clone_store(
+            first, destination, namespace=place.namespace, bare=bare, interactive=may_prompt()
+        ) as store:
+            names = await create_session(store).refs()
+    else:
+        destination = Path(first)
+        is_log = destination.suffix == ".jsonl"
+        copy = jsonl(destination) if is_log else git_storage(destination, bare=bare)
+        async with place.session() as session:
+            current = (await session.head()).ref
+            chosen = [*refs, current] if current else refs
+            names = await (await session.clone(copy, refs="all" if everything else chosen)).refs()
+    say(f"Created {destination.absolute()} with {count(len(names), 'branch', 'branches')}.")
+
+
+async def _is_address(text: str) -> bool:
+    """As for Git, a colon before any slash makes one. So does a place that has history."""
+    path = Path(text)
+    if path.suffix == ".jsonl":
+        return False
+    if re.match(r"[^/]+:", text) or path.is_file():
+        return True
+    return is_repository(path) and await git_storage(path).query(lambda view: bool(view.names()))
+
+
+def _name_in(url: str) -> str:
+    path = re.sub(r"[?#].*|/*(\.git|\.bundle)?/*$", "", url)
+    if name := re.split(r"[/:@]", path)[-1].strip("."):
+        return name
+    raise click.UsageError("Name a DESTINATION too.")

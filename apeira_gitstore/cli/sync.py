@@ -1,0 +1,100 @@
+"""`apeira push`, `pull`, `sync` and `status`."""
+
+import sys
+from collections.abc import Awaitable, Callable
+
+import click
+
+from apeira_gitstore import BranchReport, GitStore, SyncError, SyncReport
+from apeira_gitstore.cli.output import count, note, say, show, styled
+from apeira_gitstore.cli.place import Place, with_place
+
+_STYLES = {"failed": "red", "deferred": "yellow", "none": "dim"}
+
+
+def may_prompt() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def _exchange_command(method: Callable[..., Awaitable[SyncReport]]) -> click.Command:
+    @click.command(method.__name__, help=method.__doc__)
+    @click.argument("remote", required=False)
+    @click.option("--kept", is_flag=True, help="Deleted and abandoned work too.")
+    @with_place
+    async def command(place: Place, remote: str | None, kept: bool) -> None:
+        async with place.store() as store:
+            try:
+                report = await method(store, remote, kept=kept, interactive=may_prompt())
+            except SyncError as error:
+                if error.report:
+                    _show_changes(error.report)
+                raise
+        if not _show_changes(report):
+            say(f"Nothing to {method.__name__}.")
+
+    return command
+
+
+@click.command()
+@click.argument("remote", required=False)
+@click.option("--fetch/--no-fetch", default=True, help="Ask the remote first. Default: yes.")
+@with_place
+async def status(place: Place, remote: str | None, fetch: bool) -> None:
+    """Show what a sync would send and receive."""
+    async with place.store() as store:
+        try:
+            report = await store.status(remote, fetch=fetch, interactive=may_prompt())
+        except SyncError as error:
+            report = await store.status(remote, fetch=False)
+            note(f"{error}\nThis is as of the last fetch.", "yellow")
+    against = f"Compared with {report.remote}:" if report.remote else "It has no remote."
+    say(f"The store is {place.path}. {against}")
+    _show_table({name: (_standing(each), "") for name, each in report.branches.items()})
+    for commit in report.detached:
+        say(f"The work at {commit[:12]} is on no branch. `apeira sync` gives it one.")
+
+
+COMMANDS = (*map(_exchange_command, (GitStore.push, GitStore.pull, GitStore.sync)), status)
+
+
+def _show_changes(report: SyncReport) -> bool:
+    rows = {
+        name: (_outcome(each), _STYLES.get(each.action, ""))
+        for name, each in report.branches.items()
+        if each.action != "none" or each.state not in ("in_step", "deleted")
+    }
+    _show_table(rows)
+    return bool(rows)
+
+
+def _show_table(rows: dict[str, tuple[str, str]]) -> None:
+    width = max(map(len, rows), default=0)
+    show(styled(f"{name:{width}}  ", cell) for name, cell in rows.items())
+
+
+def _outcome(branch: BranchReport) -> str:
+    received = f"received {count(branch.received, 'entry', 'entries')}"
+    sent = f"sent {count(branch.sent, 'entry', 'entries')}"
+    done = {
+        "pulled": received,
+        "pushed": sent,
+        "synced": f"{received}, {sent}",
+        "deferred": f"{received}, to follow the turn that is running",
+        "failed": f"failed: {branch.error}",
+    }.get(branch.action)
+    is_settled = branch.state == "in_step" or branch.action in ("deferred", "failed")
+    return "; ".join(filter(None, [done, None if is_settled else _standing(branch)]))
+
+
+def _standing(branch: BranchReport) -> str:
+    ahead, behind = (
+        count(number, "entry", "entries") if number else "changes"
+        for number in (branch.ahead, branch.behind)
+    )
+    return {
+        "in_step": "up to date",
+        "ahead": f"{ahead} to push",
+        "behind": f"{behind} to pull",
+        "diverged": f"{ahead} to push, {behind} to pull",
+        "deleted": "deleted here, still on the remote",
+    }[branch.state]

@@ -1,0 +1,27 @@
+"""Everything that a store holds, as one list."""
+
+import heapq
+
+from apeira.entries import AgentEntry
+from apeira.session.nodes import Node, nodes_of
+from apeira.session.targets import branches
+from apeira_gitstore.view import GitView
+
+
+def complete_log(view: GitView) -> list[AgentEntry]:
+    head = view.head()
+    tips = [*branches(view).values(), *view.kept(), *([head] if isinstance(head, Node) else [])]
+    reached: dict[Node | None, int] = {None: 0}  # The latest time so far on each path.
+    timed: dict[str, tuple[int, AgentEntry]] = {}
+    for node in nodes_of(tips):
+        time = reached[node.parent]
+        for record, parent_id in node.with_parent_ids():
+            time = max(time, record.timestamp)
+            if record.id not in timed:
+                timed[record.id] = time, record.to_entry(parent_id)
+        reached[node] = time
+    logs = nodes_of([view.operations(), *view.operations_elsewhere()])
+    operations = [(each.timestamp, each.to_entry()) for node in logs for each in node.records]
+    operations.sort(key=lambda pair: pair[0])
+    entries = sorted(timed.values(), key=lambda pair: pair[0])
+    return [each for _, each in heapq.merge(operations, entries, key=lambda pair: pair[0])]

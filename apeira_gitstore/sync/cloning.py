@@ -1,0 +1,81 @@
+"""`clone_store`: a store from an address."""
+
+import asyncio
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from apeira import disk
+from apeira.session import rules
+from apeira_gitstore.history import GitHistory
+from apeira_gitstore.repo.repository import Repository
+from apeira_gitstore.store import GitStore, git_storage
+from apeira_gitstore.sync.landing import land
+from apeira_gitstore.sync.program import Git
+from apeira_gitstore.sync.remote import DURABLY
+from apeira_gitstore.sync.report import SyncError
+from apeira_gitstore.sync.standing import pairs
+
+
+async def clone_store(
+    url: str | os.PathLike[str],
+    path: str | os.PathLike[str],
+    *,
+    namespace: str | None = None,
+    bare: bool = False,
+    interactive: bool = False,
+) -> GitStore:
+    """Clone a repository into a new private folder, with every branch of the store or namespace."""
+    store = git_storage(path, namespace=namespace)
+    with disk.storage_errors(store.path):
+        draft = await asyncio.to_thread(_draft_beside, store.path)
+        try:
+            done = await Git(None, interactive).run(
+                *DURABLY,
+                # A local clone would copy every object, those of deleted work too.
+                *(
+                    "clone",
+                    "--progress",
+                    "--no-local",
+                    "--origin=origin",
+                    *(["--bare"] if bare else []),
+                ),
+                *("--config", "receive.denyCurrentBranch=updateInstead"),
+                *("--", os.fspath(url), str(draft)),
+            )
+            if not done.succeeded:
+                raise SyncError(
+                    "storage", f"Cannot clone: {done.reason}. Check the address and your login."
+                )
+            await asyncio.to_thread(_take_branches, draft, namespace, os.fspath(url))
+            await asyncio.to_thread(_move, draft, store.path)
+        finally:
+            await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
+    return store
+
+
+def _draft_beside(destination: Path) -> Path:
+    if destination.exists() and os.listdir(destination):
+        raise SyncError("exists", f"{destination} is not empty. Clone into a new folder.")
+    disk.make_folders(destination.parent)
+    return Path(tempfile.mkdtemp(prefix=".apeira-clone-", dir=destination.parent))
+
+
+def _take_branches(draft: Path, namespace: str | None, url: str) -> None:
+    history = GitHistory(Repository(draft), namespace)
+    found = pairs(history, "origin")
+    if not namespace and history.holds_other_work():
+        raise SyncError("conflict", f"{url} holds other work. Name a namespace in it.")
+    for name, (ours, theirs) in found.items():
+        if ours is None:
+            land(history, name, theirs)
+    # A host's default branch is often one that nobody has pushed.
+    if found and history.view().head() is None:
+        first = "main" if "main" in found else min(found)
+        history.update(lambda view: rules.checkout(view, view.root, first))
+
+
+def _move(draft: Path, destination: Path) -> None:
+    draft.rename(destination)
+    disk.sync_folder(destination.parent)

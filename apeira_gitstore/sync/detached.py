@@ -1,0 +1,57 @@
+"""Work on a detached head, which no push of branches would carry. It blocks."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from apeira.session.history import Change, Position, View
+from apeira.session.nodes import Node
+from apeira_gitstore.history import GitHistory, oid_of
+from apeira_gitstore.scope import NAMESPACES, Scope, name_for_detached
+from apeira_gitstore.sync.standing import tips_under
+
+
+class DetachedWork(NamedTuple):
+    history: GitHistory
+    tip: Node
+
+
+def give_branch(history: GitHistory, tip: Node) -> None:
+    """Sessions that stand at the tip find the branch by its name, and move on to it."""
+    name = name_for_detached(tip)
+
+    def rule(view: View) -> Change:
+        if view.branch(name):
+            return Change("fork")
+        head = view.head()
+        is_head = isinstance(head, Node) and head.key == tip.key
+        return Change("fork", {name: tip}, position=name if is_head else None)
+
+    history.update(rule)
+
+
+def detached_work(history: GitHistory, sessions: Iterable[Position | None]) -> list[DetachedWork]:
+    """At the recorded head, at those of the namespaces within, and where sessions stand."""
+    heads = [(history, position) for position in (history.view().head(), *sessions)]
+    heads += ((inner, inner.view().head()) for inner in _once_detached_within(history))
+    found = {tip.key: DetachedWork(owner, tip) for owner, tip in heads if isinstance(tip, Node)}
+    return [work for work in found.values() if _has_entries_of_its_own(*work)]
+
+
+def _once_detached_within(history: GitHistory) -> Iterator[GitHistory]:
+    for name in history.repository.refs.names(NAMESPACES):
+        scope = Scope.of_folder(name.partition("/")[0])
+        is_within = scope != history.scope and scope.branches.startswith(history.scope.branches)
+        if is_within and NAMESPACES + name == scope.head:
+            yield GitHistory(history.repository, scope.namespace)
+
+
+def _has_entries_of_its_own(history: GitHistory, tip: Node) -> bool:
+    said = (node for node in tip.ancestry() if not all(each.is_event for each in node.records))
+    if (last := next(said, None)) is None:
+        return False
+    commit = oid_of(last if last.key else tip)
+    return not any(
+        history.reader.is_conversation(branch) and history.reader.ancestry.contains(branch, commit)
+        for prefix in (history.scope.branches, history.scope.replaced)
+        for branch in tips_under(history, prefix).values()
+    )

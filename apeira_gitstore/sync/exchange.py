@@ -1,0 +1,169 @@
+"""One push, pull or sync: fetch, combine, send, and again if another machine was quicker."""
+
+import asyncio
+import random
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from apeira.errors import SessionError, SessionErrorCode
+from apeira_gitstore.history import GitHistory
+from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.scope import Scope
+from apeira_gitstore.sync import kept as kept_refs
+from apeira_gitstore.sync.landing import land
+from apeira_gitstore.sync.remote import Remote
+from apeira_gitstore.sync.report import Action, BranchReport, without_credentials
+from apeira_gitstore.sync.standing import Pair, entries_gained, pairs, state_of, tips_under
+
+Run = Callable[[Callable[[GitHistory], Any]], Awaitable[Any]]
+"""Does blocking work on the repository's thread."""
+
+_ATTEMPTS = 12
+_LOST_A_RACE = ("fetch first", "non-fast-forward", "cannot lock ref", "incorrect old value")
+
+
+@dataclass
+class _Tally:
+    pulled: bool = False
+    pushed: bool = False
+    deferred: bool = False
+    received: int = 0
+    sent: int = 0
+    error: SessionError | None = None
+
+    @property
+    def action(self) -> Action:
+        if self.error or self.deferred:
+            return "failed" if self.error else "deferred"
+        if self.pulled:
+            return "synced" if self.pushed else "pulled"
+        return "pushed" if self.pushed else "none"
+
+
+class Exchange:
+    """A branch that fails does not stop the others."""
+
+    def __init__(self, run: Run, scope: Scope, *, kept: bool = False) -> None:
+        self._run = run
+        self._scope = scope
+        self._kept = kept
+        self._tallies: dict[str, _Tally] = defaultdict(_Tally)
+
+    async def fetch(self, remote: Remote) -> None:
+        scope = self._scope
+        private = kept_refs.refspecs(scope, remote.name) if self._kept else []
+        await remote.fetch(f"+{scope.branches}*:{scope.tracking(remote.name)}*", *private)
+        await self._run(lambda history: history.repository.objects.sync_fetched())
+
+    async def perform(self, remote: Remote, *, pull: bool, push: bool) -> None:
+        for attempt in range(_ATTEMPTS):
+            await asyncio.sleep(random.uniform(0, 0.05 * attempt))
+            await self.fetch(remote)
+            outgoing = await self._land_all(remote.name, pull, push)
+            if self._kept and pull:
+                await self._run(partial(kept_refs.take, remote=remote.name))
+            if not push or not await self._send(remote, outgoing):
+                break
+        await self._set_upstream(remote)
+
+    async def reports(self, remote: str | None) -> dict[str, BranchReport]:
+        standing = await self._run(partial(pairs, remote=remote))
+        return {
+            name: await self._run(partial(self._report, name=name, pair=pair))
+            for name, pair in standing.items()
+        }
+
+    def failure(self) -> tuple[SessionErrorCode, str] | None:
+        errors = [(name, tally.error) for name, tally in self._tallies.items() if tally.error]
+        if not errors:
+            return None
+        name, error = errors[0]
+        return error.code, f"{name}: {error}" + (
+            f" {len(errors) - 1} more failed." * bool(errors[1:])
+        )
+
+    async def _land_all(self, remote: str, pull: bool, push: bool) -> dict[str, Pair]:
+        """Returns what to push: for each branch, a tip and the remote's that it leads on from."""
+        outgoing = {}
+        for name, pair in (await self._run(partial(pairs, remote=remote))).items():
+            self._tallies[name].error = None
+            if pair.ours == pair.theirs:
+                continue
+            try:
+                tip = await self._run(
+                    partial(self._land, name=name, pair=pair, wanted=(pull, push))
+                )
+            except SessionError as error:
+                self._tallies[name].error = error
+            else:
+                if tip not in (None, pair.theirs):
+                    outgoing[name] = Pair(tip, pair.theirs)
+        return outgoing
+
+    def _land(
+        self, history: GitHistory, name: str, pair: Pair, wanted: tuple[bool, bool]
+    ) -> Oid | None:
+        pull, push = wanted
+        state = state_of(history, name, pair)
+        if not {"diverged": True, "behind": pull, "ahead": push}.get(state):
+            return None
+        before, after, deferred = land(history, name, pair.theirs)
+        tally = self._tallies[name]
+        tally.deferred = deferred
+        if after != before:
+            tally.pulled = True
+            tally.received += entries_gained(history, before, after)
+        return after
+
+    async def _send(self, remote: Remote, outgoing: dict[str, Pair]) -> bool:
+        """True if it is worth trying again."""
+        prefix = self._scope.branches
+        tips = {prefix + name: pair.ours for name, pair in outgoing.items() if pair.ours}
+        if self._kept:
+            tips |= await self._run(partial(kept_refs.unsent, remote=remote.name))
+        refused = await remote.push(tips)
+        for ref, reason in refused.items():
+            self._tallies[ref.removeprefix(prefix)].error = SessionError(
+                "conflict", f"{remote.name!r} refused it: {reason.rstrip('.')}. Nothing is lost."
+            )
+        sent = {name: pair for name, pair in outgoing.items() if prefix + name not in refused}
+        if sent:
+            await self._run(partial(self._note_sent, remote=remote.name, sent=sent))
+        return any(sign in reason for reason in refused.values() for sign in _LOST_A_RACE)
+
+    def _note_sent(self, history: GitHistory, remote: str, sent: dict[str, Pair]) -> None:
+        for name, (tip, theirs) in sent.items():
+            self._tallies[name].pushed = True
+            self._tallies[name].sent += entries_gained(history, theirs, tip)
+        # Git does this itself, except in a bare, mirror or single-branch clone.
+        prefix = self._scope.tracking(remote)
+        with history.repository.writing():
+            history.publish(
+                lambda _: ({prefix + name: tip for name, (tip, _) in sent.items()}, None)
+            )
+
+    async def _set_upstream(self, remote: Remote) -> None:
+        def unlinked_branch(history: GitHistory) -> str | None:
+            head = history.view().head()
+            if not isinstance(head, str) or history.repository.setting("branch", head, "remote"):
+                return None
+            return head if head in tips_under(history, self._scope.tracking(remote.name)) else None
+
+        # A namespace may live in someone's code repository, whose settings are theirs.
+        if not self._scope.namespace and (branch := await self._run(unlinked_branch)):
+            await remote.set_upstream(branch)
+
+    def _report(self, history: GitHistory, name: str, pair: Pair) -> BranchReport:
+        tally, state = self._tallies[name], state_of(history, name, pair)
+        return BranchReport(
+            tally.action,
+            state,
+            tally.received,
+            tally.sent,
+            ahead=entries_gained(history, pair.theirs, pair.ours) * (state != "behind"),
+            behind=entries_gained(history, *pair) * (state in ("behind", "diverged")),
+            error=without_credentials(str(tally.error)) if tally.error else None,
+        )

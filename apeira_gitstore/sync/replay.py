@@ -1,0 +1,161 @@
+"""Our commits, made again after theirs.
+
+Unlike `git rebase`, this knows an entry by its id, whichever file holds it on either side.
+"""
+
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from apeira.errors import SessionError
+from apeira.records import Record
+from apeira_gitstore.format import files, order
+from apeira_gitstore.history import GitHistory
+from apeira_gitstore.repo.objects import Leaf, Oid
+from apeira_gitstore.repo.trees import FileChange, changes, leaf_at, subtree, with_leaves
+
+Subject = str | bytes
+"""What a change is about: an entry's id, or the path of any other file."""
+
+Version = Record | Leaf | None
+
+
+def combined(history: GitHistory, ours: Oid, theirs: Oid) -> Oid:
+    """The tip that has their history, then what ours adds to it. Call while writing."""
+    only_ours, only_theirs = history.reader.ancestry.split(ours, theirs)
+    if not only_theirs:
+        return ours
+    history.reader.load(theirs)  # A branch that reads is not given up for one that does not.
+    if not only_ours:
+        return theirs
+    return _Replay(history, ours, only_ours, theirs, only_theirs).run()
+
+
+class _Replay:
+    def __init__(
+        self, history: GitHistory, ours: Oid, only_ours: set[Oid], theirs: Oid, others: set[Oid]
+    ) -> None:
+        self._objects = history.repository.objects
+        self._ancestry = history.reader.ancestry
+        self._writer = history.writer
+        self._removed = history.reader.removed_paths(theirs)
+        self._ours, self._tip = ours, theirs
+        in_order = order.commits_in_order(
+            ours, lambda commit: [p for p in self._ancestry.parents(commit) if p in only_ours]
+        )
+        self._commits = {commit: self._own_changes(commit) for commit in in_order}
+        our_changes = [change for each in self._commits.values() for change in each]
+        their_changes = [change for commit in others for change in self._own_changes(commit)]
+
+        self._ids: dict[bytes, str] = {}
+        for path, old, new in our_changes + their_changes:
+            for version in (self._version(path, old), self._version(path, new)):
+                if isinstance(version, Record):
+                    self._ids.setdefault(path, version.id)
+        self._paths: dict[Subject, set[bytes]] = defaultdict(set)
+        for path, _, _ in our_changes + their_changes:
+            self._paths[self._subject(path)].add(path)
+        self._wanted = dict(self._ours_that_count(our_changes, their_changes))
+
+    def run(self) -> Oid:
+        for commit, its_changes in self._commits.items():
+            if leaves := self._leaves_for(its_changes):
+                tree = with_leaves(self._objects, self._tree(self._tip), leaves)
+                self._tip = self._writer.add_copy(commit, tree, self._tip)
+        for subject, version in self._wanted.items():
+            if self._version_at(self._tip, subject) != version:
+                raise self._conflict(subject)
+        return self._tip
+
+    def _ours_that_count(
+        self, our_changes: list[FileChange], their_changes: list[FileChange]
+    ) -> Iterator[tuple[Subject, Version]]:
+        """A side that has had the other's version, and moved on from it, has the newer one."""
+        we_had, they_had = self._superseded(our_changes), self._superseded(their_changes)
+        for subject, had in we_had.items():
+            ours, theirs = (self._version_at(tip, subject) for tip in (self._ours, self._tip))
+            we_are_newer, they_are_newer = theirs in had, ours in they_had.get(subject, ())
+            if ours == theirs:
+                # An entry that came and went is made again, so that it stays removed everywhere.
+                counts = ours is None and subject not in they_had and any(had)
+            elif we_are_newer != they_are_newer:
+                counts = we_are_newer
+            elif isinstance(subject, str) and None in (ours, theirs):
+                counts = ours is None
+            else:
+                raise self._conflict(subject)
+            if counts:
+                yield subject, ours
+
+    def _leaves_for(self, its_changes: list[FileChange]) -> dict[bytes, Leaf | None]:
+        leaves: dict[bytes, Leaf | None] = {}
+        arriving: dict[Subject, tuple[Record, Leaf]] = {}
+        for path, _, new in its_changes:
+            if (subject := self._subject(path)) not in self._wanted:
+                continue
+            version, held = self._version(path, new), self._files_at(self._tip, subject)
+            if held:
+                if version == self._wanted[subject]:
+                    leaves |= dict.fromkeys(held, new)
+            elif isinstance(version, Record) and new and path not in self._removed:
+                arriving.setdefault(subject, (version, new))
+            elif new:
+                leaves[path] = new  # A restored entry goes back to its old place.
+        records = [record for record, _ in arriving.values()]
+        paths = self._writer.next_paths(self._tree(self._tip), records, self._removed)
+        for path, (subject, (_, leaf)) in zip(paths, arriving.items(), strict=True):
+            self._paths[subject].add(path)
+            leaves[path] = leaf
+        return leaves
+
+    def _own_changes(self, commit: Oid) -> list[FileChange]:
+        """In the order of the conversation. A merge owns only what no parent had."""
+        trees = [self._tree(parent) for parent in self._ancestry.parents(commit)]
+        first, *rest = (
+            {change.path: change for change in changes(self._objects, tree, self._tree(commit))}
+            for tree in trees or (None,)
+        )
+        return [first[path] for path in _in_order(set(first).intersection(*rest))]
+
+    def _superseded(self, file_changes: list[FileChange]) -> dict[Subject, set[Version]]:
+        versions: dict[Subject, set[Version]] = defaultdict(set)
+        for path, old, _ in file_changes:
+            versions[self._subject(path)].add(self._version(path, old))
+        return versions
+
+    def _subject(self, path: bytes) -> Subject:
+        return self._ids.get(path, path)
+
+    def _version(self, path: bytes, leaf: Leaf | None) -> Version:
+        if leaf and stat.S_ISREG(leaf[0]) and files.position_in(path) is not None:
+            content = self._objects.blob(leaf[1])
+            with suppress(ValueError, SessionError):  # A later commit has mended it.
+                return files.decode(content)
+        return leaf
+
+    def _files_at(self, commit: Oid, subject: Subject) -> dict[bytes, Leaf]:
+        paths = _in_order(self._paths[subject])
+        leaves = {path: leaf_at(self._objects, self._tree(commit), path) for path in paths}
+        return {path: leaf for path, leaf in leaves.items() if leaf and not subtree(leaf)}
+
+    def _version_at(self, commit: Oid, subject: Subject) -> Version:
+        return next(
+            (self._version(*file) for file in self._files_at(commit, subject).items()), None
+        )
+
+    def _tree(self, commit: Oid) -> Oid:
+        return self._objects.commit(commit).tree
+
+    def _conflict(self, subject: Subject) -> SessionError:
+        name = os.fsdecode(min(self._paths[subject]))
+        return SessionError(
+            "conflict",
+            f"Both sides changed {name!r}, each in its own way. "
+            "Settle that with `git pull --no-rebase`, then sync again.",
+        )
+
+
+def _in_order(paths: Iterable[bytes]) -> list[bytes]:
+    return sorted(paths, key=lambda path: (files.position_in(path) or 0, path))

@@ -1,0 +1,67 @@
+"""From notices of the file system to changes of branches and the head."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from apeira.errors import SessionError
+from apeira.session.nodes import Node
+from apeira_gitstore.history import GitHistory
+from apeira_gitstore.repo.watcher import Watcher
+from apeira_gitstore.sync.standing import pairs
+
+
+@dataclass(frozen=True, slots=True)
+class RefChange:
+    """`old` and `new` are commits, and `None` where there was or is no such branch.
+
+    For the head, `ref` is the branch that it is on now, and `None` when it is detached.
+    """
+
+    type: Literal["branch", "head"]
+    ref: str | None
+    old: str | None
+    new: str | None
+
+
+class Snapshot(NamedTuple):
+    branches: dict[str, str]
+    head_ref: str | None
+    head_commit: str | None
+
+    @classmethod
+    def of(cls, history: GitHistory) -> "Snapshot":
+        branches = {name: tip.decode() for name, (tip, _) in pairs(history, None).items() if tip}
+        head = history.view().head()
+        if isinstance(head, Node):
+            return cls(branches, None, head.key)
+        return cls(branches, head, branches.get(head or ""))
+
+    def changes_since(self, old: "Snapshot") -> Iterator[RefChange]:
+        for name in sorted({name for name, _ in old.branches.items() ^ self.branches.items()}):
+            yield RefChange("branch", name, old.branches.get(name), self.branches.get(name))
+        if (self.head_ref or self.head_commit) != (old.head_ref or old.head_commit):
+            yield RefChange("head", self.head_ref, old.head_commit, self.head_commit)
+
+
+async def wakeups(watcher: Watcher) -> AsyncGenerator[None, None]:
+    """Yields at once, then after notices. Those that come while the caller works count as one."""
+    loop, woken = asyncio.get_running_loop(), asyncio.Event()
+    failures: list[Exception] = []
+
+    def listener(error: Exception | None) -> None:
+        failures.extend(filter(None, [error]))
+        with suppress(RuntimeError):  # The loop was closed without closing this generator.
+            loop.call_soon_threadsafe(woken.set)
+
+    watcher.add(listener)
+    try:
+        while not failures:
+            woken.clear()
+            yield
+            await woken.wait()
+    finally:
+        await asyncio.to_thread(watcher.remove, listener)
+    raise SessionError("storage", f"Cannot watch the repository: {failures[0]}") from failures[0]

@@ -1,0 +1,178 @@
+"""Pulls, `auto_sync` and watching, beside live turns."""
+
+import asyncio
+from contextlib import aclosing
+
+import pytest
+
+from apeira import create_agent, create_session, entry, mem, run, user
+from apeira.testing import scripted
+from apeira_gitstore import RefChange, auto_sync, git_storage
+from apeira_gitstore.sync import auto
+from support import apeira, assert_healthy, eventually, git, hook, raises, subjects
+from support.gate import Gate
+
+
+def agent_on(session, *replies, plugins=()):
+    agent = create_agent(
+        runner=scripted(*replies), storage=session.storage, plugins=[session.plugin, *plugins]
+    )
+    agent.updates = []
+    agent.subscribe("session.update", agent.updates.append)
+    return agent
+
+
+async def push_state(machine, **state):
+    await machine.session.storage.append(entry("state", state))
+    await machine.store.sync()
+
+
+async def test_the_state_follows_a_pull(pair):
+    here, there = pair
+    async with agent_on(here.session) as agent:
+        await here.store.pull()
+        await push_state(there, city="Oslo")
+        await here.store.pull()
+        assert agent.state.get() == {"city": "Oslo"}
+    assert [(each.ref, each.state) for each in agent.updates] == [("main", {"city": "Oslo"})]
+
+
+@pytest.mark.parametrize("puller", ["this store", "another process"])
+async def test_a_pull_applies_after_a_live_turn_and_half_a_turn_is_not_pushed(pair, hub, puller):
+    here, there = pair
+    await here.say("h")
+    await there.say("t")
+    await push_state(there, city="Oslo")
+    gate = Gate("answer")
+    agent = agent_on(here.session, gate)
+    turn = asyncio.create_task(run(agent, user("question")))
+    await gate.reached()
+    if puller == "this store":
+        assert (await here.store.sync()).branches["main"].action == "deferred"
+    else:
+        done = await asyncio.to_thread(apeira, "-C", here.path, "sync")
+        assert "to follow the turn" in done.stdout
+    assert await here.said() == "a b h question"
+    assert subjects(hub, "main")[-1] == "user: h"
+    gate.open()
+    await turn
+    assert await here.said() == "a b t h question answer"
+    assert agent.state.get() == {"city": "Oslo"}
+    assert "incoming" not in here.git("for-each-ref")
+    assert_healthy(here.path)
+
+
+async def test_a_hook_may_sync_inside_its_own_turn(pair, hub):
+    here, there = pair
+
+    class Syncing:
+        name = "syncing"
+
+        async def on_finish(self, turn, result):
+            await here.store.sync()
+
+    await there.say("t")
+    await there.store.push()
+    await run(agent_on(here.session, "answer", plugins=[Syncing()]), user("question"))
+    await there.store.pull()
+    assert await here.said() == await there.said() == "a b t question answer"
+
+
+async def test_auto_sync_pulls_before_a_turn_and_pushes_after_it(pair, hub):
+    here, there = pair
+    await there.say("t")
+    await push_state(there, city="Oslo")
+    plugin = auto_sync(here.store, wait=30)
+    async with agent_on(here.session, "answer", "afresh", plugins=[plugin]) as agent:
+        await run(agent, user("question"))
+        assert [item["content"] for item in agent.runner.requests[0].input][-2:] == [
+            "t",
+            "question",
+        ]
+        assert agent.state.get() == {"city": "Oslo"}
+        await eventually(lambda: subjects(hub, "main")[-1] == "assistant: answer")
+        await agent.reset()
+        await run(agent, user("again"))
+        await agent.reset()
+    await there.store.pull()
+    detached, _ = await there.session.refs()
+    assert await there.said(detached) == "again afresh"
+
+
+async def test_auto_sync_goes_on_offline_and_catches_up(pair, hub, monkeypatch, caplog):
+    monkeypatch.setattr(auto, "FIRST_RETRY_SECONDS", 0.05)
+    here, _ = pair
+    away = hub.rename(hub.with_name("away"))
+    async with agent_on(here.session, "one", "two", plugins=[auto_sync(here.store)]) as agent:
+        await run(agent, user("first"))
+        await run(agent, user("second"))
+        away.rename(hub)
+        await eventually(lambda: subjects(hub, "main")[-1] == "assistant: two")
+    assert caplog.text.count("Not synced") == 1
+
+
+async def test_a_turn_does_not_wait_for_a_remote_that_hangs(pair, hub, tmp_path):
+    here, _ = pair
+    script = f'until [ -e {tmp_path}/back ]; do sleep 0.05; done; exec git upload-pack "$@"'
+    here.git("config", "remote.origin.uploadpack", hook(tmp_path, "slow", script))
+    async with agent_on(here.session, "one", plugins=[auto_sync(here.store, wait=0.05)]) as agent:
+        assert (await run(agent, user("first"))).text == "one"
+        (tmp_path / "back").touch()
+    assert subjects(hub, "main")[-1] == "assistant: one"
+
+
+async def test_watch_tells_of_what_git_does(pair):
+    here, there = pair
+    old = here.git("rev-parse", "main")
+    await there.say("t")
+    await there.store.push()
+    new = there.git("rev-parse", "main")
+    async with aclosing(here.store.watch()) as changes, asyncio.timeout(60):
+        first = asyncio.ensure_future(anext(changes))
+        await eventually(lambda: here.store._history.repository.watcher._listeners)
+        here.git("pull")
+        assert await first == RefChange("branch", "main", old, new)
+        here.git("branch", "deep/side", old)
+        assert await anext(changes) == RefChange("branch", "deep/side", None, old)
+        here.git("pack-refs", "--all")
+        here.git("switch", "deep/side")
+        assert await anext(changes) == RefChange("head", "deep/side", new, old)
+        here.git("branch", "-D", "main")
+        assert await anext(changes) == RefChange("branch", "main", new, None)
+        here.git("switch", "--detach", new)
+        assert await anext(changes) == RefChange("head", None, old, new)
+
+
+async def test_a_watching_session_follows_its_branch_and_no_other(pair):
+    here, there = pair
+    session = create_session(git_storage(here.path), watch=True)
+    async with agent_on(session, "answer") as agent:
+        await run(agent, user("question"))
+        await push_state(there, city="Oslo")
+        here.git("pull", "--no-rebase")
+        await eventually(lambda: agent.state.get() == {"city": "Oslo"})
+        here.git("switch", "-c", "elsewhere", "HEAD~1")
+        await here.session.storage.append(entry("state", {"city": "Bergen"}))
+        await eventually(lambda: agent.state.get() == {"city": "Bergen"})
+    assert [each.ref for each in agent.updates] == ["main", "main"]
+
+
+async def test_many_watching_sessions_share_one_watcher(repo):
+    sessions = [
+        create_session(git_storage(repo, namespace=f"n{n}"), "main", watch=True) for n in range(150)
+    ]
+    agents = [agent_on(session) for session in sessions]
+    for agent in agents:
+        await agent.init()
+    writer = create_session(git_storage(repo, namespace="n149"))
+    await writer.storage.append(entry("state", {"n": 149}))
+    await eventually(lambda: agents[-1].updates)
+    for agent in agents:
+        await agent.stop()
+    assert sum(len(agent.updates) for agent in agents) == 1
+    assert git(repo, "fsck", "--strict").startswith("notice: HEAD points to an unborn branch")
+
+
+def test_only_git_can_be_watched():
+    with raises("storage", "Only a Git store"):
+        create_session(mem(), watch=True)
