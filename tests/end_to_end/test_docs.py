@@ -47,9 +47,12 @@ def test_the_python_examples(page, execute):
     assert done.stderr == ""
 
 
-def test_the_command_line_examples(execute):
-    shown = execute("sh", "-ec", examples(PROJECT / "docs/cli.md", "sh")).stdout
-    assert "Imported 1 conversation." in shown
+@pytest.mark.parametrize(
+    ("page", "expected"),
+    [("cli.md", "Imported 1 conversation."), ("sync.md", "received 2 entries, sent 2 entries")],
+)
+def test_the_command_line_examples(execute, page, expected):
+    assert expected in execute("sh", "-ec", examples(PROJECT / "docs" / page, "sh")).stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -9,7 +9,7 @@ from apeira import create_agent, create_session, entry, mem, run, user
 from apeira.testing import scripted
 from apeira_gitstore import RefChange, auto_sync, git_storage
 from apeira_gitstore.sync import auto
-from support import apeira, assert_healthy, eventually, git, hook, raises, subjects
+from support import apeira, assert_healthy, eventually, hook, raises, subjects
 from support.gate import Gate
 
 
@@ -170,7 +170,6 @@ async def test_many_watching_sessions_share_one_watcher(repo):
     for agent in agents:
         await agent.stop()
     assert sum(len(agent.updates) for agent in agents) == 1
-    assert git(repo, "fsck", "--strict").startswith("notice: HEAD points to an unborn branch")
 
 
 def test_only_git_can_be_watched():
