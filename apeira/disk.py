@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import sys
 import time
 import weakref
 from collections.abc import Callable, Iterator
@@ -14,11 +15,18 @@ from apeira.errors import SessionError
 LOCK_WAIT_SECONDS = 30.0
 
 
+def sync(descriptor: int) -> None:
+    if sys.platform == "darwin":  # Its fsync stops at the drive's own cache.
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    else:
+        os.fsync(descriptor)
+
+
 def sync_folder(folder: Path) -> None:
     """Make the names in a folder durable; syncing a file covers only its contents."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync(descriptor)
     finally:
         os.close(descriptor)
 
@@ -35,7 +43,7 @@ def write_durably(path: Path, content: bytes) -> None:
     with path.open("wb") as file:
         file.write(content)
         file.flush()
-        os.fsync(file.fileno())
+        sync(file.fileno())
 
 
 def stamp(status: os.stat_result) -> tuple[int, int, int, int]:

@@ -88,9 +88,14 @@ def without_repeats(
         twin = fresh.get(record.id) or stored(record)
         if twin is None:
             fresh[record.id] = record
-        elif (twin.type, twin.value) != (record.type, record.value):
+        elif _content(twin) != _content(record):
             raise _invalid(f"Another entry has the id {record.id!r}; give this one a new id")
     return list(fresh.values())
+
+
+def _content(record: Record) -> tuple[str, bytes]:
+    """As text, because Python takes `True` for 1."""
+    return record.type, orjson.dumps(record.value, option=orjson.OPT_SORT_KEYS)
 
 
 def _check_shape(entry: object) -> None:

@@ -28,6 +28,15 @@ auto = false  # It would repack in the background, under `git fsck`.
 STORAGES = ["mem", "jsonl", "own", "bare", "worktree", "namespace"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="Run the campaigns at their full counts.")
+
+
+@pytest.fixture
+def counts(request):
+    return lambda *, quick, full: full if request.config.getoption("--full") else quick
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path_factory, monkeypatch):
     """No test sees the developer's keys, stores or Git settings."""

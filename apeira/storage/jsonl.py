@@ -76,7 +76,7 @@ class JsonLinesLog(Log):
             with disk.locked(self._path, os.O_RDWR) as descriptor:
                 self._catch_up(descriptor)  # Refuses to empty a file that is not a log.
                 os.ftruncate(descriptor, 0)
-                os.fsync(descriptor)
+                disk.sync(descriptor)
         self._forget()
 
     def _forget(self) -> None:
@@ -132,7 +132,7 @@ class JsonLinesLog(Log):
         try:
             with open(descriptor, "ab", closefd=False) as file:
                 file.write(start + b"".join(map(_encode, lines)))
-            os.fsync(descriptor)
+            disk.sync(descriptor)
             if not self._lines:
                 disk.sync_folder(self._path.parent)
         except OSError:

@@ -28,28 +28,31 @@ class Index:
         self._recent: dict[bytes, int] = {}  # Modification times that Git cannot rely on yet.
         self._checksum: bytes | None = None  # Of the file that `_entries` stands for.
 
-    def refresh(self) -> None:
-        """Read the file, unless it is the one that we wrote."""
+    def refresh(self) -> bool:
+        """Read the file, unless it is the one that we wrote. If it is damaged, be empty and false."""
         if self._checksum and self._checksum == self._checksum_on_disk():
-            return
+            return True
         self._checksum = None
+        self._entries, self._recent = {}, {}
         try:
             parsed = list(ParsedIndex(self.path).items())
         except OSError:
             raise
         except Exception as error:  # dulwich raises whatever it stumbles on.
+            if not _is_whole(self.path.read_bytes()):
+                return False
             raise SessionError(
                 "storage",
-                f"Cannot read {self.path}: it is damaged, split or sparse. "
+                f"Cannot read {self.path}: it is split or sparse. "
                 "Delete it and run `git reset`, with core.splitIndex and index.sparse off.",
             ) from error
-        self._entries, self._recent = {}, {}
         for name, entry in parsed:
             if not isinstance(entry, IndexEntry):
                 raise SessionError(
                     "conflict", f"{os.fsdecode(name)!r} has a merge conflict. Resolve it first."
                 )
             self._store(name, entry)
+        return True
 
     def expose_edits(self, root: Path) -> None:
         """Git rereads a file that is as new as the index, and a newer index would end that.
@@ -98,3 +101,9 @@ class Index:
                 return file.read()
         except FileNotFoundError:
             return None
+
+
+def _is_whole(content: bytes) -> bool:
+    """With `index.skipHash`, Git leaves the checksum zero."""
+    body, checksum = content[:-_CHECKSUM_SIZE], content[-_CHECKSUM_SIZE:]
+    return body.startswith(b"DIRC") and checksum in (hashlib.sha1(body).digest(), bytes(20))

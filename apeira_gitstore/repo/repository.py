@@ -18,6 +18,7 @@ from apeira.errors import SessionError
 from apeira_gitstore.repo.lockfile import our_locks
 from apeira_gitstore.repo.objects import Objects, Oid
 from apeira_gitstore.repo.refs import Refs, RefUpdate, Value
+from apeira_gitstore.repo.transaction import Transactions
 from apeira_gitstore.repo.watcher import Watcher
 from apeira_gitstore.repo.worktree import Worktree
 
@@ -50,6 +51,7 @@ class Repository:
         self.own_folder = self.common_dir / "apeira"
         self.objects = Objects(repo.object_store)
         self.refs = Refs(self.git_dir, self.common_dir, self.own_folder)
+        self._transactions = Transactions(self.refs, self.git_dir)
         self.watcher = Watcher(self.git_dir, self.common_dir)
         self._worktrees: dict[tuple[Path, Path], Worktree] = {}
         self._anchor = os.open(self.git_dir, os.O_RDONLY)  # Keeps its inode from being reused.
@@ -98,7 +100,8 @@ class Repository:
 
     def recover(self) -> None:
         """Clear up after a killed writer, so that stock Git works again."""
-        if our_locks(self.own_folder) or any(each.may_lag for each in self.worktrees()):
+        is_torn = self._transactions.may_be_torn or any(each.may_lag for each in self.worktrees())
+        if is_torn or our_locks(self.own_folder):
             # Reading does not depend on it, and the next write reports what is in the way.
             with suppress(OSError, SessionError), self.writing():
                 pass
@@ -110,6 +113,8 @@ class Repository:
         with disk.locked(self.own_folder / "writers", os.O_RDWR | os.O_CREAT):
             for lock in our_locks(self.own_folder):
                 lock.release()
+            if self._transactions.may_be_torn:
+                self._transactions.finish()
             for worktree in self.worktrees():
                 if worktree.may_lag:
                     worktree.mend(self._tree_of(self.refs.resolve(worktree.head())))
@@ -126,7 +131,7 @@ class Repository:
                 if move := self._move_of(worktree, new):
                     following.enter_context(worktree.moving(*move))
             self.objects.flush()
-            self.refs.update(updates)
+            self._transactions.apply(updates)
         try:
             self.objects.tidy()
         except OSError as error:  # The write stands, and the next one tries again.

@@ -4,7 +4,7 @@ import logging
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dulwich.index import validate_path, validate_path_element_hfs, validate_path_element_ntfs
@@ -27,6 +27,8 @@ _UNFINISHED = {
     "REVERT_HEAD": "revert",
 }
 _PATH_RULES = (validate_path_element_ntfs, validate_path_element_hfs)
+_LONGEST_NAME, _LONGEST_PATH = 255, 1000
+_UNKNOWN_STATUS = os.stat_result((0,) * 10)  # Makes Git look at the file itself.
 _IN_THE_WAY = b"something other than a file"
 
 
@@ -37,7 +39,7 @@ class Worktree:
         self._objects = objects
         self._own_folder = own_folder
         self._index = Index(git_dir / "index")
-        self._intent = git_dir / "apeira-checkout"  # Exists while the files may lag the ref.
+        self._intent = git_dir / "apeira-moving"  # Exists while the files may lag the ref.
 
     def head(self) -> Value | None:
         return read_ref_file(self.git_dir / "HEAD")
@@ -61,54 +63,69 @@ class Worktree:
     def moving(self, old: Oid | None, new: Oid) -> Iterator[None]:
         """Refuse if going from one tree to another would lose work; else go, after the body."""
         pending = list(changes(self._objects, old, new))
-        self._intent.write_bytes(new + (old or b""))
-        with ExitStack() as held:
-            try:
-                lock = held.enter_context(LockFile(self._index.path, self._own_folder))
-                self._index.refresh()
-                for change in pending:
-                    self._check(change)
-            except BaseException:
-                self._intent.unlink()
-                raise
+        with LockFile(self._index.path, self._own_folder) as lock:
+            self._refresh_index(old)
+            self._check(pending)
+            self._intent.symlink_to(os.fsdecode(new + (old or b"")))  # Unlike a file, never torn.
             yield
             try:
                 self._apply(pending, lock)
+                self._intent.unlink()
             except OSError as error:  # The write stands: the ref has moved.
                 logger.warning("%s will be updated at the next write: %s", self.root, error)
-                return
-        self._intent.unlink()
 
     @property
     def may_lag(self) -> bool:
-        return self._intent.exists()
+        return self._intent.is_symlink()
 
     def mend(self, current: Oid | None) -> None:
         """Finish a move that failed or was killed after the ref had moved to the tree `current`."""
-        intent = self._intent.read_bytes()
+        intent = os.readlink(bytes(self._intent))
         new, old = intent[:40], intent[40:] or None
         with LockFile(self._index.path, self._own_folder) as lock:
             if new == current:
-                self._index.refresh()
+                self._refresh_index(old)
                 self._apply(list(changes(self._objects, old, new)), lock)
         self._intent.unlink()
 
-    def _check(self, change: FileChange) -> None:
-        name = os.fsdecode(change.path)
-        if not all(validate_path(change.path, rule) for rule in _PATH_RULES):
-            raise SessionError("corrupt", f"That history holds the unsafe path {name!r}.")
-        if not self._is_untouched(change) or self._index.oid(change.path) not in _oids(change):
-            raise SessionError(
-                "conflict",
-                f"Your uncommitted change to {name!r} in {self.root} would be overwritten. "
-                "Commit, stash or remove it first.",
-            )
+    def _refresh_index(self, tree: Oid | None) -> None:
+        if not self._index.refresh():
+            logger.warning("The index of %s was damaged, and is rebuilt.", self.root)
+            for path, _, leaf in changes(self._objects, None, tree):
+                if leaf:
+                    self._index.put(path, leaf, _UNKNOWN_STATUS)
+
+    def _check(self, pending: list[FileChange]) -> None:
+        # Where a file and a folder trade places, the one that leaves is checked for both.
+        leaving = {change.path for change in pending if not change.new}
+        emptied = {folder for path in leaving for folder in _folders_of(path)}
+        for change in pending:
+            name = os.fsdecode(change.path)
+            if not self._can_write(change):
+                raise SessionError("corrupt", f"That history holds the unsafe path {name!r}.")
+            trades = change.path in emptied or not leaving.isdisjoint(_folders_of(change.path))
+            is_staged = self._index.oid(change.path) not in _oids(change)
+            if is_staged or not (trades or self._is_untouched(change)):
+                raise SessionError(
+                    "conflict",
+                    f"Your uncommitted change to {name!r} in {self.root} would be overwritten. "
+                    "Commit, stash or remove it first.",
+                )
+
+    def _can_write(self, change: FileChange) -> bool:
+        path, _, leaf = change
+        if leaf and stat.S_ISLNK(leaf[0]):
+            target = self._objects.blob(leaf[1])
+            if b"\0" in target or not 0 < len(target) <= _LONGEST_PATH:
+                return False
+        fits = len(path) <= _LONGEST_PATH and max(map(len, path.split(b"/"))) <= _LONGEST_NAME
+        return fits and all(validate_path(path, rule) for rule in _PATH_RULES)
 
     def _apply(self, pending: list[FileChange], lock: LockFile) -> None:
         self._index.expose_edits(self.root)
         for change in sorted(pending, key=lambda change: change.new is not None):
             path = self.root / os.fsdecode(change.path)
-            status = os.stat_result((0,) * 10)  # Makes Git look at a file that we left alone.
+            status = _UNKNOWN_STATUS
             if self._is_untouched(change) and not _is_submodule(change):
                 if change.new:
                     status = self._write(path, change.new)
@@ -158,6 +175,11 @@ class Worktree:
         with suppress(OSError):
             while (path := path.parent) != self.root:
                 path.rmdir()
+
+
+def _folders_of(path: bytes) -> Iterator[bytes]:
+    while path := path.rpartition(b"/")[0]:
+        yield path
 
 
 def _oids(change: FileChange) -> list[Oid | None]:

@@ -128,3 +128,23 @@ async def eventually(check):
     async with asyncio.timeout(30):
         while not await call(check):
             await asyncio.sleep(0.02)
+
+
+def worker(*args):
+    """Start `worker.py`."""
+    command = [sys.executable, Path(__file__).with_name("worker.py"), *map(str, args)]
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True)
+
+
+async def steps(session, target=None):
+    """The names of a worker's two-entry appends, none of which may be split or doubled."""
+    texts = await said(session, target)
+    names = [text.removesuffix(" asks") for text in texts[::2]]
+    assert texts == [f"{name} {verb}" for name in names for verb in ("asks", "answers")]
+    assert len(set(names)) == len(names)
+    return names
+
+
+async def step(session, name):
+    await say(session, f"{name} asks", f"{name} answers")

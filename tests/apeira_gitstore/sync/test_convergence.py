@@ -1,13 +1,14 @@
 """Three clones act at random, with our commands and Git's, and end the same."""
 
-import os
 import random
 
 import pytest
 
 from support import assert_healthy
 
-SEEDS = range(int(os.environ.get("APEIRA_TEST_SEEDS", 3)))
+
+def pytest_generate_tests(metafunc):
+    metafunc.parametrize("seed", range(25 if metafunc.config.getoption("--full") else 2))
 
 
 class Run:
@@ -52,7 +53,6 @@ class Run:
 
 
 @pytest.mark.both_transports
-@pytest.mark.parametrize("seed", SEEDS)
 async def test_three_clones_converge(machine, url, seed):
     run = Run(f"{seed} {url.startswith('http')}")
     machines = [await machine(name) for name in "xyz"]

@@ -1,0 +1,56 @@
+"""Moving several refs as one. Git renames them one by one, and a kill can come between."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from apeira_gitstore.repo.refs import RefMoved, Refs, RefUpdate, Value
+
+
+class Transactions:
+    """The plan is written ahead. It is not synced: any part of one, taken in order, loses nothing."""
+
+    def __init__(self, refs: Refs, git_dir: Path) -> None:
+        self._refs = refs
+        self._plan = git_dir / "apeira-refs"
+
+    @property
+    def may_be_torn(self) -> bool:
+        return self._plan.exists()
+
+    def apply(self, updates: Sequence[RefUpdate]) -> None:
+        if len(updates) < 2:
+            self._refs.update(updates)
+            return
+        self._plan.write_text(json.dumps([[*map(_text, each)] for each in updates]))
+        try:
+            self._refs.update(updates)
+        except RefMoved:  # Before any had moved. Left, the plan could pass for one that began.
+            self._plan.unlink()
+            raise
+        with suppress(OSError):  # The write stands.
+            self._plan.unlink()
+
+    def finish(self) -> None:
+        """Complete a plan that had begun, and drop one that had not."""
+        try:
+            rows = json.loads(self._plan.read_text())
+        except ValueError:
+            rows = []  # Killed while writing it.
+        updates = [RefUpdate(name, _value(old), _value(new)) for name, old, new in rows]
+        done = [
+            index for index, each in enumerate(updates) if self._refs.read(each.name) == each.new
+        ]
+        rest = updates[done[-1] + 1 :] if done[:1] == [0] else []
+        if all(self._refs.read(each.name) == each.old for each in rest):
+            self._refs.update(rest)
+        self._plan.unlink()
+
+
+def _text(value: Value | None) -> str | None:
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _value(text: str | None) -> Value | None:
+    return text if text is None or text.startswith("refs/") else text.encode()

@@ -1,0 +1,168 @@
+"""A fault at each step of a write: a clear error, the old history intact, the next write fine."""
+
+import asyncio
+import errno
+import os
+import pathlib
+import resource
+import sys
+import threading
+from contextlib import ExitStack, contextmanager
+from itertools import count
+
+import pytest
+
+from apeira import SessionError, create_agent, run, tool, user
+from apeira.testing import scripted, tool_call
+from support import git, raises, say, step, steps
+
+CHANGES = {"os.rename", "os.link", "os.symlink", "os.mkdir", "os.remove", "os.rmdir", "os.utime"}
+LOOKS = {"os.listdir", "os.scandir", "fcntl.flock"}
+before_each_call = []
+
+
+def on_audit(event, args):
+    if before_each_call and threading.current_thread().name.startswith("apeira"):
+        if event == "open":
+            before_each_call[0]("create" if args[2] & (os.O_WRONLY | os.O_RDWR) else "look")
+        elif event in CHANGES | LOOKS:
+            before_each_call[0]("look" if event in LOOKS else event)
+
+
+sys.addaudithook(on_audit)
+
+
+@contextmanager
+def limited(kind, limit=0):
+    before = resource.getrlimit(kind)
+    resource.setrlimit(kind, (limit, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(kind, before)
+
+
+class Fault:
+    """From the nth call to the file system on. Limits are real; the other errors are raised."""
+
+    def __init__(self, name, nth):
+        self.name = name
+        self.struck = False
+        self._left = nth
+        self._undo = ExitStack()
+
+    async def meet(self, work, monkeypatch):
+        self._loop, self._task = asyncio.get_running_loop(), asyncio.ensure_future(work)
+        fsync = os.fsync
+        with monkeypatch.context() as patch, self._undo:
+            patch.setattr(os, "fsync", lambda file: self._before("sync") or fsync(file))
+            before_each_call.append(self._before)
+            self._undo.callback(before_each_call.clear)
+            await asyncio.wait([self._task])
+        return self._task
+
+    def _before(self, call):
+        self._left -= 1
+        if self._left >= 0:
+            return
+        is_first, self.struck = not self.struck, True
+        match self.name:
+            case "full disk" if call not in ("look", "sync", "os.remove", "os.rmdir"):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            case "read-only" if call not in ("look", "sync"):
+                raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+            case "failing sync" if call == "sync":
+                raise OSError(errno.EIO, os.strerror(errno.EIO))
+            case "short write" if is_first:
+                self._undo.enter_context(limited(resource.RLIMIT_FSIZE, 30))
+            case "no descriptors" if is_first:
+                self._undo.enter_context(limited(resource.RLIMIT_NOFILE, 3))
+            case "cancelled" if is_first:
+                self._loop.call_soon_threadsafe(self._task.cancel)
+
+
+FAULTS = {
+    "full disk": "No space left",
+    "short write": "File too large",
+    "read-only": "Read-only file system",
+    "no descriptors": "Too many open files",
+    "failing sync": "Input/output error",
+    "cancelled": None,
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("operation", ["append", "fork"])
+async def test_a_fault_at_each_step(path, open_session, monkeypatch, counts, operation, fault):
+    session = open_session()
+    await step(session, "first")
+    history, refusals = ["first"], 0
+    stride = counts(quick=1 if operation == "append" else 4, full=1)
+    for nth in count(0, stride):
+        name, trouble = f"hit{nth}", Fault(fault, nth)
+        work = step(session, name) if operation == "append" else session.fork(name)
+        attempt = await trouble.meet(work, monkeypatch)
+        failed = attempt.cancelled() or attempt.exception() is not None
+        refusals += failed
+        if failed and fault != "cancelled":
+            with raises("storage", f"Cannot use the history at {path}.*{FAULTS[fault]}"):
+                attempt.result()
+
+        await step(session, f"next{nth}")
+        found = await steps(session)
+        landed = name in (found if operation == "append" else await session.refs())
+        assert landed or failed
+        history += [name] * (landed and operation == "append") + [f"next{nth}"]
+        assert found == history
+        if operation == "fork":
+            assert (git(path, "branch", "--show-current") == name) == landed
+        if path.suffix != ".git":
+            assert git(path, "status", "--porcelain") == ""
+        if not trouble.struck:
+            break
+    assert refusals >= 3
+    assert await steps(open_session()) == history
+    assert git(path, "fsck", "--strict", "--no-dangling") == ""
+    assert list(path.rglob("*.lock")) == []
+
+
+async def test_a_turn_that_cannot_write_fails_and_runs_no_further_tool(open_session):
+    session, ran = open_session(), []
+    with ExitStack() as until_the_end:
+
+        def fill_the_disk():
+            ran.append("first")
+            until_the_end.enter_context(limited(resource.RLIMIT_FSIZE))
+
+        def second():
+            ran.append("second")
+
+        runner = scripted(tool_call("fill_the_disk"), tool_call("second"), "done")
+        tools = [tool(fill_the_disk), tool(second)]
+        agent = create_agent(runner=runner, storage=session.storage, tools=tools)
+        with pytest.raises(SessionError, match="File too large"):
+            await run(agent, user("go"))
+    assert ran == ["first"]
+    assert [item.get("name") for item in await session.build_input()] == [None, "fill_the_disk"]
+    assert (await run(agent)).text == "done"
+
+
+async def test_an_unreadable_ref_is_not_taken_for_its_older_packed_value(repo, on_git, monkeypatch):
+    session = on_git(repo)
+    await say(session, "a")
+    git(repo, "pack-refs", "--all")
+    await say(session, "b")
+    ref, read_bytes = repo / ".git/refs/heads/main", pathlib.Path.read_bytes
+
+    def faulty(path):
+        if path == ref:
+            raise OSError("Too many open files")
+        return read_bytes(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(pathlib.Path, "read_bytes", faulty)
+        with raises("storage", "Too many"):
+            await say(session, "c")
+    ref.write_text("")
+    with raises("corrupt", "refs/heads/main"):
+        await say(session, "c")

@@ -1,0 +1,146 @@
+"""`kill -9`: each operation is whole or absent, and the next open carries on."""
+
+import random
+import signal
+import time
+
+import pytest
+
+from apeira import create_session
+from apeira_gitstore import git_storage
+from support import git, python, said, step, steps, worker
+
+
+class Job:
+    """`begun` is the step that the kill met, and `acknowledged` all that had returned."""
+
+    seconds = 0.03  # Long enough for a few steps.
+
+    def __init__(self, path):
+        self.path = path
+
+    async def prepare(self, session):
+        await session.fork("long")
+        for number in range(5):
+            await step(session, f"long-{number}")
+        await session.checkout("main")
+
+    async def logged(self, session, operation):
+        log = await session.session_storage.read()
+        return [e.data for e in log if e.type == "session/ref" and e.data["operation"] == operation]
+
+
+class Append(Job):
+    name = "append"
+
+    async def check(self, session, acknowledged, begun):
+        assert set(acknowledged) <= set(await steps(session))
+
+
+class Fork(Job):
+    name = "fork"
+
+    async def check(self, session, acknowledged, begun):
+        branches = await session.refs()
+        assert set(acknowledged) <= set(branches)
+        assert ((await session.head()).ref == begun) == (begun in branches)
+        assert {each["name"] for each in await self.logged(session, "fork")} == {*branches} - {
+            "main"
+        }
+
+
+class Rebase(Job):
+    name = "rebase"
+    seconds = 0.06
+
+    async def check(self, session, acknowledged, begun):
+        main, long = await steps(session, "main"), await steps(session, "long")
+        assert long == main[: len(long) - 5] + [f"long-{number}" for number in range(5)]
+        assert set(acknowledged) <= set(long)
+        assert len(await self.logged(session, "rebase")) == len(await session.kept())
+
+
+class Pull(Job):
+    name = "pull"
+    seconds = 0.15
+
+    async def prepare(self, session):
+        await session.head()
+        git(self.path, "remote", "add", "origin", self.path.with_name("hub.git"))
+
+    async def check(self, session, acknowledged, begun):
+        names = await steps(session)
+        assert {*acknowledged, *(f"far-{name}" for name in acknowledged)} <= set(names)
+        assert names == sorted(names, key=lambda name: not name.startswith("far-"))
+        replaced = git(self.path, "for-each-ref", "refs/apeira/replaced").splitlines()
+        assert len(await self.logged(session, "pull")) == len(replaced)
+
+
+class Import(Job):
+    name = "bring_in"
+
+    async def check(self, session, acknowledged, begun):
+        imported = [name for name in await session.refs() if name.endswith("/main")]
+        for name in imported:
+            store = git_storage(self.path, namespace=name.removesuffix("/main"))
+            assert await store.query(lambda view: view.operations().target_id)
+            assert len(await said(create_session(store))) == 5
+        assert set(acknowledged) <= {name.rsplit("-", 1)[0] for name in imported}
+
+
+JOBS = [Append, Fork, Rebase, Pull, Import]
+
+
+def assert_mended(path):
+    assert [each for each in path.rglob("*.lock") if "remotes" not in each.parts] == []
+    if path.suffix != ".git":
+        assert git(path, "status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize("kind", JOBS)
+async def test_kills_at_random_moments(path, open_session, counts, kind):
+    job, acknowledged = kind(path), []
+    await job.prepare(open_session())
+    moments = random.Random(f"{job.name} {path.name}")
+    for number in range(counts(quick=3, full=-(-250 // len(JOBS)))):
+        with worker(job.name, path, f"k{number}") as process:
+            begun = [process.stdout.readline().strip() for _ in range(moments.choice([1, 2]))]
+            time.sleep(moments.uniform(0, job.seconds))
+            process.kill()
+            begun += process.stdout.read().split()
+            assert (process.stderr.read(), process.wait()) == ("", -signal.SIGKILL)
+        acknowledged += begun[:-1]
+        session = open_session()
+        await job.check(session, acknowledged, begun[-1])
+        assert_mended(path)
+    await step(session, "last")
+    assert git(path, "fsck", "--strict", "--no-dangling") == ""
+
+
+KILL_AT_SYNC = """
+import asyncio, os, signal, sys
+from apeira import create_session
+from apeira_gitstore import git_storage
+left, fsync = int(sys.argv[2]), os.fsync
+def counting(descriptor):
+    global left
+    left -= 1
+    os.kill(os.getpid(), signal.SIGKILL) if left < 0 else fsync(descriptor)
+os.fsync = counting
+asyncio.run(create_session(git_storage(sys.argv[1]), "main").fork("side"))
+"""
+
+
+async def test_a_kill_at_every_sync_of_creating_a_store_and_forking(tmp_path, on_git, counts):
+    for number in range(0, 100, counts(quick=3, full=1)):
+        path = tmp_path / str(number)
+        process = python(KILL_AT_SYNC, path, number)
+        assert process.communicate()[1] == b""
+        session = on_git(path)
+        await Fork(path).check(session, [], "side")
+        assert_mended(path)
+        await step(session, "next")
+        assert git(path, "fsck", "--strict", "--no-dangling") == ""
+        if process.returncode == 0:
+            break
+    assert 10 < number < 99

@@ -1,0 +1,135 @@
+"""Each store behind the same few calls, with its default settings."""
+
+import os
+import random
+import re
+import sqlite3
+from functools import cache
+from pydoc_data.topics import topics
+
+os.environ |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false"}
+
+_random = random.Random(0)
+
+
+@cache
+def _words():
+    return re.findall(r"[A-Za-z]+[,.]?", " ".join(topics.values()))
+
+
+def text():
+    """About 700 bytes of English words, at their usual frequencies and in no usual order."""
+    return " ".join(_random.choices(_words(), k=_random.randint(90, 150)))
+
+
+def messages(count):
+    """Prompts and replies in turn, the replies in the shape that the Responses API gives."""
+    return [
+        {
+            "type": "message",
+            "role": "assistant",
+            "content": [{"type": "output_text", "text": text()}],
+        }
+        if number % 2
+        else {"type": "message", "role": "user", "content": text()}
+        for number in range(count)
+    ]
+
+
+class Apeira:
+    bare = True
+
+    @staticmethod
+    def load():
+        global apeira, git_storage
+        import apeira
+        from apeira_gitstore import git_storage
+
+    def __init__(self, path, namespace=None):
+        self.load()
+        self.store = git_storage(path, bare=self.bare, namespace=namespace)
+        self.session = apeira.create_session(self.store, "main")
+
+    async def add(self, items):
+        await self.session.storage.append(*(apeira.entry("input", item) for item in items))
+
+    async def read(self):
+        return await self.session.build_input()
+
+    async def fork(self, name, turns):
+        await self.session.fork(name)
+
+    async def close(self):
+        await self.store.aclose()
+
+
+class ApeiraWorktree(Apeira):
+    bare = False
+
+
+class ApeiraEntries(Apeira):
+    """Reads as an agent's turn does: whole entries, with their ids, times and metadata."""
+
+    async def read(self):
+        return apeira.to_agent_input(await self.session.storage.read())
+
+
+class SQLiteSession:
+    @staticmethod
+    def load():
+        global agents
+        import agents.extensions.memory
+
+    def __init__(self, path):
+        self.load()
+        path.mkdir(exist_ok=True)
+        self.session = self.open(path / "history.db")
+
+    def open(self, file):
+        return agents.SQLiteSession("chat", file)
+
+    async def add(self, items):
+        await self.session.add_items(items)
+
+    async def read(self):
+        return await self.session.get_items()
+
+    async def close(self):
+        self.session.close()
+
+
+class AdvancedSQLiteSession(SQLiteSession):
+    def open(self, file):
+        kind = agents.extensions.memory.AdvancedSQLiteSession
+        return kind(session_id="chat", db_path=file, create_tables=True)
+
+    async def fork(self, name, turns):
+        await self.session.create_branch_from_turn(turns, name)
+
+
+class SqliteSaver:
+    """One checkpoint read and one written for a turn, which is less than a graph does."""
+
+    def __init__(self, path):
+        from langgraph.checkpoint import sqlite
+
+        path.mkdir(exist_ok=True)
+        self.connection = sqlite3.connect(path / "history.db", check_same_thread=False)
+        self.saver = sqlite.SqliteSaver(self.connection)
+        self.config = {"configurable": {"thread_id": "chat", "checkpoint_ns": ""}}
+        self.history = []
+
+    async def add(self, items):
+        from langchain_core.messages import AIMessage, HumanMessage
+        from langgraph.checkpoint.base import empty_checkpoint
+
+        new = [(HumanMessage if i["role"] == "user" else AIMessage)(i["content"]) for i in items]
+        checkpoint = {**empty_checkpoint(), "channel_values": {"messages": self.history + new}}
+        self.saver.put(self.config, checkpoint, {}, {})
+
+    async def read(self):
+        self.history = self.saver.get_tuple(self.config).checkpoint["channel_values"]["messages"]
+        return self.history
+
+    async def close(self):
+        self.connection.close()
