@@ -6,8 +6,8 @@ import os
 import sys
 import time
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from apeira.errors import SessionError
@@ -22,7 +22,7 @@ def sync(descriptor: int) -> None:
         os.fsync(descriptor)
 
 
-def sync_folder(folder: Path) -> None:
+def sync_folder(folder: str | Path) -> None:
     """Make the names in a folder durable; syncing a file covers only its contents."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -39,11 +39,16 @@ def make_folders(folder: Path, mode: int = 0o777) -> None:
         sync_folder(folder.parent)
 
 
-def write_durably(path: Path, content: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        sync(file.fileno())
+def write_durably(contents: Mapping[str, bytes] | Mapping[Path, bytes]) -> None:
+    with ExitStack() as opened:
+        files = [opened.enter_context(open(path, "wb")) for path in contents]
+        for file, content in zip(files, contents.values(), strict=True):
+            file.write(content)
+            file.flush()
+            if sys.platform == "linux":  # Starts the writing, so that the syncs overlap.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        for file in files:
+            sync(file.fileno())
 
 
 def stamp(status: os.stat_result) -> tuple[int, int, int, int]:

@@ -8,7 +8,7 @@ import orjson
 from apeira.entries import AgentEntry
 from apeira.errors import SessionError
 from apeira.inputs import check_input
-from apeira.values import json_copy, well_formed
+from apeira.values import json_text, well_formed
 
 MAX_ENTRY_BYTES = 32 * 2**20
 
@@ -27,8 +27,8 @@ class Record(NamedTuple):
     def of(cls, entry: AgentEntry) -> Self:
         """Check an entry and freeze it, or raise `invalid_entry`."""
         _check_shape(entry)
-        data = orjson.dumps(json_copy(entry.data, "data"))
-        meta = orjson.dumps(json_copy(entry.meta, "meta"))
+        data = json_text(entry.data, "data")
+        meta = json_text(entry.meta, "meta") if entry.meta else b"{}"
         if len(data) + len(meta) > MAX_ENTRY_BYTES:
             raise _invalid("An entry holds at most 32 MiB; split it or store a link")
         if entry.type == "input":

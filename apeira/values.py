@@ -3,7 +3,10 @@
 import json
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
+
+import orjson
 
 from apeira.errors import SessionError
 
@@ -33,6 +36,16 @@ def is_json_object(text: str) -> bool:
         return isinstance(parse_json(text), dict)
     except ValueError:
         return False
+
+
+def json_text(value: Any, name: str) -> bytes:
+    """The value as compact JSON, or `invalid_entry` naming the place in `name`."""
+    with suppress(TypeError):
+        text = orjson.dumps(value)
+        # Nearly every value is shallow and plain, which coming back equal shows.
+        if text.count(b"[") + text.count(b"{") <= MAX_DEPTH and orjson.loads(text) == value:
+            return text
+    return orjson.dumps(json_copy(value, name))
 
 
 def json_copy(value: Any, name: str) -> Any:

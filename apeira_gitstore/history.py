@@ -13,7 +13,7 @@ from apeira.session.history import Change, T, View
 from apeira.session.names import check_free
 from apeira.session.nodes import Node
 from apeira_gitstore.format import root
-from apeira_gitstore.reader import Reader
+from apeira_gitstore.reader import shared_reader
 from apeira_gitstore.repo import location
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS, RefMoved, RefUpdate, Value
@@ -33,7 +33,7 @@ class GitHistory:
     def __init__(self, repository: Repository, namespace: str | None) -> None:
         self.repository = repository
         self.scope = Scope(namespace)
-        self.reader = Reader(repository)
+        self.reader = shared_reader(repository)
         self.writer = Writer(repository)
 
     def open(self) -> None:
@@ -86,8 +86,8 @@ class GitHistory:
         earlier = (record.value for record in near if record.type == "input")
         commit = oid_of(parent)
         removed = self.reader.removed_paths(commit)
-        # Read back like any other commit, so that no session sees what a new one would not.
-        return self.reader.load(self.writer.add(commit, node.records, earlier, removed))
+        written = self.writer.add(commit, node.records, earlier, removed)
+        return self.reader.note_written(written, commit, node.records)
 
     def ref_targets(self, view: GitView, change: Change) -> Iterator[tuple[str, Value | None]]:
         """In an order in which stopping anywhere loses nothing."""

@@ -1,26 +1,32 @@
-"""From a commit to its conversation. Trees decide; messages are never read."""
+"""From a commit to its conversation, by building on one that is known already."""
 
-import stat
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Sequence
+from operator import attrgetter
+from weakref import WeakValueDictionary
 
 from apeira.errors import SessionError
 from apeira.records import Record
 from apeira.session.nodes import Node, grouped
-from apeira_gitstore.format import files, order, root
+from apeira_gitstore.cache import Cache, Segment
+from apeira_gitstore.deltas import Deltas, is_file
+from apeira_gitstore.format import root
 from apeira_gitstore.repo.ancestry import Ancestry
-from apeira_gitstore.repo.objects import Leaf, Oid
+from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.repository import Repository
-from apeira_gitstore.repo.trees import changes
+from apeira_gitstore.repo.trees import leaf_at
+
+MEMORY_BYTES = 256 * 2**20
+SEGMENT_COMMITS = 64
+
+_RECORD_OVERHEAD = 600
+_NOTHING: frozenset[bytes] = frozenset()
+
+_readers: WeakValueDictionary[int, "Reader"] = WeakValueDictionary()
 
 
-class _Delta(NamedTuple):
-    """What a commit did to the entry files of its first parent."""
-
-    parents: tuple[Oid, ...]
-    added: dict[bytes, Oid]
-    only_adds: bool
+def shared_reader(repository: Repository) -> "Reader":
+    """Stores on one path share what has been read. A reader keeps its repository's id in use."""
+    return _readers.get(id(repository)) or _readers.setdefault(id(repository), Reader(repository))
 
 
 class Reader:
@@ -30,179 +36,210 @@ class Reader:
         self._repository = repository
         self._objects = repository.objects
         self.root = Node(None, (), root.COMMIT.decode())
-        self.seen_ids: set[str] = set()
+        self._held = self._largest_load = 0  # Estimates, in bytes.
         self._forget(frozenset())
 
     def is_conversation(self, commit: Oid) -> bool:
-        if commit in self._nodes:
+        if commit.decode() in self._nodes:
             return True
-        leaf = self._objects.tree(self._objects.commit(commit).tree).get(root.VERSION_FILE)
-        if leaf:
-            root.check_version(self._objects.blob(leaf[1]))
-        return leaf is not None
+        try:
+            leaf = self._objects.tree(self._objects.commit(commit).tree).get(root.VERSION_FILE)
+            version = leaf and self._objects.blob(leaf[1])
+        except SessionError as error:
+            raise _unreadable(commit, error) from error
+        if version is not None:
+            root.check_version(version)
+        return version is not None
 
     def load(self, tip: Oid) -> Node:
-        if tip not in self._nodes:
-            self.check_depth()
-            if not self.is_conversation(tip):
-                raise SessionError(
-                    "conflict",
-                    f"The commit {tip.decode()[:12]} is not a conversation: it has no "
-                    f"{root.VERSION_FILE.decode()} file. Use another branch or namespace.",
-                )
-            self._load(tip)
-        return self._nodes[tip]
+        if (node := self._nodes.get(tip.decode())) is not None:
+            return node
+        self.check_depth()
+        if not self.is_conversation(tip):
+            raise SessionError(
+                "conflict",
+                f"The commit {tip.decode()[:12]} is not a conversation: it has no "
+                f"{root.VERSION_FILE.decode()} file. Use another branch or namespace.",
+            )
+        held = self._held
+        try:
+            node = self._load(tip, Deltas(self._objects, self.ancestry))
+        except SessionError as error:
+            raise _unreadable(tip, error) from error
+        self._largest_load = max(self._largest_load, self._held - held)
+        return node
 
-    def check_depth(self) -> None:
-        """Deepening a shallow clone is the one way that a commit's history changes."""
-        if (shallow := self._repository.shallow_commits()) != self._shallow:
-            self._forget(shallow)
+    def note_written(self, commit: Oid, parent: Oid, records: Sequence[Record]) -> Node:
+        """Take in a commit that adds these records at new paths, without reading it back."""
+        self.ancestry.note(commit, (parent,))
+        return self._add(commit, parent, self._grown(self.load(parent), records))
 
     def removed_paths(self, commit: Oid) -> frozenset[bytes]:
         """The entry files that a loaded commit's history added and its tree lacks."""
-        return self._removed.get(commit, frozenset())
+        return self._removed.get(commit, _NOTHING)
+
+    def check_depth(self) -> None:
+        """Deepening a shallow clone is the one way that a commit's history changes."""
+        if (shallow := self._repository.shallow_commits()) != self.ancestry.shallow:
+            self._forget(shallow)
+
+    def trim(self) -> None:
+        """Call between operations. The limit gives way to a conversation that is longer."""
+        if self._held > MEMORY_BYTES + self._largest_load:
+            self.forget()
+
+    def forget(self) -> None:
+        self._forget(self.ancestry.shallow)
 
     def _forget(self, shallow: frozenset[Oid]) -> None:
-        self._shallow = shallow
-        self.ancestry = Ancestry(self._objects, shallow)
-        self._nodes = {root.COMMIT: self.root}
-        self._deltas = {root.COMMIT: _Delta((), {}, only_adds=True)}
-        self._records: dict[Oid, Record] = {}
+        self._cache = cache = Cache(self._repository.cache_folder, shallow)
+        self.ancestry = Ancestry(
+            self._objects, shallow, lambda commit: getattr(cache.read(commit), "depth", None)
+        )
+        self.seen_ids: set[str] = set()
+        self._nodes = {root.COMMIT.decode(): self.root}
+        self._segment_ends = set(self._nodes)
         self._removed: dict[Oid, frozenset[bytes]] = {}
-        self._builder = _Builder(self.root, self.seen_ids)
+        self._ids_at: tuple[Node, set[str]] | None = None
+        self._held = self._largest_load = 0
 
-    def _load(self, tip: Oid) -> None:
+    def _load(self, tip: Oid, deltas: Deltas) -> Node:
         """Go back to a known commit, or one that did more than add files, and build on that."""
-        run = []
-        base = tip
-        while base not in self._nodes and (delta := self._delta(base)).only_adds:
-            run.append(base)
-            base = delta.parents[0]
-        if base not in self._nodes:
-            self._rebuild(base)
-        removed = self.removed_paths(base)
-        if not all(removed.isdisjoint(self._delta(commit).added) for commit in run):
-            self._rebuild(tip)  # A restored file goes back to where it was first added.
-            return
-        if self._builder.tip is not self._nodes[base]:
-            self._builder = _Builder(self._nodes[base], self.seen_ids)
-        for commit in reversed(run):
-            added = self._delta(commit).added
-            self._nodes[commit] = self._builder.add(self._read(added, added, tip), commit)
-            if removed:
-                self._removed[commit] = removed
+        steps: list[tuple[Oid, Segment | None]] = []
+        commit = tip
+        while commit.decode() not in self._nodes:
+            steps.append((commit, segment := self._cache.read(commit)))
+            if segment is None and not deltas.of(commit).only_adds:
+                break
+            commit = segment.base if segment else deltas.of(commit).parents[0]
+        while steps:
+            commit, segment = steps.pop()
+            if segment:
+                self._restore(commit, segment)
+            elif not self._extend(commit, deltas):
+                self._rebuild(commit, deltas)
+        return self._nodes[tip.decode()]
 
-    def _rebuild(self, tip: Oid) -> None:
+    def _restore(self, commit: Oid, segment: Segment) -> None:
+        nodes = self._nodes
+        node = nodes[segment.base.decode()]
+        for key, group in zip(segment.keys, segment.groups, strict=True):
+            node = nodes.setdefault(key, Node(node, group, key)) if key else Node(node, group)
+        node.removed = segment.removed_origins
+        if inherited := self.removed_paths(segment.base):
+            self._removed |= {key.encode(): inherited for key in segment.keys if key}
+        self._removed[commit] = segment.removed_paths
+        self._segment_ends.add(commit.decode())
+        self.ancestry.depths[commit] = segment.depth
+        self._see(segment.records, segment.size)
+
+    def _extend(self, commit: Oid, deltas: Deltas) -> bool:
+        """The first parent's conversation, then what the commit adds. False if it is not that."""
+        parents, added, only_adds = deltas.of(commit)
+        # A restored file goes back to where it was first added.
+        if not only_adds or not self.removed_paths(parents[0]).isdisjoint(added):
+            return False
+        self.ancestry.note(commit, parents)
+        paths, gone = list(added), {}
+        if parents[1:]:
+            side = deltas.in_order(commit, self.ancestry.split(commit, parents[0])[0])
+            mentioned = {
+                path: blob for each in side for path, blob in deltas.of(each).added.items()
+            }
+            paths, tree = (
+                [each for each in mentioned if each in added],
+                self._objects.commit(commit).tree,
+            )
+            gone = {
+                p: b for p, b in mentioned.items() if not is_file(leaf_at(self._objects, tree, p))
+            }
+        tip = self._grown(self._nodes[parents[0].decode()], deltas.records(paths, added))
+        self._add(
+            commit, parents[0], tip, (frozenset(gone), {*deltas.origins(gone)}) if gone else None
+        )
+        return True
+
+    def _rebuild(self, tip: Oid, deltas: Deltas) -> None:
         """The rule in full: the files of the tip's tree, as history added them."""
-        present, _ = self._compare(None, tip)
-        unplaced = set(present)
+        present = deltas.present(tip)
+        intact = root.COMMIT  # The last commit whose conversation the tip's begins with.
+        placed: set[bytes] = set()
+        later: list[list[bytes]] = []
         gone: dict[bytes, Oid] = {}
-        builder = _Builder(self.root, self.seen_ids)
-        previous: Oid | None = root.COMMIT  # While the result so far is that commit's own.
-        for commit in order.commits_in_order(tip, lambda each: self._delta(each).parents):
-            if commit == root.COMMIT:
-                continue
-            parents, added, only_adds = self._delta(commit)
+        for commit in deltas.in_order(tip):
+            parents, added, only_adds = deltas.of(commit)
+            self.ancestry.note(commit, parents)
             gone |= {path: blob for path, blob in added.items() if path not in present}
-            paths = [path for path in added if path in unplaced]
-            unplaced.difference_update(paths)
-            intact = only_adds and parents == (previous,) and added.items() <= present.items()
-            previous = commit if intact else None
-            if intact and commit in self._nodes:
-                builder = _Builder(self._nodes[commit], self.seen_ids)
-            else:
-                builder.add(self._read(paths, present, tip), previous)
-        self._nodes[tip] = node = builder.named(tip)
-        self._removed[tip] = frozenset(gone)
-        node.removed = frozenset(self._origins(gone, tip))
+            if (
+                not later
+                and only_adds
+                and parents == (intact,)
+                and added.items() <= present.items()
+            ):
+                intact = commit
+            elif commit != root.COMMIT:
+                later.append([path for path in added if path in present and path not in placed])
+            placed.update(added)
+        node = self._load(intact, deltas)
+        for paths in later:
+            node = self._grown(node, deltas.records(paths, present))
+        self._add(tip, intact, node, (frozenset(gone), {*deltas.origins(gone)}))
 
-    def _origins(self, blobs: dict[bytes, Oid], tip: Oid) -> Iterator[str]:
-        for path in blobs:
-            with suppress(SessionError):  # It may have been removed because it does not parse.
-                yield self._read([path], blobs, tip)[0].origin
-
-    def _delta(self, commit: Oid) -> _Delta:
-        if commit not in self._deltas:
-            parents = self.ancestry.parents(commit)
-            try:
-                added, only_adds = self._compare(parents[0] if parents else None, commit)
-            except SessionError as error:
-                raise SessionError(error.code, f"In commit {commit.decode()}: {error}") from error
-            if commit in self._shallow and len({*map(files.position_in, added)}) < len(added):
-                raise SessionError(
-                    "storage",
-                    "This shallow clone lacks the commits that give the order of a merged "
-                    "conversation. Run `git fetch --unshallow`.",
-                )
-            self._deltas[commit] = _Delta(parents, added, only_adds and len(parents) == 1)
-        return self._deltas[commit]
-
-    def _compare(self, parent: Oid | None, commit: Oid) -> tuple[dict[bytes, Oid], bool]:
-        """The entry files that a commit adds, and whether it leaves the others alone."""
-        old = self._objects.commit(parent).tree if parent else None
-        added: dict[bytes, Oid] = {}
-        only_adds = True
-        for path, before, after in changes(self._objects, old, self._objects.commit(commit).tree):
-            if files.position_in(path) is None:
-                continue
-            if _is_file(before):
-                only_adds = False
-            elif after and _is_file(after):
-                added[path] = after[1]
-        return {path: added[path] for path in order.by_name(added)}, only_adds
-
-    def _read(self, paths: Iterable[bytes], blobs: dict[bytes, Oid], tip: Oid) -> list[Record]:
-        records = []
-        for path in paths:
-            blob = blobs[path]
-            if blob not in self._records:
-                try:
-                    self._records[blob] = files.decode(self._objects.blob(blob))
-                except (ValueError, SessionError) as error:
-                    name = path.decode(errors="replace")
-                    raise SessionError(
-                        "corrupt",
-                        f"{name!r} in commit {tip.decode()} is not an entry: "
-                        f"{str(error).rstrip('.')}. Mend or remove that file in a new commit.",
-                    ) from error
-            records.append(self._records[blob])
-        return records
-
-
-class _Builder:
-    """Grows a path, taking each id once."""
-
-    def __init__(self, tip: Node, seen_ids: set[str]) -> None:
-        self.tip = tip
-        self._seen_ids = seen_ids
-        self._on_path: set[str] | None = None  # Gathered only once some id turns up twice.
-
-    def add(self, records: Sequence[Record], commit: Oid | None) -> Node:
+    def _grown(self, tip: Node, records: Sequence[Record]) -> Node:
+        """Taking each id once. The ids on a path are gathered only if one turns up twice."""
+        on_path = self._ids_at[1] if self._ids_at and self._ids_at[0] is tip else None
+        if on_path is None and not self.seen_ids.isdisjoint(map(_ID, records)):
+            on_path = set(map(_ID, tip.all_records()))
         fresh: dict[str, Record] = {}
         for record in records:
-            if record.id not in self._seen_ids or record.id not in self._ids():
+            if on_path is None or record.id not in on_path:
                 fresh.setdefault(record.id, record)
-        for record in fresh.values():
-            self._seen_ids.update((record.id, record.origin))
-        if self._on_path is not None:
-            self._on_path.update(fresh)
-        self.tip = self.tip.extended(grouped(list(fresh.values())))
-        return self.named(commit) if commit else self.tip
+        new = list(fresh.values())
+        self._see(new, sum(len(record.data) for record in new))
+        tip = tip.extended(grouped(new))
+        if on_path is not None:
+            on_path.update(fresh)
+            self._ids_at = tip, on_path
+        return tip
 
-    def named(self, commit: Oid) -> Node:
-        """Say that the path so far is the conversation at this commit."""
-        tip = self.tip
-        if tip.key is None:
-            self.tip = Node(tip.parent, tip.records, commit.decode())
-        else:
-            self.tip = Node(tip, (), commit.decode())
-        return self.tip
+    def _add(
+        self,
+        commit: Oid,
+        base: Oid,
+        tip: Node,
+        gone: tuple[frozenset[bytes], set[str]] | None = None,
+    ) -> Node:
+        """Say that `tip`, which grew from the conversation at `base`, is the one at `commit`."""
+        key = commit.decode()
+        node = Node(tip, (), key) if tip.key else Node(tip.parent, tip.records, key)
+        if self._ids_at and self._ids_at[0] is tip:
+            self._ids_at = node, self._ids_at[1]
+        removed = self.removed_paths(base)
+        if gone:
+            removed, node.removed = removed | gone[0], node.removed | gone[1]
+        if removed:
+            self._removed[commit] = removed
+        node = self._nodes.setdefault(key, node)
+        depth = self.ancestry.depth(commit)
+        if gone or depth // SEGMENT_COMMITS > self.ancestry.depth(base) // SEGMENT_COMMITS:
+            self._save(node, depth, removed)
+        return node
 
-    def _ids(self) -> set[str]:
-        if self._on_path is None:
-            self._on_path = {record.id for record in self.tip.all_records()}
-        return self._on_path
+    def _save(self, tip: Node, depth: int, removed: frozenset[bytes]) -> None:
+        nodes = [tip]
+        while (base := nodes[-1].parent) and base.key not in self._segment_ends:
+            nodes.append(base)
+        if base and base.key and tip.key:
+            self._cache.write(base.key.encode(), nodes[::-1], depth, removed)
+            self._segment_ends.add(tip.key)
+
+    def _see(self, records: list[Record], size: int) -> None:
+        self.seen_ids.update(map(_ID, records), map(_ORIGIN, records))
+        self._held += size + _RECORD_OVERHEAD * len(records)
 
 
-def _is_file(leaf: Leaf | None) -> bool:
-    return leaf is not None and stat.S_ISREG(leaf[0])
+_ID, _ORIGIN = attrgetter("id"), attrgetter("origin")
+
+
+def _unreadable(commit: Oid, error: SessionError) -> SessionError:
+    return SessionError(error.code, f"Cannot read the commit {commit.decode()}: {error}")

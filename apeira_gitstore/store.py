@@ -103,7 +103,7 @@ class GitStore:
     async def aclose(self) -> None:
         """Close the open files. Every write was durable when it returned."""
         if self._history:
-            await self._run(lambda history: history.repository.close_packs())
+            await self._run(lambda history: history.repository.objects.close())
             self._history = None
 
     async def __aenter__(self) -> Self:
@@ -190,5 +190,9 @@ class GitStore:
             return GitHistory(shared_repository(self.path), self.namespace)
 
     async def _in_thread(self, history: GitHistory, work: Callable[[GitHistory], T]) -> T:
+        def job() -> T:
+            history.reader.trim()
+            return work(history)
+
         with disk.storage_errors(self.path):
-            return await asyncio.wrap_future(history.repository.thread.submit(work, history))
+            return await asyncio.wrap_future(history.repository.thread.submit(job))

@@ -57,9 +57,9 @@ class GitView:
     def successor(self, position: Position) -> Position:
         if isinstance(position, str):
             return self._current_name(position)
-        name = name_for_detached(position)
-        tip = self.commit(self.scope.branches + name)
-        return name if tip and tip.decode() == position.key else position
+        name, commit = name_for_detached(position), str(position.key).encode()
+        is_named = self.commit(self.scope.branches + name) == commit
+        return name if is_named else self._reader.load(commit)
 
     def kept(self) -> Iterator[Node]:
         return self._tips_under(self.scope.kept)
@@ -78,7 +78,7 @@ class GitView:
             refs = (f"refs/tags/{text}", f"refs/remotes/{text}")
             named = [oid for oid in map(self.commit, refs) if oid][:1]
         if not named and re.fullmatch("[0-9a-f]{4,40}", text):
-            named = self._objects.starting_with(text.encode())
+            named = self._objects.starting_with(text)
         commits = filter(None, map(self._objects.peel, named))
         return [self._reader.load(each) for each in commits if self._reader.is_conversation(each)]
 

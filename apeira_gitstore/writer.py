@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import count
 
+from apeira.entries import AgentEntry
 from apeira.inputs import Item
 from apeira.records import Record
 from apeira_gitstore.format import files, message, root
@@ -22,6 +23,7 @@ class Writer:
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
         self._objects = repository.objects
+        self._last_written = b"", 0  # A tree, and the highest position in it.
 
     def add_root(self) -> Oid:
         founder = Signature(message.Person(root.NAME, root.EMAIL).encode(), root.TIME, 0)
@@ -39,16 +41,18 @@ class Writer:
         if parent == root.COMMIT:
             self.add_root()
         tree = self._objects.commit(parent).tree
-        paths = self.next_paths(tree, records, removed)
-        contents = dict(zip(paths, map(files.encode, records), strict=True))
         entries = [record.to_entry() for record in records]
+        paths = list(self.next_paths(tree, entries, removed))
+        contents = dict(zip(paths, map(files.encode, entries), strict=True))
+        tree = with_files(self._objects, tree, contents)
+        self._last_written = tree, files.position_in(paths[-1]) or 0
         main = message.main_entry(entries)
         now = int(time.time())
         spoken = main.timestamp // 1000
         tool = message.tool_of(main, earlier)
         author = message.author_of(main, self._user["AUTHOR"], tool)
         return self._objects.add_commit(
-            with_files(self._objects, tree, contents),
+            tree,
             (parent,),
             _signature(author, spoken if 0 < spoken <= _LAST_SECOND else now),
             _signature(self._user["COMMITTER"], now),
@@ -60,12 +64,13 @@ class Writer:
         return self._objects.add_copy(original, tree, parent, committer)
 
     def next_paths(
-        self, tree: Oid, records: Iterable[Record], removed: Container[bytes]
+        self, tree: Oid, entries: Iterable[AgentEntry], removed: Container[bytes]
     ) -> Iterator[bytes]:
-        positions = count(self._last_position(tree) + 1)
-        for record in records:
+        known, position = self._last_written
+        positions = count((position if tree == known else self._last_position(tree)) + 1)
+        for each in entries:
             # A path that history has seen would put the entry back in its old place.
-            paths = (files.path_for(position, record) for position in positions)
+            paths = (files.path_for(position, each) for position in positions)
             yield next(path for path in paths if path not in removed)
 
     def _last_position(self, tree: Oid | None, folder: bytes = b"") -> int:

@@ -12,6 +12,7 @@ from apeira.entries import AgentEntry
 from apeira.errors import SessionError
 from apeira.locks import Lock
 from apeira.session import rules
+from apeira.session.copies import Copies
 from apeira.session.history import Change, History, Position, SharedHistory, T, View
 from apeira.session.nodes import Node
 from apeira.session.targets import current_tip, tip_of
@@ -40,6 +41,7 @@ class Cursor:
         self.on_move: Callable[[Move], None] = lambda move: None
         self.position: Position | None = None
         self.shared = history if isinstance(history, SharedHistory) else None
+        self.copies = Copies()
         self._history = history
         self._default_ref = default_ref
         self._lock = Lock()
@@ -58,7 +60,7 @@ class Cursor:
         def look(view: View, here: Position) -> list[AgentEntry]:
             tip = tip_of(view, here)
             self._known = self._known or tip.key
-            return tip.entries()
+            return self.copies.entries(tip)
 
         return await self.query(look)
 

@@ -23,8 +23,10 @@ class Node:
         self.records = records
         self.key = key
         self.removed: frozenset[str] = parent.removed if parent else frozenset()
-        own = next((record.id for record in records if not record.is_event), None)
-        self.target_id: str | None = own or (parent.target_id if parent else None)
+        self.target_id: str | None = parent.target_id if parent else None
+        for record in records:
+            if record.type != "event":
+                self.target_id = record.id
 
     def extended(self, groups: Iterable[Group]) -> "Node":
         tip = self
@@ -71,6 +73,8 @@ class Node:
 
 def grouped(records: Sequence[Record]) -> list[Group]:
     """One group for each entry. Events join the entry after them, else the one before."""
+    if len(records) == 1:
+        return [tuple(records)]
     ends = [index + 1 for index, record in enumerate(records) if not record.is_event]
     ends[-1:] = [len(records)] if records else []
     return [tuple(records[start:end]) for start, end in zip([0, *ends], ends, strict=False)]

@@ -87,12 +87,10 @@ class Session:
 
     async def path(self, target: str | None = None) -> list[AgentEntry]:
         """Every entry up to the target, events included."""
-        return await self._at(target, Node.entries)
+        return await self._at(target, self._cursor.copies.entries)
 
     async def build_input(self, target: str | None = None) -> list[AgentInput]:
-        return await self._at(
-            target, lambda tip: [each.value for each in tip.all_records() if each.type == "input"]
-        )
+        return await self._at(target, self._cursor.copies.inputs)
 
     async def build_state(self, target: str | None = None) -> AgentState:
         record = await self._at(target, lambda tip: tip.last("state"))

@@ -5,22 +5,24 @@ import re
 
 import orjson
 
+from apeira.entries import AgentEntry
 from apeira.records import Record
 from apeira.values import parse_json
 from apeira_gitstore.format.description import kind_of_entry
 
 FOLDER = b"entries"
 
+_LAYOUT = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
 _PATH = re.compile(rb"entries/\d+/\d+/(\d{1,18})-[^/]*\.json")
 _RANDOM_UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-[45][0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
 
 
-def path_for(position: int, record: Record) -> bytes:
+def path_for(position: int, entry: AgentEntry) -> bytes:
     """Only digits and fixed words reach the path, never the entry's own text."""
     # Other ids may share their first characters, and names must differ between machines.
-    is_random = _RANDOM_UUID.fullmatch(record.id)
-    mark = record.id if is_random else hashlib.sha256(record.id.encode()).hexdigest()
-    name = f"{position:06}-{kind_of_entry(record.type, record.value)}-{mark[:8]}.json"
+    is_random = _RANDOM_UUID.fullmatch(entry.id)
+    mark = entry.id if is_random else hashlib.sha256(entry.id.encode()).hexdigest()
+    name = f"{position:06}-{kind_of_entry(entry.type, entry.data)}-{mark[:8]}.json"
     return FOLDER + f"/{position // 1024:03}/{position // 32 % 32:02}/{name}".encode()
 
 
@@ -35,8 +37,9 @@ def label_in(path: bytes) -> bytes:
     return path.partition(b"-")[2]
 
 
-def encode(record: Record) -> bytes:
-    return orjson.dumps(record.to_json(), option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+def encode(entry: AgentEntry) -> bytes:
+    fields = {"id": entry.id, "type": entry.type, "timestamp": entry.timestamp, "data": entry.data}
+    return orjson.dumps({**fields, "meta": entry.meta} if entry.meta else fields, option=_LAYOUT)
 
 
 def decode(content: bytes) -> Record:

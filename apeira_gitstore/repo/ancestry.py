@@ -1,6 +1,7 @@
 """Which commits lead to which. Clocks play no part."""
 
 import heapq
+from collections.abc import Callable
 
 from apeira_gitstore.repo.objects import Objects, Oid
 
@@ -9,26 +10,35 @@ _BOTH = _OURS | _THEIRS
 
 
 class Ancestry:
-    def __init__(self, objects: Objects, shallow: frozenset[Oid]) -> None:
+    def __init__(
+        self, objects: Objects, shallow: frozenset[Oid], cached_depth: Callable[[Oid], int | None]
+    ) -> None:
         self._objects = objects
-        self._shallow = shallow
-        self._depths: dict[Oid, int] = {}
+        self.shallow = shallow
+        self._cached_depth = cached_depth
+        self.depths: dict[Oid, int] = {}
 
     def parents(self, commit: Oid) -> tuple[Oid, ...]:
-        return () if commit in self._shallow else self._objects.commit(commit).parents
+        return () if commit in self.shallow else self._objects.commit(commit).parents
 
     def depth(self, tip: Oid) -> int:
         """The length of the longest way back to a root, so less than any descendant's."""
-        depths = self._depths
-        stack = [] if tip in depths else [(tip, self.parents(tip))]
-        while stack:
-            commit, parents = stack[-1]
-            if unknown := next((each for each in parents if each not in depths), None):
-                stack.append((unknown, self.parents(unknown)))
+        depths = self.depths
+        stack = [tip]
+        while tip not in depths:
+            commit = stack[-1]
+            parents = self.parents(commit)
+            if not (unknown := [each for each in parents if each not in depths]):
+                self.note(stack.pop(), parents)
+            elif (depth := self._cached_depth(commit)) is not None:
+                depths[stack.pop()] = depth
             else:
-                depths[commit] = max((depths[each] + 1 for each in parents), default=0)
-                stack.pop()
+                stack.append(unknown[0])
         return depths[tip]
+
+    def note(self, commit: Oid, parents: tuple[Oid, ...]) -> None:
+        """Saves reading a commit whose parents the caller knows."""
+        self.depths[commit] = max(map(self.depth, parents), default=-1) + 1
 
     def split(self, ours: Oid, theirs: Oid) -> tuple[set[Oid], set[Oid]]:
         """The commits that only the one leads to, and those that only the other does."""

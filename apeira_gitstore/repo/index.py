@@ -1,57 +1,51 @@
 """Git's index, kept as ready bytes so that an append does not parse and serialise it anew."""
 
 import hashlib
-import io
 import os
 import struct
+from binascii import hexlify, unhexlify
 from contextlib import suppress
 from pathlib import Path
-
-from dulwich.index import Index as ParsedIndex
-from dulwich.index import IndexEntry, Stage, index_entry_from_stat, write_cache_entry
-from dulwich.objects import ObjectID
 
 from apeira.errors import SessionError
 from apeira_gitstore.repo.objects import Leaf, Oid
 
 _VERSION = 3  # The first that keeps `git add -N` and sparse checkouts.
+_HEADER = struct.Struct(">4sLL")
+_FIELDS = struct.Struct(">10L20sH")  # Two times, device, inode, mode, owner, size, id and flags.
 _MTIME = slice(8, 16)
 _SIZE = slice(36, 40)
 _OID = slice(40, 60)
+_EXTENDED, _STAGE = 0x40, 0x30  # In the first byte of the flags.
 _CHECKSUM_SIZE = 20
 
 
 class Index:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._clear()
+
+    def _clear(self) -> None:
         self._entries: dict[bytes, bytes] = {}
-        self._recent: dict[bytes, int] = {}  # Modification times that Git cannot rely on yet.
+        self._content: bytearray | None = None  # The entries in order, for as long as they are.
+        self._racy: list[bytes] = []
         self._checksum: bytes | None = None  # Of the file that `_entries` stands for.
 
     def refresh(self) -> bool:
-        """Read the file, unless it is the one that we wrote. If it is damaged, be empty and false."""
+        """Read the file, unless we wrote it. A damaged one gives an empty index, and false."""
         if self._checksum and self._checksum == self._checksum_on_disk():
             return True
-        self._checksum = None
-        self._entries, self._recent = {}, {}
+        self._clear()
         try:
-            parsed = list(ParsedIndex(self.path).items())
-        except OSError:
-            raise
-        except Exception as error:  # dulwich raises whatever it stumbles on.
-            if not _is_whole(self.path.read_bytes()):
-                return False
-            raise SessionError(
-                "storage",
-                f"Cannot read {self.path}: it is split or sparse. "
-                "Delete it and run `git reset`, with core.splitIndex and index.sparse off.",
-            ) from error
-        for name, entry in parsed:
-            if not isinstance(entry, IndexEntry):
-                raise SessionError(
-                    "conflict", f"{os.fsdecode(name)!r} has a merge conflict. Resolve it first."
-                )
-            self._store(name, entry)
+            with self.path.open("rb") as file:
+                content, written = file.read(), int(os.fstat(file.fileno()).st_mtime)
+        except FileNotFoundError:
+            return False
+        if not _is_whole(content):
+            return False
+        self._entries = self._split(content)
+        since = written.to_bytes(4)
+        self._racy = [name for name, entry in self._entries.items() if entry[_MTIME] >= since]
         return True
 
     def expose_edits(self, root: Path) -> None:
@@ -59,48 +53,93 @@ class Index:
 
         So, as Git does, spoil the recorded size of such a file if it has changed.
         """
-        since = int(self.path.stat().st_mtime) * 10**9 if self._recent else 0
-        self._recent = {name: time for name, time in self._recent.items() if time >= since}
-        for name, time in self._recent.items():
+        since = int(self.path.stat().st_mtime).to_bytes(4) if self._racy else b""
+        self._racy = [name for name in self._racy if self._entries.get(name, b"")[_MTIME] >= since]
+        for name in self._racy:
             with suppress(FileNotFoundError, NotADirectoryError):
-                if os.lstat(os.path.join(bytes(root), name)).st_mtime_ns != time:
-                    entry = self._entries[name]
-                    self._entries[name] = entry[: _SIZE.start] + bytes(4) + entry[_SIZE.stop :]
+                now = divmod(os.lstat(os.path.join(bytes(root), name)).st_mtime_ns, 10**9)
+                if struct.unpack(">LL", (entry := self._entries[name])[_MTIME]) != now:
+                    self._set(name, entry[: _SIZE.start] + bytes(4) + entry[_SIZE.stop :])
 
     def oid(self, name: bytes) -> Oid | None:
         entry = self._entries.get(name)
-        return entry[_OID].hex().encode() if entry else None
+        return hexlify(entry[_OID]) if entry else None
 
-    def put(self, name: bytes, leaf: Leaf, status: os.stat_result) -> None:
-        self._checksum = None
-        entry = index_entry_from_stat(status, ObjectID(leaf[1]), mode=leaf[0])
-        self._store(name, entry)
+    def put(self, name: bytes, leaf: Leaf, status: os.stat_result | None) -> None:
+        """With no status, Git looks at the file itself."""
+        numbers: tuple[int, ...] = (0,) * 6 + (leaf[0], 0, 0, 0)
+        if status:
+            times = (*divmod(status.st_ctime_ns, 10**9), *divmod(status.st_mtime_ns, 10**9))
+            rest = (status.st_dev, status.st_ino, leaf[0], status.st_uid, status.st_gid)
+            numbers = tuple(each % 2**32 for each in (*times, *rest, status.st_size))
+        self._set(name, _padded(_FIELDS.pack(*numbers, unhexlify(leaf[1]), len(name)) + name))
 
     def remove(self, name: bytes) -> None:
-        self._checksum = None
+        self._checksum = self._content = None
         self._entries.pop(name, None)
-        self._recent.pop(name, None)
 
-    def encode(self) -> bytes:
-        header = struct.pack(">4sLL", b"DIRC", _VERSION, len(self._entries))
-        content = header + b"".join(map(self._entries.__getitem__, sorted(self._entries)))
-        self._checksum = hashlib.sha1(content).digest()
-        return content + self._checksum
+    def encode(self) -> tuple[bytearray, bytes]:
+        """The file, in two parts."""
+        if self._content is None:
+            self._entries = dict(sorted(self._entries.items()))
+            self._content = bytearray().join([bytes(_HEADER.size), *self._entries.values()])
+        _HEADER.pack_into(self._content, 0, b"DIRC", _VERSION, len(self._entries))
+        self._checksum = hashlib.sha1(self._content).digest()
+        return self._content, self._checksum
 
-    def _store(self, name: bytes, entry: IndexEntry) -> None:
-        buffer = io.BytesIO()
-        write_cache_entry(buffer, entry.serialize(name, Stage.NORMAL), _VERSION)
-        self._entries[name] = buffer.getvalue()
-        seconds, nanoseconds = struct.unpack(">LL", self._entries[name][_MTIME])
-        self._recent[name] = seconds * 10**9 + nanoseconds
+    def _set(self, name: bytes, entry: bytes) -> None:
+        if self._content is not None and name > next(reversed(self._entries), b""):
+            self._content += entry
+        else:
+            self._content = None
+        self._checksum = None
+        self._entries[name] = entry
+
+    def _split(self, content: bytes) -> dict[bytes, bytes]:
+        """Each entry's bytes in our version. Extensions are caches, and are dropped."""
+        _, version, count = _HEADER.unpack_from(content)
+        entries, at, name = {}, _HEADER.size, b""
+        for _ in range(count):
+            flags = content[at + 60]
+            start = at + (64 if flags & _EXTENDED else 62)
+            if version < 4:
+                name = content[start : content.index(0, start)]
+                entry = content[at : at + (start - at + len(name) + 8 & ~7)]
+                at += len(entry)
+            else:  # A name is told by how much of the one before it to drop, and what to add.
+                fields, dropped, byte = content[at:start], -1, 128
+                while byte & 128:
+                    byte = content[start]
+                    dropped, start = (dropped + 1) << 7 | byte & 127, start + 1
+                at = content.index(0, start) + 1
+                name = name[: len(name) - dropped] + content[start : at - 1]
+                entry = _padded(fields + name)
+            if flags & _STAGE:
+                raise SessionError(
+                    "conflict", f"{os.fsdecode(name)!r} has a merge conflict. Resolve it first."
+                )
+            entries[name] = entry
+        while at < len(content) - _CHECKSUM_SIZE:
+            if content[at : at + 1].islower():  # Such an extension is more than a cache.
+                raise SessionError(
+                    "storage",
+                    f"Cannot update {self.path}: it is split or sparse. "
+                    "Delete it and run `git reset`, with core.splitIndex and index.sparse off.",
+                )
+            at += 8 + int.from_bytes(content[at + 4 : at + 8])
+        return entries
 
     def _checksum_on_disk(self) -> bytes | None:
         try:
-            with self.path.open("rb") as file:
+            with self.path.open("rb", buffering=0) as file:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - _CHECKSUM_SIZE))
-                return file.read()
+                return file.readall()
         except FileNotFoundError:
             return None
+
+
+def _padded(entry: bytes) -> bytes:
+    return entry + bytes(8 - len(entry) % 8)
 
 
 def _is_whole(content: bytes) -> bool:

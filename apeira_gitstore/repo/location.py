@@ -24,7 +24,7 @@ def is_repository(folder: Path) -> bool:
 
 
 def other_files(folder: Path) -> set[str]:
-    return set(os.listdir(folder)) - {".git", ".DS_Store"}
+    return set(os.listdir(folder)) - {".git", ".DS_Store", _UNFINISHED_HEAD}
 
 
 def other_work(folder: Path) -> SessionError:
@@ -48,13 +48,14 @@ def ensure_repository(folder: Path, *, bare: bool, may_share: bool) -> None:
             folder.chmod(0o700)
         elif not head.exists() and (bare or not may_share):
             raise other_work(folder)
-        disk.write_durably(head, b"ref: refs/heads/main\n")
+        disk.write_durably({head: b"ref: refs/heads/main\n"})
         git_dir = folder if bare else folder / ".git"
         disk.make_folders(git_dir, 0o700)
         for name in ("objects/pack", "objects/info", "refs/heads", "refs/tags"):
             disk.make_folders(git_dir / name)
         config = _CONFIG.format(bare=str(bare).lower())
-        disk.write_durably(git_dir / "config", config.encode())
+        disk.write_durably({git_dir / "config": config.encode()})
         disk.sync_folder(git_dir)
         head.replace(git_dir / "HEAD")
-        disk.sync_folder(git_dir)
+        for each in {git_dir, folder}:
+            disk.sync_folder(each)

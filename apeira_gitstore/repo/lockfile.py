@@ -21,17 +21,21 @@ _SIGNPOST = ".locks"  # A symbolic link to the file that is locked.
 
 
 class LockFile:
-    def __init__(self, target: Path, own_folder: Path) -> None:
-        self._target = target
-        self._lock = target.with_name(f"{target.name}.lock")
+    """Paths are plain strings here, since every write goes through several of these."""
+
+    def __init__(self, target: str | Path, own_folder: Path) -> None:
+        self._target = os.fspath(target)
+        self._lock = f"{target}.lock"
+        # Relative, so that it still holds after the repository has been moved.
         self._address = os.path.relpath(target, own_folder)
-        self._proof = own_folder / hashlib.sha1(os.fsencode(self._address)).hexdigest()
-        self._signpost = self._proof.with_suffix(_SIGNPOST)
+        self._proof = f"{own_folder}/{hashlib.sha1(os.fsencode(self._address)).hexdigest()}"
 
     def __enter__(self) -> Self:
-        self._signpost.symlink_to(self._address)
+        os.symlink(self._address, self._proof + _SIGNPOST)
         try:
-            self._proof.touch(exist_ok=False)
+            with suppress(FileNotFoundError):  # After a power cut it can be the target itself.
+                os.unlink(self._proof)
+            os.close(os.open(self._proof, os.O_WRONLY | os.O_CREAT, 0o666))
             self._acquire()
         except BaseException:
             self.release()
@@ -39,24 +43,30 @@ class LockFile:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.release()
+        with suppress(OSError):  # The next writer clears it, and the outcome of this write stands.
+            self.release()
 
-    def write(self, content: bytes) -> None:
-        disk.write_durably(self._proof, content)
-
-    def commit(self) -> None:
-        """Replace the target with what was written."""
-        self._lock.replace(self._target)
-        sync_folder_of(self._target)
+    def commit(self, *parts: bytes | bytearray, durably: bool = True) -> None:
+        """Replace the target."""
+        with open(self._proof, "r+b") as file:
+            file.writelines(parts)
+            file.flush()
+            if durably:
+                disk.sync(file.fileno())
+        os.replace(self._lock, self._target)
+        if durably:
+            sync_folder_of(self._target)
 
     def _acquire(self) -> None:
         deadline = time.monotonic() + GIT_LOCK_WAIT_SECONDS
         while time.monotonic() < deadline:
             try:
-                disk.make_folders(self._lock.parent)
-                self._lock.hardlink_to(self._proof)
+                os.link(self._proof, self._lock)
                 return
-            except (FileExistsError, FileNotFoundError):  # `git gc` removes empty folders.
+            except FileNotFoundError:
+                with suppress(FileNotFoundError):  # `git gc` removes empty folders.
+                    disk.make_folders(Path(self._lock).parent)
+            except FileExistsError:
                 time.sleep(0.005)
         raise SessionError(
             "busy", f"Git holds {self._lock}. If no git command is running, delete that file."
@@ -64,22 +74,24 @@ class LockFile:
 
     def release(self) -> None:
         with suppress(FileNotFoundError, NotADirectoryError):
-            if self._lock.samefile(self._proof):
-                self._lock.unlink()
-        self._proof.unlink(missing_ok=True)
-        self._signpost.unlink()
+            if os.path.samefile(self._lock, self._proof):
+                os.unlink(self._lock)
+        with suppress(FileNotFoundError):
+            os.unlink(self._proof)
+        os.unlink(self._proof + _SIGNPOST)
 
 
 def our_locks(own_folder: Path) -> list[LockFile]:
     """The locks that an Apeira process holds, or held when it died."""
     locks = []
-    for signpost in own_folder.glob(f"*{_SIGNPOST}"):
-        with suppress(FileNotFoundError):
-            target = os.path.normpath(own_folder / signpost.readlink())
-            locks.append(LockFile(Path(target), own_folder))
+    with suppress(FileNotFoundError):
+        for name in os.listdir(own_folder):
+            if name.endswith(_SIGNPOST):
+                target = os.path.normpath(own_folder / os.readlink(own_folder / name))
+                locks.append(LockFile(target, own_folder))
     return locks
 
 
-def sync_folder_of(path: Path) -> None:
+def sync_folder_of(path: str) -> None:
     with suppress(FileNotFoundError):  # `git gc` has just packed the ref and removed its folder.
-        disk.sync_folder(path.parent)
+        disk.sync_folder(os.path.dirname(path))

@@ -1,25 +1,32 @@
 """Git objects: read with their hashes checked, and written in batches."""
 
 import hashlib
+import re
 import time
+from binascii import hexlify, unhexlify
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from dulwich.object_store import DiskObjectStore
-from dulwich.objects import Blob, Commit, ObjectID, ShaFile, Tag, Tree, object_header, parse_tree
-from dulwich.pack import PackFileDisappeared
+from dulwich.errors import ObjectFormatException
+from dulwich.objects import Blob, Commit, ObjectID, Tag, Tree, parse_tree
 
-from apeira import disk
 from apeira.errors import SessionError
-from apeira_gitstore.repo import packs
+from apeira_gitstore.repo.finder import KINDS, Finder
+from apeira_gitstore.repo.packfile import Draft, Raw
+from apeira_gitstore.repo.packs import PackFolder
 
 Oid = bytes
 """An object id, in hexadecimal."""
 
 Leaf = tuple[int, Oid]
 """The mode and id that a tree gives a name."""
+
+_LINKS = re.compile(rb"tree ([0-9a-f]{40})\n((?:parent [0-9a-f]{40}\n)*)")
+_RECENT_OBJECTS = 256
+_LARGEST_RECENT = 2**16
+_LONGEST_DELTA = 2**15
 
 
 class Signature(NamedTuple):
@@ -34,28 +41,40 @@ class CommitLinks(NamedTuple):
 
 
 def blob_id(content: bytes) -> Oid:
-    return _hash(Blob.type_num, content)
+    return hexlify(_hash(Blob.type_num, content))
+
+
+def items_in(content: bytes) -> dict[bytes, Leaf]:
+    """The items of a tree, or of a run of whole items from one."""
+    try:
+        return {name: (mode, oid) for name, mode, oid in parse_tree(content, 20)}
+    except (ObjectFormatException, ValueError) as error:
+        raise SessionError("corrupt", "A tree is malformed. Run `git fsck`.") from error
 
 
 class Objects:
-    def __init__(self, store: DiskObjectStore) -> None:
-        self._store = store
-        self._pack_folder = Path(store.pack_dir)
-        self._unwritten: dict[Oid, ShaFile] = {}
+    def __init__(self, folder: Path) -> None:
+        self.packs = PackFolder(folder / "pack")
+        self._finder = Finder(folder)
+        self._unwritten = Draft()
         # Each commit shares most of its trees with its neighbour.
+        self._recent: dict[Oid, Raw] = {}
+        self._older: dict[Oid, Raw] = {}
         self.tree = lru_cache(maxsize=64)(self._tree)
-        self.commit = lru_cache(maxsize=64)(self._commit)
 
     def blob(self, oid: Oid) -> bytes:
         return self._read(oid, Blob.type_num)
 
-    def _tree(self, oid: Oid | None) -> Mapping[bytes, Leaf]:
-        items = parse_tree(self._read(oid, Tree.type_num), 20) if oid else ()
-        return {name: (mode, child) for name, mode, child in items}
+    def tree_content(self, oid: Oid) -> bytes:
+        return self._read(oid, Tree.type_num)
 
-    def _commit(self, oid: Oid) -> CommitLinks:
-        commit = Commit.from_string(self._read(oid, Commit.type_num))
-        return CommitLinks(commit.tree, tuple(commit.parents))
+    def _tree(self, oid: Oid | None) -> Mapping[bytes, Leaf]:
+        return items_in(self.tree_content(oid)) if oid else {}
+
+    def commit(self, oid: Oid) -> CommitLinks:
+        if not (links := _LINKS.match(self._read(oid, Commit.type_num))):
+            raise _corrupt(oid, "is malformed")
+        return CommitLinks(links[1], tuple(links[2].split()[1::2]))
 
     def peel(self, oid: Oid) -> Oid | None:
         """The commit that an object is, or that it tags."""
@@ -64,21 +83,28 @@ class Objects:
             return self.peel(Tag.from_string(content).object[1])
         return oid if kind == Commit.type_num else None
 
-    def starting_with(self, prefix: bytes) -> list[Oid]:
-        while True:
-            try:
-                return list(self._store.iter_prefix(prefix))
-            except PackFileDisappeared:
-                self._store.close()  # Forgets the list of packs, some of which have been merged.
+    def starting_with(self, prefix: str) -> list[Oid]:
+        return [each.encode() for each in self._finder.starting_with(prefix)]
 
     def add_blob(self, content: bytes) -> Oid:
-        return self._add(Blob.from_string(content))
+        return self._add(Blob.type_num, content)
 
     def add_tree(self, items: Mapping[bytes, Leaf]) -> Oid:
         tree = Tree()
         for name, (mode, oid) in items.items():
             tree.add(name, mode, ObjectID(oid))
-        return self._add(tree)
+        return self._add(Tree.type_num, tree.as_raw_string())
+
+    def add_tree_like(self, base: Oid, shared: int, rest: bytes) -> Oid:
+        """The first `shared` bytes of another tree, then `rest`. In one batch that is a delta."""
+        old, base_name = self.tree_content(base), unhexlify(base)
+        content = old[:shared] + rest
+        if self._unwritten.offset_of(base_name) is None or len(content) > _LONGEST_DELTA:
+            return self._add(Tree.type_num, content)
+        name = _hash(Tree.type_num, content)
+        self._unwritten.add_delta(name, base_name, len(old), shared, rest)
+        self._keep_near(oid := hexlify(name), (Tree.type_num, content))
+        return oid
 
     def add_commit(
         self,
@@ -94,7 +120,7 @@ class Objects:
         commit.author, commit.author_time, commit.author_timezone = author
         commit.committer, commit.commit_time, commit.commit_timezone = committer
         commit.message = message
-        return self._add(commit)
+        return self._add(Commit.type_num, commit.as_raw_string())
 
     def add_copy(self, original: Oid, tree: Oid, parent: Oid, committer: Signature) -> Oid:
         """A commit with the author and the message of another."""
@@ -105,51 +131,58 @@ class Objects:
     def flush(self) -> None:
         """Put the added objects on disk. Only then may a ref name them."""
         if self._unwritten:
-            packs.write_objects(self._pack_folder, self._unwritten.values())
-            self.discard()
-
-    def sync_fetched(self) -> None:
-        """Git syncs the pack that it has fetched, but not its name."""
-        disk.sync_folder(self._pack_folder)
+            self.packs.write(self._unwritten)
+            self._unwritten = Draft()
 
     def discard(self) -> None:
-        self._unwritten.clear()
+        if self._unwritten:
+            self._unwritten, self._recent, self._older = Draft(), {}, {}
 
-    def tidy(self) -> None:
-        packs.merge_small(self._pack_folder)
+    def close(self) -> None:
+        self._finder.close()
+        self._recent, self._older = {}, {}
+        self.tree.cache_clear()
 
-    def _add(self, new: ShaFile) -> Oid:
-        self._unwritten[new.id] = new
-        return new.id
+    def _add(self, kind: int, content: bytes) -> Oid:
+        name = _hash(kind, content)
+        self._unwritten.add(name, kind, content)
+        self._keep_near(oid := hexlify(name), (kind, content))
+        return oid
 
     def _read(self, oid: Oid, expected: int) -> bytes:
-        kind, content = self._raw(oid)
+        kind, content = self._recent.get(oid) or self._raw(oid)
         if kind != expected:
             raise _corrupt(oid, "is of the wrong type")
         return content
 
-    def _raw(self, oid: Oid) -> tuple[int, bytes]:
-        if unwritten := self._unwritten.get(oid):
-            return unwritten.type_num, unwritten.as_raw_string()
-        for pause in (0.0, 0.01, 0.1):
-            if pause:
-                time.sleep(pause)  # `git gc` hides an object for a moment as it moves it.
-            try:
-                kind, content = self._store.get_raw(ObjectID(oid))
-            except (KeyError, FileNotFoundError):
-                continue
-            except OSError:
-                raise
-            except Exception as error:  # Damage surfaces in dulwich as almost any exception.
-                raise _corrupt(oid, "is damaged") from error
-            if _hash(kind, content) != oid:
-                raise _corrupt(oid, "is damaged")
-            return kind, content
-        raise _corrupt(oid, "is missing")
+    def _raw(self, oid: Oid) -> Raw:
+        raw = self._older.get(oid) or self._find(oid)
+        self._keep_near(oid, raw)
+        return raw
+
+    def _find(self, oid: Oid) -> Raw:
+        name, finder = unhexlify(oid), self._finder
+        if (offset := self._unwritten.offset_of(name)) is not None:
+            return self._unwritten.read(offset)
+        finder.met_damage = False
+        for pause in (0.0, 0.0, 0.01, 0.1):
+            for raw in finder.copies(name):
+                if raw[0] in KINDS and _hash(*raw) == name:
+                    return raw
+                finder.met_damage = True
+            time.sleep(pause)  # `git gc` hides an object for a moment as it moves it.
+            finder.refresh()
+        raise _corrupt(oid, "is damaged" if finder.met_damage else "is missing")
+
+    def _keep_near(self, oid: Oid, raw: Raw) -> None:
+        if len(raw[1]) <= _LARGEST_RECENT:
+            if len(self._recent) == _RECENT_OBJECTS:
+                self._recent, self._older = {}, self._recent
+            self._recent[oid] = raw
 
 
-def _hash(kind: int, content: bytes) -> Oid:
-    return hashlib.sha1(object_header(kind, len(content)) + content).hexdigest().encode()
+def _hash(kind: int, content: bytes) -> bytes:
+    return hashlib.sha1(b"%b %d\0%b" % (KINDS[kind], len(content), content)).digest()
 
 
 def _corrupt(oid: Oid, problem: str) -> SessionError:

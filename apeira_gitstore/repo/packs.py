@@ -1,105 +1,104 @@
-"""Writing packs durably, and merging our small ones so that they stay few."""
+"""Putting packs on disk durably, and merging ours so that they stay few. Call while writing."""
 
-import hashlib
-import io
-import struct
-import zlib
-from collections.abc import Collection, Iterable, Iterator
+import logging
+import os
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from dulwich.object_format import SHA1
-from dulwich.objects import RawObjectID, ShaFile
-from dulwich.pack import load_pack_index, pack_object_chunks, write_pack_index_v2
-
 from apeira import disk
+from apeira_gitstore.repo.packfile import DAMAGE, Draft, Pack
 
-_PREFIX = "apeira-"  # Marks the packs that we wrote: they have no deltas, and are ours to merge.
-_MOST_PACKS = 16
-_LARGE = 32 * 2**20
-_HEADER_SIZE, _CHECKSUM_SIZE = 12, 20
+logger = logging.getLogger("apeira")
 
-Packed = tuple[RawObjectID, bytes]
-
-
-def write_objects(folder: Path, objects: Collection[ShaFile]) -> None:
-    """One pack costs three syncs, however many objects it holds."""
-    _write(folder, len(objects), map(_pack, objects))
+_PREFIX = "apeira-"  # Marks the packs that are ours to merge.
+_MOST_SMALL_PACKS = 16
+_LARGEST_MERGE = 16 * 2**20  # Bounds how long one write can be held up.
 
 
-def merge_small(folder: Path) -> None:
-    """Merging packs of like size copies each object a logarithmic number of times."""
-    packs = list(folder.glob(f"{_PREFIX}*.idx"))
-    if len(packs) <= _MOST_PACKS:
-        return
-    by_size = sorted((each.with_suffix(".pack").stat().st_size, each) for each in _movable(packs))
-    chosen: list[Path] = []
-    total = 0
-    for size, index in by_size:
-        if size > _LARGE or (len(chosen) >= _MOST_PACKS // 2 and size > total):
-            break
-        chosen.append(index)
-        total += size
-    if len(chosen) < _MOST_PACKS // 2:
-        return
-    objects = dict(packed for index in chosen for packed in _read(index))
-    merged = _write(folder, len(objects), objects.items())
-    for index in set(chosen) - {merged}:
-        for suffix in (".idx", ".pack", ".keep"):  # A killed writer leaves the last.
-            index.with_suffix(suffix).unlink(missing_ok=True)
+class PackFolder:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._sizes: dict[str, int] = {}  # A pack is named after its content, so these hold.
+        self._damaged: set[str] = set()
 
+    def write(self, draft: Draft) -> str:
+        """One pack costs three syncs, however many objects it holds."""
+        checksum, pack, index = draft.finish()
+        name = _PREFIX + checksum
+        base = f"{self._folder}/{name}"
+        disk.make_folders(self._folder)
+        scratch = {kind: f"{self._folder}/tmp_{kind}_apeira" for kind in ("pack", "idx")}
+        disk.write_durably({scratch["pack"]: pack, scratch["idx"]: index})
+        # `git gc` deletes a pack that it finds without its index, unless told to keep it.
+        os.close(os.open(f"{base}.keep", os.O_WRONLY | os.O_CREAT, 0o666))
+        for kind, path in scratch.items():
+            os.replace(path, f"{base}.{kind}")
+        os.unlink(f"{base}.keep")
+        disk.sync_folder(self._folder)
+        self._sizes[name] = len(pack)
+        return name
 
-def _pack(new: ShaFile) -> Packed:
-    chunks = pack_object_chunks(new.type_num, new.as_raw_chunks(), SHA1)
-    return RawObjectID(new.sha().digest()), b"".join(chunks)
+    def tidy(self) -> None:
+        """Merging packs of like size copies each object a logarithmic number of times."""
+        files = os.listdir(self._folder)
+        ours = {each[:-4] for each in files if each.startswith(_PREFIX) and each.endswith(".idx")}
+        for each in files:
+            name, _, kind = each.partition(".")
+            is_left_over = kind == "keep" or (kind == "pack" and name not in ours)
+            if is_left_over and name.startswith(_PREFIX):  # By a writer that was killed.
+                (self._folder / each).unlink(missing_ok=True)
+        self._sizes = {name: self._sizes.get(name) or self._size(name) for name in ours}
+        small = [name for name, size in self._sizes.items() if size < _LARGEST_MERGE // 2]
+        if len(small) <= _MOST_SMALL_PACKS:
+            return
+        chosen: list[str] = []
+        total = 0
+        for name in sorted(self._movable(small, files), key=self._sizes.__getitem__):
+            size = self._sizes[name]
+            if total + size > _LARGEST_MERGE or (len(chosen) >= 8 and size > total // 2):
+                break
+            chosen.append(name)
+            total += size
+        if chosen[1:]:
+            self._merge(chosen)
 
+    def theirs(self) -> set[str]:
+        return {each.stem for each in self._folder.glob("pack-*.idx")}
 
-def _movable(indexes: list[Path]) -> list[Path]:
-    """Git relies on every pack that it has listed in a multi-pack index."""
-    folder = indexes[0].parent
-    lists = (*folder.glob("multi-pack-index"), *folder.glob("multi-pack-index.d/*.midx"))
-    listed = b"".join(each.read_bytes() for each in lists)
-    return [each for each in indexes if each.name.encode() not in listed]
+    def adopt(self, fetched: Iterable[str], tips: Iterable[bytes]) -> None:
+        """Make ours the new packs that brought these commits, so that pulls do not pile up."""
+        disk.sync_folder(self._folder)  # Git syncs a pack that it has fetched, but not its name.
+        names = list(tips)
+        for name in self._movable(fetched, os.listdir(self._folder)):
+            with suppress(FileNotFoundError, *DAMAGE):
+                pack = Pack(self._folder / f"{name}.idx")
+                if self._size(name) < _LARGEST_MERGE and any(map(pack.offset_of, names)):
+                    self._merge([name])
 
+    def _size(self, name: str) -> int:
+        return os.stat(f"{self._folder}/{name}.pack").st_size
 
-def _read(index_path: Path) -> Iterator[Packed]:
-    """The objects of a pack, still compressed."""
-    content = index_path.with_suffix(".pack").read_bytes()
-    index = load_pack_index(index_path, SHA1)
-    try:
-        entries = sorted(index.iterentries(), key=lambda entry: entry[1])
-    finally:
-        index.close()
-    ends = [offset for _, offset, _ in entries[1:]] + [len(content) - _CHECKSUM_SIZE]
-    for (name, offset, crc), end in zip(entries, ends, strict=True):
-        if zlib.crc32(content[offset:end]) != crc:
-            raise OSError(f"{index_path.with_suffix('.pack')} is damaged; run `git fsck`")
-        yield name, content[offset:end]
+    def _movable(self, names: Iterable[str], files: list[str]) -> list[str]:
+        """Git relies on the packs that it has marked, or listed in a multi-pack index."""
+        marked = {each.partition(".")[0] for each in files if each.endswith((".keep", ".promisor"))}
+        lists = [self._folder / each for each in files if each == "multi-pack-index"]
+        if "multi-pack-index.d" in files:
+            lists += self._folder.glob("multi-pack-index.d/*.midx")
+        listed = b"".join(each.read_bytes() for each in lists)
+        return [name for name in {*names} - marked - self._damaged if name.encode() not in listed]
 
-
-def _write(folder: Path, count: int, objects: Iterable[Packed]) -> Path:
-    chunks = [struct.pack(">4sLL", b"PACK", 2, count)]
-    entries = []
-    offset = _HEADER_SIZE
-    for name, packed in objects:
-        entries.append((name, offset, zlib.crc32(packed)))
-        chunks.append(packed)
-        offset += len(packed)
-    pack = b"".join(chunks)
-    checksum = hashlib.sha1(pack).digest()
-    index = io.BytesIO()
-    write_pack_index_v2(index, sorted(entries), checksum)
-
-    base = folder / f"{_PREFIX}{checksum.hex()}"
-    disk.make_folders(folder)
-    # `git gc` deletes a pack that it finds without its index, unless told to keep it.
-    keep = base.with_suffix(".keep")
-    keep.touch()
-    try:
-        for suffix, content in (("pack", pack + checksum), ("idx", index.getvalue())):
-            temporary = folder / f"tmp_{suffix}_apeira"  # The writers' lock guards this name.
-            disk.write_durably(temporary, content)
-            temporary.replace(base.with_suffix(f".{suffix}"))
-    finally:
-        keep.unlink()
-    disk.sync_folder(folder)
-    return base.with_suffix(".idx")
+    def _merge(self, names: list[str]) -> None:
+        draft = Draft()
+        for name in names:
+            try:
+                for packed in Pack(self._folder / f"{name}.idx").movable_entries():
+                    draft.add_packed(*packed)
+            except DAMAGE:
+                logger.warning("%s is damaged. Run `git fsck`.", self._folder / f"{name}.pack")
+                self._damaged.add(name)
+                return
+        for name in {*names} - {self.write(draft)}:
+            for kind in ("idx", "pack") if name.startswith(_PREFIX) else ("idx", "pack", "rev"):
+                with suppress(FileNotFoundError):
+                    os.unlink(f"{self._folder}/{name}.{kind}")

@@ -11,11 +11,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from apeira import disk
 from apeira.errors import SessionError
 from apeira.session.names import folded
 from apeira_gitstore.repo.lockfile import LockFile, sync_folder_of
 from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.repo.packed_refs import PackedRefs
 
 HEADS = "refs/heads/"
 
@@ -39,12 +39,14 @@ class Refs:
         self._common_dir = common_dir
         self._own_folder = own_folder
         self._packed_file = common_dir / "packed-refs"
-        self._packed_refs: dict[str, Oid] = {}
-        self._packed_stamp: object = None
+        self._packed_refs = PackedRefs(b"")
 
     def read(self, name: str) -> Value | None:
         # Loose before packed: Git packs a ref before it removes the loose file.
-        return read_ref_file(self._path(name)) or self._packed().get(name)
+        if loose := read_ref_file(self._path(name)):
+            return loose
+        packed = self._packed().get(name)
+        return None if packed is None else _oid(packed, self._packed_file)
 
     def resolve(self, value: Value | None) -> Oid | None:
         for _ in range(5):
@@ -55,35 +57,34 @@ class Refs:
 
     def names(self, prefix: str) -> list[str]:
         """What follows `prefix`, which ends in a slash, in the refs that start with it."""
-        top = self._common_dir / prefix
+        top = self._path(prefix)
         loose = [
-            os.path.relpath(os.path.join(folder, file), top)
+            os.path.join(folder, file).removeprefix(top)
             for folder, _, files in os.walk(top, onerror=_unless_absent)
             for file in files
             if not file.endswith(".lock") and not file.startswith(".")
         ]
-        packed = (name.removeprefix(prefix) for name in self._packed() if name.startswith(prefix))
-        return sorted({*loose, *packed})
+        return sorted({*loose, *self._packed().names(prefix)})
 
     def remotes(self) -> list[str]:
         prefix = "refs/remotes/"
-        packed = (name.split("/")[2] for name in self._packed() if name.startswith(prefix))
-        return sorted({*_list(self._common_dir / prefix), *packed})
+        packed = (name.partition("/")[0] for name in self._packed().names(prefix))
+        return sorted({*_list(self._path(prefix)), *packed})
 
     def rivals(self, branch: str) -> Iterator[str]:
         """The branches that might clash with a new one, without listing all of them."""
         prefix = HEADS
         for part in branch.split("/"):
-            for found in _list(self._common_dir / prefix):
-                if folded(found) != folded(part):
-                    continue
+            for found in _alike(part, _list(self._path(prefix))):
                 name = prefix + found
-                if not self._path(name).is_dir():
+                if not os.path.isdir(self._path(name)):
                     yield name.removeprefix(HEADS)
                 elif found != part or name == HEADS + branch:
                     yield from (f"{name}/{rest}"[len(HEADS) :] for rest in self.names(f"{name}/"))
             prefix += f"{part}/"
-        yield from (name.removeprefix(HEADS) for name in self._packed() if name.startswith(HEADS))
+        first = HEADS + branch.partition("/")[0]
+        if any(self._packed().has_like(first + ending) for ending in "/\n"):
+            yield from self._packed().names(HEADS)
 
     def renamed(self, ref: str) -> str | None:
         """What `git branch -m` made of a branch. Its reflog goes with it, and says so."""
@@ -102,53 +103,37 @@ class Refs:
             locks = [held.enter_context(self._lock(self._path(each.name))) for each in updates]
             if any(self.read(each.name) != each.old for each in updates):
                 raise RefMoved
-            if any(each.new is None for each in updates):
-                packed_lock = held.enter_context(self._lock(self._packed_file))
-            for lock, (_, _, new) in zip(locks, updates, strict=True):
-                if new is not None:
-                    text = os.fsencode(f"ref: {new}") if isinstance(new, str) else new
-                    lock.write(text + b"\n")
             for lock, (name, _, new) in zip(locks, updates, strict=True):
                 if new is None:
-                    self._delete(name, packed_lock)
+                    self._delete(name)
                 else:
                     _remove_empty_folders(self._path(name))
-                    lock.commit()
+                    lock.commit(os.fsencode(f"ref: {new}") if isinstance(new, str) else new, b"\n")
 
-    def _delete(self, name: str, packed_lock: LockFile) -> None:
+    def _delete(self, name: str) -> None:
         """The packed value goes first; otherwise it would show again."""
-        if name in self._packed():
-            line = rb"(?m)^\w+ " + re.escape(os.fsencode(name)) + rb"\n(\^\w+\n)?"
-            packed_lock.write(re.sub(line, b"", self._packed_file.read_bytes()))
-            packed_lock.commit()
-        self._path(name).unlink(missing_ok=True)
+        with self._lock(self._packed_file) as lock:
+            if self._packed().get(name):
+                lock.commit(self._packed().without(name))
+            with suppress(FileNotFoundError):
+                os.unlink(self._path(name))
         sync_folder_of(self._path(name))
 
-    def _lock(self, path: Path) -> LockFile:
+    def _lock(self, path: str | Path) -> LockFile:
         return LockFile(path, self._own_folder)
 
-    def _path(self, name: str) -> Path:
-        return (self._git_dir if name == "HEAD" else self._common_dir) / name
+    def _path(self, name: str) -> str:
+        return f"{self._git_dir if name == 'HEAD' else self._common_dir}/{name}"
 
-    def _packed(self) -> dict[str, Oid]:
-        try:
-            file = self._packed_file.open("rb")
-        except FileNotFoundError:
-            return {}
-        with file:
-            if (stamp := disk.stamp(os.fstat(file.fileno()))) != self._packed_stamp:
-                lines = (line for line in file if not line.startswith((b"#", b"^")))
-                self._packed_refs = {
-                    os.fsdecode(line[41:].rstrip(b"\n")): _oid(line[:40], self._packed_file)
-                    for line in lines
-                }
-                self._packed_stamp = stamp
+    def _packed(self) -> PackedRefs:
+        self._packed_refs = self._packed_refs.current(self._packed_file)
         return self._packed_refs
 
 
-def read_ref_file(path: Path) -> Value | None:
+def read_ref_file(path: str | Path) -> Value | None:
     try:
-        content = path.read_bytes().strip()
+        with open(path, "rb", buffering=0) as file:
+            content = file.readall().strip()
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         return None
     if content.startswith(b"ref: refs/") and b".." not in content:
@@ -156,7 +141,7 @@ def read_ref_file(path: Path) -> Value | None:
     return _oid(content, path)
 
 
-def _oid(text: bytes, path: Path) -> Oid:
+def _oid(text: bytes, path: str | Path) -> Oid:
     if not re.fullmatch(rb"[0-9a-f]{40}", text):
         raise SessionError(
             "corrupt", f"{path} does not name a commit. `git fsck --lost-found` lists candidates."
@@ -164,7 +149,15 @@ def _oid(text: bytes, path: Path) -> Oid:
     return text
 
 
-def _list(folder: Path) -> list[str]:
+def _alike(name: str, names: list[str]) -> list[str]:
+    """Those that differ from `name` at most in case. Folding them all at once is quicker."""
+    wanted = folded(name)
+    if f"/{wanted}/" not in folded(f"/{'/'.join(names)}/"):
+        return []
+    return [each for each in names if folded(each) == wanted]
+
+
+def _list(folder: str) -> list[str]:
     try:
         return os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
@@ -176,7 +169,7 @@ def _unless_absent(error: OSError) -> None:
         raise error
 
 
-def _remove_empty_folders(path: Path) -> None:
+def _remove_empty_folders(path: str) -> None:
     """Deleting `a/b` leaves the folder `a` in the way of a ref of that name."""
     for folder, _, _ in os.walk(path, topdown=False):
         with suppress(FileNotFoundError):

@@ -39,7 +39,7 @@ def shared_repository(path: Path) -> "Repository":
 
 
 class Repository:
-    """dulwich is not thread-safe: use all of this from `thread` only."""
+    """None of this is thread-safe: use it from `thread` only."""
 
     def __init__(self, path: Path) -> None:
         self._repo = repo = _open_with_dulwich(path)
@@ -49,7 +49,8 @@ class Repository:
         self.git_dir = Path(repo.controldir()).resolve()
         self.common_dir = Path(repo.commondir()).resolve()
         self.own_folder = self.common_dir / "apeira"
-        self.objects = Objects(repo.object_store)
+        self.cache_folder = self.own_folder / "cache"
+        self.objects = Objects(self.common_dir / "objects")
         self.refs = Refs(self.git_dir, self.common_dir, self.own_folder)
         self._transactions = Transactions(self.refs, self.git_dir)
         self.watcher = Watcher(self.git_dir, self.common_dir)
@@ -62,9 +63,6 @@ class Repository:
         with suppress(FileNotFoundError):
             return not os.path.samestat(os.fstat(self._anchor), self.git_dir.stat())
         return True
-
-    def close_packs(self) -> None:
-        self._repo.close()
 
     def setting(self, *key: str) -> str | None:
         *section, name = map(os.fsencode, key)
@@ -83,12 +81,9 @@ class Repository:
 
     def worktrees(self) -> list[Worktree]:
         """The main working tree, and those that `git worktree add` made."""
-        places = []
-        if self.git_dir == self.common_dir and not self._repo.bare:
-            places.append((Path(self._repo.path).resolve(), self.git_dir))
-        elif self.common_dir.name == ".git" and not self._is_bare:
-            places.append((self.common_dir.parent, self.common_dir))
-        for link in self.common_dir.glob("worktrees/*/gitdir"):
+        places = self._main_worktree[:]
+        linked = f"{self.common_dir}/worktrees"
+        for link in Path(linked).glob("*/gitdir") if os.path.exists(linked) else ():
             dot_git = (link.parent / link.read_text().strip()).resolve()
             if dot_git.exists():
                 places.append((dot_git.parent, link.parent))
@@ -109,7 +104,7 @@ class Repository:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Shut out Apeira's other writers, and first mend what a dead one left."""
-        self.own_folder.mkdir(exist_ok=True)
+        disk.make_folders(self.own_folder)
         with disk.locked(self.own_folder / "writers", os.O_RDWR | os.O_CREAT):
             for lock in our_locks(self.own_folder):
                 lock.release()
@@ -133,7 +128,7 @@ class Repository:
             self.objects.flush()
             self._transactions.apply(updates)
         try:
-            self.objects.tidy()
+            self.objects.packs.tidy()
         except OSError as error:  # The write stands, and the next one tries again.
             logger.info("Packs were not merged: %s", error)
 
@@ -156,8 +151,12 @@ class Repository:
         return None if trees[0] == trees[1] else trees
 
     @cached_property
-    def _is_bare(self) -> bool:
-        return (self.setting("core", "bare") or "").lower() in ("true", "yes", "on", "1")
+    def _main_worktree(self) -> list[tuple[Path, Path]]:
+        if self.git_dir == self.common_dir:
+            return [] if self._repo.bare else [(Path(self._repo.path).resolve(), self.git_dir)]
+        is_bare = (self.setting("core", "bare") or "").lower() in ("true", "yes", "on", "1")
+        has_one = self.common_dir.name == ".git" and not is_bare
+        return [(self.common_dir.parent, self.common_dir)] if has_one else []
 
     def _tree_of(self, commit: Oid | None) -> Oid | None:
         return self.objects.commit(commit).tree if commit else None

@@ -9,7 +9,7 @@ from apeira_gitstore.repo.refs import RefMoved, Refs, RefUpdate, Value
 
 
 class Transactions:
-    """The plan is written ahead. It is not synced: any part of one, taken in order, loses nothing."""
+    """The plan is written ahead, but not synced: stopping anywhere in one loses nothing."""
 
     def __init__(self, refs: Refs, git_dir: Path) -> None:
         self._refs = refs

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import re
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -27,8 +29,8 @@ _UNFINISHED = {
     "REVERT_HEAD": "revert",
 }
 _PATH_RULES = (validate_path_element_ntfs, validate_path_element_hfs)
+_PLAIN = re.compile(rb"(\w+/)*[\w-]+\.json")  # Safe without a closer look.
 _LONGEST_NAME, _LONGEST_PATH = 255, 1000
-_UNKNOWN_STATUS = os.stat_result((0,) * 10)  # Makes Git look at the file itself.
 _IN_THE_WAY = b"something other than a file"
 
 
@@ -36,6 +38,7 @@ class Worktree:
     def __init__(self, root: Path, git_dir: Path, objects: Objects, own_folder: Path) -> None:
         self.root = root
         self.git_dir = git_dir
+        self._top = bytes(root) + b"/"
         self._objects = objects
         self._own_folder = own_folder
         self._index = Index(git_dir / "index")
@@ -52,7 +55,7 @@ class Worktree:
 
     def check_idle(self) -> None:
         for marker, command in _UNFINISHED.items():
-            if (self.git_dir / marker).exists():
+            if os.access(f"{self.git_dir}/{marker}", os.F_OK):
                 raise SessionError(
                     "conflict",
                     f"A `git {command}` is unfinished in {self.root}. "
@@ -62,7 +65,7 @@ class Worktree:
     @contextmanager
     def moving(self, old: Oid | None, new: Oid) -> Iterator[None]:
         """Refuse if going from one tree to another would lose work; else go, after the body."""
-        pending = list(changes(self._objects, old, new))
+        pending = changes(self._objects, old, new)
         with LockFile(self._index.path, self._own_folder) as lock:
             self._refresh_index(old)
             self._check(pending)
@@ -85,15 +88,15 @@ class Worktree:
         with LockFile(self._index.path, self._own_folder) as lock:
             if new == current:
                 self._refresh_index(old)
-                self._apply(list(changes(self._objects, old, new)), lock)
+                self._apply(changes(self._objects, old, new), lock)
         self._intent.unlink()
 
     def _refresh_index(self, tree: Oid | None) -> None:
-        if not self._index.refresh():
-            logger.warning("The index of %s was damaged, and is rebuilt.", self.root)
+        if not self._index.refresh() and tree:
+            logger.warning("The index of %s was missing or damaged, and is rebuilt.", self.root)
             for path, _, leaf in changes(self._objects, None, tree):
                 if leaf:
-                    self._index.put(path, leaf, _UNKNOWN_STATUS)
+                    self._index.put(path, leaf, None)
 
     def _check(self, pending: list[FileChange]) -> None:
         # Where a file and a folder trade places, the one that leaves is checked for both.
@@ -119,13 +122,15 @@ class Worktree:
             if b"\0" in target or not 0 < len(target) <= _LONGEST_PATH:
                 return False
         fits = len(path) <= _LONGEST_PATH and max(map(len, path.split(b"/"))) <= _LONGEST_NAME
-        return fits and all(validate_path(path, rule) for rule in _PATH_RULES)
+        return fits and bool(
+            _PLAIN.fullmatch(path) or all(validate_path(path, r) for r in _PATH_RULES)
+        )
 
     def _apply(self, pending: list[FileChange], lock: LockFile) -> None:
         self._index.expose_edits(self.root)
-        for change in sorted(pending, key=lambda change: change.new is not None):
-            path = self.root / os.fsdecode(change.path)
-            status = _UNKNOWN_STATUS
+        for change in sorted(pending, key=lambda change: (change.new is not None, change.path)):
+            path = self._top + change.path
+            status = None
             if self._is_untouched(change) and not _is_submodule(change):
                 if change.new:
                     status = self._write(path, change.new)
@@ -135,46 +140,54 @@ class Worktree:
                 self._index.put(change.path, change.new, status)
             else:
                 self._index.remove(change.path)
-        lock.write(self._index.encode())
-        lock.commit()
+        lock.commit(*self._index.encode(), durably=False)  # As Git does: it holds no history.
 
     def _is_untouched(self, change: FileChange) -> bool:
         return _is_submodule(change) or self._on_disk(change.path) in (None, *_oids(change))
 
     def _on_disk(self, name: bytes) -> Oid | None:
         """The id of the file. No symbolic link is followed, so none leads out of the tree."""
-        path, mode = self.root, stat.S_IFDIR
-        for part in os.fsdecode(name).split("/"):
+        path, mode = self._top[:-1], stat.S_IFDIR
+        for part in name.split(b"/"):
             if not stat.S_ISDIR(mode):
                 return _IN_THE_WAY
-            path /= part
+            path += b"/" + part
             try:
-                mode = path.lstat().st_mode
+                mode = os.lstat(path).st_mode
             except FileNotFoundError:
                 return None
-        if stat.S_ISLNK(mode):
-            return blob_id(os.readlink(bytes(path)))
-        return blob_id(path.read_bytes()) if stat.S_ISREG(mode) else _IN_THE_WAY
+        if not stat.S_ISREG(mode):
+            return blob_id(os.readlink(path)) if stat.S_ISLNK(mode) else _IN_THE_WAY
+        with open(path, "rb") as file:
+            return blob_id(file.read())
 
-    def _write(self, path: Path, leaf: Leaf) -> os.stat_result:
+    def _write(self, path: bytes, leaf: Leaf) -> os.stat_result:
         """By rename, so that a half-written file never passes for the user's edit."""
         mode, content = leaf[0], self._objects.blob(leaf[1])
-        path.parent.mkdir(parents=True, exist_ok=True)
-        temporary = path.with_name(".apeira-partial")
-        temporary.unlink(missing_ok=True)
+        if not os.access(folder := os.path.dirname(path), os.F_OK):
+            os.makedirs(folder)
+        scratch = folder + b"/.apeira-partial"
+        with suppress(FileNotFoundError):
+            os.unlink(scratch)
         if stat.S_ISLNK(mode):
-            temporary.symlink_to(os.fsdecode(content))
+            os.symlink(content, scratch)
         else:
-            temporary.touch(0o777 if mode & stat.S_IXUSR else 0o666)
-            temporary.write_bytes(content)
-        temporary.replace(path)
-        return path.lstat()
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            with open(
+                os.open(scratch, flags, 0o777 if mode & stat.S_IXUSR else 0o666), "wb"
+            ) as file:
+                file.write(content)
+        # Git compares whole seconds. Dated back, any edit gives the file a time that differs.
+        os.utime(scratch, (time.time() - 2,) * 2, follow_symlinks=False)
+        os.replace(scratch, path)
+        return os.lstat(path)
 
-    def _remove(self, path: Path) -> None:
-        path.unlink(missing_ok=True)
+    def _remove(self, path: bytes) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
         with suppress(OSError):
-            while (path := path.parent) != self.root:
-                path.rmdir()
+            for folder in _folders_of(path.removeprefix(self._top)):
+                os.rmdir(self._top + folder)
 
 
 def _folders_of(path: bytes) -> Iterator[bytes]:

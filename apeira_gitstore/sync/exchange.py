@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from binascii import unhexlify
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -55,8 +56,17 @@ class Exchange:
     async def fetch(self, remote: Remote) -> None:
         scope = self._scope
         private = kept_refs.refspecs(scope, remote.name) if self._kept else []
+        before = await self._run(lambda history: history.repository.objects.packs.theirs())
         await remote.fetch(f"+{scope.branches}*:{scope.tracking(remote.name)}*", *private)
-        await self._run(lambda history: history.repository.objects.sync_fetched())
+
+        def adopt(history: GitHistory) -> None:
+            packs = history.repository.objects.packs
+            if fetched := packs.theirs() - before:
+                tips = tips_under(history, scope.tracking(remote.name)).values()
+                with history.repository.writing():
+                    packs.adopt(fetched, map(unhexlify, tips))
+
+        await self._run(adopt)
 
     async def perform(self, remote: Remote, *, pull: bool, push: bool) -> None:
         for attempt in range(_ATTEMPTS):

@@ -4,13 +4,13 @@ Unlike `git rebase`, this knows an entry by its id, whichever file holds it on e
 """
 
 import os
-import stat
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from apeira.errors import SessionError
 from apeira.records import Record
+from apeira_gitstore.deltas import is_file
 from apeira_gitstore.format import files, order
 from apeira_gitstore.history import GitHistory
 from apeira_gitstore.repo.objects import Leaf, Oid
@@ -103,8 +103,8 @@ class _Replay:
                 arriving.setdefault(subject, (version, new))
             elif new:
                 leaves[path] = new  # A restored entry goes back to its old place.
-        records = [record for record, _ in arriving.values()]
-        paths = self._writer.next_paths(self._tree(self._tip), records, self._removed)
+        entries = [record.to_entry() for record, _ in arriving.values()]
+        paths = self._writer.next_paths(self._tree(self._tip), entries, self._removed)
         for path, (subject, (_, leaf)) in zip(paths, arriving.items(), strict=True):
             self._paths[subject].add(path)
             leaves[path] = leaf
@@ -129,7 +129,7 @@ class _Replay:
         return self._ids.get(path, path)
 
     def _version(self, path: bytes, leaf: Leaf | None) -> Version:
-        if leaf and stat.S_ISREG(leaf[0]) and files.position_in(path) is not None:
+        if leaf and is_file(leaf) and files.position_in(path) is not None:
             content = self._objects.blob(leaf[1])
             with suppress(ValueError, SessionError):  # A later commit has mended it.
                 return files.decode(content)

@@ -85,7 +85,7 @@ async def test_a_file_that_does_not_parse_is_named_until_it_is_mended(forked, re
     file = file_of(repo, entries["m1"])
     file.write_text("{")
     git(repo, "commit", "-am", "Break")
-    with raises("corrupt", f"{file.name}.*{git(repo, 'rev-parse', 'HEAD')}"):
+    with raises("corrupt", f"{git(repo, 'rev-parse', 'HEAD')}.*{file.name}"):
         await said(session)
     git(repo, "revert", "HEAD")
     assert await said(session) == ["a", "m1", "m2"]

@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import os
-import pathlib
 import resource
 import sys
 import threading
@@ -147,22 +146,16 @@ async def test_a_turn_that_cannot_write_fails_and_runs_no_further_tool(open_sess
     assert (await run(agent)).text == "done"
 
 
-async def test_an_unreadable_ref_is_not_taken_for_its_older_packed_value(repo, on_git, monkeypatch):
+async def test_an_unreadable_ref_is_not_taken_for_its_older_packed_value(repo, on_git):
     session = on_git(repo)
     await say(session, "a")
     git(repo, "pack-refs", "--all")
     await say(session, "b")
-    ref, read_bytes = repo / ".git/refs/heads/main", pathlib.Path.read_bytes
-
-    def faulty(path):
-        if path == ref:
-            raise OSError("Too many open files")
-        return read_bytes(path)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(pathlib.Path, "read_bytes", faulty)
-        with raises("storage", "Too many"):
-            await say(session, "c")
+    ref = repo / ".git/refs/heads/main"
     ref.write_text("")
     with raises("corrupt", "refs/heads/main"):
+        await say(session, "c")
+    ref.unlink()
+    ref.symlink_to(ref)
+    with raises("storage", "symbolic links"):
         await say(session, "c")

@@ -17,7 +17,7 @@ POSING = ["--option", "../x", ".git", "a/.git/b", "\x1b[2J", "x\nEntry: forged",
 
 async def test_a_20_mb_image_and_odd_text_come_back_equal(path, open_session):
     image = base64.b64encode(random.Random(0).randbytes(15 * 2**20)).decode()
-    values = ["\0", "\u2028", "a\r\nb", "👩‍🔬", "\u202eשלום", "", 2**64 - 1, -(2**63), 0.1, None]
+    values = ["\0", "\u2028", "a\r\nb", "👩‍🔬", "\u202eمرحبى", "", 2**64 - 1, -(2**63), 0.1, None]
     entries = [entry("value", value) for value in values]
     entries.append(entry("input", user([{"type": "input_image", "image_url": f"data:,{image}"}])))
     await open_session().storage.append(*entries)

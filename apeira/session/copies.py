@@ -1,0 +1,102 @@
+"""Private copies of a conversation, for a session that reads much the same one again and again."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import fields
+from itertools import compress, repeat
+from operator import methodcaller, setitem
+from typing import Any
+
+import orjson
+
+from apeira.entries import AgentEntry
+from apeira.inputs import AgentInput
+from apeira.session.nodes import Node
+
+
+class Stencil:
+    """Deep copies of a growing list of JSON values, several times quicker than parsing them.
+
+    Strings cannot change, so only lists and dicts are copied, all in one pass, and then linked.
+    """
+
+    def __init__(self) -> None:
+        self._values: list[Any] = []
+        self._containers: list[Any] = [self._values]
+        self._owners: list[int] = []  # For each container but the first, which one holds it...
+        self._keys: list[str | int] = []  # ...and where.
+
+    def append(self, value: Any) -> None:
+        self._note(0, len(self._values), value)
+        self._values.append(value)
+
+    def copy(self) -> list[Any]:
+        copies = list(map(methodcaller("copy"), self._containers))
+        _exhaust(map(setitem, map(copies.__getitem__, self._owners), self._keys, copies[1:]))
+        values: list[Any] = copies[0]
+        return values
+
+    def _note(self, owner: int, key: str | int, value: Any) -> None:
+        if isinstance(value, (dict, list)):
+            place = len(self._containers)
+            self._containers.append(value)
+            self._owners.append(owner)
+            self._keys.append(key)
+            for inner in value.items() if isinstance(value, dict) else enumerate(value):
+                self._note(place, *inner)
+
+
+class Copies:
+    """Holds the last conversation that was read more than once, ready to copy."""
+
+    def __init__(self) -> None:
+        self._last_read: Node | None = None
+        self._clear()
+
+    def inputs(self, tip: Node) -> list[AgentInput]:
+        if not self._catch_up(tip):
+            return [orjson.loads(each.data) for each in tip.all_records() if each.type == "input"]
+        return list(compress(self._data.copy(), map("input".__eq__, self._types)))
+
+    def entries(self, tip: Node) -> list[AgentEntry]:
+        if not self._catch_up(tip):
+            return tip.entries()
+        # Filled column by column: a frozen dataclass's own constructor is slow.
+        entries = list(map(object.__new__, repeat(AgentEntry, len(self._ids))))
+        data, meta = self._data.copy(), self._meta.copy()
+        columns = (self._ids, self._types, data, self._times, self._parent_ids, meta)
+        for field, column in zip(fields(AgentEntry), columns, strict=True):
+            _exhaust(map(getattr(AgentEntry, field.name).__set__, entries, column))
+        return entries
+
+    def _catch_up(self, tip: Node) -> bool:
+        """False for a conversation that may be read only this once."""
+        new: list[Node] = []
+        node: Node | None = tip
+        while node and node is not self._last_read:
+            new.append(node)
+            node = node.parent
+        self._last_read = tip
+        if node is None:
+            self._clear()
+            return False
+        for each in reversed(new) if self._ids else tip.path():
+            for record, parent_id in each.with_parent_ids():
+                self._ids.append(record.id)
+                self._types.append(record.type)
+                self._times.append(record.timestamp)
+                self._parent_ids.append(parent_id)
+                self._data.append(record.value)
+                self._meta.append(orjson.loads(record.meta))
+        return True
+
+    def _clear(self) -> None:
+        self._ids: list[str] = []
+        self._types: list[str] = []
+        self._times: list[int] = []
+        self._parent_ids: list[str | None] = []
+        self._data, self._meta = Stencil(), Stencil()
+
+
+def _exhaust(calls: Iterable[object]) -> None:
+    deque(calls, maxlen=0)

@@ -1,0 +1,90 @@
+"""Conversations on disk, ready to load. Deleting any of it changes no result.
+
+A segment is a stretch of one conversation. It is named after the commit at its end, whose history
+cannot change, and it names the commit that it follows.
+"""
+
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice, repeat
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+
+from apeira.records import Record
+from apeira.session.nodes import Group, Node
+from apeira_gitstore.repo.objects import Oid
+
+LIMIT_BYTES = 2**30
+
+_LAYOUT = b"1"
+_BYTES_BETWEEN_PRUNINGS = 2**23
+
+
+class Segment(NamedTuple):
+    base: Oid
+    depth: int
+    keys: list[str | None]
+    groups: Iterator[Group]
+    removed_paths: frozenset[bytes]
+    removed_origins: frozenset[str]
+    records: list[Record]
+    size: int
+
+
+class Cache:
+    def __init__(self, folder: Path, shallow: frozenset[Oid]) -> None:
+        self._folder = folder
+        # A segment from before a shallow clone was deepened then fails its check.
+        self._seed = zlib.crc32(b"".join([_LAYOUT, *sorted(shallow)]))
+
+    def read(self, commit: Oid) -> Segment | None:
+        try:
+            with open(f"{self._folder}/{commit.decode()}", "rb", buffering=0) as file:
+                content = file.readall()
+        except OSError:
+            return None
+        if content[-4:] != self._checksum(commit, memoryview(content)[:-4]):
+            return None
+        # Compact JSON holds no line break, so each record's data and meta are a line each.
+        header, *lines = content.split(b"\n")
+        base, depth, keys, sizes, paths, gone, ids, types, times, origins = orjson.loads(header)
+        fields = zip(ids, types, times, lines[::2], lines[1::2], origins or ids, strict=False)
+        records = list(map(tuple.__new__, repeat(Record), fields))
+        groups = map(tuple, map(islice, repeat(iter(records)), sizes))
+        removed = frozenset(map(bytes.fromhex, paths)), frozenset(gone)
+        return Segment(base.encode(), depth, keys, groups, *removed, records, len(content))
+
+    def write(self, base: Oid, nodes: list[Node], depth: int, removed: frozenset[bytes]) -> None:
+        """`nodes` follow the commit `base`, and the last is the conversation at a commit."""
+        tip, records = nodes[-1], [record for node in nodes for record in node.records]
+        ids, types, times, _, _, origins = zip(*records, strict=True) if records else [()] * 6
+        header = [
+            *(base.decode(), depth),
+            *([node.key for node in nodes], [len(node.records) for node in nodes]),
+            *([path.hex() for path in removed], list(tip.removed)),
+            *(ids, types, times, None if origins == ids else origins),
+        ]
+        lines = (line for record in records for line in (record.data, record.meta))
+        content = b"\n".join([orjson.dumps(header), *lines, b""])
+        checksum = self._checksum(str(tip.key).encode(), content)
+        with suppress(OSError):  # Neither synced nor renamed: a torn file fails its check.
+            self._folder.mkdir(parents=True, exist_ok=True)
+            (self._folder / str(tip.key)).write_bytes(content + checksum)
+            # By chance and not by count, so that short-lived processes do their share.
+            if int.from_bytes(checksum) % _BYTES_BETWEEN_PRUNINGS < len(content):
+                self._prune()
+
+    def _checksum(self, commit: Oid, content: bytes | memoryview) -> bytes:
+        return zlib.crc32(content, zlib.crc32(commit, self._seed)).to_bytes(4)
+
+    def _prune(self) -> None:
+        with os.scandir(self._folder) as found:
+            files = sorted(found, key=lambda file: -file.stat().st_mtime)
+        total = 0
+        for file in files:
+            if (total := total + file.stat().st_size) > LIMIT_BYTES:
+                os.unlink(file)

@@ -1,0 +1,95 @@
+"""What a commit did to the entry files. Trees decide; messages are never read."""
+
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from apeira.errors import SessionError
+from apeira.records import Record
+from apeira_gitstore.format import files, order
+from apeira_gitstore.repo.ancestry import Ancestry
+from apeira_gitstore.repo.objects import Leaf, Objects, Oid
+from apeira_gitstore.repo.trees import changes
+
+
+class Delta(NamedTuple):
+    """Against the first parent. `added` is in order."""
+
+    parents: tuple[Oid, ...]
+    added: dict[bytes, Oid]
+    only_adds: bool
+
+
+class Deltas:
+    """Made for one read, and remembers what it has seen for that long."""
+
+    def __init__(self, objects: Objects, ancestry: Ancestry) -> None:
+        self._objects = objects
+        self._ancestry = ancestry
+        self._known: dict[Oid, Delta] = {}
+
+    def of(self, commit: Oid) -> Delta:
+        if (delta := self._known.get(commit)) is None:
+            tree, parents = self._objects.commit(commit)
+            parents = () if commit in self._ancestry.shallow else parents
+            added, only_adds = self._compare(parents[0] if parents else None, tree)
+            if commit in self._ancestry.shallow and len({*map(files.position_in, added)}) < len(
+                added
+            ):
+                raise SessionError(
+                    "storage",
+                    "This shallow clone lacks the commits that give the order of a merged "
+                    "conversation. Run `git fetch --unshallow`.",
+                )
+            delta = self._known[commit] = Delta(parents, added, only_adds and bool(parents))
+        return delta
+
+    def present(self, commit: Oid) -> dict[bytes, Oid]:
+        return self._compare(None, self._objects.commit(commit).tree)[0]
+
+    def in_order(self, tip: Oid, among: set[Oid] | None = None) -> Iterator[Oid]:
+        def parents(commit: Oid) -> list[Oid]:
+            return [each for each in self.of(commit).parents if among is None or each in among]
+
+        return order.commits_in_order(tip, parents)
+
+    def records(self, paths: Iterable[bytes], blobs: Mapping[bytes, Oid]) -> list[Record]:
+        records = []
+        for path in paths:
+            content = self._objects.blob(blobs[path])
+            try:
+                records.append(files.decode(content))
+            except (ValueError, SessionError) as error:
+                raise SessionError(
+                    "corrupt",
+                    f"{path.decode(errors='replace')!r} is not an entry: "
+                    f"{str(error).rstrip('.')}. Mend or remove that file in a new commit.",
+                ) from error
+        return records
+
+    def origins(self, blobs: Mapping[bytes, Oid]) -> Iterator[str]:
+        for blob in blobs.values():
+            content = self._objects.blob(blob)
+            with suppress(ValueError, SessionError):  # It may have been removed for that.
+                yield files.decode(content).origin
+
+    def _compare(self, parent: Oid | None, tree: Oid) -> tuple[dict[bytes, Oid], bool]:
+        """The entry files that a tree adds to a commit, and whether it leaves the others be."""
+        old = self._objects.commit(parent).tree if parent else None
+        added: dict[bytes, Oid] = {}
+        only_adds = True
+        for path, before, after in changes(self._objects, old, tree):
+            if files.position_in(path) is None:
+                continue
+            if is_file(before):
+                only_adds = False
+            elif after and is_file(after):
+                added[path] = after[1]
+        if len(added) > 1:
+            added = {path: added[path] for path in order.by_name(added)}
+        return added, only_adds
+
+
+def is_file(leaf: Leaf | None) -> bool:
+    return leaf is not None and stat.S_ISREG(leaf[0])

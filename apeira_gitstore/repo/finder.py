@@ -1,0 +1,90 @@
+"""Finding an object on disk: in a pack, loose, or in another repository that lends it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from apeira_gitstore.repo.packfile import DAMAGE, LARGEST_OBJECT, Pack, Raw, inflate
+
+KINDS = {1: b"commit", 2: b"tree", 3: b"blob", 4: b"tag"}
+
+_MOST_OPEN = 24  # Each holds up to two descriptors.
+_DEEPEST_LOAN = 5
+
+
+class Finder:
+    def __init__(self, folder: Path) -> None:
+        self._top = folder
+        self._folders = [folder]
+        self._open: list[Pack] = []  # The last to be of use comes first.
+        self._closed: list[Path] = []
+        self.met_damage = False
+
+    def copies(self, name: bytes) -> Iterator[Raw]:
+        """Each form of the object, unchecked. `refresh` brings in the packs that are new."""
+        for pack in self._packs():
+            try:
+                if (offset := pack.offset_of(name)) is None:
+                    continue
+                if pack is not self._open[0]:
+                    self._open.remove(pack)
+                    self._open.insert(0, pack)
+                yield pack.read(offset)
+            except FileNotFoundError:  # It has been merged into another.
+                continue
+            except DAMAGE:
+                self.met_damage = True
+        for folder in self._folders:
+            try:
+                yield _loose(folder / name.hex()[:2] / name.hex()[2:])
+            except FileNotFoundError:
+                continue
+            except DAMAGE:
+                self.met_damage = True
+
+    def starting_with(self, prefix: str) -> set[str]:
+        self.refresh()
+        names = [name.hex() for pack in self._packs() for name in pack.names(int(prefix[:2], 16))]
+        for folder in self._folders:
+            names += (prefix[:2] + each.name for each in folder.glob(f"{prefix[:2]}/*"))
+        return {name for name in names if name.startswith(prefix)}
+
+    def refresh(self) -> None:
+        self._folders = list(_with_lenders(self._top, _DEEPEST_LOAN))
+        present = {path for folder in self._folders for path in _indexes(folder / "pack")}
+        self._open = [pack for pack in self._open if pack.index_path in present]
+        self._closed = list(present - {pack.index_path for pack in self._open})
+
+    def close(self) -> None:
+        self._open, self._closed = [], []
+
+    def _packs(self) -> Iterator[Pack]:
+        yield from self._open[:]
+        for path in self._closed[:]:
+            self._closed.remove(path)
+            with suppress(FileNotFoundError, *DAMAGE):
+                pack = Pack(path)
+                if len(self._open) == _MOST_OPEN:
+                    self._closed.append(self._open.pop().index_path)
+                self._open.append(pack)
+                yield pack
+
+
+def _loose(path: Path) -> Raw:
+    header, _, content = inflate(path.read_bytes(), LARGEST_OBJECT).partition(b"\0")
+    return {word: kind for kind, word in KINDS.items()}[header.partition(b" ")[0]], content
+
+
+def _indexes(folder: Path) -> list[Path]:
+    with suppress(FileNotFoundError):
+        return [folder / name for name in os.listdir(folder) if name.endswith(".idx")]
+    return []
+
+
+def _with_lenders(folder: Path, depth: int) -> Iterator[Path]:
+    yield folder
+    with suppress(FileNotFoundError):
+        for line in (folder / "info/alternates").read_bytes().splitlines():
+            if depth and line and not line.startswith(b"#"):
+                yield from _with_lenders(folder / os.fsdecode(line), depth - 1)

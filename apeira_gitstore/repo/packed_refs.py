@@ -1,0 +1,61 @@
+"""The `packed-refs` file. It is searched and not parsed, since it may list many thousands."""
+
+import os
+import re
+from functools import cached_property
+from pathlib import Path
+
+from apeira import disk
+from apeira.session.names import folded
+
+
+class PackedRefs:
+    def __init__(self, content: bytes, stamp: object = None) -> None:
+        self._content = content
+        self._stamp = stamp
+        self._is_sorted = b" sorted " in content[: content.find(b"\n")]
+
+    def current(self, path: Path) -> "PackedRefs":
+        """This, unless the file has changed."""
+        try:
+            if disk.stamp(os.stat(path)) == self._stamp:
+                return self
+            with path.open("rb") as file:
+                return PackedRefs(file.read(), disk.stamp(os.fstat(file.fileno())))
+        except FileNotFoundError:
+            return PackedRefs(b"")
+
+    def get(self, name: str) -> bytes | None:
+        wanted = os.fsencode(name)
+        at = self._content.find(b" %b\n" % wanted, *self._range(wanted, wanted + b"\0"))
+        return None if at < 0 else self._content[self._content.rfind(b"\n", 0, at) + 1 : at]
+
+    def names(self, prefix: str) -> list[str]:
+        """What follows `prefix` in each name that starts with it."""
+        wanted = os.fsencode(prefix)
+        pattern = re.compile(b" %b(.*)" % re.escape(wanted))
+        found = pattern.findall(self._content, *self._range(wanted, wanted + b"\xff"))
+        return list(map(os.fsdecode, found))
+
+    def has_like(self, prefix: str) -> bool:
+        """Whether any name starts with this, in whatever case."""
+        return f" {folded(prefix)}" in self._folded
+
+    def without(self, name: str) -> bytes:
+        line = rb"(?m)^\w+ " + re.escape(os.fsencode(name)) + rb"\n(\^\w+\n)?"
+        return re.sub(line, b"", self._content)
+
+    @cached_property
+    def _folded(self) -> str:
+        return folded(os.fsdecode(self._content))
+
+    def _range(self, low: bytes, high: bytes) -> tuple[int, int]:
+        """A part of the file that holds every name from `low` to before `high`."""
+        content, start, end = self._content, 0, len(self._content)
+        while self._is_sorted and end - start > 4096:
+            line = content.find(b"\n", content.find(b" refs/", (start + end) // 2)) + 1
+            name = content[content.rfind(b" ", 0, line) + 1 : line - 1]
+            if low <= name < high or not start < line < end:
+                break
+            start, end = (line, end) if name < low else (start, line)
+        return start, end

@@ -1,0 +1,233 @@
+"""Git's pack and index files, as bytes.
+
+dulwich reads these too, but at several times the cost for each object, and it leaks descriptors
+over a damaged file. Here damage raises one of `DAMAGE`.
+"""
+
+import hashlib
+import mmap
+import os
+import struct
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+
+from dulwich.errors import ApplyDeltaError
+from dulwich.pack import OFS_DELTA, REF_DELTA, apply_delta
+
+DAMAGE = (ValueError, LookupError, struct.error, zlib.error, ApplyDeltaError)
+LARGEST_OBJECT = 2**30
+
+Buffer = bytes | bytearray | mmap.mmap
+Raw = tuple[int, bytes]
+"""An object's type number and content."""
+
+_NAME = 20
+_PACK_HEADER = struct.Struct(">4sLL")
+_INDEX_HEADER = b"\xfftOc\0\0\0\2"
+_FANOUT = struct.Struct(">256L")
+_NAMES_START = len(_INDEX_HEADER) + _FANOUT.size
+_FAR = 2**31  # From here on, an offset is in a table of wider ones.
+_MAPPED_FROM = 2**16  # A smaller file is read whole, and holds no descriptor.
+_REMEMBERED_BYTES = 2**22
+_LONGEST_CHAIN = 10_000
+
+
+class Entries:
+    """The objects in the body of a pack, some of them deltas against others in it."""
+
+    def __init__(self) -> None:
+        self._bases: dict[int, Raw] = {}
+        self._remembered = 0
+
+    @property
+    def body(self) -> Buffer:
+        raise NotImplementedError
+
+    def offset_of(self, name: bytes) -> int | None:
+        raise NotImplementedError
+
+    def read(self, offset: int) -> Raw:
+        body, bases = self.body, self._bases
+        deltas = []
+        while (found := bases.get(offset)) is None:
+            kind, size, start, base = self._header(body, offset)
+            content = inflate(body[start : start + size + (size >> 3) + 64], size)
+            if base is None:
+                found = self._remember(offset, (kind, content))
+                break
+            deltas.append((offset, content))
+            offset = base
+            if len(deltas) > _LONGEST_CHAIN:
+                raise ValueError("a loop of deltas")
+        for offset, delta in reversed(deltas):
+            found = self._remember(offset, (found[0], b"".join(apply_delta(found[1], delta))))
+        return found
+
+    def _header(self, body: Buffer, offset: int) -> tuple[int, int, int, int | None]:
+        """The type, the size, where the compressed bytes start, and where a delta's base is."""
+        byte, at = body[offset], offset + 1
+        kind, size, shift = byte >> 4 & 7, byte & 15, 4
+        while byte & 128:
+            byte = body[at]
+            size, shift, at = size | (byte & 127) << shift, shift + 7, at + 1
+        if kind == REF_DELTA:
+            if (base := self.offset_of(bytes(body[at : at + _NAME]))) is None:
+                raise ValueError("a delta without its base")
+            return kind, size, at + _NAME, base
+        if kind != OFS_DELTA:
+            return kind, size, at, None
+        distance, byte = -1, 128
+        while byte & 128:
+            byte = body[at]
+            distance, at = (distance + 1) << 7 | byte & 127, at + 1
+        return kind, size, at, offset - distance
+
+    def _remember(self, offset: int, raw: Raw) -> Raw:
+        self._remembered += len(raw[1])
+        if self._remembered > _REMEMBERED_BYTES:
+            self._bases.clear()
+            self._remembered = 0
+        else:
+            self._bases[offset] = raw
+        return raw
+
+
+class Pack(Entries):
+    """One on disk. Dropping it closes its files."""
+
+    def __init__(self, index_path: Path) -> None:
+        super().__init__()
+        self.index_path = index_path
+        self._index = _contents(index_path)
+        if self._index[: len(_INDEX_HEADER)] != _INDEX_HEADER:
+            raise ValueError("not a pack index of version 2")
+        self._fanout = (0, *_FANOUT.unpack_from(self._index, len(_INDEX_HEADER)))
+        self._count: int = self._fanout[-1]
+        self._offsets_start = _NAMES_START + self._count * (_NAME + 4)
+
+    @cached_property
+    def body(self) -> Buffer:
+        return _contents(self.index_path.with_suffix(".pack"))
+
+    def offset_of(self, name: bytes) -> int | None:
+        index = self._index
+        low, high = self._fanout[name[0]], self._fanout[name[0] + 1]
+        while high - low > 64:  # Below that, a scan in C beats a search in Python.
+            at = _NAMES_START + (middle := (low + high) // 2) * _NAME
+            low, high = (low, middle) if name < index[at : at + _NAME] else (middle, high)
+        at = index.find(name, _NAMES_START + low * _NAME, _NAMES_START + high * _NAME)
+        if at < 0:
+            return None
+        (offset,) = struct.unpack_from(">L", index, self._offsets_start + (at - _NAMES_START) // 5)
+        if offset >= _FAR:
+            wide = self._offsets_start + self._count * 4 + (offset - _FAR) * 8
+            (offset,) = struct.unpack_from(">Q", index, wide)
+        return int(offset)
+
+    def names(self, first_byte: int | None = None) -> list[bytes]:
+        low, high = (0, self._count) if first_byte is None else self._fanout[first_byte:][:2]
+        table = bytes(self._index[_NAMES_START + low * _NAME : _NAMES_START + high * _NAME])
+        return [table[at : at + _NAME] for at in range(0, len(table), _NAME)]
+
+    def movable_entries(self) -> Iterator[tuple[bytes, bytes]]:
+        """Each name with its packed bytes, in a form that can stand anywhere in another pack."""
+        body, index = bytes(self.body), bytes(self._index)
+        if any(hashlib.sha1(each[:-_NAME]).digest() != each[-_NAME:] for each in (body, index)):
+            raise ValueError("a wrong checksum")
+        offsets = struct.unpack_from(f">{self._count}L", index, self._offsets_start)
+        names = dict(zip(offsets, self.names(), strict=True))
+        starts = sorted(offsets)
+        for start, end in zip(starts, [*starts[1:], len(body) - _NAME], strict=False):
+            if body[start] >> 4 & 7 != OFS_DELTA:
+                yield names[start], body[start:end]
+                continue
+            _, size, data, base = self._header(body, start)
+            yield names[start], _entry_header(REF_DELTA, size) + names[base or 0] + body[data:end]
+
+
+class Draft(Entries):
+    """A pack in the making, which can be read already."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._body = bytearray(_PACK_HEADER.size)
+        self._offsets: dict[bytes, int] = {}
+        self._crcs: dict[bytes, int] = {}
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    @property
+    def body(self) -> Buffer:
+        return self._body
+
+    def offset_of(self, name: bytes) -> int | None:
+        return self._offsets.get(name)
+
+    def add(self, name: bytes, kind: int, content: bytes) -> None:
+        self.add_packed(name, _entry_header(kind, len(content)) + zlib.compress(content, 1))
+
+    def add_delta(self, name: bytes, base: bytes, base_size: int, shared: int, rest: bytes) -> None:
+        """The first `shared` bytes of an object that is in this pack, then `rest`."""
+        delta = _number(base_size) + _number(shared + len(rest))
+        delta += b"\xf0" + shared.to_bytes(3, "little")
+        for at in range(0, len(rest), 127):
+            delta += bytes([len(piece := rest[at : at + 127])]) + piece
+        # Too short to shrink, so it goes in a stored block and spares setting up a compressor.
+        block = struct.pack("<3sHH", b"\x78\x01\x01", len(delta), len(delta) ^ 0xFFFF)
+        stream = block + delta + zlib.adler32(delta).to_bytes(4)
+        self.add_packed(name, _entry_header(REF_DELTA, len(delta)) + base + stream)
+
+    def add_packed(self, name: bytes, packed: bytes) -> None:
+        """The first form of an object stays, so deltas from several packs never form a loop."""
+        if name not in self._offsets:
+            self._offsets[name] = len(self._body)
+            self._crcs[name] = zlib.crc32(packed)
+            self._body += packed
+
+    def finish(self) -> tuple[str, bytes, bytes]:
+        """Its checksum, the pack and the index."""
+        _PACK_HEADER.pack_into(self._body, 0, b"PACK", 2, len(self))
+        checksum = hashlib.sha1(self._body).digest()
+        names = sorted(self._offsets)
+        table = b"".join(names)
+        firsts = Counter(table[::_NAME])
+        offsets = list(map(self._offsets.__getitem__, names))
+        far = {at: _FAR + rank for rank, at in enumerate(at for at in offsets if at >= _FAR)}
+        index = _INDEX_HEADER + _FANOUT.pack(*accumulate(map(firsts.get, range(256), [0] * 256)))
+        index += table + struct.pack(f">{len(self)}L", *map(self._crcs.__getitem__, names))
+        index += struct.pack(f">{len(self)}L{len(far)}Q", *map(far.get, offsets, offsets), *far)
+        index += checksum
+        return (
+            checksum.hex(),
+            b"".join([self._body, checksum]),
+            index + hashlib.sha1(index).digest(),
+        )
+
+
+def inflate(stream: bytes | bytearray, size: int) -> bytes:
+    if size > LARGEST_OBJECT:
+        raise ValueError("an object of over 1 GiB")
+    return zlib.decompressobj().decompress(stream, size + 1)
+
+
+def _contents(path: Path) -> Buffer:
+    with open(path, "rb", buffering=0) as file:
+        if os.fstat(file.fileno()).st_size < _MAPPED_FROM:
+            return file.readall()
+        return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+
+
+def _entry_header(kind: int, size: int) -> bytes:
+    if size < 16:
+        return bytes([kind << 4 | size])
+    return bytes([128 | kind << 4 | size & 15]) + _number(size >> 4)
+
+
+def _number(value: int) -> bytes:
+    """Seven bits to a byte, the lowest first."""
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _number(value >> 7)
