@@ -1,10 +1,7 @@
 """Conversation history in a Git repository."""
 
-from apeira_gitstore.store import GitStore, git_storage
-from apeira_gitstore.sync.auto import auto_sync
-from apeira_gitstore.sync.cloning import clone_store
-from apeira_gitstore.sync.report import BranchReport, SyncError, SyncReport
-from apeira_gitstore.watch import RefChange
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __all__ = [
     "BranchReport",
@@ -16,3 +13,19 @@ __all__ = [
     "clone_store",
     "git_storage",
 ]
+
+if TYPE_CHECKING:
+    from apeira_gitstore.store import GitStore, git_storage
+    from apeira_gitstore.sync.auto import auto_sync
+    from apeira_gitstore.sync.cloning import clone_store
+    from apeira_gitstore.sync.report import BranchReport, SyncError, SyncReport
+    from apeira_gitstore.watch import RefChange
+else:
+    _HOMES = ("store", "sync.auto", "sync.cloning", "sync.report", "watch")
+
+    def __getattr__(name):
+        """Imports at first use, so that `apeira --help` need not wait for the library."""
+        for home in _HOMES if name in __all__ else ():
+            if hasattr(module := import_module(f"{__name__}.{home}"), name):
+                return getattr(module, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

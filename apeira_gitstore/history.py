@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
+from typing import Protocol
 
 from apeira import disk
 from apeira.entries import entry
@@ -27,6 +28,11 @@ Targets = dict[str, Value | None]
 
 _ATTEMPTS = 20
 _CALL_REACH = 256  # How far back to look for the call that a result answers.
+
+
+class Run(Protocol):
+    async def __call__(self, work: Callable[["GitHistory"], T], /) -> T:
+        """Do blocking work on the repository's thread."""
 
 
 class GitHistory:

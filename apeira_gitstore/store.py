@@ -14,7 +14,7 @@ from apeira import disk
 from apeira.entries import AgentEntry
 from apeira.session.history import Change, Follower, T, View
 from apeira.session.names import check_name
-from apeira_gitstore import watch
+from apeira_gitstore import maintenance, watch
 from apeira_gitstore.complete_log import complete_log
 from apeira_gitstore.history import GitHistory
 from apeira_gitstore.repo.location import ensure_repository
@@ -60,7 +60,10 @@ class GitStore:
     async def push(
         self, remote: str | None = None, *, kept: bool = False, interactive: bool = False
     ) -> SyncReport:
-        """Send every branch. One that has diverged first takes the remote's entries."""
+        """Send every branch to the remote.
+
+        One that has diverged first takes the remote's entries.
+        """
         return await self._exchange(remote, kept, interactive, pull=False, push=True)
 
     async def pull(
@@ -99,6 +102,10 @@ class GitStore:
                 for change in new.changes_since(old):
                     yield change
                 old = new
+
+    async def gc(self) -> tuple[int, int]:
+        """Have Git pack the store tightly. Returns the bytes of its objects before and after."""
+        return await maintenance.collect(self._run, self.path)
 
     async def aclose(self) -> None:
         """Close the open files. Every write was durable when it returned."""

@@ -1,26 +1,50 @@
-"""The `apeira` command. Each subcommand parses, calls the library and prints."""
+"""The `apeira` command. Each subcommand parses, calls the library and prints.
+
+The library is imported only once a subcommand runs, which keeps `--help` quick.
+"""
 
 import io
-import logging
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import click
 
-from apeira import ApeiraError
-from apeira_gitstore.cli import branches, chat, clone, importing, log, sync
-from apeira_gitstore.cli.place import Place
-from apeira_gitstore.format.description import printable
+# Each command's module, and the first line of its help.
+COMMANDS = {
+    "chat": ("chat", "Talk to a model on the current branch."),
+    "import": ("importing", "Bring in the conversations of a transcript file."),
+    "log": ("log", "Show the conversation at the head, or at TARGET."),
+    "branch": ("branches", "List the branches, and work that has none."),
+    "fork": ("branches", "Start the branch NAME."),
+    "checkout": ("branches", "Move to a branch, an entry, a tag or a commit."),
+    "rebase": ("branches", "Put the entries of the branch NAME after those of ONTO."),
+    "merge": ("branches", "Add the entries of NAME that the head lacks."),
+    "delete": ("branches", "Remove the branch NAME. Its entries are kept."),
+    "clone": ("clone", "Clone the store at URL, or copy this one."),
+    "status": ("sync", "Show what a sync would send and receive."),
+    "pull": ("sync", "Give every branch the remote's entries, then its own."),
+    "push": ("sync", "Send every branch to the remote."),
+    "sync": ("sync", "Give work on a detached head a branch, then pull and push."),
+    "gc": ("gc", "Shrink the store, with `git gc`."),
+}
 
 
 class _Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> object:
-        try:
-            return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # click ends quietly on this.
-        except (ApeiraError, OSError) as error:
-            raise click.ClickException(printable(str(error))) from error
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        found = vars(import_module(f"{__name__}.{COMMANDS[cmd_name][0]}")).values()
+        return next(
+            each for each in found if isinstance(each, click.Command) and each.name == cmd_name
+        )
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -35,21 +59,7 @@ class _Commands(click.Group):
 )
 @click.option("--namespace", metavar="N", help="One conversation among many in the store.")
 @click.version_option(package_name="apeira")
-@click.pass_context
-def main(context: click.Context, path: Path | None, namespace: str | None) -> None:
+def main(path: Path | None, namespace: str | None) -> None:
     """Conversations with a model, kept as Git history."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    logging.basicConfig(format="%(message)s")
-    context.obj = Place(path, namespace)
-
-
-for _command in (
-    chat.chat,
-    log.log,
-    importing.import_,
-    *branches.COMMANDS,
-    clone.clone,
-    *sync.COMMANDS,
-):
-    main.add_command(_command)

@@ -75,8 +75,6 @@ async def delete(place: Place, name: str) -> None:
     say(f"Deleted the branch {name}. `apeira branch` shows any work that only it had.")
 
 
-COMMANDS = (branch, fork, checkout, rebase, merge, delete)
-
 _NOTHING = "Nothing to do."
 
 
@@ -104,7 +102,7 @@ async def whereabouts(session: Session) -> str:
 
 def rescue_command(tip: str) -> str:
     """With the options that led to this store, so that it can be pasted."""
-    place: Place = click.get_current_context().obj
+    place = Place.current()
     return shlex.join(["apeira", *place.options, "fork", "NAME", "--from", tip[:12]])
 
 

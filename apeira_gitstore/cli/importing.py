@@ -15,7 +15,7 @@ from apeira_gitstore.transcripts.importing import BRANCH, read_transcript, store
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @with_place
 async def import_(place: Place, file: Path) -> None:
-    """Import OpenAI chat JSON Lines, one namespace for each conversation."""
+    """Bring in the conversations of a transcript file."""
     transcript = read_transcript(file)
     is_new = not place.exists
     added = 0

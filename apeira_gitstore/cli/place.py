@@ -1,6 +1,7 @@
 """Which store a command works on."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from functools import cached_property, wraps
@@ -10,8 +11,9 @@ from typing import Any, Concatenate, ParamSpec
 import click
 import platformdirs
 
-from apeira import Session, SessionError, create_session
+from apeira import ApeiraError, Session, SessionError, create_session
 from apeira_gitstore.cli.output import note
+from apeira_gitstore.format.description import printable
 from apeira_gitstore.history import GitHistory
 from apeira_gitstore.repo.location import is_repository
 from apeira_gitstore.repo.repository import shared_repository
@@ -24,6 +26,10 @@ class Place:
     def __init__(self, path: Path | None, namespace: str | None) -> None:
         self.given = path
         self.namespace = namespace
+
+    @classmethod
+    def current(cls) -> "Place":
+        return cls(**click.get_current_context().find_root().params)
 
     @cached_property
     def path(self) -> Path:
@@ -88,6 +94,12 @@ def with_place(
 
     @wraps(command)
     def callback(*args: P.args, **kwargs: P.kwargs) -> None:
-        asyncio.run(command(click.get_current_context().obj, *args, **kwargs))
+        logging.basicConfig(format="%(message)s")
+        try:
+            asyncio.run(command(Place.current(), *args, **kwargs))
+        except BrokenPipeError:
+            raise  # click ends quietly on this.
+        except (ApeiraError, OSError) as error:
+            raise click.ClickException(printable(str(error))) from error
 
     return callback

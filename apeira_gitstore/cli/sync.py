@@ -54,7 +54,7 @@ async def status(place: Place, remote: str | None, fetch: bool) -> None:
         say(f"The work at {commit[:12]} is on no branch. `apeira sync` gives it one.")
 
 
-COMMANDS = (*map(_exchange_command, (GitStore.push, GitStore.pull, GitStore.sync)), status)
+push, pull, sync = map(_exchange_command, (GitStore.push, GitStore.pull, GitStore.sync))
 
 
 def _show_changes(report: SyncReport) -> bool:

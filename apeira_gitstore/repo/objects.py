@@ -53,8 +53,8 @@ def items_in(content: bytes) -> dict[bytes, Leaf]:
 
 
 class Objects:
-    def __init__(self, folder: Path) -> None:
-        self.packs = PackFolder(folder / "pack")
+    def __init__(self, folder: Path, own_folder: Path) -> None:
+        self.packs = PackFolder(folder / "pack", own_folder)
         self._finder = Finder(folder)
         self._unwritten = Draft()
         # Each commit shares most of its trees with its neighbour.

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,8 +17,9 @@ _LARGEST_MERGE = 16 * 2**20  # Bounds how long one write can be held up.
 
 
 class PackFolder:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, own_folder: Path) -> None:
         self._folder = folder
+        self._own_folder = own_folder
         self._sizes: dict[str, int] = {}  # A pack is named after its content, so these hold.
         self._damaged: set[str] = set()
 
@@ -60,8 +61,13 @@ class PackFolder:
                 break
             chosen.append(name)
             total += size
-        if chosen[1:]:
+        if chosen[1:] and (release := self.claim()):  # `git gc` fails if a pack leaves under it.
+            release()
             self._merge(chosen)
+
+    def claim(self) -> Callable[[], None] | None:
+        """Keep every pack in place until the returned function is called."""
+        return disk.claim(self._own_folder / "packing", "")
 
     def theirs(self) -> set[str]:
         return {each.stem for each in self._folder.glob("pack-*.idx")}

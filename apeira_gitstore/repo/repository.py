@@ -50,7 +50,7 @@ class Repository:
         self.common_dir = Path(repo.commondir()).resolve()
         self.own_folder = self.common_dir / "apeira"
         self.cache_folder = self.own_folder / "cache"
-        self.objects = Objects(self.common_dir / "objects")
+        self.objects = Objects(self.common_dir / "objects", self.own_folder)
         self.refs = Refs(self.git_dir, self.common_dir, self.own_folder)
         self._transactions = Transactions(self.refs, self.git_dir)
         self.watcher = Watcher(self.git_dir, self.common_dir)

@@ -12,8 +12,7 @@ from apeira_gitstore.history import GitHistory
 from apeira_gitstore.repo.repository import Repository
 from apeira_gitstore.store import GitStore, git_storage
 from apeira_gitstore.sync.landing import land
-from apeira_gitstore.sync.program import Git
-from apeira_gitstore.sync.remote import DURABLY
+from apeira_gitstore.sync.program import DURABLY, Git
 from apeira_gitstore.sync.report import SyncError
 from apeira_gitstore.sync.standing import pairs
 

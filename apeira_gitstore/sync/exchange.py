@@ -4,13 +4,11 @@ import asyncio
 import random
 from binascii import unhexlify
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from apeira.errors import SessionError, SessionErrorCode
-from apeira_gitstore.history import GitHistory
+from apeira_gitstore.history import GitHistory, Run
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.scope import Scope
 from apeira_gitstore.sync import kept as kept_refs
@@ -18,9 +16,6 @@ from apeira_gitstore.sync.landing import land
 from apeira_gitstore.sync.remote import Remote
 from apeira_gitstore.sync.report import Action, BranchReport, without_credentials
 from apeira_gitstore.sync.standing import Pair, entries_gained, pairs, state_of, tips_under
-
-Run = Callable[[Callable[[GitHistory], Any]], Awaitable[Any]]
-"""Does blocking work on the repository's thread."""
 
 _ATTEMPTS = 12
 _LOST_A_RACE = ("fetch first", "non-fast-forward", "cannot lock ref", "incorrect old value")

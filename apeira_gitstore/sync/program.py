@@ -12,6 +12,7 @@ from typing import IO, NamedTuple
 from apeira_gitstore.sync.report import SyncError
 
 SILENCE_SECONDS = 60.0
+DURABLY = ("-c", "core.fsync=all")
 
 # Inside a Git hook, these would point the command at the hook's repository.
 _LOCATING = (
@@ -52,12 +53,17 @@ class Git:
     folder: Path | None
     interactive: bool = False
 
-    async def run(self, *args: str) -> Finished:
+    async def run(self, *args: str, patient: bool = False) -> Finished:
+        """`patient` is for local work, which can be long and say nothing."""
         # Files, since a pipe stays open for as long as an SSH master or a credential cache lives.
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
             process = await self._start(args, output, errors)
             try:
-                await self._wait(process, errors)
+                await (
+                    process.wait()
+                    if patient or self.interactive
+                    else _while_talking(process, errors)
+                )
             finally:
                 if process.returncode is None:
                     await self._end(process)
@@ -85,16 +91,6 @@ class Git:
                 "storage", "This needs the `git` program. Install it, or put it on the PATH."
             ) from None
 
-    async def _wait(self, process: asyncio.subprocess.Process, progress: IO[bytes]) -> None:
-        said = 0
-        while not await _exits(process, None if self.interactive else SILENCE_SECONDS):
-            if said == (said := os.fstat(progress.fileno()).st_size):
-                raise SyncError(
-                    "storage",
-                    f"`git` was silent for {SILENCE_SECONDS:g} seconds and was ended. The host "
-                    "may be unreachable, or a login helper may be waiting for an answer.",
-                )
-
     async def _end(self, process: asyncio.subprocess.Process) -> None:
         """Gently at first, so that Git removes its locks."""
         for each in (signal.SIGTERM, signal.SIGKILL):
@@ -104,7 +100,18 @@ class Git:
                 return
 
 
-async def _exits(process: asyncio.subprocess.Process, seconds: float | None) -> bool:
+async def _while_talking(process: asyncio.subprocess.Process, progress: IO[bytes]) -> None:
+    said = 0
+    while not await _exits(process, SILENCE_SECONDS):
+        if said == (said := os.fstat(progress.fileno()).st_size):
+            raise SyncError(
+                "storage",
+                f"`git` was silent for {SILENCE_SECONDS:g} seconds and was ended. The host "
+                "may be unreachable, or a login helper may be waiting for an answer.",
+            )
+
+
+async def _exits(process: asyncio.subprocess.Process, seconds: float) -> bool:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await process.wait()

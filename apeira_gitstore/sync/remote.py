@@ -8,10 +8,8 @@ from typing import Self
 
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS
-from apeira_gitstore.sync.program import Finished, Git
+from apeira_gitstore.sync.program import DURABLY, Finished, Git
 from apeira_gitstore.sync.report import SyncError
-
-DURABLY = ("-c", "core.fsync=all")
 
 _LOCK_ATTEMPTS = 5
 _REFS_IN_A_COMMAND = 500

@@ -56,7 +56,7 @@ class Apeira:
     async def read(self):
         return await self.session.build_input()
 
-    async def fork(self, name, turns):
+    async def fork(self, name):
         await self.session.fork(name)
 
     async def close(self):
@@ -99,12 +99,16 @@ class SQLiteSession:
 
 
 class AdvancedSQLiteSession(SQLiteSession):
+    turn = 5001
+
     def open(self, file):
         kind = agents.extensions.memory.AdvancedSQLiteSession
         return kind(session_id="chat", db_path=file, create_tables=True)
 
-    async def fork(self, name, turns):
-        await self.session.create_branch_from_turn(turns, name)
+    async def fork(self, name):
+        """It branches before a turn, so each fork is one turn shorter than the last."""
+        self.turn -= 1
+        await self.session.create_branch_from_turn(self.turn, name)
 
 
 class SqliteSaver:

@@ -152,7 +152,7 @@ async def forks(bench):
     path = await bench.history(Apeira, 10_000)
     before, rounds = megabytes(path), 5
     took = await warm(
-        lambda store: timed(store.fork(f"fork-{next(names)}", 5000)),
+        lambda store: timed(store.fork(f"fork-{next(names)}")),
         rounds,
         ours=Apeira(path),
         peer=AdvancedSQLiteSession(await bench.history(AdvancedSQLiteSession, 10_000, grown=False)),

@@ -8,12 +8,14 @@ import json
 import os
 import signal
 import sys
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from apeira import create_agent, create_session, entry, run, tool, user
+from apeira import SessionError, create_agent, create_session, entry, run, tool, user
 from apeira.testing import scripted, tool_call
 from apeira_gitstore import git_storage
+from apeira_gitstore.repo import packs
 from apeira_gitstore.transcripts.importing import read_transcript, store_conversation
 
 job, path, label = sys.argv[1], Path(sys.argv[2]), sys.argv[3]
@@ -47,6 +49,15 @@ async def bring_in(step):
     file.write_text(json.dumps({"messages": [{"role": "user", "content": step}] * 5}))
     [conversation] = read_transcript(file).conversations
     await store_conversation(conversation, git_storage(path, namespace=conversation.name))
+
+
+async def maintain(step):
+    """Every append merges packs, and every fifth has Git pack them."""
+    packs._MOST_SMALL_PACKS = 1
+    await append(step)
+    if step.endswith(("-3", "-8")):
+        with suppress(SessionError):  # The `git gc` of a killed worker may be running still.
+            await store.gc()
 
 
 async def turn(step):

@@ -1,3 +1,4 @@
+import os
 import re
 import shlex
 
@@ -5,6 +6,7 @@ import platformdirs
 import pytest
 
 from apeira import create_session, jsonl
+from apeira_gitstore.cli import COMMANDS, main
 from support import FIXTURES, apeira, assert_healthy, code_repository, git, said, say
 
 
@@ -92,3 +94,11 @@ def test_the_store_is_found_by_variable_then_folder_then_default(cli, repo, tmp_
     assert "beside" in apeira("--namespace", "chats", "branch", cwd=code).stdout
     monkeypatch.setenv("APEIRA_REPO", str(repo))
     assert "side" in apeira("branch", cwd=tmp_path).stdout
+
+
+def test_help_lists_each_command_by_its_own_first_line_and_loads_no_library():
+    for name, (_, summary) in COMMANDS.items():
+        assert main.get_command(None, name).help.split("\n")[0] == summary
+    imports = apeira("--help", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert "click" in imports
+    assert not re.search(r"\b(asyncio|dulwich|rich)\b", imports)

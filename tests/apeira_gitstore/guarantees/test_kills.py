@@ -1,5 +1,6 @@
 """`kill -9`: each operation is whole or absent, and the next open carries on."""
 
+import os
 import random
 import signal
 import time
@@ -8,7 +9,7 @@ import pytest
 
 from apeira import create_session
 from apeira_gitstore import git_storage
-from support import git, python, said, step, steps, worker
+from support import eventually, git, python, said, step, steps, worker
 
 
 class Job:
@@ -88,11 +89,19 @@ class Import(Job):
         assert set(acknowledged) <= {name.rsplit("-", 1)[0] for name in imported}
 
 
-JOBS = [Append, Fork, Rebase, Pull, Import]
+class Maintenance(Append):
+    name = "maintain"
+    seconds = 0.08
 
 
-def assert_mended(path):
-    assert [each for each in path.rglob("*.lock") if "remotes" not in each.parts] == []
+JOBS = [Append, Fork, Rebase, Pull, Import, Maintenance]
+
+
+async def assert_mended(path):
+    """A killed worker's `git` runs on, and has locks of its own for a moment."""
+    await eventually(
+        lambda: not any(n.endswith(".lock") for *_, names in os.walk(path) for n in names)
+    )
     if path.suffix != ".git":
         assert git(path, "status", "--porcelain") == ""
 
@@ -112,7 +121,8 @@ async def test_kills_at_random_moments(path, open_session, counts, kind):
         acknowledged += begun[:-1]
         session = open_session()
         await job.check(session, acknowledged, begun[-1])
-        assert_mended(path)
+        await assert_mended(path)
+    await eventually(lambda: not any(map(os.path.exists, (path / "gc.pid", path / ".git/gc.pid"))))
     await step(session, "last")
     assert git(path, "fsck", "--strict", "--no-dangling") == ""
 
@@ -138,7 +148,7 @@ async def test_a_kill_at_every_sync_of_creating_a_store_and_forking(tmp_path, on
         assert process.communicate()[1] == b""
         session = on_git(path)
         await Fork(path).check(session, [], "side")
-        assert_mended(path)
+        await assert_mended(path)
         await step(session, "next")
         assert git(path, "fsck", "--strict", "--no-dangling") == ""
         if process.returncode == 0:

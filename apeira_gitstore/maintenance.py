@@ -1,0 +1,40 @@
+"""`store.gc()`: what only Git's own packing can save."""
+
+import asyncio
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from apeira.errors import SessionError
+from apeira_gitstore.history import GitHistory, Run
+from apeira_gitstore.sync.program import DURABLY, Git
+
+
+async def collect(run: Run, path: Path) -> tuple[int, int]:
+    if await run(GitHistory.holds_other_work):
+        raise SessionError("conflict", f"{path} holds other work too. Run `git gc` there yourself.")
+    folder = await run(lambda history: history.repository.common_dir / "objects")
+    release = await run(lambda history: history.repository.objects.packs.claim())
+    if release is None:
+        raise SessionError("busy", f"Another process is packing {path}. Try again afterwards.")
+    try:
+        before = await asyncio.to_thread(_size, folder)
+        # Only an aggressive run looks for deltas among objects that are packed already.
+        options = ("-c", "gc.aggressiveWindow=16", "-c", "gc.pruneExpire=2.weeks.ago")
+        done = await Git(path).run(*DURABLY, *options, "gc", "--aggressive", patient=True)
+    finally:
+        release()
+    if not done.succeeded:
+        is_busy = "already running" in done.errors
+        raise SessionError("busy" if is_busy else "storage", f"`git gc` failed: {done.reason}.")
+    await run(lambda history: history.repository.objects.close())
+    return before, await asyncio.to_thread(_size, folder)
+
+
+def _size(top: Path) -> int:
+    total = 0
+    for folder, _, files in os.walk(top):
+        for file in files:
+            with suppress(FileNotFoundError):
+                total += os.path.getsize(os.path.join(folder, file))
+    return total
