@@ -5,6 +5,7 @@ from operator import attrgetter
 from weakref import WeakValueDictionary
 
 from apeira.errors import SessionError
+from apeira.heap import collector_paused
 from apeira.records import Record
 from apeira.session.nodes import Node, grouped
 from apeira_gitstore.cache import Cache, Segment
@@ -103,6 +104,7 @@ class Reader:
         self._ids_at: tuple[Node, set[str]] | None = None
         self._held = self._largest_load = 0
 
+    @collector_paused()
     def _load(self, tip: Oid, deltas: Deltas) -> Node:
         """Go back to a known commit, or one that did more than add files, and build on that."""
         steps: list[tuple[Oid, Segment | None]] = []

@@ -26,7 +26,7 @@ class Writer:
         self._last_written = b"", 0  # A tree, and the highest position in it.
 
     def add_root(self) -> Oid:
-        founder = Signature(message.Person(root.NAME, root.EMAIL).encode(), root.TIME, 0)
+        founder = Signature(message.identity(message.Person(root.NAME, root.EMAIL)), root.TIME, 0)
         tree = with_files(self._objects, None, root.FILES)
         return self._objects.add_commit(tree, (), founder, founder, root.MESSAGE.encode())
 
@@ -100,4 +100,4 @@ class Writer:
 
 
 def _signature(person: message.Person, when: int) -> Signature:
-    return Signature(person.encode(), when, time.localtime(when).tm_gmtoff // 60 * 60)
+    return Signature(message.identity(person), when, time.localtime(when).tm_gmtoff // 60 * 60)

@@ -10,6 +10,7 @@ from typing import Any
 import orjson
 
 from apeira.entries import AgentEntry
+from apeira.heap import collector_paused
 from apeira.inputs import AgentInput
 from apeira.session.nodes import Node
 
@@ -53,11 +54,13 @@ class Copies:
         self._last_read: Node | None = None
         self._clear()
 
+    @collector_paused()
     def inputs(self, tip: Node) -> list[AgentInput]:
         if not self._catch_up(tip):
             return [orjson.loads(each.data) for each in tip.all_records() if each.type == "input"]
         return list(compress(self._data.copy(), map("input".__eq__, self._types)))
 
+    @collector_paused()
     def entries(self, tip: Node) -> list[AgentEntry]:
         if not self._catch_up(tip):
             return tip.entries()
@@ -72,7 +75,7 @@ class Copies:
     def _catch_up(self, tip: Node) -> bool:
         """False for a conversation that may be read only this once."""
         new: list[Node] = []
-        node: Node | None = tip
+        node = tip if self._last_read else None
         while node and node is not self._last_read:
             new.append(node)
             node = node.parent

@@ -42,7 +42,10 @@ class Node:
             node = node.parent
 
     def path(self) -> list["Node"]:
-        return [*self.ancestry()][::-1]
+        nodes = [node := self]
+        while node.parent:
+            nodes.append(node := node.parent)
+        return nodes[::-1]
 
     def all_records(self) -> list[Record]:
         return [record for node in self.path() for record in node.records]

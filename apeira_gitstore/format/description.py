@@ -57,11 +57,13 @@ def text_of_entry(type: str, data: Any, tool: str | None = None) -> str:
 
 def printable(text: str) -> str:
     """Spell out the characters that would steer a terminal or break a line unseen."""
+    if text.isprintable():
+        return text
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def first_words(text: str, width: int) -> str:
-    line = printable(" ".join(text[: width * 20].split()))
+    line = printable(" ".join(text[: width * 20].split(maxsplit=width // 2 + 1))[: width + 1])
     return line if len(line) <= width else line[: width - 1].rstrip() + "…"
 
 

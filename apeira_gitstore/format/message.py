@@ -3,6 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from apeira.entries import AgentEntry
@@ -17,9 +18,11 @@ class Person(NamedTuple):
     name: str
     email: str
 
-    def encode(self) -> bytes:
-        name, email = (re.sub(r"[<>]", "", first_words(part, 200)) for part in self)
-        return f"{name.strip() or 'unknown'} <{email}>".encode()
+
+@lru_cache(maxsize=64)
+def identity(person: Person) -> bytes:
+    name, email = (re.sub(r"[<>]", "", first_words(part, 200)) for part in person)
+    return f"{name.strip() or 'unknown'} <{email}>".encode()
 
 
 def main_entry(entries: Sequence[AgentEntry]) -> AgentEntry:
@@ -48,7 +51,9 @@ def commit_message(entries: Sequence[AgentEntry], tool: str | None) -> str:
         body = printable(text[:_BODY_LENGTH]).strip("\n") + ("…" if text[_BODY_LENGTH:] else "")
         # Indented, no line can pass for a trailer, a comment or the start of a patch.
         paragraphs.append(textwrap.indent(body, "  "))
-    trailers = [f"{key}: {first_words(str(value), 300)}" for key, value in _trailers(entries, tool)]
+    trailers = [
+        f"{key}: {first_words(str(value), 300)}" for key, value in _trailers(entries, main, tool)
+    ]
     return "\n\n".join([*paragraphs, "\n".join(trailers)]) + "\n"
 
 
@@ -61,8 +66,9 @@ def author_of(main: AgentEntry, user: Person, tool: str | None) -> Person:
     return user
 
 
-def _trailers(entries: Sequence[AgentEntry], tool: str | None) -> Iterator[tuple[str, Any]]:
-    main = main_entry(entries)
+def _trailers(
+    entries: Sequence[AgentEntry], main: AgentEntry, tool: str | None
+) -> Iterator[tuple[str, Any]]:
     events = [each.data for each in entries if each.type == "event" and isinstance(each.data, dict)]
     turn = main.meta.get("turn") or next((each.get("turnId") for each in events), None)
     known = {"Entry": main.id, "Turn": turn, "Model": main.meta.get("model"), "Tool": tool}

@@ -1,13 +1,15 @@
 """Finding an object on disk: in a pack, loose, or in another repository that lends it."""
 
+import hashlib
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from apeira_gitstore.repo.packfile import DAMAGE, LARGEST_OBJECT, Pack, Raw, inflate
+from apeira_gitstore.repo.packfile import DAMAGE, LARGEST_OBJECT, Pack, Raw
 
-KINDS = {1: b"commit", 2: b"tree", 3: b"blob", 4: b"tag"}
+_KINDS = {1: b"commit", 2: b"tree", 3: b"blob", 4: b"tag"}
 
 _MOST_OPEN = 24  # Each holds up to two descriptors.
 _DEEPEST_LOAN = 5
@@ -21,27 +23,23 @@ class Finder:
         self._closed: list[Path] = []
         self.met_damage = False
 
-    def copies(self, name: bytes) -> Iterator[Raw]:
-        """Each form of the object, unchecked. `refresh` brings in the packs that are new."""
+    def find(self, name: bytes) -> Raw | None:
+        """A copy that matches its name. `refresh` brings in the packs that are new."""
+        if self._open and (raw := self._from_pack(self._open[0], name)):
+            return raw
         for pack in self._packs():
-            try:
-                if (offset := pack.offset_of(name)) is None:
-                    continue
-                if pack is not self._open[0]:
-                    self._open.remove(pack)
-                    self._open.insert(0, pack)
-                yield pack.read(offset)
-            except FileNotFoundError:  # It has been merged into another.
-                continue
-            except DAMAGE:
-                self.met_damage = True
+            if raw := self._from_pack(pack, name):
+                self._open.remove(pack)
+                self._open.insert(0, pack)
+                return raw
         for folder in self._folders:
             try:
-                yield _loose(folder / name.hex()[:2] / name.hex()[2:])
+                return _checked(name, _loose(folder / name.hex()[:2] / name.hex()[2:]))
             except FileNotFoundError:
                 continue
             except DAMAGE:
                 self.met_damage = True
+        return None
 
     def starting_with(self, prefix: str) -> set[str]:
         self.refresh()
@@ -59,6 +57,16 @@ class Finder:
     def close(self) -> None:
         self._open, self._closed = [], []
 
+    def _from_pack(self, pack: Pack, name: bytes) -> Raw | None:
+        try:
+            offset = pack.offset_of(name)
+            return None if offset is None else _checked(name, pack.read(offset))
+        except FileNotFoundError:  # It has been merged into another.
+            return None
+        except DAMAGE:
+            self.met_damage = True
+            return None
+
     def _packs(self) -> Iterator[Pack]:
         yield from self._open[:]
         for path in self._closed[:]:
@@ -71,9 +79,21 @@ class Finder:
                 yield pack
 
 
+def name_of(kind: int, content: bytes) -> bytes:
+    return hashlib.sha1(b"%b %d\0%b" % (_KINDS[kind], len(content), content)).digest()
+
+
+def _checked(name: bytes, raw: Raw) -> Raw:
+    if name_of(*raw) != name:
+        raise ValueError("a wrong hash")
+    return raw
+
+
 def _loose(path: Path) -> Raw:
-    header, _, content = inflate(path.read_bytes(), LARGEST_OBJECT).partition(b"\0")
-    return {word: kind for kind, word in KINDS.items()}[header.partition(b" ")[0]], content
+    header, _, content = (
+        zlib.decompressobj().decompress(path.read_bytes(), LARGEST_OBJECT).partition(b"\0")
+    )
+    return {word: kind for kind, word in _KINDS.items()}[header.partition(b" ")[0]], content
 
 
 def _indexes(folder: Path) -> list[Path]:

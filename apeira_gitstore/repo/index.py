@@ -48,6 +48,13 @@ class Index:
         self._racy = [name for name, entry in self._entries.items() if entry[_MTIME] >= since]
         return True
 
+    @property
+    def is_blank(self) -> bool:
+        """As a power cut leaves a file that was never synced."""
+        with suppress(FileNotFoundError), self.path.open("rb", buffering=0) as file:
+            return file.read(4) != b"DIRC"
+        return False
+
     def expose_edits(self, root: Path) -> None:
         """Git rereads a file that is as new as the index, and a newer index would end that.
 

@@ -7,6 +7,7 @@ and is never removed.
 
 import hashlib
 import os
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -49,6 +50,9 @@ class LockFile:
     def commit(self, *parts: bytes | bytearray, durably: bool = True) -> None:
         """Replace the target."""
         with open(self._proof, "r+b") as file:
+            if not durably and sys.platform == "linux":
+                # Otherwise ext4 flushes the file at the rename, and the next sync waits for it.
+                os.posix_fallocate(file.fileno(), 0, sum(map(len, parts)))
             file.writelines(parts)
             file.flush()
             if durably:

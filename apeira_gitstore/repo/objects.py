@@ -1,6 +1,5 @@
 """Git objects: read with their hashes checked, and written in batches."""
 
-import hashlib
 import re
 import time
 from binascii import hexlify, unhexlify
@@ -13,7 +12,7 @@ from dulwich.errors import ObjectFormatException
 from dulwich.objects import Blob, Commit, ObjectID, Tag, Tree, parse_tree
 
 from apeira.errors import SessionError
-from apeira_gitstore.repo.finder import KINDS, Finder
+from apeira_gitstore.repo.finder import Finder, name_of
 from apeira_gitstore.repo.packfile import Draft, Raw
 from apeira_gitstore.repo.packs import PackFolder
 
@@ -41,7 +40,7 @@ class CommitLinks(NamedTuple):
 
 
 def blob_id(content: bytes) -> Oid:
-    return hexlify(_hash(Blob.type_num, content))
+    return hexlify(name_of(Blob.type_num, content))
 
 
 def items_in(content: bytes) -> dict[bytes, Leaf]:
@@ -61,6 +60,7 @@ class Objects:
         self._recent: dict[Oid, Raw] = {}
         self._older: dict[Oid, Raw] = {}
         self.tree = lru_cache(maxsize=64)(self._tree)
+        self.commit = lru_cache(maxsize=64)(self._commit)
 
     def blob(self, oid: Oid) -> bytes:
         return self._read(oid, Blob.type_num)
@@ -71,14 +71,14 @@ class Objects:
     def _tree(self, oid: Oid | None) -> Mapping[bytes, Leaf]:
         return items_in(self.tree_content(oid)) if oid else {}
 
-    def commit(self, oid: Oid) -> CommitLinks:
+    def _commit(self, oid: Oid) -> CommitLinks:
         if not (links := _LINKS.match(self._read(oid, Commit.type_num))):
             raise _corrupt(oid, "is malformed")
         return CommitLinks(links[1], tuple(links[2].split()[1::2]))
 
     def peel(self, oid: Oid) -> Oid | None:
         """The commit that an object is, or that it tags."""
-        kind, content = self._raw(oid)
+        kind, content = self._find(oid)
         if kind == Tag.type_num:
             return self.peel(Tag.from_string(content).object[1])
         return oid if kind == Commit.type_num else None
@@ -101,7 +101,7 @@ class Objects:
         content = old[:shared] + rest
         if self._unwritten.offset_of(base_name) is None or len(content) > _LONGEST_DELTA:
             return self._add(Tree.type_num, content)
-        name = _hash(Tree.type_num, content)
+        name = name_of(Tree.type_num, content)
         self._unwritten.add_delta(name, base_name, len(old), shared, rest)
         self._keep_near(oid := hexlify(name), (Tree.type_num, content))
         return oid
@@ -142,23 +142,20 @@ class Objects:
         self._finder.close()
         self._recent, self._older = {}, {}
         self.tree.cache_clear()
+        self.commit.cache_clear()
 
     def _add(self, kind: int, content: bytes) -> Oid:
-        name = _hash(kind, content)
+        name = name_of(kind, content)
         self._unwritten.add(name, kind, content)
         self._keep_near(oid := hexlify(name), (kind, content))
         return oid
 
     def _read(self, oid: Oid, expected: int) -> bytes:
-        kind, content = self._recent.get(oid) or self._raw(oid)
-        if kind != expected:
+        if (raw := self._recent.get(oid)) is None:
+            self._keep_near(oid, raw := self._older.get(oid) or self._find(oid))
+        if raw[0] != expected:
             raise _corrupt(oid, "is of the wrong type")
-        return content
-
-    def _raw(self, oid: Oid) -> Raw:
-        raw = self._older.get(oid) or self._find(oid)
-        self._keep_near(oid, raw)
-        return raw
+        return raw[1]
 
     def _find(self, oid: Oid) -> Raw:
         name, finder = unhexlify(oid), self._finder
@@ -166,10 +163,8 @@ class Objects:
             return self._unwritten.read(offset)
         finder.met_damage = False
         for pause in (0.0, 0.0, 0.01, 0.1):
-            for raw in finder.copies(name):
-                if raw[0] in KINDS and _hash(*raw) == name:
-                    return raw
-                finder.met_damage = True
+            if raw := finder.find(name):
+                return raw
             time.sleep(pause)  # `git gc` hides an object for a moment as it moves it.
             finder.refresh()
         raise _corrupt(oid, "is damaged" if finder.met_damage else "is missing")
@@ -179,10 +174,6 @@ class Objects:
             if len(self._recent) == _RECENT_OBJECTS:
                 self._recent, self._older = {}, self._recent
             self._recent[oid] = raw
-
-
-def _hash(kind: int, content: bytes) -> bytes:
-    return hashlib.sha1(b"%b %d\0%b" % (KINDS[kind], len(content), content)).digest()
 
 
 def _corrupt(oid: Oid, problem: str) -> SessionError:

@@ -9,10 +9,9 @@ import mmap
 import os
 import struct
 import zlib
-from collections import Counter
-from collections.abc import Iterator
-from functools import cached_property
-from itertools import accumulate
+from bisect import bisect_right
+from functools import cached_property, lru_cache
+from itertools import accumulate, repeat
 from pathlib import Path
 
 from dulwich.errors import ApplyDeltaError
@@ -55,7 +54,10 @@ class Entries:
         deltas = []
         while (found := bases.get(offset)) is None:
             kind, size, start, base = self._header(body, offset)
-            content = inflate(body[start : start + size + (size >> 3) + 64], size)
+            if size > LARGEST_OBJECT:
+                raise ValueError("an object of over 1 GiB")
+            # No compressor makes a longer stream, and zlib ignores what follows its end.
+            content = zlib.decompress(body[start : start + size + (size >> 3) + 64], 15, size or 1)
             if base is None:
                 found = self._remember(offset, (kind, content))
                 break
@@ -133,7 +135,7 @@ class Pack(Entries):
         table = bytes(self._index[_NAMES_START + low * _NAME : _NAMES_START + high * _NAME])
         return [table[at : at + _NAME] for at in range(0, len(table), _NAME)]
 
-    def movable_entries(self) -> Iterator[tuple[bytes, bytes]]:
+    def movable_entries(self) -> dict[bytes, bytes]:
         """Each name with its packed bytes, in a form that can stand anywhere in another pack."""
         body, index = bytes(self.body), bytes(self._index)
         if any(hashlib.sha1(each[:-_NAME]).digest() != each[-_NAME:] for each in (body, index)):
@@ -141,12 +143,15 @@ class Pack(Entries):
         offsets = struct.unpack_from(f">{self._count}L", index, self._offsets_start)
         names = dict(zip(offsets, self.names(), strict=True))
         starts = sorted(offsets)
-        for start, end in zip(starts, [*starts[1:], len(body) - _NAME], strict=False):
-            if body[start] >> 4 & 7 != OFS_DELTA:
-                yield names[start], body[start:end]
-                continue
+        spans = map(slice, starts, [*starts[1:], len(body) - _NAME])
+        entries = dict(
+            zip(map(names.__getitem__, starts), map(body.__getitem__, spans), strict=True)
+        )
+        for start in [each for each in starts if body[each] >> 4 & 7 == OFS_DELTA]:
             _, size, data, base = self._header(body, start)
-            yield names[start], _entry_header(REF_DELTA, size) + names[base or 0] + body[data:end]
+            stream = entries[names[start]][data - start :]
+            entries[names[start]] = _entry_header(REF_DELTA, size) + names[base or 0] + stream
+        return entries
 
 
 class Draft(Entries):
@@ -169,21 +174,30 @@ class Draft(Entries):
         return self._offsets.get(name)
 
     def add(self, name: bytes, kind: int, content: bytes) -> None:
-        self.add_packed(name, _entry_header(kind, len(content)) + zlib.compress(content, 1))
+        self._add_packed(name, _entry_header(kind, len(content)) + zlib.compress(content, 1))
 
     def add_delta(self, name: bytes, base: bytes, base_size: int, shared: int, rest: bytes) -> None:
         """The first `shared` bytes of an object that is in this pack, then `rest`."""
-        delta = _number(base_size) + _number(shared + len(rest))
-        delta += b"\xf0" + shared.to_bytes(3, "little")
-        for at in range(0, len(rest), 127):
-            delta += bytes([len(piece := rest[at : at + 127])]) + piece
+        sizes = _number(base_size), _number(shared + len(rest))
+        delta = b"%b%b\xf0%b" % (*sizes, shared.to_bytes(3, "little"))
+        while rest:
+            piece, rest = rest[:127], rest[127:]
+            delta += b"%c%b" % (len(piece), piece)
         # Too short to shrink, so it goes in a stored block and spares setting up a compressor.
         block = struct.pack("<3sHH", b"\x78\x01\x01", len(delta), len(delta) ^ 0xFFFF)
-        stream = block + delta + zlib.adler32(delta).to_bytes(4)
-        self.add_packed(name, _entry_header(REF_DELTA, len(delta)) + base + stream)
+        header, adler = _entry_header(REF_DELTA, len(delta)), zlib.adler32(delta).to_bytes(4)
+        self._add_packed(name, b"".join([header, base, block, delta, adler]))
 
-    def add_packed(self, name: bytes, packed: bytes) -> None:
+    def add_all(self, entries: dict[bytes, bytes]) -> None:
         """The first form of an object stays, so deltas from several packs never form a loop."""
+        for name in entries.keys() & self._offsets.keys():
+            del entries[name]
+        starts = accumulate(map(len, entries.values()), initial=len(self._body))
+        self._offsets.update(zip(entries, starts, strict=False))
+        self._crcs.update(zip(entries, map(zlib.crc32, entries.values()), strict=True))
+        self._body += b"".join(entries.values())
+
+    def _add_packed(self, name: bytes, packed: bytes) -> None:
         if name not in self._offsets:
             self._offsets[name] = len(self._body)
             self._crcs[name] = zlib.crc32(packed)
@@ -195,10 +209,10 @@ class Draft(Entries):
         checksum = hashlib.sha1(self._body).digest()
         names = sorted(self._offsets)
         table = b"".join(names)
-        firsts = Counter(table[::_NAME])
+        firsts = table[::_NAME]
         offsets = list(map(self._offsets.__getitem__, names))
         far = {at: _FAR + rank for rank, at in enumerate(at for at in offsets if at >= _FAR)}
-        index = _INDEX_HEADER + _FANOUT.pack(*accumulate(map(firsts.get, range(256), [0] * 256)))
+        index = _INDEX_HEADER + _FANOUT.pack(*map(bisect_right, repeat(firsts), range(256)))
         index += table + struct.pack(f">{len(self)}L", *map(self._crcs.__getitem__, names))
         index += struct.pack(f">{len(self)}L{len(far)}Q", *map(far.get, offsets, offsets), *far)
         index += checksum
@@ -209,12 +223,6 @@ class Draft(Entries):
         )
 
 
-def inflate(stream: bytes | bytearray, size: int) -> bytes:
-    if size > LARGEST_OBJECT:
-        raise ValueError("an object of over 1 GiB")
-    return zlib.decompressobj().decompress(stream, size + 1)
-
-
 def _contents(path: Path) -> Buffer:
     with open(path, "rb", buffering=0) as file:
         if os.fstat(file.fileno()).st_size < _MAPPED_FROM:
@@ -222,12 +230,14 @@ def _contents(path: Path) -> Buffer:
         return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
 
 
+@lru_cache(maxsize=4096)
 def _entry_header(kind: int, size: int) -> bytes:
     if size < 16:
         return bytes([kind << 4 | size])
     return bytes([128 | kind << 4 | size & 15]) + _number(size >> 4)
 
 
+@lru_cache(maxsize=4096)
 def _number(value: int) -> bytes:
     """Seven bits to a byte, the lowest first."""
     return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _number(value >> 7)

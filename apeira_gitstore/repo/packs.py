@@ -1,9 +1,12 @@
 """Putting packs on disk durably, and merging ours so that they stay few. Call while writing."""
 
 import logging
+import math
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 
 from apeira import disk
@@ -12,7 +15,8 @@ from apeira_gitstore.repo.packfile import DAMAGE, Draft, Pack
 logger = logging.getLogger("apeira")
 
 _PREFIX = "apeira-"  # Marks the packs that are ours to merge.
-_MOST_SMALL_PACKS = 16
+_PACKS_IN_A_TIER = 12
+_SMALL = 1024
 _LARGEST_MERGE = 16 * 2**20  # Bounds how long one write can be held up.
 
 
@@ -50,20 +54,20 @@ class PackFolder:
             if is_left_over and name.startswith(_PREFIX):  # By a writer that was killed.
                 (self._folder / each).unlink(missing_ok=True)
         self._sizes = {name: self._sizes.get(name) or self._size(name) for name in ours}
-        small = [name for name, size in self._sizes.items() if size < _LARGEST_MERGE // 2]
-        if len(small) <= _MOST_SMALL_PACKS:
-            return
-        chosen: list[str] = []
-        total = 0
-        for name in sorted(self._movable(small, files), key=self._sizes.__getitem__):
-            size = self._sizes[name]
-            if total + size > _LARGEST_MERGE or (len(chosen) >= 8 and size > total // 2):
-                break
-            chosen.append(name)
-            total += size
-        if chosen[1:] and (release := self.claim()):  # `git gc` fails if a pack leaves under it.
-            release()
-            self._merge(chosen)
+        tiers: dict[int, list[str]] = defaultdict(list)
+        for name, size in self._sizes.items():
+            if size < _LARGEST_MERGE // 2:
+                tiers[int(math.log(max(size, _SMALL) / _SMALL, _PACKS_IN_A_TIER))].append(name)
+        for _, tier in sorted(tiers.items()):
+            if len(tier) < _PACKS_IN_A_TIER:
+                continue
+            names = sorted(self._movable(tier, files), key=self._sizes.__getitem__)
+            totals = accumulate(map(self._sizes.__getitem__, names))
+            names = names[: sum(total <= _LARGEST_MERGE for total in totals)]
+            if names[1:] and (release := self.claim()):  # `git gc` fails if a pack leaves under it.
+                release()
+                self._merge(names)
+                return
 
     def claim(self) -> Callable[[], None] | None:
         """Keep every pack in place until the returned function is called."""
@@ -98,8 +102,7 @@ class PackFolder:
         draft = Draft()
         for name in names:
             try:
-                for packed in Pack(self._folder / f"{name}.idx").movable_entries():
-                    draft.add_packed(*packed)
+                draft.add_all(Pack(self._folder / f"{name}.idx").movable_entries())
             except DAMAGE:
                 logger.warning("%s is damaged. Run `git fsck`.", self._folder / f"{name}.pack")
                 self._damaged.add(name)

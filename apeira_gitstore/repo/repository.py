@@ -94,12 +94,15 @@ class Repository:
         return list(self._worktrees.values())
 
     def recover(self) -> None:
-        """Clear up after a killed writer, so that stock Git works again."""
-        is_torn = self._transactions.may_be_torn or any(each.may_lag for each in self.worktrees())
+        """Clear up after a killed writer or a power cut, so that stock Git works again."""
+        is_torn = self._transactions.may_be_torn
+        is_torn |= any(each.may_lag or each.lost_power for each in self.worktrees())
         if is_torn or our_locks(self.own_folder):
             # Reading does not depend on it, and the next write reports what is in the way.
             with suppress(OSError, SessionError), self.writing():
-                pass
+                for worktree in self._worktrees.values():
+                    if worktree.lost_power:
+                        worktree.restore(self._tree_of(self.refs.resolve(worktree.head())))
 
     @contextmanager
     def writing(self) -> Iterator[None]:

@@ -91,12 +91,26 @@ class Worktree:
                 self._apply(changes(self._objects, old, new), lock)
         self._intent.unlink()
 
+    @property
+    def lost_power(self) -> bool:
+        return self._index.is_blank
+
+    def restore(self, tree: Oid | None) -> None:
+        with LockFile(self._index.path, self._own_folder) as lock:
+            self._refresh_index(tree)
+            self._apply([], lock)
+
     def _refresh_index(self, tree: Oid | None) -> None:
-        if not self._index.refresh() and tree:
-            logger.warning("The index of %s was missing or damaged, and is rebuilt.", self.root)
-            for path, _, leaf in changes(self._objects, None, tree):
-                if leaf:
-                    self._index.put(path, leaf, None)
+        """Rebuild a damaged one, and the files that a power cut leaves empty or absent."""
+        if self._index.refresh() or not tree:
+            return
+        logger.warning("The index of %s was missing or damaged, and is rebuilt.", self.root)
+        for change in changes(self._objects, None, tree):
+            if change.new and self._can_write(change):
+                is_lost = self._on_disk(change.path) in (None, blob_id(b""))
+                if is_lost and not _is_submodule(change):
+                    self._write(self._top + change.path, change.new)
+                self._index.put(change.path, change.new, None)
 
     def _check(self, pending: list[FileChange]) -> None:
         # Where a file and a folder trade places, the one that leaves is checked for both.

@@ -1,9 +1,11 @@
 """What is measured. Each function yields rows of the table."""
 
+import compileall
 import shutil
 import statistics
 import sys
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 from bench import Row, alternating, command, files_in, in_new_process, megabytes, p99, timed
@@ -221,6 +223,8 @@ async def long_run(bench):
 
 
 async def start_up(bench):
+    for package in ("apeira", "apeira_gitstore"):  # As an installer does.
+        compileall.compile_dir(Path(find_spec(package).origin).parent, quiet=1)
     commands = {
         "asyncio": (sys.executable, "-c", "import asyncio"),
         "`import apeira`": (sys.executable, "-c", "import apeira"),

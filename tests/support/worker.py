@@ -53,7 +53,7 @@ async def bring_in(step):
 
 async def maintain(step):
     """Every append merges packs, and every fifth has Git pack them."""
-    packs._MOST_SMALL_PACKS = 1
+    packs._PACKS_IN_A_TIER = 2
     await append(step)
     if step.endswith(("-3", "-8")):
         with suppress(SessionError):  # The `git gc` of a killed worker may be running still.

@@ -7,7 +7,7 @@ import pytest
 
 from apeira import SessionError, create_session
 from apeira_gitstore import git_storage
-from support import assert_healthy, git, raises, said, say
+from support import assert_healthy, file_of, git, raises, said, say
 
 WORDS = [f"word {number}" for number in range(12)]
 
@@ -72,8 +72,11 @@ async def test_any_missing_object(written):
 
 
 @pytest.mark.parametrize("content", [b"", b"DIRC" + b"\1" * 500, bytes(500)])
-async def test_a_damaged_index_is_rebuilt(repo, on_git, content):
-    await say(on_git(repo), "a")
+async def test_a_damaged_index_is_rebuilt_with_the_files_that_lost_their_content(
+    repo, on_git, content
+):
+    [first] = await say(on_git(repo), "a")
+    file_of(repo, first).write_bytes(b"")
     (repo / ".git/index").write_bytes(content)
-    await say(on_git(repo), "b")
+    await (say(on_git(repo), "b") if content.startswith(b"DIRC") else said(on_git(repo)))
     assert_healthy(repo)
