@@ -8,7 +8,7 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice, repeat
+from itertools import accumulate, islice, repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,10 +49,12 @@ class Cache:
             return None
         if content[-4:] != self._checksum(commit, memoryview(content)[:-4]):
             return None
-        # Compact JSON holds no line break, so each record's data and meta are a line each.
-        header, *lines = content.split(b"\n")
-        base, depth, keys, sizes, paths, gone, ids, types, times, origins = orjson.loads(header)
-        fields = zip(ids, types, times, lines[::2], lines[1::2], origins or ids, strict=False)
+        start = content.index(b"\n") + 1
+        base, depth, keys, sizes, paths, gone, *columns = orjson.loads(content[:start])
+        ids, types, times, origins, lengths = columns
+        cuts = list(accumulate(lengths, initial=start))
+        texts = map(content.__getitem__, map(slice, cuts, cuts[1:]))
+        fields = zip(ids, types, times, texts, texts, origins or ids, strict=True)
         records = list(map(tuple.__new__, repeat(Record), fields))
         groups = map(tuple, map(islice, repeat(iter(records)), sizes))
         removed = frozenset(map(bytes.fromhex, paths)), frozenset(gone)
@@ -62,14 +64,14 @@ class Cache:
         """`nodes` follow the commit `base`, and the last is the conversation at a commit."""
         tip, records = nodes[-1], [record for node in nodes for record in node.records]
         ids, types, times, _, _, origins = zip(*records, strict=True) if records else [()] * 6
+        texts = [text for record in records for text in (record.data, record.meta)]
         header = [
             *(base.decode(), depth),
             *([node.key for node in nodes], [len(node.records) for node in nodes]),
             *([path.hex() for path in removed], list(tip.removed)),
-            *(ids, types, times, None if origins == ids else origins),
+            *(ids, types, times, None if origins == ids else origins, list(map(len, texts))),
         ]
-        lines = (line for record in records for line in (record.data, record.meta))
-        content = b"\n".join([orjson.dumps(header), *lines, b""])
+        content = b"".join([orjson.dumps(header), b"\n", *texts])
         checksum = self._checksum(str(tip.key).encode(), content)
         with suppress(OSError):  # Neither synced nor renamed: a torn file fails its check.
             self._folder.mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,7 @@ from typing import Protocol
 from apeira import disk
 from apeira.entries import entry
 from apeira.errors import SessionError
+from apeira.heap import collector_paused
 from apeira.records import Record
 from apeira.session import control
 from apeira.session.history import Change, T, View
@@ -62,7 +63,8 @@ class GitHistory:
 
     def update(self, rule: Callable[[View], Change]) -> Change:
         def plan(view: GitView) -> tuple[Targets, Change]:
-            change = rule(view).stored(self._commit)
+            with collector_paused():
+                change = rule(view).stored(self._commit)
             return {} if change.is_empty else dict(self.ref_targets(view, change)), change
 
         with self.repository.writing():

@@ -5,6 +5,7 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from apeira_gitstore.repo.packfile import DAMAGE, LARGEST_OBJECT, Pack, Raw
@@ -25,25 +26,22 @@ class Finder:
 
     def find(self, name: bytes) -> Raw | None:
         """A copy that matches its name. `refresh` brings in the packs that are new."""
-        if self._open and (raw := self._from_pack(self._open[0], name)):
-            return raw
-        for pack in self._packs():
+        for pack in self._open:
             if raw := self._from_pack(pack, name):
-                self._open.remove(pack)
-                self._open.insert(0, pack)
                 return raw
         for folder in self._folders:
             try:
-                return _checked(name, _loose(folder / name.hex()[:2] / name.hex()[2:]))
+                return _checked(name, _loose(f"{folder}/{name[:1].hex()}/{name[1:].hex()}"))
             except FileNotFoundError:
                 continue
             except DAMAGE:
                 self.met_damage = True
-        return None
+        return next(filter(None, (self._from_pack(pack, name) for pack in self._opening())), None)
 
     def starting_with(self, prefix: str) -> set[str]:
         self.refresh()
-        names = [name.hex() for pack in self._packs() for name in pack.names(int(prefix[:2], 16))]
+        packs = chain(self._open[:], self._opening())
+        names = [name.hex() for pack in packs for name in pack.names(int(prefix[:2], 16))]
         for folder in self._folders:
             names += (prefix[:2] + each.name for each in folder.glob(f"{prefix[:2]}/*"))
         return {name for name in names if name.startswith(prefix)}
@@ -59,24 +57,30 @@ class Finder:
 
     def _from_pack(self, pack: Pack, name: bytes) -> Raw | None:
         try:
-            offset = pack.offset_of(name)
-            return None if offset is None else _checked(name, pack.read(offset))
+            if (offset := pack.offset_of(name)) is None:
+                return None
+            raw = _checked(name, pack.read(offset))
         except FileNotFoundError:  # It has been merged into another.
             return None
         except DAMAGE:
             self.met_damage = True
             return None
+        if pack is not self._open[0]:
+            self._open.remove(pack)
+            self._open.insert(0, pack)
+        return raw
 
-    def _packs(self) -> Iterator[Pack]:
-        yield from self._open[:]
+    def _opening(self) -> Iterator[Pack]:
         for path in self._closed[:]:
             self._closed.remove(path)
-            with suppress(FileNotFoundError, *DAMAGE):
+            try:
                 pack = Pack(path)
-                if len(self._open) == _MOST_OPEN:
-                    self._closed.append(self._open.pop().index_path)
-                self._open.append(pack)
-                yield pack
+            except (FileNotFoundError, *DAMAGE):
+                continue
+            if len(self._open) == _MOST_OPEN:
+                self._closed.append(self._open.pop().index_path)
+            self._open.append(pack)
+            yield pack
 
 
 def name_of(kind: int, content: bytes) -> bytes:
@@ -89,10 +93,10 @@ def _checked(name: bytes, raw: Raw) -> Raw:
     return raw
 
 
-def _loose(path: Path) -> Raw:
-    header, _, content = (
-        zlib.decompressobj().decompress(path.read_bytes(), LARGEST_OBJECT).partition(b"\0")
-    )
+def _loose(path: str) -> Raw:
+    with open(path, "rb", buffering=0) as file:
+        whole = zlib.decompressobj().decompress(file.readall(), LARGEST_OBJECT)
+    header, _, content = whole.partition(b"\0")
     return {word: kind for kind, word in _KINDS.items()}[header.partition(b" ")[0]], content
 
 
