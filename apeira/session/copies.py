@@ -67,7 +67,14 @@ class Copies:
         # Filled column by column: a frozen dataclass's own constructor is slow.
         entries = list(map(object.__new__, repeat(AgentEntry, len(self._ids))))
         data, meta = self._data.copy(), self._meta.copy()
-        columns = (self._ids, self._types, data, self._times, self._parent_ids, meta)
+        columns: list[list[Any]] = [
+            self._ids,
+            self._types,
+            data,
+            self._times,
+            self._parent_ids,
+            meta,
+        ]
         for field, column in zip(fields(AgentEntry), columns, strict=True):
             _exhaust(map(getattr(AgentEntry, field.name).__set__, entries, column))
         return entries
