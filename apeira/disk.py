@@ -40,8 +40,12 @@ def make_folders(folder: Path, mode: int = 0o777) -> None:
 
 
 def write_durably(contents: Mapping[str, bytes] | Mapping[Path, bytes]) -> None:
+    """As new files: one that a killed process left may be a hard link in someone's clone."""
+    for path in contents:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
     with ExitStack() as opened:
-        files = [opened.enter_context(open(path, "wb")) for path in contents]
+        files = [opened.enter_context(open(path, "xb")) for path in contents]
         for file, content in zip(files, contents.values(), strict=True):
             file.write(content)
             file.flush()
@@ -49,6 +53,15 @@ def write_durably(contents: Mapping[str, bytes] | Mapping[Path, bytes]) -> None:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         for file in files:
             sync(file.fileno())
+
+
+def replace_durably(path: Path, content: bytes, mode: int = 0o600) -> None:
+    make_folders(path.parent)
+    draft = path.with_name(f"{path.name}.{os.getpid()}.new")
+    write_durably({draft: content})
+    draft.chmod(mode)
+    draft.replace(path)
+    sync_folder(path.parent)
 
 
 def stamp(status: os.stat_result) -> tuple[int, int, int, int]:

@@ -6,7 +6,7 @@ cannot change, and it names the commit that it follows.
 
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import accumulate, islice, repeat
 from pathlib import Path
@@ -60,16 +60,23 @@ class Cache:
         removed = frozenset(map(bytes.fromhex, paths)), frozenset(gone)
         return Segment(base.encode(), depth, keys, groups, *removed, records, len(content))
 
-    def write(self, base: Oid, nodes: list[Node], depth: int, removed: frozenset[bytes]) -> None:
-        """`nodes` follow the commit `base`, and the last is the conversation at a commit."""
+    def write(
+        self,
+        base: Oid,
+        nodes: list[Node],
+        depth: int,
+        paths: Iterable[bytes],
+        origins: Iterable[str],
+    ) -> None:
+        """`nodes` lead from the commit `base` to another, which removed `paths` and `origins`."""
         tip, records = nodes[-1], [record for node in nodes for record in node.records]
-        ids, types, times, _, _, origins = zip(*records, strict=True) if records else [()] * 6
+        ids, types, times, _, _, firsts = zip(*records, strict=True) if records else [()] * 6
         texts = [text for record in records for text in (record.data, record.meta)]
         header = [
             *(base.decode(), depth),
             *([node.key for node in nodes], [len(node.records) for node in nodes]),
-            *([path.hex() for path in removed], list(tip.removed)),
-            *(ids, types, times, None if origins == ids else origins, list(map(len, texts))),
+            *([path.hex() for path in paths], list(origins)),
+            *(ids, types, times, None if firsts == ids else firsts, list(map(len, texts))),
         ]
         content = b"".join([orjson.dumps(header), b"\n", *texts])
         checksum = self._checksum(str(tip.key).encode(), content)

@@ -37,11 +37,11 @@ class Run(Protocol):
 
 
 class GitHistory:
-    def __init__(self, repository: Repository, namespace: str | None) -> None:
+    def __init__(self, repository: Repository, namespace: str | None, sign: bool = False) -> None:
         self.repository = repository
         self.scope = Scope(namespace)
         self.reader = shared_reader(repository)
-        self.writer = Writer(repository)
+        self.writer = Writer(repository, sign)
 
     def open(self) -> None:
         if not self.scope.namespace and self.holds_other_work():
@@ -58,13 +58,20 @@ class GitHistory:
         tips = filter(None, (refs.resolve(HEADS + name) for name in refs.names(HEADS)))
         return not all(map(self.reader.is_conversation, tips))
 
+    def within(self, namespace: str | None) -> "GitHistory":
+        return GitHistory(self.repository, namespace, self.writer.signs)
+
     def view(self) -> GitView:
         return GitView(self.repository, self.reader, self.scope)
 
     def update(self, rule: Callable[[View], Change]) -> Change:
         def plan(view: GitView) -> tuple[Targets, Change]:
             with collector_paused():
-                change = rule(view).stored(self._commit)
+                change = rule(view).stored(self.commit)
+            # A repeat is acknowledged too, and the first try may have failed at its last sync.
+            for ref, value in view.values.items() if change.is_empty else ():
+                if value:
+                    self.repository.refs.sync(ref)
             return {} if change.is_empty else dict(self.ref_targets(view, change)), change
 
         with self.repository.writing():
@@ -87,7 +94,7 @@ class GitHistory:
     def claim(self, branch: str) -> Callable[[], None] | None:
         return disk.claim(self.repository.own_folder / "turn", self.scope.branches + branch)
 
-    def _commit(self, parent: Node, node: Node) -> Node:
+    def commit(self, parent: Node, node: Node) -> Node:
         near = (
             record for each in islice(parent.ancestry(), _CALL_REACH) for record in each.records
         )

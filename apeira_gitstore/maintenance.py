@@ -14,16 +14,10 @@ async def collect(run: Run, path: Path) -> tuple[int, int]:
     if await run(GitHistory.holds_other_work):
         raise SessionError("conflict", f"{path} holds other work too. Run `git gc` there yourself.")
     folder = await run(lambda history: history.repository.common_dir / "objects")
-    release = await run(lambda history: history.repository.objects.packs.claim())
-    if release is None:
-        raise SessionError("busy", f"Another process is packing {path}. Try again afterwards.")
-    try:
-        before = await asyncio.to_thread(_size, folder)
-        # Only an aggressive run looks for deltas among objects that are packed already.
-        options = ("-c", "gc.aggressiveWindow=16", "-c", "gc.pruneExpire=2.weeks.ago")
-        done = await Git(path).run(*DURABLY, *options, "gc", "--aggressive", patient=True)
-    finally:
-        release()
+    before = await asyncio.to_thread(_size, folder)
+    # Only an aggressive run looks for deltas among objects that are packed already.
+    options = ("-c", "gc.aggressiveWindow=16", "-c", "gc.pruneExpire=2.weeks.ago")
+    done = await Git(path).run(*DURABLY, *options, "gc", "--aggressive", patient=True)
     if not done.succeeded:
         is_busy = "already running" in done.errors
         raise SessionError("busy" if is_busy else "storage", f"`git gc` failed: {done.reason}.")

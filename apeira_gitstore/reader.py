@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from operator import attrgetter
+from pathlib import Path
 from weakref import WeakValueDictionary
 
 from apeira.errors import SessionError
@@ -27,18 +28,21 @@ _readers: WeakValueDictionary[int, "Reader"] = WeakValueDictionary()
 
 def shared_reader(repository: Repository) -> "Reader":
     """Stores on one path share what has been read. A reader keeps its repository's id in use."""
-    return _readers.get(id(repository)) or _readers.setdefault(id(repository), Reader(repository))
+    return _readers.get(id(repository)) or _readers.setdefault(
+        id(repository), Reader(repository, repository.cache_folder)
+    )
 
 
 class Reader:
     """A commit's history never changes, so nothing that is remembered here can go stale."""
 
-    def __init__(self, repository: Repository) -> None:
+    def __init__(self, repository: Repository, cache_folder: Path) -> None:
         self._repository = repository
+        self._cache_folder = cache_folder
         self._objects = repository.objects
         self.root = Node(None, (), root.COMMIT.decode())
         self._held = self._largest_load = 0  # Estimates, in bytes.
-        self._forget(frozenset())
+        self._forget(repository.shallow_commits())
 
     def is_conversation(self, commit: Oid) -> bool:
         if commit.decode() in self._nodes:
@@ -55,7 +59,6 @@ class Reader:
     def load(self, tip: Oid) -> Node:
         if (node := self._nodes.get(tip.decode())) is not None:
             return node
-        self.check_depth()
         if not self.is_conversation(tip):
             raise SessionError(
                 "conflict",
@@ -70,6 +73,12 @@ class Reader:
         self._largest_load = max(self._largest_load, self._held - held)
         return node
 
+    def checkpoint(self, tip: Node) -> None:
+        """Cache a conversation to its very end, for work that reads many short ones."""
+        if tip.key and tip.key not in self._segment_ends:
+            commit = tip.key.encode()
+            self._save(tip, self.ancestry.depth(commit), self.removed_paths(commit))
+
     def note_written(self, commit: Oid, parent: Oid, records: Sequence[Record]) -> Node:
         """Take in a commit that adds these records at new paths, without reading it back."""
         self.ancestry.note(commit, (parent,))
@@ -79,21 +88,18 @@ class Reader:
         """The entry files that a loaded commit's history added and its tree lacks."""
         return self._removed.get(commit, _NOTHING)
 
-    def check_depth(self) -> None:
-        """Deepening a shallow clone is the one way that a commit's history changes."""
-        if (shallow := self._repository.shallow_commits()) != self.ancestry.shallow:
+    def refresh(self) -> None:
+        """Call between operations. The limit on memory gives way to a longer conversation."""
+        # Deepening a shallow clone is the one way that a commit's history changes.
+        shallow = self._repository.shallow_commits()
+        if shallow != self.ancestry.shallow or self._held > MEMORY_BYTES + self._largest_load:
             self._forget(shallow)
-
-    def trim(self) -> None:
-        """Call between operations. The limit gives way to a conversation that is longer."""
-        if self._held > MEMORY_BYTES + self._largest_load:
-            self.forget()
 
     def forget(self) -> None:
         self._forget(self.ancestry.shallow)
 
     def _forget(self, shallow: frozenset[Oid]) -> None:
-        self._cache = cache = Cache(self._repository.cache_folder, shallow)
+        self._cache = cache = Cache(self._cache_folder, shallow)
         self.ancestry = Ancestry(
             self._objects, shallow, lambda commit: getattr(cache.read(commit), "depth", None)
         )
@@ -127,10 +133,11 @@ class Reader:
         node = nodes[segment.base.decode()]
         for key, group in zip(segment.keys, segment.groups, strict=True):
             node = nodes.setdefault(key, Node(node, group, key)) if key else Node(node, group)
-        node.removed = segment.removed_origins
         if inherited := self.removed_paths(segment.base):
             self._removed |= {key.encode(): inherited for key in segment.keys if key}
-        self._removed[commit] = segment.removed_paths
+        if segment.removed_paths:
+            node.removed |= segment.removed_origins
+            self._removed[commit] = inherited | segment.removed_paths
         self._segment_ends.add(commit.decode())
         self.ancestry.depths[commit] = segment.depth
         self._see(segment.records, segment.size)
@@ -232,7 +239,13 @@ class Reader:
         while (base := nodes[-1].parent) and base.key not in self._segment_ends:
             nodes.append(base)
         if base and base.key and tip.key:
-            self._cache.write(base.key.encode(), nodes[::-1], depth, removed)
+            before = self.removed_paths(base.key.encode())
+            gone = (
+                (removed - before, tip.removed - base.removed)
+                if removed is not before
+                else ((), ())
+            )
+            self._cache.write(base.key.encode(), nodes[::-1], depth, *gone)
             self._segment_ends.add(tip.key)
 
     def _see(self, records: list[Record], size: int) -> None:

@@ -9,6 +9,7 @@ from apeira.session.nodes import Node
 from apeira_gitstore.repo.refs import HEADS
 
 PRIVATE = "refs/apeira/"
+DELETED = f"{PRIVATE}deleted/"
 NAMESPACES = f"{PRIVATE}ns/"
 
 
@@ -65,7 +66,7 @@ class Scope:
 
     def deleted(self, branch: str) -> str:
         """The last tip of a deleted branch, which a pull must not bring back."""
-        return f"{PRIVATE}deleted/{self._digest(branch)}"
+        return DELETED + self._digest(branch)
 
     def incoming(self, branch: str) -> str:
         """What a pull brought while a turn held the branch."""

@@ -22,28 +22,32 @@ class GitView:
         self.root = reader.root
         self._refs = repository.refs
         self._objects = repository.objects
+        self._ledger = repository.ledger
         self._reader = reader
-        self._values: dict[str, Value | None] = {}
+        self.values: dict[str, Value | None] = {}
 
     def value(self, ref: str) -> Value | None:
-        if ref not in self._values:
-            self._values[ref] = self._refs.read(ref)
-        return self._values[ref]
+        if ref not in self.values:
+            self.values[ref] = self._refs.read(ref)
+        return self.values[ref]
 
     def commit(self, ref: str) -> Oid | None:
         return self._refs.resolve(self.value(ref))
 
     def head(self) -> Position | None:
+        if (name := self.head_name()) is not None:
+            return name if self._tip(name) else None
         value = self.value(self.scope.head)
+        return self._reader.load(value) if isinstance(value, bytes) else None
+
+    def head_name(self) -> str | None:
         if self.scope.namespace:
             checkout = self.operations().last(control.CHECKOUT)
             name = checkout.value["target"].get("name") if checkout else None
         else:
+            value = self.value(self.scope.head)
             name = value.removeprefix(HEADS) if isinstance(value, str) else None
-        if name is not None:
-            name = self._current_name(name)
-            return name if self._tip(name) else None
-        return self._reader.load(value) if isinstance(value, bytes) else None
+        return None if name is None else self._current_name(name)
 
     def names(self) -> list[str]:
         prefix = self.scope.branches
@@ -57,7 +61,7 @@ class GitView:
     def successor(self, position: Position) -> Position:
         if isinstance(position, str):
             return self._current_name(position)
-        name, commit = name_for_detached(position), str(position.key).encode()
+        name, commit = name_for_detached(position), self._ledger.current(str(position.key).encode())
         is_named = self.commit(self.scope.branches + name) == commit
         return name if is_named else self._reader.load(commit)
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from apeira.errors import SessionError
-from apeira.session.nodes import Node
 from apeira_gitstore.history import GitHistory
 from apeira_gitstore.repo.watcher import Watcher
 from apeira_gitstore.sync.standing import pairs
@@ -34,10 +33,11 @@ class Snapshot(NamedTuple):
     @classmethod
     def of(cls, history: GitHistory) -> "Snapshot":
         branches = {name: tip.decode() for name, (tip, _) in pairs(history, None).items() if tip}
-        head = history.view().head()
-        if isinstance(head, Node):
-            return cls(branches, None, head.key)
-        return cls(branches, head, branches.get(head or ""))
+        view = history.view()
+        if (name := view.head_name()) is not None:
+            return cls(branches, name if name in branches else None, branches.get(name))
+        commit = view.commit(history.scope.head)
+        return cls(branches, None, commit.decode() if commit else None)
 
     def changes_since(self, old: "Snapshot") -> Iterator[RefChange]:
         for name in sorted({name for name, _ in old.branches.items() ^ self.branches.items()}):

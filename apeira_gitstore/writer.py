@@ -10,8 +10,9 @@ from apeira.entries import AgentEntry
 from apeira.inputs import Item
 from apeira.records import Record
 from apeira_gitstore.format import files, message, root
-from apeira_gitstore.repo.objects import Oid, Signature
+from apeira_gitstore.repo.objects import Oid, Signature, Signer
 from apeira_gitstore.repo.repository import Repository
+from apeira_gitstore.repo.signing import signer_for
 from apeira_gitstore.repo.trees import subtree, with_files
 
 _LAST_SECOND = 2**32 - 1  # Of the times that every Git tool can show.
@@ -20,9 +21,10 @@ _LAST_SECOND = 2**32 - 1  # Of the times that every Git tool can show.
 class Writer:
     """What it adds stays in memory until the repository publishes it."""
 
-    def __init__(self, repository: Repository) -> None:
+    def __init__(self, repository: Repository, sign: bool) -> None:
         self._repository = repository
         self._objects = repository.objects
+        self._asked_to_sign = sign
         self._last_written = b"", 0  # A tree, and the highest position in it.
 
     def add_root(self) -> Oid:
@@ -57,11 +59,14 @@ class Writer:
             _signature(author, spoken if 0 < spoken <= _LAST_SECOND else now),
             _signature(self._user["COMMITTER"], now),
             message.commit_message(entries, tool).encode(),
+            self.signer,
         )
 
     def add_copy(self, original: Oid, tree: Oid, parent: Oid) -> Oid:
+        """A commit with the author and the message of another."""
+        author, _, text, _ = self._objects.commit_text(original)
         committer = _signature(self._user["COMMITTER"], int(time.time()))
-        return self._objects.add_copy(original, tree, parent, committer)
+        return self._objects.add_commit(tree, (parent,), author, committer, text, self.signer)
 
     def next_paths(
         self, tree: Oid, entries: Iterable[AgentEntry], removed: Container[bytes]
@@ -84,6 +89,15 @@ class Writer:
             if position := self._last_position(subtree(items[name]), folder + name + b"/"):
                 return position
         return 0
+
+    @cached_property
+    def signs(self) -> bool:
+        return self._asked_to_sign or self._repository.is_set("apeira", "sign")
+
+    @cached_property
+    def signer(self) -> Signer | None:
+        committer = message.identity(self._user["COMMITTER"]).decode()
+        return signer_for(self._repository.setting, committer) if self.signs else None
 
     @cached_property
     def _user(self) -> dict[str, message.Person]:

@@ -87,7 +87,7 @@ class Agent:
         self._initialising = Lock()
         self._pause = Lock()
         self._resetting = False
-        self._loaded = False
+        self._announced = self._loaded = False
         self._unreported: Exception | None = None
         if isinstance(storage, MovableStorage):
             storage.attach(self)
@@ -95,6 +95,9 @@ class Agent:
     async def init(self) -> None:
         """Load the state, seed an empty history and start the plugins. The first turn does this."""
         self._home.adopt_current()
+        if not self._announced:
+            self._announced = True
+            await self.plugins.notify("before_init", self)
         async with self._initialising:
             if not self._loaded:
                 await self._load()

@@ -35,7 +35,10 @@ class RunnerCall:
         self._turn.emit(event)
 
     def add(self, item: AgentInput, meta: Mapping[str, Any] | None = None) -> None:
-        self._turn.stage(self._turn.input_entry(item, meta))
+        account = self._turn.account
+        added = self._turn.input_entry(item, {**(meta or {}), **account.unstored_setup()})
+        self._turn.stage(added)
+        account.note_output(added.meta)
         self.output.append(item)
 
     def add_missing(self, output: Sequence[AgentInput]) -> None:
@@ -48,7 +51,12 @@ class RunnerCall:
                 self.add(item)
 
     async def prepare_step(self, request: StepRequest) -> StepRequest:
-        return await self._plugins.chain("prepare_step", self._turn, value=request)
+        request = await self._plugins.chain("prepare_step", self._turn, value=request)
+        self._turn.account.note_setup(request.instructions, request.tools)
+        return request
+
+    def note_model(self, name: str) -> None:
+        self._turn.account.model = name
 
     async def finish_step(self, step: Step) -> None:
         self.last_usage = step.usage

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from apeira import events
+from apeira.agent.account import Account
 from apeira.agent.journal import Journal
 from apeira.agent.plugins import call
 from apeira.agent.runner_call import RunnerCall
@@ -45,6 +46,7 @@ class Turn:
         self.released = asyncio.Event()  # Set when it has no more use for the storage.
         self.ended = False
         self.lost: Exception | None = None  # Why some of the turn could not be written.
+        self.account = Account(())
         self._journal = journal
         self._history: list[AgentEntry] | None = None
         self._queuing = _event_entry(events.Signal("turn.queued", self.id))
@@ -144,7 +146,8 @@ class Turn:
         self.accepts_input = False
         self.stage(*self._notes)
         self._drain()
-        self.stage(_event_entry(end))
+        ending = self.account.summary() | events.saved_form(end)
+        self.stage(checked(entry("event", ending, meta=self.account.unstored_setup())))
         await self._journal.flush(last_attempt=True)
         if isinstance(end, events.TurnDone):
             await self._notify("on_finish", end.result)
@@ -160,7 +163,7 @@ class Turn:
         # Another agent or process may have changed the state since this one did.
         if state.revision == revision and (stored := last_state(history)) is not None:
             state.follow(stored)
-        self._history = history
+        self._history, self.account = history, Account(history)
         for each in reversed([*_never_drained(history)]):
             # One that is stored elsewhere was drained after all, and the user has gone back.
             if not (isinstance(storage, MovableStorage) and await storage.knows(each["inputId"])):
@@ -210,6 +213,7 @@ class Turn:
             names = ", ".join(tool.name for tool in tools)
             raise ApeiraError(f"Two tools have the same name ({names}). Rename one of them.")
         instructions = "\n\n".join(filter(None, texts))
+        self.account.note_setup(instructions, tools)
         items = repair(to_agent_input(entries))
         return RunnerContext(items, instructions, tools, self.id, entries, control)
 

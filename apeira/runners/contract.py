@@ -36,6 +36,9 @@ class TurnControl(Protocol):
 
     async def prepare_step(self, request: StepRequest) -> StepRequest: ...
 
+    def note_model(self, name: str) -> None:
+        """Say which model is being asked, for the record of a turn that gets no answer."""
+
     async def call_tools(
         self, calls: Sequence[ToolCall], tools: Sequence[Tool]
     ) -> list[AgentFunctionCallOutputInput]:

@@ -71,6 +71,7 @@ class StepRunner:
         turn = context.turn
         request = await turn.prepare_step(request)
         author = (self.model.provider, request.options.get("model", self.model.name))
+        turn.note_model(author[1])
         readable = (item for item in request.input if authors.may_read(author, item))
         turn.emit(events.Signal("step.start", context.turn_id))
         reply = Reply(context.turn_id, turn.emit)

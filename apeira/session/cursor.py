@@ -13,7 +13,7 @@ from apeira.errors import SessionError
 from apeira.locks import Lock
 from apeira.session import rules
 from apeira.session.copies import Copies
-from apeira.session.history import Change, History, Position, SharedHistory, T, View
+from apeira.session.history import DETACHED, Change, History, Position, SharedHistory, T, View
 from apeira.session.nodes import Node
 from apeira.session.targets import current_tip, tip_of
 from apeira.storage.protocols import Writer
@@ -127,12 +127,11 @@ class Cursor:
                 self._in_turn = False
 
     async def _claim(self, position: Position, until: ExitStack) -> bool:
-        if isinstance(position, Node):
-            return True  # A detached head is this session's alone.
-        release = await self._history.claim(position)
+        release = await self._history.claim(position if isinstance(position, str) else DETACHED)
         if release:
             until.callback(release)
-        return release is not None
+        # A detached head is this session's alone: its claim only tells a sync of the turn.
+        return release is not None or isinstance(position, Node)
 
     @asynccontextmanager
     async def _writers_paused(self) -> AsyncIterator[None]:

@@ -11,6 +11,9 @@ T = TypeVar("T")
 Position = str | Node
 """Where a session is: on a branch, or detached at a node."""
 
+DETACHED = "HEAD"
+"""What a turn on a detached head claims. No branch has this name."""
+
 Operation = Literal[
     "open", "append", "checkout", "fork", "rebase", "merge", "delete", "clone", "pull"
 ]

@@ -1,13 +1,16 @@
 """The commands that list, make and move branches."""
 
 import shlex
+from functools import partial
 
 import click
 from rich.text import Text
 
-from apeira import MoveResult, Session
+from apeira import MoveResult, Session, create_session
 from apeira_gitstore.cli import render
-from apeira_gitstore.cli.output import count, say, show, styled
+from apeira_gitstore.cli.erasing import dry_run_option, erase, yes_option
+from apeira_gitstore.cli.output import count, json_option, say, show, styled
+from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.place import Place, with_place
 
 
@@ -21,7 +24,7 @@ async def branch(place: Place) -> None:
 
 @click.command()
 @click.argument("name")
-@click.option("--from", "from_", metavar="TARGET", help="Where it starts. Default: the head.")
+@click.option("--from", "from_", type=Target(), help="Where it starts. Default: the head.")
 @click.option("--checkout/--no-checkout", default=True, help="Move to it. Default: yes.")
 @with_place
 async def fork(place: Place, name: str, from_: str | None, checkout: bool) -> None:
@@ -32,7 +35,7 @@ async def fork(place: Place, name: str, from_: str | None, checkout: bool) -> No
 
 
 @click.command()
-@click.argument("target", required=False)
+@click.argument("target", required=False, type=Target())
 @click.option("--empty", is_flag=True, help="Begin an empty conversation, on no branch.")
 @with_place
 async def checkout(place: Place, target: str | None, empty: bool) -> None:
@@ -45,8 +48,8 @@ async def checkout(place: Place, target: str | None, empty: bool) -> None:
 
 
 @click.command()
-@click.argument("name")
-@click.argument("onto")
+@click.argument("name", type=Target())
+@click.argument("onto", type=Target())
 @with_place
 async def rebase(place: Place, name: str, onto: str) -> None:
     """Put the entries of the branch NAME after those of ONTO."""
@@ -56,7 +59,7 @@ async def rebase(place: Place, name: str, onto: str) -> None:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", type=Target())
 @with_place
 async def merge(place: Place, name: str) -> None:
     """Add the entries of NAME that the head lacks."""
@@ -66,12 +69,25 @@ async def merge(place: Place, name: str) -> None:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", type=Target())
+@click.option(
+    "--purge", is_flag=True, help="Erase its entries for good. NAME may be a conversation."
+)
+@yes_option
+@dry_run_option
+@json_option
 @with_place
-async def delete(place: Place, name: str) -> None:
-    """Remove the branch NAME. Its entries are kept."""
-    async with place.session() as session:
-        await session.delete(name)
+async def delete(
+    place: Place, name: str, purge: bool, yes: bool, dry_run: bool, as_json: bool
+) -> None:
+    """Remove the branch NAME. Its entries are kept, unless you purge them."""
+    if not purge and (dry_run or as_json):
+        raise click.UsageError("--dry-run and --json go with --purge.")
+    async with place.store() as store:
+        if purge:
+            await erase(partial(store.purge, name), yes, dry_run, as_json)
+            return
+        await create_session(store).delete(name)
     say(f"Deleted the branch {name}. `apeira branch` shows any work that only it had.")
 
 

@@ -33,7 +33,7 @@ async def clone(
     With URL, take every branch into DESTINATION, else into -C, else into a folder of the same
     name. With DESTINATION alone, copy the current branch to a new store or a .jsonl file.
     """
-    if second is not None or await _is_address(first):
+    if second is not None or _is_address(first):
         if refs:
             raise click.UsageError("A clone of a URL takes every branch. Leave out --ref.")
         destination = Path(second or place.given or _name_in(first))
@@ -52,14 +52,11 @@ async def clone(
     say(f"Created {destination.absolute()} with {count(len(names), 'branch', 'branches')}.")
 
 
-async def _is_address(text: str) -> bool:
-    """As for Git, a colon before any slash makes one. So does a place that has history."""
+def _is_address(text: str) -> bool:
+    """As for Git, a colon before any slash makes one. So does a repository or a bundle."""
     path = Path(text)
-    if path.suffix == ".jsonl":
-        return False
-    if re.match(r"[^/]+:", text) or path.is_file():
-        return True
-    return is_repository(path) and await git_storage(path).query(lambda view: bool(view.names()))
+    is_source = re.match(r"[^/]+:", text) or path.is_file() or is_repository(path)
+    return bool(is_source) and path.suffix != ".jsonl"
 
 
 def _name_in(url: str) -> str:

@@ -1,82 +1,167 @@
 """`apeira log`."""
 
+from collections.abc import Iterator
 from contextlib import aclosing
-from itertools import takewhile
+from dataclasses import replace
+from itertools import groupby, takewhile
+from typing import Any
 
 import click
+from rich.text import Text
 
-from apeira import AgentEntry, Head, Session, create_session
-from apeira_gitstore import GitStore
+from apeira import Head, Session, SessionError, create_session
+from apeira.session.names import is_valid_name
+from apeira_gitstore import GitStore, audit
 from apeira_gitstore.cli import graph, render
 from apeira_gitstore.cli.branches import rescue_command
-from apeira_gitstore.cli.output import note, show, styled
+from apeira_gitstore.cli.output import (
+    json_option,
+    note,
+    page,
+    progress_bar,
+    show,
+    show_json,
+    styled,
+)
+from apeira_gitstore.cli.parameters import Target, moment
 from apeira_gitstore.cli.place import Place, with_place
+
+_ROLES = ("user", "assistant", "system", "developer", "reasoning", "tool", "state", "event")
 
 
 @click.command()
-@click.argument("target", required=False)
+@click.argument("target", required=False, type=Target())
 @click.option("--all", "everything", is_flag=True, help="Every branch, and work that has none.")
+@click.option("--role", "roles", type=click.Choice(_ROLES), multiple=True, help="Only these.")
+@click.option("--tool", "tools", metavar="NAME", multiple=True, help="Its calls and results.")
+@click.option("--model", metavar="NAME", help="The turns of this model.")
+@click.option(
+    "--since", callback=moment, metavar="WHEN", help="Such as 2030-01-31, tuesday or '3 hours ago'."
+)
+@click.option("--until", callback=moment, metavar="WHEN", help="A day counts to its end.")
+@click.option("--failed", is_flag=True, help="The turns that failed.")
+@click.option("-n", "last", type=click.IntRange(min=0), metavar="N", help="The last N entries.")
 @click.option("--graph", "as_graph", is_flag=True, help="Draw a tree, one line for each entry.")
 @click.option("-f", "--follow", is_flag=True, help="Go on to show entries as they arrive.")
+@json_option
 @with_place
 async def log(
-    place: Place, target: str | None, everything: bool, as_graph: bool, follow: bool
+    place: Place,
+    /,
+    target: str | None,
+    everything: bool,
+    as_graph: bool,
+    follow: bool,
+    as_json: bool,
+    **parts: Any,
 ) -> None:
     """Show the conversation at the head, or at TARGET."""
+    where = audit.Filter(**parts)
+    is_filtered = where != audit.Filter()
     if target and everything:
         raise click.UsageError("Give either TARGET or --all.")
-    if follow:
-        if everything or as_graph:
-            raise click.UsageError("--follow shows one conversation. Leave out --all and --graph.")
-        async with place.store() as store:
-            await _follow(store, target)
-        return
-    async with place.session() as session:
-        if (
+    if as_graph and (is_filtered or as_json or follow):
+        raise click.UsageError("--graph draws whole conversations. Give it only TARGET or --all.")
+    if follow and (everything or as_json):
+        raise click.UsageError(
+            "--follow shows one conversation as text. Leave out --all and --json."
+        )
+    async with place.store() as store:
+        session = create_session(store)
+        if follow:
+            await _follow(store, target, where)
+        elif (
             place.namespace
             and await session.head() == Head(None, None)
             and not await session.refs()
         ):
             raise click.ClickException(
                 f"The namespace {place.namespace!r} holds no conversation. "
-                "`apeira branch` without --namespace lists them all."
+                "`apeira ls` without --namespace lists them all."
             )
-        if not everything and not as_graph:
+        elif is_filtered or as_json:
+            with progress_bar("Reading") as progress:
+                found = await audit.select(
+                    store, target, where, everything=everything, progress=progress
+                )
+            _show_found(found, as_json, everything)
+        elif everything or as_graph:
+            await _show_whole(session, target, everything, as_graph)
+        else:
             await show_conversation(session, target)
-            return
-        labelled = (
-            await _every_tip(session)
-            if everything
-            else {target or _label(await session.head()): target}
-        )
-        paths = [(label, await session.path(tip)) for label, tip in labelled.items()]
-    if as_graph:
-        show(graph.draw((label, render.rows(path)) for label, path in paths))
-        return
-    for label, path in paths:
-        show([styled((label, "bold cyan")), *render.conversation(path), styled()])
 
 
 async def show_conversation(session: Session, target: str | None) -> None:
-    lines = list(render.conversation(await session.path(target)))
-    show(lines)
-    if not lines:
+    if rows := list(render.rows(await session.path(target))):
+        page(render.conversation(rows))
+    else:
         note("Nothing has been said here. `apeira branch` lists the branches.")
 
 
-async def _follow(store: GitStore, target: str | None) -> None:
+def _show_found(found: list[audit.Detail], as_json: bool, with_branches: bool) -> None:
+    def lines() -> Iterator[Text]:
+        for branch, details in groupby(found, lambda each: each.branch):
+            yield from [styled((branch, "bold cyan"))] * with_branches
+            yield from render.conversation(map(render.Row.of, details))
+
+    if as_json:
+        show_json(found)
+    elif found:
+        page(lines())
+    else:
+        note(
+            "Nothing matches." if with_branches else "Nothing matches here. --all looks everywhere."
+        )
+
+
+async def _show_whole(
+    session: Session, target: str | None, everything: bool, as_graph: bool
+) -> None:
+    labelled = (
+        await _every_tip(session)
+        if everything
+        else {target or _label(await session.head()): target}
+    )
+    paths = [(label, render.rows(await session.path(tip))) for label, tip in labelled.items()]
+    lines = (
+        line
+        for label, rows in paths
+        for line in (styled((label, "bold cyan")), *render.conversation(rows), styled())
+    )
+    page(graph.draw(paths) if as_graph else lines)
+
+
+async def _follow(store: GitStore, target: str | None, where: audit.Filter) -> None:
     """With no target, it goes where the head goes."""
-    shown: list[AgentEntry] = []
+    shown: list[render.Row] | None = None
+    unlimited = replace(where, last=None)
     async with aclosing(store.wakeups()) as wakeups:
         async for _ in wakeups:
-            path = await create_session(store).path(target)
-            pairs = zip(shown, path, strict=False)
+            try:
+                target = target and await _current_name(store, target)
+                rows = list(map(render.Row.of, await audit.select(store, target, unlimited)))
+            except SessionError as error:
+                if shown is None:
+                    raise
+                note(str(error), "red")
+                continue
+            if shown is None:
+                shown = [] if where.last is None else rows[: max(0, len(rows) - where.last)]
+            pairs = zip(shown, rows, strict=False)
             same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
             if same < len(shown):
                 after = f"the entry {shown[same - 1].id[:8]}" if same else "the start"
                 note(f"The conversation has changed. From {after}, it now reads:", "yellow")
-            show(render.conversation(path, start=same))
-            shown = path
+            show(render.conversation(rows[same:]))
+            shown = rows
+
+
+async def _current_name(store: GitStore, target: str) -> str:
+    return (
+        str(await store.query(lambda view: view.successor(target)))
+        if is_valid_name(target)
+        else target
+    )
 
 
 def _label(head: Head) -> str:

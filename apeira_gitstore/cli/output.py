@@ -1,11 +1,24 @@
 """Printing. All text passes through `printable`, so no message can steer the terminal."""
 
-from collections.abc import Iterable
+import json
+import os
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
 
-from rich.console import Console
+import click
+from rich.cells import cell_len
+from rich.console import Console, RenderableType
 from rich.text import Text
 
 from apeira_gitstore.format.description import printable
+from apeira_gitstore.progress import Progress
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+_LONG_SECONDS = 0.5
 
 
 def styled(*parts: str | tuple[str, str]) -> Text:
@@ -14,10 +27,50 @@ def styled(*parts: str | tuple[str, str]) -> Text:
     return Text.assemble(*((printable(text), style) for text, style in pairs))
 
 
-def show(lines: Iterable[Text]) -> None:
-    console = Console(soft_wrap=True)
+def show(lines: Iterable[RenderableType]) -> None:
+    for text in _rendered(lines):
+        sys.stdout.write(text)
+    sys.stdout.flush()
+
+
+def page(lines: Iterable[RenderableType]) -> None:
+    """On a terminal through the user's pager, which by default ends at once if it all fits."""
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        show(lines)
+        return
+    os.environ.setdefault("LESS", "FRX")
+    click.echo_via_pager(_rendered(lines), color=True)
+
+
+def _rendered(lines: Iterable[RenderableType]) -> Iterator[str]:
+    is_plain = not sys.stdout.isatty() or bool(os.environ.get("NO_COLOR"))
+    console = Console(color_system=None if is_plain else "auto")
     for line in lines:
-        console.print(line)
+        if is_plain and isinstance(line, Text):
+            yield f"{line.plain}\n"
+            continue
+        with console.capture() as captured:
+            console.print(line, soft_wrap=isinstance(line, Text))
+        yield captured.get()
+
+
+def show_json(value: object) -> None:
+    """In ASCII, which no terminal takes for a command."""
+    click.echo(json.dumps(value, default=asdict, indent=2))
+
+
+def table(
+    rows: Sequence[Sequence[str | tuple[str, str]]], numbers: Sequence[int] = ()
+) -> Iterator[Text]:
+    """`numbers` are the columns to align on the right."""
+    cells = [[styled(cell) for cell in row] for row in rows]
+    widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*cells, strict=True)]
+    for row in cells:
+        for index, cell in enumerate(row):
+            cell.align("right" if index in numbers else "left", widths[index])
+        line = Text("  ").join(row)
+        line.rstrip()
+        yield line
 
 
 def say(message: str) -> None:
@@ -29,5 +82,35 @@ def note(message: str, style: str = "dim", end: str = "\n") -> None:
     Console(stderr=True, soft_wrap=True).print(styled((message, style)), end=end)
 
 
+@contextmanager
+def progress_bar(label: str) -> Iterator[Progress | None]:
+    """It appears only on a terminal, and only once the work has proved long."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.progress import Progress as Bar
+
+    bar, began = Bar(console=Console(stderr=True), transient=True), time.monotonic()
+    task = bar.add_task(label)
+
+    def report(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        if time.monotonic() - began > _LONG_SECONDS:
+            bar.start()
+
+    try:
+        yield report
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
 def count(number: int, one: str, many: str) -> str:
-    return f"{number} {one if number == 1 else many}"
+    return f"{number:,} {one if number == 1 else many}"
+
+
+def minute(timestamp: int) -> str:
+    with suppress(OverflowError, OSError, ValueError):
+        if timestamp:
+            return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp / 1000))
+    return ""

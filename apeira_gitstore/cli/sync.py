@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 import click
 
 from apeira_gitstore import BranchReport, GitStore, SyncError, SyncReport
-from apeira_gitstore.cli.output import count, note, say, show, styled
+from apeira_gitstore.cli.output import count, json_option, note, say, show, show_json, table
 from apeira_gitstore.cli.place import Place, with_place
 
 _STYLES = {"failed": "red", "deferred": "yellow", "none": "dim"}
@@ -20,16 +20,20 @@ def _exchange_command(method: Callable[..., Awaitable[SyncReport]]) -> click.Com
     @click.command(method.__name__, help=method.__doc__)
     @click.argument("remote", required=False)
     @click.option("--kept", is_flag=True, help="Deleted and abandoned work too.")
+    @json_option
     @with_place
-    async def command(place: Place, remote: str | None, kept: bool) -> None:
+    async def command(place: Place, /, remote: str | None, as_json: bool, **options: bool) -> None:
         async with place.store() as store:
             try:
-                report = await method(store, remote, kept=kept, interactive=may_prompt())
+                report = await method(store, remote, **options, interactive=may_prompt())
             except SyncError as error:
                 if error.report:
-                    _show_changes(error.report)
+                    (show_json if as_json else _show_changes)(error.report)
+                    raise click.exceptions.Exit(1) from error
                 raise
-        if not _show_changes(report):
+        if as_json:
+            show_json(report)
+        elif not _show_changes(report):
             say(f"Nothing to {method.__name__}.")
 
     return command
@@ -38,8 +42,9 @@ def _exchange_command(method: Callable[..., Awaitable[SyncReport]]) -> click.Com
 @click.command()
 @click.argument("remote", required=False)
 @click.option("--fetch/--no-fetch", default=True, help="Ask the remote first. Default: yes.")
+@json_option
 @with_place
-async def status(place: Place, remote: str | None, fetch: bool) -> None:
+async def status(place: Place, remote: str | None, fetch: bool, as_json: bool) -> None:
     """Show what a sync would send and receive."""
     async with place.store() as store:
         try:
@@ -47,14 +52,22 @@ async def status(place: Place, remote: str | None, fetch: bool) -> None:
         except SyncError as error:
             report = await store.status(remote, fetch=False)
             note(f"{error}\nThis is as of the last fetch.", "yellow")
+    if as_json:
+        show_json(report)
+        return
     against = f"Compared with {report.remote}:" if report.remote else "It has no remote."
     say(f"The store is {place.path}. {against}")
-    _show_table({name: (_standing(each), "") for name, each in report.branches.items()})
+    _show_table(
+        {name: (each.error or _standing(each), "") for name, each in report.branches.items()}
+    )
     for commit in report.detached:
-        say(f"The work at {commit[:12]} is on no branch. `apeira sync` gives it one.")
+        say(f"The work at {commit[:12]} is on no branch, so a push leaves it out.")
 
 
 push, pull, sync = map(_exchange_command, (GitStore.push, GitStore.pull, GitStore.sync))
+push.params.insert(
+    2, click.Option(["--redacted"], is_flag=True, help="Replace what it still holds of an erasure.")
+)
 
 
 def _show_changes(report: SyncReport) -> bool:
@@ -68,8 +81,7 @@ def _show_changes(report: SyncReport) -> bool:
 
 
 def _show_table(rows: dict[str, tuple[str, str]]) -> None:
-    width = max(map(len, rows), default=0)
-    show(styled(f"{name:{width}}  ", cell) for name, cell in rows.items())
+    show(table(list(rows.items())))
 
 
 def _outcome(branch: BranchReport) -> str:

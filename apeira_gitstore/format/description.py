@@ -55,6 +55,12 @@ def text_of_entry(type: str, data: Any, tool: str | None = None) -> str:
     return _json(data)
 
 
+def is_notable(type: str, data: Any) -> bool:
+    """False for the events of a turn that went well."""
+    name = data.get("type") if isinstance(data, dict) else None
+    return type != "event" or name in ("turn.failed", "turn.aborted", "agent.reset")
+
+
 def printable(text: str) -> str:
     """Spell out the characters that would steer a terminal or break a line unseen."""
     if text.isprintable():

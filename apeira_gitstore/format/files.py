@@ -6,19 +6,22 @@ import re
 import orjson
 
 from apeira.entries import AgentEntry
+from apeira.errors import SessionError
 from apeira.records import Record
 from apeira.values import parse_json
 from apeira_gitstore.format.description import kind_of_entry
 
 FOLDER = b"entries"
 
-_LAYOUT = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
+_MOST_LINES = 100_000
 _PATH = re.compile(rb"entries/\d+/\d+/(\d{1,18})-[^/]*\.json")
 _RANDOM_UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-[45][0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
 
 
 def path_for(position: int, entry: AgentEntry) -> bytes:
     """Only digits and fixed words reach the path, never the entry's own text."""
+    if position >= 10**18:
+        raise SessionError("conflict", "An entry file has the last possible position. Rename it.")
     # Other ids may share their first characters, and names must differ between machines.
     is_random = _RANDOM_UUID.fullmatch(entry.id)
     mark = entry.id if is_random else hashlib.sha256(entry.id.encode()).hexdigest()
@@ -39,7 +42,12 @@ def label_in(path: bytes) -> bytes:
 
 def encode(entry: AgentEntry) -> bytes:
     fields = {"id": entry.id, "type": entry.type, "timestamp": entry.timestamp, "data": entry.data}
-    return orjson.dumps({**fields, "meta": entry.meta} if entry.meta else fields, option=_LAYOUT)
+    fields |= {"meta": entry.meta} if entry.meta else {}
+    compact = orjson.dumps(fields, option=orjson.OPT_APPEND_NEWLINE)
+    # Indenting can make a deep value of many parts hundreds of times larger.
+    if len(compact) > _MOST_LINES and sum(map(compact.count, b",[{")) > _MOST_LINES:
+        return compact
+    return orjson.dumps(fields, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
 
 
 def decode(content: bytes) -> Record:

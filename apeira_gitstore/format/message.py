@@ -71,7 +71,8 @@ def _trailers(
 ) -> Iterator[tuple[str, Any]]:
     events = [each.data for each in entries if each.type == "event" and isinstance(each.data, dict)]
     turn = main.meta.get("turn") or next((each.get("turnId") for each in events), None)
-    known = {"Entry": main.id, "Turn": turn, "Model": main.meta.get("model"), "Tool": tool}
+    model = main.meta.get("model") or next((each.get("model") for each in events), None)
+    known = {"Entry": main.id, "Turn": turn, "Model": model, "Tool": tool}
     yield from ((key, value) for key, value in known.items() if value)
     match main.meta.get("usage"):
         case {"input_tokens": read, "output_tokens": written}:

@@ -46,6 +46,20 @@ class Finder:
             names += (prefix[:2] + each.name for each in folder.glob(f"{prefix[:2]}/*"))
         return {name for name in names if name.startswith(prefix)}
 
+    def every_copy(self) -> Iterator[tuple[str, Raw | None]]:
+        """Each stored object by its id, with `None` for one, or for a file, that is damaged."""
+        for path in _indexes(self._top / "pack"):
+            with suppress(FileNotFoundError):
+                yield from _every_packed(path)
+        for path in self._top.glob("[0-9a-f][0-9a-f]/" + "[0-9a-f]" * 38):
+            name = path.parent.name + path.name
+            try:
+                yield name, _checked(bytes.fromhex(name), _loose(str(path)))
+            except FileNotFoundError:
+                continue
+            except DAMAGE:
+                yield name, None
+
     def refresh(self) -> None:
         self._folders = list(_with_lenders(self._top, _DEEPEST_LOAN))
         present = {path for folder in self._folders for path in _indexes(folder / "pack")}
@@ -91,6 +105,22 @@ def _checked(name: bytes, raw: Raw) -> Raw:
     if name_of(*raw) != name:
         raise ValueError("a wrong hash")
     return raw
+
+
+def _every_packed(path: Path) -> Iterator[tuple[str, Raw | None]]:
+    try:
+        pack = Pack(path)
+        located = pack.located()
+        if not pack.is_whole():
+            yield path.stem, None
+    except DAMAGE:
+        yield path.stem, None
+        return
+    for offset, name in located:
+        try:
+            yield name.hex(), _checked(name, pack.read(offset))
+        except DAMAGE:
+            yield name.hex(), None
 
 
 def _loose(path: str) -> Raw:

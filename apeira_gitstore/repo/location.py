@@ -5,6 +5,7 @@ from pathlib import Path
 
 from apeira import disk
 from apeira.errors import SessionError
+from apeira_gitstore.repo.hook import install_pre_push
 
 _UNFINISHED_HEAD = ".apeira-new-head"
 _CONFIG = """\
@@ -55,6 +56,7 @@ def ensure_repository(folder: Path, *, bare: bool, may_share: bool) -> None:
             disk.make_folders(git_dir / name)
         config = _CONFIG.format(bare=str(bare).lower())
         disk.write_durably({git_dir / "config": config.encode()})
+        install_pre_push(git_dir)
         disk.sync_folder(git_dir)
         head.replace(git_dir / "HEAD")
         for each in {git_dir, folder}:

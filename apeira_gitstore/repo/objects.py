@@ -3,7 +3,8 @@
 import re
 import time
 from binascii import hexlify, unhexlify
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,8 @@ Oid = bytes
 Leaf = tuple[int, Oid]
 """The mode and id that a tree gives a name."""
 
+Signer = Callable[[bytes], bytes]
+
 _LINKS = re.compile(rb"tree ([0-9a-f]{40})\n((?:parent [0-9a-f]{40}\n)*)")
 _RECENT_OBJECTS = 256
 _LARGEST_RECENT = 2**16
@@ -32,6 +35,13 @@ class Signature(NamedTuple):
     person: bytes
     time: int
     utc_offset: int
+
+
+class CommitText(NamedTuple):
+    author: Signature
+    committer: Signature
+    message: bytes
+    is_signed: bool
 
 
 class CommitLinks(NamedTuple):
@@ -52,8 +62,8 @@ def items_in(content: bytes) -> dict[bytes, Leaf]:
 
 
 class Objects:
-    def __init__(self, folder: Path, own_folder: Path) -> None:
-        self.packs = PackFolder(folder / "pack", own_folder)
+    def __init__(self, folder: Path) -> None:
+        self.packs = PackFolder(folder / "pack")
         self._finder = Finder(folder)
         self._unwritten = Draft()
         # Each commit shares most of its trees with its neighbour.
@@ -75,6 +85,26 @@ class Objects:
         if not (links := _LINKS.match(self._read(oid, Commit.type_num))):
             raise _corrupt(oid, "is malformed")
         return CommitLinks(links[1], tuple(links[2].split()[1::2]))
+
+    def commit_text(self, oid: Oid) -> CommitText:
+        try:
+            commit = Commit.from_string(self._read(oid, Commit.type_num))
+            return CommitText(
+                Signature(commit.author, commit.author_time, commit.author_timezone),
+                Signature(commit.committer, commit.commit_time, commit.commit_timezone),
+                commit.message or b"",
+                commit.gpgsig is not None,
+            )
+        except (ObjectFormatException, ValueError) as error:
+            raise _corrupt(oid, "is malformed") from error
+
+    def holds_any(self, oids: Iterable[Oid]) -> bool:
+        """On disk now, whatever is remembered."""
+        self._finder.refresh()
+        return any(self._finder.find(unhexlify(oid)) for oid in oids)
+
+    def every_copy(self) -> Iterator[tuple[str, Raw | None]]:
+        return self._finder.every_copy()
 
     def peel(self, oid: Oid) -> Oid | None:
         """The commit that an object is, or that it tags."""
@@ -113,6 +143,7 @@ class Objects:
         author: Signature,
         committer: Signature,
         message: bytes,
+        sign: Signer | None = None,
     ) -> Oid:
         commit = Commit()
         commit.tree = ObjectID(tree)
@@ -120,19 +151,16 @@ class Objects:
         commit.author, commit.author_time, commit.author_timezone = author
         commit.committer, commit.commit_time, commit.commit_timezone = committer
         commit.message = message
+        if sign:
+            commit.gpgsig = sign(commit.as_raw_string()).rstrip(b"\n")
         return self._add(Commit.type_num, commit.as_raw_string())
 
-    def add_copy(self, original: Oid, tree: Oid, parent: Oid, committer: Signature) -> Oid:
-        """A commit with the author and the message of another."""
-        source = Commit.from_string(self._read(original, Commit.type_num))
-        author = Signature(source.author, source.author_time, source.author_timezone)
-        return self.add_commit(tree, (parent,), author, committer, source.message or b"")
-
-    def flush(self) -> None:
-        """Put the added objects on disk. Only then may a ref name them."""
-        if self._unwritten:
-            self.packs.write(self._unwritten)
+    @contextmanager
+    def flushed(self) -> Iterator[None]:
+        """Put the added objects on disk, for the body to name in refs."""
+        with self.packs.placing(self._unwritten) if self._unwritten else nullcontext():
             self._unwritten = Draft()
+            yield
 
     def discard(self) -> None:
         if self._unwritten:

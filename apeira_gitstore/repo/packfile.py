@@ -135,10 +135,18 @@ class Pack(Entries):
         table = bytes(self._index[_NAMES_START + low * _NAME : _NAMES_START + high * _NAME])
         return [table[at : at + _NAME] for at in range(0, len(table), _NAME)]
 
+    def located(self) -> list[tuple[int, bytes]]:
+        """The offsets and names, in the order of the pack."""
+        return sorted((self.offset_of(name) or 0, name) for name in self.names())
+
+    def is_whole(self) -> bool:
+        files = (memoryview(self.body), memoryview(self._index))
+        return all(hashlib.sha1(each[:-_NAME]).digest() == each[-_NAME:] for each in files)
+
     def movable_entries(self) -> dict[bytes, bytes]:
         """Each name with its packed bytes, in a form that can stand anywhere in another pack."""
         body, index = bytes(self.body), bytes(self._index)
-        if any(hashlib.sha1(each[:-_NAME]).digest() != each[-_NAME:] for each in (body, index)):
+        if not self.is_whole():
             raise ValueError("a wrong checksum")
         offsets = struct.unpack_from(f">{self._count}L", index, self._offsets_start)
         names = dict(zip(offsets, self.names(), strict=True))

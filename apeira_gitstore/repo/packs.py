@@ -3,9 +3,10 @@
 import logging
 import math
 import os
+import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
 
@@ -17,42 +18,48 @@ logger = logging.getLogger("apeira")
 _PREFIX = "apeira-"  # Marks the packs that are ours to merge.
 _PACKS_IN_A_TIER = 12
 _SMALL = 1024
+_STALE_SECONDS = 600
 _LARGEST_MERGE = 16 * 2**20  # Bounds how long one write can be held up.
 
 
 class PackFolder:
-    def __init__(self, folder: Path, own_folder: Path) -> None:
+    def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._own_folder = own_folder
         self._sizes: dict[str, int] = {}  # A pack is named after its content, so these hold.
         self._damaged: set[str] = set()
 
-    def write(self, draft: Draft) -> str:
-        """One pack costs three syncs, however many objects it holds."""
+    @contextmanager
+    def placing(self, draft: Draft) -> Iterator[str]:
+        """Put a pack on disk, at three syncs however many objects it holds.
+
+        Git deletes a pack that has no index yet, or that no ref leads to yet, unless it is marked.
+        So the mark stays for as long as the body runs.
+        """
         checksum, pack, index = draft.finish()
         name = _PREFIX + checksum
         base = f"{self._folder}/{name}"
         disk.make_folders(self._folder)
         scratch = {kind: f"{self._folder}/tmp_{kind}_apeira" for kind in ("pack", "idx")}
         disk.write_durably({scratch["pack"]: pack, scratch["idx"]: index})
-        # `git gc` deletes a pack that it finds without its index, unless told to keep it.
         os.close(os.open(f"{base}.keep", os.O_WRONLY | os.O_CREAT, 0o666))
         for kind, path in scratch.items():
             os.replace(path, f"{base}.{kind}")
-        os.unlink(f"{base}.keep")
         disk.sync_folder(self._folder)
         self._sizes[name] = len(pack)
-        return name
+        yield name
+        with suppress(OSError):  # `tidy` removes a mark that is left.
+            os.unlink(f"{base}.keep")
 
     def tidy(self) -> None:
         """Merging packs of like size copies each object a logarithmic number of times."""
         files = os.listdir(self._folder)
-        ours = {each[:-4] for each in files if each.startswith(_PREFIX) and each.endswith(".idx")}
+        present = set(files)
+        ours = {each[:-4] for each in files if each.endswith(".idx") and each.startswith(_PREFIX)}
+        ours = {name for name in ours if f"{name}.pack" in present}
         for each in files:
             name, _, kind = each.partition(".")
-            is_left_over = kind == "keep" or (kind == "pack" and name not in ours)
-            if is_left_over and name.startswith(_PREFIX):  # By a writer that was killed.
-                (self._folder / each).unlink(missing_ok=True)
+            if name.startswith(_PREFIX) and (kind == "keep" or name not in ours):
+                (self._folder / each).unlink(missing_ok=True)  # Left by a writer that failed.
         self._sizes = {name: self._sizes.get(name) or self._size(name) for name in ours}
         tiers: dict[int, list[str]] = defaultdict(list)
         for name, size in self._sizes.items():
@@ -64,14 +71,9 @@ class PackFolder:
             names = sorted(self._movable(tier, files), key=self._sizes.__getitem__)
             totals = accumulate(map(self._sizes.__getitem__, names))
             names = names[: sum(total <= _LARGEST_MERGE for total in totals)]
-            if names[1:] and (release := self.claim()):  # `git gc` fails if a pack leaves under it.
-                release()
+            if names[1:] and not self._git_is_packing():
                 self._merge(names)
                 return
-
-    def claim(self) -> Callable[[], None] | None:
-        """Keep every pack in place until the returned function is called."""
-        return disk.claim(self._own_folder / "packing", "")
 
     def theirs(self) -> set[str]:
         return {each.stem for each in self._folder.glob("pack-*.idx")}
@@ -85,6 +87,14 @@ class PackFolder:
                 pack = Pack(self._folder / f"{name}.idx")
                 if self._size(name) < _LARGEST_MERGE and any(map(pack.offset_of, names)):
                     self._merge([name])
+
+    def _git_is_packing(self) -> bool:
+        """It fails if a pack leaves under it."""
+        for sign in ("../gc.pid", "maintenance.lock"):
+            with suppress(FileNotFoundError):
+                if time.time() - (self._folder.parent / sign).stat().st_mtime < _STALE_SECONDS:
+                    return True
+        return False
 
     def _size(self, name: str) -> int:
         return os.stat(f"{self._folder}/{name}.pack").st_size
@@ -107,7 +117,9 @@ class PackFolder:
                 logger.warning("%s is damaged. Run `git fsck`.", self._folder / f"{name}.pack")
                 self._damaged.add(name)
                 return
-        for name in {*names} - {self.write(draft)}:
+        with self.placing(draft) as merged:
+            replaced = {*names} - {merged}
+        for name in replaced:
             for kind in ("idx", "pack") if name.startswith(_PREFIX) else ("idx", "pack", "rev"):
                 with suppress(FileNotFoundError):
                     os.unlink(f"{self._folder}/{name}.{kind}")

@@ -86,6 +86,9 @@ class Refs:
         if any(self._packed().has_like(first + ending) for ending in "/\n"):
             yield from self._packed().names(HEADS)
 
+    def sync(self, name: str) -> None:
+        sync_folder_of(self._path(name))
+
     def renamed(self, ref: str) -> str | None:
         """What `git branch -m` made of a branch. Its reflog goes with it, and says so."""
         logs = self._common_dir / "logs"

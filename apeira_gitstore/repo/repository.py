@@ -15,6 +15,7 @@ from dulwich.repo import Repo, UnsupportedExtension, UnsupportedVersion
 
 from apeira import disk
 from apeira.errors import SessionError
+from apeira_gitstore.repo.ledger import Ledger
 from apeira_gitstore.repo.lockfile import our_locks
 from apeira_gitstore.repo.objects import Objects, Oid
 from apeira_gitstore.repo.refs import Refs, RefUpdate, Value
@@ -50,9 +51,10 @@ class Repository:
         self.common_dir = Path(repo.commondir()).resolve()
         self.own_folder = self.common_dir / "apeira"
         self.cache_folder = self.own_folder / "cache"
-        self.objects = Objects(self.common_dir / "objects", self.own_folder)
+        self.objects = Objects(self.common_dir / "objects")
         self.refs = Refs(self.git_dir, self.common_dir, self.own_folder)
         self._transactions = Transactions(self.refs, self.git_dir)
+        self.ledger = Ledger(self.own_folder / "erasures.json")
         self.watcher = Watcher(self.git_dir, self.common_dir)
         self._worktrees: dict[tuple[Path, Path], Worktree] = {}
         self._anchor = os.open(self.git_dir, os.O_RDONLY)  # Keeps its inode from being reused.
@@ -71,9 +73,16 @@ class Repository:
         except KeyError:
             return None
 
+    def remote_names(self) -> list[str]:
+        sections = self._repo.get_config().sections()
+        return [os.fsdecode(each[1]) for each in sections if each[0] == b"remote" and each[1:]]
+
+    def is_set(self, *key: str) -> bool:
+        return (self.setting(*key) or "").lower() in ("true", "yes", "on", "1")
+
     def shallow_commits(self) -> frozenset[Oid]:
-        with suppress(FileNotFoundError):
-            return frozenset((self.common_dir / "shallow").read_bytes().split())
+        with suppress(FileNotFoundError), open(f"{self.common_dir}/shallow", "rb") as file:
+            return frozenset(file.read().split())
         return frozenset()
 
     def own_worktree(self) -> Worktree | None:
@@ -124,22 +133,35 @@ class Repository:
     def publish(self, updates: Sequence[RefUpdate]) -> None:
         """Objects, then refs, then files: nothing ever names what is not yet on disk."""
         new = {each.name: each.new for each in updates}
+        heads = {worktree: worktree.head() for worktree in self._worktrees.values()}
         with ExitStack() as following:
-            for worktree in self._worktrees.values():
-                if move := self._move_of(worktree, new):
+            for worktree, head in heads.items():
+                if move := self._move_of(worktree, head, new):
                     following.enter_context(worktree.moving(*move))
-            self.objects.flush()
-            self._transactions.apply(updates)
+            with self.objects.flushed():
+                self._transactions.apply(updates)
         try:
+            if "HEAD" not in new:
+                self._follow_switches(heads, updates)
             self.objects.packs.tidy()
-        except OSError as error:  # The write stands, and the next one tries again.
-            logger.info("Packs were not merged: %s", error)
+        except (OSError, SessionError) as error:  # The write stands, and the next one tries again.
+            logger.info("Tidying up after a write failed: %s", error)
+
+    def _follow_switches(
+        self, heads: dict[Worktree, Value | None], updates: Sequence[RefUpdate]
+    ) -> None:
+        """A `git switch` to a branch while it was being written has checked out its old files."""
+        for worktree, head in heads.items():
+            now = worktree.head()
+            for name, old, new in updates if now != head else ():
+                if name == now and (tree := self._tree_of(self.refs.resolve(new))):
+                    with worktree.moving(self._tree_of(self.refs.resolve(old)), tree):
+                        pass
 
     def _move_of(
-        self, worktree: Worktree, new: dict[str, Value | None]
+        self, worktree: Worktree, head: Value | None, new: dict[str, Value | None]
     ) -> tuple[Oid | None, Oid] | None:
         """The trees between which a working tree must move, if the updates concern it."""
-        head = worktree.head()
         moves_head = "HEAD" in new and worktree.git_dir == self.git_dir
         if not (moves_head or head in new or worktree.branch_being_rebased() in new):
             return None
@@ -157,8 +179,7 @@ class Repository:
     def _main_worktree(self) -> list[tuple[Path, Path]]:
         if self.git_dir == self.common_dir:
             return [] if self._repo.bare else [(Path(self._repo.path).resolve(), self.git_dir)]
-        is_bare = (self.setting("core", "bare") or "").lower() in ("true", "yes", "on", "1")
-        has_one = self.common_dir.name == ".git" and not is_bare
+        has_one = self.common_dir.name == ".git" and not self.is_set("core", "bare")
         return [(self.common_dir.parent, self.common_dir)] if has_one else []
 
     def _tree_of(self, commit: Oid | None) -> Oid | None:

@@ -69,6 +69,7 @@ class Worktree:
         with LockFile(self._index.path, self._own_folder) as lock:
             self._refresh_index(old)
             self._check(pending)
+            self._intent.unlink(missing_ok=True)  # Of an attempt that Git got ahead of.
             self._intent.symlink_to(os.fsdecode(new + (old or b"")))  # Unlike a file, never torn.
             yield
             try:
@@ -104,11 +105,12 @@ class Worktree:
         """Rebuild a damaged one, and the files that a power cut leaves empty or absent."""
         if self._index.refresh() or not tree:
             return
+        is_damaged = self._index.path.exists()
         logger.warning("The index of %s was missing or damaged, and is rebuilt.", self.root)
         for change in changes(self._objects, None, tree):
             if change.new and self._can_write(change):
                 is_lost = self._on_disk(change.path) in (None, blob_id(b""))
-                if is_lost and not _is_submodule(change):
+                if is_lost and is_damaged and _PLAIN.fullmatch(change.path):
                     self._write(self._top + change.path, change.new)
                 self._index.put(change.path, change.new, None)
 
@@ -142,19 +144,29 @@ class Worktree:
 
     def _apply(self, pending: list[FileChange], lock: LockFile) -> None:
         self._index.expose_edits(self.root)
+        failure = None
         for change in sorted(pending, key=lambda change: (change.new is not None, change.path)):
-            path = self._top + change.path
             status = None
-            if self._is_untouched(change) and not _is_submodule(change):
-                if change.new:
-                    status = self._write(path, change.new)
-                else:
-                    self._remove(path)
+            try:
+                status = self._update_file(change)
+            except OSError as error:  # The index still follows, or `git commit` would drop it.
+                failure = error
+            except SessionError as error:  # No later try would find the object either.
+                logger.warning("%r cannot be checked out: %s", os.fsdecode(change.path), error)
             if change.new:
                 self._index.put(change.path, change.new, status)
             else:
                 self._index.remove(change.path)
         lock.commit(*self._index.encode(), durably=False)  # As Git does: it holds no history.
+        if failure:
+            raise failure
+
+    def _update_file(self, change: FileChange) -> os.stat_result | None:
+        if self._is_untouched(change) and not _is_submodule(change):
+            if change.new:
+                return self._write(self._top + change.path, change.new)
+            self._remove(self._top + change.path)
+        return None
 
     def _is_untouched(self, change: FileChange) -> bool:
         return _is_submodule(change) or self._on_disk(change.path) in (None, *_oids(change))

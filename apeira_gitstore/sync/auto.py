@@ -13,7 +13,7 @@ logger = logging.getLogger("apeira")
 
 FIRST_RETRY_SECONDS = 5.0
 _LAST_RETRY_SECONDS = 300.0
-_STOP_SECONDS = 30.0
+_STOP_SECONDS = 15.0
 
 
 def auto_sync(store: GitStore, remote: str | None = None, *, wait: float = 5.0) -> "AutoSync":
@@ -37,17 +37,21 @@ class AutoSync:
         self._delay = FIRST_RETRY_SECONDS
         self._complaint: str | None = None
 
+    async def before_init(self, agent: object) -> None:
+        """So that a history which only looks empty here is not seeded a second time."""
+        await self.before_turn(None)
+
     async def before_turn(self, turn: object) -> None:
-        # An exchange that has hung for a while already is not waited for again.
-        waited = time.monotonic() - self._busy_since if self._busy_since else 0
-        await asyncio.wait([self._start(self._pull)], timeout=max(0, self._wait - waited))
+        await asyncio.wait([self._start(self._pull)], timeout=self._left_of(self._wait))
 
     async def on_turn_finish(self, turn: object, event: object) -> None:
         self._start(self._sync)
         await self._store.name_detached_work()  # Now, so that a reset cannot abandon it first.
 
     async def stop(self, agent: object) -> None:
-        _, late = await asyncio.wait([self._start(self._sync)], timeout=_STOP_SECONDS)
+        _, late = await asyncio.wait(
+            [self._start(self._sync)], timeout=self._left_of(_STOP_SECONDS)
+        )
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -55,6 +59,10 @@ class AutoSync:
             self._retry.cancel()
         if late:
             logger.warning("Not synced: the remote did not answer in time. Nothing is lost.")
+
+    def _left_of(self, seconds: float) -> float:
+        """An exchange that has hung for a while already is not waited for anew."""
+        return max(0, seconds - (time.monotonic() - self._busy_since if self._busy_since else 0))
 
     async def _pull(self) -> None:
         await self._store.pull(self._remote)

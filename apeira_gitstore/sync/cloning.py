@@ -1,20 +1,26 @@
 """`clone_store`: a store from an address."""
 
 import asyncio
+import logging
 import os
 import shutil
 import tempfile
 from pathlib import Path
 
 from apeira import disk
+from apeira.errors import SessionError
 from apeira.session import rules
+from apeira_gitstore.format.description import printable
 from apeira_gitstore.history import GitHistory
+from apeira_gitstore.repo.hook import install_pre_push
 from apeira_gitstore.repo.repository import Repository
 from apeira_gitstore.store import GitStore, git_storage
 from apeira_gitstore.sync.landing import land
 from apeira_gitstore.sync.program import DURABLY, Git
 from apeira_gitstore.sync.report import SyncError
 from apeira_gitstore.sync.standing import pairs
+
+logger = logging.getLogger("apeira")
 
 
 async def clone_store(
@@ -66,12 +72,18 @@ def _take_branches(draft: Path, namespace: str | None, url: str) -> None:
     found = pairs(history, "origin")
     if not namespace and history.holds_other_work():
         raise SyncError("conflict", f"{url} holds other work. Name a namespace in it.")
+    if not history.holds_other_work():
+        install_pre_push(history.repository.common_dir)
     for name, (ours, theirs) in found.items():
-        if ours is None:
-            land(history, name, theirs)
+        try:
+            if ours is None:
+                land(history, name, theirs)
+        except SessionError as error:
+            logger.warning("%s", printable(f"The branch {name} is left as origin/{name}: {error}"))
+    names = history.view().names()
     # A host's default branch is often one that nobody has pushed.
-    if found and history.view().head() is None:
-        first = "main" if "main" in found else min(found)
+    if names and history.view().head() is None:
+        first = "main" if "main" in names else names[0]
         history.update(lambda view: rules.checkout(view, view.root, first))
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from apeira.session.history import Change, Position, View
+from apeira.session import control
+from apeira.session.history import DETACHED, Change, Position, View
 from apeira.session.nodes import Node
 from apeira_gitstore.history import GitHistory, oid_of
-from apeira_gitstore.scope import NAMESPACES, Scope, name_for_detached
+from apeira_gitstore.scope import DELETED, NAMESPACES, Scope, name_for_detached
+from apeira_gitstore.sync.landing import claimed
 from apeira_gitstore.sync.standing import tips_under
 
 
@@ -16,17 +18,19 @@ class DetachedWork(NamedTuple):
 
 
 def give_branch(history: GitHistory, tip: Node) -> None:
-    """Sessions that stand at the tip find the branch by its name, and move on to it."""
+    """Unless a turn is running. Sessions at the tip find the branch by its name, and move on."""
     name = name_for_detached(tip)
 
     def rule(view: View) -> Change:
-        if view.branch(name):
+        if view.branch(name) or _is_only_visited(history, tip):
             return Change("fork")
         head = view.head()
         is_head = isinstance(head, Node) and head.key == tip.key
         return Change("fork", {name: tip}, position=name if is_head else None)
 
-    history.update(rule)
+    with claimed(history, DETACHED) as is_free:
+        if is_free:
+            history.update(rule)
 
 
 def detached_work(history: GitHistory, sessions: Iterable[Position | None]) -> list[DetachedWork]:
@@ -37,12 +41,19 @@ def detached_work(history: GitHistory, sessions: Iterable[Position | None]) -> l
     return [work for work in found.values() if _has_entries_of_its_own(*work)]
 
 
+def _is_only_visited(history: GitHistory, tip: Node) -> bool:
+    """Abandoned work that was checked out, and not added to, is still abandoned."""
+    last = history.view().operations().last(control.CHECKOUT)
+    checkout = last.value if last else {}
+    return checkout.get("operation") == "checkout" and checkout["target"].get("id") == tip.target_id
+
+
 def _once_detached_within(history: GitHistory) -> Iterator[GitHistory]:
     for name in history.repository.refs.names(NAMESPACES):
         scope = Scope.of_folder(name.partition("/")[0])
         is_within = scope != history.scope and scope.branches.startswith(history.scope.branches)
         if is_within and NAMESPACES + name == scope.head:
-            yield GitHistory(history.repository, scope.namespace)
+            yield history.within(scope.namespace)
 
 
 def _has_entries_of_its_own(history: GitHistory, tip: Node) -> bool:
@@ -52,6 +63,6 @@ def _has_entries_of_its_own(history: GitHistory, tip: Node) -> bool:
     commit = oid_of(last if last.key else tip)
     return not any(
         history.reader.is_conversation(branch) and history.reader.ancestry.contains(branch, commit)
-        for prefix in (history.scope.branches, history.scope.replaced)
+        for prefix in (history.scope.branches, history.scope.replaced, DELETED)
         for branch in tips_under(history, prefix).values()
     )

@@ -2,23 +2,31 @@
 
 import asyncio
 import random
-from binascii import unhexlify
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 
 from apeira.errors import SessionError, SessionErrorCode
-from apeira_gitstore.history import GitHistory, Run
+from apeira_gitstore.checks.secrets import Scanner
+from apeira_gitstore.history import GitHistory, Run, Targets
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.scope import Scope
 from apeira_gitstore.sync import kept as kept_refs
+from apeira_gitstore.sync.fetching import Unredacted, fetch
 from apeira_gitstore.sync.landing import land
 from apeira_gitstore.sync.remote import Remote
 from apeira_gitstore.sync.report import Action, BranchReport, without_credentials
 from apeira_gitstore.sync.standing import Pair, entries_gained, pairs, state_of, tips_under
 
 _ATTEMPTS = 12
-_LOST_A_RACE = ("fetch first", "non-fast-forward", "cannot lock ref", "incorrect old value")
+_STILL_THERE = "The remote still holds what was erased here. Run `apeira push --redacted`."
+_LOST_A_RACE = (
+    "fetch first",
+    "non-fast-forward",
+    "cannot lock ref",
+    "incorrect old value",
+    "stale info",
+)
 
 
 @dataclass
@@ -42,31 +50,24 @@ class _Tally:
 class Exchange:
     """A branch that fails does not stop the others."""
 
-    def __init__(self, run: Run, scope: Scope, *, kept: bool = False) -> None:
+    def __init__(
+        self, run: Run, scope: Scope, *, kept: bool = False, redacted: bool = False
+    ) -> None:
         self._run = run
         self._scope = scope
         self._kept = kept
+        self._redacted = redacted
+        self._unredacted: Unredacted = {}
         self._tallies: dict[str, _Tally] = defaultdict(_Tally)
 
-    async def fetch(self, remote: Remote) -> None:
-        scope = self._scope
-        private = kept_refs.refspecs(scope, remote.name) if self._kept else []
-        before = await self._run(lambda history: history.repository.objects.packs.theirs())
-        await remote.fetch(f"+{scope.branches}*:{scope.tracking(remote.name)}*", *private)
-
-        def adopt(history: GitHistory) -> None:
-            packs = history.repository.objects.packs
-            if fetched := packs.theirs() - before:
-                tips = tips_under(history, scope.tracking(remote.name)).values()
-                with history.repository.writing():
-                    packs.adopt(fetched, map(unhexlify, tips))
-
-        await self._run(adopt)
+    async def fetch(self, remote: Remote, *, take_redactions: bool) -> None:
+        private = self._kept or self._redacted
+        self._unredacted = await fetch(self._run, remote, self._scope, private, take_redactions)
 
     async def perform(self, remote: Remote, *, pull: bool, push: bool) -> None:
         for attempt in range(_ATTEMPTS):
             await asyncio.sleep(random.uniform(0, 0.05 * attempt))
-            await self.fetch(remote)
+            await self.fetch(remote, take_redactions=True)
             outgoing = await self._land_all(remote.name, pull, push)
             if self._kept and pull:
                 await self._run(partial(kept_refs.take, remote=remote.name))
@@ -93,8 +94,9 @@ class Exchange:
     async def _land_all(self, remote: str, pull: bool, push: bool) -> dict[str, Pair]:
         """Returns what to push: for each branch, a tip and the remote's that it leads on from."""
         outgoing = {}
+        for tally in self._tallies.values():
+            tally.error = None
         for name, pair in (await self._run(partial(pairs, remote=remote))).items():
-            self._tallies[name].error = None
             if pair.ours == pair.theirs:
                 continue
             try:
@@ -126,29 +128,55 @@ class Exchange:
     async def _send(self, remote: Remote, outgoing: dict[str, Pair]) -> bool:
         """True if it is worth trying again."""
         prefix = self._scope.branches
-        tips = {prefix + name: pair.ours for name, pair in outgoing.items() if pair.ours}
+        wanted = {ref: Pair(new, new) for ref, (_, new) in self._unredacted.items()}
+        wanted |= {prefix + name: pair for name, pair in outgoing.items()}
         if self._kept:
-            tips |= await self._run(partial(kept_refs.unsent, remote=remote.name))
-        refused = await remote.push(tips)
+            unsent = await self._run(partial(kept_refs.unsent, remote=remote.name))
+            wanted |= {ref: Pair(tip, None) for ref, tip in unsent.items()}
+        tips = await self._run(partial(self._fit_to_send, remote=remote.name, wanted=wanted))
+        leases = {ref: old for ref, (old, _) in self._unredacted.items()}
+        refused = await remote.push(tips, leases)
         for ref, reason in refused.items():
-            self._tallies[ref.removeprefix(prefix)].error = SessionError(
-                "conflict", f"{remote.name!r} refused it: {reason.rstrip('.')}. Nothing is lost."
+            hint = (
+                "Run `git fetch --unshallow` from a full clone"
+                if "shallow" in reason
+                else "Nothing is lost"
             )
-        sent = {name: pair for name, pair in outgoing.items() if prefix + name not in refused}
-        if sent:
+            self._fail(ref, f"{remote.name!r} refused it: {reason.rstrip('.')}. {hint}.")
+        if sent := {ref: wanted[ref] for ref in tips if ref not in refused}:
             await self._run(partial(self._note_sent, remote=remote.name, sent=sent))
-        return any(sign in reason for reason in refused.values() for sign in _LOST_A_RACE)
+        races = (why for why in refused.values() if "cannot create" not in why)
+        return any(sign in reason for reason in races for sign in _LOST_A_RACE)
+
+    def _fit_to_send(
+        self, history: GitHistory, remote: str, wanted: dict[str, Pair]
+    ) -> dict[str, Oid]:
+        scanner, tips = Scanner(history), {}
+        for ref, (tip, theirs) in wanted.items():
+            if ref in self._unredacted and not self._redacted:
+                self._fail(ref, _STILL_THERE)
+            elif tip and (refusal := scanner.objection(tip, theirs, remote)):
+                self._fail(ref, refusal)
+            elif tip:
+                tips[ref] = tip
+        return tips
+
+    def _fail(self, ref: str, reason: str) -> None:
+        self._tallies[ref.removeprefix(self._scope.branches)].error = SessionError(
+            "conflict", reason
+        )
 
     def _note_sent(self, history: GitHistory, remote: str, sent: dict[str, Pair]) -> None:
-        for name, (tip, theirs) in sent.items():
-            self._tallies[name].pushed = True
-            self._tallies[name].sent += entries_gained(history, theirs, tip)
+        tracking: Targets = {}
+        for ref, (tip, theirs) in sent.items():
+            self._unredacted.pop(ref, None)
+            if (name := ref.removeprefix(self._scope.branches)) != ref:
+                self._tallies[name].pushed = True
+                self._tallies[name].sent += entries_gained(history, theirs, tip)
+                tracking[self._scope.tracking(remote) + name] = tip
         # Git does this itself, except in a bare, mirror or single-branch clone.
-        prefix = self._scope.tracking(remote)
         with history.repository.writing():
-            history.publish(
-                lambda _: ({prefix + name: tip for name, (tip, _) in sent.items()}, None)
-            )
+            history.publish(lambda _: (tracking, None))
 
     async def _set_upstream(self, remote: Remote) -> None:
         def unlinked_branch(history: GitHistory) -> str | None:
@@ -163,6 +191,9 @@ class Exchange:
 
     def _report(self, history: GitHistory, name: str, pair: Pair) -> BranchReport:
         tally, state = self._tallies[name], state_of(history, name, pair)
+        error = tally.error or (
+            _STILL_THERE if self._scope.branches + name in self._unredacted else None
+        )
         return BranchReport(
             tally.action,
             state,
@@ -170,5 +201,5 @@ class Exchange:
             tally.sent,
             ahead=entries_gained(history, pair.theirs, pair.ours) * (state != "behind"),
             behind=entries_gained(history, *pair) * (state in ("behind", "diverged")),
-            error=without_credentials(str(tally.error)) if tally.error else None,
+            error=without_credentials(str(error)) if error else None,
         )

@@ -26,7 +26,8 @@ class Landing(NamedTuple):
 
 def land(history: GitHistory, branch: str, theirs: Oid | None) -> Landing:
     """Give a branch the history of `theirs`, then its own. `None` only finds what to push."""
-    with history.repository.writing(), _claimed(history, branch) as is_free:
+    # Claimed inside the writers' lock, so that one pull never takes another for a turn.
+    with history.repository.writing(), claimed(history, branch) as is_free:
         landing = history.publish(lambda view: _plan(history, view, branch, theirs, is_free))
     # The turn may have ended, and found nothing to apply, just before that was written.
     if landing.deferred and catch_up(history, branch):
@@ -45,13 +46,12 @@ def catch_up(history: GitHistory, branch: str) -> bool:
 
     if history.view().value(incoming) is None:
         return False
-    with history.repository.writing(), _claimed(history, branch) as is_free:
+    with history.repository.writing(), claimed(history, branch) as is_free:
         return is_free and history.publish(plan)
 
 
 @contextmanager
-def _claimed(history: GitHistory, branch: str) -> Iterator[bool]:
-    """Inside the writers' lock, so that one pull never takes another for a turn."""
+def claimed(history: GitHistory, branch: str) -> Iterator[bool]:
     release = history.claim(branch)
     try:
         yield release is not None
@@ -65,6 +65,14 @@ def _plan(
 ) -> tuple[Targets, Landing]:
     scope, reader = history.scope, history.reader
     ours = view.commit(scope.branches + branch)
+    if ours:
+        reader.load(ours)  # What cannot be read is not sent.
+    if theirs and not reader.is_conversation(theirs):
+        raise SessionError(
+            "conflict",
+            "The remote's branch of this name holds other work. Use an empty repository, "
+            "without a README, or a namespace.",
+        )
     if ours and not is_free:
         # Half a turn is not pushed: another machine's turn could land inside it.
         ours = oid_of(_before_live_turn(reader.load(ours)))

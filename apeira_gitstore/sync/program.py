@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from apeira_gitstore.repo.hook import SCANNED
 from apeira_gitstore.sync.report import SyncError
 
 SILENCE_SECONDS = 60.0
@@ -83,7 +84,7 @@ class Git:
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=output,
                 stderr=errors,
-                env={**env, "LANGUAGE": "en"},
+                env={**env, "LANGUAGE": "en", SCANNED: "1"},
                 start_new_session=not self.interactive,
             )
         except FileNotFoundError:

@@ -57,12 +57,19 @@ class Remote:
                 break  # Otherwise another fetch was at the same refs.
         raise self._failure("fetch from", done)
 
-    async def push(self, tips: Mapping[str, Oid]) -> dict[str, str]:
-        """Send commits to refs, never by force. Returns why each refused ref was refused."""
-        refspecs = [f"{commit.decode()}:{ref}" for ref, commit in tips.items()]
+    async def push(self, tips: Mapping[str, Oid], leases: Mapping[str, Oid]) -> dict[str, str]:
+        """Send commits to refs, by force only under a lease. Returns why any ref was refused."""
         refused: dict[str, str] = {}
-        for start in range(0, len(refspecs), _REFS_IN_A_COMMAND):
-            refused |= await self._push(refspecs[start : start + _REFS_IN_A_COMMAND])
+        for start in range(0, len(tips), _REFS_IN_A_COMMAND):
+            refs = list(tips)[start : start + _REFS_IN_A_COMMAND]
+            refused |= await self._push(
+                [
+                    f"--force-with-lease={ref}:{leases[ref].decode()}"
+                    for ref in refs
+                    if ref in leases
+                ],
+                [f"{tips[ref].decode()}:{ref}" for ref in refs],
+            )
         return refused
 
     async def set_upstream(self, branch: str) -> None:
@@ -70,14 +77,14 @@ class Remote:
         await self.git.run("config", "--", f"branch.{branch}.merge", HEADS + branch)
         await self.git.run("config", "--", f"branch.{branch}.remote", self.name)
 
-    async def _push(self, refspecs: list[str]) -> dict[str, str]:
+    async def _push(self, options: list[str], refspecs: list[str]) -> dict[str, str]:
         setting = f"remote.{self.name}"
         done = await self.git.run(
             *DURABLY,
             # In a mirror, Git would afterwards set the branch itself to what it had pushed.
             *("-c", f"{setting}.mirror=false", "-c", f"{setting}.fetch=^refs/*"),
             *("push", "--porcelain", "--progress", "--no-follow-tags", "--no-recurse-submodules"),
-            *("--", self.name, *refspecs),
+            *(*options, "--", self.name, *refspecs),
         )
         rows = (line.split("\t") for line in done.output.split("\n") if line.startswith("!\t"))
         said = [line[7:].strip() for line in done.errors.split("\n") if line.startswith("remote:")]

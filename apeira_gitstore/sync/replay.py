@@ -41,7 +41,7 @@ class _Replay:
         self._ancestry = history.reader.ancestry
         self._writer = history.writer
         self._removed = history.reader.removed_paths(theirs)
-        self._ours, self._tip = ours, theirs
+        self._ours, self._theirs, self._tip = ours, theirs, theirs
         in_order = order.commits_in_order(
             ours, lambda commit: [p for p in self._ancestry.parents(commit) if p in only_ours]
         )
@@ -152,8 +152,8 @@ class _Replay:
         name = os.fsdecode(min(self._paths[subject]))
         return SessionError(
             "conflict",
-            f"Both sides changed {name!r}, each in its own way. "
-            "Settle that with `git pull --no-rebase`, then sync again.",
+            f"The two sides have different versions of {name!r}. Where this branch is checked out, "
+            f"settle that with `git merge {self._theirs.decode()[:12]}`, then sync again.",
         )
 
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from apeira_gitstore.format import files
+from apeira_gitstore.format import files, root
 from apeira_gitstore.history import GitHistory
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.trees import changes
@@ -16,15 +16,20 @@ class Pair(NamedTuple):
 
 def pairs(history: GitHistory, remote: str | None) -> dict[str, Pair]:
     """Each branch that is a conversation on either side."""
-    history.reader.check_depth()
     ours = tips_under(history, history.scope.branches)
     theirs = tips_under(history, history.scope.tracking(remote)) if remote else {}
     theirs.pop("HEAD", None)
     return {
         name: Pair(ours.get(name), theirs.get(name))
         for name in sorted({*ours, *theirs})
-        if history.reader.is_conversation(ours.get(name) or theirs[name])
+        if is_ours(history, ours.get(name) or theirs[name])
     }
+
+
+def is_ours(history: GitHistory, tip: Oid) -> bool:
+    """One in a newer format is, so that it fails on its own and by its name."""
+    objects = history.repository.objects
+    return root.VERSION_FILE in objects.tree(objects.commit(tip).tree)
 
 
 def tips_under(history: GitHistory, prefix: str) -> dict[str, Oid]:

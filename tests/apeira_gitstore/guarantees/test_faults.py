@@ -159,3 +159,19 @@ async def test_an_unreadable_ref_is_not_taken_for_its_older_packed_value(repo, o
     ref.symlink_to(ref)
     with raises("storage", "symbolic links"):
         await say(session, "c")
+
+
+async def test_a_repeat_is_acknowledged_only_after_a_sync(open_session, monkeypatch):
+    session = open_session()
+    entries = await say(session, "a")
+    attempt = await Fault("failing sync", 0).meet(session.storage.append(*entries), monkeypatch)
+    with raises("storage", "Input/output"):
+        attempt.result()
+
+
+async def test_git_commit_keeps_an_entry_whose_file_could_not_be_written(repo, on_git):
+    await say(session := on_git(repo), "a")
+    (repo / "entries/000/00/.apeira-partial").mkdir()
+    await say(session, "b")
+    git(repo, "commit", "--allow-empty", "-m", "A note")
+    assert await said(session) == ["a", "b"]

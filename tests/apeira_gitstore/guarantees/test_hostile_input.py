@@ -10,7 +10,7 @@ import pytest
 from apeira import SessionError, create_agent, entry, run, tool, user
 from apeira.testing import scripted, tool_call
 from apeira_gitstore import git_storage
-from support import apeira, assert_healthy, git, raises, said, say
+from support import apeira, assert_healthy, file_of, git, raises, said, say
 
 POSING = ["--option", "../x", ".git", "a/.git/b", "\x1b[2J", "x\nEntry: forged", "a\0b", "@{-1}"]
 
@@ -144,3 +144,11 @@ async def test_a_forged_tree_writes_nothing_outside_and_blocks_nothing(
     await say(session, "next")
     assert await said(on_git(repo)) == ["next"]
     assert list(outside.iterdir()) == list(repo.glob(".git/forged")) == []
+
+
+async def test_a_deep_value_of_many_parts_does_not_swell_on_disk(repo, on_git):
+    value = [0] * 200_000
+    for _ in range(199):
+        value = [value]
+    await on_git(repo).storage.append(deep := entry("value", value))
+    assert file_of(repo, deep).stat().st_size < 500_000

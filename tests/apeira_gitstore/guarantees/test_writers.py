@@ -112,14 +112,7 @@ async def test_a_ref_that_git_moves_in_mid_write_is_not_overwritten(repo, on_git
     await session.fork("side")
     await say(session, "pushed")
     await session.checkout("main")
-    update = refs.Refs.update
-
-    def racing(self, updates):
-        monkeypatch.setattr(refs.Refs, "update", update)
-        git(repo, "update-ref", "refs/heads/main", "side")
-        update(self, updates)
-
-    monkeypatch.setattr(refs.Refs, "update", racing)
+    before_the_refs_move(monkeypatch, lambda: git(repo, "update-ref", "refs/heads/main", "side"))
     await say(session, "mine")
     assert await said(session) == ["pushed", "mine"]
 
@@ -135,3 +128,48 @@ async def test_a_lock_that_may_be_gits_is_named_and_left(repo, on_git, monkeypat
     (repo / ".git" / name).unlink()
     await say(on_git(repo), "c")
     assert git(repo, "status", "--porcelain") == ""
+
+
+def before_the_refs_move(monkeypatch, action):
+    update = refs.Refs.update
+
+    def racing(self, updates):
+        monkeypatch.setattr(refs.Refs, "update", update)
+        action()
+        update(self, updates)
+
+    monkeypatch.setattr(refs.Refs, "update", racing)
+
+
+async def test_git_repack_spares_a_pack_that_no_ref_leads_to_yet(path, open_session, monkeypatch):
+    await say(session := open_session(), "a")
+    before_the_refs_move(monkeypatch, lambda: git(path, "repack", "-a", "-d"))
+    await say(session, "b")
+    assert_healthy(path)
+
+
+async def test_a_switch_to_a_branch_in_mid_write_ends_with_its_new_files(repo, on_git, monkeypatch):
+    await say(session := on_git(repo), "a")
+    git(repo, "switch", "-c", "side")
+    before_the_refs_move(monkeypatch, lambda: git(repo, "switch", "main"))
+    await say(session, "b")
+    assert_healthy(repo)
+
+
+async def test_a_checked_out_branch_that_git_moves_in_mid_write(repo, on_git, monkeypatch):
+    await say(session := on_git(repo), "a")
+    note = git(repo, "commit-tree", "-p", "main", "-m", "A note", "main^{tree}")
+    before_the_refs_move(monkeypatch, lambda: git(repo, "update-ref", "refs/heads/main", note))
+    await say(session, "b")
+    assert subjects(repo) == ["user: a", "A note", "user: b"]
+    assert_healthy(repo)
+
+
+async def test_a_clone_that_shares_a_killed_writers_scratch_file(repo, tmp_path, on_git):
+    await say(on_git(repo), "a")
+    for kind in ("pack", "idx"):
+        (repo / f".git/objects/pack/tmp_{kind}_apeira").touch()
+    git(tmp_path, "clone", repo, "copy")
+    await say(on_git(repo), "b")
+    await say(on_git(tmp_path / "copy"), "c")
+    assert_healthy(repo)

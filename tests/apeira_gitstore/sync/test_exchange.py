@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from apeira import create_session
-from apeira_gitstore import BranchReport, clone_store, git_storage
+from apeira_gitstore import BranchReport, SyncError, clone_store, git_storage
 from support import (
     assert_healthy,
     code_repository,
@@ -141,7 +141,7 @@ async def test_two_edits_of_one_entry_fail_that_branch_alone(pair):
     edit(there, here.entries[0], "a", "yours")
     await here.store.push()
     await there.session.fork("side", checkout=False)
-    with raises("conflict", "main: Both sides changed 'entries/") as caught:
+    with raises("conflict", "main: .* different versions of 'entries/.*git merge") as caught:
         await there.store.sync()
     actions = {name: each.action for name, each in caught.value.report.branches.items()}
     assert actions == {"main": "failed", "side": "pushed"}
@@ -368,3 +368,45 @@ async def test_a_store_can_be_the_remote_of_another(pair):
     await there.store.sync("peer", kept=True)
     assert await here.said() == await there.said() == "a b h t"
     assert_healthy(here.path)
+
+
+@pytest.mark.parametrize("fate", ["deleted", "abandoned"])
+async def test_looking_at_old_work_does_not_publish_it(pair, hub, fate):
+    here, _ = pair
+    await (here.session.fork("draft") if fate == "deleted" else here.session.storage.clear())
+    await here.say("private")
+    await here.session.checkout("main")
+    if fate == "deleted":
+        await here.session.delete("draft")
+    await here.session.checkout(*await here.session.kept())
+    assert list((await here.store.sync()).branches) == ["main"]
+
+
+async def test_a_branch_that_only_the_remote_had_outlives_its_wiping(pair, hub):
+    here, there = pair
+    await here.session.fork("side")
+    await here.say("s")
+    await here.store.push()
+    await there.store.status()
+    git(hub, "branch", "-D", "side")
+    await there.store.sync()
+    assert await there.said(*await there.session.kept()) == "a b s"
+
+
+@pytest.mark.parametrize("file", ["an entry", ".apeira-format"])
+async def test_a_branch_that_cannot_be_read_holds_up_no_other(pair, url, tmp_path, file):
+    here, there = pair
+    here.git("switch", "-c", "bad")
+    (file_of(here.path, here.entries[0]) if file == "an entry" else here.path / file).write_text(
+        "2"
+    )
+    here.git("commit", "-am", "Break")
+    here.git("switch", "main")
+    await here.say("c")
+    with pytest.raises(SyncError, match=r"^bad: "):
+        await here.store.push()
+    here.git("push", "origin", "bad")
+    with pytest.raises(SyncError, match=r"^bad: "):
+        await there.store.pull()
+    copy = create_session(await clone_store(url, tmp_path / "copy"))
+    assert await said(there.session) == await said(copy) == ["a", "b", "c"]

@@ -175,3 +175,28 @@ async def test_many_watching_sessions_share_one_watcher(repo):
 def test_only_git_can_be_watched():
     with raises("storage", "Only a Git store"):
         create_session(mem(), watch=True)
+
+
+async def test_auto_sync_does_not_seed_a_history_that_another_machine_began(machine):
+    for each in [await machine("here"), await machine("there")]:
+        plugins = [each.session.plugin, auto_sync(each.store, wait=30)]
+        seed = {"initial_input": [user("seed")], "initial_state": {"runs": 0}}
+        async with create_agent(
+            runner=scripted(), storage=each.session.storage, plugins=plugins, **seed
+        ) as agent:
+            agent.state.update({"runs": agent.state.get()["runs"] + 1})
+    assert (await each.said(), agent.state.get()) == ("seed", {"runs": 2})
+
+
+async def test_a_turn_on_a_detached_head_gets_its_branch_only_once_it_has_ended(pair):
+    here, _ = pair
+    await here.session.storage.clear()
+    turn = asyncio.create_task(
+        run(agent_on(here.session, gate := Gate("answer")), user("question"))
+    )
+    await gate.reached()
+    report = await here.store.sync()
+    assert (list(report.branches), len(report.detached)) == (["main"], 1)
+    gate.open()
+    await turn
+    assert len((await here.store.sync()).branches) == 2

@@ -1,0 +1,65 @@
+"""What the history tells of a turn beyond its messages: its model, cost, time and set-up."""
+
+import hashlib
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+import orjson
+
+from apeira.entries import AgentEntry
+from apeira.results import Usage
+from apeira.tools import Tool
+from apeira.values import json_text
+
+
+class Account:
+    """A set-up is the instructions and the tools.
+
+    Every turn ends with its digest, so that it can be found even after a pull has put another
+    machine's turns in between. Its text is stored only when it differs from the last.
+    """
+
+    def __init__(self, history: Sequence[AgentEntry]) -> None:
+        self.model: object = None
+        self._usage = Usage()
+        self._began = time.monotonic()
+        stored = (each.meta["setup"] for each in reversed(history) if "setup" in each.meta)
+        last = next(stored, None)
+        self._stored_digest = last.get("digest") if isinstance(last, dict) else None
+        self._setup: dict[str, Any] | None = None
+
+    def note_setup(self, instructions: str, tools: Sequence[Tool]) -> None:
+        described = [
+            {"name": each.name, "description": each.description, "parameters": each.parameters}
+            for each in tools
+        ]
+        text = json_text({"instructions": instructions, "tools": described}, "setup")
+        digest = hashlib.sha256(text).hexdigest()[:16]
+        is_news = instructions or tools or self._stored_digest
+        self._setup = {"digest": digest, **orjson.loads(text)} if is_news else None
+
+    def note_output(self, meta: Mapping[str, Any]) -> None:
+        """Take in the meta of an entry that has been staged."""
+        self.model = meta.get("model", self.model)
+        with suppress(TypeError):  # A runner of the user's own may mean something else by it.
+            self._usage += Usage(**meta.get("usage", {}))
+        if self._setup and "setup" in meta:
+            self._stored_digest = self._setup["digest"]
+
+    def unstored_setup(self) -> dict[str, Any]:
+        """Meta for the next entry, so that the set-up is stored before any tool runs."""
+        if self._setup is None or self._setup["digest"] == self._stored_digest:
+            return {}
+        return {"setup": self._setup}
+
+    def summary(self) -> dict[str, Any]:
+        """Fields for the turn's last event."""
+        known = {"model": self.model, "setup": self._setup and self._setup["digest"]}
+        return {
+            "usage": asdict(self._usage),
+            "durationMs": round((time.monotonic() - self._began) * 1000),
+            **{key: value for key, value in known.items() if value},
+        }

@@ -1,0 +1,3 @@
+from apeira_gitstore.cli import main
+
+main(prog_name="apeira")

@@ -1,0 +1,44 @@
+"""Two conversations, side by side."""
+
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+
+from apeira.entries import AgentEntry, last_state
+from apeira_gitstore.audit.selection import line_at
+from apeira_gitstore.format.description import is_notable
+from apeira_gitstore.history import GitHistory
+from apeira_gitstore.store import GitStore
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """`state` has each key that differs, with its value under `a` and `b` where it has one."""
+
+    shared: list[AgentEntry]
+    a: list[AgentEntry]
+    b: list[AgentEntry]
+    state: dict[str, dict[str, Any]]
+
+
+async def compare(store: GitStore, a: str, b: str) -> Comparison:
+    def work(history: GitHistory) -> Comparison:
+        left, right = (
+            [e for e in line_at(history, target).tip.entries() if is_notable(e.type, e.data)]
+            for target in (a, b)
+        )
+        pairs = takewhile(_is_same, zip(left, right, strict=False))
+        shared = [each for each, _ in pairs]
+        states = {"a": last_state(left) or {}, "b": last_state(right) or {}}
+        values = {
+            key: {side: state[key] for side, state in states.items() if key in state}
+            for key in states["a"] | states["b"]
+        }
+        differing = {k: v for k, v in values.items() if len(v) == 1 or v["a"] != v["b"]}
+        return Comparison(shared, left[len(shared) :], right[len(shared) :], differing)
+
+    return await store.run(work)
+
+
+def _is_same(pair: tuple[AgentEntry, AgentEntry]) -> bool:
+    return (pair[0].origin, pair[0].data) == (pair[1].origin, pair[1].data)

@@ -1,0 +1,46 @@
+"""What a store holds, at a glance."""
+
+from dataclasses import dataclass
+
+from apeira.inputs import kind_of, text_of
+from apeira_gitstore.audit.lines import Line, lines_of
+from apeira_gitstore.format.description import first_words
+from apeira_gitstore.progress import Progress
+from apeira_gitstore.store import GitStore
+
+
+@dataclass(frozen=True, slots=True)
+class BranchSummary:
+    """`conversation` is what the branch's name has before its last slash. Events do not count."""
+
+    branch: str
+    conversation: str
+    is_head: bool
+    first_words: str
+    entries: int
+    bytes: int
+    last_activity: int
+
+
+async def list_branches(store: GitStore, progress: Progress | None = None) -> list[BranchSummary]:
+    """The conversation that was active last comes first."""
+    lines = await store.run(lambda history: lines_of(history, progress))
+    found = await store.run(lambda _: [_summary(line) for line in lines if line.is_branch])
+    found.sort(key=lambda each: -each.last_activity)
+    ranks = {name: rank for rank, name in enumerate(dict.fromkeys(e.conversation for e in found))}
+    return sorted(found, key=lambda each: ranks[each.conversation])
+
+
+def _summary(line: Line) -> BranchSummary:
+    records = line.tip.all_records()
+    items = (record.value for record in records if record.type == "input")
+    prompts = (text_of(item.get("content")) for item in items if kind_of(item) == "user")
+    return BranchSummary(
+        line.name,
+        line.name.rpartition("/")[0],
+        line.is_head,
+        first_words(next(filter(None, prompts), ""), 60),
+        sum(not record.is_event for record in records),
+        sum(len(record.data) for record in records),
+        max((record.timestamp for record in records), default=0),
+    )

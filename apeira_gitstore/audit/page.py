@@ -1,0 +1,84 @@
+"""A history as one HTML file that needs nothing else."""
+
+import base64
+import hashlib
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+import orjson
+
+from apeira.session.nodes import Node
+from apeira.values import well_formed
+from apeira_gitstore.audit.lines import each_node, lines_of
+from apeira_gitstore.audit.turns import TurnRecord, told
+from apeira_gitstore.format.description import is_notable, kind_of_entry, text_of_entry
+from apeira_gitstore.history import GitHistory
+from apeira_gitstore.progress import Progress
+from apeira_gitstore.store import GitStore
+
+
+async def render_page(store: GitStore, progress: Progress | None = None) -> str:
+    """Every branch and all kept work. The page holds their text, secrets and all."""
+    title = well_formed(store.namespace or store.path.name)
+    return await store.run(lambda history: _fill({"title": title, **_tree(history, progress)}))
+
+
+def _tree(history: GitHistory, progress: Progress | None) -> dict[str, Any]:
+    """Each entry names its parent by place in the list, and each branch its last entry."""
+    lines = lines_of(history, progress)
+    nodes = [node for _, node in each_node(lines)]
+    contexts = {each.entry.origin: each for each in told(nodes)}
+    entries: list[dict[str, Any]] = []
+    places: dict[tuple[int, str, bytes], int] = {}
+    ends: dict[Node | None, int] = {None: -1}
+    for node in nodes:
+        parent = ends[node.parent]
+        for record in node.records:
+            if not is_notable(record.type, data := record.value):
+                continue
+            place = places.setdefault((parent, record.id, record.data), len(entries))
+            if place == len(entries):
+                entry, _, tool, turn, _ = contexts[record.origin]
+                entries.append(
+                    {
+                        "id": record.id,
+                        "parent": parent,
+                        "kind": (kind := kind_of_entry(record.type, data)),
+                        "text": text_of_entry(record.type, data, tool),
+                        "time": record.timestamp,
+                        "note": _cost(turn) if turn and kind == "assistant" else "",
+                        "failed": kind == "event" or entry.meta.get("error") is True,
+                    }
+                )
+            parent = place
+        ends[node] = parent
+    branches = [
+        {"name": well_formed(line.name), "tip": ends[line.tip], "kept": not line.is_branch}
+        for line in lines
+    ]
+    return {"entries": entries, "branches": branches}
+
+
+def _cost(turn: TurnRecord) -> str:
+    tokens = turn.usage.total_tokens and f"{turn.usage.total_tokens:,} tokens"
+    seconds = turn.duration_ms and f"{turn.duration_ms / 1000:.1f} s"
+    return " · ".join(str(each) for each in (turn.model, tokens, seconds) if each)
+
+
+def _fill(data: dict[str, Any]) -> str:
+    page, style, script = (
+        (files(__package__) / "viewer" / name).read_text("utf-8")
+        for name in ("page.html", "style.css", "script.js")
+    )
+    return Template(page).substitute(
+        style=style,
+        script=script,
+        style_hash=_digest(style),
+        script_hash=_digest(script),
+        data=orjson.dumps(data).decode().replace("<", "\\u003c"),  # So that no text ends its tag.
+    )
+
+
+def _digest(source: str) -> str:
+    return base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()

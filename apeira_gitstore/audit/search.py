@@ -1,0 +1,68 @@
+"""Searching what was said."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from apeira.errors import ApeiraError
+from apeira.records import Record
+from apeira_gitstore.audit.lines import each_node, lines_of
+from apeira_gitstore.format.description import is_notable, kind_of_entry, text_of_entry
+from apeira_gitstore.format.strings import strings_in
+from apeira_gitstore.history import GitHistory
+from apeira_gitstore.progress import Progress
+from apeira_gitstore.store import GitStore
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    """An entry's first matching line. The match runs from `start` to `end` in it."""
+
+    branch: str
+    entry_id: str
+    kind: str
+    timestamp: int
+    line: str
+    start: int
+    end: int
+
+
+async def search(
+    store: GitStore, pattern: str, *, ignore_case: bool = False, progress: Progress | None = None
+) -> list[Hit]:
+    """Every entry whose text matches a regular expression, once, kept work included."""
+    try:
+        compiled = re.compile(pattern, re.MULTILINE | (re.IGNORECASE if ignore_case else 0))
+    except re.error as error:
+        raise ApeiraError(
+            f"That is not a regular expression: {error}. Escape its special characters."
+        ) from None
+
+    def work(history: GitHistory) -> list[Hit]:
+        hits: dict[tuple[str, bytes], Hit] = {}
+        for line, node in each_node(lines_of(history, progress)):
+            for record in node.records:
+                if hit := _hit(record, compiled, line.name):
+                    hits.setdefault((record.origin, record.data), hit)
+        return list(hits.values())
+
+    return await store.run(work)
+
+
+def _hit(record: Record, pattern: re.Pattern[str], branch: str) -> Hit | None:
+    data = record.value
+    for text in _texts(record.type, data):
+        if match := pattern.search(text):
+            start = text.rfind("\n", 0, match.start()) + 1
+            line = text[start:].partition("\n")[0]
+            span = match.start() - start, min(match.end() - start, len(line))
+            kind = kind_of_entry(record.type, data)
+            return Hit(branch, record.id, kind, record.timestamp, line, *span)
+    return None
+
+
+def _texts(type: str, data: object) -> Iterator[str]:
+    if is_notable(type, data):
+        yield (text := text_of_entry(type, data))
+        if "\\" in text or type == "event":  # Arguments and results are often JSON inside JSON.
+            yield from strings_in(data)

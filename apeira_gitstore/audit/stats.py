@@ -1,0 +1,73 @@
+"""What was done, and what it cost."""
+
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+
+from apeira.results import Usage
+from apeira_gitstore.audit.lines import each_node, lines_of
+from apeira_gitstore.audit.turns import told, usage_in
+from apeira_gitstore.history import GitHistory
+from apeira_gitstore.progress import Progress
+from apeira_gitstore.store import GitStore
+
+_UNKNOWN = "unknown"
+
+
+@dataclass
+class Totals:
+    turns: int = 0
+    failures: int = 0
+    tool_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """A day is the local one on which a turn began."""
+
+    total: Totals
+    by_model: dict[str, Totals]
+    by_day: dict[str, Totals]
+
+
+async def stats(store: GitStore, progress: Progress | None = None) -> Stats:
+    """Over every branch and all kept work. What they share counts once."""
+    return await store.run(lambda history: _count(history, progress))
+
+
+def _count(history: GitHistory, progress: Progress | None) -> Stats:
+    total, by_model, by_day = (
+        Totals(),
+        defaultdict[str, Totals](Totals),
+        defaultdict[str, Totals](Totals),
+    )
+
+    def add(model: object, timestamp: int, usage: Usage | None, **counts: int) -> None:
+        if usage:
+            counts |= {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+        for totals in (total, by_model[str(model or _UNKNOWN)], by_day[_day(timestamp)]):
+            for name, number in counts.items():
+                setattr(totals, name, getattr(totals, name) + number)
+
+    entries = told(node for _, node in each_node(lines_of(history, progress)))
+    itemised = set()
+    for entry, kind, _, turn, _ in entries:
+        if (usage := usage_in(entry.meta)) or kind == "call":
+            model = entry.meta.get("model") or (turn and turn.model)
+            add(model, (turn or entry).timestamp, usage, tool_calls=kind == "call")
+        if usage and turn:
+            itemised.add(turn.id)
+    for turn in {each.turn.id: each.turn for each in entries if each.turn}.values():
+        usage = None if turn.id in itemised else turn.usage
+        add(turn.model, turn.timestamp, usage, turns=1, failures=turn.outcome == "failed")
+    return Stats(total, dict(sorted(by_model.items())), dict(sorted(by_day.items())))
+
+
+def _day(timestamp: int) -> str:
+    with suppress(OverflowError, OSError, ValueError):
+        if timestamp:
+            return time.strftime("%Y-%m-%d", time.localtime(timestamp / 1000))
+    return _UNKNOWN

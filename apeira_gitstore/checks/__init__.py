@@ -1,0 +1,1 @@
+"""Checks of all that a history ever held: for damage and changes, and for credentials."""

@@ -1,0 +1,205 @@
+"""`store.verify()`: whether the record is whole, and whether anyone has changed it."""
+
+import os
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from apeira.errors import SessionError
+from apeira_gitstore.checks.commits import changes_in, oldest_first, refs_of
+from apeira_gitstore.deltas import is_file
+from apeira_gitstore.format import files, root
+from apeira_gitstore.history import GitHistory, Run
+from apeira_gitstore.progress import Progress, counted
+from apeira_gitstore.reader import Reader
+from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.repo.repository import Repository
+from apeira_gitstore.repo.trees import FileChange
+from apeira_gitstore.sync.program import Git
+
+Kind = Literal["damaged", "malformed", "edited", "removed", "rewritten", "signature", "cache"]
+
+_COMMITS_IN_A_COMMAND = 200
+_SIGNATURE_PROBLEMS = {
+    "B": "Its signature is bad.",
+    "U": "It is signed with a key that you do not trust.",
+    "R": "It is signed with a key that was revoked.",
+    "X": "Its signature has expired.",
+    "Y": "It is signed with a key that has expired.",
+}
+_UNCHECKED = "Its signature cannot be checked. Import the key, or set gpg.ssh.allowedSignersFile."
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    kind: Kind
+    message: str
+    commit: str | None = None
+    entry_id: str | None = None
+
+
+@dataclass
+class Verification:
+    """`holders` are the branches that lead through the commit that was checked against."""
+
+    findings: list[Finding] = field(default_factory=list)
+    objects: int = 0
+    commits: int = 0
+    signed: int = 0
+    holders: list[str] = field(default_factory=list)
+    tips: dict[str, str] = field(default_factory=dict)
+
+
+async def verify(
+    run: Run, path: Path, against: str | None, signed: bool, progress: Progress | None
+) -> Verification:
+    def work(history: GitHistory) -> tuple[Verification, list[Oid]]:
+        with tempfile.TemporaryDirectory() as empty_cache:
+            check = _Check(history, Path(empty_cache), signed or history.writer.signs)
+            check.run(against, progress)
+        return check.result, check.signed
+
+    result, commits = await run(work)
+    for start in range(0, len(commits), _COMMITS_IN_A_COMMAND):
+        batch = [each.decode() for each in commits[start : start + _COMMITS_IN_A_COMMAND]]
+        arguments = ("--no-replace-objects", "log", "--no-walk", "--no-show-signature")
+        done = await Git(path).run(*arguments, "--format=%H %G?", *batch, patient=True)
+        grades = dict(line.split() for line in done.output.splitlines())
+        for commit in batch:
+            if (grade := grades.get(commit, "")) == "G":
+                result.signed += 1
+            else:
+                problem = _SIGNATURE_PROBLEMS.get(grade, _UNCHECKED)
+                result.findings.append(Finding("signature", problem, commit))
+        if progress:
+            progress(start + len(batch), len(commits))
+    return result
+
+
+class _Check:
+    """Reads through a repository and a reader of its own, so that nothing remembered is trusted."""
+
+    def __init__(self, history: GitHistory, empty_cache: Path, must_be_signed: bool) -> None:
+        self.result = Verification()
+        self.signed: list[Oid] = []
+        self._history = history
+        self._must_be_signed = must_be_signed
+        self._repository = Repository(history.repository.path)
+        self._objects = self._repository.objects
+        self._reader = Reader(self._repository, empty_cache)
+        self._reported: set[object] = set()
+        self._after_a_signature: set[Oid] = set()
+
+    def run(self, against: str | None, progress: Progress | None) -> None:
+        # Beside code, the objects that conversations use are rehashed as they are read.
+        for name, raw in () if self._is_beside_code() else self._objects.every_copy():
+            self.result.objects += 1
+            if raw is None:
+                self._report("damaged", f"{name} does not match its hash.")
+        commits: dict[Oid, None] = {}
+        for ref, tip in self._tips():
+            with self._reporting(tip):
+                if self._reader.is_conversation(tip):
+                    self._check_tip(ref, tip)
+            with self._reporting(tip):
+                if self._reader.is_conversation(tip):
+                    commits |= dict.fromkeys(oldest_first(self._reader.ancestry, [tip]))
+        self.result.commits = len(commits)
+        for commit in counted(commits, progress):
+            with self._reporting(commit):
+                self._check_commit(commit)
+        if against:
+            self._check_against(against.lower())
+
+    def _is_beside_code(self) -> bool:
+        return bool(self._history.scope.namespace) and self._history.holds_other_work()
+
+    def _tips(self) -> Iterator[tuple[str, Oid]]:
+        scope = self._history.scope
+        for ref in (*refs_of(self._repository, scope), scope.head):
+            if "/remotes/" not in ref and isinstance(tip := self._repository.refs.read(ref), bytes):
+                yield ref, tip
+
+    def _check_tip(self, ref: str, tip: Oid) -> None:
+        if ref.startswith(prefix := self._history.scope.branches):
+            self.result.tips[ref.removeprefix(prefix)] = tip.decode()
+        self._reader.refresh()
+        if self._reader.load(tip).all_records() != self._history.reader.load(tip).all_records():
+            folder = self._repository.cache_folder
+            self._report("cache", f"The cache differs from the commits. Delete {folder}.", tip)
+
+    def _check_commit(self, commit: Oid) -> None:
+        ancestry = self._reader.ancestry
+        parents = ancestry.parents(commit)
+        if not parents and commit != root.COMMIT and commit not in ancestry.shallow:
+            self._report("malformed", "History starts here, and not at the root commit.", commit)
+        follows_a_signature = not self._after_a_signature.isdisjoint(parents)
+        if is_signed := self._objects.commit_text(commit).is_signed:
+            self.signed.append(commit)
+        elif commit != root.COMMIT and (self._must_be_signed or follows_a_signature):
+            self._report("signature", "It is not signed.", commit)
+        if is_signed or follows_a_signature:
+            self._after_a_signature.add(commit)
+        for change in changes_in(self._objects, ancestry, commit):
+            if change.new and stat.S_IFMT(change.new[0]) in (stat.S_IFREG, stat.S_IFLNK):
+                self._objects.blob(change.new[1])
+            if files.position_in(change.path) is not None and is_file(change.old):
+                self._report_change(commit, change)
+
+    def _report_change(self, commit: Oid, change: FileChange) -> None:
+        """Only for the first commit to make it: a merge repeats what one of its sides did."""
+        if change in self._reported or not change.old:
+            return
+        self._reported.add(change)
+        try:
+            entry_id = files.decode(self._objects.blob(change.old[1])).id
+        except (ValueError, SessionError):
+            entry_id = None
+        author = self._objects.commit_text(commit).author.person.decode(errors="replace")
+        kind: Kind = "edited" if is_file(change.new) else "removed"
+        self._report(kind, f"{author} {kind} {os.fsdecode(change.path)}.", commit, entry_id)
+
+    def _check_against(self, noted: str) -> None:
+        if not 7 <= len(noted) <= 40 or noted.strip("0123456789abcdef"):
+            raise SessionError("invalid_ref", "Give a commit's id, best all 40 digits of it.")
+        commits = list(filter(None, map(self._objects.peel, self._objects.starting_with(noted))))
+        ancestry = self._reader.ancestry
+        with self._reporting(noted.encode()):
+            self.result.holders = [
+                name
+                for name, tip in self.result.tips.items()
+                if any(ancestry.contains(tip.encode(), commit) for commit in commits)
+            ]
+        if not self.result.holders:
+            fate = self._fate_of(commits[0]) if commits else "It is not in this repository."
+            self._report("rewritten", f"No branch leads through it. {fate}", noted.encode())
+
+    def _fate_of(self, commit: Oid) -> str:
+        then = set(self._reader.load(commit).all_records())
+        for tip in self.result.tips.values():
+            with self._reporting(tip.encode()):
+                then.difference_update(self._reader.load(tip.encode()).all_records())
+        if not then:
+            return "Its entries are all there, unchanged, as after a pull or a rebase."
+        ids = sorted(record.id for record in then)
+        return f"Entries changed or gone: {', '.join(ids[:5])}{', …' * bool(ids[5:])}."
+
+    @contextmanager
+    def _reporting(self, commit: Oid) -> Iterator[None]:
+        try:
+            yield
+        except SessionError as error:
+            kind: Kind = "damaged" if "The Git object" in str(error) else "malformed"
+            self._report(kind, str(error), commit)
+
+    def _report(
+        self, kind: Kind, message: str, commit: Oid | None = None, entry_id: str | None = None
+    ) -> None:
+        finding = Finding(kind, message, commit.decode() if commit else None, entry_id)
+        if finding not in self._reported:
+            self._reported.add(finding)
+            self.result.findings.append(finding)

@@ -1,0 +1,101 @@
+"""`apeira verify`, `scan`, and the check that the `pre-push` hook runs."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from apeira_gitstore.checks.secrets import Scanner
+from apeira_gitstore.cli.output import (
+    count,
+    json_option,
+    page,
+    progress_bar,
+    say,
+    show_json,
+    styled,
+)
+from apeira_gitstore.cli.place import Place, with_place
+from apeira_gitstore.format.description import first_words
+from apeira_gitstore.history import GitHistory
+from apeira_gitstore.repo.hook import install_pre_push
+from apeira_gitstore.repo.repository import Repository
+from apeira_gitstore.sync.standing import is_ours
+
+
+@click.command()
+@click.option("--against", metavar="COMMIT", help="A commit that you noted earlier.")
+@click.option("--signed", is_flag=True, help="Every commit must be signed.")
+@json_option
+@with_place
+async def verify(place: Place, against: str | None, signed: bool, as_json: bool) -> None:
+    """Check that the record is whole, and list the changes to it.
+
+    It exits with 1 on any finding.
+    """
+    async with place.store() as store:
+        with progress_bar("Checking") as progress:
+            result = await store.verify(against, signed=signed, progress=progress)
+    lines = [
+        styled(
+            (f"{each.kind:9}  ", "red"),
+            (f"{each.commit[:12]}  " if each.commit else "", "yellow"),
+            f"entry {first_words(each.entry_id, 256)[:8]}: " if each.entry_id else "",
+            each.message,
+        )
+        for each in result.findings
+    ]
+    if result.holders:
+        lines.append(styled(f"History up to {against} is intact on {', '.join(result.holders)}."))
+    checked = (
+        f"{count(result.commits, 'commit', 'commits')}, {result.signed:,} of them validly signed"
+    )
+    lines.append(
+        styled(f"Checked {checked}: {count(len(result.findings), 'finding', 'findings')}.")
+    )
+    show_json(result) if as_json else page(lines)
+    if result.findings:
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@click.option("--allow", metavar="FINDING", multiple=True, help="Let this one be pushed from here.")
+@click.option("--install-hook", is_flag=True, help="Check plain `git push` too, in any store.")
+@json_option
+@with_place
+async def scan(place: Place, allow: tuple[str, ...], install_hook: bool, as_json: bool) -> None:
+    """List the credentials in the history, without showing them.
+
+    It exits with 1 if there are any.
+    """
+    async with place.store() as store:
+        if install_hook and not await store.run(
+            lambda h: install_pre_push(h.repository.common_dir)
+        ):
+            raise click.ClickException(
+                'There is a pre-push hook already. If yours, add `apeira pre-push "$1"` to it.'
+            )
+        found = await store.scan(allow=allow)
+    if as_json:
+        show_json(found)
+    elif found:
+        page(styled(f"Found {each}") for each in found)
+    else:
+        say("Found no credential.")
+    if found:
+        raise click.exceptions.Exit(1)
+
+
+@click.command("pre-push")
+@click.argument("remote")
+@with_place
+async def pre_push(_: Place, remote: str) -> None:
+    """Check a push for credentials, as Git's pre-push hook."""
+    history = GitHistory(Repository(Path.cwd()), None)  # Where Git runs its hooks.
+    objects, scanner = history.repository.objects, Scanner(history)
+    for line in sys.stdin.buffer:
+        new, old = line.split()[-3::2]
+        tip = objects.peel(new) if new.strip(b"0") else None
+        replaced = objects.peel(old) if objects.holds_any([old]) else None
+        if tip and is_ours(history, tip) and (refusal := scanner.objection(tip, replaced, remote)):
+            raise click.ClickException(refusal)

@@ -1,0 +1,57 @@
+"""Kinds of argument that several commands take."""
+
+import asyncio
+import re
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+
+import click
+from click.shell_completion import CompletionItem
+from click.types import StringParamType
+
+from apeira import ApeiraError
+from apeira_gitstore.cli.place import Place
+
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+
+
+class Target(StringParamType):
+    name = "target"
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        async def names() -> list[str]:
+            async with Place(**ctx.find_root().params).store() as store:
+                return await store.query(lambda view: view.names())
+
+        with suppress(ApeiraError, click.ClickException):
+            return [CompletionItem(n) for n in asyncio.run(names()) if n.startswith(incomplete)]
+        return []
+
+
+def moment(context: click.Context, option: click.Parameter, text: str | None) -> datetime | None:
+    """A day means its start, or for `--until` its end."""
+    if text is None:
+        return None
+    with suppress(ValueError, OverflowError):
+        if day := _day(text.lower().strip()):
+            return datetime.combine(day + timedelta(days=option.name == "until"), time())
+        if ago := re.fullmatch(r"(\d+)[ .]?(minute|hour|day|week)s?([ .]ago)?", text.lower()):
+            return datetime.now() - timedelta(**{f"{ago[2]}s": int(ago[1])})
+        return datetime.fromisoformat(text)
+    raise click.BadParameter(
+        "give 2030-01-31, 2030-01-31T09:30, yesterday, tuesday or '3 hours ago'"
+    )
+
+
+def _day(text: str) -> date | None:
+    """A weekday is the last one before today."""
+    today = date.today()
+    if text in ("today", "yesterday"):
+        return today - timedelta(days=text == "yesterday")
+    if (name := text.removeprefix("last ")) in _WEEKDAYS:
+        return today - timedelta(days=(today.weekday() - _WEEKDAYS.index(name) - 1) % 7 + 1)
+    with suppress(ValueError):
+        return date.fromisoformat(text)
+    return None

@@ -1,0 +1,192 @@
+"""`redact` and `purge`, from the request to the report. Everything here blocks."""
+
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from apeira.entries import entry
+from apeira.errors import SessionError
+from apeira.records import Record
+from apeira.values import well_formed
+from apeira_gitstore.checks.commits import refs_of
+from apeira_gitstore.erasure import traces
+from apeira_gitstore.erasure.edits import MARKS, SHORTEST_TEXT, Erasure, new_mark
+from apeira_gitstore.erasure.extent import digests_only_in
+from apeira_gitstore.erasure.rewrite import Rewrite
+from apeira_gitstore.erasure.traces import Leftover
+from apeira_gitstore.format import files, root
+from apeira_gitstore.history import GitHistory, Targets
+from apeira_gitstore.progress import Progress
+from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.repo.refs import HEADS
+from apeira_gitstore.sync.landing import claimed
+from apeira_gitstore.view import GitView
+
+RECORD_TYPE = "apeira/erasure"
+
+_LONGEST_TEXT = 100_000
+_NAMED_BY_COMMIT = re.compile(r"(refs/apeira/(?!remotes/).*(?:kept|replaced|logs)/)[0-9a-f]{40}")
+
+Finish = Callable[[Rewrite, Targets], None]
+"""Adds to the new values of refs, before they are published together."""
+
+
+@dataclass
+class Erased:
+    """What was changed, or in a dry run would be. `moved` has each ref's old and new commit."""
+
+    mark: str
+    entries: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+    commits: int = 0
+    branches: list[str] = field(default_factory=list)
+    leftovers: list[Leftover] = field(default_factory=list)
+    moved: dict[str, tuple[Oid, Oid]] = field(default_factory=dict, repr=False)
+
+
+def redact(history: GitHistory, text: str, dry_run: bool, progress: Progress | None) -> Erased:
+    text = well_formed(text).strip()
+    if not SHORTEST_TEXT <= len(text) <= _LONGEST_TEXT or MARKS.search(text):
+        raise SessionError(
+            "invalid_entry",
+            f"Give {SHORTEST_TEXT} to {_LONGEST_TEXT:,} characters that are not redacted already.",
+        )
+    erasure = Erasure(new_mark(), texts=frozenset([text]))
+
+    def finish(rewrite: Rewrite, targets: Targets) -> None:
+        for ref, tip in targets.items():
+            if ref.startswith(HEADS) and isinstance(tip, bytes):
+                targets[ref] = _with_record(history, tip, erasure)
+
+    return erase(history, erasure, finish, dry_run=dry_run, progress=progress)
+
+
+def purge(history: GitHistory, name: str, dry_run: bool, progress: Progress | None) -> Erased:
+    view, scope = history.view(), history.scope
+    doomed = [each for each in view.names() if f"{each}/".startswith(f"{name}/")]
+    if not doomed:
+        raise SessionError("not_found", f"There is no branch or conversation {name!r}.")
+    if view.value("HEAD") in [scope.branches + each for each in doomed]:
+        raise SessionError("conflict", f"{name!r} is checked out. Check out something else first.")
+    erasure = Erasure(new_mark(), dropped=digests_only_in(history, doomed))
+
+    def finish(rewrite: Rewrite, targets: Targets) -> None:
+        for branch in doomed:
+            ref = scope.branches + branch
+            tip = rewrite.commits[view.commit(ref) or root.COMMIT]
+            # It is what other clones learn from, so it is kept for a push to send.
+            targets[scope.deleted(branch)] = _with_record(history, tip, erasure)
+            targets.pop(ref, None)
+            targets[ref] = None
+
+    erased = erase(history, erasure, finish, dry_run=dry_run, progress=progress)
+    erased.branches = doomed
+    return erased
+
+
+def erase(
+    history: GitHistory,
+    erasure: Erasure,
+    finish: Finish | None = None,
+    *,
+    dry_run: bool = False,
+    progress: Progress | None = None,
+) -> Erased:
+    """`finish` is for an erasure that the user asks for now, and not one that a sync repeats."""
+    repository, scope = history.repository, history.scope
+    with repository.writing(), ExitStack() as claims:
+        refs = refs_of(repository, scope)
+        logs = traces.reflogs(history, refs)
+
+        def plan(view: GitView) -> tuple[Targets, tuple[Rewrite, Erased]]:
+            claims.close()
+            tips = _conversation_tips(history, view, refs)
+            rewrite = Rewrite(history, erasure, None if dry_run else history.writer.signer)
+            rewrite.run([*tips.values(), *traces.logged_commits(history, logs)], progress)
+            moved = {
+                ref: (tip, rewrite.commits[tip])
+                for ref, tip in tips.items()
+                if rewrite.changes(tip)
+            }
+            erased = _summary(history, rewrite, moved)
+            targets: Targets = dict(_renamed(moved))
+            if dry_run:
+                return {}, (rewrite, erased)
+            if finish:
+                finish(rewrite, targets)
+            for name in (
+                ref.removeprefix(scope.branches) for ref in targets if ref.startswith(HEADS)
+            ):
+                if not claims.enter_context(claimed(history, name)):
+                    raise SessionError(
+                        "busy", f"A turn is running on {name!r}. Wait for it to end."
+                    )
+            if ended := [*rewrite.files, *rewrite.messages]:
+                repository.ledger.note(
+                    erasure.mark, scope.namespace or "", sorted(erasure.dropped), ended
+                )
+            return targets, (rewrite, erased)
+
+        rewrite, erased = history.publish(plan)
+        if not (finish or erased.moved):
+            return erased
+        if not dry_run:
+            changed = {old: new for old, new in rewrite.commits.items() if old != new}
+            with repository.objects.flushed():  # Those that only a reflog leads to.
+                repository.ledger.note_commits(changed)
+                traces.rewrite_reflogs(history, logs, rewrite)
+        others = list(traces.other_holders(history, rewrite, refs_of(repository, scope)))
+        repository.objects.discard()
+        if not dry_run:
+            others += traces.destroy(history)
+            others = others or list(traces.remaining_objects(history, rewrite))
+        erased.leftovers += others
+        return erased
+
+
+def _conversation_tips(history: GitHistory, view: GitView, refs: list[str]) -> dict[str, Oid]:
+    values = {ref: view.value(ref) for ref in (*refs, history.scope.head)}
+    tips = {ref: tip for ref, tip in values.items() if isinstance(tip, bytes)}
+    return {ref: tip for ref, tip in tips.items() if history.reader.is_conversation(tip)}
+
+
+def _renamed(moved: dict[str, tuple[Oid, Oid]]) -> Iterator[tuple[str, Oid | None]]:
+    for ref, (_, new) in moved.items():
+        if not (named := _NAMED_BY_COMMIT.fullmatch(ref)):
+            yield ref, new
+            continue
+        if new != root.COMMIT:
+            yield named[1] + new.decode(), new
+        yield ref, None
+
+
+def _summary(history: GitHistory, rewrite: Rewrite, moved: dict[str, tuple[Oid, Oid]]) -> Erased:
+    prefix = history.scope.branches
+    erased = Erased(rewrite.erasure.mark, moved=moved)
+    erased.commits = sum(map(rewrite.changes, rewrite.commits))
+    erased.branches = [ref.removeprefix(prefix) for ref in moved if ref.startswith(prefix)]
+    entries: dict[str, None] = {}
+    others = set()
+    for blob, path in rewrite.files.items():
+        try:
+            entries[files.decode(history.repository.objects.blob(blob)).id] = None
+        except (ValueError, SessionError):
+            others.add(path.decode(errors="replace"))
+    erased.entries, erased.files = list(entries), sorted(others)
+    namespace = ["--namespace", history.scope.namespace] if history.scope.namespace else []
+    # Unfetched, a remote may hold it too, so each is named as soon as anything changes.
+    for remote in history.repository.remote_names() if moved else ():
+        words = ["apeira", "-C", str(history.repository.path), *namespace, "push", "--redacted"]
+        holder = f"The remote {remote}, if it was ever pushed there"
+        erased.leftovers.append(Leftover(holder, shlex.join([*words, remote])))
+    return erased
+
+
+def _with_record(history: GitHistory, tip: Oid, erasure: Erasure) -> Oid:
+    data: dict[str, object] = {"mark": erasure.mark}
+    if erasure.dropped:
+        data["dropped"] = sorted(erasure.dropped)
+    # Written without reading the branch, which a redaction must not depend on.
+    return history.writer.add(tip, [Record.of(entry(RECORD_TYPE, data))])

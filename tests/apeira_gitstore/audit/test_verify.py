@@ -1,0 +1,158 @@
+import shutil
+import subprocess
+import tempfile
+import zlib
+
+import pytest
+
+from apeira import create_session
+from apeira_gitstore import git_storage, reader
+from support import code_repository, file_of, git, raises, said, say
+
+
+async def findings(repo, *args, **options):
+    return [each.kind for each in (await git_storage(repo).verify(*args, **options)).findings]
+
+
+async def test_a_history_that_only_grew_has_no_findings(trip, repo, cli):
+    noted = git(repo, "rev-parse", "main~1")
+    git(repo, "merge", "rainy")
+    await trip.rebase("rainy", "main")
+    assert (
+        cli("verify", "--against", noted).stdout.splitlines()[0].endswith("intact on main, rainy.")
+    )
+
+
+async def test_each_edit_and_removal_is_listed_once_with_its_commit(repo, on_git, as_json):
+    session = on_git(repo)
+    edited, removed, _ = await say(session, "a", "b", "c")
+    await session.fork("side")
+    file = file_of(repo, edited)
+    file.write_text(file.read_text().replace('"a"', '"z"'))
+    git(repo, "commit", "-am", "Tidy")
+    git(repo, "rm", file_of(repo, removed))
+    git(repo, "commit", "-m", "Tidy")
+    git(repo, "switch", "main")
+    git(repo, "merge", "--no-ff", "side")
+    found = [
+        (e["kind"], e["entry_id"], e["commit"]) for e in as_json("verify", check=False)["findings"]
+    ]
+    commits = git(repo, "rev-parse", "side~1", "side").split()
+    assert found == [("edited", edited.id, commits[0]), ("removed", removed.id, commits[1])]
+
+
+async def test_a_merge_that_drops_a_side_is_found(trip, repo, cli):
+    git(repo, "merge", "-s", "ours", "rainy")
+    assert set(await findings(repo)) == {"removed"}
+    assert cli("verify", check=False).returncode == 1
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+async def test_a_rewrite_shows_only_against_a_noted_commit(repo, on_git, pruned):
+    [_, last] = await say(on_git(repo), "a", "b")
+    noted = git(repo, "rev-parse", "main")
+    file = file_of(repo, last)
+    file.write_text(file.read_text().replace('"b"', '"z"'))
+    git(repo, "commit", "-a", "--amend", "--no-edit")
+    if pruned:
+        git(repo, "reflog", "expire", "--expire=now", "--all")
+        git(repo, "gc", "--prune=now")
+    assert await findings(repo) == []
+    [finding] = (await git_storage(repo).verify(noted)).findings
+    assert finding.kind == "rewritten"
+    assert ("not in this repository" if pruned else last.id) in finding.message
+    with raises("invalid_ref"):
+        await findings(repo, "main")
+
+
+async def test_damage_is_found_behind_every_cache(repo, on_git):
+    session = on_git(repo)
+    await say(session, *map(str, range(70)))
+    pack = max(repo.glob(".git/objects/pack/*.pack"), key=lambda each: each.stat().st_size)
+    content = bytearray(pack.read_bytes())
+    content[40] ^= 1
+    pack.write_bytes(content)
+    assert len(await said(session)) == 70
+    assert {each.kind for each in (await session.session_storage.verify()).findings} == {"damaged"}
+
+
+async def test_a_forged_cache_and_a_malformed_entry_are_found(repo, on_git, tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "SEGMENT_COMMITS", 1)
+    [first] = await say(on_git(repo), "paid 100")
+    copy = shutil.copytree(repo, tmp_path / "copy")
+    segment = copy / ".git/apeira/cache" / git(repo, "rev-parse", "main")
+    forged = segment.read_bytes()[:-4].replace(b"paid 100", b"paid 900")
+    segment.write_bytes(forged + zlib.crc32(b"1" + segment.name.encode() + forged).to_bytes(4))
+    assert await findings(copy) == ["cache"]
+    file_of(repo, first).write_text("{")
+    git(repo, "commit", "-am", "Break")
+    assert await findings(repo) == ["malformed", "edited"]
+
+
+async def test_beside_code_only_the_namespace_is_checked(repo, on_git):
+    code_repository(repo)
+    await say(session := on_git(repo, namespace="chat"), "a")
+    result = await session.session_storage.verify()
+    assert (result.findings, list(result.tips)) == ([], ["main"])
+
+
+@pytest.fixture(params=["ssh", "gpg"])
+def key(request, tmp_path, monkeypatch):
+    def setting(*words):
+        git(tmp_path, "config", "--global", *words)
+
+    if not shutil.which({"ssh": "ssh-keygen", "gpg": "gpg"}[request.param]):
+        pytest.skip(f"needs {request.param}")
+    if request.param == "ssh":
+        subprocess.run(
+            ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / "key"], check=True
+        )
+        (tmp_path / "signers").write_text(f"test@example.com {(tmp_path / 'key.pub').read_text()}")
+        setting("gpg.format", "ssh")
+        setting("user.signingKey", tmp_path / "key")
+        setting("gpg.ssh.allowedSignersFile", tmp_path / "signers")
+        yield lambda: (tmp_path / "signers").write_text("")
+        return
+    with tempfile.TemporaryDirectory() as home:  # A short path, for its socket.
+        monkeypatch.setenv("GNUPGHOME", home)
+        create = [
+            "--batch",
+            "--passphrase",
+            "",
+            "--quick-gen-key",
+            "Test User <test@example.com>",
+            "ed25519",
+        ]
+        subprocess.run(["gpg", *create], check=True, capture_output=True)
+        yield lambda: monkeypatch.setenv("GNUPGHOME", str(tmp_path / "no keys"))
+        subprocess.run(["gpgconf", "--homedir", home, "--kill", "gpg-agent"], check=True)
+
+
+async def test_git_accepts_our_signatures_and_verify_checks_them(repo, on_git, key):
+    session = on_git(repo, sign=True)
+    await say(session, "a", "b")
+    git(repo, "verify-commit", "main", "main~1", "refs/apeira/log")
+    result = await session.session_storage.verify()
+    assert (result.findings, result.signed) == ([], 3)
+
+    forged = git(repo, "cat-file", "commit", "main").replace("user: b", "user: z") + "\n"
+    git(
+        repo,
+        "update-ref",
+        "refs/heads/forged",
+        git(repo, "hash-object", "-wt", "commit", "--stdin", input=forged),
+    )
+    await say(create_session(git_storage(repo)), "unsigned")
+    messages = sorted(each.message for each in (await git_storage(repo).verify()).findings)
+    assert messages == ["It is not signed.", "Its signature is bad."]
+    key()
+    assert await findings(repo) == ["signature"] * 5
+
+
+async def test_without_a_key_nothing_is_written(repo, on_git, cli):
+    await say(on_git(repo), "a")
+    assert await findings(repo, signed=True) == ["signature"] * 2
+    git(repo, "config", "apeira.sign", "true")
+    git(repo, "config", "gpg.format", "ssh")
+    assert "Cannot sign, so nothing was written" in cli("fork", "side", check=False).stderr
+    assert git(repo, "branch", "--list", "side") == ""
