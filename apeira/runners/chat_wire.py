@@ -35,7 +35,7 @@ class ChatWire:
     def encode(request: StepRequest) -> dict[str, Any]:
         system = [{"role": "system", "content": request.instructions}]
         return {
-            "messages": [*(system if request.instructions else ()), *_messages(request.input)],
+            "messages": [*(system if request.instructions else ()), *chat_messages(request.input)],
             "tools": [
                 {
                     "type": "function",
@@ -116,7 +116,7 @@ class ChatWire:
         self._calls.clear()
 
 
-def _messages(history: Sequence[Item]) -> Iterator[dict[str, Any]]:
+def chat_messages(history: Sequence[Item]) -> Iterator[dict[str, Any]]:
     for kind, items in groupby(history, lambda item: from_model(item) or kind_of(item)):
         if kind is True:
             yield from _assistant_message(list(items))

@@ -131,7 +131,7 @@ class JsonLinesLog(Log):
         start = b"\n" if self._end and os.pread(descriptor, 1, self._end - 1) != b"\n" else b""
         try:
             with open(descriptor, "ab", closefd=False) as file:
-                file.write(start + b"".join(map(_encode, lines)))
+                file.write(start + b"".join(map(encode_line, lines)))
             disk.sync(descriptor)
             if not self._lines:
                 disk.sync_folder(self._path.parent)
@@ -151,7 +151,7 @@ class JsonLinesLog(Log):
         )
 
 
-def _encode(line: Line) -> bytes:
+def encode_line(line: Line) -> bytes:
     fields = line.record.to_json()
     if line.parent_id is not None:
         fields["parentId"] = line.parent_id

@@ -13,7 +13,14 @@ import click
 # Each command's module, and the first line of its help.
 COMMANDS = {
     "chat": ("chat", "Talk to a model on the current branch."),
-    "import": ("importing", "Bring in the conversations of a transcript file."),
+    "import": (
+        "importing",
+        "Bring in the conversations of transcript files, or of folders of them.",
+    ),
+    "export": (
+        "importing",
+        "Write the conversation at the head, or at TARGET, for another program.",
+    ),
     "log": ("log", "Show the conversation at the head, or at TARGET."),
     "ls": ("inspecting", "List the conversations and their branches, the latest first."),
     "show": ("inspecting", "Show one entry in full, with the turn that it is part of."),

@@ -1,36 +1,118 @@
-"""`apeira import`."""
+"""`apeira import` and `apeira export`."""
 
+import sys
 from pathlib import Path
+from typing import get_args
 
 import click
 
-from apeira import create_session
-from apeira_gitstore.cli.output import count, note, say
+from apeira import create_session, disk
+from apeira_gitstore.cli.output import (
+    count,
+    json_option,
+    note,
+    progress_bar,
+    say,
+    show,
+    show_json,
+    table,
+)
+from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.place import Place, with_place
+from apeira_gitstore.format.description import first_words, printable
 from apeira_gitstore.store import git_storage
-from apeira_gitstore.transcripts.importing import BRANCH, read_transcript, store_conversation
+from apeira_gitstore.transcripts import exporting
+from apeira_gitstore.transcripts.importing import FORMATS, ImportReport, import_files, recognise
+
+_MOST_LISTED = 20
 
 
 @click.command("import")
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument(
+    "paths",
+    metavar="PATH...",
+    nargs=-1,
+    required=True,
+    type=click.Path(exists=True, path_type=Path),
+)
+@click.option("--format", type=click.Choice(list(FORMATS)), help="Default: whatever each file is.")
+@json_option
 @with_place
-async def import_(place: Place, file: Path) -> None:
-    """Bring in the conversations of a transcript file."""
-    transcript = read_transcript(file)
-    is_new = not place.exists
-    added = 0
-    async with place.creating() as whole:
-        for conversation in transcript.conversations:
-            namespace = "/".join(filter(None, (place.namespace, conversation.name)))
-            if await store_conversation(conversation, git_storage(place.path, namespace=namespace)):
-                added += 1
-                say(f"{namespace}  {count(len(conversation.entries), 'entry', 'entries')}")
-        if is_new:  # So that `log`, `chat` and plain Git have something to show.
-            await create_session(whole).checkout(f"{transcript.conversations[0].name}/{BRANCH}")
-    known = len(transcript.conversations) - added
-    summary = f"Imported {count(added, 'conversation', 'conversations')}"
-    say(f"{summary}; {known} already in the store." if known else f"{summary}.")
-    for problem in transcript.problems:
-        note(problem, "red")
-    if transcript.problems:
+async def import_(place: Place, paths: tuple[Path, ...], format: str | None, as_json: bool) -> None:
+    """Bring in the conversations of transcript files, or of folders of them.
+
+    Importing again adds only what is new. It exits with 1 if some part could not be read.
+    """
+    plan, is_new = recognise(paths, format), not place.exists
+    async with place.creating() as store:
+        with progress_bar("Importing") as progress:
+            report = await import_files(store, plan, progress)
+        # So that `log`, `chat` and plain Git have something to show.
+        if is_new and report.changed and (first := report.changed[0].namespace):
+            inner = "/".join(filter(None, (place.namespace, first)))
+            if branch := (
+                await create_session(git_storage(place.path, namespace=inner)).head()
+            ).ref:
+                await create_session(store).checkout(f"{first}/{branch}")
+    if as_json:
+        show_json({**vars(report), "changed": [each._asdict() for each in report.changed]})
+    else:
+        _summarise(report, place.namespace)
+    if report.problems:
         raise click.exceptions.Exit(1)
+
+
+def _summarise(report: ImportReport, namespace: str | None) -> None:
+    rows = [
+        (
+            "/".join(filter(None, (namespace, each.namespace))) or ".",
+            count(each.entries, "entry", "entries"),
+        )
+        for each in report.changed[:_MOST_LISTED]
+    ]
+    show(table(rows))
+    summary = f"Imported {count(len(report.changed), 'conversation', 'conversations')}"
+    say(
+        f"{summary}; {report.unchanged:,} already in the store."
+        if report.unchanged
+        else f"{summary}."
+    )
+    if report.left_out:
+        say("Left out, with no equivalent here:")
+        show(
+            table(
+                [(f"  {n:,}", first_words(kind, 80)) for kind, n in report.left_out.most_common()],
+                [0],
+            )
+        )
+    for problem in report.problems:
+        note(problem, "red")
+
+
+@click.command()
+@click.argument("target", required=False, type=Target())
+@click.option("--format", required=True, type=click.Choice(get_args(exporting.Format)))
+@click.option("--all", "everything", is_flag=True, help="Every branch. The default for apeira.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Default: standard output.",
+)
+@with_place
+async def export(
+    place: Place,
+    target: str | None,
+    format: exporting.Format,
+    everything: bool,
+    output: Path | None,
+) -> None:
+    """Write the conversation at the head, or at TARGET, for another program."""
+    if target and everything:
+        raise click.UsageError("Give either TARGET or --all.")
+    async with place.store() as store:
+        content = await exporting.export(store, format, target, everything=everything)
+    if output:
+        disk.replace_durably(output.absolute(), content)
+    else:
+        click.echo(printable(content.decode()) if sys.stdout.isatty() else content, nl=False)

@@ -1,1 +1,1 @@
-"""Conversations that other programs wrote."""
+"""Conversations from other programs, and for them. Each format has a module of its own."""

@@ -1,90 +1,183 @@
-"""From a transcript file to one namespace for each of its conversations."""
+"""From files to conversations in a store."""
 
+import asyncio
 import codecs
-import hashlib
-import re
-import uuid
 from collections import Counter
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from json import JSONDecodeError
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
-import orjson
-
-from apeira import AgentEntry, ApeiraError, SessionError, create_session, mem
-from apeira.records import checked
-from apeira.values import json_copy, parse_json
+from apeira.errors import ApeiraError, SessionError
+from apeira.session.history import Change, View
+from apeira.session.nodes import nodes_of
+from apeira.session.targets import branches
+from apeira_gitstore.history import GitHistory
+from apeira_gitstore.progress import Progress
 from apeira_gitstore.store import GitStore
-from apeira_gitstore.transcripts import openai_chat
+from apeira_gitstore.sync.landing import claimed
+from apeira_gitstore.transcripts import apeira_log, chatgpt, claude_code, codex, openai_chat
+from apeira_gitstore.transcripts.conversation import Conversation
+from apeira_gitstore.transcripts.graft import graft
+from apeira_gitstore.transcripts.source import Source, is_zip
 
-BRANCH = "main"
-MAX_FILE_BYTES = 512 * 2**20
+FORMATS = {
+    "chatgpt": chatgpt,
+    "openai": openai_chat,
+    "apeira": apeira_log,
+    "codex": codex,
+    "claude-code": claude_code,
+}
+
+_SUFFIXES = (".json", ".jsonl", ".zip")
+_LINES_TO_TRY = 50
 
 
-@dataclass(frozen=True)
-class Conversation:
-    """Its name and ids follow from its contents, so importing it again, or elsewhere, agrees."""
+class Imported(NamedTuple):
+    """`namespace` is below the store's own, and empty if the branches went straight into that."""
 
-    name: str
-    entries: list[AgentEntry]
+    namespace: str
+    entries: int
+    branches: int
 
 
 @dataclass
-class Transcript:
-    conversations: list[Conversation] = field(default_factory=list)
+class ImportReport:
+    changed: list[Imported] = field(default_factory=list)
+    unchanged: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
 
 
-def read_transcript(path: Path) -> Transcript:
-    """Every line that is a conversation, and what is wrong with each other one."""
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise ApeiraError(f"{path} is over 512 MiB. Split it by lines, and import the parts.")
-    stem = re.sub(r"[\W_]+", "-", path.stem.lower())[:40].strip("-") or "chat"
-    transcript = Transcript()
-    copies: Counter[bytes] = Counter()
-    with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            if text := line.removeprefix(codecs.BOM_UTF8).strip():
-                try:
-                    transcript.conversations.append(_conversation(text, stem, copies))
-                except (ValueError, SessionError) as error:
-                    transcript.problems.append(f"Line {number} was skipped: {_reason(error)}.")
-    if not transcript.conversations:
-        raise ApeiraError(
-            f"{path} holds no conversation. Expected UTF-8 JSON Lines, each like "
-            f'{{"messages": [...]}}. {"".join(transcript.problems[:1])}'.strip()
+@dataclass(frozen=True)
+class Plan:
+    """Files with their formats, and how many others a folder held."""
+
+    files: dict[Path, str]
+    passed_over: int
+
+
+def recognise(paths: Iterable[Path], format: str | None = None) -> Plan:
+    """Raises for a file that was named and is no transcript, before anything is written."""
+    files: dict[Path, str] = {}
+    passed_over = 0
+    for path in paths:
+        inside = sorted(
+            each for each in path.rglob("*") if each.is_file() and ".git" not in each.parts
         )
-    return transcript
+        found = {each: _format_of(each, format) for each in inside if each.suffix in _SUFFIXES}
+        found = found if path.is_dir() else {path: _format_of(path, format)}
+        if not (known := {each: name for each, name in found.items() if name}):
+            raise ApeiraError(
+                f"{path} holds no conversation. Expected UTF-8 text in "
+                + (
+                    f"the format {format}."
+                    if format
+                    else f"one of the formats {', '.join(FORMATS)}."
+                )
+            )
+        files |= known
+        passed_over += max(0, len(inside) - len(known))
+    return Plan(files, passed_over)
 
 
-async def store_conversation(conversation: Conversation, store: GitStore) -> bool:
-    """Write it whole into its namespace. False if that was done before."""
-    if await store.read():
-        return False
-    draft = create_session(mem(), default_ref=BRANCH)
-    await draft.storage.append(*conversation.entries)
-    await draft.clone(store)
-    return True
+async def import_files(
+    store: GitStore, plan: Plan, progress: Progress | None = None
+) -> ImportReport:
+    """Each conversation is written whole, or not at all."""
+    report = ImportReport(left_out=+Counter({"file that is no transcript": plan.passed_over}))
+    sizes = await asyncio.to_thread(lambda: [path.stat().st_size for path in plan.files])
+    done, total = 0, sum(sizes)
+    names = await store.query(lambda view: view.names())
+    by_ending = {(each := name.partition("/")[0])[-12:]: each for name in names if "/" in name}
+    for (path, format), size in zip(plan.files.items(), sizes, strict=True):
+        source = Source(path, partial(_tell, progress, done, size, total), report.left_out)
+        conversations = FORMATS[format].read(source)
+        while conversation := await asyncio.to_thread(next, conversations, None):
+            name = by_ending.setdefault(conversation.ending or conversation.name, conversation.name)
+            is_alone = len(plan.files) == 1
+            try:
+                imported = await store.run(
+                    partial(_store, conversation=conversation, name=name, is_alone=is_alone)
+                )
+            except SessionError as error:
+                if error.code == "storage":
+                    raise
+                source.problems.append(f"The conversation {name} was skipped: {error}")
+                continue
+            report.changed += [imported] * bool(imported.branches or imported.entries)
+            report.unchanged += not (imported.branches or imported.entries)
+        report.problems += (f"{path}: {problem}" for problem in source.problems)
+        done += size
+    return report
 
 
-def _conversation(line: bytes, stem: str, copies: Counter[bytes]) -> Conversation:
-    source = json_copy(parse_json(line.decode()), "line")
-    drafts = openai_chat.convert(source)
-    content = hashlib.sha256(orjson.dumps(source, option=orjson.OPT_SORT_KEYS)).digest()
-    copies[content] += 1  # Equal lines are distinct conversations.
-    identity = uuid.uuid5(uuid.UUID(bytes=content[:16]), str(copies[content]))
-    # The format has no times, and the time of the import would differ between machines.
-    entries = [
-        checked(AgentEntry(str(uuid.uuid5(identity, str(index))), type, data, 0, meta=meta))
-        for index, (type, data, meta) in enumerate(drafts)
-    ]
-    return Conversation(f"{stem}-{identity.hex[:12]}", entries)
+def _store(history: GitHistory, conversation: Conversation, name: str, is_alone: bool) -> Imported:
+    if conversation.is_ours and _is_its_home(history.view(), conversation, is_alone):
+        name = ""
+    within = history.within("/".join(filter(None, (history.scope.namespace, name))) or None)
+    new_ids: set[str] = set()
+
+    def rule(view: View) -> Change:
+        claims.close()
+        last = {
+            each: within.view().commit(within.scope.deleted(each)) for each in conversation.branches
+        }
+        deleted = {each: history.reader.load(tip) for each, tip in last.items() if tip}
+        change = graft(view, conversation, deleted)
+        nodes = nodes_of([*filter(None, change.branches.values()), *change.keep])
+        new_ids.update(r.id for n in nodes if n.key is None for r in n.records if not r.is_event)
+        for branch in change.branches:
+            if not claims.enter_context(claimed(within, branch)):
+                raise SessionError("busy", f"A turn is running on {branch!r}. Import again later.")
+        return change
+
+    with ExitStack() as claims:
+        change = within.update(rule)
+    for tip in filter(None, change.branches.values()):
+        history.reader.checkpoint(tip)
+    return Imported(name, len(new_ids), len(change.branches))
 
 
-def _reason(error: Exception) -> str:
-    match error:
-        case UnicodeDecodeError():
-            return "it is not UTF-8"
-        case JSONDecodeError():
-            return f"it is not JSON (at column {error.colno})"
-    return str(error).rstrip(".")
+def _is_its_home(view: View, conversation: Conversation, is_alone: bool) -> bool:
+    """Our own log keeps its branches' names in an empty store, or in the one it came from."""
+    tips = [view.branch(name) for name in conversation.branches]
+    ids = {
+        record.id for node in nodes_of(conversation.branches.values()) for record in node.records
+    }
+    if any(record.id in ids for node in nodes_of(filter(None, tips)) for record in node.records):
+        return True
+    return is_alone and not any(tip.target_id for tip in branches(view).values())
+
+
+def _format_of(path: Path, forced: str | None) -> str | None:
+    source = Source(path)
+    candidates = [forced] if forced else [name for name in FORMATS if name != "chatgpt"]
+    if forced in (None, "chatgpt") and _may_be_an_export(path):
+        with closing(source.values()) as values:
+            if isinstance(first := next(values, None), dict) and chatgpt.fits(first):
+                return "chatgpt"
+    if forced == "chatgpt" or is_zip(path) or _beginning(path).startswith(b"["):
+        return None
+    with closing(source.lines()) as lines:
+        for _, line in islice(lines, _LINES_TO_TRY):
+            if name := next((each for each in candidates if FORMATS[each].fits(line)), None):
+                return name
+    return forced if forced and next(FORMATS[forced].read(source), None) else None
+
+
+def _may_be_an_export(path: Path) -> bool:
+    return is_zip(path) or _beginning(path).startswith((b"[", b"{"))
+
+
+def _beginning(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()
+
+
+def _tell(progress: Progress | None, done: int, size: int, total: int, share: float) -> None:
+    if progress:
+        progress(done + round(size * share), total)

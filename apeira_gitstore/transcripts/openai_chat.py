@@ -1,13 +1,26 @@
 """OpenAI's chat format: one object with `messages` for each conversation."""
 
-import json
+import hashlib
+import uuid
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from apeira.inputs import Item, assistant, text_of
+import orjson
 
-Draft = tuple[str, Any, dict[str, Any]]
-"""The type, data and meta of an entry."""
+from apeira.entries import AgentEntry
+from apeira.inputs import Item, assistant, text_of
+from apeira.records import Record
+from apeira.values import json_copy
+from apeira_gitstore.transcripts.conversation import (
+    MAIN,
+    Conversation,
+    Draft,
+    as_text,
+    new_root,
+    slug,
+)
+from apeira_gitstore.transcripts.source import Source
 
 _UNDERSTOOD = {
     *("role", "content", "refusal", "reasoning_content"),
@@ -15,13 +28,41 @@ _UNDERSTOOD = {
 }
 
 
-def convert(conversation: Any) -> list[Draft]:
+def fits(first: dict[str, Any]) -> bool:
+    return isinstance(first.get("messages"), list)
+
+
+def read(source: Source) -> Iterator[Conversation]:
+    copies: Counter[bytes] = Counter()
+    for number, line in source.lines():
+        found = None
+        with source.reporting(f"Line {number}"):
+            found = _conversation(json_copy(line, "line"), slug(source.path.stem), copies)
+        if found:
+            yield found
+
+
+def _conversation(line: dict[str, Any], stem: str, copies: Counter[bytes]) -> Conversation:
+    """The format has no ids, so they follow from the content. Equal lines are distinct."""
+    drafts = _drafts(line)
+    content = hashlib.sha256(orjson.dumps(line, option=orjson.OPT_SORT_KEYS)).digest()
+    copies[content] += 1
+    identity = uuid.uuid5(uuid.UUID(bytes=content[:16]), str(copies[content]))
+    # It has no times either, and that of the import would differ between machines.
+    groups = (
+        (Record.of(AgentEntry(str(uuid.uuid5(identity, str(index))), type, data, 0, meta=meta)),)
+        for index, (type, data, meta) in enumerate(drafts)
+    )
+    return Conversation(f"{stem}-{identity.hex[:12]}", {MAIN: new_root().extended(groups)})
+
+
+def _drafts(conversation: dict[str, Any]) -> list[Draft]:
     """Raises `ValueError` for what is not a conversation."""
-    messages = conversation.get("messages") if isinstance(conversation, dict) else None
+    messages = conversation.get("messages")
     if not isinstance(messages, list) or not messages:
         raise ValueError('it has no list of "messages"')
     settings = {key: value for key, value in conversation.items() if key != "messages"}
-    drafts: list[Draft] = [("import/settings", settings, {})] if settings else []
+    drafts = [Draft("import/settings", settings, {})] if settings else []
     unanswered: list[str] = []
     for number, message in enumerate(messages, 1):
         try:
@@ -29,7 +70,7 @@ def convert(conversation: Any) -> list[Draft]:
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"message {number} is malformed ({error!r})") from None
         extra = {key: value for key, value in message.items() if key not in _UNDERSTOOD}
-        drafts += (("input", item, {"source": extra} if extra else {}) for item in items)
+        drafts += (Draft("input", item, {"source": extra} if extra else {}) for item in items)
     return drafts
 
 
@@ -47,7 +88,7 @@ def _items(message: dict[str, Any], number: int, unanswered: list[str]) -> Itera
         call_id = str(message.get("tool_call_id") or next(iter(unanswered), ""))
         if call_id in unanswered:
             unanswered.remove(call_id)
-        output = _content(content) if _is_content(content) else _as_text(content)
+        output = _content(content) if _is_content(content) else as_text(content)
         yield {"type": "function_call_output", "call_id": call_id, "output": output}
     else:
         raise ValueError(f"message {number} has the unknown role {role!r}")
@@ -72,7 +113,7 @@ def _calls(message: dict[str, Any], number: int) -> Iterator[Item]:
             "type": "function_call",
             "call_id": str(call.get("id") or f"call_{number}_{index}"),
             "name": call["function"]["name"],
-            "arguments": _as_text(call["function"].get("arguments", {})),
+            "arguments": as_text(call["function"].get("arguments", {})),
         }
 
 
@@ -102,7 +143,3 @@ def _part(part: Item) -> Item:
         case "file":
             return {"type": "input_file", **part["file"]}
     return part
-
-
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,6 +1,7 @@
 """Histories to measure on, and ways to measure."""
 
 import json
+import re
 import shutil
 import statistics
 import subprocess
@@ -97,3 +98,8 @@ def files_in(folder):
 
 def megabytes(folder):
     return sum(each.stat().st_size for each in files_in(folder)) / 1e6
+
+
+def peak_megabytes(pid):
+    found = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) * 1024 / 1e6 if found else 0

@@ -1,5 +1,6 @@
 """Each store behind the same few calls, with its default settings."""
 
+import json
 import os
 import random
 import re
@@ -34,6 +35,31 @@ def messages(count):
         else {"type": "message", "role": "user", "content": text()}
         for number in range(count)
     ]
+
+
+def write_chatgpt_export(path, conversations):
+    """About 100 KB each: 60 messages, on three branches."""
+
+    def node(key, parent, number):
+        content = {"content_type": "text", "parts": [f"{text()} {text()}"]}
+        author, details = {"role": ["user", "assistant"][number % 2]}, {"model_slug": "gpt-4o"}
+        said = {"id": key, "author": author, "create_time": 1.7e9 + number, "content": content}
+        return {"id": key, "parent": parent, "message": {**said, "metadata": details}}
+
+    def conversation(number):
+        mapping = {f"m{n}": node(f"m{n}", f"m{n - 1}", n) for n in range(58)}
+        mapping |= {f"again{n}": node(f"again{n}", f"m{n - 1}", n) for n in (19, 39)}
+        return {
+            "title": f"Chat {number}",
+            "id": str(number),
+            "current_node": "m57",
+            "mapping": mapping,
+        }
+
+    with path.open("w") as file:
+        for number in range(conversations):
+            file.write("[,"[number > 0] + json.dumps(conversation(number)))
+        file.write("]")
 
 
 class Apeira:

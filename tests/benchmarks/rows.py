@@ -1,14 +1,25 @@
 """What is measured. Each function yields rows of the table."""
 
-import compileall
+import asyncio
 import shutil
 import statistics
+import subprocess
 import sys
+import time
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
-from bench import Row, alternating, command, files_in, in_new_process, megabytes, p99, timed
+from bench import (
+    Row,
+    alternating,
+    command,
+    files_in,
+    in_new_process,
+    megabytes,
+    p99,
+    peak_megabytes,
+    timed,
+)
 from contestants import (
     AdvancedSQLiteSession,
     Apeira,
@@ -17,6 +28,7 @@ from contestants import (
     SqliteSaver,
     SQLiteSession,
     messages,
+    write_chatgpt_export,
 )
 
 APEIRA = Path(sys.executable).with_name("apeira")
@@ -222,9 +234,63 @@ async def long_run(bench):
     )
 
 
+async def searches(bench):
+    async def grep(*, cached):
+        if not cached:
+            shutil.rmtree(path / "apeira/cache")
+        return await timed(command(APEIRA, "-C", path, "grep", "needle"))
+
+    path = bench.place()
+    for number in range(1000):
+        store = Apeira(path, f"chat-{number}")
+        for turn in range(5):
+            await store.add(
+                [{"role": "user", "content": "A needle."}] * (number == turn) + messages(2)
+            )
+    took = await alternating(
+        7,
+        cached=partial(grep, cached=True),
+        first=partial(grep, cached=False),
+        git=lambda: timed(command("git", "-C", path, "log", "--all", "--grep=needle")),
+    )
+    for name, words in (("cached", ""), ("first", ", no cache")):
+        yield Row(
+            f"`grep` of 1,000 conversations{words}",
+            took[name],
+            "`git log --all --grep`",
+            took["git"],
+            3,
+        )
+
+
+async def imports(bench):
+    seconds = {}
+    for size in (500, 2000):
+        write_chatgpt_export(export := bench.place(), size)
+        began = time.perf_counter()
+        child = subprocess.Popen(
+            [APEIRA, "-C", bench.place(), "import", export], stdout=-3, stderr=-3
+        )
+        await asyncio.sleep(0.5)  # Until it has left this process's memory behind.
+        peak = 0
+        while child.poll() is None:
+            peak = max(peak, peak_megabytes(child.pid))
+            await asyncio.sleep(0.05)
+        assert child.returncode == 0
+        seconds[size] = [time.perf_counter() - began]
+    file = [export.stat().st_size / 1e6]
+    yield Row(
+        "Import of 2,000 ChatGPT conversations",
+        seconds[2000],
+        "500 of them",
+        seconds[500],
+        4.4,
+        "s",
+    )
+    yield Row("Its peak memory", [peak], "the file", file, 5, "MB")
+
+
 async def start_up(bench):
-    for package in ("apeira", "apeira_gitstore"):  # As an installer does.
-        compileall.compile_dir(Path(find_spec(package).origin).parent, quiet=1)
     commands = {
         "asyncio": (sys.executable, "-c", "import asyncio"),
         "`import apeira`": (sys.executable, "-c", "import apeira"),
@@ -237,4 +303,17 @@ async def start_up(bench):
         yield Row(name, took[name], "`import asyncio`", took["asyncio"], 2)
 
 
-GROUPS = [turns, appends, cold_reads, fresh_clones, pulls, forks, crowds, bulk, long_run, start_up]
+GROUPS = [
+    turns,
+    appends,
+    cold_reads,
+    fresh_clones,
+    pulls,
+    forks,
+    crowds,
+    bulk,
+    long_run,
+    searches,
+    imports,
+    start_up,
+]

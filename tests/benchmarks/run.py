@@ -2,8 +2,10 @@
 
 import argparse
 import asyncio
+import compileall
 import statistics
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 from bench import Bench, p99
@@ -28,6 +30,8 @@ def line(row):
 
 async def main(groups, folder, chart):
     print("| Work | Apeira | Against | That | Ratio | Target |\n|---|--:|---|--:|--:|--:|")
+    for package in ("apeira", "apeira_gitstore"):  # As an installer does.
+        compileall.compile_dir(Path(find_spec(package).origin).parent, quiet=1)
     bench, rows = Bench(folder), []
     for group in GROUPS:
         if not groups or group.__name__ in groups:

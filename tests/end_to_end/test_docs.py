@@ -2,13 +2,14 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from support import APEIRA, PROJECT
+from support import APEIRA, FIXTURES, PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
 
@@ -49,9 +50,16 @@ def test_the_python_examples(page, execute):
 
 @pytest.mark.parametrize(
     ("page", "expected"),
-    [("cli.md", "Imported 1 conversation."), ("sync.md", "received 2 entries, sent 2 entries")],
+    [
+        ("cli.md", "backup.jsonl with 1 branch"),
+        ("sync.md", "received 2 entries, sent 2 entries"),
+        ("audit.md", "is intact on trip."),
+        ("secrets.md", "Deploy with [redacted"),
+        ("import.md", "## Assistant"),
+    ],
 )
-def test_the_command_line_examples(execute, page, expected):
+def test_the_command_line_examples(execute, page, expected, tmp_path):
+    (tmp_path / "fixtures").symlink_to(FIXTURES)
     assert expected in execute("sh", "-ec", examples(PROJECT / "docs" / page, "sh")).stdout
 
 
@@ -60,3 +68,8 @@ def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         text = (page.parent / file if file else page).read_text().lower()
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text
+
+
+def test_the_command_reference_is_the_help():
+    reference = runpy.run_path(PROJECT / "docs/commands.py")["reference"]()
+    assert (PROJECT / "docs/commands.md").read_text() == reference, "run docs/commands.py"

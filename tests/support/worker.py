@@ -16,7 +16,7 @@ from apeira import SessionError, create_agent, create_session, entry, run, tool,
 from apeira.testing import scripted, tool_call
 from apeira_gitstore import git_storage
 from apeira_gitstore.repo import packs
-from apeira_gitstore.transcripts.importing import read_transcript, store_conversation
+from apeira_gitstore.transcripts.importing import import_files, recognise
 
 job, path, label = sys.argv[1], Path(sys.argv[2]), sys.argv[3]
 store = git_storage(path, bare=path.suffix == ".git")
@@ -47,8 +47,7 @@ async def pull(step):
 async def bring_in(step):
     file = path.with_name(f"{step}.jsonl")
     file.write_text(json.dumps({"messages": [{"role": "user", "content": step}] * 5}))
-    [conversation] = read_transcript(file).conversations
-    await store_conversation(conversation, git_storage(path, namespace=conversation.name))
+    await import_files(store, recognise([file]))
 
 
 async def maintain(step):

@@ -13,7 +13,7 @@ import pytest
 
 from apeira import SessionError, create_agent, run, tool, user
 from apeira.testing import scripted, tool_call
-from support import git, raises, say, step, steps
+from support import git, raises, said, say, step, steps
 
 CHANGES = {"os.rename", "os.link", "os.symlink", "os.mkdir", "os.remove", "os.rmdir", "os.utime"}
 LOOKS = {"os.listdir", "os.scandir", "fcntl.flock"}

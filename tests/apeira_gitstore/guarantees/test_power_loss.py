@@ -43,7 +43,7 @@ class Disk:
             now = self._listing(self.top / folder)
             if hasty == "all" or (hasty == "refs" and "objects" not in folder.parts):
                 listing = now
-            elif hasty == "removals":
+            elif hasty == "removals" and folder.name == "pack":
                 listing = {name: listing[name] for name in listing.keys() & now.keys()}
         for name, (child, kind) in listing.items():
             if kind == "folder":

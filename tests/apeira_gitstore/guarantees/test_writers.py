@@ -162,7 +162,7 @@ async def test_a_checked_out_branch_that_git_moves_in_mid_write(repo, on_git, mo
     before_the_refs_move(monkeypatch, lambda: git(repo, "update-ref", "refs/heads/main", note))
     await say(session, "b")
     assert subjects(repo) == ["user: a", "A note", "user: b"]
-    assert_healthy(repo)
+    assert git(repo, "status", "--porcelain") == ""
 
 
 async def test_a_clone_that_shares_a_killed_writers_scratch_file(repo, tmp_path, on_git):

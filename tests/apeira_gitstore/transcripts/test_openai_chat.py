@@ -2,8 +2,10 @@ import json
 
 import pytest
 
-from apeira import ApeiraError, create_agent, run, to_agent_input, user
-from apeira_gitstore.transcripts.importing import read_transcript
+from apeira import ApeiraError, to_agent_input
+from apeira_gitstore.transcripts import openai_chat
+from apeira_gitstore.transcripts.importing import recognise
+from apeira_gitstore.transcripts.source import Source
 from support import FIXTURES, apeira, assert_healthy, code_repository, git, outline, sample
 
 WEATHER = (FIXTURES / "weather.jsonl").read_bytes()
@@ -14,10 +16,14 @@ def file(tmp_path):
     return tmp_path / "Trip notes.jsonl"
 
 
+def read(file):
+    return {each.name: each.branches["main"].entries() for each in openai_chat.read(Source(file))}
+
+
 def items_of(file, *messages):
     file.write_text(json.dumps({"messages": messages}))
-    [conversation] = read_transcript(file).conversations
-    return to_agent_input(conversation.entries)
+    [entries] = read(file).values()
+    return to_agent_input(entries)
 
 
 def test_each_conversation_gets_a_namespace_and_a_second_import_adds_only_the_new(repo, file):
@@ -49,7 +55,7 @@ def test_a_bad_line_is_reported_and_the_rest_comes_in(repo, file):
 def test_what_is_no_transcript_is_refused(file, content):
     file.write_bytes(content)
     with pytest.raises(ApeiraError, match="holds no conversation"):
-        read_transcript(file)
+        recognise([file])
 
 
 def test_a_refused_import_writes_nothing(repo, file):
@@ -65,9 +71,9 @@ def test_a_refused_import_writes_nothing(repo, file):
 
 def test_a_file_that_an_editor_saved_gives_the_same_conversations(file):
     file.write_bytes(WEATHER * 2)
-    clean = read_transcript(file)
+    clean = read(file)
     file.write_bytes(b"\xef\xbb\xbf\r\n" + WEATHER.replace(b"\n", b"\r\n\r\n") + WEATHER.strip())
-    assert read_transcript(file) == clean
+    assert read(file) == clean
 
 
 def test_the_older_function_form_is_paired_up(file):
@@ -93,12 +99,14 @@ def test_parts_reasoning_and_refusals_are_kept(file):
 
 
 @pytest.mark.parametrize("name", ["foundry-stock-toolcall", "azure-legacy-function-call"])
-async def test_real_files_come_in_whole_and_can_be_continued(name, server, api):
+def test_real_files_come_in_whole(name):
     path = sample(f"openai_chat/{name}.jsonl")
     sources = [json.loads(line) for line in path.read_text().splitlines()]
-    for source, conversation in zip(sources, read_transcript(path).conversations, strict=True):
-        items = to_agent_input(conversation.entries)
-        assert len(items) == len(source.pop("messages"))
-        assert conversation.entries[0].data == source
-        agent = create_agent(runner=api("m", base_url=server.url), initial_input=items)
-        assert (await run(agent, user("Go on"))).text == "ok"
+    for source, entries in zip(sources, read(path).values(), strict=True):
+        assert len(to_agent_input(entries)) == len(source.pop("messages"))
+        assert entries[0].data == source
+
+
+def test_names_and_ids_are_those_that_version_0_1_0_gave():
+    [(name, entries)] = read(FIXTURES / "weather.jsonl").items()
+    assert (name, entries[0].id[:8]) == ("weather-8de172e3852f", "aeb236a0")

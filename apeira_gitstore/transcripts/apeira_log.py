@@ -1,0 +1,132 @@
+"""Apeira's own JSON Lines, in and out.
+
+A flat log can give an id only one place, and Git several. So an export writes the others as copies
+that say what they stand for, and an import makes them the same entry again.
+"""
+
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import orjson
+
+from apeira.errors import SessionError
+from apeira.records import Record
+from apeira.session import control, rules
+from apeira.session.flat import FlatHistory
+from apeira.session.history import Position
+from apeira.session.nodes import Node, nodes_of
+from apeira.session.replay import Replay
+from apeira.session.targets import branches
+from apeira.storage.jsonl import encode_line
+from apeira.storage.log import Line, Lines
+from apeira.storage.memory import mem
+from apeira_gitstore.transcripts import conversation as make
+from apeira_gitstore.transcripts.conversation import Conversation
+from apeira_gitstore.transcripts.source import Source
+
+
+def fits(first: dict[str, Any]) -> bool:
+    return {"id", "type", "timestamp", "data"} <= first.keys()
+
+
+def read(source: Source) -> Iterator[Conversation]:
+    lines = Lines()
+    for number, fields in source.lines():
+        with source.reporting(f"Line {number}"):
+            lines.add([Line(Record.from_json(fields), fields.get("parentId"))])
+    if not (
+        entries := [
+            each.record for each in lines if not each.record.type.startswith(control.PREFIX)
+        ]
+    ):
+        return
+    view = Replay(_mended(lines) if source.problems else lines)
+    with source.reporting("The log"):
+        view.catch_up()
+    named, head = branches(view), view.head()
+    if isinstance(head, str) and head not in named:
+        head = None
+    if not named:  # An agent's own log.
+        named, head = {make.MAIN: head if isinstance(head, Node) else view.root}, make.MAIN
+    kept = rules.unnamed_tips(view)
+    tips = [*named.values(), *([head] if isinstance(head, Node) else [])]
+    copies = _copied([*tips, *kept], _restored)
+    ending = make.digest(entries[0].id)
+    yield Conversation(
+        f"{make.slug(source.path.stem)}-{ending}",
+        {name: copies[tip] for name, tip in named.items()},
+        copies[head] if isinstance(head, Node) else head or next(iter(named)),
+        tuple(copies[tip] for tip in kept if tip not in tips),
+        ending=ending,
+        is_ours=True,
+    )
+
+
+async def write(selection: rules.Selection) -> bytes:
+    written: set[str] = set()
+
+    def placed(record: Record) -> Record:
+        if record.id not in written:
+            written.add(record.id)
+            return record
+        copy = record.copied_as(str(uuid.uuid4()))
+        original = {"id": record.id, "meta": orjson.loads(record.meta)}
+        return copy._replace(meta=orjson.dumps({"origin": record.origin, "copyOf": original}))
+
+    here = selection.position
+    tips = [*selection.branches.values(), *([here] if isinstance(here, Node) else [])]
+    copies = _copied(tips, placed)
+    position: Position = copies[here] if isinstance(here, Node) else here
+    chosen = rules.Selection(
+        {name: copies[tip] for name, tip in selection.branches.items()}, None, position
+    )
+    log = mem()
+    await FlatHistory(log).update(lambda view: rules.clone(view, chosen))
+    return b"".join(encode_line(Line.of(each)) for each in await log.read())
+
+
+def _copied(tips: list[Node], convert: Callable[[Record], Record]) -> dict[Node, Node]:
+    copies: dict[Node, Node] = {}
+    shared: dict[object, Node] = {}
+    for node in nodes_of(tips):
+        parent = copies[node.parent] if node.parent else make.new_root()
+        if node.records and (parent, node.records) not in shared:
+            records = tuple(map(convert, node.records))
+            shared[parent, node.records] = Node(parent, records)
+        copies[node] = shared.get((parent, node.records), parent)
+    return copies
+
+
+def _restored(record: Record) -> Record:
+    match (entry := record.to_entry()).meta:
+        case {"copyOf": {"id": str(id), "meta": dict(meta)}}:
+            with suppress(SessionError):
+                return Record.of(replace(entry, id=id, meta=meta))
+    return record
+
+
+def _mended(lines: Lines) -> Lines:
+    """With what named a torn line pointed at the line before, so that the rest keeps its place."""
+    mended, last = Lines(), None
+
+    def known(id: object) -> object:
+        return id if not id or id in mended.by_id else last
+
+    for record, parent_id in lines:
+        data = record.value
+        if record.type.startswith(control.PREFIX) and isinstance(data, dict):
+            for fields in (data, data.get("target") or {}):
+                fields |= {
+                    k: known(fields[k]) or ""
+                    for k in ("tip", "after", "targetId", "id")
+                    if k in fields
+                }
+            steps = ([id for id in ids if id in mended.by_id] for ids in data.get("steps", ()))
+            record = record._replace(data=orjson.dumps({**data, "steps": [*filter(None, steps)]}))
+        mended.add([Line(record, parent_id if parent_id in mended.by_id else parent_id and last)])
+        if not record.type.startswith(control.PREFIX) and not record.is_event:
+            last = record.id
+    return mended

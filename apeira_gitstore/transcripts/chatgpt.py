@@ -1,0 +1,108 @@
+"""ChatGPT's data export: for each conversation, a `mapping` of nodes that name their parents."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from apeira.inputs import Item
+from apeira.session.nodes import Node
+from apeira_gitstore.transcripts import conversation as make
+from apeira_gitstore.transcripts.conversation import Conversation, Draft
+from apeira_gitstore.transcripts.source import Source
+
+_ROLES = ("user", "assistant", "system", "developer")
+_ABOUT = ("title", "conversation_id", "gizmo_id", "default_model_slug")
+_WORTH_KEEPING = ("attachments", "citations", "is_visually_hidden_from_conversation")
+
+
+def fits(first: dict[str, Any]) -> bool:
+    return isinstance(first.get("mapping"), dict)
+
+
+def read(source: Source) -> Iterator[Conversation]:
+    for number, fields in enumerate(source.values(), 1):
+        found = None
+        with source.reporting(f"Conversation {number}"):
+            found = _conversation(fields, source, number)
+        if found:
+            yield found
+
+
+def _conversation(fields: dict[str, Any], source: Source, number: int) -> Conversation:
+    mapping = fields["mapping"]
+    identity = f"chatgpt {fields.get('conversation_id') or fields.get('id') or sorted(mapping)[:1]}"
+    children: dict[str | None, list[str]] = defaultdict(list)
+    for key, node in mapping.items():
+        children[node.get("parent") if node.get("parent") in mapping else None].append(key)
+
+    began = make.milliseconds(fields.get("create_time")) or 0
+    about = Draft("import/source", {key: fields[key] for key in _ABOUT if fields.get(key)}, {})
+    start = make.grown(make.new_root(), [about], identity, began)
+    ends: dict[str, Node] = {}
+    # Links give the order: a child can be older than its parent, and a time can be missing.
+    pending: list[tuple[str, Node, int, str | None]] = [
+        (key, start, began, None) for key in reversed(children[None])
+    ]
+    while pending:
+        key, tip, time, call_id = pending.pop()
+        with source.reporting(f"The message {key!r} of conversation {number}"):
+            if said := mapping[key].get("message"):
+                time = make.milliseconds(said.get("create_time")) or time
+                drafts = _drafts(said, make.digest(key), call_id, source)
+                tip = make.grown(tip, drafts, f"{identity} {key}", time)
+                if drafts and drafts[0].type == "input":
+                    call_id = drafts[0].data.get("call_id")
+        ends[key] = tip
+        pending += ((child, tip, time, call_id) for child in reversed(children[key]))
+    if unreached := len(mapping) - len(ends):
+        source.left_out["ChatGPT message in a loop of parents"] += unreached
+
+    leaves = [tip for key, tip in ends.items() if not children[key]]
+    main = ends.get(fields.get("current_node") or "") or (leaves or [start])[-1]
+    ending = make.digest(identity)
+    name = f"{make.slug(str(fields.get('title') or ''))}-{ending}"
+    return Conversation(name, make.named_branches(main, leaves), ending=ending)
+
+
+def _drafts(said: dict[str, Any], own_id: str, call_id: str | None, source: Source) -> list[Draft]:
+    role, content = said["author"]["role"], said.get("content") or {}
+    details, recipient = said.get("metadata") or {}, said.get("recipient") or "all"
+    meta: dict[str, Any] = {}
+    if role == "assistant" and details.get("model_slug"):
+        meta["model"] = details["model_slug"]
+    extra = {key: details[key] for key in _WORTH_KEEPING if details.get(key)}
+    if media := [part for part in content.get("parts") or () if isinstance(part, dict)]:
+        extra["parts"] = media
+    if extra:
+        meta["source"] = extra
+
+    parts = list(_parts(content))
+    if thoughts := content.get("thoughts"):
+        item = make.reasoning(each.get("content") or each.get("summary") or "" for each in thoughts)
+    elif role == "assistant" and recipient != "all":
+        item = make.call(f"call_{own_id}", recipient, "\n".join(part["text"] for part in parts))
+    elif role == "tool" and call_id:
+        item = make.result(call_id, parts)
+    elif role in _ROLES and parts:
+        item = make.message(role, parts)
+    elif parts or any(
+        value for key, value in content.items() if key not in ("content_type", "parts")
+    ):
+        return [Draft("chatgpt/message", {"author": said["author"], "content": content}, meta)]
+    elif extra.keys() - {"is_visually_hidden_from_conversation"}:
+        return [Draft("chatgpt/message", {"author": said["author"]}, meta)]
+    else:
+        source.left_out["empty ChatGPT message"] += 1
+        return []
+    return [Draft("input", item, meta)]
+
+
+def _parts(content: dict[str, Any]) -> Iterator[Item]:
+    """The export has only a pointer to an image, which no server could follow."""
+    texts = [content.get(key) for key in ("title", "url", "text", "result", "summary")]
+    for part in content.get("parts") or texts:
+        if isinstance(part, dict):
+            kind = str(part.get("content_type", "file")).removesuffix("_asset_pointer")
+            part = part.get("text") or f"[{kind}: {part.get('asset_pointer', 'not in the export')}]"
+        if part:
+            yield make.text_part(make.as_text(part))

@@ -1,0 +1,210 @@
+"""Claude Code's session files: one line for each block of a message, linked by `parentUuid`.
+
+Most places where two lines share a parent are no forks: they are parallel tool calls, or notes
+beside the conversation. A fork is a new prompt or reply where another has followed already.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from apeira.inputs import Item
+from apeira.session.nodes import Node
+from apeira_gitstore.transcripts import conversation as make
+from apeira_gitstore.transcripts.conversation import Conversation, Draft
+from apeira_gitstore.transcripts.source import Source
+
+Line = dict[str, Any]
+
+
+@dataclass(eq=False)
+class _Link:
+    """A line in its place. `starts` says that it begins a prompt or a reply."""
+
+    tip: Node
+    starts: bool = False
+    reply_id: str | None = None
+    next: "_Link | None" = None
+
+    def end(self, *, before_a_start: bool) -> "_Link":
+        link = self
+        while link.next and not (before_a_start and link.next.starts):
+            link = link.next
+        return link
+
+
+def fits(first: Line) -> bool:
+    return "type" in first and bool({"sessionId", "parentUuid", "leafUuid"} & first.keys())
+
+
+def read(source: Source) -> Iterator[Conversation]:
+    lines = list(source.lines())
+    tree = _Tree(source, lines)
+    for number, line in _parents_first(lines):
+        with source.reporting(f"Line {number}"):
+            tree.add(line)
+    if tree.main:
+        spoken = next(line for _, line in lines if _is_message(line))
+        name = f"claude-{make.digest(str(spoken.get('sessionId') or spoken.get('uuid')))}"
+        if spoken.get("isSidechain") and (agent := spoken.get("agentId")):
+            name += f"-agent-{make.digest(str(agent))[:6]}"  # It has its parent's session id.
+        main, *leaves = (each.end(before_a_start=False).tip for each in (tree.main, *tree.forks))
+        yield Conversation(name, make.named_branches(main, leaves))
+
+
+class _Tree:
+    def __init__(self, source: Source, lines: list[tuple[int, Line]]) -> None:
+        self.main: _Link | None = None
+        self._source = source
+        self._root = _Link(make.new_root())
+        self.forks = [self._root]
+        self._links: dict[object, _Link] = {}
+        self._last: dict[bool, _Link] = {}  # Of the main thread, and of the subagents'.
+        self._seen: dict[object, list[object]] = defaultdict(list)
+        self._time = 0
+        # Each line of a reply repeats its usage, and the last has the final count.
+        self._closing = {_reply_id(line): line for _, line in lines if _is_message(line)}
+
+    def add(self, line: Line) -> None:
+        is_side, uuid = bool(line.get("isSidechain")), line.get("uuid")
+        self._time = make.milliseconds(line.get("timestamp")) or self._time
+        parent = self._parent_of(line, is_side)
+        if not _is_message(line):
+            kind = " ".join(filter(None, map(str, [line.get("type"), line.get("subtype") or ""])))
+            self._source.left_out[f"Claude Code {kind} line"] += 1
+            self._links.setdefault(uuid or object(), parent)
+            return
+        if line["message"] in (earlier := self._seen[uuid]) and uuid:
+            self._source.left_out["repeated Claude Code line"] += 1
+            return
+        blocks, reply_id = _blocks(line["message"].get("content")), _reply_id(line)
+        last = parent.end(before_a_start=True)
+        belongs = any(each.get("type") == "tool_result" for each in blocks) or (
+            reply_id is not None and reply_id in (parent.reply_id, last.reply_id)
+        )
+        if belongs:
+            last = last.end(before_a_start=False)
+        drafts = list(self._drafts(line, blocks, last.tip))
+        tip = make.grown(
+            last.tip, drafts, f"claude {uuid or self._time} {len(earlier)}", self._time
+        )
+        earlier.append(line["message"])
+        starts = not (belongs or line.get("isMeta"))
+        link = _Link(tip, starts, last.reply_id if belongs else reply_id)
+        if last.next:
+            self.forks.append(link)
+        else:
+            last.next = link
+        self._links[uuid or object()] = self._last[is_side] = link
+        self.main = self._last.get(False, link)
+
+    def _parent_of(self, line: Line, is_side: bool) -> _Link:
+        """One that the file lacks is taken to be the line before, so that no thread is cut."""
+        named = line.get("parentUuid") or line.get("logicalParentUuid")
+        if named is None and line.get("type") == "user" and "parentUuid" in line:
+            return self._root
+        return self._links.get(named) or self._last.get(is_side) or self._root
+
+    def _drafts(self, line: Line, blocks: list[Item], before: Node) -> Iterator[Draft]:
+        role, said = line["type"], line["message"]
+        if line.get("isCompactSummary"):
+            yield make.summary("\n".join(each.get("text", "") for each in blocks), before)
+            return
+        drafts: list[Draft] = []
+        parts: list[Item] = []
+        for block in [*blocks, {}]:
+            if part := _part(block):
+                parts.append(part)
+                continue
+            if parts:
+                drafts.append(Draft("input", make.message(role, parts), {}))
+                parts = []
+            drafts += [_draft(block, line)] if block else []
+        if not drafts:
+            self._source.left_out["empty Claude Code message"] += 1
+        for draft in drafts:
+            if role == "assistant" and said.get("model") not in (None, "<synthetic>"):
+                draft.meta["model"] = said["model"]
+            if (
+                draft is drafts[-1]
+                and said.get("usage")
+                and (not _reply_id(line) or self._closing[_reply_id(line)] is line)
+            ):
+                draft.meta["usage"] = _usage(said["usage"])
+            yield draft
+
+
+def _parents_first(lines: list[tuple[int, Line]]) -> Iterator[tuple[int, Line]]:
+    """In the file's order, but that a line which came before its parent waits for it."""
+    to_come = Counter(str(line.get("uuid")) for _, line in lines if line.get("uuid"))
+    waiting: dict[str, list[tuple[int, Line]]] = defaultdict(list)
+    for pair in lines:
+        parent = str(pair[1].get("parentUuid"))
+        if to_come[parent] and parent != pair[1].get("uuid"):
+            waiting[parent].append(pair)
+            continue
+        ready = [pair]
+        for each in ready:
+            yield each
+            to_come[uuid := str(each[1].get("uuid"))] = 0
+            ready += waiting.pop(uuid, ())
+    yield from sorted((pair for pairs in waiting.values() for pair in pairs), key=lambda p: p[0])
+
+
+def _is_message(line: Line) -> bool:
+    return line.get("type") in ("user", "assistant") and isinstance(line.get("message"), dict)
+
+
+def _reply_id(line: Line) -> str | None:
+    return str(line["message"].get("id") or "") or None
+
+
+def _blocks(content: Any) -> list[Item]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else list(content or ())
+
+
+def _part(block: Item) -> Item | None:
+    match block:
+        case {"type": "text", "text": str(text)}:
+            return make.text_part(text)
+        case {"type": "image", "source": {"media_type": str(kind), "data": str(data)}}:
+            return {
+                "type": "input_image",
+                "image_url": f"data:{kind};base64,{data}",
+                "detail": "auto",
+            }
+    return None
+
+
+def _draft(block: Item, line: Line) -> Draft:
+    match block.get("type"):
+        case "thinking":
+            return Draft("input", make.reasoning([block.get("thinking") or ""]), {})
+        case "tool_use":
+            item = make.call(str(block.get("id") or ""), block["name"], block.get("input") or {})
+            return Draft("input", item, {})
+        case "tool_result":
+            content = block.get("content")
+            inner = _blocks([content] if isinstance(content, dict) else content)
+            parts = [_part(each) or make.text_part(make.as_text(each)) for each in inner]
+            call_id = str(block.get("tool_use_id") or line.get("sourceToolUseID") or "")
+            return Draft(
+                "input",
+                make.result(call_id, parts),
+                {"error": True} if block.get("is_error") else {},
+            )
+    return Draft("claude-code/block", block, {})
+
+
+def _usage(counts: dict[str, Any]) -> dict[str, int]:
+    """Anthropic counts cached input apart from the rest."""
+    fresh, written, cached, output = (
+        int(counts.get(f"{kind}_tokens") or 0)
+        for kind in ("input", "cache_creation_input", "cache_read_input", "output")
+    )
+    return {
+        "input_tokens": fresh + written + cached,
+        "output_tokens": output,
+        "cached_tokens": cached,
+    }

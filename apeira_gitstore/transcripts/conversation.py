@@ -1,0 +1,137 @@
+"""What every format is read into, and what they need to get there."""
+
+import hashlib
+import json
+import re
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from apeira.entries import AgentEntry
+from apeira.inputs import Item
+from apeira.records import Record
+from apeira.session.history import Position
+from apeira.session.nodes import Node
+from apeira.values import is_json_object
+
+MAIN = "main"
+DERIVED = "branch-"
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """A tree of nodes that are not stored yet. All of it follows from the file, ids included.
+
+    `ending` is the part of the name that stays when the source is renamed. `is_ours` says that
+    people chose the names of the branches.
+    """
+
+    name: str
+    branches: dict[str, Node]
+    head: Position = MAIN
+    kept: tuple[Node, ...] = ()
+    ending: str | None = None
+    is_ours: bool = False
+
+
+class Draft(NamedTuple):
+    type: str
+    data: Any
+    meta: dict[str, Any]
+
+
+def new_root() -> Node:
+    return Node(None, ())
+
+
+def grown(tip: Node, drafts: Iterable[Draft], key: str, timestamp: int) -> Node:
+    """`key` is the source's name for what the drafts came from."""
+    scope = uuid.UUID(bytes=hashlib.sha256(key.encode(errors="replace")).digest()[:16])
+    for index, (type, data, meta) in enumerate(drafts):
+        entry = AgentEntry(str(uuid.uuid5(scope, str(index))), type, data, timestamp, meta=meta)
+        tip = Node(tip, (Record.of(entry),))
+    return tip
+
+
+def named_branches(main: Node, others: Iterable[Node]) -> dict[str, Node]:
+    branches, seen = {MAIN: main}, set(main.ancestry())
+    for tip in dict.fromkeys(others):
+        own = list(takewhile(lambda node: node not in seen, tip.ancestry())) or [tip]
+        seen.update(own)
+        if tip is not main and tip.target_id:
+            first = next(node for node in reversed(own) if node.target_id)
+            branches[derived_name(first)] = tip
+    return branches
+
+
+def derived_name(first_of_its_own: Node) -> str:
+    return DERIVED + digest(str(first_of_its_own.target_id))[:8]
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[\W_]+", "-", text.lower())[:40].strip("-") or "chat"
+
+
+def milliseconds(moment: object) -> int | None:
+    """From seconds, or from ISO 8601, where no zone means UTC."""
+    with suppress(ValueError, OverflowError):
+        if isinstance(moment, str):
+            parsed = datetime.fromisoformat(moment)
+            moment = (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
+        if isinstance(moment, (int, float)) and 0 < moment < 2**40:
+            return round(moment * 1000)
+    return None
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def text_part(text: str) -> Item:
+    return {"type": "input_text", "text": text}
+
+
+def message(role: str, parts: list[Item]) -> Item:
+    """A model's message can hold only text, so an image in one is named and not shown."""
+    if role == "assistant":
+        texts = (part.get("text", "[image]") for part in parts)
+        return {
+            "type": "message",
+            "role": role,
+            "content": [{"type": "output_text", "text": t} for t in texts],
+        }
+    return {"type": "message", "role": role, "content": _content(parts)}
+
+
+def reasoning(texts: Iterable[str]) -> Item:
+    return {"type": "reasoning", "summary": [{"type": "summary_text", "text": t} for t in texts]}
+
+
+def call(call_id: str, name: str, arguments: object) -> Item:
+    """Servers take only a JSON object as arguments, so raw text goes under `input`."""
+    text = as_text(arguments)
+    text = text if is_json_object(text) else as_text({"input": arguments})
+    return {"type": "function_call", "call_id": call_id, "name": name, "arguments": text}
+
+
+def result(call_id: str, parts: list[Item]) -> Item:
+    return {"type": "function_call_output", "call_id": call_id, "output": _content(parts)}
+
+
+def summary(text: str, before: Node) -> Draft:
+    """As `compact()` would have written it."""
+    inputs = [each.id for each in before.all_records() if each.type in ("input", "compact")]
+    return Draft("compact", {"summary": text, "covers": inputs}, {})
+
+
+def _content(parts: list[Item]) -> str | list[Item]:
+    is_plain = len(parts) <= 1 and all("text" in part for part in parts)
+    return "".join(part["text"] for part in parts) if is_plain else parts

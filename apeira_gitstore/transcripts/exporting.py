@@ -1,0 +1,105 @@
+"""From a store to text that other programs read."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import orjson
+
+from apeira.entries import AgentEntry, to_agent_input
+from apeira.errors import SessionError
+from apeira.inputs import kind_of
+from apeira.repair import repair
+from apeira.runners.chat_wire import chat_messages
+from apeira.session import rules
+from apeira.session.history import View
+from apeira.session.targets import resolve
+from apeira_gitstore.audit.lines import lines_of
+from apeira_gitstore.audit.selection import Detail, line_at
+from apeira_gitstore.audit.turns import told
+from apeira_gitstore.format.description import first_words, is_notable, printable
+from apeira_gitstore.history import GitHistory
+from apeira_gitstore.store import GitStore
+from apeira_gitstore.transcripts import apeira_log
+
+Format = Literal["openai", "apeira", "markdown"]
+
+
+async def export(
+    store: GitStore, format: Format, target: str | None = None, *, everything: bool = False
+) -> bytes:
+    """The head, a target, or every branch. `apeira` takes every branch unless given a target."""
+    if format == "apeira":
+        return await apeira_log.write(await store.query(lambda view: _selection(view, target)))
+
+    def work(history: GitHistory) -> bytes:
+        lines = (
+            [e for e in lines_of(history) if e.is_branch]
+            if everything
+            else [line_at(history, target)]
+        )
+        if format == "markdown":
+            pages = (
+                _markdown(e.name, [Detail.of(t, e.name) for t in told(e.tip.path())]) for e in lines
+            )
+            return "\n".join(pages).encode(errors="replace")
+        examples = [example for each in lines if (example := _example(each.tip.entries()))]
+        if not examples:
+            raise SessionError(
+                "not_found", "There is no reply to learn from here. Name a target, or pass --all."
+            )
+        return b"".join(orjson.dumps(each, option=orjson.OPT_APPEND_NEWLINE) for each in examples)
+
+    return await store.run(work)
+
+
+def _selection(view: View, target: str | None) -> rules.Selection:
+    here = rules.starting_position(view, None) or view.root
+    if target is None:
+        return rules.select(view, here, "all", None, None)
+    return rules.select(view, resolve(view, here, target), "active", None, None)
+
+
+def _example(entries: list[AgentEntry]) -> dict[str, Any] | None:
+    """Fine-tuning wants every call answered, no reasoning, and a reply at the end."""
+    portable = ("user", "assistant", "system", "developer", "function_call", "function_call_output")
+    messages = list(
+        chat_messages(repair(i for i in to_agent_input(entries) if kind_of(i) in portable))
+    )
+    while messages and messages[-1]["role"] != "assistant":
+        messages.pop()
+    if not messages:
+        return None
+    settings = next(
+        (e.data for e in entries if e.type == "import/settings" and isinstance(e.data, dict)), {}
+    )
+    setups = [each.meta["setup"] for each in entries if isinstance(each.meta.get("setup"), dict)]
+    if setups and (instructions := setups[-1].get("instructions")):
+        messages.insert(0, {"role": "system", "content": instructions})
+    tools = {tool["name"]: tool for setup in setups for tool in setup.get("tools", ())}
+    described = {"tools": [{"type": "function", "function": each} for each in tools.values()]}
+    return {"messages": messages, **settings, **(described if tools else {})}
+
+
+def _markdown(title: str, details: list[Detail]) -> str:
+    blocks = [f"# `{first_words(title, 200).replace('`', '')}`"]
+    for each in details:
+        if is_notable(each.entry.type, each.entry.data):
+            blocks += (f"## {each.kind.capitalize()}", "\n".join(_quoted(each)))
+    return "\n\n".join(blocks) + "\n"
+
+
+def _quoted(detail: Detail) -> Iterator[str]:
+    """So that no text can pose as another speaker, run as HTML, or load an image."""
+    from markdown_it import MarkdownIt  # Slow to import.
+
+    text = printable(detail.text)
+    quote = [f"> {line}".rstrip() for line in text.split("\n")]
+    blocks = MarkdownIt().parse("\n".join(quote))
+    kinds = {token.type for block in blocks for token in (block, *(block.children or ()))}
+    is_prose = detail.kind in ("user", "assistant", "system", "developer", "reasoning", "compact")
+    if is_prose and not kinds & {"html_block", "html_inline", "image"}:
+        yield from quote
+    else:
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+        yield from (fence, text, fence)
