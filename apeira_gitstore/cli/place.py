@@ -84,7 +84,9 @@ class Place:
         everything = GitHistory(repository, None)
         if self.namespace and GitHistory(repository, self.namespace).view().names():
             return folder
-        return folder if not everything.holds_other_work() and everything.view().names() else None
+        if everything.holds_other_work():
+            return None
+        return folder if repository.own_folder.exists() or everything.view().names() else None
 
 
 def with_place(

@@ -73,6 +73,7 @@ def _take_branches(draft: Path, namespace: str | None, url: str) -> None:
     if not namespace and history.holds_other_work():
         raise SyncError("conflict", f"{url} holds other work. Name a namespace in it.")
     if not history.holds_other_work():
+        disk.make_folders(history.repository.own_folder)  # Marks a store, even an empty one.
         install_pre_push(history.repository.common_dir)
     for name, (ours, theirs) in found.items():
         try:
