@@ -53,7 +53,7 @@ def test_the_python_examples(page, execute):
     [
         ("cli.md", "backup.jsonl with 1 branch"),
         ("sync.md", "received 2 entries, sent 2 entries"),
-        ("audit.md", "is intact on trip."),
+        ("audit.md", "is intact on rainy, trip."),
         ("secrets.md", "Deploy with [redacted"),
         ("import.md", "## Assistant"),
     ],
@@ -66,8 +66,9 @@ def test_the_command_line_examples(execute, page, expected, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / file if file else page).read_text().lower()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower()
 
 
 def test_the_command_reference_is_the_help():

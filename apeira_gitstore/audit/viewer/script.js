@@ -157,7 +157,7 @@ function drawResult(entry, wanted) {
   const { text } = entry;
   const place = element("small", "", `${entry.branch.name} · ${entry.kind}`);
   const excerpt = [text.slice(start, at), element("mark", "", text.slice(at, end)), text.slice(end, end + 60)];
-  return button("result", () => show([entry.branch], entry), place, ...excerpt);
+  return button("match", () => show([entry.branch], entry), place, ...excerpt);
 }
 
 function search() {

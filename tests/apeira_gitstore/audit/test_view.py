@@ -50,7 +50,7 @@ async def test_the_tree_a_chat_two_branches_search_and_themes(trip, browse):
     await expect(page.locator(".pane").nth(1).locator(".entry:not(.shared)")).to_have_count(3)
 
     await page.fill("#search", "MUSEUM")
-    await page.click(".result")
+    await page.click(".match")
     await expect(page.locator(".pane h2")).to_have_text(["rainy"])
     await expect(page.locator(".found")).to_contain_text("Visit a museum.")
 
@@ -82,7 +82,7 @@ async def test_a_long_branch_is_drawn_a_part_at_a_time(repo, on_git, browse):
     await page.get_by_text("9,900 earlier").click()
     await expect(page.locator(".entry")).to_have_count(300)
     await page.fill("#search", "word 4321.")
-    await page.click(".result")
+    await page.click(".match")
     await expect(page.locator(".found")).to_be_in_viewport()
 
 
