@@ -115,6 +115,9 @@ async def test_a_fault_at_each_step(path, open_session, monkeypatch, counts, ope
         assert found == history
         if operation == "fork":
             assert (git(path, "branch", "--show-current") == name) == landed
+            await session.checkout(here := (await session.head()).ref)
+            for other in set(await session.refs()) - {here}:  # Each adds a step to the next fork.
+                git(path, "branch", "-D", other)
         if path.suffix != ".git":
             assert git(path, "status", "--porcelain") == ""
         if not trouble.struck:
