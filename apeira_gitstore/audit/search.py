@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from apeira.errors import ApeiraError
 from apeira.records import Record
@@ -33,7 +34,7 @@ async def search(
     """Every entry whose text matches a regular expression, once, kept work included."""
     try:
         compiled = re.compile(pattern, re.MULTILINE | (re.IGNORECASE if ignore_case else 0))
-    except re.error as error:
+    except (re.error, OverflowError) as error:
         raise ApeiraError(
             f"That is not a regular expression: {error}. Escape its special characters."
         ) from None
@@ -51,7 +52,7 @@ async def search(
 
 def _hit(record: Record, pattern: re.Pattern[str], branch: str) -> Hit | None:
     data = record.value
-    for text in _texts(record.type, data):
+    for text in _texts(record, data):
         if match := pattern.search(text):
             start = text.rfind("\n", 0, match.start()) + 1
             line = text[start:].partition("\n")[0]
@@ -61,8 +62,13 @@ def _hit(record: Record, pattern: re.Pattern[str], branch: str) -> Hit | None:
     return None
 
 
-def _texts(type: str, data: object) -> Iterator[str]:
-    if is_notable(type, data):
-        yield (text := text_of_entry(type, data))
-        if "\\" in text or type == "event":  # Arguments and results are often JSON inside JSON.
-            yield from strings_in(data)
+def _texts(record: Record, data: Any) -> Iterator[str]:
+    if is_notable(record.type, data):
+        yield (text := text_of_entry(record.type, data))
+        if "\\" in text:  # Arguments and results are often JSON inside JSON.
+            is_item = record.type == "input"
+            yield from strings_in([data.get("arguments"), data.get("output")] if is_item else data)
+    if b'"instructions"' in record.meta:
+        match record.to_entry().meta:
+            case {"setup": {"instructions": str(instructions)}}:
+                yield instructions

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from apeira.results import Usage
 from apeira_gitstore.audit.lines import each_node, lines_of
-from apeira_gitstore.audit.turns import told, usage_in
+from apeira_gitstore.audit.turns import calls_of, told, usage_in
 from apeira_gitstore.history import GitHistory
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.store import GitStore
@@ -54,10 +54,11 @@ def _count(history: GitHistory, progress: Progress | None) -> Stats:
 
     entries = told(node for _, node in each_node(lines_of(history, progress)))
     itemised = set()
-    for entry, kind, _, turn, _ in entries:
-        if (usage := usage_in(entry.meta)) or kind == "call":
+    for entry, kind, _, turn, _ in {each.entry.origin: each for each in entries}.values():
+        calls = calls_of(entry, kind)
+        if (usage := usage_in(entry.meta)) or calls:
             model = entry.meta.get("model") or (turn and turn.model)
-            add(model, (turn or entry).timestamp, usage, tool_calls=kind == "call")
+            add(model, (turn or entry).timestamp, usage, tool_calls=len(calls))
         if usage and turn:
             itemised.add(turn.id)
     for turn in {each.turn.id: each.turn for each in entries if each.turn}.values():

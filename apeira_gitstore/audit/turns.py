@@ -1,11 +1,12 @@
 """Turns, as their entries tell of them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from apeira.entries import AgentEntry
+from apeira.inputs import Item, calls_in
 from apeira.results import Usage
 from apeira.session.nodes import Node
 from apeira_gitstore.format.description import kind_of_entry
@@ -44,9 +45,13 @@ class Told(NamedTuple):
 
 
 def told(nodes: Iterable[Node]) -> list[Told]:
-    """Takes nodes with parents first. An entry that was copied to several places counts once."""
+    """Takes nodes with parents first. A copy of an entry is told only if it was edited."""
     teller = _Teller()
     return [each for node in nodes for each in teller.tell(node)]
+
+
+def calls_of(entry: AgentEntry, kind: str) -> Sequence[Item]:
+    return [entry.data] if kind == "call" else calls_in(entry.data) if kind == "assistant" else []
 
 
 def usage_in(fields: object) -> Usage | None:
@@ -63,6 +68,7 @@ class _Teller:
         self._setups: dict[str, dict[str, Any]] = {}
         self._tools: dict[str, str] = {}
         self._seen: set[str] = set()
+        self._versions: set[tuple[str, bytes]] = set()
         self._after: dict[Node | None, tuple[TurnRecord | None, dict[str, Any] | None]] = {}
 
     def tell(self, node: Node) -> Iterable[Told]:
@@ -73,16 +79,15 @@ class _Teller:
             turn = self._turn_of(entry, kind, turn)
             if isinstance(entry.meta.get("setup"), dict):
                 setup = self._setups[str(entry.meta["setup"].get("digest"))] = entry.meta["setup"]
-            if kind == "call":
-                self._tools[entry.data["call_id"]] = entry.data["name"]
-            if record.origin not in self._seen:
-                self._seen.add(record.origin)
-                if turn:
-                    self._note(turn, entry, setup)
-                tool = (
-                    self._tools.get(entry.data["call_id"]) if kind in ("call", "result") else None
-                )
-                yield Told(entry, kind, tool, turn, node)
+            calls = calls_of(entry, kind)
+            self._tools |= {call["call_id"]: call["name"] for call in calls}
+            if turn and record.origin not in self._seen:
+                self._note(turn, entry, setup)
+            self._seen.add(record.origin)
+            if (version := (record.origin, record.data)) not in self._versions:
+                self._versions.add(version)
+                about = entry.data if kind == "result" else calls[0] if calls else {}
+                yield Told(entry, kind, self._tools.get(about.get("call_id", "")), turn, node)
         self._after[node] = turn, setup
 
     def _turn_of(self, entry: AgentEntry, kind: str, last: TurnRecord | None) -> TurnRecord | None:

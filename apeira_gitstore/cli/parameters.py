@@ -36,10 +36,12 @@ def moment(context: click.Context, option: click.Parameter, text: str | None) ->
         return None
     with suppress(ValueError, OverflowError):
         if day := _day(text.lower().strip()):
-            return datetime.combine(day + timedelta(days=option.name == "until"), time())
+            return datetime.combine(
+                day + timedelta(days=option.name == "until"), time()
+            ).astimezone()
         if ago := re.fullmatch(r"(\d+)[ .]?(minute|hour|day|week)s?([ .]ago)?", text.lower()):
             return datetime.now() - timedelta(**{f"{ago[2]}s": int(ago[1])})
-        return datetime.fromisoformat(text)
+        return datetime.fromisoformat(text).astimezone()
     raise click.BadParameter(
         "give 2030-01-31, 2030-01-31T09:30, yesterday, tuesday or '3 hours ago'"
     )

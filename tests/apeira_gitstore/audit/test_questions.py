@@ -11,7 +11,7 @@ import pytest
 from apeira import RunnerResult, Usage, assistant, create_agent, entry, run, user
 from apeira.testing import scripted
 from apeira_gitstore import audit
-from support import APEIRA, git, say
+from support import APEIRA, file_of, git, say
 
 
 async def test_a_turn_records_its_model_cost_outcome_and_any_new_set_up(trip):
@@ -67,6 +67,28 @@ async def test_dropping_the_instructions_is_recorded_and_so_is_a_runner_of_ones_
 )
 def test_log_filters(trip, as_json, options, kinds):
     assert [each["kind"] for each in as_json("log", *options.split())] == kinds.split()
+
+
+async def test_grep_searches_instructions_and_not_the_form_of_an_entry(trip):
+    await say(trip, "C:\\temp")
+    store = trip.session_storage
+    assert await audit.search(store, "content|role") == []
+    assert [hit.line for hit in await audit.search(store, "for wet")] == ["Plan for wet weather."]
+
+
+async def test_calls_inside_a_message_count_and_so_does_an_edited_version(repo, on_git):
+    session = on_git(repo)
+    call = {"id": "1", "type": "function", "function": {"name": "pay", "arguments": "{}"}}
+    await session.storage.append(
+        made := entry("input", {**assistant("Ten."), "tool_calls": [call]})
+    )
+    await session.fork("edited")
+    (file := repo / file_of(repo, made)).write_text(file.read_text().replace("Ten.", "Nine."))
+    git(repo, "commit", "-am", "Edit")
+    store, where = session.session_storage, audit.Filter(tools=("pay",))
+    found = await audit.select(store, where=where, everything=True)
+    assert [each.text for each in found] == ["Nine.\npay({})", "Ten.\npay({})"]
+    assert (await audit.stats(store)).total.tool_calls == 1
 
 
 async def test_a_weekday_is_the_last_one_before_today(repo, on_git, cli):
