@@ -21,31 +21,40 @@ _TOKENS = {
     "a Hugging Face token": r"hf_[A-Za-z]{34}(?!\w)",
 }
 _IN_CONTEXT = {
-    "an AWS secret key": r"(?i:secret_?access_?key)[\"'\\\s:=]{1,12}([A-Za-z0-9+/]{40})(?![\w+/])",
+    "an AWS secret key": (
+        r"(?i:secret[_ ]?access[_ ]?key)(?: \[[\w*]*\])?[\"'\\\s:=]{1,12}"
+        r"([A-Za-z0-9+/]{40})(?![\w+/])"
+    ),
     "a private key": (
         r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
-        r"[\s\S]{0,200}?([A-Za-z0-9+/]{40}[A-Za-z0-9+/=\s\\]*)"
+        r"[\s\S]{0,200}?(?![0-9a-f]{40})([A-Za-z0-9+/]{40}[A-Za-z0-9+/=\s\\]*)"
     ),
-    "a password in a URL": r"://[^\s/:@\"'<>]{0,200}:([^\s/\"'<>]{1,200})@[\w\[]",
+    "a password in a URL": r":\\?/\\?/[^\s/:\"'<>]{0,200}:([^\s/\"'<>]{1,200})@[\w\[]",
 }
 # A token does not begin inside a longer run of letters, such as base64. An escape may precede it.
-_START = r"(?:(?<![A-Za-z0-9+])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
+_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2}))"
 _RULES = {
     **{kind: re.compile(f"{_START}({pattern})", re.ASCII) for kind, pattern in _TOKENS.items()},
     **{kind: re.compile(pattern, re.ASCII) for kind, pattern in _IN_CONTEXT.items()},
 }
 _SIGNS = re.compile(
-    r"sk-|gh._|github_pat|glpat|A[KSBC][IC]A|xox|xapp|hooks\.s|AIza|k_live|hf_|[kK][eE][yY]|://"
+    r"sk-|gh._|github_pat|glpat|A[KSBC][IC]A|xox|xapp|hooks\.s|AIza|k_live|hf_|[kK][eE][yY]|:\\?/"
 )
-_NO_PASSWORD = re.compile(
-    r"\$\{.*|\$[A-Z_]+|\{.*\}|\[.*\]|%s|%\(.*|\*+|x+|\.+|…|\d+[?#].*|(?i:(your_?)?pass(word|wd)?|pwd)"
+_COLOUR = re.compile(r"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033)\[[\d;]*[A-Za-z]")
+_PLACEHOLDER = re.compile(
+    r"\$\{.*|\$[A-Z_]+|\{.*\}|\[.*\]|%s|%\(.*|\*+|x+|\.+|…"
+    r"|\d{2,5}(?:[,;]|[?#].*=).*"  # A port, and an e-mail address further on.
+    r"|(?i:\$?(?:your[_-]?)?(?:pass(?:word|wd)?|pwd))"
+    r"|.{0,20}(?:EXAMPLE|(?i:x{8}|your[_-](?:api|key|token))).*"
 )
 
 
 def credentials_in(text: str) -> Iterator[tuple[str, str]]:
-    """The kind and the text of each. A placeholder for a password does not count."""
+    """The kind and the text of each. A placeholder does not count."""
     if _SIGNS.search(text):
-        for kind, rule in _RULES.items():
-            for match in rule.finditer(text):
-                if not _NO_PASSWORD.fullmatch(match[1]):
-                    yield kind, match[1]
+        # A terminal's colour code may stand before a token, or inside it.
+        for plain in dict.fromkeys(_COLOUR.sub(gap, text) for gap in ("", " ")):
+            for kind, rule in _RULES.items():
+                for match in rule.finditer(plain):
+                    if not _PLACEHOLDER.fullmatch(match[1]):
+                        yield kind, match[1]

@@ -14,11 +14,13 @@ from apeira.errors import SessionError
 from apeira.values import parse_json
 from apeira_gitstore.checks.commits import changes_in, oldest_first, refs_of
 from apeira_gitstore.checks.credentials import credentials_in
-from apeira_gitstore.format import files
+from apeira_gitstore.format import files, root
 from apeira_gitstore.format.description import first_words
 from apeira_gitstore.format.strings import strings_in
 from apeira_gitstore.history import GitHistory
 from apeira_gitstore.repo.objects import Oid
+
+_File = tuple[str | None, str | None, Iterable[str]]  # An entry's id, a path, and the texts.
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,15 +49,16 @@ class Scanner:
     def in_history(self, tips: Iterable[Oid]) -> list[Secret]:
         return self._in(oldest_first(self._history.reader.ancestry, tips))
 
-    def objection(self, tip: Oid, replaces: Oid | None, remote: str) -> str | None:
-        """A message, if `tip` leads to a credential that the remote does not have already."""
-        ancestry, refs = self._history.reader.ancestry, self._history.repository.refs
+    def objection(
+        self, new: Oid, replaces: Oid | None, published: Iterable[Oid] = ()
+    ) -> str | None:
+        """A message, if a commit or tag leads to a credential that the remote does not have."""
+        ancestry, tip = self._history.reader.ancestry, self._objects.peel(new) or root.COMMIT
         commits = ancestry.split(tip, replaces)[0] if replaces else oldest_first(ancestry, [tip])
         found = self._in(sorted(commits, key=ancestry.depth))
-        tracking = f"refs/remotes/{remote}/"
-        for name in refs.names(tracking) if found else ():
-            if theirs := refs.resolve(tracking + name):
-                found = [e for e in found if not ancestry.contains(theirs, e.commit.encode())]
+        for theirs in published if found else ():
+            found = [each for each in found if not ancestry.contains(theirs, each.commit.encode())]
+        found += self._secrets(new, [], self._objects.tag_text(new))
         if not found:
             return None
         more = f", and {len(found) - 1} more that `apeira scan` lists" if found[1:] else ""
@@ -72,16 +75,17 @@ class Scanner:
         found: dict[tuple[str, str | None], Secret] = {}
         for commit in commits:
             if commit not in self._found:
-                self._found[commit] = list(self._in_commit(commit))
+                message = self._objects.commit_text(commit).message
+                self._found[commit] = list(self._secrets(commit, self._files_in(commit), message))
             for each in self._found[commit]:
                 found.setdefault((each.finding, each.entry_id or each.path), each)
         return list(found.values())
 
-    def _in_commit(self, commit: Oid) -> Iterator[Secret]:
-        message = self._objects.commit_text(commit).message.decode(errors="replace")
+    def _secrets(self, commit: Oid, its_files: Iterable[_File], text: bytes) -> Iterator[Secret]:
+        message = text.decode(errors="replace")
         message = re.sub(r"(?<!\S)\S+…", "", message)  # What was cut short is whole in its entry.
         seen: list[str] = []
-        for entry_id, path, texts in [*self._files_in(commit), (None, None, [message])]:
+        for entry_id, path, texts in [*its_files, (None, None, [message])]:
             for kind, secret in (each for text in texts for each in credentials_in(text)):
                 seen.append(bare := "".join(secret.split()))
                 if path is None and any(each.startswith(bare) for each in seen[:-1]):
@@ -93,7 +97,7 @@ class Scanner:
                 if finding not in allowed:
                     yield Secret(finding, kind, commit.decode(), entry_id, path)
 
-    def _files_in(self, commit: Oid) -> Iterator[tuple[str | None, str | None, Iterable[str]]]:
+    def _files_in(self, commit: Oid) -> Iterator[_File]:
         for path, _, new in changes_in(self._objects, self._history.reader.ancestry, commit):
             if new and (stat.S_ISREG(new[0]) or stat.S_ISLNK(new[0])):
                 content = self._objects.blob(new[1])

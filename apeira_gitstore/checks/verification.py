@@ -11,6 +11,7 @@ from typing import Literal
 
 from apeira.errors import SessionError
 from apeira_gitstore.checks.commits import changes_in, oldest_first, refs_of
+from apeira_gitstore.checks.signatures import signature_problems
 from apeira_gitstore.deltas import is_file
 from apeira_gitstore.format import files, root
 from apeira_gitstore.history import GitHistory, Run
@@ -19,19 +20,10 @@ from apeira_gitstore.reader import Reader
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.repository import Repository
 from apeira_gitstore.repo.trees import FileChange
-from apeira_gitstore.sync.program import Git
 
 Kind = Literal["damaged", "malformed", "edited", "removed", "rewritten", "signature", "cache"]
 
 _COMMITS_IN_A_COMMAND = 200
-_SIGNATURE_PROBLEMS = {
-    "B": "Its signature is bad.",
-    "U": "It is signed with a key that you do not trust.",
-    "R": "It is signed with a key that was revoked.",
-    "X": "Its signature has expired.",
-    "Y": "It is signed with a key that has expired.",
-}
-_UNCHECKED = "Its signature cannot be checked. Import the key, or set gpg.ssh.allowedSignersFile."
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,16 +57,10 @@ async def verify(
 
     result, commits = await run(work)
     for start in range(0, len(commits), _COMMITS_IN_A_COMMAND):
-        batch = [each.decode() for each in commits[start : start + _COMMITS_IN_A_COMMAND]]
-        arguments = ("--no-replace-objects", "log", "--no-walk", "--no-show-signature")
-        done = await Git(path).run(*arguments, "--format=%H %G?", *batch, patient=True)
-        grades = dict(line.split() for line in done.output.splitlines())
-        for commit in batch:
-            if (grade := grades.get(commit, "")) == "G":
-                result.signed += 1
-            else:
-                problem = _SIGNATURE_PROBLEMS.get(grade, _UNCHECKED)
-                result.findings.append(Finding("signature", problem, commit))
+        batch = commits[start : start + _COMMITS_IN_A_COMMAND]
+        problems = await signature_problems(path, batch)
+        result.signed += len(batch) - len(problems)
+        result.findings += (Finding("signature", why, name) for name, why in problems.items())
         if progress:
             progress(start + len(batch), len(commits))
     return result
@@ -112,7 +98,7 @@ class _Check:
         for commit in counted(commits, progress):
             with self._reporting(commit):
                 self._check_commit(commit)
-        if against:
+        if against is not None:
             self._check_against(against.lower())
 
     def _is_beside_code(self) -> bool:

@@ -59,12 +59,19 @@ async def erase(
         show_json({key: value for key, value in vars(erased).items() if key != "moved"})
         return
     for each in erased.leftovers:
-        say(f"{each.holder} still holds it. Run:\n  {each.command}")
+        say(str(each))
+    if erased.leftovers and not dry_run:
+        say("Afterwards, run this command again with --yes, to clear what those leave behind.")
 
 
 def _plan(erased: Erased) -> list[str]:
     entries = [first_words(each, 256)[:8] for each in erased.entries]
-    parts = {"Entries": entries, "Other files": erased.files, "Branches": erased.branches}
+    parts = {
+        "Entries": entries,
+        "Other files": erased.files,
+        "Branches": erased.branches,
+        "Branches that keep the entries they share with it": erased.sharing,
+    }
     lines = []
     for title, names in parts.items():
         listed = ", ".join([*names[:_MOST_NAMED], *["…"] * bool(names[_MOST_NAMED:])])

@@ -69,12 +69,8 @@ async def scan(place: Place, allow: tuple[str, ...], install_hook: bool, as_json
     It exits with 1 if there are any.
     """
     async with place.store() as store:
-        if install_hook and not await store.run(
-            lambda h: install_pre_push(h.repository.common_dir)
-        ):
-            raise click.ClickException(
-                'There is a pre-push hook already. If yours, add `apeira pre-push "$1"` to it.'
-            )
+        if install_hook:
+            await store.run(_install_hook)
         found = await store.scan(allow=allow)
     if as_json:
         show_json(found)
@@ -87,15 +83,25 @@ async def scan(place: Place, allow: tuple[str, ...], install_hook: bool, as_json
 
 
 @click.command("pre-push")
-@click.argument("remote")
 @with_place
-async def pre_push(_: Place, remote: str) -> None:
+async def pre_push(_: Place) -> None:
     """Check a push for credentials, as Git's pre-push hook."""
     history = GitHistory(Repository(Path.cwd()), None)  # Where Git runs its hooks.
     objects, scanner = history.repository.objects, Scanner(history)
     for line in sys.stdin.buffer:
-        new, old = line.split()[-3::2]
+        new, ref, old = line.split()[-3:]
         tip = objects.peel(new) if new.strip(b"0") else None
+        # Tracking refs prove nothing here: nothing was fetched, and the URL may be a new one.
         replaced = objects.peel(old) if objects.holds_any([old]) else None
-        if tip and is_ours(history, tip) and (refusal := scanner.objection(tip, replaced, remote)):
+        is_checked = tip and (is_ours(history, tip) or ref.startswith(b"refs/notes/"))
+        if is_checked and (refusal := scanner.objection(new, replaced)):
             raise click.ClickException(refusal)
+
+
+def _install_hook(history: GitHistory) -> None:
+    repository = history.repository
+    if repository.setting("core", "hooksPath") or not install_pre_push(repository.common_dir):
+        raise click.ClickException(
+            "There is a pre-push hook already, or core.hooksPath is set. "
+            "Call `apeira pre-push` from your own hook."
+        )

@@ -14,9 +14,11 @@ from apeira.errors import SessionError
 from apeira.records import checked
 from apeira_gitstore.format import files
 from apeira_gitstore.format.description import printable
+from apeira_gitstore.format.strings import is_opaque
 
+RECORD_TYPE = "apeira/erasure"
 SHORTEST_TEXT = 4
-_SURE_CONTEXT = 3
+_TOO_LONG_FOR_CHANCE = 16
 MARKS = re.compile(r"(\[redacted [0-9a-f]{6}\])")
 _MARKS_IN_BYTES = re.compile(MARKS.pattern.encode())
 
@@ -35,14 +37,24 @@ def digest_of(entry_file: bytes) -> str:
 
 @dataclass(frozen=True)
 class Erasure:
-    """Replaces `texts` with `mark`, and drops the entries whose digests are in `dropped`."""
+    """Replaces `texts` with `mark`, and drops the entries whose digests are in `dropped`.
+
+    `length` is that of the text as the user gave it.
+    """
 
     mark: str
     texts: frozenset[str] = frozenset()
     dropped: frozenset[str] = frozenset()
+    length: int = 0
 
     def is_in(self, content: bytes) -> bool:
         return any(form in content for form in self._encoded)
+
+    def would_change(self, content: bytes) -> bool:
+        try:
+            return self.file(content, is_entry=True) != content
+        except SessionError:
+            return True
 
     def file(self, content: bytes, is_entry: bool) -> bytes:
         # A file that was edited by hand can spell any character as an escape.
@@ -54,12 +66,18 @@ class Erasure:
             entry = None
         if entry is None:
             return self.plain(content)
-        edited = replace(entry, data=self._value(entry.data), meta=self._value(entry.meta))
+        spared: list[str] = []
+        edited = replace(
+            entry, data=self._value(entry.data, spared), meta=self._value(entry.meta, spared)
+        )
         try:
             new = content if edited == entry else files.encode(checked(edited))
         except SessionError:
             new = content
-        if self.is_in(_MARKS_IN_BYTES.sub(b"", new)):
+        rest = new
+        for each in spared:
+            rest = rest.replace(each.encode(), b"")
+        if self.is_in(_MARKS_IN_BYTES.sub(b"", rest)):
             raise SessionError(
                 "invalid_entry",
                 f"That text is part of the id, the time or the form of the entry {entry.id!r}, "
@@ -82,11 +100,14 @@ class Erasure:
             text = "…".join([*map(self._without_a_beginning, cut), last])
         return text.encode(errors="surrogateescape")
 
-    def _value(self, value: Any) -> Any:
+    def _value(self, value: Any, spared: list[str], key: str | None = None) -> Any:
         if isinstance(value, dict):
-            return {self._text(key): self._value(item) for key, item in value.items()}
+            return {self._text(k): self._value(item, spared, k) for k, item in value.items()}
         if isinstance(value, list):
-            return [self._value(item) for item in value]
+            return [self._value(item, spared) for item in value]
+        if isinstance(value, str) and self.length < _TOO_LONG_FOR_CHANCE and is_opaque(value, key):
+            spared.append(value)
+            return value
         if type(value) in (int, float) and (edited := self._text(str(value))) != str(value):
             return edited
         return self._text(value) if isinstance(value, str) else value
@@ -129,40 +150,6 @@ class Erasure:
     def _rewrapped(self) -> re.Pattern[str]:
         forms = (printable(form).split() for form in self._forms)
         return re.compile("|".join(r"\s+".join(map(re.escape, words)) for words in forms))
-
-
-def replaced_by(mark: str, old: Any, new: Any) -> Iterator[str]:
-    """The texts that a mark stands for, from a value before and after. No record holds them."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        old, new = list(old.items()), list(new.items())
-    if isinstance(old, (list, tuple)) and isinstance(new, (list, tuple)):
-        for pair in zip(old, new, strict=False):
-            yield from replaced_by(mark, *pair)
-    elif isinstance(new, str) and mark in new and mark not in str(old):
-        yield from _gap(mark, str(old), new)
-
-
-def _gap(mark: str, old: str, new: str) -> list[str]:
-    """By its length if this is the only erasure in the string, else by the text that follows it."""
-    between = new.split(mark)
-    length = (len(old) - sum(map(len, between))) // (len(between) - 1)
-    text = old[len(between[0]) :][:length]
-    if length >= SHORTEST_TEXT and text.join(between) == old:
-        return [text]
-    first, *rest = MARKS.split(new)
-    at = len(first)
-    for found, after in zip(rest[::2], rest[1::2], strict=True) if old.startswith(first) else ():
-        end = old.find(after, at + SHORTEST_TEXT) if after else len(old)
-        if end < 0:
-            break
-        if found == mark:
-            return (
-                [old[at:end]]
-                if len(after) >= _SURE_CONTEXT or old[end:] == after == rest[-1]
-                else []
-            )
-        at = end + len(after)
-    return []
 
 
 def _in_json(text: str) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """`redact` and `purge`, from the request to the report. Everything here blocks."""
 
 import re
-import shlex
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -11,20 +10,19 @@ from apeira.errors import SessionError
 from apeira.records import Record
 from apeira.values import well_formed
 from apeira_gitstore.checks.commits import refs_of
-from apeira_gitstore.erasure import traces
-from apeira_gitstore.erasure.edits import MARKS, SHORTEST_TEXT, Erasure, new_mark
-from apeira_gitstore.erasure.extent import digests_only_in
+from apeira_gitstore.erasure import holders, traces
+from apeira_gitstore.erasure.edits import MARKS, RECORD_TYPE, SHORTEST_TEXT, Erasure, new_mark
+from apeira_gitstore.erasure.extent import extent_of
+from apeira_gitstore.erasure.holders import Leftover
 from apeira_gitstore.erasure.rewrite import Rewrite
-from apeira_gitstore.erasure.traces import Leftover
 from apeira_gitstore.format import files, root
 from apeira_gitstore.history import GitHistory, Targets
 from apeira_gitstore.progress import Progress
+from apeira_gitstore.repo.ledger import Done
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS
 from apeira_gitstore.sync.landing import claimed
 from apeira_gitstore.view import GitView
-
-RECORD_TYPE = "apeira/erasure"
 
 _LONGEST_TEXT = 100_000
 _NAMED_BY_COMMIT = re.compile(r"(refs/apeira/(?!remotes/).*(?:kept|replaced|logs)/)[0-9a-f]{40}")
@@ -35,13 +33,17 @@ Finish = Callable[[Rewrite, Targets], None]
 
 @dataclass
 class Erased:
-    """What was changed, or in a dry run would be. `moved` has each ref's old and new commit."""
+    """What was changed, or in a dry run would be. `moved` has each ref's old and new commit.
+
+    `sharing` are the branches for whose sake a purge spares some entries.
+    """
 
     mark: str
     entries: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     commits: int = 0
     branches: list[str] = field(default_factory=list)
+    sharing: list[str] = field(default_factory=list)
     leftovers: list[Leftover] = field(default_factory=list)
     moved: dict[str, tuple[Oid, Oid]] = field(default_factory=dict, repr=False)
 
@@ -53,7 +55,7 @@ def redact(history: GitHistory, text: str, dry_run: bool, progress: Progress | N
             "invalid_entry",
             f"Give {SHORTEST_TEXT} to {_LONGEST_TEXT:,} characters that are not redacted already.",
         )
-    erasure = Erasure(new_mark(), texts=frozenset([text]))
+    erasure = Erasure(new_mark(), texts=frozenset([text]), length=len(text))
 
     def finish(rewrite: Rewrite, targets: Targets) -> None:
         for ref, tip in targets.items():
@@ -66,23 +68,31 @@ def redact(history: GitHistory, text: str, dry_run: bool, progress: Progress | N
 def purge(history: GitHistory, name: str, dry_run: bool, progress: Progress | None) -> Erased:
     view, scope = history.view(), history.scope
     doomed = [each for each in view.names() if f"{each}/".startswith(f"{name}/")]
+    if name not in doomed and view.value(scope.deleted(name)):
+        doomed.append(name)
     if not doomed:
-        raise SessionError("not_found", f"There is no branch or conversation {name!r}.")
+        raise SessionError(
+            "not_found",
+            f"There is no branch or conversation {name!r}. Name a deleted branch in full.",
+        )
     if view.value("HEAD") in [scope.branches + each for each in doomed]:
         raise SessionError("conflict", f"{name!r} is checked out. Check out something else first.")
-    erasure = Erasure(new_mark(), dropped=digests_only_in(history, doomed))
+    dropped, sharing = extent_of(history, doomed)
+    erasure = Erasure(new_mark(), dropped=dropped)
 
     def finish(rewrite: Rewrite, targets: Targets) -> None:
         for branch in doomed:
             ref = scope.branches + branch
-            tip = rewrite.commits[view.commit(ref) or root.COMMIT]
+            tip = rewrite.commits[
+                view.commit(ref) or view.commit(scope.deleted(branch)) or root.COMMIT
+            ]
             # It is what other clones learn from, so it is kept for a push to send.
             targets[scope.deleted(branch)] = _with_record(history, tip, erasure)
             targets.pop(ref, None)
             targets[ref] = None
 
     erased = erase(history, erasure, finish, dry_run=dry_run, progress=progress)
-    erased.branches = doomed
+    erased.branches, erased.sharing = doomed, sharing
     return erased
 
 
@@ -98,7 +108,7 @@ def erase(
     repository, scope = history.repository, history.scope
     with repository.writing(), ExitStack() as claims:
         refs = refs_of(repository, scope)
-        logs = traces.reflogs(history, refs)
+        logs = traces.read_reflogs(traces.all_reflogs(history, refs))
 
         def plan(view: GitView) -> tuple[Targets, tuple[Rewrite, Erased]]:
             claims.close()
@@ -123,9 +133,10 @@ def erase(
                     raise SessionError(
                         "busy", f"A turn is running on {name!r}. Wait for it to end."
                     )
-            if ended := [*rewrite.files, *rewrite.messages]:
+            if ended := [each.decode() for each in (*rewrite.files, *rewrite.messages)]:
+                dropped, namespace = sorted(erasure.dropped), scope.namespace or ""
                 repository.ledger.note(
-                    erasure.mark, scope.namespace or "", sorted(erasure.dropped), ended
+                    Done(erasure.mark, namespace, dropped, erasure.length, ended)
                 )
             return targets, (rewrite, erased)
 
@@ -137,12 +148,13 @@ def erase(
             with repository.objects.flushed():  # Those that only a reflog leads to.
                 repository.ledger.note_commits(changed)
                 traces.rewrite_reflogs(history, logs, rewrite)
-        others = list(traces.other_holders(history, rewrite, refs_of(repository, scope)))
+        others = list(holders.other_holders(history, rewrite, dry_run))
         repository.objects.discard()
         if not dry_run:
             others += traces.destroy(history)
-            others = others or list(traces.remaining_objects(history, rewrite))
-        erased.leftovers += others
+            others = others or list(holders.remaining_objects(history, rewrite))
+        remotes = holders.remotes(history) if finish and erased.moved else ()
+        erased.leftovers = [*remotes, *others, *holders.names(history, rewrite)]
         return erased
 
 
@@ -175,12 +187,6 @@ def _summary(history: GitHistory, rewrite: Rewrite, moved: dict[str, tuple[Oid, 
         except (ValueError, SessionError):
             others.add(path.decode(errors="replace"))
     erased.entries, erased.files = list(entries), sorted(others)
-    namespace = ["--namespace", history.scope.namespace] if history.scope.namespace else []
-    # Unfetched, a remote may hold it too, so each is named as soon as anything changes.
-    for remote in history.repository.remote_names() if moved else ():
-        words = ["apeira", "-C", str(history.repository.path), *namespace, "push", "--redacted"]
-        holder = f"The remote {remote}, if it was ever pushed there"
-        erased.leftovers.append(Leftover(holder, shlex.join([*words, remote])))
     return erased
 
 
@@ -188,5 +194,7 @@ def _with_record(history: GitHistory, tip: Oid, erasure: Erasure) -> Oid:
     data: dict[str, object] = {"mark": erasure.mark}
     if erasure.dropped:
         data["dropped"] = sorted(erasure.dropped)
+    if erasure.length:
+        data["length"] = erasure.length
     # Written without reading the branch, which a redaction must not depend on.
     return history.writer.add(tip, [Record.of(entry(RECORD_TYPE, data))])

@@ -2,40 +2,79 @@
 
 from apeira_gitstore.checks.commits import changes_in, oldest_first, refs_of
 from apeira_gitstore.deltas import is_file
-from apeira_gitstore.erasure.edits import digest_of
-from apeira_gitstore.format import files
+from apeira_gitstore.erasure import traces
+from apeira_gitstore.erasure.edits import RECORD_TYPE, digest_of
+from apeira_gitstore.format import files, root
 from apeira_gitstore.history import GitHistory
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS
 from apeira_gitstore.scope import Scope
 
 
-def digests_only_in(history: GitHistory, doomed: list[str]) -> frozenset[str]:
-    """Those that no other branch has, here or on a remote, and kept work that belongs to them."""
-    repository = history.repository
-    names = {history.scope.branches.removeprefix(HEADS) + each for each in doomed}
-    going: list[Oid] = []
-    staying: dict[str, list[Oid]] = {}
+def extent_of(history: GitHistory, doomed: list[str]) -> tuple[frozenset[str], list[str]]:
+    """The digests of those that no other branch has, here or on a remote, and of kept work that
+    belongs to them. With it come the branches that have the others.
+    """
+    repository, scope, view = history.repository, history.scope, history.view()
+    names = {scope.branches.removeprefix(HEADS) + each for each in doomed}
+    logs = traces.read_reflogs(repository.common_dir / "logs" / HEADS / each for each in names)
+    going = traces.logged_commits(history, logs)
+    going += filter(None, (view.commit(scope.deleted(each)) for each in doomed))
+    staying: dict[str, Oid] = {}
     kept: dict[str, Oid] = {}
     for ref in refs_of(repository, Scope(None)):
         if not (tip := repository.refs.resolve(ref)) or not history.reader.is_conversation(tip):
             continue
-        if ref.startswith((HEADS, "refs/remotes/")):
-            name = ref.split("/", 2 if ref.startswith(HEADS) else 3)[-1]
-            (going if name in names else staying.setdefault(name, [])).append(tip)
-        elif "/kept/" in ref:
-            kept[ref] = tip
+        if not ref.startswith((HEADS, "refs/remotes/")):
+            kept |= {ref: tip} if "/kept/" in ref else {}
+        elif _branch_of(ref) in names:
+            going.append(tip)
+        elif not _was_purged(history, _branch_of(ref), tip):
+            staying[ref] = tip
 
-    spared = _digests(history, [tip for tips in staying.values() for tip in tips])
+    spared = _digests(history, list(staying.values()))
     own = _digests(history, going) - spared
     # A namespace that loses its last branch loses its abandoned work too.
-    emptied = {_namespace_of(name) for name in names} - {"", *map(_namespace_of, staying)}
+    emptied = {_namespace_of(name) for name in names} - {
+        "",
+        *(_namespace_of(_branch_of(ref)) for ref in staying),
+    }
     abandoned = tuple(Scope(namespace).kept for namespace in emptied)
     for ref, tip in kept.items():
         its = _digests(history, [tip]) - spared
         if ref.startswith(abandoned) or not own.isdisjoint(its):
             own |= its
-    return frozenset(own)
+    return frozenset(own), _sharing(history, going, staying)
+
+
+def record_of_purge(history: GitHistory, branch: str) -> Oid | None:
+    """The commit that tells other clones that a branch was purged, unless it is back."""
+    view, scope = history.view(), history.scope
+    last = None if view.value(scope.branches + branch) else view.commit(scope.deleted(branch))
+    records = history.reader.load(last).records if last else ()
+    return last if any(each.type == RECORD_TYPE for each in records) else None
+
+
+def _was_purged(history: GitHistory, branch: str, tip: Oid) -> bool:
+    record = record_of_purge(history.within(None), branch)
+    return record is not None and history.reader.ancestry.contains(record, tip)
+
+
+def _sharing(history: GitHistory, going: list[Oid], staying: dict[str, Oid]) -> list[str]:
+    """A remote's branch is named only if there is none of its name here."""
+    ancestry = history.reader.ancestry
+    shared = set(oldest_first(ancestry, going)) - {root.COMMIT}
+    beginnings = [each for each in shared if shared.isdisjoint(ancestry.parents(each))]
+    return sorted(
+        ref.split("/", 2)[2]
+        for ref, tip in staying.items()
+        if ref.startswith(HEADS) or HEADS + _branch_of(ref) not in staying
+        if any(ancestry.contains(tip, each) for each in beginnings)
+    )
+
+
+def _branch_of(ref: str) -> str:
+    return ref.split("/", 2 if ref.startswith(HEADS) else 3)[-1]
 
 
 def _digests(history: GitHistory, tips: list[Oid]) -> set[str]:

@@ -1,10 +1,12 @@
 """History again, with an erasure applied. Any clone that does this arrives at the same commits."""
 
+import asyncio
 import stat
 from collections.abc import Iterable
 
 from apeira.errors import SessionError
 from apeira_gitstore.checks.commits import changes_in, oldest_first
+from apeira_gitstore.checks.signatures import signature_problems
 from apeira_gitstore.erasure.edits import Erasure, digest_of
 from apeira_gitstore.format import files, root
 from apeira_gitstore.history import GitHistory
@@ -22,6 +24,8 @@ class Rewrite:
         self.commits: dict[Oid, Oid] = {root.COMMIT: root.COMMIT}
         self.files: dict[Oid, bytes] = {}  # The blobs that it ends, each with a path that had it.
         self.messages: list[Oid] = []  # The commits whose own text it changes.
+        self.names: set[bytes] = set()  # The paths that hold the text. It does not rename.
+        self._path = history.repository.path
         self._objects = history.repository.objects
         self._ancestry = history.reader.ancestry
         self._sign = sign
@@ -47,7 +51,7 @@ class Rewrite:
             for change in changes_in(objects, self._ancestry, commit)
             for leaf in change[1:]
         )
-        author, committer, old_message, _ = objects.commit_text(commit)
+        author, committer, old_message, is_signed = objects.commit_text(commit)
         message = erasure.message(old_message, is_about_a_change)
         people = [each._replace(person=erasure.plain(each.person)) for each in (author, committer)]
         if has_new_text := (message, people) != (old_message, [author, committer]):
@@ -61,7 +65,12 @@ class Rewrite:
         is_emptied = len(parents) == 1 and objects.commit(parents[0]).tree == tree
         if is_emptied and is_about_a_change and erasure.dropped:
             return parents[0]
-        return objects.add_commit(tree, parents, people[0], people[1], message, self._sign)
+        sign = self._sign if is_signed and self._sign and self._is_trusted(commit) else None
+        return objects.add_commit(tree, parents, people[0], people[1], message, sign)
+
+    def _is_trusted(self, commit: Oid) -> bool:
+        """Our key must not vouch for a commit that `verify` objects to."""
+        return not asyncio.run(signature_problems(self._path, [commit]))
 
     def _tree(self, folder: bytes, tree: Oid) -> Oid | None:
         """`None` if nothing is left in it."""
@@ -90,6 +99,8 @@ class Rewrite:
 
     def _blob(self, path: bytes, oid: Oid) -> Oid | None:
         old, is_entry = self._objects.blob(oid), files.position_in(path) is not None
+        if not is_entry and self.erasure.is_in(path):
+            self.names.add(path)
         if is_entry and self.erasure.dropped and digest_of(old) in self.erasure.dropped:
             return None
         new = self.erasure.file(old, is_entry)

@@ -1,38 +1,36 @@
-"""After a rewrite: ending what still holds the old history, and naming what may not be touched."""
+"""After a rewrite: ending what still holds the old history."""
 
 import asyncio
-import os
-import shlex
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from apeira.errors import SessionError
+from apeira_gitstore.erasure.holders import Leftover, git_command
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.history import GitHistory
 from apeira_gitstore.repo.lockfile import LockFile
 from apeira_gitstore.repo.objects import Oid
-from apeira_gitstore.repo.repository import Repository
 from apeira_gitstore.sync.program import DURABLY, Git
 
 _GITS_NOTES = ("ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "MERGE_MSG", "SQUASH_MSG")
 
 
-@dataclass(frozen=True, slots=True)
-class Leftover:
-    """Something that still holds what was erased, and the command that deals with it."""
-
-    holder: str
-    command: str
-
-
-def reflogs(history: GitHistory, refs: list[str]) -> dict[Path, list[list[bytes]]]:
-    """The lines of those that may be rewritten, each as its two commits and the rest."""
+def all_reflogs(history: GitHistory, refs: list[str]) -> list[Path]:
+    """Those that may be rewritten. One can outlive its branch."""
     repository = history.repository
-    paths = [repository.common_dir / "logs" / ref for ref in refs]
-    paths += (folder / "logs/HEAD" for folder in _own_git_dirs(history))
+    logs = repository.common_dir / "logs"
+    heads = ["HEAD", *(f"refs/remotes/{each}/HEAD" for each in repository.refs.remotes())]
+    return [
+        *(logs / ref for ref in refs),
+        *(logs / history.scope.branches).rglob("*"),
+        *(folder / "logs" / head for folder in _own_git_dirs(history) for head in heads),
+    ]
+
+
+def read_reflogs(paths: Iterable[Path]) -> dict[Path, list[list[bytes]]]:
+    """Each line as its two commits and the rest."""
     found = {path: path.read_bytes().splitlines() for path in paths if path.is_file()}
     return {
         path: [line.split(b" ", 2) for line in lines if len(line) > 82]
@@ -59,7 +57,7 @@ def rewrite_reflogs(
             now = [rewrite.commits.get(each, each) for each in commits]
             is_clean = now == commits and not rewrite.erasure.is_in(rest)
             new.append([*now, rest if is_clean else rest.partition(b"\t")[0] + b"\tapeira: erased"])
-        if new != lines:
+        if new != lines and path.exists():  # That of a purged branch went with it.
             with LockFile(path, history.repository.own_folder) as lock:
                 lock.commit(*(b" ".join(line) + b"\n" for line in new))
 
@@ -69,8 +67,7 @@ def destroy(history: GitHistory) -> Iterator[Leftover]:
     repository = history.repository
     shutil.rmtree(repository.cache_folder, ignore_errors=True)
     history.reader.forget()
-    git = _git(repository)
-    prune = f"{git} gc --prune=now"
+    prune = git_command(repository.path, "gc", "--prune=now")
     if history.holds_other_work():
         yield Leftover("Unreachable objects, in a repository that holds other work", prune)
         return
@@ -90,57 +87,8 @@ def destroy(history: GitHistory) -> Iterator[Leftover]:
         yield Leftover(f"Unreachable objects ({failure})", prune)
 
 
-def other_holders(history: GitHistory, rewrite: Rewrite, own_refs: list[str]) -> Iterator[Leftover]:
-    """Tags, stashes, other namespaces and uncommitted files are the user's to change."""
-    repository = history.repository
-    git, own = _git(repository), set(own_refs)
-    for ref in ("refs/" + name for name in repository.refs.names("refs/")):
-        value = None if ref in own else repository.refs.read(ref)
-        tip = repository.objects.peel(value) if isinstance(value, bytes) else None
-        if tip and history.reader.is_conversation(tip):
-            rewrite.run([tip])
-            if rewrite.changes(tip):
-                yield _ref_leftover(ref, git, shlex.quote(str(repository.path)))
-    for worktree in () if history.holds_other_work() else repository.worktrees():
-        for path in _loose_files(worktree.root) if rewrite.erasure.texts else ():
-            if rewrite.erasure.is_in(path.read_bytes()):
-                yield Leftover(f"The uncommitted file {path}", f"rm {shlex.quote(str(path))}")
-
-
-def remaining_objects(history: GitHistory, rewrite: Rewrite) -> Iterator[Leftover]:
-    """The proof: looks into every object that is left."""
-    objects = history.repository.objects
-    ended = {each.decode() for each in rewrite.files}
-    for name, raw in objects.every_copy():
-        if name in ended or (raw and raw[0] == 3 and rewrite.erasure.file(raw[1], False) != raw[1]):
-            command = f"{_git(history.repository)} log --all --reflog --find-object={name}"
-            yield Leftover(f"The object {name}, perhaps staged or in an older stash", command)
-            return
-
-
-def _ref_leftover(ref: str, git: str, path: str) -> Leftover:
-    if ref.startswith("refs/tags/"):
-        return Leftover(f"The tag {ref[10:]}", f"{git} tag -d {shlex.quote(ref[10:])}")
-    if ref == "refs/stash":
-        return Leftover("The stash", f"{git} stash clear")
-    if ref.startswith(("refs/heads/", "refs/apeira/", "refs/remotes/")):
-        return Leftover(f"{ref}, outside this namespace", f"apeira -C {path} redact")
-    return Leftover(ref, f"{git} update-ref -d {shlex.quote(ref)}")
-
-
 def _own_git_dirs(history: GitHistory) -> set[Path]:
     repository = history.repository
     if history.holds_other_work():
         return set()
     return {repository.common_dir, *(each.git_dir for each in repository.worktrees())}
-
-
-def _loose_files(top: Path) -> Iterator[Path]:
-    for folder, folders, names in os.walk(top):
-        folders[:] = set(folders) - {".git"}
-        paths = (Path(folder, name) for name in names)
-        yield from (path for path in paths if path.is_file() and not path.is_symlink())
-
-
-def _git(repository: Repository) -> str:
-    return f"git -C {shlex.quote(str(repository.path))}"

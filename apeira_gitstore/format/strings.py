@@ -1,26 +1,32 @@
 """The text in a JSON value, as a reader would have it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
 from apeira.values import parse_json
 
-_OPAQUE = ("encrypted_content", "signature", "file_data")
+_OPAQUE_KEYS = ("encrypted_content", "signature", "file_data")
+_DATA_URL = re.compile(r"data:[\w/+.;=-]{0,200};base64,[\w+/=-]*", re.ASCII)
+_LONG_BASE64 = re.compile(r"[\w+/=-]{200,}", re.ASCII)
+
+
+def is_opaque(text: str, key: str | None) -> bool:
+    """An image, a file or encrypted reasoning, in which any short text can occur by chance."""
+    return bool(_DATA_URL.fullmatch(text) or (key in _OPAQUE_KEYS and _LONG_BASE64.fullmatch(text)))
 
 
 def strings_in(value: object) -> Iterator[str]:
-    """Keys and values, with JSON inside strings decoded. Images and encrypted text are skipped."""
-    pending = [value]
+    """Keys and values, with JSON inside strings decoded. What is opaque is skipped."""
+    pending: list[tuple[str | None, object]] = [(None, value)]
     while pending:
         match pending.pop():
-            case dict() as fields:
-                pending += (
-                    x for key, item in fields.items() if key not in _OPAQUE for x in (item, key)
-                )
-            case list() as items:
-                pending += reversed(items)
-            case str() as text if not (text.startswith("data:") and ";base64," in text[:200]):
+            case _, dict() as fields:
+                pending += (each for pair in fields.items() for each in (pair, (None, pair[0])))
+            case _, list() as items:
+                pending += ((None, item) for item in reversed(items))
+            case key, str() as text if not is_opaque(text, key):
                 yield text
                 if "\\" in text and text.lstrip().startswith(("{", "[", '"')):
                     with suppress(ValueError):
-                        pending.append(parse_json(text))
+                        pending.append((None, parse_json(text)))

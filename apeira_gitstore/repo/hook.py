@@ -14,8 +14,8 @@ _SCRIPT = """\
 #!/bin/sh
 # Installed by Apeira: refuses a push that would publish a credential.
 [ -n "${scanned}" ] && exit 0
-[ -x {python} ] && exec {python} -P -m apeira_gitstore pre-push "$1"
-command -v apeira >/dev/null && exec apeira pre-push "$1"
+[ -x {python} ] && exec {python} -P -m apeira_gitstore pre-push
+command -v apeira >/dev/null && exec apeira pre-push
 echo "Cannot check this push for credentials: put apeira on the PATH, or pass --no-verify." >&2
 exit 1
 """

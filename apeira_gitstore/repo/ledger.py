@@ -16,6 +16,7 @@ class Done(NamedTuple):
     mark: str
     namespace: str
     dropped: list[str]
+    length: int
     ended: list[str]
 
 
@@ -37,10 +38,10 @@ class Ledger:
             name = commits[name]
         return name.encode()
 
-    def note(self, mark: str, namespace: str, dropped: list[str], ended: list[Oid]) -> None:
-        erasures, key = self._read()["erasures"], f"{mark} {namespace}"
+    def note(self, done: Done) -> None:
+        erasures, key = self._read()["erasures"], f"{done.mark} {done.namespace}"
         known = Done(*erasures[key]).ended if key in erasures else []
-        erasures[key] = [mark, namespace, dropped, sorted({*known, *map(bytes.decode, ended)})]
+        erasures[key] = list(done._replace(ended=sorted({*known, *done.ended})))
         self._write()
 
     def note_commits(self, rewritten: dict[Oid, Oid]) -> None:

@@ -113,6 +113,14 @@ class Objects:
             return self.peel(Tag.from_string(content).object[1])
         return oid if kind == Commit.type_num else None
 
+    def tag_text(self, oid: Oid) -> bytes:
+        """The message of an annotated tag, and of those that it tags. Other objects have none."""
+        kind, content = self._find(oid)
+        if kind != Tag.type_num:
+            return b""
+        tag = Tag.from_string(content)
+        return b"\n".join([tag.message or b"", self.tag_text(tag.object[1])])
+
     def starting_with(self, prefix: str) -> list[Oid]:
         return [each.encode() for each in self._finder.starting_with(prefix)]
 

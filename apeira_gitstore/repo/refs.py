@@ -121,6 +121,9 @@ class Refs:
             with suppress(FileNotFoundError):
                 os.unlink(self._path(name))
         sync_folder_of(self._path(name))
+        # Git could not create `name/x` while this is in the way of its reflog.
+        with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            os.unlink(self._common_dir / "logs" / name)
 
     def _lock(self, path: str | Path) -> LockFile:
         return LockFile(path, self._own_folder)

@@ -3,6 +3,7 @@
 from binascii import unhexlify
 
 from apeira_gitstore.erasure import takeover
+from apeira_gitstore.erasure.extent import record_of_purge
 from apeira_gitstore.history import GitHistory, Run, Targets
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.scope import Scope
@@ -39,7 +40,7 @@ async def fetch(
         )
         moved = takeover.settle(history, news, take_new)
         return {
-            theirs + name: (old, _replacement(history, name, new) if copy == tracking else new)
+            theirs + name: (old, (copy == tracking and record_of_purge(history, name)) or new)
             for ref, (old, new) in moved.items()
             for copy, theirs in copies.items()
             if (name := ref.removeprefix(copy)) != ref and (private or copy == tracking)
@@ -63,13 +64,3 @@ def _keep_what_was_dropped(
     if targets:
         with history.repository.writing():
             history.publish(lambda _: (targets, None))
-
-
-def _replacement(history: GitHistory, branch: str, rewritten: Oid) -> Oid:
-    """For a purged branch, the commit that tells other clones of it."""
-    view = history.view()
-    if view.value(history.scope.branches + branch) is None:
-        last = view.commit(history.scope.deleted(branch))
-        if last and takeover.is_a_record(history, last):
-            return last
-    return rewritten

@@ -277,3 +277,11 @@ async def test_a_prefix_is_found_while_packs_are_merged(repo, on_git):
         [last] = await say(session, str(number))
         if number % 10 == 9:
             assert (await said(session, last.id[:8]))[-1] == str(number)
+
+
+async def test_a_deleted_branch_leaves_no_reflog_in_gits_way(repo, on_git):
+    await say(session := on_git(repo), "a")
+    git(repo, "branch", "side")
+    await session.delete("side")
+    git(repo, "branch", "side/new")
+    assert await said(session, "side/new") == ["a"]

@@ -61,8 +61,9 @@ async def test_a_rewrite_shows_only_against_a_noted_commit(repo, on_git, pruned)
     [finding] = (await git_storage(repo).verify(noted)).findings
     assert finding.kind == "rewritten"
     assert ("not in this repository" if pruned else last.id) in finding.message
-    with raises("invalid_ref"):
-        await findings(repo, "main")
+    for no_commit in ("main", ""):
+        with raises("invalid_ref"):
+            await findings(repo, no_commit)
 
 
 async def test_damage_is_found_behind_every_cache(repo, on_git):
@@ -147,6 +148,14 @@ async def test_git_accepts_our_signatures_and_verify_checks_them(repo, on_git, k
     assert messages == ["It is not signed.", "Its signature is bad."]
     key()
     assert await findings(repo) == ["signature"] * 5
+
+
+async def test_a_redaction_signs_only_what_was_validly_signed(repo, on_git, key):
+    session = on_git(repo, sign=True)
+    await say(session, "secret")
+    await say(create_session(git_storage(repo)), "unsigned")
+    await session.session_storage.redact("secret")
+    assert git(repo, "log", "-3", "--format=%G?").split() == ["G", "N", "G"]
 
 
 async def test_without_a_key_nothing_is_written(repo, on_git, cli):

@@ -8,7 +8,7 @@ import pexpect
 import pytest
 
 from apeira import create_session, entry, user
-from apeira_gitstore import audit, git_storage, reader
+from apeira_gitstore import audit, clone_store, git_storage, reader
 from support import APEIRA, apeira, assert_healthy, code_repository, git, raises, said, say
 
 SECRET = 'Zq7"tänk/' + "Wv3kP9xL" * 9
@@ -57,15 +57,16 @@ async def test_the_text_is_gone_from_everywhere_and_all_else_stays(pair):
 
     preview = await here.store.redact(SECRET, dry_run=True)
     assert (len(preview.entries), preview.files, preview.branches) == (6, ["notes.txt"], ["main"])
+    assert [each.holder for each in preview.leftovers] == ["The remote origin"]
     assert here.git("rev-parse", "main") == head
     erased = await here.store.redact(SECRET)
     assert holders(here.path) == []
-    assert [each.holder[:17] for each in erased.leftovers] == ["The remote origin"]
+    assert [each.holder for each in erased.leftovers] == ["The remote origin"]
     *after, record = await here.session.path()
     assert [(e.id, e.timestamp) for e in after] == [(e.id, e.timestamp) for e in before]
     assert (after[2].data["content"], record.data) == (
         f"Use {erased.mark} now",
-        {"mark": erased.mark},
+        {"mark": erased.mark, "length": len(SECRET)},
     )
     assert json.loads(after[3].data["arguments"]) == [erased.mark]
     assert (await said(here.session, *await here.session.kept()))[-1] == f"kept:{erased.mark}"
@@ -137,6 +138,46 @@ async def test_a_lease_of_gits_own_and_two_redactions_in_one_message(pair, hub):
     assert holders(there.path) == []
 
 
+@pytest.mark.parametrize("wrap", [str, lambda text: json.dumps({"out": text})])
+@pytest.mark.parametrize(
+    ("texts", "between"),
+    [
+        (("Zq7-one", "Wv3k-two"), ":"),
+        (("Zq7-one", "Wv3k-two"), ""),
+        (("Some and Zq7", 'Wv3k"'), " and "),
+    ],
+)
+async def test_a_clone_works_out_neighbouring_texts_exactly(
+    pair, hub, machine, texts, between, wrap
+):
+    here, _ = pair
+    await here.session.storage.append(entry("input", user(wrap(between.join(texts)))))
+    await here.session.storage.append(entry("input", user(" | ".join(texts))))
+    await here.store.sync()
+    await clone_store(hub, here.path.with_name("copy"))
+    there = await machine("copy")
+    await there.say("Some Zq")
+    marks = [(await here.store.redact(text)).mark for text in texts]
+    await here.store.push(redacted=True)
+    await there.store.sync()
+    assert await there.said() == f"a b {wrap(between.join(marks))} {' | '.join(marks)} Some Zq"
+    assert holders(here.path) == holders(there.path) == []
+
+
+async def test_a_short_text_is_left_inside_images_and_encrypted_reasoning(repo, on_git):
+    image = {"type": "input_image", "image_url": "data:image/png;base64,iVBORAnnaAAA="}
+    reasoning = {"type": "reasoning", "summary": [], "encrypted_content": "gAnna" * 50}
+    session = on_git(repo)
+    await session.storage.append(
+        entry("input", user([{"type": "input_text", "text": "I am Anna"}, image])),
+        entry("input", reasoning),
+    )
+    erased = await session.session_storage.redact("Anna")
+    prompt, thought, _ = await session.path()
+    assert prompt.data["content"] == [{"type": "input_text", "text": f"I am {erased.mark}"}, image]
+    assert (thought.data, erased.leftovers) == (reasoning, [])
+
+
 async def test_old_history_that_someone_pushes_back_does_not_come_in(pair):
     here, there = pair
     await here.say(SECRET)
@@ -178,6 +219,20 @@ async def test_what_it_may_not_touch_is_named_with_a_command_that_works(repo, on
     assert holders(repo) == []
 
 
+async def test_tags_names_and_other_working_trees_are_named_too(pair, hub, tmp_path):
+    here, _ = pair
+    here.git("tag", "-am", "For Zq7-Wv3k", "v1")
+    here.git("push", "origin", "v1")
+    await here.say("Zq7-Wv3k")
+    here.git("branch", "for-Zq7-Wv3k")
+    here.git("worktree", "add", "--detach", tmp_path / "tree")
+    for each in (await here.store.redact("Zq7-Wv3k")).leftovers[1:]:
+        subprocess.run(each.command, shell=True, check=True)
+    assert (await here.store.redact("Zq7-Wv3k")).leftovers == []
+    assert holders(here.path) == holders(tmp_path / "tree") == []
+    assert git(hub, "tag") == ""
+
+
 async def test_beside_code_the_objects_are_left_for_the_user_to_prune(repo, on_git):
     code_repository(repo)
     dangling = git(repo, "hash-object", "-w", "--stdin", input="the user's own")
@@ -216,6 +271,22 @@ async def test_purge_erases_a_conversation_here_and_in_other_clones(pair, hub):
     assert await here.said() == await there.said() == await there.said("side") == "a b"
     assert await audit.search(here.store, "Zq7") == []
     assert_healthy(here.path)
+
+
+async def test_purging_a_branch_and_then_its_deleted_fork_leaves_nothing(pair, hub):
+    here, _ = pair
+    await here.session.fork("x")
+    await here.say(f"{SECRET} reset:{SECRET}")
+    here.git("reset", "--hard", "HEAD~1")
+    await here.session.fork("y")
+    await here.session.checkout("main")
+    await here.store.push()
+    await here.session.delete("y")
+    assert (await here.store.purge("x")).sharing == ["main", "origin/y"]
+    assert (await here.store.purge("y")).sharing == ["main"]
+    await here.store.push(redacted=True)
+    git(hub, "gc", "--prune=now")
+    assert holders(here.path) == holders(hub) == []
 
 
 async def test_the_command_shows_its_plan_and_asks(repo, on_git):

@@ -36,6 +36,8 @@ CREDENTIALS = [
     ("private key", PEM.format("", noise(64))),
     ("password in a URL", f"postgres://app:{noise(9)}@db.invalid/prod"),
     ("password in a URL", f"redis://:{noise(9)}@cache.invalid"),
+    ("password in a URL", f"smtp://app@mail.invalid:2024#{noise(9)}@mail.invalid"),
+    ("AWS secret", f"AWS Secret Access Key [None]: {noise(40)}"),
 ]
 KEY = CREDENTIALS[0][1]
 
@@ -51,6 +53,13 @@ def test_a_credential_is_found_plain_or_inside_json(kind, text):
         assert kind in found
 
 
+@pytest.mark.parametrize(
+    "before", ["@@ -0,0 +1 @@\n+", "TOKEN\x1b[01;31m\x1b[K", "t%3d", "data:image/png;base64,AA\n"]
+)
+def test_a_token_is_found_in_a_diff_a_coloured_log_or_a_query(before):
+    assert kinds_in(before + KEY) == kinds_in({"signature": KEY}) == {"an OpenAI key"}
+
+
 def test_ids_hashes_images_encrypted_reasoning_and_placeholders_are_not():
     blob = base64.b64encode(chance.randbytes(3_000_000)).decode()
     harmless = [
@@ -58,11 +67,15 @@ def test_ids_hashes_images_encrypted_reasoning_and_placeholders_are_not():
         *(chance.randbytes(32).hex() for _ in range(100)),
         blob,
         {"type": "input_image", "image_url": f"data:image/png;base64,/{CREDENTIALS[5][1]}="},
-        {"type": "reasoning", "encrypted_content": f"gAAAA-{KEY}"},
+        {"type": "reasoning", "encrypted_content": f"gAAAA-{KEY}-{noise(200)}"},
         "the task-management-and-risk-assessment-for-everyone-involved",
         "https://user:password@host.invalid https://u:${TOKEN}@h.invalid ssh://git@host.invalid:22/a@b",
         "http://localhost:8080?next=a@b.invalid",
         "A key file starts with -----BEGIN PRIVATE KEY----- and ends likewise.",
+        f'key.startswith("-----BEGIN PRIVATE KEY-----")  # Since {chance.randbytes(20).hex()}',
+        f"AKIAIOSFODNN7EXAMPLE ghp_{'x' * 36} sk-proj-your-api-key-goes-here",
+        "postgres://$user:$password@host mysql://USER:YOUR-PASSWORD@host",
+        "http://localhost:3000,admin@mail.invalid",
     ]
     assert kinds_in(harmless) == set()
 
@@ -135,6 +148,19 @@ async def test_plain_git_push_is_checked_too(pair, hub, machine, tmp_path, made_
     assert "Not pushed: it holds an OpenAI key" in refusal
     assert KEY[8:20] not in refusal
     assert git(hub, "branch", "--list", "other") == ""
+
+
+async def test_the_hook_checks_tags_and_notes_and_trusts_no_other_remote(pair, tmp_path):
+    here, _ = pair
+    here.git("tag", "-am", f"With {KEY}", "v1")
+    here.git("notes", "add", "-m", KEY)
+    for ref in ("v1", "refs/notes/commits"):
+        assert "Not pushed" in here.git("push", "origin", ref, check=False)
+    await here.say(KEY)
+    here.git("push", "--no-verify")
+    git(tmp_path, "init", "--bare", "public.git")
+    here.git("remote", "set-url", "origin", tmp_path / "public.git")
+    assert "Not pushed" in here.git("push", "origin", "main", check=False)
 
 
 async def test_a_users_hook_is_never_replaced(pair, hub, tmp_path):
