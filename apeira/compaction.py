@@ -46,12 +46,8 @@ def compact(
     return Compaction(runner, instructions or _INSTRUCTIONS, limit, preserve_entries)
 
 
-@dataclass(frozen=True)
-class Compaction:
-    runner: Runner | None
-    instructions: str
-    token_limit: float
-    preserve_entries: int
+class Summaries:
+    """Shows the model those that a history has, and writes none."""
 
     name: ClassVar[str] = "compact"
     enforce: ClassVar[str] = "pre"  # Other plugins then see the summary as one more input.
@@ -67,6 +63,14 @@ class Compaction:
             if _is_summary(each)
         )
         return [*entries[:start], *summaries, *filterfalse(_is_summary, visible)]
+
+
+@dataclass(frozen=True)
+class Compaction(Summaries):
+    runner: Runner | None
+    instructions: str
+    token_limit: float
+    preserve_entries: int
 
     async def on_finish(self, turn: Turn, result: TurnResult) -> None:
         if result.last_usage.total_tokens > self.token_limit:

@@ -15,12 +15,13 @@ from apeira.records import Record
 from apeira.session.copies import Copies
 from apeira.session.history import Change, View
 from apeira.session.nodes import grouped
+from apeira_gitstore.format.hiding import hiding, without_hidden
+from apeira_gitstore.format.imported import digest
 from apeira_gitstore.store import git_storage
-from apeira_gitstore.transcripts.conversation import digest, slug
+from apeira_gitstore.transcripts.conversation import slug
 
 _BRANCH = "main"
 _OTHER_ITEM = "openai-agents/item"
-_HIDING = "openai-agents/hide"
 
 
 class GitSession:
@@ -32,6 +33,8 @@ class GitSession:
         path: str | os.PathLike[str],
         session_settings: SessionSettings | dict[str, Any] | None = None,
     ) -> None:
+        if os.fspath(path) == ":memory:":
+            raise ValueError("A GitSession is kept on disk. Give it the path of a folder.")
         self.session_id = session_id
         self.session_settings: SessionSettings | None = coerce_session_settings(
             session_settings or {}
@@ -64,17 +67,15 @@ class GitSession:
 
         def rule(view: View) -> Change:
             hidden[:] = self._visible(view)[which]
-            # By id, so that it hides nothing that a pull puts before it.
-            hiding = entry(_HIDING, {"operation": operation, "ids": [each.id for each in hidden]})
-            return _appending(view, [Record.of(hiding)]) if hidden else Change("append")
+            records = [Record.of(hiding(operation, hidden))]
+            return _appending(view, records) if hidden else Change("append")
 
         await self.store.update(rule)
         return hidden
 
     def _visible(self, view: View) -> list[AgentEntry]:
         entries = self._copies.entries(view.branch(_BRANCH) or view.root)
-        hidden = {id for each in entries if each.type == _HIDING for id in each.data["ids"]}
-        return [e for e in entries if e.type in ("input", _OTHER_ITEM) and e.id not in hidden]
+        return [each for each in without_hidden(entries) if each.type in ("input", _OTHER_ITEM)]
 
 
 def _appending(view: View, records: Sequence[Record]) -> Change:

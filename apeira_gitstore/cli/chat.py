@@ -5,6 +5,7 @@ import sys
 import click
 
 import apeira
+from apeira.compaction import Summaries
 from apeira_gitstore import auto_sync
 from apeira_gitstore.cli.conversation import Conversation
 from apeira_gitstore.cli.output import note
@@ -54,7 +55,7 @@ async def chat(
             instructions=instructions,
             runner=runner,
             storage=session.storage,
-            plugins=[session.plugin, *([auto_sync(store)] if sync else [])],
+            plugins=[session.plugin, Summaries(), *([auto_sync(store)] if sync else [])],
         )
         async with agent:
             conversation = Conversation(agent, session)

@@ -65,20 +65,22 @@ async def import_(place: Place, paths: tuple[Path, ...], format: str | None, as_
 def _summarise(report: ImportReport, namespace: str | None) -> None:
     rows = [
         (
-            "/".join(filter(None, (namespace, each.namespace))) or ".",
+            "/".join(filter(None, (namespace, each.namespace))) or "(no namespace)",
             count(each.entries, "entry", "entries"),
+            first_words(", ".join(each.branches), 60),
         )
         for each in report.changed[:_MOST_LISTED]
     ]
-    show(table(rows))
-    summary = f"Imported {count(len(report.changed), 'conversation', 'conversations')}"
+    show(table(rows + [("…", "", "")] * (len(report.changed) > _MOST_LISTED)))
+    changed = {each.namespace for each in report.changed}  # Several files may add to one.
+    summary = f"Imported {count(len(changed), 'conversation', 'conversations')}"
     say(
         f"{summary}; {report.unchanged:,} already in the store."
         if report.unchanged
         else f"{summary}."
     )
     if report.left_out:
-        say("Left out, with no equivalent here:")
+        say("Left out:")
         show(
             table(
                 [(f"  {n:,}", first_words(kind, 80)) for kind, n in report.left_out.most_common()],

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from apeira.errors import SessionError
-from apeira.records import checked
+from apeira.records import Record, checked
 from apeira_gitstore.format import files
 from apeira_gitstore.format.description import printable
 from apeira_gitstore.format.strings import is_opaque
@@ -28,11 +28,23 @@ def new_mark() -> str:
     return f"[redacted {os.urandom(3).hex()}]"
 
 
+def is_redacted(record: Record) -> bool:
+    return any(map(_MARKS_IN_BYTES.search, (record.data, record.meta)))
+
+
 def digest_of(entry_file: bytes) -> str:
     """The same for every version of an entry. One that does not parse stands for itself."""
     with suppress(ValueError, SessionError):
-        entry_file = files.decode(entry_file).id.encode()
-    return hashlib.sha256(entry_file).hexdigest()[:24]
+        return digest_of_id(files.decode(entry_file).id)
+    return _digest(entry_file)
+
+
+def digest_of_id(id: str) -> str:
+    return _digest(id.encode())
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:24]
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from dulwich.objects import Blob, Commit, Tag
-
 from apeira_gitstore.checks.commits import refs_of
 from apeira_gitstore.erasure.edits import Erasure
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.history import GitHistory
-from apeira_gitstore.repo.objects import Oid, blob_id
+from apeira_gitstore.repo.objects import BLOB, TREE, Oid, blob_id
 from apeira_gitstore.repo.refs import HEADS
 
 
@@ -85,10 +83,10 @@ def remaining_objects(history: GitHistory, rewrite: Rewrite) -> Iterator[Leftove
 
 
 def _is_in_object(erasure: Erasure, kind: int, content: bytes) -> bool:
-    if kind in (Commit.type_num, Tag.type_num):
-        message = content.partition(b"\n\n")[2]
-        return erasure.plain(message) != message
-    return kind == Blob.type_num and erasure.would_change(content)
+    if kind == BLOB:
+        return erasure.would_change(content)
+    message = b"" if kind == TREE else content.partition(b"\n\n")[2]
+    return erasure.plain(message) != message
 
 
 def _leads_to_it(history: GitHistory, rewrite: Rewrite, value: Oid) -> bool:

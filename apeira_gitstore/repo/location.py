@@ -39,6 +39,10 @@ def other_work(folder: Path) -> SessionError:
 def ensure_repository(folder: Path, *, bare: bool, may_share: bool) -> None:
     if is_repository(folder):
         return
+    if folder.is_file():
+        raise SessionError(
+            "conflict", f"{folder} is a file. A store is a folder; name another path."
+        )
     disk.make_folders(folder, 0o700)
     with disk.locked(folder, os.O_RDONLY):
         if is_repository(folder):

@@ -25,6 +25,8 @@ Leaf = tuple[int, Oid]
 
 Signer = Callable[[bytes], bytes]
 
+BLOB, TREE = Blob.type_num, Tree.type_num
+
 _LINKS = re.compile(rb"tree ([0-9a-f]{40})\n((?:parent [0-9a-f]{40}\n)*)")
 _RECENT_OBJECTS = 256
 _LARGEST_RECENT = 2**16

@@ -14,6 +14,7 @@ from apeira_gitstore.scope import Scope
 from apeira_gitstore.sync import kept as kept_refs
 from apeira_gitstore.sync.fetching import Unredacted, fetch
 from apeira_gitstore.sync.landing import land
+from apeira_gitstore.sync.parting import part
 from apeira_gitstore.sync.remote import Remote
 from apeira_gitstore.sync.report import Action, BranchReport, without_credentials
 from apeira_gitstore.sync.standing import Pair, entries_gained, pairs, state_of, tips_under
@@ -96,8 +97,8 @@ class Exchange:
         outgoing = {}
         for tally in self._tallies.values():
             tally.error = None
-        for name, pair in (await self._run(partial(pairs, remote=remote))).items():
-            if pair.ours == pair.theirs:
+        for name, pair in (await self._run(partial(self._parted_pairs, remote=remote))).items():
+            if pair.ours == pair.theirs or self._tallies[name].error:
                 continue
             try:
                 tip = await self._run(
@@ -109,6 +110,16 @@ class Exchange:
                 if tip not in (None, pair.theirs):
                     outgoing[name] = Pair(tip, pair.theirs)
         return outgoing
+
+    def _parted_pairs(self, history: GitHistory, remote: str) -> dict[str, Pair]:
+        standing, has_parted = pairs(history, remote), False
+        for name, pair in standing.items():
+            try:
+                if pair.ours and pair.theirs and part(history, name, pair.ours, pair.theirs):
+                    self._tallies[name].pulled = has_parted = True
+            except SessionError as error:
+                self._tallies[name].error = error
+        return self._parted_pairs(history, remote) if has_parted else standing
 
     def _land(
         self, history: GitHistory, name: str, pair: Pair, wanted: tuple[bool, bool]

@@ -11,7 +11,9 @@ from contextlib import suppress
 from apeira.errors import SessionError
 from apeira.records import Record
 from apeira_gitstore.deltas import is_file
+from apeira_gitstore.erasure.edits import is_redacted
 from apeira_gitstore.format import files, order
+from apeira_gitstore.format.imported import imported_from
 from apeira_gitstore.history import GitHistory
 from apeira_gitstore.repo.objects import Leaf, Oid
 from apeira_gitstore.repo.trees import FileChange, changes, leaf_at, subtree, with_leaves
@@ -84,6 +86,8 @@ class _Replay:
                 counts = we_are_newer
             elif isinstance(subject, str) and None in (ours, theirs):
                 counts = ours is None
+            elif _is_one_import(ours, theirs) and not any(had | they_had.get(subject, set())):
+                counts = False
             else:
                 raise self._conflict(subject)
             if counts:
@@ -155,6 +159,13 @@ class _Replay:
             f"The two sides have different versions of {name!r}. Where this branch is checked out, "
             f"settle that with `git merge {self._theirs.decode()[:12]}`, then sync again.",
         )
+
+
+def _is_one_import(ours: Version, theirs: Version) -> bool:
+    """Two copies of a source, taken at different times. A redacted one is never given up."""
+    if not (isinstance(ours, Record) and isinstance(theirs, Record)) or is_redacted(ours):
+        return False
+    return imported_from(ours) == imported_from(theirs) is not None
 
 
 def _in_order(paths: Iterable[bytes]) -> list[bytes]:

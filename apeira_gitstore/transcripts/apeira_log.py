@@ -23,6 +23,7 @@ from apeira.session.targets import branches
 from apeira.storage.jsonl import encode_line
 from apeira.storage.log import Line, Lines
 from apeira.storage.memory import mem
+from apeira_gitstore.format.imported import digest
 from apeira_gitstore.transcripts import conversation as make
 from apeira_gitstore.transcripts.conversation import Conversation
 from apeira_gitstore.transcripts.source import Source
@@ -43,8 +44,9 @@ def read(source: Source) -> Iterator[Conversation]:
         ]
     ):
         return
-    view = Replay(_mended(lines) if source.problems else lines)
+    view = Replay(lines)
     with source.reporting("The log"):
+        view = Replay(_mended(lines)) if source.problems else view
         view.catch_up()
     named, head = branches(view), view.head()
     if isinstance(head, str) and head not in named:
@@ -54,13 +56,11 @@ def read(source: Source) -> Iterator[Conversation]:
     kept = rules.unnamed_tips(view)
     tips = [*named.values(), *([head] if isinstance(head, Node) else [])]
     copies = _copied([*tips, *kept], _restored)
-    ending = make.digest(entries[0].id)
     yield Conversation(
-        f"{make.slug(source.path.stem)}-{ending}",
+        f"{make.slug(source.path.stem)}-{digest(entries[0].id)}",
         {name: copies[tip] for name, tip in named.items()},
         copies[head] if isinstance(head, Node) else head or next(iter(named)),
         tuple(copies[tip] for tip in kept if tip not in tips),
-        ending=ending,
         is_ours=True,
     )
 

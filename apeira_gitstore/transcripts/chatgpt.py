@@ -4,19 +4,25 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from apeira.inputs import Item
+from apeira.inputs import Item, text_of
 from apeira.session.nodes import Node
+from apeira_gitstore.format.imported import digest
 from apeira_gitstore.transcripts import conversation as make
 from apeira_gitstore.transcripts.conversation import Conversation, Draft
 from apeira_gitstore.transcripts.source import Source
 
 _ROLES = ("user", "assistant", "system", "developer")
 _ABOUT = ("title", "conversation_id", "gizmo_id", "default_model_slug")
-_WORTH_KEEPING = ("attachments", "citations", "is_visually_hidden_from_conversation")
+_WORTH_KEEPING = (
+    "attachments",
+    "citations",
+    "content_references",
+    "is_visually_hidden_from_conversation",
+)
 
 
 def fits(first: dict[str, Any]) -> bool:
-    return isinstance(first.get("mapping"), dict)
+    return "mapping" in first and bool({"title", "current_node", "create_time"} & first.keys())
 
 
 def read(source: Source) -> Iterator[Conversation]:
@@ -35,9 +41,10 @@ def _conversation(fields: dict[str, Any], source: Source, number: int) -> Conver
     for key, node in mapping.items():
         children[node.get("parent") if node.get("parent") in mapping else None].append(key)
 
+    name = f"{make.slug(str(fields.get('title') or ''))}-{digest(identity)}"
     began = make.milliseconds(fields.get("create_time")) or 0
     about = Draft("import/source", {key: fields[key] for key in _ABOUT if fields.get(key)}, {})
-    start = make.grown(make.new_root(), [about], identity, began)
+    start = make.grown(make.new_root(), [about], name, identity, began)
     ends: dict[str, Node] = {}
     # Links give the order: a child can be older than its parent, and a time can be missing.
     pending: list[tuple[str, Node, int, str | None]] = [
@@ -45,23 +52,46 @@ def _conversation(fields: dict[str, Any], source: Source, number: int) -> Conver
     ]
     while pending:
         key, tip, time, call_id = pending.pop()
+        absorbed = [key]
         with source.reporting(f"The message {key!r} of conversation {number}"):
             if said := mapping[key].get("message"):
                 time = make.milliseconds(said.get("create_time")) or time
-                drafts = _drafts(said, make.digest(key), call_id, source)
-                tip = make.grown(tip, drafts, f"{identity} {key}", time)
+                drafts = _drafts(said, digest(key), call_id, source)
+                first = key
+                while _is_result(drafts) and (later := _next_result(mapping, children[key])):
+                    drafts, key = _joined(drafts, _drafts(later[1], "", call_id, source)), later[0]
+                    absorbed.append(key)
+                tip = make.grown(tip, drafts, name, f"{identity} {first}", time)
                 if drafts and drafts[0].type == "input":
                     call_id = drafts[0].data.get("call_id")
-        ends[key] = tip
+        ends |= dict.fromkeys(absorbed, tip)
         pending += ((child, tip, time, call_id) for child in reversed(children[key]))
     if unreached := len(mapping) - len(ends):
         source.left_out["ChatGPT message in a loop of parents"] += unreached
 
     leaves = [tip for key, tip in ends.items() if not children[key]]
     main = ends.get(fields.get("current_node") or "") or (leaves or [start])[-1]
-    ending = make.digest(identity)
-    name = f"{make.slug(str(fields.get('title') or ''))}-{ending}"
-    return Conversation(name, make.named_branches(main, leaves), ending=ending)
+    return Conversation(name, make.named_branches(main, leaves))
+
+
+def _is_result(drafts: list[Draft]) -> bool:
+    return bool(drafts) and drafts[0].data.get("type") == "function_call_output"
+
+
+def _next_result(mapping: dict[str, Any], keys: list[str]) -> tuple[str, dict[str, Any]] | None:
+    match [mapping[key].get("message") for key in keys]:
+        case [{"author": {"role": "tool"}} as said]:
+            return keys[0], said
+    return None
+
+
+def _joined(drafts: list[Draft], later: list[Draft]) -> list[Draft]:
+    """A tool may answer in several messages, and a model takes one result for each call."""
+    [(type, item, meta)], [(_, more, more_meta)] = drafts, later
+    texts = (text_of(each["output"]) for each in (item, more))
+    if "source" in more_meta:
+        meta.setdefault("source", {}).setdefault("more", []).append(more_meta["source"])
+    return [Draft(type, {**item, "output": "\n\n".join(filter(None, texts))}, meta)]
 
 
 def _drafts(said: dict[str, Any], own_id: str, call_id: str | None, source: Source) -> list[Draft]:
@@ -78,7 +108,7 @@ def _drafts(said: dict[str, Any], own_id: str, call_id: str | None, source: Sour
 
     parts = list(_parts(content))
     if thoughts := content.get("thoughts"):
-        item = make.reasoning(each.get("content") or each.get("summary") or "" for each in thoughts)
+        item = make.reasoning(_lines(each, "summary", "content") for each in thoughts)
     elif role == "assistant" and recipient != "all":
         item = make.call(f"call_{own_id}", recipient, "\n".join(part["text"] for part in parts))
     elif role == "tool" and call_id:
@@ -97,10 +127,14 @@ def _drafts(said: dict[str, Any], own_id: str, call_id: str | None, source: Sour
     return [Draft("input", item, meta)]
 
 
+def _lines(fields: dict[str, Any], *keys: str) -> str:
+    return "\n".join(make.as_text(fields[key]) for key in keys if fields.get(key))
+
+
 def _parts(content: dict[str, Any]) -> Iterator[Item]:
     """The export has only a pointer to an image, which no server could follow."""
-    texts = [content.get(key) for key in ("title", "url", "text", "result", "summary")]
-    for part in content.get("parts") or texts:
+    text = _lines(content, "title", "url", "text", "result", "summary")
+    for part in content.get("parts") or [text]:
         if isinstance(part, dict):
             kind = str(part.get("content_type", "file")).removesuffix("_asset_pointer")
             part = part.get("text") or f"[{kind}: {part.get('asset_pointer', 'not in the export')}]"

@@ -11,6 +11,7 @@ from typing import Any
 
 from apeira.inputs import Item
 from apeira.session.nodes import Node
+from apeira_gitstore.format.imported import digest
 from apeira_gitstore.transcripts import conversation as make
 from apeira_gitstore.transcripts.conversation import Conversation, Draft
 from apeira_gitstore.transcripts.source import Source
@@ -39,23 +40,21 @@ def fits(first: Line) -> bool:
 
 
 def read(source: Source) -> Iterator[Conversation]:
-    lines = list(source.lines())
-    tree = _Tree(source, lines)
+    lines = [(number, _unqueued(line)) for number, line in source.lines()]
+    name = _name(next((line for _, line in lines if _is_message(line)), {}))
+    tree = _Tree(source, name)
     for number, line in _parents_first(lines):
         with source.reporting(f"Line {number}"):
             tree.add(line)
     if tree.main:
-        spoken = next(line for _, line in lines if _is_message(line))
-        name = f"claude-{make.digest(str(spoken.get('sessionId') or spoken.get('uuid')))}"
-        if spoken.get("isSidechain") and (agent := spoken.get("agentId")):
-            name += f"-agent-{make.digest(str(agent))[:6]}"  # It has its parent's session id.
         main, *leaves = (each.end(before_a_start=False).tip for each in (tree.main, *tree.forks))
         yield Conversation(name, make.named_branches(main, leaves))
 
 
 class _Tree:
-    def __init__(self, source: Source, lines: list[tuple[int, Line]]) -> None:
+    def __init__(self, source: Source, name: str) -> None:
         self.main: _Link | None = None
+        self._name = name
         self._source = source
         self._root = _Link(make.new_root())
         self.forks = [self._root]
@@ -63,8 +62,7 @@ class _Tree:
         self._last: dict[bool, _Link] = {}  # Of the main thread, and of the subagents'.
         self._seen: dict[object, list[object]] = defaultdict(list)
         self._time = 0
-        # Each line of a reply repeats its usage, and the last has the final count.
-        self._closing = {_reply_id(line): line for _, line in lines if _is_message(line)}
+        self._counted: dict[str, Counter[str]] = defaultdict(Counter)
 
     def add(self, line: Line) -> None:
         is_side, uuid = bool(line.get("isSidechain")), line.get("uuid")
@@ -87,7 +85,7 @@ class _Tree:
             last = last.end(before_a_start=False)
         drafts = list(self._drafts(line, blocks, last.tip))
         tip = make.grown(
-            last.tip, drafts, f"claude {uuid or self._time} {len(earlier)}", self._time
+            last.tip, drafts, self._name, f"claude {uuid or self._time} {len(earlier)}", self._time
         )
         earlier.append(line["message"])
         starts = not (belongs or line.get("isMeta"))
@@ -126,13 +124,31 @@ class _Tree:
         for draft in drafts:
             if role == "assistant" and said.get("model") not in (None, "<synthetic>"):
                 draft.meta["model"] = said["model"]
-            if (
-                draft is drafts[-1]
-                and said.get("usage")
-                and (not _reply_id(line) or self._closing[_reply_id(line)] is line)
-            ):
-                draft.meta["usage"] = _usage(said["usage"])
+            if draft is drafts[-1] and (usage := self._new_usage(line)):
+                draft.meta["usage"] = usage
             yield draft
+
+    def _new_usage(self, line: Line) -> dict[str, int]:
+        """Each line of a reply has its count so far. No entry may depend on the lines to come."""
+        counted = self._counted[reply_id] if (reply_id := _reply_id(line)) else Counter()
+        new = Counter(_usage(line["message"].get("usage") or {})) - counted
+        counted += new
+        return dict(new)
+
+
+def _name(first_message: Line) -> str:
+    session = str(first_message.get("sessionId") or first_message.get("uuid"))
+    agent = first_message.get("isSidechain") and first_message.get("agentId")
+    # A subagent has its parent's session id.
+    return f"claude-{digest(session)}" + f"-agent-{digest(f'{session} {agent}')}" * bool(agent)
+
+
+def _unqueued(line: Line) -> Line:
+    """A prompt that was typed during a turn is written as an attachment."""
+    match line.get("attachment"):
+        case {"type": "queued_command", "prompt": prompt}:
+            return {**line, "type": "user", "message": {"content": prompt}}
+    return line
 
 
 def _parents_first(lines: list[tuple[int, Line]]) -> Iterator[tuple[int, Line]]:

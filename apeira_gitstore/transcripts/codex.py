@@ -7,12 +7,17 @@ from typing import Any
 
 from apeira.inputs import Item, kind_of, reasoning_text, text_of
 from apeira.repair import from_model
+from apeira.session.nodes import Node
+from apeira_gitstore.format.imported import digest
 from apeira_gitstore.transcripts import conversation as make
 from apeira_gitstore.transcripts.conversation import Conversation, Draft
 from apeira_gitstore.transcripts.source import Source
 
 Line = dict[str, Any]
 
+_KINDS = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
+_ROLLBACK = "rollback"
+_CONTEXT = ("<environment_context>", "<user_instructions>", "<turn_aborted>", "# AGENTS.md")
 _ECHOES = {"user_message": "user", "agent_message": "assistant", "agent_reasoning": "reasoning"}
 _ABOUT = ("id", "cwd", "git", "cli_version", "model_provider", "instructions", "base_instructions")
 _COUNTS = {
@@ -33,7 +38,8 @@ class _Row:
 
 def fits(first: Line) -> bool:
     is_early_header = {"id", "timestamp", "instructions"} <= first.keys()
-    return is_early_header or "record_type" in first or {"type", "payload"} <= first.keys()
+    is_line = "payload" in first and first.get("type") in _KINDS
+    return is_early_header or is_line or "record_type" in first
 
 
 def read(source: Source) -> Iterator[Conversation]:
@@ -45,14 +51,22 @@ def read(source: Source) -> Iterator[Conversation]:
     if not any(row.draft.type == "input" for row in rows):
         return
     identity = f"codex {rollout.session_id or (rows[0].time, _gist(rows[0].draft))}"
-    tip, copies = make.new_root(), Counter[str]()
+    name, tip, copies = f"codex-{digest(identity)}", make.new_root(), Counter[str]()
+    before_prompts: list[Node] = []
+    undone: list[Node] = []
     for row in rows:
+        if row.draft.type == _ROLLBACK:
+            if row.draft.data > 0 and (taken_back := before_prompts[-row.draft.data :]):
+                undone.append(tip)
+                tip, before_prompts = taken_back[0], before_prompts[: -len(taken_back)]
+            continue
+        before_prompts += [tip] * _is_prompt(row.draft)
         # By content, so that an event and the item that repeats it later are one entry.
         copies[gist := _gist(row.draft)] += 1
         with source.reporting(f"Line {row.number}"):
             draft = make.summary(row.draft.data, tip) if row.draft.type == "compact" else row.draft
-            tip = make.grown(tip, [draft], f"{identity} {copies[gist]} {gist}", row.time)
-    yield Conversation(f"codex-{make.digest(identity)}", {make.MAIN: tip})
+            tip = make.grown(tip, [draft], name, f"{identity} {copies[gist]} {gist}", row.time)
+    yield Conversation(name, make.named_branches(tip, undone))
 
 
 class _Rollout:
@@ -63,7 +77,6 @@ class _Rollout:
         self._model: object = None
         self._time = 0
         self._total: object = None
-        self._last_output: Draft | None = None
 
     def add(self, number: int, line: Line) -> None:
         self._time = make.milliseconds(line.get("timestamp")) or self._time
@@ -74,8 +87,8 @@ class _Rollout:
         if draft := self._draft(kind, payload):
             if draft.type == "input" and from_model(draft.data):
                 draft.meta.update({"model": self._model} if self._model else {})
-                self._last_output = draft if kind == "response_item" else self._last_output
-            self.rows.append(_Row(number, self._time, draft, kind == "event_msg"))
+            is_echo = kind == "event_msg" and draft.type == "input"
+            self.rows.append(_Row(number, self._time, draft, is_echo))
 
     def _draft(self, kind: object, payload: Line) -> Draft | None:
         match kind, payload:
@@ -90,8 +103,12 @@ class _Rollout:
                 text, role = payload.get("message") or payload.get("text") or "", _ECHOES[name]
                 said = make.message(role, [make.text_part(text)])
                 return Draft("input", make.reasoning([text]) if role == "reasoning" else said, {})
-            case "event_msg", {"type": "token_count", "info": dict(info)}:
-                self._note_usage(info)
+            case "event_msg", {"type": "token_count", "info": dict(info)} if usage := self._usage(
+                info
+            ):
+                return Draft("event", {"type": "codex.usage"}, usage)
+            case "event_msg", {"type": "thread_rolled_back", "num_turns": int(turns)}:
+                return Draft(_ROLLBACK, turns, {})
             case "turn_context", _:
                 self._model = payload.get("model") or self._model
         self._source.left_out[
@@ -99,14 +116,13 @@ class _Rollout:
         ] += 1
         return None
 
-    def _note_usage(self, info: Line) -> None:
+    def _usage(self, info: Line) -> Line | None:
         """The same count is often sent again."""
-        total, last = info.get("total_token_usage"), info.get("last_token_usage")
-        if last and self._last_output and (total is None or total != self._total):
-            usage = self._last_output.meta.setdefault("usage", dict.fromkeys(_COUNTS, 0))
-            for ours, theirs in _COUNTS.items():
-                usage[ours] += int(last.get(theirs) or 0)
-        self._total = total
+        before, self._total = self._total, info.get("total_token_usage")
+        if not (last := info.get("last_token_usage")) or (before and before == self._total):
+            return None
+        usage = {ours: int(last.get(theirs) or 0) for ours, theirs in _COUNTS.items()}
+        return {"usage": usage, **({"model": self._model} if self._model else {})}
 
     def _item(self, fields: Line) -> Draft:
         call_id = str(fields.get("call_id") or fields.get("id") or "")
@@ -151,13 +167,25 @@ def _without_echoes(rows: list[_Row], source: Source) -> Iterator[_Row]:
             parts = item.get("summary") or item.get("content")
             texts = [text_of([part]) for part in parts] if isinstance(parts, list) else []
             said.update({(kind_of(item), text.strip()) for text in (_text(item), *texts)})
-    for row in rows:
+    for index, row in enumerate(rows):
         key = (kind_of(row.draft.data), _text(row.draft.data).strip()) if row.is_echo else None
-        if key and (said[key] > 0 or not key[1]):
+        near = (each.draft for each in rows[max(0, index - 1) : index + 2] if not each.is_echo)
+        if key and (said[key] > 0 or not key[1] or any(_begins_with(each, *key) for each in near)):
             said[key] -= 1
             source.left_out["Codex event that repeats an item"] += 1
         else:
             yield row
+
+
+def _begins_with(draft: Draft, kind: str, text: str) -> bool:
+    """An item may have more than its event showed, such as a block of citations."""
+    is_alike = draft.type == "input" and kind_of(draft.data) == kind
+    return is_alike and _text(draft.data).strip().startswith(text)
+
+
+def _is_prompt(draft: Draft) -> bool:
+    is_users = draft.type == "input" and kind_of(draft.data) == "user"
+    return is_users and not _text(draft.data).lstrip().startswith(_CONTEXT)
 
 
 def _text(item: Item) -> str:
@@ -166,4 +194,4 @@ def _text(item: Item) -> str:
 
 def _gist(draft: Draft) -> str:
     text = draft.type == "input" and _text(draft.data).strip()
-    return make.digest(f"{kind_of(draft.data)} {text}" if text else make.as_text(draft.data))
+    return digest(f"{kind_of(draft.data)} {text}" if text else make.as_text(draft.data))

@@ -17,25 +17,27 @@ from apeira.records import Record
 from apeira.session.history import Position
 from apeira.session.nodes import Node
 from apeira.values import is_json_object
+from apeira_gitstore.format import imported
 
 MAIN = "main"
-DERIVED = "branch-"
 
 
 @dataclass(frozen=True)
 class Conversation:
     """A tree of nodes that are not stored yet. All of it follows from the file, ids included.
 
-    `ending` is the part of the name that stays when the source is renamed. `is_ours` says that
-    people chose the names of the branches.
+    `is_ours` says that people chose the names of the branches.
     """
 
     name: str
     branches: dict[str, Node]
     head: Position = MAIN
     kept: tuple[Node, ...] = ()
-    ending: str | None = None
     is_ours: bool = False
+
+    @property
+    def ending(self) -> str:
+        return ending_of(self.name)
 
 
 class Draft(NamedTuple):
@@ -44,14 +46,20 @@ class Draft(NamedTuple):
     meta: dict[str, Any]
 
 
+def ending_of(name: str) -> str:
+    """A digest, which stays when the source is renamed."""
+    return name[-12:]
+
+
 def new_root() -> Node:
     return Node(None, ())
 
 
-def grown(tip: Node, drafts: Iterable[Draft], key: str, timestamp: int) -> Node:
-    """`key` is the source's name for what the drafts came from."""
+def grown(tip: Node, drafts: Iterable[Draft], name: str, key: str, timestamp: int) -> Node:
+    """`name` is the conversation's, and `key` the source's for what the drafts came from."""
     scope = uuid.UUID(bytes=hashlib.sha256(key.encode(errors="replace")).digest()[:16])
     for index, (type, data, meta) in enumerate(drafts):
+        meta = {**meta, imported.KEY: ending_of(name)}
         entry = AgentEntry(str(uuid.uuid5(scope, str(index))), type, data, timestamp, meta=meta)
         tip = Node(tip, (Record.of(entry),))
     return tip
@@ -64,16 +72,8 @@ def named_branches(main: Node, others: Iterable[Node]) -> dict[str, Node]:
         seen.update(own)
         if tip is not main and tip.target_id:
             first = next(node for node in reversed(own) if node.target_id)
-            branches[derived_name(first)] = tip
+            branches[imported.derived_name(first)] = tip
     return branches
-
-
-def derived_name(first_of_its_own: Node) -> str:
-    return DERIVED + digest(str(first_of_its_own.target_id))[:8]
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
 
 
 def slug(text: str) -> str:

@@ -1,14 +1,16 @@
 """From a store to text that other programs read."""
 
+import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any, Literal
 
 import orjson
 
-from apeira.entries import AgentEntry, to_agent_input
+from apeira.entries import AgentEntry
 from apeira.errors import SessionError
-from apeira.inputs import kind_of
+from apeira.inputs import Item, kind_of
 from apeira.repair import repair
 from apeira.runners.chat_wire import chat_messages
 from apeira.session import rules
@@ -18,11 +20,16 @@ from apeira_gitstore.audit.lines import lines_of
 from apeira_gitstore.audit.selection import Detail, line_at
 from apeira_gitstore.audit.turns import told
 from apeira_gitstore.format.description import first_words, is_notable, printable
+from apeira_gitstore.format.hiding import without_hidden
 from apeira_gitstore.history import GitHistory
 from apeira_gitstore.store import GitStore
 from apeira_gitstore.transcripts import apeira_log
 
 Format = Literal["openai", "apeira", "markdown"]
+
+logger = logging.getLogger("apeira")
+
+_PORTABLE = ("user", "assistant", "system", "developer", "function_call", "function_call_output")
 
 
 async def export(
@@ -48,6 +55,8 @@ async def export(
             raise SessionError(
                 "not_found", "There is no reply to learn from here. Name a target, or pass --all."
             )
+        if unanswered := len(lines) - len(examples):
+            logger.warning("Branches that were left out because they have no reply: %d", unanswered)
         return b"".join(orjson.dumps(each, option=orjson.OPT_APPEND_NEWLINE) for each in examples)
 
     return await store.run(work)
@@ -61,11 +70,8 @@ def _selection(view: View, target: str | None) -> rules.Selection:
 
 
 def _example(entries: list[AgentEntry]) -> dict[str, Any] | None:
-    """Fine-tuning wants every call answered, no reasoning, and a reply at the end."""
-    portable = ("user", "assistant", "system", "developer", "function_call", "function_call_output")
-    messages = list(
-        chat_messages(repair(i for i in to_agent_input(entries) if kind_of(i) in portable))
-    )
+    """Fine-tuning wants no reasoning, and the model's words or calls at the end."""
+    messages = list(_messages(without_hidden(entries)))
     while messages and messages[-1]["role"] != "assistant":
         messages.pop()
     if not messages:
@@ -77,8 +83,26 @@ def _example(entries: list[AgentEntry]) -> dict[str, Any] | None:
     if setups and (instructions := setups[-1].get("instructions")):
         messages.insert(0, {"role": "system", "content": instructions})
     tools = {tool["name"]: tool for setup in setups for tool in setup.get("tools", ())}
+    older = settings.pop("functions", None) or ()  # The calls are written in the newer form.
+    tools |= {each.get("name"): each for each in older if isinstance(each, dict)}
     described = {"tools": [{"type": "function", "function": each} for each in tools.values()]}
     return {"messages": messages, **settings, **(described if tools else {})}
+
+
+def _messages(entries: list[AgentEntry]) -> Iterator[dict[str, Any]]:
+    """An imported message gets back its `name`, and the `weight` that says whether to learn it."""
+    inputs = [each for each in entries if each.type == "input" and kind_of(each.data) in _PORTABLE]
+    sources = {each.id: each.meta.get("source") for each in inputs}
+
+    def extras(item: Item) -> dict[str, Any]:
+        source = sources.get(item.get("id", ""))
+        if not isinstance(source, dict) or kind_of(item) == "function_call_output":
+            return {}
+        return {key: source[key] for key in ("name", "weight") if key in source}
+
+    items: Sequence[Item] = repair({**each.data, "id": each.id} for each in inputs)
+    for extra, run in groupby(items, extras):
+        yield from (message | extra for message in chat_messages(list(run)))
 
 
 def _markdown(title: str, details: list[Detail]) -> str:

@@ -2,83 +2,134 @@
 
 from collections.abc import Mapping
 
+from apeira.records import Record
 from apeira.session.history import Change, View
 from apeira.session.nodes import Node, nodes_of
 from apeira.session.targets import branches
-from apeira_gitstore.transcripts.conversation import DERIVED, MAIN, Conversation, derived_name
+from apeira_gitstore.erasure.edits import is_redacted
+from apeira_gitstore.format.imported import DERIVED, derived_name, imported_from
+from apeira_gitstore.transcripts.conversation import MAIN, Conversation
 
 
-def graft(view: View, conversation: Conversation, deleted: Mapping[str, Node]) -> Change:
-    """No branch is ever rewound: where the source took another way, that is a new branch."""
-    existing, head = branches(view), view.head()
-    for name in conversation.branches:
-        if name not in existing and (remote := view.branch(name)):
-            existing[name] = remote
-    tips = [*existing.values(), *view.kept(), *([head] if isinstance(head, Node) else [])]
-    known = {record.id for node in nodes_of([*tips, *deleted.values()]) for record in node.records}
-    known.update(*(tip.removed for tip in tips))
-    loose = [each for each in (*conversation.kept, conversation.head) if isinstance(each, Node)]
-    nodes = nodes_of([*conversation.branches.values(), *loose])
-    copies = _placed(view, nodes, tips)
-    theirs = {record.id for node in nodes for record in node.records}
-    reached = {name: _ids(tip, theirs) | (tip.removed & theirs) for name, tip in existing.items()}
+def graft(
+    view: View, conversation: Conversation, deleted: Mapping[str, Node], is_shared: bool
+) -> Change:
+    """Where the source took another way, both become branches.
 
-    moved: dict[str, Node] = {}
-    for name, tip in conversation.branches.items():
-        path = tip.path()
-        ids = {record.id for node in path for record in node.records}
-        names = (
-            [name]
-            if conversation.is_ours
-            else [name, MAIN, *(n for n in existing if n.startswith(DERIVED))]
-        )
-        # A branch that the source has only added to, whatever was said here meanwhile.
-        extended = [
-            n
-            for n in names
-            if n in reached and reached[n] <= ids and (reached[n] or not existing[n].target_id)
+    `main` follows the source, unless it was continued here or `is_shared` with a remote.
+    """
+    return _Graft(view, conversation, deleted, is_shared).change()
+
+
+class _Graft:
+    def __init__(
+        self, view: View, conversation: Conversation, deleted: Mapping[str, Node], is_shared: bool
+    ) -> None:
+        self._conversation = conversation
+        self._deleted = deleted
+        self._is_shared = is_shared
+        self._existing, head = branches(view), view.head()
+        for name in conversation.branches:
+            if name not in self._existing and (remote := view.branch(name)):
+                self._existing[name] = remote
+        tips = [*self._existing.values(), *view.kept(), *([head] if isinstance(head, Node) else [])]
+        self._is_first = not tips
+        self._known = _ids(nodes_of([*tips, *deleted.values()])).union(*(t.removed for t in tips))
+        self._loose = [e for e in (*conversation.kept, conversation.head) if isinstance(e, Node)]
+        nodes = nodes_of([*conversation.branches.values(), *self._loose])
+        self._copies = _placed(view, nodes, tips)
+        self._theirs = _ids(nodes)
+        self._reached = {name: self._imported(tip) for name, tip in self._existing.items()}
+        self._moved: dict[str, Node] = {}
+        self._keep = [
+            self._copies[tip] for tip in self._loose if not _ids(tip.path()) <= self._known
         ]
-        if not conversation.is_ours and ids <= known:
-            continue
-        if grown := max(extended, key=lambda each: len(reached[each]), default=None):
-            had = reached.pop(grown)
-            new = (tuple(r for r in node.records if r.id not in had) for node in path)
-            if groups := [group for group in new if group]:
-                is_untouched = (
-                    all(r.id in theirs for r in existing[grown].all_records())
-                    and not existing[grown].removed
-                )
-                follows = is_untouched and any(
-                    each is existing[grown] for each in copies[tip].ancestry()
-                )
-                moved[grown] = copies[tip] if follows else existing[grown].extended(groups)
-        elif not ids <= known or not (name in existing or name in deleted):
-            first = next((n for n in path if any(r.id not in known for r in n.records)), tip)
-            moved[derived_name(first) if name in existing else name] = copies[tip]
 
-    keep = tuple(copies[tip] for tip in loose if not _ids(tip, theirs) <= known)
-    position = (
-        copies[conversation.head] if isinstance(conversation.head, Node) else conversation.head
-    )
-    return Change(
-        "clone" if not tips else "merge", moved, keep, position=None if tips else position
-    )
+    def change(self) -> Change:
+        for name, tip in self._conversation.branches.items():
+            self._add(name, tip)
+        head = self._conversation.head
+        position = self._copies[head] if isinstance(head, Node) else head
+        if self._is_first:
+            return Change("clone", self._moved, tuple(self._keep), position=position)
+        return Change("merge", self._moved, tuple(self._keep))
+
+    def _add(self, name: str, tip: Node) -> None:
+        path, is_ours = tip.path(), self._conversation.is_ours
+        ids = [record.id for node in path for record in node.records]
+        first_new = next((node for node in path if not _ids([node]) <= self._known), None)
+        if not (first_new or is_ours):
+            return
+        unnamed = (n for n in self._existing if n == MAIN or n.startswith(DERIVED))
+        candidates = [name] if is_ours else [name, *unnamed]
+        extended = [each for each in candidates if self._leads_on_to(each, ids)]
+        if name == MAIN and MAIN not in extended and self._may_turn_main(ids):
+            self._turn_main(tip, set(ids))
+        elif extended:
+            self._extend(max(extended, key=lambda each: len(self._reached[each])), tip)
+        elif name not in self._existing and (first_new or name not in self._deleted):
+            self._moved[name] = self._copies[tip]
+        elif first_new:
+            self._moved[derived_name(first_new)] = self._copies[tip]
+
+    def _leads_on_to(self, name: str, ids: list[str]) -> bool:
+        """Whether the source has only added to a branch, whatever was said here meanwhile."""
+        if (reached := self._reached.get(name)) is None:
+            return False
+        tip = self._existing[name]
+        ids = [id for id in ids if id not in tip.removed] if tip.removed else ids
+        return ids[: len(reached)] == reached and bool(reached or tip.removed or not tip.target_id)
+
+    def _extend(self, name: str, tip: Node) -> None:
+        old, copy = self._existing[name], self._copies[tip]
+        had = old.removed.union(self._reached.pop(name))
+        new = (tuple(r for r in node.records if r.id not in had) for node in tip.path())
+        if groups := [group for group in new if group]:
+            follows = not old.removed and any(each is old for each in copy.ancestry())
+            self._moved[name] = copy if follows else old.extended(groups)
+
+    def _may_turn_main(self, ids: list[str]) -> bool:
+        if self._is_shared or self._conversation.is_ours or MAIN not in self._reached:
+            return False
+        reached, old = self._reached[MAIN], self._existing[MAIN]
+        is_untouched = len(reached) == len(old.all_records()) and not old.removed
+        return is_untouched and not set(reached).isdisjoint(ids)
+
+    def _turn_main(self, tip: Node, ids: set[str]) -> None:
+        old, reached = self._existing[MAIN], self._reached.pop(MAIN)
+        first_own = next((node for node in old.path() if not _ids([node]) <= ids), None)
+        if first_own and (name := derived_name(first_own)) not in self._existing:
+            self._moved[name] = self._existing[name] = old
+            self._reached[name] = reached
+        else:
+            self._keep.append(old)
+        self._moved[MAIN] = self._copies[tip]
+
+    def _imported(self, tip: Node) -> list[str]:
+        return [record.id for record in tip.all_records() if self._is_imported(record)]
+
+    def _is_imported(self, record: Record) -> bool:
+        """From this file, or from another of the same conversation."""
+        return record.id in self._theirs or imported_from(record) == self._conversation.ending
 
 
 def _placed(view: View, nodes: list[Node], tips: list[Node]) -> dict[Node, Node]:
     """The conversation's nodes on the history's root, using the stored ones as far as they go."""
     stored: dict[tuple[Node | None, tuple[str, ...]], Node] = {}
     same: dict[Node | None, Node | None] = {None: None}  # Commits without entries are passed over.
+    redacted: dict[str, Record] = {}
     for node in nodes_of(tips):
+        redacted |= {record.id: record for record in node.records if is_redacted(record)}
         same[node] = node if node.records or not node.parent else same[node.parent]
         stored.setdefault((same[node.parent], tuple(r.id for r in node.records)), node)
     copies: dict[Node, Node] = {}
     for node in nodes:
         parent = copies[node.parent] if node.parent else view.root
         twin = stored.get((parent, tuple(record.id for record in node.records)))
-        copies[node] = (twin or Node(parent, node.records)) if node.records else parent
+        records = tuple(redacted.get(record.id, record) for record in node.records)
+        copies[node] = (twin or Node(parent, records)) if records else parent
     return copies
 
 
-def _ids(tip: Node, among: set[str]) -> set[str]:
-    return {record.id for record in tip.all_records() if record.id in among}
+def _ids(nodes: list[Node]) -> set[str]:
+    return {record.id for node in nodes for record in node.records}

@@ -5,7 +5,7 @@ import codecs
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -13,14 +13,15 @@ from typing import NamedTuple
 
 from apeira.errors import ApeiraError, SessionError
 from apeira.session.history import Change, View
-from apeira.session.nodes import nodes_of
+from apeira.session.nodes import Node, nodes_of
 from apeira.session.targets import branches
+from apeira_gitstore.erasure.edits import digest_of_id
 from apeira_gitstore.history import GitHistory
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.store import GitStore
 from apeira_gitstore.sync.landing import claimed
 from apeira_gitstore.transcripts import apeira_log, chatgpt, claude_code, codex, openai_chat
-from apeira_gitstore.transcripts.conversation import Conversation
+from apeira_gitstore.transcripts.conversation import MAIN, Conversation, ending_of
 from apeira_gitstore.transcripts.graft import graft
 from apeira_gitstore.transcripts.source import Source, is_zip
 
@@ -37,11 +38,14 @@ _LINES_TO_TRY = 50
 
 
 class Imported(NamedTuple):
-    """`namespace` is below the store's own, and empty if the branches went straight into that."""
+    """`namespace` is below the store's own, and empty if the branches went straight into that.
+
+    `branches` are those that were made or moved.
+    """
 
     namespace: str
     entries: int
-    branches: int
+    branches: list[str]
 
 
 @dataclass
@@ -92,12 +96,16 @@ async def import_files(
     sizes = await asyncio.to_thread(lambda: [path.stat().st_size for path in plan.files])
     done, total = 0, sum(sizes)
     names = await store.query(lambda view: view.names())
-    by_ending = {(each := name.partition("/")[0])[-12:]: each for name in names if "/" in name}
+    by_ending = {ending_of(each := name.partition("/")[0]): each for name in names if "/" in name}
+    erasures = await store.run(lambda history: history.repository.ledger.erasures())
+    purged = {digest for each in erasures for digest in each.dropped}
     for (path, format), size in zip(plan.files.items(), sizes, strict=True):
         source = Source(path, partial(_tell, progress, done, size, total), report.left_out)
         conversations = FORMATS[format].read(source)
         while conversation := await asyncio.to_thread(next, conversations, None):
-            name = by_ending.setdefault(conversation.ending or conversation.name, conversation.name)
+            name = by_ending.setdefault(conversation.ending, conversation.name)
+            if not (conversation := _without_purged(conversation, purged, report)).branches:
+                continue
             is_alone = len(plan.files) == 1
             try:
                 imported = await store.run(
@@ -115,6 +123,18 @@ async def import_files(
     return report
 
 
+def _without_purged(
+    conversation: Conversation, purged: set[str], report: ImportReport
+) -> Conversation:
+    def is_clear(tip: Node) -> bool:
+        return not purged or purged.isdisjoint(digest_of_id(r.id) for r in tip.all_records())
+
+    clear = {name: tip for name, tip in conversation.branches.items() if is_clear(tip)}
+    if skipped := len(conversation.branches) - len(clear):
+        report.left_out["branch that was purged from this store"] += skipped
+    return replace(conversation, branches=clear, kept=tuple(filter(is_clear, conversation.kept)))
+
+
 def _store(history: GitHistory, conversation: Conversation, name: str, is_alone: bool) -> Imported:
     if conversation.is_ours and _is_its_home(history.view(), conversation, is_alone):
         name = ""
@@ -127,7 +147,9 @@ def _store(history: GitHistory, conversation: Conversation, name: str, is_alone:
             each: within.view().commit(within.scope.deleted(each)) for each in conversation.branches
         }
         deleted = {each: history.reader.load(tip) for each, tip in last.items() if tip}
-        change = graft(view, conversation, deleted)
+        refs = history.repository.refs
+        is_shared = any(refs.read(within.scope.tracking(each) + MAIN) for each in refs.remotes())
+        change = graft(view, conversation, deleted, is_shared)
         nodes = nodes_of([*filter(None, change.branches.values()), *change.keep])
         new_ids.update(r.id for n in nodes if n.key is None for r in n.records if not r.is_event)
         for branch in change.branches:
@@ -139,7 +161,7 @@ def _store(history: GitHistory, conversation: Conversation, name: str, is_alone:
         change = within.update(rule)
     for tip in filter(None, change.branches.values()):
         history.reader.checkpoint(tip)
-    return Imported(name, len(new_ids), len(change.branches))
+    return Imported(name, len(new_ids), list(change.branches))
 
 
 def _is_its_home(view: View, conversation: Conversation, is_alone: bool) -> bool:

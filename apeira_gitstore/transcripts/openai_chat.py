@@ -29,7 +29,10 @@ _UNDERSTOOD = {
 
 
 def fits(first: dict[str, Any]) -> bool:
-    return isinstance(first.get("messages"), list)
+    match first:
+        case {"messages": [{"role": _}, *_]}:
+            return True
+    return False
 
 
 def read(source: Source) -> Iterator[Conversation]:

@@ -73,7 +73,7 @@ class Source:
         except UnicodeDecodeError:
             self.problems.append(f"{place} was skipped: it is not UTF-8.")
         except json.JSONDecodeError as error:
-            self.problems.append(f"{place} was skipped: it is not JSON ({error.msg.lower()}).")
+            self.problems.append(f"{place} was skipped: it is not JSON ({_fault(error)}).")
         except (ValueError, SessionError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
             self.problems.append(f"{place} was skipped: {str(error).rstrip('.')}.")
         except (LookupError, TypeError, AttributeError, OverflowError) as error:
@@ -104,6 +104,10 @@ def _values(file: IO[bytes]) -> Iterator[Any]:
                     raise
                 return
             yield value
+
+
+def _fault(error: json.JSONDecodeError) -> str:
+    return error.msg.lower().removesuffix(" at").removesuffix(" starting")
 
 
 def _object(value: object) -> dict[str, Any]:

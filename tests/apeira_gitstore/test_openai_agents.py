@@ -1,6 +1,7 @@
 """`GitSession`, under the SDK's own runner and beside its `SQLiteSession`."""
 
 import asyncio
+import json
 import os
 import random
 
@@ -25,8 +26,10 @@ from openai.types.responses import (
     ResponseOutputText,
 )
 
+from apeira import assistant, user
 from apeira_gitstore.openai_agents import GitSession
-from support import apeira, git, subjects
+from apeira_gitstore.transcripts.exporting import export
+from support import apeira, git, raises, subjects
 
 set_tracing_disabled(True)
 
@@ -163,3 +166,20 @@ async def test_popping_and_clearing_keep_the_trail_and_sync(repo, tmp_path):
     await here.store.sync()
     assert await here.get_items() == await there.get_items() == [{"role": "user", "content": "t"}]
     assert subjects(repo, "agents/s/main")[:4] == ["user: t", "user: a", "user: b", "user: c"]
+
+
+async def test_an_export_leaves_out_what_was_popped(repo):
+    session = GitSession("s", repo)
+    await session.add_items([user("Hi."), assistant("Wrong.")])
+    await session.pop_item()
+    await session.add_items([assistant("Right.")])
+    example = json.loads(await export(session.store, "openai", "main"))
+    assert [each["content"] for each in example["messages"]] == ["Hi.", "Right."]
+
+
+async def test_the_path_of_a_sqlite_session_is_refused_clearly(tmp_path):
+    with pytest.raises(ValueError, match="path of a folder"):
+        GitSession("s", ":memory:")
+    (file := tmp_path / "old.db").touch()
+    with raises("conflict", "is a file"):
+        await GitSession("s", file).get_items()

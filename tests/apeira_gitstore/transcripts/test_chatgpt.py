@@ -31,10 +31,10 @@ def export(current="b", title="A trip", id="c1", **more):
 async def test_each_leaf_is_a_branch_in_the_order_of_its_links(store, write):
     report = await store.take(write([[export()]]))
     other, main = (await store.entries()).values()
-    assert [(e.timestamp, e.meta) for e in main] == [
-        (1000, {}),
-        (10_000, {}),
-        (5500, {"model": "gpt-4o"}),
+    assert [(e.timestamp, e.meta.get("model")) for e in main] == [
+        (1000, None),
+        (10_000, None),
+        (5500, "gpt-4o"),
     ]
     assert (other[-1].timestamp, other[:2]) == (10_000, main[:2])
     assert report.left_out == {"empty ChatGPT message": 1}
@@ -50,8 +50,9 @@ async def test_tools_images_and_content_without_parts(store, write, server, api)
             "t", "assistant", {"content_type": "code", "text": "print(1)"}, recipient="python"
         ),
         "o": node("c", "tool", {"content_type": "execution_output", "text": "1"}),
+        "o2": node("o", "tool", {"content_type": "tether_quote", "title": "T", "url": "u"}),
         "x": node(
-            "o", "user", {"content_type": "user_editable_context", "user_profile": "Cyclist"}
+            "o2", "user", {"content_type": "user_editable_context", "user_profile": "Cyclist"}
         ),
         "broken": {"parent": "x", "message": {"content": 5}},
         "z": node("broken", "assistant", "One."),
@@ -60,7 +61,7 @@ async def test_tools_images_and_content_without_parts(store, write, server, api)
     *_, picture, _, call, result, custom, last = list((await store.entries()).values())[-1]
     assert picture.data["content"][0]["text"] == "[image: file-service://f1]"
     assert (call.data["name"], call.data["arguments"]) == ("python", '{"input": "print(1)"}')
-    assert (result.data["call_id"], result.data["output"]) == (call.data["call_id"], "1")
+    assert (result.data["call_id"], result.data["output"]) == (call.data["call_id"], "1\n\nT\nu")
     assert (custom.data["content"]["user_profile"], last.data["role"]) == ("Cyclist", "assistant")
     assert ["'broken'" in problem for problem in report.problems] == [True]
     await store.go_on(api("m", base_url=server.url))
@@ -72,15 +73,60 @@ async def test_a_later_export_adds_only_what_is_new(store, write):
     await say(store.session, "Said here.")
     grown = {"q2": node("b", "user", "When?"), "a2": node("a", "user", "Why?")}
     report = await store.take(write([export("q2", "Renamed", **grown)]))
-    assert report.changed == [(first.namespace, 2, 2)]
+    assert report.changed == [(first.namespace, 2, first.branches)]
     assert await said(store.session) == ["Where to?", "Bergen.", "Said here.", "When?"]
 
     file = write([export("c", **grown, c=node("q", "assistant", "Bodø."))])
-    assert (await store.take(file)).changed == [(first.namespace, 1, 1)]
+    assert [each.entries for each in (await store.take(file)).changed] == [1]
     ends = sorted(outline[-1] for outline in (await store.outlines()).values())
     assert ends == ["assistant: Bodø.", "user: When?", "user: Why?"]
     refs = git(store.path, "for-each-ref")
     assert ((await store.take(file)).unchanged, git(store.path, "for-each-ref")) == (1, refs)
+
+
+REGENERATED = export("c", c=node("q", "assistant", "Bodø."))
+
+
+async def test_main_follows_a_regenerated_answer_as_in_a_first_import(new_store, write):
+    later, fresh = new_store(), new_store()
+    for store, conversation in ((later, export()), (later, REGENERATED), (fresh, REGENERATED)):
+        await store.take(write([conversation]))
+    assert (await later.outlines())["main"] == ["user: Where to?", "assistant: Bodø."]
+    assert await later.entries() == await fresh.entries()
+
+
+@pytest.mark.parametrize("exports", [(export(), REGENERATED), (REGENERATED, export())])
+async def test_a_sync_keeps_apart_the_answers_that_two_machines_imported(new_store, write, exports):
+    here, there = stores = new_store(), new_store()
+    for store, conversation in zip(stores, exports, strict=True):
+        [imported] = (await store.take(write([conversation]))).changed
+    await here.session.checkout(f"{imported.namespace}/main")
+    await say(here.session, "Said here.")
+    git(here.path, "remote", "add", "origin", there.path)
+    await here.store.sync()
+    assert await here.entries() == await there.entries()
+    ways = {" ".join(each[1:]) for each in (await here.outlines()).values()}
+    assert all(each.count("assistant") == 1 for each in ways)
+    assert all(word in " ".join(ways) for word in ("Oslo", "Bergen", "Bodø", "Said here"))
+
+
+async def test_a_main_that_was_pushed_stays(store, write, tmp_path):
+    git(tmp_path, "init", "--bare", "hub")
+    await store.take(write([export()]))
+    git(store.path, "remote", "add", "origin", tmp_path / "hub")
+    await store.store.push()
+    [imported] = (await store.take(write([REGENERATED]))).changed
+    [new] = imported.branches
+    outlines = await store.outlines()
+    assert (outlines["main"][-1], outlines[new][-1]) == ("assistant: Bergen.", "assistant: Bodø.")
+
+
+async def test_what_was_purged_is_not_brought_back(store, write):
+    [imported] = (await store.take(file := write([export()]))).changed
+    await store.store.purge(imported.namespace)
+    report = await store.take(file)
+    assert report.left_out["branch that was purged from this store"] == 2
+    assert await store.entries() == {}
 
 
 async def test_what_was_deleted_here_is_not_brought_back(store, write):

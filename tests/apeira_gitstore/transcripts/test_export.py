@@ -51,7 +51,7 @@ async def test_apeira_is_lossless_even_where_an_id_follows_two_histories(
     await say(talked, "Later.")
     await talked.fork("new", from_="side")
     apeira("-C", repo, "export", "--format", "apeira", "-o", file)
-    assert (await store.take(file)).changed == [("", 1, 2)]
+    assert (await store.take(file)).changed == [("", 1, ["main", "new"])]
     assert await store.entries() == {name: await talked.path(name) for name in await talked.refs()}
 
 
@@ -85,6 +85,18 @@ def test_what_came_from_openais_format_goes_back_the_same(repo):
     for message in (original := json.loads((FIXTURES / "weather.jsonl").read_text()))["messages"]:
         message.setdefault("content", None)
     assert exported == original
+
+
+def test_weights_names_and_the_older_functions_are_exported(repo, write):
+    messages = [
+        {"role": "user", "content": "Hi.", "name": "guest"},
+        {"role": "assistant", "content": "Do not learn this.", "weight": 0},
+        {"role": "assistant", "content": "Hello."},
+    ]
+    apeira("-C", repo, "import", write([{"messages": messages, "functions": [{"name": "f"}]}]))
+    exported = json.loads(apeira("-C", repo, "export", "--format", "openai").stdout)
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    assert exported == {"messages": messages, "tools": tools}
 
 
 async def test_in_markdown_text_poses_as_no_speaker_and_runs_as_no_html(repo, on_git):

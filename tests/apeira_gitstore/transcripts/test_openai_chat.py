@@ -31,9 +31,9 @@ def test_each_conversation_gets_a_namespace_and_a_second_import_adds_only_the_ne
     assert "Imported 2 conversations." in apeira("-C", repo, "import", file).stdout
     first = git(repo, "branch", "--show-current")
     apeira("-C", repo, "--namespace", first.removesuffix("/main"), "fork", "mine")
-    file.write_bytes(WEATHER * 3)
+    (file := file.with_name("Renamed.jsonl")).write_bytes(WEATHER * 3)
     assert "Imported 1 conversation; 2 already" in apeira("-C", repo, "import", file).stdout
-    assert git(repo, "branch", "--list", "trip-notes-*/main").count("/main") == 3
+    assert git(repo, "branch", "--list", "*/main").count("/main") == 3
     assert_healthy(repo)
 
 
@@ -51,7 +51,17 @@ def test_a_bad_line_is_reported_and_the_rest_comes_in(repo, file):
     assert "Line 2 was skipped: message 1 has the unknown role 'bot'" in done.stderr
 
 
-@pytest.mark.parametrize("content", [b"", b"hello", b'{"a": 1}', b"\xff\xfe{\0", b"[" * 100_000])
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"",
+        b"hello",
+        b'{"type": "a", "payload": {}}',
+        b'{"messages": [{}]}',
+        b"\xff\xfe{\0",
+        b"[" * 100_000,
+    ],
+)
 def test_what_is_no_transcript_is_refused(file, content):
     file.write_bytes(content)
     with pytest.raises(ApeiraError, match="holds no conversation"):

@@ -1,10 +1,12 @@
 """The session files of Claude Code and Codex."""
 
+import asyncio
 import json
 
 from apeira import compact, create_agent, run, user
 from apeira.testing import scripted
 from apeira_gitstore import audit
+from support import apeira, git
 
 
 def line(uuid, parent, role, content, reply=None, **fields):
@@ -112,6 +114,35 @@ async def test_a_compaction_keeps_the_thread_and_works_with_the_plugin(store, wr
     assert len(await store.session.build_input()) == 10
 
 
+async def test_chat_sends_the_summary_in_place_of_what_it_covers(store, write, server):
+    summary = line("sum", "end", "user", "Three files were read.", isCompactSummary=True)
+    [imported] = (await store.take(write([*PARALLEL, summary]))).changed
+    place = ("-C", store.path, "--namespace", imported.namespace)
+    await asyncio.to_thread(apeira, *place, "chat", "--base-url", server.url, "Next?")
+    assert [item["content"][-11:] for item in server.requests[-1]["input"]] == [
+        " were read.",
+        "Next?",
+    ]
+
+
+async def test_a_prompt_that_was_typed_during_a_turn_is_kept(store, write):
+    queued = {"type": "queued_command", "prompt": "And a fourth."}
+    await store.take(
+        write([*PARALLEL, {"type": "attachment", "parentUuid": "end", "attachment": queued}])
+    )
+    assert (await store.outlines())["main"][-1] == "user: And a fourth."
+
+
+async def test_a_fork_across_two_files_and_a_mended_line_keep_their_order(store, write):
+    start = [line("q", None, "user", "Q1"), line("a", "q", "assistant", "A1", "m1")]
+    await store.take(write([start[0], line("q2", "a", "user", "Q2")]))
+    await store.take(write([*start, line("q2", "a", "user", "Q2")]))
+    await store.take(write([*start, line("q3", "a", "user", "Q3")]))
+    assert sorted((await store.outlines()).values()) == [
+        ["user: Q1", "assistant: A1", f"user: {last}"] for last in ("Q2", "Q3")
+    ]
+
+
 async def test_a_folder_with_a_subagents_file(store, write, tmp_path):
     write(PARALLEL, "project/s.jsonl")
     write(
@@ -177,9 +208,21 @@ async def test_a_rollout_has_each_text_once(store, write, server, api):
     ]
     [path] = (await store.entries()).values()
     assert json.loads(path[3].data["arguments"]) == {"input": "*** Begin"}
-    assert (path[3].meta["model"], path[3].meta["usage"]["input_tokens"]) == ("gpt-x", 7)
-    assert path[7].type == "codex/item"
+    totals = (await audit.stats(store.store)).by_model["gpt-x"]
+    assert (totals.tool_calls, totals.input_tokens) == (2, 7)
+    assert path[8].type == "codex/item"
     await store.go_on(api("m", base_url=server.url))
+
+
+async def test_a_turn_that_was_rolled_back_is_a_branch(store, write):
+    back = event(type="thread_rolled_back", num_turns=1)
+    echo = event(type="agent_message", message="Well.")
+    turns = [said("user", "One"), said("user", "Two"), back, echo, said("assistant", "Well.<cite>")]
+    await store.take(write([ROLLOUT[0], *turns]))
+    assert list((await store.outlines()).values()) == [
+        ["user: One", "user: Two"],
+        ["user: One", "assistant: Well.<cite>"],
+    ]
 
 
 async def test_a_file_that_is_imported_as_it_grows_ends_the_same(new_store, write):
@@ -193,3 +236,7 @@ async def test_a_file_that_is_imported_as_it_grows_ends_the_same(new_store, writ
             for each in (growing, whole)
         ]
         assert ids[0] == ids[1]
+        assert (await audit.stats(growing.store)).total == (await audit.stats(whole.store)).total
+        git(growing.path, "remote", "add", "origin", whole.path)
+        await growing.store.sync()
+        assert await growing.entries() == await whole.entries()

@@ -1,0 +1,66 @@
+"""A branch that two machines imported from different ways of one conversation. It blocks.
+
+Putting one side after the other would make a conversation that never took place, such as an answer
+followed by the one that replaced it. So ours becomes a branch of its own.
+"""
+
+from itertools import count, takewhile
+
+from apeira.errors import SessionError
+from apeira.session.history import Change
+from apeira.session.nodes import Node
+from apeira_gitstore.format.imported import derived_name, imported_from
+from apeira_gitstore.history import GitHistory, Targets
+from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.sync.landing import claimed
+from apeira_gitstore.view import GitView
+
+
+def part(history: GitHistory, branch: str, ours: Oid, theirs: Oid) -> bool:
+    """False if the two sides can be combined as usual."""
+    scope, reader = history.scope, history.reader
+    if ours == theirs or not (first := _first_of_our_way(history, branch, ours, theirs)):
+        return False
+
+    def plan(view: GitView) -> tuple[Targets, None]:
+        if not is_free or view.commit(scope.branches + branch) != ours:
+            raise SessionError("busy", "It is being written to. Sync again afterwards.")
+        tip, base = reader.load(ours), branch[: branch.rfind("/") + 1] + derived_name(first)
+        names = (base + f"-{number}" * (number > 1) for number in count(1))
+        name = next(each for each in names if _may_take(view, each, tip))
+        moved = {} if name in view.names() else {name: tip}
+        targets: Targets = {scope.replaced + ours.decode(): ours}
+        targets |= history.ref_targets(view, Change("pull", moved | {branch: reader.load(theirs)}))
+        return targets, None
+
+    with history.repository.writing(), claimed(history, branch) as is_free:
+        history.publish(plan)
+    return True
+
+
+def _first_of_our_way(history: GitHistory, branch: str, ours: Oid, theirs: Oid) -> Node | None:
+    """If each side has entries of this conversation that the other lacks."""
+    only_ours, only_theirs = history.reader.ancestry.split(ours, theirs)
+    if not (only_ours and only_theirs and history.reader.is_conversation(theirs)):
+        return None
+    here = _imported_in(history, branch, ours, only_ours)
+    there = _imported_in(history, branch, theirs, only_theirs)
+    own = [node for id, node in here.items() if id not in there]
+    return own[-1] if own and there.keys() - here.keys() else None
+
+
+def _imported_in(history: GitHistory, branch: str, tip: Oid, commits: set[Oid]) -> dict[str, Node]:
+    """Newest first."""
+    nodes = history.reader.load(tip).ancestry()
+    return {
+        record.id: node
+        for node in takewhile(lambda node: not node.key or node.key.encode() in commits, nodes)
+        for record in node.records
+        if (ending := imported_from(record)) and ending in history.scope.branches + branch
+    }
+
+
+def _may_take(view: GitView, name: str, tip: Node) -> bool:
+    """A free name, or that of a branch which has all of it already."""
+    there = view.branch(name) if name in view.names() else None
+    return there is None or set(tip.origins()) <= set(there.origins())
