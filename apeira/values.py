@@ -44,8 +44,13 @@ def json_text(value: Any, name: str) -> bytes:
         text = orjson.dumps(value)
         # Nearly every value is shallow and plain, which coming back equal shows.
         if text.count(b"[") + text.count(b"{") <= MAX_DEPTH and orjson.loads(text) == value:
-            return text
-    return orjson.dumps(json_copy(value, name))
+            return _trimmed(text)
+    return _trimmed(orjson.dumps(json_copy(value, name)))
+
+
+def _trimmed(text: bytes) -> bytes:
+    """orjson's results keep their working space, which is over ten times their size."""
+    return bytes(memoryview(text))
 
 
 def json_copy(value: Any, name: str) -> Any:
