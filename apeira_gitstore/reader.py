@@ -45,7 +45,7 @@ class Reader:
         self._forget(repository.shallow_commits())
 
     def is_conversation(self, commit: Oid) -> bool:
-        if commit.decode() in self._nodes:
+        if commit.decode() in self._nodes or commit in self._conversations:
             return True
         try:
             leaf = self._objects.tree(self._objects.commit(commit).tree).get(root.VERSION_FILE)
@@ -54,6 +54,7 @@ class Reader:
             raise _unreadable(commit, error) from error
         if version is not None:
             root.check_version(version)
+            self._conversations.add(commit)
         return version is not None
 
     def load(self, tip: Oid) -> Node:
@@ -106,6 +107,7 @@ class Reader:
         self.seen_ids: set[str] = set()
         self._nodes = {root.COMMIT.decode(): self.root}
         self._segment_ends = set(self._nodes)
+        self._conversations: set[Oid] = set()
         self._removed: dict[Oid, frozenset[bytes]] = {}
         self._ids_at: tuple[Node, set[str]] | None = None
         self._held = self._largest_load = 0

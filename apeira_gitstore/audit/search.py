@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from apeira.errors import ApeiraError
+from apeira.heap import collector_paused
 from apeira.records import Record
 from apeira_gitstore.audit.lines import each_node, lines_of
 from apeira_gitstore.format.description import is_notable, kind_of_entry, text_of_entry
@@ -39,6 +40,7 @@ async def search(
             f"That is not a regular expression: {error}. Escape its special characters."
         ) from None
 
+    @collector_paused()
     def work(history: GitHistory) -> list[Hit]:
         hits: dict[tuple[str, bytes], Hit] = {}
         for line, node in each_node(lines_of(history, progress)):

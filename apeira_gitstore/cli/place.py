@@ -1,6 +1,7 @@
 """Which store a command works on."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
@@ -103,5 +104,7 @@ def with_place(
             raise  # click ends quietly on this.
         except (ApeiraError, OSError) as error:
             raise click.ClickException(printable(str(error))) from error
+        finally:
+            gc.freeze()  # Or Python would search all that was read for cycles, only to exit.
 
     return callback
