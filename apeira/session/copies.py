@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import fields
 from itertools import compress, repeat
-from operator import methodcaller, setitem
 from typing import Any
 
 import orjson
@@ -32,8 +31,9 @@ class Stencil:
         self._values.append(value)
 
     def copy(self) -> list[Any]:
-        copies = list(map(methodcaller("copy"), self._containers))
-        _exhaust(map(setitem, map(copies.__getitem__, self._owners), self._keys, copies[1:]))
+        copies = [each.copy() for each in self._containers]
+        for owner, key, inner in zip(self._owners, self._keys, copies[1:], strict=True):
+            copies[owner][key] = inner
         values: list[Any] = copies[0]
         return values
 
