@@ -1,5 +1,6 @@
 """Private copies of a conversation, for a session that reads much the same one again and again."""
 
+import sys
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import fields
@@ -13,6 +14,8 @@ from apeira.heap import collector_paused
 from apeira.inputs import AgentInput
 from apeira.session.nodes import Node
 
+_LONGEST_SHARED = 40
+
 
 class Stencil:
     """Deep copies of a growing list of JSON values, several times quicker than parsing them.
@@ -25,6 +28,7 @@ class Stencil:
         self._containers: list[Any] = [self._values]
         self._owners: list[int] = []  # For each container but the first, which one holds it...
         self._keys: list[str | int] = []  # ...and where.
+        self._shared: dict[str, str] = {}
 
     def append(self, value: Any) -> None:
         self._note(0, len(self._values), value)
@@ -45,6 +49,9 @@ class Stencil:
             self._keys.append(key)
             for inner in value.items() if isinstance(value, dict) else enumerate(value):
                 self._note(place, *inner)
+        elif owner and isinstance(value, str) and len(value) <= _LONGEST_SHARED:
+            # A copy touches every string, and one "user" stays in the processor's cache.
+            self._containers[owner][key] = self._shared.setdefault(value, value)
 
 
 class Copies:
@@ -93,7 +100,7 @@ class Copies:
         for each in reversed(new) if self._ids else tip.path():
             for record, parent_id in each.with_parent_ids():
                 self._ids.append(record.id)
-                self._types.append(record.type)
+                self._types.append(sys.intern(record.type))
                 self._times.append(record.timestamp)
                 self._parent_ids.append(parent_id)
                 self._data.append(record.value)

@@ -218,7 +218,14 @@ async def long_run(bench):
     median, sqlite = [statistics.median(took)], [megabytes(file)]
     yield Row("p99 of 10,000 appends", [p99(took)], "their median", median, 10)
     yield Row("Slowest of 10,000 appends", [max(took)], "their median", median)
-    yield Row("Objects after them", [megabytes(path / "objects")], "SQLite file", sqlite, 3, "MB")
+    yield Row(
+        "Objects after 10,000 appends",
+        [megabytes(path / "objects")],
+        "SQLite file",
+        sqlite,
+        3,
+        "MB",
+    )
     yield Row(
         "Files that hold them", [len(files_in(path / "objects"))], "the target", [1000], 1, "files"
     )
