@@ -8,7 +8,7 @@ from support import assert_healthy
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("seed", range(25 if metafunc.config.getoption("--full") else 2))
+    metafunc.parametrize("seed", range(25 if metafunc.config.getoption("--full") else 1))
 
 
 class Run:
