@@ -68,7 +68,7 @@ def redact(history: GitHistory, text: str, dry_run: bool, progress: Progress | N
 def purge(history: GitHistory, name: str, dry_run: bool, progress: Progress | None) -> Erased:
     view, scope = history.view(), history.scope
     doomed = [each for each in view.names() if f"{each}/".startswith(f"{name}/")]
-    if name not in doomed and view.value(scope.deleted(name)):
+    if not doomed and view.value(scope.deleted(name)):
         doomed.append(name)
     if not doomed:
         raise SessionError(

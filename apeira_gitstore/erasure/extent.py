@@ -19,7 +19,8 @@ def extent_of(history: GitHistory, doomed: list[str]) -> tuple[frozenset[str], l
     names = {scope.branches.removeprefix(HEADS) + each for each in doomed}
     logs = traces.read_reflogs(repository.common_dir / "logs" / HEADS / each for each in names)
     going = traces.logged_commits(history, logs)
-    going += filter(None, (view.commit(scope.deleted(each)) for each in doomed))
+    deleted = (scope.deleted(each) for each in doomed if not view.value(scope.branches + each))
+    going += filter(None, map(view.commit, deleted))
     staying: dict[str, Oid] = {}
     kept: dict[str, Oid] = {}
     for ref in refs_of(repository, Scope(None)):

@@ -289,6 +289,16 @@ async def test_purging_a_branch_and_then_its_deleted_fork_leaves_nothing(pair, h
     assert holders(here.path) == holders(hub) == []
 
 
+async def test_a_purge_spares_an_earlier_branch_of_the_same_name(pair):
+    here, _ = pair
+    for text in ("earlier", SECRET):
+        await here.session.fork("x")
+        await here.say(text)
+        await here.session.checkout("main")
+        await (here.store.purge if text == SECRET else here.session.delete)("x")
+    assert [hit.line for hit in await audit.search(here.store, "earlier|Zq7")] == ["earlier"]
+
+
 async def test_the_command_shows_its_plan_and_asks(repo, on_git):
     [leak] = await say(on_git(repo), SECRET)
     done = apeira(
