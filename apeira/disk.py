@@ -134,3 +134,9 @@ def storage_errors(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise SessionError("storage", f"Cannot use the history at {path}: {error}") from error
+    except UnicodeEncodeError as error:
+        if error.encoding == "utf-8":
+            raise
+        raise SessionError(
+            "storage", f"This locale cannot spell {error.object!r}. Set PYTHONUTF8=1."
+        ) from error

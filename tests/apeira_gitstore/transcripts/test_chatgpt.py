@@ -5,7 +5,7 @@ import pytest
 
 from apeira import ApeiraError
 from apeira_gitstore.transcripts import source
-from support import git, said, say
+from support import apeira, git, said, say
 
 
 def node(parent, role, content, time=None, **fields):
@@ -119,6 +119,13 @@ async def test_a_main_that_was_pushed_stays(store, write, tmp_path):
     [new] = imported.branches
     outlines = await store.outlines()
     assert (outlines["main"][-1], outlines[new][-1]) == ("assistant: Bergen.", "assistant: Bodø.")
+
+
+def test_a_title_that_the_locale_cannot_spell_is_a_clear_error(repo, write, monkeypatch):
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    done = apeira("-C", repo, "import", write([export(title="Tromsø")]), check=False)
+    assert ("Set PYTHONUTF8=1" in done.stderr, "Traceback" in done.stderr) == (True, False)
 
 
 async def test_what_was_purged_is_not_brought_back(store, write):
