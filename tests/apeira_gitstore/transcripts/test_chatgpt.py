@@ -31,10 +31,11 @@ def export(current="b", title="A trip", id="c1", **more):
 async def test_each_leaf_is_a_branch_in_the_order_of_its_links(store, write):
     report = await store.take(write([[export()]]))
     other, main = (await store.entries()).values()
-    assert [(e.timestamp, e.meta.get("model")) for e in main] == [
-        (1000, None),
-        (10_000, None),
-        (5500, "gpt-4o"),
+    imported = {"imported": report.changed[0].namespace.removeprefix("a-trip-")}
+    assert [(e.timestamp, e.meta) for e in main] == [
+        (1000, imported),
+        (10_000, imported),
+        (5500, {"model": "gpt-4o", **imported}),
     ]
     assert (other[-1].timestamp, other[:2]) == (10_000, main[:2])
     assert report.left_out == {"empty ChatGPT message": 1}
@@ -77,7 +78,8 @@ async def test_a_later_export_adds_only_what_is_new(store, write):
     assert await said(store.session) == ["Where to?", "Bergen.", "Said here.", "When?"]
 
     file = write([export("c", **grown, c=node("q", "assistant", "Bodø."))])
-    assert [each.entries for each in (await store.take(file)).changed] == [1]
+    [(namespace, entries, branches)] = (await store.take(file)).changed
+    assert (namespace, entries, len(branches)) == (first.namespace, 1, 1)
     ends = sorted(outline[-1] for outline in (await store.outlines()).values())
     assert ends == ["assistant: Bodø.", "user: When?", "user: Why?"]
     refs = git(store.path, "for-each-ref")

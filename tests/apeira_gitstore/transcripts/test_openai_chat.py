@@ -33,7 +33,8 @@ def test_each_conversation_gets_a_namespace_and_a_second_import_adds_only_the_ne
     apeira("-C", repo, "--namespace", first.removesuffix("/main"), "fork", "mine")
     (file := file.with_name("Renamed.jsonl")).write_bytes(WEATHER * 3)
     assert "Imported 1 conversation; 2 already" in apeira("-C", repo, "import", file).stdout
-    assert git(repo, "branch", "--list", "*/main").count("/main") == 3
+    names = git(repo, "branch", "--list", "*/main", "--format=%(refname:short)").split()
+    assert [each.rpartition("-")[0] for each in names] == ["renamed", "trip-notes", "trip-notes"]
     assert_healthy(repo)
 
 
@@ -56,6 +57,7 @@ def test_a_bad_line_is_reported_and_the_rest_comes_in(repo, file):
     [
         b"",
         b"hello",
+        b'{"a": 1}',
         b'{"type": "a", "payload": {}}',
         b'{"messages": [{}]}',
         b"\xff\xfe{\0",

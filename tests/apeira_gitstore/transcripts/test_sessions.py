@@ -208,6 +208,7 @@ async def test_a_rollout_has_each_text_once(store, write, server, api):
     ]
     [path] = (await store.entries()).values()
     assert json.loads(path[3].data["arguments"]) == {"input": "*** Begin"}
+    assert path[3].meta["model"] == "gpt-x"
     totals = (await audit.stats(store.store)).by_model["gpt-x"]
     assert (totals.tool_calls, totals.input_tokens) == (2, 7)
     assert path[8].type == "codex/item"
