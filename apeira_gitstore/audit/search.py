@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import orjson
+
 from apeira.errors import ApeiraError
 from apeira.heap import collector_paused
 from apeira.records import Record
@@ -71,6 +73,6 @@ def _texts(record: Record, data: Any) -> Iterator[str]:
             is_item = record.type == "input"
             yield from strings_in([data.get("arguments"), data.get("output")] if is_item else data)
     if b'"instructions"' in record.meta:
-        match record.to_entry().meta:
+        match orjson.loads(record.meta):
             case {"setup": {"instructions": str(instructions)}}:
                 yield instructions

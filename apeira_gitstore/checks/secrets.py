@@ -19,6 +19,7 @@ from apeira_gitstore.format.description import first_words
 from apeira_gitstore.format.strings import strings_in
 from apeira_gitstore.history import GitHistory
 from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.sync.standing import tips_under
 
 _File = tuple[str | None, str | None, Iterable[str]]  # An entry's id, a path, and the texts.
 
@@ -49,14 +50,15 @@ class Scanner:
     def in_history(self, tips: Iterable[Oid]) -> list[Secret]:
         return self._in(oldest_first(self._history.reader.ancestry, tips))
 
-    def objection(
-        self, new: Oid, replaces: Oid | None, published: Iterable[Oid] = ()
-    ) -> str | None:
-        """A message, if a commit or tag leads to a credential that the remote does not have."""
+    def objection(self, new: Oid, replaces: Oid | None, tracking: str | None = None) -> str | None:
+        """A message, if a commit or tag leads to a credential that the remote does not have.
+
+        `tracking` is the folder of that remote's branches, if they have just been fetched.
+        """
         ancestry, tip = self._history.reader.ancestry, self._objects.peel(new) or root.COMMIT
         commits = ancestry.split(tip, replaces)[0] if replaces else oldest_first(ancestry, [tip])
         found = self._in(sorted(commits, key=ancestry.depth))
-        for theirs in published if found else ():
+        for theirs in tips_under(self._history, tracking).values() if found and tracking else ():
             found = [each for each in found if not ancestry.contains(theirs, each.commit.encode())]
         found += self._secrets(new, [], self._objects.tag_text(new))
         if not found:

@@ -23,23 +23,23 @@ def extent_of(history: GitHistory, doomed: list[str]) -> tuple[frozenset[str], l
     going += filter(None, map(view.commit, deleted))
     staying: dict[str, Oid] = {}
     kept: dict[str, Oid] = {}
-    for ref in refs_of(repository, Scope(None)):
+    everything = history.within(None)
+    for ref in refs_of(repository, everything.scope):
         if not (tip := repository.refs.resolve(ref)) or not history.reader.is_conversation(tip):
             continue
-        if not ref.startswith((HEADS, "refs/remotes/")):
-            kept |= {ref: tip} if "/kept/" in ref else {}
-        elif _branch_of(ref) in names:
-            going.append(tip)
-        elif not _was_purged(history, _branch_of(ref), tip):
-            staying[ref] = tip
+        if ref.startswith((HEADS, "refs/remotes/")):
+            if (branch := _branch_of(ref)) in names:
+                going.append(tip)
+            elif not _was_purged(everything, branch, tip):
+                staying[ref] = tip
+        elif "/kept/" in ref:
+            kept[ref] = tip
 
     spared = _digests(history, list(staying.values()))
     own = _digests(history, going) - spared
     # A namespace that loses its last branch loses its abandoned work too.
-    emptied = {_namespace_of(name) for name in names} - {
-        "",
-        *(_namespace_of(_branch_of(ref)) for ref in staying),
-    }
+    inhabited = {_namespace_of(_branch_of(ref)) for ref in staying}
+    emptied = {_namespace_of(name) for name in names} - {"", *inhabited}
     abandoned = tuple(Scope(namespace).kept for namespace in emptied)
     for ref, tip in kept.items():
         its = _digests(history, [tip]) - spared
@@ -57,7 +57,7 @@ def record_of_purge(history: GitHistory, branch: str) -> Oid | None:
 
 
 def _was_purged(history: GitHistory, branch: str, tip: Oid) -> bool:
-    record = record_of_purge(history.within(None), branch)
+    record = record_of_purge(history, branch)
     return record is not None and history.reader.ancestry.contains(record, tip)
 
 

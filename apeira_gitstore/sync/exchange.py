@@ -163,11 +163,11 @@ class Exchange:
         self, history: GitHistory, remote: str, wanted: dict[str, Pair]
     ) -> dict[str, Oid]:
         scanner, tips = Scanner(history), {}
-        published = tips_under(history, self._scope.tracking(remote)).values()
+        tracking = self._scope.tracking(remote)
         for ref, (tip, theirs) in wanted.items():
             if ref in self._unredacted and not self._redacted:
                 self._fail(ref, _STILL_THERE)
-            elif tip and (refusal := scanner.objection(tip, theirs, published)):
+            elif tip and (refusal := scanner.objection(tip, theirs, tracking)):
                 self._fail(ref, refusal)
             elif tip:
                 tips[ref] = tip

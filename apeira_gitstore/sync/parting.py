@@ -9,6 +9,7 @@ from itertools import count, takewhile
 from apeira.errors import SessionError
 from apeira.session.history import Change
 from apeira.session.nodes import Node
+from apeira.session.targets import tip_of
 from apeira_gitstore.format.imported import derived_name, imported_from
 from apeira_gitstore.history import GitHistory, Targets
 from apeira_gitstore.repo.objects import Oid
@@ -19,7 +20,7 @@ from apeira_gitstore.view import GitView
 def part(history: GitHistory, branch: str, ours: Oid, theirs: Oid) -> bool:
     """False if the two sides can be combined as usual."""
     scope, reader = history.scope, history.reader
-    if ours == theirs or not (first := _first_of_our_way(history, branch, ours, theirs)):
+    if not (first := _first_of_our_way(history, branch, ours, theirs)):
         return False
 
     def plan(view: GitView) -> tuple[Targets, None]:
@@ -27,8 +28,9 @@ def part(history: GitHistory, branch: str, ours: Oid, theirs: Oid) -> bool:
             raise SessionError("busy", "It is being written to. Sync again afterwards.")
         tip, base = reader.load(ours), branch[: branch.rfind("/") + 1] + derived_name(first)
         names = (base + f"-{number}" * (number > 1) for number in count(1))
-        name = next(each for each in names if _may_take(view, each, tip))
-        moved = {} if name in view.names() else {name: tip}
+        taken = view.names()
+        name = next(each for each in names if each not in taken or _has_all(view, each, tip))
+        moved = {} if name in taken else {name: tip}
         targets: Targets = {scope.replaced + ours.decode(): ours}
         targets |= history.ref_targets(view, Change("pull", moved | {branch: reader.load(theirs)}))
         return targets, None
@@ -60,7 +62,5 @@ def _imported_in(history: GitHistory, branch: str, tip: Oid, commits: set[Oid]) 
     }
 
 
-def _may_take(view: GitView, name: str, tip: Node) -> bool:
-    """A free name, or that of a branch which has all of it already."""
-    there = view.branch(name) if name in view.names() else None
-    return there is None or set(tip.origins()) <= set(there.origins())
+def _has_all(view: GitView, branch: str, tip: Node) -> bool:
+    return set(tip.origins()) <= set(tip_of(view, branch).origins())

@@ -85,7 +85,7 @@ class _Rollout:
             kind = "response_item" if kind else "session_meta" if "id" in line else "state"
             payload = line
         if draft := self._draft(kind, payload):
-            if draft.type == "input" and from_model(draft.data):
+            if draft.type == "event" or (draft.type == "input" and from_model(draft.data)):
                 draft.meta.update({"model": self._model} if self._model else {})
             is_echo = kind == "event_msg" and draft.type == "input"
             self.rows.append(_Row(number, self._time, draft, is_echo))
@@ -103,10 +103,9 @@ class _Rollout:
                 text, role = payload.get("message") or payload.get("text") or "", _ECHOES[name]
                 said = make.message(role, [make.text_part(text)])
                 return Draft("input", make.reasoning([text]) if role == "reasoning" else said, {})
-            case "event_msg", {"type": "token_count", "info": dict(info)} if usage := self._usage(
-                info
-            ):
-                return Draft("event", {"type": "codex.usage"}, usage)
+            case "event_msg", {"type": "token_count", "info": dict(info)}:
+                if usage := self._usage(info):
+                    return Draft("event", {"type": "codex.usage"}, {"usage": usage})
             case "event_msg", {"type": "thread_rolled_back", "num_turns": int(turns)}:
                 return Draft(_ROLLBACK, turns, {})
             case "turn_context", _:
@@ -116,13 +115,12 @@ class _Rollout:
         ] += 1
         return None
 
-    def _usage(self, info: Line) -> Line | None:
+    def _usage(self, info: Line) -> dict[str, int] | None:
         """The same count is often sent again."""
         before, self._total = self._total, info.get("total_token_usage")
         if not (last := info.get("last_token_usage")) or (before and before == self._total):
             return None
-        usage = {ours: int(last.get(theirs) or 0) for ours, theirs in _COUNTS.items()}
-        return {"usage": usage, **({"model": self._model} if self._model else {})}
+        return {ours: int(last.get(theirs) or 0) for ours, theirs in _COUNTS.items()}
 
     def _item(self, fields: Line) -> Draft:
         call_id = str(fields.get("call_id") or fields.get("id") or "")

@@ -35,15 +35,13 @@ class _Graft:
         tips = [*self._existing.values(), *view.kept(), *([head] if isinstance(head, Node) else [])]
         self._is_first = not tips
         self._known = _ids(nodes_of([*tips, *deleted.values()])).union(*(t.removed for t in tips))
-        self._loose = [e for e in (*conversation.kept, conversation.head) if isinstance(e, Node)]
-        nodes = nodes_of([*conversation.branches.values(), *self._loose])
+        loose = [e for e in (*conversation.kept, conversation.head) if isinstance(e, Node)]
+        nodes = nodes_of([*conversation.branches.values(), *loose])
         self._copies = _placed(view, nodes, tips)
         self._theirs = _ids(nodes)
         self._reached = {name: self._imported(tip) for name, tip in self._existing.items()}
         self._moved: dict[str, Node] = {}
-        self._keep = [
-            self._copies[tip] for tip in self._loose if not _ids(tip.path()) <= self._known
-        ]
+        self._keep = [self._copies[tip] for tip in loose if not _ids(tip.path()) <= self._known]
 
     def change(self) -> Change:
         for name, tip in self._conversation.branches.items():
