@@ -15,13 +15,21 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from apeira_gitstore.store import GitStore, git_storage
-    from apeira_gitstore.sync.auto import auto_sync
-    from apeira_gitstore.sync.cloning import clone_store
-    from apeira_gitstore.sync.report import BranchReport, SyncError, SyncReport
-    from apeira_gitstore.watch import RefChange
+    from apeira_gitstore.errors import SyncError
+    from apeira_gitstore.store.auto_sync import auto_sync
+    from apeira_gitstore.store.clone import clone_store
+    from apeira_gitstore.store.git_store import GitStore, git_storage
+    from apeira_gitstore.store.watch import RefChange
+    from apeira_gitstore.sync.report import BranchReport, SyncReport
 else:
-    _HOMES = ("store", "sync.auto", "sync.cloning", "sync.report", "watch")
+    _HOMES = (
+        "store.git_store",
+        "store.auto_sync",
+        "store.clone",
+        "store.watch",
+        "sync.report",
+        "errors",
+    )
 
     def __getattr__(name):
         """Imports at first use, so that `apeira --help` need not wait for the library."""

@@ -17,7 +17,7 @@ from apeira.session.history import Change, View
 from apeira.session.nodes import grouped
 from apeira_gitstore.format.hiding import hiding, without_hidden
 from apeira_gitstore.format.imported import digest
-from apeira_gitstore.store import git_storage
+from apeira_gitstore.store.git_store import git_storage
 from apeira_gitstore.transcripts.conversation import slug
 
 _BRANCH = "main"

@@ -7,8 +7,8 @@ from typing import Any
 from apeira.entries import AgentEntry, last_state
 from apeira_gitstore.audit.selection import line_at
 from apeira_gitstore.format.description import is_notable
-from apeira_gitstore.history import GitHistory
-from apeira_gitstore.store import GitStore
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.store.git_store import GitStore
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from apeira.session import rules
 from apeira.session.nodes import Node
-from apeira_gitstore.history import GitHistory
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import NAMESPACES, RefNames
 from apeira_gitstore.progress import Progress, counted
-from apeira_gitstore.scope import NAMESPACES, Scope
 
 
 class Line(NamedTuple):
@@ -49,8 +49,8 @@ def each_node(lines: Iterable[Line]) -> Iterator[tuple[Line, Node]]:
 
 def _with_kept_work(history: GitHistory) -> Iterator[GitHistory]:
     refs = history.repository.refs
-    if refs.names(history.scope.kept):
+    if refs.names(history.ref_names.kept):
         yield history
-    if not history.scope.namespace:
+    if not history.ref_names.namespace:
         folders = {name.partition("/")[0] for name in refs.names(NAMESPACES) if "/kept/" in name}
-        yield from (history.within(Scope.of_folder(each).namespace) for each in sorted(folders))
+        yield from (history.within(RefNames.of_folder(each).namespace) for each in sorted(folders))

@@ -6,7 +6,7 @@ from apeira.inputs import kind_of, text_of
 from apeira_gitstore.audit.lines import Line, lines_of
 from apeira_gitstore.format.description import first_words
 from apeira_gitstore.progress import Progress
-from apeira_gitstore.store import GitStore
+from apeira_gitstore.store.git_store import GitStore
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,9 +13,9 @@ from apeira.values import well_formed
 from apeira_gitstore.audit.lines import each_node, lines_of
 from apeira_gitstore.audit.turns import TurnRecord, told
 from apeira_gitstore.format.description import is_notable, kind_of_entry, text_of_entry
-from apeira_gitstore.history import GitHistory
+from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.progress import Progress
-from apeira_gitstore.store import GitStore
+from apeira_gitstore.store.git_store import GitStore
 
 
 async def render_page(store: GitStore, progress: Progress | None = None) -> str:

@@ -11,9 +11,9 @@ from apeira.session.targets import resolve_tip
 from apeira_gitstore.audit.lines import Line, each_node, lines_of
 from apeira_gitstore.audit.turns import Told, TurnRecord, told
 from apeira_gitstore.format.description import is_notable, text_of_entry
-from apeira_gitstore.history import GitHistory
+from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.progress import Progress
-from apeira_gitstore.store import GitStore
+from apeira_gitstore.store.git_store import GitStore
 
 
 @dataclass(frozen=True, slots=True)

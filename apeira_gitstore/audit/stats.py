@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from apeira.results import Usage
 from apeira_gitstore.audit.lines import each_node, lines_of
 from apeira_gitstore.audit.turns import calls_of, told, usage_in
-from apeira_gitstore.history import GitHistory
+from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.progress import Progress
-from apeira_gitstore.store import GitStore
+from apeira_gitstore.store.git_store import GitStore
 
 _UNKNOWN = "unknown"
 

@@ -12,14 +12,13 @@ from functools import cached_property
 from apeira import disk
 from apeira.errors import SessionError
 from apeira.values import parse_json
-from apeira_gitstore.checks.commits import changes_in, oldest_first, refs_of
 from apeira_gitstore.checks.credentials import credentials_in
 from apeira_gitstore.format import files, root
 from apeira_gitstore.format.description import first_words
 from apeira_gitstore.format.strings import strings_in
-from apeira_gitstore.history import GitHistory
+from apeira_gitstore.history.commits import changes_in, oldest_first, refs_of
+from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.repo.objects import Oid
-from apeira_gitstore.sync.standing import tips_under
 
 _File = tuple[str | None, str | None, Iterable[str]]  # An entry's id, a path, and the texts.
 
@@ -58,7 +57,7 @@ class Scanner:
         ancestry, tip = self._history.reader.ancestry, self._objects.peel(new) or root.COMMIT
         commits = ancestry.split(tip, replaces)[0] if replaces else oldest_first(ancestry, [tip])
         found = self._in(sorted(commits, key=ancestry.depth))
-        for theirs in tips_under(self._history, tracking).values() if found and tracking else ():
+        for theirs in self._history.tips_under(tracking).values() if found and tracking else ():
             found = [each for each in found if not ancestry.contains(theirs, each.commit.encode())]
         found += self._secrets(new, [], self._objects.tag_text(new))
         if not found:
@@ -129,6 +128,6 @@ def scan(history: GitHistory, allow: Iterable[str]) -> list[Secret]:
             raise SessionError("not_found", "A finding is the 10 digits that the refusal gave.")
         Scanner(history).allow(findings)
     repository = history.repository
-    refs = (ref for ref in refs_of(repository, history.scope) if "/remotes/" not in ref)
+    refs = (ref for ref in refs_of(repository, history.ref_names) if "/remotes/" not in ref)
     tips = filter(None, map(repository.refs.resolve, refs))
     return Scanner(history).in_history(filter(history.reader.is_conversation, tips))

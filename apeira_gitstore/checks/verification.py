@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Literal
 
 from apeira.errors import SessionError
-from apeira_gitstore.checks.commits import changes_in, oldest_first, refs_of
-from apeira_gitstore.checks.signatures import signature_problems
-from apeira_gitstore.deltas import is_file
 from apeira_gitstore.format import files, root
-from apeira_gitstore.history import GitHistory, Run
+from apeira_gitstore.history.commit_diff import is_file
+from apeira_gitstore.history.commits import changes_in, oldest_first, refs_of
+from apeira_gitstore.history.git_history import GitHistory, Run
+from apeira_gitstore.history.reader import Reader
 from apeira_gitstore.progress import Progress, counted
-from apeira_gitstore.reader import Reader
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.repository import Repository
+from apeira_gitstore.repo.signatures import signature_problems
 from apeira_gitstore.repo.trees import FileChange
 
 Kind = Literal["damaged", "malformed", "edited", "removed", "rewritten", "signature", "cache"]
@@ -102,16 +102,16 @@ class _Check:
             self._check_against(against.lower())
 
     def _is_beside_code(self) -> bool:
-        return bool(self._history.scope.namespace) and self._history.holds_other_work()
+        return bool(self._history.ref_names.namespace) and self._history.holds_other_work()
 
     def _tips(self) -> Iterator[tuple[str, Oid]]:
-        scope = self._history.scope
-        for ref in (*refs_of(self._repository, scope), scope.head):
+        ref_names = self._history.ref_names
+        for ref in (*refs_of(self._repository, ref_names), ref_names.head):
             if "/remotes/" not in ref and isinstance(tip := self._repository.refs.read(ref), bytes):
                 yield ref, tip
 
     def _check_tip(self, ref: str, tip: Oid) -> None:
-        if ref.startswith(prefix := self._history.scope.branches):
+        if ref.startswith(prefix := self._history.ref_names.branches):
             self.result.tips[ref.removeprefix(prefix)] = tip.decode()
         self._reader.refresh()
         if self._reader.load(tip).all_records() != self._history.reader.load(tip).all_records():

@@ -11,14 +11,14 @@ from apeira_gitstore.cli import render
 from apeira_gitstore.cli.erasing import dry_run_option, erase, yes_option
 from apeira_gitstore.cli.output import count, json_option, say, show, styled
 from apeira_gitstore.cli.parameters import Target
-from apeira_gitstore.cli.place import Place, with_place
+from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 
 
 @click.command()
-@with_place
-async def branch(place: Place) -> None:
+@with_locator
+async def branch(locator: StoreLocator) -> None:
     """List the branches, and work that has none."""
-    async with place.session() as session:
+    async with locator.session() as session:
         await show_branches(session)
 
 
@@ -26,10 +26,10 @@ async def branch(place: Place) -> None:
 @click.argument("name")
 @click.option("--from", "from_", type=Target(), help="Where it starts. Default: the head.")
 @click.option("--checkout/--no-checkout", default=True, help="Move to it. Default: yes.")
-@with_place
-async def fork(place: Place, name: str, from_: str | None, checkout: bool) -> None:
+@with_locator
+async def fork(locator: StoreLocator, name: str, from_: str | None, checkout: bool) -> None:
     """Start the branch NAME."""
-    async with place.session() as session:
+    async with locator.session() as session:
         await session.fork(name, from_, checkout)
         say(await whereabouts(session) if checkout else f"Created the branch {name}.")
 
@@ -37,12 +37,12 @@ async def fork(place: Place, name: str, from_: str | None, checkout: bool) -> No
 @click.command()
 @click.argument("target", required=False, type=Target())
 @click.option("--empty", is_flag=True, help="Begin an empty conversation, on no branch.")
-@with_place
-async def checkout(place: Place, target: str | None, empty: bool) -> None:
+@with_locator
+async def checkout(locator: StoreLocator, target: str | None, empty: bool) -> None:
     """Move to a branch, an entry, a tag or a commit."""
     if empty == (target is not None):
         raise click.UsageError("Give either TARGET or --empty.")
-    async with place.session() as session:
+    async with locator.session() as session:
         await session.checkout(target)
         say(await whereabouts(session))
 
@@ -50,20 +50,20 @@ async def checkout(place: Place, target: str | None, empty: bool) -> None:
 @click.command()
 @click.argument("name", type=Target())
 @click.argument("onto", type=Target())
-@with_place
-async def rebase(place: Place, name: str, onto: str) -> None:
+@with_locator
+async def rebase(locator: StoreLocator, name: str, onto: str) -> None:
     """Put the entries of the branch NAME after those of ONTO."""
-    async with place.session() as session:
+    async with locator.session() as session:
         result = await session.rebase(name, onto)
     say(f"{name} now follows {onto}: {_moved(result)} moved." if result.changed else _NOTHING)
 
 
 @click.command()
 @click.argument("name", type=Target())
-@with_place
-async def merge(place: Place, name: str) -> None:
+@with_locator
+async def merge(locator: StoreLocator, name: str) -> None:
     """Add the entries of NAME that the head lacks."""
-    async with place.session() as session:
+    async with locator.session() as session:
         result = await session.merge(name)
     say(f"Added {_moved(result)} from {name}." if result.changed else _NOTHING)
 
@@ -76,14 +76,14 @@ async def merge(place: Place, name: str) -> None:
 @yes_option
 @dry_run_option
 @json_option
-@with_place
+@with_locator
 async def delete(
-    place: Place, name: str, purge: bool, yes: bool, dry_run: bool, as_json: bool
+    locator: StoreLocator, name: str, purge: bool, yes: bool, dry_run: bool, as_json: bool
 ) -> None:
     """Remove the branch NAME. Its entries are kept, unless you purge them."""
     if not purge and (dry_run or as_json):
         raise click.UsageError("--dry-run and --json go with --purge.")
-    async with place.store() as store:
+    async with locator.store() as store:
         if purge:
             await erase(partial(store.purge, name), yes, dry_run, as_json)
             return
@@ -118,8 +118,8 @@ async def whereabouts(session: Session) -> str:
 
 def rescue_command(tip: str) -> str:
     """With the options that led to this store, so that it can be pasted."""
-    place = Place.current()
-    return shlex.join(["apeira", *place.options, "fork", "NAME", "--from", tip[:12]])
+    locator = StoreLocator.current()
+    return shlex.join(["apeira", *locator.options, "fork", "NAME", "--from", tip[:12]])
 
 
 async def _last_words(session: Session, target: str) -> Text:

@@ -9,7 +9,7 @@ from apeira.compaction import Summaries
 from apeira_gitstore import auto_sync
 from apeira_gitstore.cli.conversation import Conversation
 from apeira_gitstore.cli.output import note
-from apeira_gitstore.cli.place import Place, with_place
+from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 
 _RUNNERS = {"responses": apeira.responses, "chat": apeira.chat}
 _INTERRUPTED = 130
@@ -31,9 +31,9 @@ _INTERRUPTED = 130
 )
 @click.option("--instructions", default="", help="The system prompt.")
 @click.option("--sync", is_flag=True, help="Pull before each turn, and push after it.")
-@with_place
+@with_locator
 async def chat(
-    place: Place,
+    locator: StoreLocator,
     prompt: str | None,
     model: str,
     base_url: str | None,
@@ -47,7 +47,7 @@ async def chat(
     """
     runner = _RUNNERS[api](model, base_url=base_url)
     text = _single_prompt(prompt)
-    async with place.creating() as store:
+    async with locator.creating() as store:
         if sync and (await store.status(fetch=False)).remote is None:
             await store.pull()  # Says how to add a remote, which no retry would do.
         session = apeira.create_session(store, default_ref="main")
@@ -62,7 +62,7 @@ async def chat(
             if text is None:
                 from apeira_gitstore.cli.repl import repl  # The line editor is slow to import.
 
-                note(f"{model}, recorded in {place.path}. /help lists the commands.")
+                note(f"{model}, recorded in {locator.path}. /help lists the commands.")
                 await repl(conversation)
             elif not await conversation.turn(text):
                 raise click.exceptions.Exit(_INTERRUPTED)

@@ -8,7 +8,7 @@ import click
 from apeira import create_session, jsonl
 from apeira_gitstore import clone_store, git_storage
 from apeira_gitstore.cli.output import count, say
-from apeira_gitstore.cli.place import Place, with_place
+from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.cli.sync import may_prompt
 from apeira_gitstore.repo.location import is_repository
 
@@ -19,9 +19,9 @@ from apeira_gitstore.repo.location import is_repository
 @click.option("--all", "everything", is_flag=True, help="Copy every branch.")
 @click.option("--ref", "refs", metavar="NAME", multiple=True, help="Copy this branch too.")
 @click.option("--bare", is_flag=True, help="Create a store with no working tree.")
-@with_place
+@with_locator
 async def clone(
-    place: Place,
+    locator: StoreLocator,
     first: str,
     second: str | None,
     everything: bool,
@@ -36,16 +36,16 @@ async def clone(
     if second is not None or _is_address(first):
         if refs:
             raise click.UsageError("A clone of a URL takes every branch. Leave out --ref.")
-        destination = Path(second or place.given or _name_in(first))
+        destination = Path(second or locator.given or _name_in(first))
         async with await clone_store(
-            first, destination, namespace=place.namespace, bare=bare, interactive=may_prompt()
+            first, destination, namespace=locator.namespace, bare=bare, interactive=may_prompt()
         ) as store:
             names = await create_session(store).refs()
     else:
         destination = Path(first)
         is_log = destination.suffix == ".jsonl"
         copy = jsonl(destination) if is_log else git_storage(destination, bare=bare)
-        async with place.session() as session:
+        async with locator.session() as session:
             current = (await session.head()).ref
             chosen = [*refs, current] if current else refs
             names = await (await session.clone(copy, refs="all" if everything else chosen)).refs()

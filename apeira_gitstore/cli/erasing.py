@@ -7,7 +7,7 @@ from functools import partial
 import click
 
 from apeira_gitstore.cli.output import count, json_option, note, progress_bar, say, show_json
-from apeira_gitstore.cli.place import Place, with_place
+from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.erasure.erasing import Erased
 from apeira_gitstore.format.description import first_words
 
@@ -21,13 +21,13 @@ _MOST_NAMED = 10
 @yes_option
 @dry_run_option
 @json_option
-@with_place
-async def redact(place: Place, yes: bool, dry_run: bool, as_json: bool) -> None:
+@with_locator
+async def redact(locator: StoreLocator, yes: bool, dry_run: bool, as_json: bool) -> None:
     """Erase a text from the whole history, for good.
 
     It reads the text from a prompt or from standard input, so that no shell remembers it.
     """
-    async with place.store() as store:
+    async with locator.store() as store:
         if sys.stdin.isatty():
             text = click.prompt("The text to erase", hide_input=True, err=True)
         else:

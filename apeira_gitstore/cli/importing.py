@@ -18,9 +18,9 @@ from apeira_gitstore.cli.output import (
     table,
 )
 from apeira_gitstore.cli.parameters import Target
-from apeira_gitstore.cli.place import Place, with_place
+from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.format.description import first_words, printable
-from apeira_gitstore.store import git_storage
+from apeira_gitstore.store.git_store import git_storage
 from apeira_gitstore.transcripts import exporting
 from apeira_gitstore.transcripts.importing import FORMATS, ImportReport, import_files, recognise
 
@@ -37,27 +37,29 @@ _MOST_LISTED = 20
 )
 @click.option("--format", type=click.Choice(list(FORMATS)), help="Default: whatever each file is.")
 @json_option
-@with_place
-async def import_(place: Place, paths: tuple[Path, ...], format: str | None, as_json: bool) -> None:
+@with_locator
+async def import_(
+    locator: StoreLocator, paths: tuple[Path, ...], format: str | None, as_json: bool
+) -> None:
     """Bring in the conversations of transcript files, or of folders of them.
 
     Importing again adds only what is new. It exits with 1 if some part could not be read.
     """
-    plan, is_new = recognise(paths, format), not place.exists
-    async with place.creating() as store:
+    plan, is_new = recognise(paths, format), not locator.exists
+    async with locator.creating() as store:
         with progress_bar("Importing") as progress:
             report = await import_files(store, plan, progress)
         # So that `log`, `chat` and plain Git have something to show.
         if is_new and report.changed and (first := report.changed[0].namespace):
-            inner = "/".join(filter(None, (place.namespace, first)))
+            inner = "/".join(filter(None, (locator.namespace, first)))
             if branch := (
-                await create_session(git_storage(place.path, namespace=inner)).head()
+                await create_session(git_storage(locator.path, namespace=inner)).head()
             ).ref:
                 await create_session(store).checkout(f"{first}/{branch}")
     if as_json:
         show_json({**vars(report), "changed": [each._asdict() for each in report.changed]})
     else:
-        _summarise(report, place.namespace)
+        _summarise(report, locator.namespace)
     if report.problems:
         raise click.exceptions.Exit(1)
 
@@ -101,9 +103,9 @@ def _summarise(report: ImportReport, namespace: str | None) -> None:
     type=click.Path(dir_okay=False, path_type=Path),
     help="Default: standard output.",
 )
-@with_place
+@with_locator
 async def export(
-    place: Place,
+    locator: StoreLocator,
     target: str | None,
     format: exporting.Format,
     everything: bool,
@@ -112,7 +114,7 @@ async def export(
     """Write the conversation at the head, or at TARGET, for another program."""
     if target and everything:
         raise click.UsageError("Give either TARGET or --all.")
-    async with place.store() as store:
+    async with locator.store() as store:
         content = await exporting.export(store, format, target, everything=everything)
     if output:
         disk.replace_durably(output.absolute(), content)

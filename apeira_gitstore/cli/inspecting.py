@@ -26,7 +26,7 @@ from apeira_gitstore.cli.output import (
     table,
 )
 from apeira_gitstore.cli.parameters import Target
-from apeira_gitstore.cli.place import Place, with_place
+from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.format.description import first_words, printable
 
 _SHARED_SHOWN = 3
@@ -35,10 +35,10 @@ _AROUND_A_MATCH = 60
 
 @click.command()
 @json_option
-@with_place
-async def ls(place: Place, as_json: bool) -> None:
+@with_locator
+async def ls(locator: StoreLocator, as_json: bool) -> None:
     """List the conversations and their branches, the latest first."""
-    async with place.store() as store:
+    async with locator.store() as store:
         with progress_bar("Reading") as progress:
             branches = await audit.list_branches(store, progress)
     rows = [
@@ -57,10 +57,10 @@ async def ls(place: Place, as_json: bool) -> None:
 @click.command()
 @click.argument("target", type=Target())
 @json_option
-@with_place
-async def show(place: Place, target: str, as_json: bool) -> None:
+@with_locator
+async def show(locator: StoreLocator, target: str, as_json: bool) -> None:
     """Show one entry in full, with the turn that it is part of."""
-    async with place.store() as store:
+    async with locator.store() as store:
         detail = await audit.describe(store, target)
     show_json(detail) if as_json else page(_in_full(detail))
 
@@ -109,10 +109,10 @@ def _markdown(text: str) -> RenderableType:
 @click.argument("a", type=Target())
 @click.argument("b", type=Target())
 @json_option
-@with_place
-async def diff(place: Place, a: str, b: str, as_json: bool) -> None:
+@with_locator
+async def diff(locator: StoreLocator, a: str, b: str, as_json: bool) -> None:
     """Compare two conversations, and their states."""
-    async with place.store() as store:
+    async with locator.store() as store:
         comparison = await audit.compare(store, a, b)
     show_json(comparison) if as_json else page(_compared(comparison, a, b))
 
@@ -146,16 +146,16 @@ def _compared(comparison: audit.Comparison, a: str, b: str) -> Iterator[Text]:
 @click.option("-i", "--ignore-case", is_flag=True, help="Whatever the case.")
 @click.option("-F", "--fixed-strings", is_flag=True, help="PATTERN is plain text.")
 @json_option
-@with_place
+@with_locator
 async def grep(
-    place: Place, pattern: str, ignore_case: bool, fixed_strings: bool, as_json: bool
+    locator: StoreLocator, pattern: str, ignore_case: bool, fixed_strings: bool, as_json: bool
 ) -> None:
     """Search every conversation for a regular expression.
 
     It shows each entry once, kept work included, and exits with 1 if there is none.
     """
     pattern = re.escape(pattern) if fixed_strings else pattern
-    async with place.store() as store:
+    async with locator.store() as store:
         with progress_bar("Searching") as progress:
             hits = await audit.search(store, pattern, ignore_case=ignore_case, progress=progress)
     show_json(hits) if as_json else page(map(_hit_line, hits))
@@ -178,10 +178,10 @@ def _hit_line(hit: audit.Hit) -> Text:
 
 @click.command()
 @json_option
-@with_place
-async def stats(place: Place, as_json: bool) -> None:
+@with_locator
+async def stats(locator: StoreLocator, as_json: bool) -> None:
     """Count turns, failures, tool calls and tokens, by model and by day."""
-    async with place.store() as store:
+    async with locator.store() as store:
         with progress_bar("Counting") as progress:
             found = await audit.stats(store, progress)
     columns = ("Turns", "Failures", "Tool calls", "Tokens in", "Tokens out")
@@ -211,10 +211,10 @@ async def stats(place: Place, as_json: bool) -> None:
     "--open/--no-open", "launch", default=True, help="Open it in a browser. Default: yes."
 )
 @json_option
-@with_place
-async def view(place: Place, output: Path | None, launch: bool, as_json: bool) -> None:
+@with_locator
+async def view(locator: StoreLocator, output: Path | None, launch: bool, as_json: bool) -> None:
     """Write every branch to one HTML file, and open it."""
-    async with place.store() as store:
+    async with locator.store() as store:
         with progress_bar("Reading") as progress:
             html = await audit.render_page(store, progress)
         # There, a redaction removes it too.

@@ -15,25 +15,24 @@ from apeira_gitstore.cli.output import (
     show_json,
     styled,
 )
-from apeira_gitstore.cli.place import Place, with_place
+from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.format.description import first_words
-from apeira_gitstore.history import GitHistory
+from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.repo.hook import install_pre_push
 from apeira_gitstore.repo.repository import Repository
-from apeira_gitstore.sync.standing import is_ours
 
 
 @click.command()
 @click.option("--against", metavar="COMMIT", help="A commit that you noted earlier.")
 @click.option("--signed", is_flag=True, help="Every commit must be signed.")
 @json_option
-@with_place
-async def verify(place: Place, against: str | None, signed: bool, as_json: bool) -> None:
+@with_locator
+async def verify(locator: StoreLocator, against: str | None, signed: bool, as_json: bool) -> None:
     """Check that the record is whole, and list the changes to it.
 
     It exits with 1 on any finding.
     """
-    async with place.store() as store:
+    async with locator.store() as store:
         with progress_bar("Checking") as progress:
             result = await store.verify(against, signed=signed, progress=progress)
     lines = [
@@ -62,13 +61,15 @@ async def verify(place: Place, against: str | None, signed: bool, as_json: bool)
 @click.option("--allow", metavar="FINDING", multiple=True, help="Let this one be pushed from here.")
 @click.option("--install-hook", is_flag=True, help="Check plain `git push` too, in any store.")
 @json_option
-@with_place
-async def scan(place: Place, allow: tuple[str, ...], install_hook: bool, as_json: bool) -> None:
+@with_locator
+async def scan(
+    locator: StoreLocator, allow: tuple[str, ...], install_hook: bool, as_json: bool
+) -> None:
     """List the credentials in the history, without showing them.
 
     It exits with 1 if there are any.
     """
-    async with place.store() as store:
+    async with locator.store() as store:
         if install_hook:
             await store.run(_install_hook)
         found = await store.scan(allow=allow)
@@ -83,8 +84,8 @@ async def scan(place: Place, allow: tuple[str, ...], install_hook: bool, as_json
 
 
 @click.command("pre-push")
-@with_place
-async def pre_push(_: Place) -> None:
+@with_locator
+async def pre_push(_: StoreLocator) -> None:
     """Check a push for credentials, as Git's pre-push hook."""
     history = GitHistory(Repository(Path.cwd()), None)  # Where Git runs its hooks.
     objects, scanner = history.repository.objects, Scanner(history)
@@ -93,7 +94,7 @@ async def pre_push(_: Place) -> None:
         tip = objects.peel(new) if new.strip(b"0") else None
         # Tracking refs prove nothing here: nothing was fetched, and the URL may be a new one.
         replaced = objects.peel(old) if objects.holds_any([old]) else None
-        is_checked = tip and (is_ours(history, tip) or ref.startswith(b"refs/notes/"))
+        is_checked = tip and (history.is_ours(tip) or ref.startswith(b"refs/notes/"))
         if is_checked and (refusal := scanner.objection(new, replaced)):
             raise click.ClickException(refusal)
 

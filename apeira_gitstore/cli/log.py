@@ -24,7 +24,7 @@ from apeira_gitstore.cli.output import (
     styled,
 )
 from apeira_gitstore.cli.parameters import Target, moment
-from apeira_gitstore.cli.place import Place, with_place
+from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 
 _ROLES = ("user", "assistant", "system", "developer", "reasoning", "tool", "state", "event")
 
@@ -44,9 +44,9 @@ _ROLES = ("user", "assistant", "system", "developer", "reasoning", "tool", "stat
 @click.option("--graph", "as_graph", is_flag=True, help="Draw a tree, one line for each entry.")
 @click.option("-f", "--follow", is_flag=True, help="Go on to show entries as they arrive.")
 @json_option
-@with_place
+@with_locator
 async def log(
-    place: Place,
+    locator: StoreLocator,
     /,
     target: str | None,
     everything: bool,
@@ -66,17 +66,17 @@ async def log(
         raise click.UsageError(
             "--follow shows one conversation as text. Leave out --all and --json."
         )
-    async with place.store() as store:
+    async with locator.store() as store:
         session = create_session(store)
         if follow:
             await _follow(store, target, where)
         elif (
-            place.namespace
+            locator.namespace
             and await session.head() == Head(None, None)
             and not await session.refs()
         ):
             raise click.ClickException(
-                f"The namespace {place.namespace!r} holds no conversation. "
+                f"The namespace {locator.namespace!r} holds no conversation. "
                 "`apeira ls` without --namespace lists them all."
             )
         elif is_filtered or as_json:

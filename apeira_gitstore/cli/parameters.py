@@ -10,7 +10,7 @@ from click.shell_completion import CompletionItem
 from click.types import StringParamType
 
 from apeira import ApeiraError
-from apeira_gitstore.cli.place import Place
+from apeira_gitstore.cli.store_locator import StoreLocator
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
@@ -22,7 +22,7 @@ class Target(StringParamType):
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
         async def names() -> list[str]:
-            async with Place(**ctx.find_root().params).store() as store:
+            async with StoreLocator(**ctx.find_root().params).store() as store:
                 return await store.query(lambda view: view.names())
 
         with suppress(ApeiraError, click.ClickException):

@@ -7,7 +7,7 @@ import click
 
 from apeira_gitstore import BranchReport, GitStore, SyncError, SyncReport
 from apeira_gitstore.cli.output import count, json_option, note, say, show, show_json, table
-from apeira_gitstore.cli.place import Place, with_place
+from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 
 _STYLES = {"failed": "red", "deferred": "yellow", "none": "dim"}
 
@@ -21,9 +21,11 @@ def _exchange_command(method: Callable[..., Awaitable[SyncReport]]) -> click.Com
     @click.argument("remote", required=False)
     @click.option("--kept", is_flag=True, help="Deleted and abandoned work too.")
     @json_option
-    @with_place
-    async def command(place: Place, /, remote: str | None, as_json: bool, **options: bool) -> None:
-        async with place.store() as store:
+    @with_locator
+    async def command(
+        locator: StoreLocator, /, remote: str | None, as_json: bool, **options: bool
+    ) -> None:
+        async with locator.store() as store:
             try:
                 report = await method(store, remote, **options, interactive=may_prompt())
             except SyncError as error:
@@ -43,10 +45,10 @@ def _exchange_command(method: Callable[..., Awaitable[SyncReport]]) -> click.Com
 @click.argument("remote", required=False)
 @click.option("--fetch/--no-fetch", default=True, help="Ask the remote first. Default: yes.")
 @json_option
-@with_place
-async def status(place: Place, remote: str | None, fetch: bool, as_json: bool) -> None:
+@with_locator
+async def status(locator: StoreLocator, remote: str | None, fetch: bool, as_json: bool) -> None:
     """Show what a sync would send and receive."""
-    async with place.store() as store:
+    async with locator.store() as store:
         try:
             report = await store.status(remote, fetch=fetch, interactive=may_prompt())
         except SyncError as error:
@@ -56,7 +58,7 @@ async def status(place: Place, remote: str | None, fetch: bool, as_json: bool) -
         show_json(report)
         return
     against = f"Compared with {report.remote}:" if report.remote else "It has no remote."
-    say(f"The store is {place.path}. {against}")
+    say(f"The store is {locator.path}. {against}")
     _show_table(
         {name: (each.error or _standing(each), "") for name, each in report.branches.items()}
     )

@@ -9,20 +9,19 @@ from apeira.entries import entry
 from apeira.errors import SessionError
 from apeira.records import Record
 from apeira.values import well_formed
-from apeira_gitstore.checks.commits import refs_of
-from apeira_gitstore.erasure import holders, traces
+from apeira_gitstore.erasure import leftovers, traces
 from apeira_gitstore.erasure.edits import MARKS, RECORD_TYPE, SHORTEST_TEXT, Erasure, new_mark
-from apeira_gitstore.erasure.extent import extent_of
-from apeira_gitstore.erasure.holders import Leftover
+from apeira_gitstore.erasure.leftovers import Leftover
+from apeira_gitstore.erasure.purge_selection import extent_of
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.format import files, root
-from apeira_gitstore.history import GitHistory, Targets
+from apeira_gitstore.history.commits import refs_of
+from apeira_gitstore.history.git_history import GitHistory, Targets
+from apeira_gitstore.history.view import GitView
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.repo.ledger import Done
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS
-from apeira_gitstore.sync.landing import claimed
-from apeira_gitstore.view import GitView
 
 _LONGEST_TEXT = 100_000
 _NAMED_BY_COMMIT = re.compile(r"(refs/apeira/(?!remotes/).*(?:kept|replaced|logs)/)[0-9a-f]{40}")
@@ -66,28 +65,28 @@ def redact(history: GitHistory, text: str, dry_run: bool, progress: Progress | N
 
 
 def purge(history: GitHistory, name: str, dry_run: bool, progress: Progress | None) -> Erased:
-    view, scope = history.view(), history.scope
+    view, ref_names = history.view(), history.ref_names
     doomed = [each for each in view.names() if f"{each}/".startswith(f"{name}/")]
-    if not doomed and view.value(scope.deleted(name)):
+    if not doomed and view.value(ref_names.deleted(name)):
         doomed.append(name)
     if not doomed:
         raise SessionError(
             "not_found",
             f"There is no branch or conversation {name!r}. Name a deleted branch in full.",
         )
-    if view.value("HEAD") in [scope.branches + each for each in doomed]:
+    if view.value("HEAD") in [ref_names.branches + each for each in doomed]:
         raise SessionError("conflict", f"{name!r} is checked out. Check out something else first.")
     dropped, sharing = extent_of(history, doomed)
     erasure = Erasure(new_mark(), dropped=dropped)
 
     def finish(rewrite: Rewrite, targets: Targets) -> None:
         for branch in doomed:
-            ref = scope.branches + branch
+            ref = ref_names.branches + branch
             tip = rewrite.commits[
-                view.commit(ref) or view.commit(scope.deleted(branch)) or root.COMMIT
+                view.commit(ref) or view.commit(ref_names.deleted(branch)) or root.COMMIT
             ]
             # It is what other clones learn from, so it is kept for a push to send.
-            targets[scope.deleted(branch)] = _with_record(history, tip, erasure)
+            targets[ref_names.deleted(branch)] = _with_record(history, tip, erasure)
             targets.pop(ref, None)
             targets[ref] = None
 
@@ -105,9 +104,9 @@ def erase(
     progress: Progress | None = None,
 ) -> Erased:
     """`finish` is for an erasure that the user asks for now, and not one that a sync repeats."""
-    repository, scope = history.repository, history.scope
+    repository, ref_names = history.repository, history.ref_names
     with repository.writing(), ExitStack() as claims:
-        refs = refs_of(repository, scope)
+        refs = refs_of(repository, ref_names)
         logs = traces.read_reflogs(traces.all_reflogs(history, refs))
 
         def plan(view: GitView) -> tuple[Targets, tuple[Rewrite, Erased]]:
@@ -127,14 +126,14 @@ def erase(
             if finish:
                 finish(rewrite, targets)
             for name in (
-                ref.removeprefix(scope.branches) for ref in targets if ref.startswith(HEADS)
+                ref.removeprefix(ref_names.branches) for ref in targets if ref.startswith(HEADS)
             ):
-                if not claims.enter_context(claimed(history, name)):
+                if not claims.enter_context(history.claimed(name)):
                     raise SessionError(
                         "busy", f"A turn is running on {name!r}. Wait for it to end."
                     )
             if ended := [each.decode() for each in (*rewrite.files, *rewrite.messages)]:
-                dropped, namespace = sorted(erasure.dropped), scope.namespace or ""
+                dropped, namespace = sorted(erasure.dropped), ref_names.namespace or ""
                 repository.ledger.note(
                     Done(erasure.mark, namespace, dropped, erasure.length, ended)
                 )
@@ -148,18 +147,18 @@ def erase(
             with repository.objects.flushed():  # Those that only a reflog leads to.
                 repository.ledger.note_commits(changed)
                 traces.rewrite_reflogs(history, logs, rewrite)
-        others = list(holders.other_holders(history, rewrite, dry_run))
+        others = list(leftovers.other_holders(history, rewrite, dry_run))
         repository.objects.discard()
         if not dry_run:
             others += traces.destroy(history)
-            others = others or list(holders.remaining_objects(history, rewrite))
-        remotes = holders.remotes(history) if finish and erased.moved else ()
-        erased.leftovers = [*remotes, *others, *holders.names(history, rewrite)]
+            others = others or list(leftovers.remaining_objects(history, rewrite))
+        remotes = leftovers.remotes(history) if finish and erased.moved else ()
+        erased.leftovers = [*remotes, *others, *leftovers.names(history, rewrite)]
         return erased
 
 
 def _conversation_tips(history: GitHistory, view: GitView, refs: list[str]) -> dict[str, Oid]:
-    values = {ref: view.value(ref) for ref in (*refs, history.scope.head)}
+    values = {ref: view.value(ref) for ref in (*refs, history.ref_names.head)}
     tips = {ref: tip for ref, tip in values.items() if isinstance(tip, bytes)}
     return {ref: tip for ref, tip in tips.items() if history.reader.is_conversation(tip)}
 
@@ -175,7 +174,7 @@ def _renamed(moved: dict[str, tuple[Oid, Oid]]) -> Iterator[tuple[str, Oid | Non
 
 
 def _summary(history: GitHistory, rewrite: Rewrite, moved: dict[str, tuple[Oid, Oid]]) -> Erased:
-    prefix = history.scope.branches
+    prefix = history.ref_names.branches
     erased = Erased(rewrite.erasure.mark, moved=moved)
     erased.commits = sum(map(rewrite.changes, rewrite.commits))
     erased.branches = [ref.removeprefix(prefix) for ref in moved if ref.startswith(prefix)]

@@ -5,13 +5,13 @@ import stat
 from collections.abc import Iterable
 
 from apeira.errors import SessionError
-from apeira_gitstore.checks.commits import changes_in, oldest_first
-from apeira_gitstore.checks.signatures import signature_problems
 from apeira_gitstore.erasure.edits import Erasure, digest_of
 from apeira_gitstore.format import files, root
-from apeira_gitstore.history import GitHistory
+from apeira_gitstore.history.commits import changes_in, oldest_first
+from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.progress import Progress, counted
 from apeira_gitstore.repo.objects import Leaf, Oid, Signer
+from apeira_gitstore.repo.signatures import signature_problems
 
 _MAX_DEPTH = 100
 

@@ -8,13 +8,13 @@ from contextlib import suppress
 from apeira.errors import SessionError
 from apeira.session.nodes import nodes_of
 from apeira.values import parse_json
-from apeira_gitstore.checks.commits import changes_in, oldest_first, refs_of
-from apeira_gitstore.deltas import is_file
 from apeira_gitstore.erasure.edits import MARKS, RECORD_TYPE, Erasure
 from apeira_gitstore.erasure.erasing import erase
 from apeira_gitstore.erasure.inference import replaced_by
 from apeira_gitstore.format import files
-from apeira_gitstore.history import GitHistory
+from apeira_gitstore.history.commit_diff import is_file
+from apeira_gitstore.history.commits import changes_in, oldest_first, refs_of
+from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.repo.ledger import Done
 from apeira_gitstore.repo.objects import Oid
 
@@ -25,7 +25,7 @@ def settle(
     history: GitHistory, fetched: Iterable[Oid], take_new: bool
 ) -> dict[str, tuple[Oid, Oid]]:
     """Returns each ref that this changed, with its old and its new commit."""
-    repository, namespace = history.repository, history.scope.namespace or ""
+    repository, namespace = history.repository, history.ref_names.namespace or ""
     known = [
         each._replace(namespace=max(each.namespace, namespace, key=len))
         for each in repository.ledger.erasures()
@@ -71,7 +71,7 @@ def _recorded(history: GitHistory, tips: Iterable[Oid]) -> Iterator[Done]:
                 dropped, length = rest.get("dropped"), rest.get("length")
                 yield Done(
                     mark,
-                    history.scope.namespace or "",
+                    history.ref_names.namespace or "",
                     list(map(str, dropped)) if isinstance(dropped, list) else [],
                     length if type(length) is int else 0,
                     ended=[],
@@ -81,7 +81,7 @@ def _recorded(history: GitHistory, tips: Iterable[Oid]) -> Iterator[Done]:
 def _texts_behind(history: GitHistory, mark: str, lengths: Mapping[str, int]) -> set[str]:
     """Compares the versions of each file that have the mark with those that lack it."""
     repository, ancestry = history.repository, history.reader.ancestry
-    tips = filter(None, map(repository.refs.resolve, refs_of(repository, history.scope)))
+    tips = filter(None, map(repository.refs.resolve, refs_of(repository, history.ref_names)))
     versions: dict[bytes, set[Oid]] = defaultdict(set)
     messages: dict[object, set[str]] = defaultdict(set)
     for commit in oldest_first(ancestry, filter(history.reader.is_conversation, tips)):

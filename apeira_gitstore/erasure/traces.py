@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from apeira.errors import SessionError
-from apeira_gitstore.erasure.holders import Leftover, git_command
+from apeira_gitstore.erasure.leftovers import Leftover, git_command
 from apeira_gitstore.erasure.rewrite import Rewrite
-from apeira_gitstore.history import GitHistory
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.repo.git_process import DURABLY, Git
 from apeira_gitstore.repo.lockfile import LockFile
 from apeira_gitstore.repo.objects import Oid
-from apeira_gitstore.sync.program import DURABLY, Git
 
 _GITS_NOTES = ("ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "MERGE_MSG", "SQUASH_MSG")
 
@@ -24,7 +24,7 @@ def all_reflogs(history: GitHistory, refs: list[str]) -> list[Path]:
     heads = ["HEAD", *(f"refs/remotes/{each}/HEAD" for each in repository.refs.remotes())]
     return [
         *(logs / ref for ref in refs),
-        *(logs / history.scope.branches).rglob("*"),
+        *(logs / history.ref_names.branches).rglob("*"),
         *(folder / "logs" / head for folder in _own_git_dirs(history) for head in heads),
     ]
 

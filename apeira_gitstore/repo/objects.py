@@ -13,7 +13,7 @@ from dulwich.errors import ObjectFormatException
 from dulwich.objects import Blob, Commit, ObjectID, Tag, Tree, parse_tree
 
 from apeira.errors import SessionError
-from apeira_gitstore.repo.finder import Finder, name_of
+from apeira_gitstore.repo.object_lookup import ObjectLookup, name_of
 from apeira_gitstore.repo.packfile import Draft, Raw
 from apeira_gitstore.repo.packs import PackFolder
 
@@ -66,7 +66,7 @@ def items_in(content: bytes) -> dict[bytes, Leaf]:
 class Objects:
     def __init__(self, folder: Path) -> None:
         self.packs = PackFolder(folder / "pack")
-        self._finder = Finder(folder)
+        self._lookup = ObjectLookup(folder)
         self._unwritten = Draft()
         # Each commit shares most of its trees with its neighbour.
         self._recent: dict[Oid, Raw] = {}
@@ -102,11 +102,11 @@ class Objects:
 
     def holds_any(self, oids: Iterable[Oid]) -> bool:
         """On disk now, whatever is remembered."""
-        self._finder.refresh()
-        return any(self._finder.find(unhexlify(oid)) for oid in oids)
+        self._lookup.refresh()
+        return any(self._lookup.find(unhexlify(oid)) for oid in oids)
 
     def every_copy(self) -> Iterator[tuple[str, Raw | None]]:
-        return self._finder.every_copy()
+        return self._lookup.every_copy()
 
     def peel(self, oid: Oid) -> Oid | None:
         """The commit that an object is, or that it tags."""
@@ -124,7 +124,7 @@ class Objects:
         return b"\n".join([tag.message or b"", self.tag_text(tag.object[1])])
 
     def starting_with(self, prefix: str) -> list[Oid]:
-        return [each.encode() for each in self._finder.starting_with(prefix)]
+        return [each.encode() for each in self._lookup.starting_with(prefix)]
 
     def add_blob(self, content: bytes) -> Oid:
         return self._add(Blob.type_num, content)
@@ -177,7 +177,7 @@ class Objects:
             self._unwritten, self._recent, self._older = Draft(), {}, {}
 
     def close(self) -> None:
-        self._finder.close()
+        self._lookup.close()
         self._recent, self._older = {}, {}
         self.tree.cache_clear()
         self.commit.cache_clear()
@@ -196,16 +196,16 @@ class Objects:
         return raw[1]
 
     def _find(self, oid: Oid) -> Raw:
-        name, finder = unhexlify(oid), self._finder
+        name, lookup = unhexlify(oid), self._lookup
         if (offset := self._unwritten.offset_of(name)) is not None:
             return self._unwritten.read(offset)
-        finder.met_damage = False
+        lookup.met_damage = False
         for pause in (0.0, 0.0, 0.01, 0.1):
-            if raw := finder.find(name):
+            if raw := lookup.find(name):
                 return raw
             time.sleep(pause)  # `git gc` hides an object for a moment as it moves it.
-            finder.refresh()
-        raise _corrupt(oid, "is damaged" if finder.met_damage else "is missing")
+            lookup.refresh()
+        raise _corrupt(oid, "is damaged" if lookup.met_damage else "is missing")
 
     def _keep_near(self, oid: Oid, raw: Raw) -> None:
         if len(raw[1]) <= _LARGEST_RECENT:

@@ -6,10 +6,8 @@ from typing import NamedTuple
 from apeira.session import control
 from apeira.session.history import DETACHED, Change, Position, View
 from apeira.session.nodes import Node
-from apeira_gitstore.history import GitHistory, oid_of
-from apeira_gitstore.scope import DELETED, NAMESPACES, Scope, name_for_detached
-from apeira_gitstore.sync.landing import claimed
-from apeira_gitstore.sync.standing import tips_under
+from apeira_gitstore.history.git_history import GitHistory, oid_of
+from apeira_gitstore.history.ref_names import DELETED, NAMESPACES, RefNames, name_for_detached
 
 
 class DetachedWork(NamedTuple):
@@ -28,7 +26,7 @@ def give_branch(history: GitHistory, tip: Node) -> None:
         is_head = isinstance(head, Node) and head.key == tip.key
         return Change("fork", {name: tip}, position=name if is_head else None)
 
-    with claimed(history, DETACHED) as is_free:
+    with history.claimed(DETACHED) as is_free:
         if is_free:
             history.update(rule)
 
@@ -50,10 +48,12 @@ def _is_only_visited(history: GitHistory, tip: Node) -> bool:
 
 def _once_detached_within(history: GitHistory) -> Iterator[GitHistory]:
     for name in history.repository.refs.names(NAMESPACES):
-        scope = Scope.of_folder(name.partition("/")[0])
-        is_within = scope != history.scope and scope.branches.startswith(history.scope.branches)
-        if is_within and NAMESPACES + name == scope.head:
-            yield history.within(scope.namespace)
+        ref_names = RefNames.of_folder(name.partition("/")[0])
+        is_within = ref_names != history.ref_names and ref_names.branches.startswith(
+            history.ref_names.branches
+        )
+        if is_within and NAMESPACES + name == ref_names.head:
+            yield history.within(ref_names.namespace)
 
 
 def _has_entries_of_its_own(history: GitHistory, tip: Node) -> bool:
@@ -63,6 +63,6 @@ def _has_entries_of_its_own(history: GitHistory, tip: Node) -> bool:
     commit = oid_of(last if last.key else tip)
     return not any(
         history.reader.is_conversation(branch) and history.reader.ancestry.contains(branch, commit)
-        for prefix in (history.scope.branches, history.scope.replaced, DELETED)
-        for branch in tips_under(history, prefix).values()
+        for prefix in (history.ref_names.branches, history.ref_names.replaced, DELETED)
+        for branch in history.tips_under(prefix).values()
     )

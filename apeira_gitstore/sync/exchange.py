@@ -8,16 +8,17 @@ from functools import partial
 
 from apeira.errors import SessionError, SessionErrorCode
 from apeira_gitstore.checks.secrets import Scanner
-from apeira_gitstore.history import GitHistory, Run, Targets
+from apeira_gitstore.errors import without_credentials
+from apeira_gitstore.history.git_history import GitHistory, Run, Targets
+from apeira_gitstore.history.ref_names import RefNames
 from apeira_gitstore.repo.objects import Oid
-from apeira_gitstore.scope import Scope
 from apeira_gitstore.sync import kept as kept_refs
+from apeira_gitstore.sync.apply_fetched import land
+from apeira_gitstore.sync.branch_status import Pair, entries_gained, pairs, state_of
 from apeira_gitstore.sync.fetching import Unredacted, fetch
-from apeira_gitstore.sync.landing import land
 from apeira_gitstore.sync.parting import part
 from apeira_gitstore.sync.remote import Remote
-from apeira_gitstore.sync.report import Action, BranchReport, without_credentials
-from apeira_gitstore.sync.standing import Pair, entries_gained, pairs, state_of, tips_under
+from apeira_gitstore.sync.report import Action, BranchReport
 
 _ATTEMPTS = 12
 _STILL_THERE = "The remote still holds what was erased here. Run `apeira push --redacted`."
@@ -52,10 +53,10 @@ class Exchange:
     """A branch that fails does not stop the others."""
 
     def __init__(
-        self, run: Run, scope: Scope, *, kept: bool = False, redacted: bool = False
+        self, run: Run, ref_names: RefNames, *, kept: bool = False, redacted: bool = False
     ) -> None:
         self._run = run
-        self._scope = scope
+        self._ref_names = ref_names
         self._kept = kept
         self._redacted = redacted
         self._unredacted: Unredacted = {}
@@ -63,7 +64,7 @@ class Exchange:
 
     async def fetch(self, remote: Remote, *, take_redactions: bool) -> None:
         private = self._kept or self._redacted
-        self._unredacted = await fetch(self._run, remote, self._scope, private, take_redactions)
+        self._unredacted = await fetch(self._run, remote, self._ref_names, private, take_redactions)
 
     async def perform(self, remote: Remote, *, pull: bool, push: bool) -> None:
         for attempt in range(_ATTEMPTS):
@@ -138,7 +139,7 @@ class Exchange:
 
     async def _send(self, remote: Remote, outgoing: dict[str, Pair]) -> bool:
         """True if it is worth trying again."""
-        prefix = self._scope.branches
+        prefix = self._ref_names.branches
         wanted = {ref: Pair(new, new) for ref, (_, new) in self._unredacted.items()}
         wanted |= {prefix + name: pair for name, pair in outgoing.items()}
         if self._kept:
@@ -163,7 +164,7 @@ class Exchange:
         self, history: GitHistory, remote: str, wanted: dict[str, Pair]
     ) -> dict[str, Oid]:
         scanner, tips = Scanner(history), {}
-        tracking = self._scope.tracking(remote)
+        tracking = self._ref_names.tracking(remote)
         for ref, (tip, theirs) in wanted.items():
             if ref in self._unredacted and not self._redacted:
                 self._fail(ref, _STILL_THERE)
@@ -174,7 +175,7 @@ class Exchange:
         return tips
 
     def _fail(self, ref: str, reason: str) -> None:
-        self._tallies[ref.removeprefix(self._scope.branches)].error = SessionError(
+        self._tallies[ref.removeprefix(self._ref_names.branches)].error = SessionError(
             "conflict", reason
         )
 
@@ -182,10 +183,10 @@ class Exchange:
         tracking: Targets = {}
         for ref, (tip, theirs) in sent.items():
             self._unredacted.pop(ref, None)
-            if (name := ref.removeprefix(self._scope.branches)) != ref:
+            if (name := ref.removeprefix(self._ref_names.branches)) != ref:
                 self._tallies[name].pushed = True
                 self._tallies[name].sent += entries_gained(history, theirs, tip)
-                tracking[self._scope.tracking(remote) + name] = tip
+                tracking[self._ref_names.tracking(remote) + name] = tip
         # Git does this itself, except in a bare, mirror or single-branch clone.
         with history.repository.writing():
             history.publish(lambda _: (tracking, None))
@@ -195,16 +196,18 @@ class Exchange:
             head = history.view().head()
             if not isinstance(head, str) or history.repository.setting("branch", head, "remote"):
                 return None
-            return head if head in tips_under(history, self._scope.tracking(remote.name)) else None
+            return (
+                head if head in history.tips_under(self._ref_names.tracking(remote.name)) else None
+            )
 
         # A namespace may live in someone's code repository, whose settings are theirs.
-        if not self._scope.namespace and (branch := await self._run(unlinked_branch)):
+        if not self._ref_names.namespace and (branch := await self._run(unlinked_branch)):
             await remote.set_upstream(branch)
 
     def _report(self, history: GitHistory, name: str, pair: Pair) -> BranchReport:
         tally, state = self._tallies[name], state_of(history, name, pair)
         error = tally.error or (
-            _STILL_THERE if self._scope.branches + name in self._unredacted else None
+            _STILL_THERE if self._ref_names.branches + name in self._unredacted else None
         )
         return BranchReport(
             tally.action,

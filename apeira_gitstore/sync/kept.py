@@ -2,24 +2,23 @@
 
 import re
 
-from apeira_gitstore.history import GitHistory, Targets
+from apeira_gitstore.history.git_history import GitHistory, Targets
+from apeira_gitstore.history.ref_names import PRIVATE, RefNames
 from apeira_gitstore.repo.objects import Oid
-from apeira_gitstore.scope import PRIVATE, Scope
-from apeira_gitstore.sync.standing import tips_under
 
 _TRAVELS = re.compile(r"(ns/[^/]+/)?(?:(kept|replaced|logs)/[0-9a-f]{40}|log)")
 
 
-def refspecs(scope: Scope, remote: str) -> list[str]:
-    return [f"+{scope.private}*:{scope.private_at(remote)}*", f"^{PRIVATE}remotes/*"]
+def refspecs(ref_names: RefNames, remote: str) -> list[str]:
+    return [f"+{ref_names.private}*:{ref_names.private_at(remote)}*", f"^{PRIVATE}remotes/*"]
 
 
 def unsent(history: GitHistory, remote: str) -> dict[str, Oid]:
-    return _lacking(history, history.scope.private, history.scope.private_at(remote))
+    return _lacking(history, history.ref_names.private, history.ref_names.private_at(remote))
 
 
 def take(history: GitHistory, remote: str) -> None:
-    new = _lacking(history, history.scope.private_at(remote), history.scope.private)
+    new = _lacking(history, history.ref_names.private_at(remote), history.ref_names.private)
     targets: Targets = {ref: tip for ref, tip in new.items() if history.reader.is_conversation(tip)}
     with history.repository.writing():
         history.publish(lambda _: (targets, None))
@@ -32,7 +31,7 @@ def _lacking(history: GitHistory, source: str, destination: str) -> dict[str, Oi
 
 def _travelling(history: GitHistory, prefix: str) -> dict[str, Oid]:
     return {
-        f"{history.scope.private}{match[1] or ''}{match[2] or 'logs'}/{tip.decode()}": tip
-        for name, tip in tips_under(history, prefix).items()
+        f"{history.ref_names.private}{match[1] or ''}{match[2] or 'logs'}/{tip.decode()}": tip
+        for name, tip in history.tips_under(prefix).items()
         if (match := _TRAVELS.fullmatch(name))
     }

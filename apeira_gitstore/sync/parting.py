@@ -11,31 +11,30 @@ from apeira.session.history import Change
 from apeira.session.nodes import Node
 from apeira.session.targets import tip_of
 from apeira_gitstore.format.imported import derived_name, imported_from
-from apeira_gitstore.history import GitHistory, Targets
+from apeira_gitstore.history.git_history import GitHistory, Targets
+from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
-from apeira_gitstore.sync.landing import claimed
-from apeira_gitstore.view import GitView
 
 
 def part(history: GitHistory, branch: str, ours: Oid, theirs: Oid) -> bool:
     """False if the two sides can be combined as usual."""
-    scope, reader = history.scope, history.reader
+    ref_names, reader = history.ref_names, history.reader
     if not (first := _first_of_our_way(history, branch, ours, theirs)):
         return False
 
     def plan(view: GitView) -> tuple[Targets, None]:
-        if not is_free or view.commit(scope.branches + branch) != ours:
+        if not is_free or view.commit(ref_names.branches + branch) != ours:
             raise SessionError("busy", "It is being written to. Sync again afterwards.")
         tip, base = reader.load(ours), branch[: branch.rfind("/") + 1] + derived_name(first)
         names = (base + f"-{number}" * (number > 1) for number in count(1))
         taken = view.names()
         name = next(each for each in names if each not in taken or _has_all(view, each, tip))
         moved = {} if name in taken else {name: tip}
-        targets: Targets = {scope.replaced + ours.decode(): ours}
+        targets: Targets = {ref_names.replaced + ours.decode(): ours}
         targets |= history.ref_targets(view, Change("pull", moved | {branch: reader.load(theirs)}))
         return targets, None
 
-    with history.repository.writing(), claimed(history, branch) as is_free:
+    with history.repository.writing(), history.claimed(branch) as is_free:
         history.publish(plan)
     return True
 
@@ -58,7 +57,7 @@ def _imported_in(history: GitHistory, branch: str, tip: Oid, commits: set[Oid]) 
         record.id: node
         for node in takewhile(lambda node: not node.key or node.key.encode() in commits, nodes)
         for record in node.records
-        if (ending := imported_from(record)) and ending in history.scope.branches + branch
+        if (ending := imported_from(record)) and ending in history.ref_names.branches + branch
     }
 
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from apeira_gitstore.errors import SyncError
+from apeira_gitstore.repo.git_process import DURABLY, Finished, Git
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS
-from apeira_gitstore.sync.program import DURABLY, Finished, Git
-from apeira_gitstore.sync.report import SyncError
 
 _LOCK_ATTEMPTS = 5
 _REFS_IN_A_COMMAND = 500

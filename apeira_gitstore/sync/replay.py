@@ -10,11 +10,11 @@ from contextlib import suppress
 
 from apeira.errors import SessionError
 from apeira.records import Record
-from apeira_gitstore.deltas import is_file
 from apeira_gitstore.erasure.edits import is_redacted
 from apeira_gitstore.format import files, order
 from apeira_gitstore.format.imported import imported_from
-from apeira_gitstore.history import GitHistory
+from apeira_gitstore.history.commit_diff import is_file
+from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.repo.objects import Leaf, Oid
 from apeira_gitstore.repo.trees import FileChange, changes, leaf_at, subtree, with_leaves
 

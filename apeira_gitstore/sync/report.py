@@ -1,11 +1,7 @@
 """What a push, a pull or a sync has to say."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Literal
-
-from apeira.errors import SessionError, SessionErrorCode
-from apeira_gitstore.format.description import printable
 
 Action = Literal["none", "pulled", "pushed", "synced", "deferred", "failed"]
 State = Literal["in_step", "ahead", "behind", "diverged", "deleted"]
@@ -31,19 +27,3 @@ class SyncReport:
     remote: str | None
     branches: dict[str, BranchReport] = field(default_factory=dict)
     detached: tuple[str, ...] = ()
-
-
-class SyncError(SessionError):
-    """Where only some branches failed, `report` says what happened to each."""
-
-    def __init__(
-        self, code: SessionErrorCode, message: str, report: SyncReport | None = None
-    ) -> None:
-        super().__init__(code, without_credentials(message))
-        self.report = report
-
-
-def without_credentials(text: str) -> str:
-    """A user name can be a token too, and so can a query."""
-    text = re.sub(r"://\S*@", "://***@", text)
-    return printable(re.sub(r"(://[^\s?]*\?)[^\s']+", r"\1***", text))

@@ -57,10 +57,10 @@ def new_root() -> Node:
 
 def grown(tip: Node, drafts: Iterable[Draft], name: str, key: str, timestamp: int) -> Node:
     """`name` is the conversation's, and `key` the source's for what the drafts came from."""
-    scope = uuid.UUID(bytes=hashlib.sha256(key.encode(errors="replace")).digest()[:16])
+    ref_names = uuid.UUID(bytes=hashlib.sha256(key.encode(errors="replace")).digest()[:16])
     for index, (type, data, meta) in enumerate(drafts):
         meta = {**meta, imported.KEY: ending_of(name)}
-        entry = AgentEntry(str(uuid.uuid5(scope, str(index))), type, data, timestamp, meta=meta)
+        entry = AgentEntry(str(uuid.uuid5(ref_names, str(index))), type, data, timestamp, meta=meta)
         tip = Node(tip, (Record.of(entry),))
     return tip
 

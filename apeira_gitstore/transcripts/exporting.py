@@ -21,8 +21,8 @@ from apeira_gitstore.audit.selection import Detail, line_at
 from apeira_gitstore.audit.turns import told
 from apeira_gitstore.format.description import first_words, is_notable, printable
 from apeira_gitstore.format.hiding import without_hidden
-from apeira_gitstore.history import GitHistory
-from apeira_gitstore.store import GitStore
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.store.git_store import GitStore
 from apeira_gitstore.transcripts import apeira_log
 
 Format = Literal["openai", "apeira", "markdown"]

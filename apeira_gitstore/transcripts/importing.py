@@ -16,13 +16,12 @@ from apeira.session.history import Change, View
 from apeira.session.nodes import Node, nodes_of
 from apeira.session.targets import branches
 from apeira_gitstore.erasure.edits import digest_of_id
-from apeira_gitstore.history import GitHistory
+from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.progress import Progress
-from apeira_gitstore.store import GitStore
-from apeira_gitstore.sync.landing import claimed
+from apeira_gitstore.store.git_store import GitStore
 from apeira_gitstore.transcripts import apeira_log, chatgpt, claude_code, codex, openai_chat
 from apeira_gitstore.transcripts.conversation import MAIN, Conversation, ending_of
-from apeira_gitstore.transcripts.graft import graft
+from apeira_gitstore.transcripts.merge_import import merge_import
 from apeira_gitstore.transcripts.source import Source, is_zip
 
 FORMATS = {
@@ -138,22 +137,25 @@ def _without_purged(
 def _store(history: GitHistory, conversation: Conversation, name: str, is_alone: bool) -> Imported:
     if conversation.is_ours and _is_its_home(history.view(), conversation, is_alone):
         name = ""
-    within = history.within("/".join(filter(None, (history.scope.namespace, name))) or None)
+    within = history.within("/".join(filter(None, (history.ref_names.namespace, name))) or None)
     new_ids: set[str] = set()
 
     def rule(view: View) -> Change:
         claims.close()
         last = {
-            each: within.view().commit(within.scope.deleted(each)) for each in conversation.branches
+            each: within.view().commit(within.ref_names.deleted(each))
+            for each in conversation.branches
         }
         deleted = {each: history.reader.load(tip) for each, tip in last.items() if tip}
         refs = history.repository.refs
-        is_shared = any(refs.read(within.scope.tracking(each) + MAIN) for each in refs.remotes())
-        change = graft(view, conversation, deleted, is_shared)
+        is_shared = any(
+            refs.read(within.ref_names.tracking(each) + MAIN) for each in refs.remotes()
+        )
+        change = merge_import(view, conversation, deleted, is_shared)
         nodes = nodes_of([*filter(None, change.branches.values()), *change.keep])
         new_ids.update(r.id for n in nodes if n.key is None for r in n.records if not r.is_event)
         for branch in change.branches:
-            if not claims.enter_context(claimed(within, branch)):
+            if not claims.enter_context(within.claimed(branch)):
                 raise SessionError("busy", f"A turn is running on {branch!r}. Import again later.")
         return change
 

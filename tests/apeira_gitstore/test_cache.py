@@ -6,9 +6,10 @@ import shutil
 import pytest
 
 from apeira import create_session, entry, user
-from apeira_gitstore import cache, git_storage, reader
-from apeira_gitstore.deltas import Deltas
+from apeira_gitstore import git_storage
 from apeira_gitstore.format import order
+from apeira_gitstore.history import cache, reader
+from apeira_gitstore.history.commit_diff import CommitDiffs
 from support import apeira, assert_healthy, code_repository, git, raises, said, say
 
 
@@ -95,8 +96,8 @@ async def test_cached_and_uncached_reads_agree_after_every_git_command(
 
 @pytest.fixture
 def commits_read(monkeypatch):
-    seen, of = set(), Deltas.of
-    monkeypatch.setattr(Deltas, "of", lambda self, commit: seen.add(commit) or of(self, commit))
+    seen, of = set(), CommitDiffs.of
+    monkeypatch.setattr(CommitDiffs, "of", lambda self, commit: seen.add(commit) or of(self, commit))
     return seen
 
 

@@ -6,7 +6,8 @@ import zlib
 import pytest
 
 from apeira import create_session
-from apeira_gitstore import git_storage, reader
+from apeira_gitstore import git_storage
+from apeira_gitstore.history import reader
 from support import code_repository, file_of, git, raises, said, say
 
 

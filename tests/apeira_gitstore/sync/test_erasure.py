@@ -8,7 +8,8 @@ import pexpect
 import pytest
 
 from apeira import create_session, entry, user
-from apeira_gitstore import audit, clone_store, git_storage, reader
+from apeira_gitstore import audit, clone_store, git_storage
+from apeira_gitstore.history import reader
 from support import APEIRA, apeira, assert_healthy, code_repository, git, raises, said, say
 
 SECRET = 'Zq7"tänk/' + "Wv3kP9xL" * 9

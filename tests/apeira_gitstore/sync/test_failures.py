@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from apeira_gitstore import clone_store, git_storage
-from apeira_gitstore.sync import program
+from apeira_gitstore.repo import git_process
 from support import apeira, eventually, git, hook, raises
 
 
@@ -71,7 +71,7 @@ async def test_a_host_that_refuses(machine):
 async def test_a_host_that_never_answers(machine, silent_host, monkeypatch):
     here = await machine("here")
     here.git("remote", "set-url", "origin", silent_host)
-    monkeypatch.setattr(program, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr(git_process, "SILENCE_SECONDS", 1)
     with raises("storage", "silent"):
         await here.store.pull()
 

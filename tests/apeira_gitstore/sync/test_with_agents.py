@@ -8,7 +8,6 @@ import pytest
 from apeira import create_agent, create_session, entry, mem, run, user
 from apeira.testing import scripted
 from apeira_gitstore import RefChange, auto_sync, git_storage
-from apeira_gitstore.sync import auto
 from support import apeira, assert_healthy, eventually, hook, raises, subjects
 from support.gate import Gate
 
@@ -100,7 +99,7 @@ async def test_auto_sync_pulls_before_a_turn_and_pushes_after_it(pair, hub):
 
 
 async def test_auto_sync_goes_on_offline_and_catches_up(pair, hub, monkeypatch, caplog):
-    monkeypatch.setattr(auto, "FIRST_RETRY_SECONDS", 0.05)
+    monkeypatch.setattr("apeira_gitstore.store.auto_sync.FIRST_RETRY_SECONDS", 0.05)
     here, _ = pair
     away = hub.rename(hub.with_name("away"))
     async with agent_on(here.session, "one", "two", plugins=[auto_sync(here.store)]) as agent:

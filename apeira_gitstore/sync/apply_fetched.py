@@ -1,17 +1,15 @@
 """What a fetched tip does to one branch. Everything here blocks."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from apeira.errors import SessionError
 from apeira.session.history import Change
 from apeira.session.names import check_name
 from apeira.session.nodes import Node
-from apeira_gitstore.history import GitHistory, Targets, oid_of
+from apeira_gitstore.history.git_history import GitHistory, Targets, oid_of
+from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.sync.replay import combined
-from apeira_gitstore.view import GitView
 
 _TURN_ENDS = ("turn.done", "turn.failed", "turn.aborted")
 
@@ -27,7 +25,7 @@ class Landing(NamedTuple):
 def land(history: GitHistory, branch: str, theirs: Oid | None) -> Landing:
     """Give a branch the history of `theirs`, then its own. `None` only finds what to push."""
     # Claimed inside the writers' lock, so that one pull never takes another for a turn.
-    with history.repository.writing(), claimed(history, branch) as is_free:
+    with history.repository.writing(), history.claimed(branch) as is_free:
         landing = history.publish(lambda view: _plan(history, view, branch, theirs, is_free))
     # The turn may have ended, and found nothing to apply, just before that was written.
     if landing.deferred and catch_up(history, branch):
@@ -37,7 +35,7 @@ def land(history: GitHistory, branch: str, theirs: Oid | None) -> Landing:
 
 def catch_up(history: GitHistory, branch: str) -> bool:
     """Apply a deferred pull. False if there is none, or the branch is held again."""
-    incoming = history.scope.incoming(branch)
+    incoming = history.ref_names.incoming(branch)
 
     def plan(view: GitView) -> tuple[Targets, bool]:
         theirs = view.commit(incoming)
@@ -46,25 +44,15 @@ def catch_up(history: GitHistory, branch: str) -> bool:
 
     if history.view().value(incoming) is None:
         return False
-    with history.repository.writing(), claimed(history, branch) as is_free:
+    with history.repository.writing(), history.claimed(branch) as is_free:
         return is_free and history.publish(plan)
-
-
-@contextmanager
-def claimed(history: GitHistory, branch: str) -> Iterator[bool]:
-    release = history.claim(branch)
-    try:
-        yield release is not None
-    finally:
-        if release:
-            release()
 
 
 def _plan(
     history: GitHistory, view: GitView, branch: str, theirs: Oid | None, is_free: bool
 ) -> tuple[Targets, Landing]:
-    scope, reader = history.scope, history.reader
-    ours = view.commit(scope.branches + branch)
+    ref_names, reader = history.ref_names, history.reader
+    ours = view.commit(ref_names.branches + branch)
     if ours:
         reader.load(ours)  # What cannot be read is not sent.
     if theirs and not reader.is_conversation(theirs):
@@ -83,18 +71,18 @@ def _plan(
     targets: Targets = {}
     if not is_free:
         if tip != ours:
-            targets[scope.incoming(branch)] = tip
+            targets[ref_names.incoming(branch)] = tip
         return targets, Landing(ours, tip, deferred=tip != ours)
     if ours and reader.ancestry.contains(tip, ours):
         if tip != ours:
-            targets[scope.branches + branch] = tip
+            targets[ref_names.branches + branch] = tip
     else:
         check_name(branch)
         if ours:
-            targets[scope.replaced + ours.decode()] = ours
+            targets[ref_names.replaced + ours.decode()] = ours
         targets |= history.ref_targets(view, Change("pull", {branch: reader.load(tip)}))
-    if theirs and view.value(scope.incoming(branch)):
-        targets[scope.incoming(branch)] = None
+    if theirs and view.value(ref_names.incoming(branch)):
+        targets[ref_names.incoming(branch)] = None
     return targets, Landing(ours, tip)
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from apeira_gitstore.repo.git_process import Git
 from apeira_gitstore.repo.objects import Oid
-from apeira_gitstore.sync.program import Git
 
 _PROBLEMS = {
     "G": None,

@@ -9,9 +9,9 @@ from apeira.errors import SessionError
 from apeira.heap import collector_paused
 from apeira.records import Record
 from apeira.session.nodes import Node, grouped
-from apeira_gitstore.cache import Cache, Segment
-from apeira_gitstore.deltas import Deltas, is_file
 from apeira_gitstore.format import root
+from apeira_gitstore.history.cache import Cache, Segment
+from apeira_gitstore.history.commit_diff import CommitDiffs, is_file
 from apeira_gitstore.repo.ancestry import Ancestry
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.repository import Repository
@@ -68,7 +68,7 @@ class Reader:
             )
         held = self._held
         try:
-            node = self._load(tip, Deltas(self._objects, self.ancestry))
+            node = self._load(tip, CommitDiffs(self._objects, self.ancestry))
         except SessionError as error:
             raise _unreadable(tip, error) from error
         self._largest_load = max(self._largest_load, self._held - held)
@@ -113,21 +113,21 @@ class Reader:
         self._held = self._largest_load = 0
 
     @collector_paused()
-    def _load(self, tip: Oid, deltas: Deltas) -> Node:
+    def _load(self, tip: Oid, diffs: CommitDiffs) -> Node:
         """Go back to a known commit, or one that did more than add files, and build on that."""
         steps: list[tuple[Oid, Segment | None]] = []
         commit = tip
         while commit.decode() not in self._nodes:
             steps.append((commit, segment := self._cache.read(commit)))
-            if segment is None and not deltas.of(commit).only_adds:
+            if segment is None and not diffs.of(commit).only_adds:
                 break
-            commit = segment.base if segment else deltas.of(commit).parents[0]
+            commit = segment.base if segment else diffs.of(commit).parents[0]
         while steps:
             commit, segment = steps.pop()
             if segment:
                 self._restore(commit, segment)
-            elif not self._extend(commit, deltas):
-                self._rebuild(commit, deltas)
+            elif not self._extend(commit, diffs):
+                self._rebuild(commit, diffs)
         return self._nodes[tip.decode()]
 
     def _restore(self, commit: Oid, segment: Segment) -> None:
@@ -144,19 +144,17 @@ class Reader:
         self.ancestry.depths[commit] = segment.depth
         self._see(segment.records, segment.size)
 
-    def _extend(self, commit: Oid, deltas: Deltas) -> bool:
+    def _extend(self, commit: Oid, diffs: CommitDiffs) -> bool:
         """The first parent's conversation, then what the commit adds. False if it is not that."""
-        parents, added, only_adds = deltas.of(commit)
+        parents, added, only_adds = diffs.of(commit)
         # A restored file goes back to where it was first added.
         if not only_adds or not self.removed_paths(parents[0]).isdisjoint(added):
             return False
         self.ancestry.note(commit, parents)
         paths, gone = list(added), {}
         if parents[1:]:
-            side = deltas.in_order(commit, self.ancestry.split(commit, parents[0])[0])
-            mentioned = {
-                path: blob for each in side for path, blob in deltas.of(each).added.items()
-            }
+            side = diffs.in_order(commit, self.ancestry.split(commit, parents[0])[0])
+            mentioned = {path: blob for each in side for path, blob in diffs.of(each).added.items()}
             paths, tree = (
                 [each for each in mentioned if each in added],
                 self._objects.commit(commit).tree,
@@ -164,21 +162,21 @@ class Reader:
             gone = {
                 p: b for p, b in mentioned.items() if not is_file(leaf_at(self._objects, tree, p))
             }
-        tip = self._grown(self._nodes[parents[0].decode()], deltas.records(paths, added))
+        tip = self._grown(self._nodes[parents[0].decode()], diffs.records(paths, added))
         self._add(
-            commit, parents[0], tip, (frozenset(gone), {*deltas.origins(gone)}) if gone else None
+            commit, parents[0], tip, (frozenset(gone), {*diffs.origins(gone)}) if gone else None
         )
         return True
 
-    def _rebuild(self, tip: Oid, deltas: Deltas) -> None:
+    def _rebuild(self, tip: Oid, diffs: CommitDiffs) -> None:
         """The rule in full: the files of the tip's tree, as history added them."""
-        present = deltas.present(tip)
+        present = diffs.present(tip)
         intact = root.COMMIT  # The last commit whose conversation the tip's begins with.
         placed: set[bytes] = set()
         later: list[list[bytes]] = []
         gone: dict[bytes, Oid] = {}
-        for commit in deltas.in_order(tip):
-            parents, added, only_adds = deltas.of(commit)
+        for commit in diffs.in_order(tip):
+            parents, added, only_adds = diffs.of(commit)
             self.ancestry.note(commit, parents)
             gone |= {path: blob for path, blob in added.items() if path not in present}
             if (
@@ -191,10 +189,10 @@ class Reader:
             elif commit != root.COMMIT:
                 later.append([path for path in added if path in present and path not in placed])
             placed.update(added)
-        node = self._load(intact, deltas)
+        node = self._load(intact, diffs)
         for paths in later:
-            node = self._grown(node, deltas.records(paths, present))
-        self._add(tip, intact, node, (frozenset(gone), {*deltas.origins(gone)}))
+            node = self._grown(node, diffs.records(paths, present))
+        self._add(tip, intact, node, (frozenset(gone), {*diffs.origins(gone)}))
 
     def _grown(self, tip: Node, records: Sequence[Record]) -> Node:
         """Taking each id once. The ids on a path are gathered only if one turns up twice."""

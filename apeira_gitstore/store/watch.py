@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from apeira.errors import SessionError
-from apeira_gitstore.history import GitHistory
+from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.repo.watcher import Watcher
-from apeira_gitstore.sync.standing import pairs
+from apeira_gitstore.sync.branch_status import pairs
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,7 @@ class Snapshot(NamedTuple):
         view = history.view()
         if (name := view.head_name()) is not None:
             return cls(branches, name if name in branches else None, branches.get(name))
-        commit = view.commit(history.scope.head)
+        commit = view.commit(history.ref_names.head)
         return cls(branches, None, commit.decode() if commit else None)
 
     def changes_since(self, old: "Snapshot") -> Iterator[RefChange]:

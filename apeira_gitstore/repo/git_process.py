@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from apeira_gitstore.errors import SyncError
 from apeira_gitstore.repo.hook import SCANNED
-from apeira_gitstore.sync.report import SyncError
 
 SILENCE_SECONDS = 60.0
 DURABLY = ("-c", "core.fsync=all")
@@ -40,7 +40,7 @@ class Finished(NamedTuple):
     def reason(self) -> str:
         """Git's complaint on one line, without its progress meters and hints."""
         lines = (line.strip() for line in self.errors.split("\n") if "\r" not in line.rstrip())
-        noise = ("hint:", "Cloning into", "Enumerating ", "Delta compression", "Total ")
+        noise = ("hint:", "Cloning into", "Enumerating ", "CommitDiff compression", "Total ")
         said = [
             line for line in lines if line.removeprefix("remote:") and not line.startswith(noise)
         ]

@@ -15,21 +15,21 @@ import platformdirs
 from apeira import ApeiraError, Session, SessionError, create_session
 from apeira_gitstore.cli.output import note
 from apeira_gitstore.format.description import printable
-from apeira_gitstore.history import GitHistory
+from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.repo.location import is_repository
 from apeira_gitstore.repo.repository import shared_repository
-from apeira_gitstore.store import GitStore, git_storage
+from apeira_gitstore.store.git_store import GitStore, git_storage
 
 P = ParamSpec("P")
 
 
-class Place:
+class StoreLocator:
     def __init__(self, path: Path | None, namespace: str | None) -> None:
         self.given = path
         self.namespace = namespace
 
     @classmethod
-    def current(cls) -> "Place":
+    def current(cls) -> "StoreLocator":
         return cls(**click.get_current_context().find_root().params)
 
     @cached_property
@@ -90,16 +90,16 @@ class Place:
         return folder if repository.own_folder.exists() or everything.view().names() else None
 
 
-def with_place(
-    command: Callable[Concatenate[Place, P], Coroutine[Any, Any, None]],
+def with_locator(
+    command: Callable[Concatenate[StoreLocator, P], Coroutine[Any, Any, None]],
 ) -> Callable[P, None]:
-    """Make a click callback of a coroutine function whose first argument is the `Place`."""
+    """Make a click callback of a coroutine function whose first argument is the `StoreLocator`."""
 
     @wraps(command)
     def callback(*args: P.args, **kwargs: P.kwargs) -> None:
         logging.basicConfig(format="%(message)s")
         try:
-            asyncio.run(command(Place.current(), *args, **kwargs))
+            asyncio.run(command(StoreLocator.current(), *args, **kwargs))
         except BrokenPipeError:
             raise  # click ends quietly on this.
         except (ApeiraError, OSError) as error:

@@ -14,12 +14,12 @@ NAMESPACES = f"{PRIVATE}ns/"
 
 
 @dataclass(frozen=True)
-class Scope:
+class RefNames:
     namespace: str | None
 
     @classmethod
-    def of_folder(cls, folder: str) -> "Scope":
-        """The scope whose private refs lie in this folder of `NAMESPACES`."""
+    def of_folder(cls, folder: str) -> "RefNames":
+        """The ref_names whose private refs lie in this folder of `NAMESPACES`."""
         return cls(unquote(folder))
 
     @property

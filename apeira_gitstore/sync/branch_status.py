@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from apeira_gitstore.format import files, root
-from apeira_gitstore.history import GitHistory
+from apeira_gitstore.format import files
+from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.trees import changes
 from apeira_gitstore.sync.report import State
@@ -16,25 +16,14 @@ class Pair(NamedTuple):
 
 def pairs(history: GitHistory, remote: str | None) -> dict[str, Pair]:
     """Each branch that is a conversation on either side."""
-    ours = tips_under(history, history.scope.branches)
-    theirs = tips_under(history, history.scope.tracking(remote)) if remote else {}
+    ours = history.tips_under(history.ref_names.branches)
+    theirs = history.tips_under(history.ref_names.tracking(remote)) if remote else {}
     theirs.pop("HEAD", None)
     return {
         name: Pair(ours.get(name), theirs.get(name))
         for name in sorted({*ours, *theirs})
-        if is_ours(history, ours.get(name) or theirs[name])
+        if history.is_ours(ours.get(name) or theirs[name])
     }
-
-
-def is_ours(history: GitHistory, tip: Oid) -> bool:
-    """One in a newer format is, so that it fails on its own and by its name."""
-    objects = history.repository.objects
-    return root.VERSION_FILE in objects.tree(objects.commit(tip).tree)
-
-
-def tips_under(history: GitHistory, prefix: str) -> dict[str, Oid]:
-    refs = history.repository.refs
-    return {name: tip for name in refs.names(prefix) if (tip := refs.resolve(prefix + name))}
 
 
 def state_of(history: GitHistory, branch: str, pair: Pair) -> State:
@@ -43,7 +32,7 @@ def state_of(history: GitHistory, branch: str, pair: Pair) -> State:
     if theirs is None:
         return "ahead"
     if ours is None:
-        deleted = history.view().commit(history.scope.deleted(branch))
+        deleted = history.view().commit(history.ref_names.deleted(branch))
         return "deleted" if deleted and ancestry.contains(deleted, theirs) else "behind"
     only_ours, only_theirs = ancestry.split(ours, theirs)
     if only_ours:

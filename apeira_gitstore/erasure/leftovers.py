@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from apeira_gitstore.checks.commits import refs_of
 from apeira_gitstore.erasure.edits import Erasure
 from apeira_gitstore.erasure.rewrite import Rewrite
-from apeira_gitstore.history import GitHistory
+from apeira_gitstore.history.commits import refs_of
+from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.repo.objects import BLOB, TREE, Oid, blob_id
 from apeira_gitstore.repo.refs import HEADS
 
@@ -31,7 +31,7 @@ def git_command(path: Path, *words: str) -> str:
 
 def remotes(history: GitHistory) -> Iterator[Leftover]:
     """All of them: one may have been pushed to since it was last fetched."""
-    namespace = ["--namespace", history.scope.namespace] if history.scope.namespace else []
+    namespace = ["--namespace", history.ref_names.namespace] if history.ref_names.namespace else []
     words = ["apeira", "-C", str(history.repository.path), *namespace, "push", "--redacted"]
     for remote in history.repository.remote_names():
         yield Leftover(f"The remote {remote}", shlex.join([*words, remote]))
@@ -40,14 +40,14 @@ def remotes(history: GitHistory) -> Iterator[Leftover]:
 def other_holders(history: GitHistory, rewrite: Rewrite, dry_run: bool) -> Iterator[Leftover]:
     """Tags, stashes, other namespaces, other working trees and uncommitted files."""
     repository, erasure = history.repository, rewrite.erasure
-    own = set(refs_of(repository, history.scope))
+    own = set(refs_of(repository, history.ref_names))
     for ref in ("refs/" + name for name in repository.refs.names("refs/")):
         value = None if ref in own else repository.refs.read(ref)
         if isinstance(value, bytes) and _leads_to_it(history, rewrite, value):
             yield from _ref_leftovers(history, ref)
     for worktree in repository.worktrees():
         head = worktree.head()
-        is_ours = dry_run and worktree.root == repository.path and not history.scope.namespace
+        is_ours = dry_run and worktree.root == repository.path and not history.ref_names.namespace
         if isinstance(head, bytes) and not is_ours and _leads_to_it(history, rewrite, head):
             switch = ("switch", "--detach", rewrite.commits[head].decode())
             yield Leftover(f"The working tree {worktree.root}", git_command(worktree.root, *switch))
@@ -62,7 +62,7 @@ def other_holders(history: GitHistory, rewrite: Rewrite, dry_run: bool) -> Itera
 def names(history: GitHistory, rewrite: Rewrite) -> Iterator[Leftover]:
     path = history.repository.path
     for name in history.view().names():
-        branch = (history.scope.branches + name).removeprefix(HEADS)
+        branch = (history.ref_names.branches + name).removeprefix(HEADS)
         if (without := rewrite.erasure.plain(os.fsencode(branch))) != os.fsencode(branch):
             new = os.fsdecode(without).replace(rewrite.erasure.mark, "redacted")
             yield Leftover("The name of a branch", git_command(path, "branch", "-m", branch, new))

@@ -1,7 +1,7 @@
 """A change of the branch rules, as commits and ref updates. Everything here blocks."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Protocol
 
@@ -15,14 +15,14 @@ from apeira.session.history import Change, T, View
 from apeira.session.names import check_free
 from apeira.session.nodes import Node
 from apeira_gitstore.format import root
-from apeira_gitstore.reader import shared_reader
+from apeira_gitstore.history.reader import shared_reader
+from apeira_gitstore.history.ref_names import RefNames
+from apeira_gitstore.history.view import GitView
+from apeira_gitstore.history.writer import Writer
 from apeira_gitstore.repo import location
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS, RefMoved, RefUpdate, Value
 from apeira_gitstore.repo.repository import Repository
-from apeira_gitstore.scope import Scope
-from apeira_gitstore.view import GitView
-from apeira_gitstore.writer import Writer
 
 Targets = dict[str, Value | None]
 """New values for refs, in the order in which to set them. `None` deletes."""
@@ -39,12 +39,12 @@ class Run(Protocol):
 class GitHistory:
     def __init__(self, repository: Repository, namespace: str | None, sign: bool = False) -> None:
         self.repository = repository
-        self.scope = Scope(namespace)
+        self.ref_names = RefNames(namespace)
         self.reader = shared_reader(repository)
         self.writer = Writer(repository, sign)
 
     def open(self) -> None:
-        if not self.scope.namespace and self.holds_other_work():
+        if not self.ref_names.namespace and self.holds_other_work():
             raise location.other_work(self.repository.path)
         self.repository.recover()
 
@@ -62,7 +62,7 @@ class GitHistory:
         return GitHistory(self.repository, namespace, self.writer.signs)
 
     def view(self) -> GitView:
-        return GitView(self.repository, self.reader, self.scope)
+        return GitView(self.repository, self.reader, self.ref_names)
 
     def update(self, rule: Callable[[View], Change]) -> Change:
         def plan(view: GitView) -> tuple[Targets, Change]:
@@ -92,7 +92,33 @@ class GitHistory:
         raise SessionError("busy", "Git keeps moving this branch. Try again when it has finished.")
 
     def claim(self, branch: str) -> Callable[[], None] | None:
-        return disk.claim(self.repository.own_folder / "turn", self.scope.branches + branch)
+        return disk.claim(self.repository.own_folder / "turn", self.ref_names.branches + branch)
+
+    @contextmanager
+    def claimed(self, branch: str) -> Iterator[bool]:
+        """Keep turns off a branch for the block. Yields false if one is running there."""
+        release = self.claim(branch)
+        try:
+            yield release is not None
+        finally:
+            if release:
+                release()
+
+    def tips_under(self, prefix: str) -> dict[str, Oid]:
+        """The commit of each ref in a folder, by the rest of its name."""
+        refs = self.repository.refs
+        return {name: tip for name in refs.names(prefix) if (tip := refs.resolve(prefix + name))}
+
+    def is_ours(self, commit: Oid) -> bool:
+        """Whether a commit is a conversation, in this format version or a newer one."""
+        objects = self.repository.objects
+        return root.VERSION_FILE in objects.tree(objects.commit(commit).tree)
+
+    def set_refs(self, targets: Targets) -> None:
+        """Set refs whatever their values are now."""
+        if targets:
+            with self.repository.writing():
+                self.publish(lambda _: (targets, None))
 
     def commit(self, parent: Node, node: Node) -> Node:
         near = (
@@ -106,36 +132,36 @@ class GitHistory:
 
     def ref_targets(self, view: GitView, change: Change) -> Iterator[tuple[str, Value | None]]:
         """In an order in which stopping anywhere loses nothing."""
-        scope = self.scope
+        ref_names = self.ref_names
         for tip in change.keep:
             if tip is not view.root:
-                yield f"{scope.kept}{tip.key}", oid_of(tip)
+                yield f"{ref_names.kept}{tip.key}", oid_of(tip)
 
         moved, head = dict(change.branches), change.head
         if isinstance(head, str) and head not in moved:
             moved[head] = view.branch(head)  # A remote's branch becomes a local one.
         for name, new in moved.items():
-            ref = scope.branches + name
+            ref = ref_names.branches + name
             if view.value(ref) is None:
                 branch = ref.removeprefix(HEADS)
                 check_free(branch, [*self.repository.refs.rivals(branch)])
             elif change.operation in ("fork", "clone"):
                 raise SessionError("exists", f"{ref} holds other work. Choose another name.")
             if new is None:
-                yield scope.deleted(name), view.commit(ref)
+                yield ref_names.deleted(name), view.commit(ref)
             yield ref, oid_of(new) if new else None
 
         if isinstance(head, Node):
-            yield scope.head, oid_of(head)
-        elif head is not None and not scope.namespace:
-            yield scope.head, scope.branches + head
+            yield ref_names.head, oid_of(head)
+        elif head is not None and not ref_names.namespace:
+            yield ref_names.head, ref_names.branches + head
 
         if change.operation != "append" or (head is not None and view.head() is None):
-            log = view.commit(scope.operations) or root.COMMIT
-            yield scope.operations, self.writer.add(log, _described(change))
+            log = view.commit(ref_names.operations) or root.COMMIT
+            yield ref_names.operations, self.writer.add(log, _described(change))
 
         if change.outgrown:
-            yield f"{scope.kept}{change.outgrown.key}", None
+            yield f"{ref_names.kept}{change.outgrown.key}", None
 
 
 def _described(change: Change) -> list[Record]:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from apeira.errors import SessionError
 from apeira.locks import Lock
-from apeira_gitstore.store import GitStore
+from apeira_gitstore.store.git_store import GitStore
 
 logger = logging.getLogger("apeira")
 

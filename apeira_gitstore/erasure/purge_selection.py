@@ -1,30 +1,32 @@
 """Which entries go when a conversation is purged."""
 
-from apeira_gitstore.checks.commits import changes_in, oldest_first, refs_of
-from apeira_gitstore.deltas import is_file
 from apeira_gitstore.erasure import traces
 from apeira_gitstore.erasure.edits import RECORD_TYPE, digest_of
 from apeira_gitstore.format import files, root
-from apeira_gitstore.history import GitHistory
+from apeira_gitstore.history.commit_diff import is_file
+from apeira_gitstore.history.commits import changes_in, oldest_first, refs_of
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import RefNames
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS
-from apeira_gitstore.scope import Scope
 
 
 def extent_of(history: GitHistory, doomed: list[str]) -> tuple[frozenset[str], list[str]]:
     """The digests of those that no other branch has, here or on a remote, and of kept work that
     belongs to them. With it come the branches that have the others.
     """
-    repository, scope, view = history.repository, history.scope, history.view()
-    names = {scope.branches.removeprefix(HEADS) + each for each in doomed}
+    repository, ref_names, view = history.repository, history.ref_names, history.view()
+    names = {ref_names.branches.removeprefix(HEADS) + each for each in doomed}
     logs = traces.read_reflogs(repository.common_dir / "logs" / HEADS / each for each in names)
     going = traces.logged_commits(history, logs)
-    deleted = (scope.deleted(each) for each in doomed if not view.value(scope.branches + each))
+    deleted = (
+        ref_names.deleted(each) for each in doomed if not view.value(ref_names.branches + each)
+    )
     going += filter(None, map(view.commit, deleted))
     staying: dict[str, Oid] = {}
     kept: dict[str, Oid] = {}
     everything = history.within(None)
-    for ref in refs_of(repository, everything.scope):
+    for ref in refs_of(repository, everything.ref_names):
         if not (tip := repository.refs.resolve(ref)) or not history.reader.is_conversation(tip):
             continue
         if ref.startswith((HEADS, "refs/remotes/")):
@@ -40,7 +42,7 @@ def extent_of(history: GitHistory, doomed: list[str]) -> tuple[frozenset[str], l
     # A namespace that loses its last branch loses its abandoned work too.
     inhabited = {_namespace_of(_branch_of(ref)) for ref in staying}
     emptied = {_namespace_of(name) for name in names} - {"", *inhabited}
-    abandoned = tuple(Scope(namespace).kept for namespace in emptied)
+    abandoned = tuple(RefNames(namespace).kept for namespace in emptied)
     for ref, tip in kept.items():
         its = _digests(history, [tip]) - spared
         if ref.startswith(abandoned) or not own.isdisjoint(its):
@@ -50,8 +52,10 @@ def extent_of(history: GitHistory, doomed: list[str]) -> tuple[frozenset[str], l
 
 def record_of_purge(history: GitHistory, branch: str) -> Oid | None:
     """The commit that tells other clones that a branch was purged, unless it is back."""
-    view, scope = history.view(), history.scope
-    last = None if view.value(scope.branches + branch) else view.commit(scope.deleted(branch))
+    view, ref_names = history.view(), history.ref_names
+    last = (
+        None if view.value(ref_names.branches + branch) else view.commit(ref_names.deleted(branch))
+    )
     records = history.reader.load(last).records if last else ()
     return last if any(each.type == RECORD_TYPE for each in records) else None
 

@@ -11,17 +11,17 @@ from apeira_gitstore.format.imported import DERIVED, derived_name, imported_from
 from apeira_gitstore.transcripts.conversation import MAIN, Conversation
 
 
-def graft(
+def merge_import(
     view: View, conversation: Conversation, deleted: Mapping[str, Node], is_shared: bool
 ) -> Change:
     """Where the source took another way, both become branches.
 
     `main` follows the source, unless it was continued here or `is_shared` with a remote.
     """
-    return _Graft(view, conversation, deleted, is_shared).change()
+    return _ImportMerge(view, conversation, deleted, is_shared).change()
 
 
-class _Graft:
+class _ImportMerge:
     def __init__(
         self, view: View, conversation: Conversation, deleted: Mapping[str, Node], is_shared: bool
     ) -> None:

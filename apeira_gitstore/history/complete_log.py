@@ -5,7 +5,7 @@ import heapq
 from apeira.entries import AgentEntry
 from apeira.session.nodes import Node, nodes_of
 from apeira.session.targets import branches
-from apeira_gitstore.view import GitView
+from apeira_gitstore.history.view import GitView
 
 
 def complete_log(view: GitView) -> list[AgentEntry]:

@@ -13,7 +13,7 @@ from apeira_gitstore.repo.objects import Leaf, Objects, Oid
 from apeira_gitstore.repo.trees import changes
 
 
-class Delta(NamedTuple):
+class CommitDiff(NamedTuple):
     """Against the first parent. `added` is in order."""
 
     parents: tuple[Oid, ...]
@@ -21,15 +21,15 @@ class Delta(NamedTuple):
     only_adds: bool
 
 
-class Deltas:
+class CommitDiffs:
     """Made for one read, and remembers what it has seen for that long."""
 
     def __init__(self, objects: Objects, ancestry: Ancestry) -> None:
         self._objects = objects
         self._ancestry = ancestry
-        self._known: dict[Oid, Delta] = {}
+        self._known: dict[Oid, CommitDiff] = {}
 
-    def of(self, commit: Oid) -> Delta:
+    def of(self, commit: Oid) -> CommitDiff:
         if (delta := self._known.get(commit)) is None:
             tree, parents = self._objects.commit(commit)
             parents = () if commit in self._ancestry.shallow else parents
@@ -42,7 +42,7 @@ class Deltas:
                     "This shallow clone lacks the commits that give the order of a merged "
                     "conversation. Run `git fetch --unshallow`.",
                 )
-            delta = self._known[commit] = Delta(parents, added, only_adds and bool(parents))
+            delta = self._known[commit] = CommitDiff(parents, added, only_adds and bool(parents))
         return delta
 
     def present(self, commit: Oid) -> dict[bytes, Oid]:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
+from apeira_gitstore.history.ref_names import NAMESPACES, PRIVATE, RefNames
 from apeira_gitstore.repo.ancestry import Ancestry
 from apeira_gitstore.repo.objects import Objects, Oid
 from apeira_gitstore.repo.repository import Repository
 from apeira_gitstore.repo.trees import FileChange, changes
-from apeira_gitstore.scope import NAMESPACES, PRIVATE, Scope
 
 
 def oldest_first(ancestry: Ancestry, tips: Iterable[Oid]) -> list[Oid]:
@@ -28,16 +28,16 @@ def changes_in(objects: Objects, ancestry: Ancestry, commit: Oid) -> Iterator[Fi
         yield from changes(objects, parent and objects.commit(parent).tree, tree)
 
 
-def refs_of(repository: Repository, scope: Scope) -> list[str]:
+def refs_of(repository: Repository, ref_names: RefNames) -> list[str]:
     """The branches, the private refs and the remotes' copies of both, nested namespaces too."""
     refs = repository.refs
-    folders = [scope.branches, *map(scope.tracking, refs.remotes())]
+    folders = [ref_names.branches, *map(ref_names.tracking, refs.remotes())]
     found = [folder + name for folder in folders for name in refs.names(folder)]
-    own = scope.private.removeprefix(PRIVATE)
+    own = ref_names.private.removeprefix(PRIVATE)
     for name in refs.names(PRIVATE):
         inner = name.split("/", 2)[2] if name.startswith("remotes/") else name
         if inner.startswith(
-            (own, own[:-1] + "%2F" if scope.private.startswith(NAMESPACES) else own)
+            (own, own[:-1] + "%2F" if ref_names.private.startswith(NAMESPACES) else own)
         ):
             found.append(PRIVATE + name)
     return [name for name in found if isinstance(refs.read(name), bytes)]

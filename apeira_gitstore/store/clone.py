@@ -10,15 +10,15 @@ from pathlib import Path
 from apeira import disk
 from apeira.errors import SessionError
 from apeira.session import rules
+from apeira_gitstore.errors import SyncError
 from apeira_gitstore.format.description import printable
-from apeira_gitstore.history import GitHistory
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.repo.git_process import DURABLY, Git
 from apeira_gitstore.repo.hook import install_pre_push
 from apeira_gitstore.repo.repository import Repository
-from apeira_gitstore.store import GitStore, git_storage
-from apeira_gitstore.sync.landing import land
-from apeira_gitstore.sync.program import DURABLY, Git
-from apeira_gitstore.sync.report import SyncError
-from apeira_gitstore.sync.standing import pairs
+from apeira_gitstore.store.git_store import GitStore, git_storage
+from apeira_gitstore.sync.apply_fetched import land
+from apeira_gitstore.sync.branch_status import pairs
 
 logger = logging.getLogger("apeira")
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from apeira.errors import SessionError
-from apeira_gitstore.history import GitHistory, Run
-from apeira_gitstore.sync.program import DURABLY, Git
+from apeira_gitstore.history.git_history import GitHistory, Run
+from apeira_gitstore.repo.git_process import DURABLY, Git
 
 
 async def collect(run: Run, path: Path) -> tuple[int, int]:

@@ -16,7 +16,7 @@ _MOST_OPEN = 24  # Each holds up to two descriptors.
 _DEEPEST_LOAN = 5
 
 
-class Finder:
+class ObjectLookup:
     def __init__(self, folder: Path) -> None:
         self._top = folder
         self._folders = [folder]

@@ -14,21 +14,22 @@ from apeira import disk
 from apeira.entries import AgentEntry
 from apeira.session.history import Change, Follower, T, View
 from apeira.session.names import check_name
-from apeira_gitstore import maintenance, watch
 from apeira_gitstore.checks import secrets, verification
-from apeira_gitstore.complete_log import complete_log
 from apeira_gitstore.erasure import erasing
-from apeira_gitstore.history import GitHistory
+from apeira_gitstore.errors import SyncError
+from apeira_gitstore.history.complete_log import complete_log
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import RefNames
 from apeira_gitstore.progress import Progress
+from apeira_gitstore.repo.git_process import Git
 from apeira_gitstore.repo.location import ensure_repository
 from apeira_gitstore.repo.repository import shared_repository
-from apeira_gitstore.scope import Scope
-from apeira_gitstore.sync import landing
+from apeira_gitstore.store import gc, watch
+from apeira_gitstore.sync import apply_fetched
 from apeira_gitstore.sync.detached import DetachedWork, detached_work, give_branch
 from apeira_gitstore.sync.exchange import Exchange
-from apeira_gitstore.sync.program import Git
 from apeira_gitstore.sync.remote import Remote
-from apeira_gitstore.sync.report import SyncError, SyncReport
+from apeira_gitstore.sync.report import SyncReport
 
 logger = logging.getLogger("apeira")
 
@@ -102,7 +103,7 @@ class GitStore:
     ) -> SyncReport:
         """How each branch stands to the remote's. No branch moves, and no remote is no error."""
         await self._open()
-        git, exchange = Git(self.path, interactive), Exchange(self.run, Scope(self.namespace))
+        git, exchange = Git(self.path, interactive), Exchange(self.run, RefNames(self.namespace))
         if remote is None and not await Remote.names(git):
             return await self._report(exchange, None)
         found = await Remote.find(git, remote)
@@ -150,7 +151,7 @@ class GitStore:
 
     async def gc(self) -> tuple[int, int]:
         """Have Git pack the store tightly. Returns the bytes of its objects before and after."""
-        return await maintenance.collect(self.run, self.path)
+        return await gc.collect(self.run, self.path)
 
     async def aclose(self) -> None:
         """Close the open files. Every write was durable when it returned."""
@@ -180,7 +181,7 @@ class GitStore:
         self._followers.add(follower)
 
     async def catch_up(self, branch: str) -> None:
-        if await self.run(lambda history: landing.catch_up(history, branch)):
+        if await self.run(lambda history: apply_fetched.catch_up(history, branch)):
             await self._tell_followers()
 
     async def wakeups(self) -> AsyncGenerator[None, None]:
@@ -215,7 +216,7 @@ class GitStore:
             await follower.settle()
         if pull and push:
             await self.name_detached_work()
-        exchange = Exchange(self.run, Scope(self.namespace), kept=kept, redacted=redacted)
+        exchange = Exchange(self.run, RefNames(self.namespace), kept=kept, redacted=redacted)
         try:
             await exchange.perform(remote, pull=pull, push=push)
         finally:

@@ -1,0 +1,1 @@
+"""Branches over commits: reading, writing, the cache and the names of refs."""

@@ -1,0 +1,1 @@
+"""`GitStore`, and the operations on a whole store."""
