@@ -3,16 +3,30 @@
 import fcntl
 import hashlib
 import os
+import stat
 import sys
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from apeira.errors import SessionError
 
 LOCK_WAIT_SECONDS = 30.0
+
+shared_permissions: ContextVar[int] = ContextVar("shared_permissions", default=0)
+"""The permissions that new files get on top of their own, in a repository that users share."""
+
+
+def share(path: str | Path) -> None:
+    """Give a new file or folder the shared permissions."""
+    if bits := shared_permissions.get():
+        with suppress(PermissionError, FileNotFoundError):  # Another user has made it, or moved it.
+            mode = os.stat(path).st_mode
+            to_enter = (bits & 0o444) >> 2 | stat.S_ISGID if stat.S_ISDIR(mode) else 0
+            os.chmod(path, mode | bits | to_enter)
 
 
 def sync(descriptor: int) -> None:
@@ -36,6 +50,7 @@ def make_folders(folder: Path, mode: int = 0o777) -> None:
     if not folder.is_dir():
         make_folders(folder.parent)
         folder.mkdir(mode, exist_ok=True)
+        share(folder)
         sync_folder(folder.parent)
 
 
@@ -52,6 +67,7 @@ def write_durably(contents: Mapping[str, bytes] | Mapping[Path, bytes]) -> None:
             if sys.platform == "linux":  # Starts the writing, so that the syncs overlap.
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         for file in files:
+            share(file.name)
             sync(file.fileno())
 
 
@@ -60,6 +76,7 @@ def replace_durably(path: Path, content: bytes, mode: int = 0o600) -> None:
     draft = path.with_name(f"{path.name}.{os.getpid()}.new")
     write_durably({draft: content})
     draft.chmod(mode)
+    share(draft)
     draft.replace(path)
     sync_folder(path.parent)
 
@@ -91,6 +108,7 @@ def locked(path: Path, flags: int) -> Iterator[int]:
     """Open a file or folder and hold its lock, waiting for other holders."""
     descriptor = os.open(path, flags, 0o600)
     try:
+        share(path)
         deadline = time.monotonic() + LOCK_WAIT_SECONDS
         while not _try_lock(descriptor):
             if time.monotonic() > deadline:
@@ -108,6 +126,7 @@ def claim(stem: Path, name: str) -> Callable[[], None] | None:
     path = Path(f"{stem}-{hashlib.sha1(name.encode(errors='replace')).hexdigest()[:16]}")
     make_folders(path.parent)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    share(path)
     # With no link left, its last holder has removed it since it was opened.
     if not _try_lock(descriptor) or os.fstat(descriptor).st_nlink == 0:
         os.close(descriptor)
@@ -134,6 +153,10 @@ def storage_errors(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise SessionError("storage", f"Cannot use the history at {path}: {error}") from error
+    except MemoryError as error:
+        raise SessionError(
+            "storage", f"Out of memory while using {path}, which is intact. Raise the limit."
+        ) from error
     except UnicodeEncodeError as error:
         if error.encoding == "utf-8":
             raise

@@ -14,6 +14,7 @@ BranchChannel = Literal[
     "session.rebase",
     "session.merge",
     "session.delete",
+    "session.rename",
     "session.update",
 ]
 

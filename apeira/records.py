@@ -8,13 +8,16 @@ import orjson
 from apeira.entries import AgentEntry
 from apeira.errors import SessionError
 from apeira.inputs import check_input
-from apeira.values import json_text, well_formed
+from apeira.values import check_memory_for, json_text, well_formed
 
 MAX_ENTRY_BYTES = 32 * 2**20
 
 
 class Record(NamedTuple):
-    """`data` and `meta` are JSON text, so every reader gets a copy of its own."""
+    """`data` and `meta` are JSON text, so every reader gets a copy of its own.
+
+    `author` is set on a record that is copied from a commit: its `Name <email> seconds +zone`.
+    """
 
     id: str
     type: str
@@ -22,6 +25,7 @@ class Record(NamedTuple):
     data: bytes
     meta: bytes
     origin: str
+    author: str | None = None
 
     @classmethod
     def of(cls, entry: AgentEntry) -> Self:
@@ -48,14 +52,14 @@ class Record(NamedTuple):
         if not isinstance(fields, dict) or not {"id", "type", "timestamp"} <= fields.keys():
             raise _invalid("An entry is an object with id, type, timestamp and data")
         data, meta = fields.get("data"), fields.get("meta", {})
-        return cls.of(
-            AgentEntry(fields["id"], fields["type"], data, fields["timestamp"], None, meta)
-        )
+        entry = AgentEntry(fields["id"], fields["type"], data, fields["timestamp"], None, meta)
+        record, author = cls.of(entry), fields.get("author")
+        return record._replace(author=well_formed(author)) if isinstance(author, str) else record
 
     def to_json(self) -> dict[str, Any]:
         fields = {"id": self.id, "type": self.type, "timestamp": self.timestamp, "data": self.value}
-        meta = orjson.loads(self.meta)
-        return {**fields, "meta": meta} if meta else fields
+        optional = {"meta": orjson.loads(self.meta), "author": self.author}
+        return fields | {key: value for key, value in optional.items() if value}
 
     def to_entry(self, parent_id: str | None = None) -> AgentEntry:
         meta = orjson.loads(self.meta)
@@ -63,6 +67,7 @@ class Record(NamedTuple):
 
     @property
     def value(self) -> Any:
+        check_memory_for(len(self.data))
         return orjson.loads(self.data)
 
     @property

@@ -2,6 +2,7 @@
 
 import json
 import math
+import mmap
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -12,12 +13,25 @@ from apeira.errors import SessionError
 
 MAX_DEPTH = 200
 
+_ALWAYS_FITS = 2**20
+_WORKING_SPACE = 13  # Times its input, which orjson reserves both to write and to parse.
+
 
 def well_formed(text: str) -> str:
     """Join surrogate pairs and turn lone surrogates, such as half an emoji, into U+FFFD."""
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def check_memory_for(size: int) -> None:
+    """Raise `MemoryError` unless JSON of this size can be handled. orjson would crash instead."""
+    if size > _ALWAYS_FITS:
+        try:
+            with mmap.mmap(-1, _WORKING_SPACE * size), mmap.mmap(-1, _WORKING_SPACE * size):
+                pass
+        except OSError:
+            raise MemoryError from None
 
 
 def parse_json(source: bytes | str) -> Any:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 __all__ = [
     "BranchReport",
+    "Erased",
+    "Erasure",
     "GitStore",
     "RefChange",
     "SyncError",
@@ -15,6 +17,8 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from apeira_gitstore.erasure.erase import Erased
+    from apeira_gitstore.erasure.listing import Erasure
     from apeira_gitstore.errors import SyncError
     from apeira_gitstore.store.auto_sync import auto_sync
     from apeira_gitstore.store.clone import clone_store
@@ -28,6 +32,7 @@ else:
         "store.clone",
         "store.watch",
         "sync.report",
+        "erasure.listing",
         "errors",
     )
 

@@ -43,13 +43,13 @@ class GitSession:
         self._copies = Copies()
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
-        items = [each.data for each in await self.store.query(self._visible)]
+        items = [each.data for each in await self.store.backend.query(self._visible)]
         limit = resolve_session_limit(limit, self.session_settings)
         return items if limit is None or limit < 0 else items[max(0, len(items) - limit) :]
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         if records := [_record(item) for item in items]:
-            await self.store.update(lambda view: _appending(view, records))
+            await self.store.backend.update(lambda view: _appending(view, records))
 
     async def pop_item(self) -> TResponseInputItem | None:
         """The item stays in the history, and an entry after it hides it."""
@@ -70,7 +70,7 @@ class GitSession:
             records = [Record.of(hiding(operation, hidden))]
             return _appending(view, records) if hidden else Change("append")
 
-        await self.store.update(rule)
+        await self.store.backend.update(rule)
         return hidden
 
     def _visible(self, view: View) -> list[AgentEntry]:

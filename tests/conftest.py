@@ -38,7 +38,7 @@ def counts(request):
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path_factory, monkeypatch):
+def isolated(tmp_path_factory, monkeypatch, pytestconfig):
     """No test sees the developer's keys, stores or Git settings."""
     home = tmp_path_factory.mktemp("home")
     (home / ".gitconfig").write_text(GIT_CONFIG)
@@ -46,6 +46,8 @@ def isolated(tmp_path_factory, monkeypatch):
         if name.startswith(("GIT_", "OPENAI_", "XDG_", "APEIRA_")) and "_TEST_" not in name:
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(home))
+    # Or each new home would compile the credential scanner's rules again.
+    monkeypatch.setenv("KF_RULE_CACHE_DIR", str(pytestconfig.cache.mkdir("scanner-rules")))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setenv("GIT_EDITOR", "true")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")

@@ -49,6 +49,7 @@ class Cursor:
         self._in_turn = False
         self._owes_follow = False
         self._known: str | None = None  # The last tip that its agents wrote or were told of.
+        self._last_seen: dict[Position, str] = {}  # Its branch, with the key of the tip.
         if self.shared:
             self.shared.attach(self)
 
@@ -162,7 +163,7 @@ class Cursor:
         here = await self._here()
 
         def look_here(view: View) -> tuple[Position, T]:
-            now = view.successor(here)
+            now = self._locate(view, here)
             return now, look(view, now)
 
         self.position, seen = await self._history.query(look_here)
@@ -174,16 +175,31 @@ class Cursor:
 
         def apply_here(view: View) -> Change:
             nonlocal here, is_news
-            here = view.successor(here)
+            here = self._locate(view, here)
             change = rule(view, here)
+            # Or a deleted branch would come back, from as much of it as a remote has.
+            is_deleted = here in self._last_seen and view.tip_key(str(here)) is None
+            if is_deleted and change.operation != "fork" and here in change.branches:
+                raise SessionError(
+                    "not_found", f"The branch {here!r} was deleted. Check out another one."
+                )
             is_news = change.operation != "append" or tip_of(view, here).key != self._known
             return change
 
         change = await self._history.update(apply_here)
         self.position = change.position or here
+        if isinstance(here, str) and (moved := change.branches.get(here)) and moved.key:
+            self._last_seen = {here: moved.key}
         if not is_news and (tip := change.tip):
             self._known = tip.key
         return change
+
+    def _locate(self, view: View, here: Position) -> Position:
+        """Follow the position through renames, and note where its branch is now."""
+        here = view.successor(here, self._last_seen.get(here))
+        if isinstance(here, str) and (key := view.tip_key(here)) is not None:
+            self._last_seen = {here: key}
+        return here
 
     async def _here(self) -> Position:
         name = self._default_ref

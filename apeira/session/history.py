@@ -1,10 +1,11 @@
 """All that the branch rules need from a storage."""
 
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol, TypeVar, runtime_checkable
 
-from apeira.session.nodes import Node
+from apeira.records import Record
+from apeira.session.nodes import Group, Node
 
 T = TypeVar("T")
 
@@ -15,7 +16,7 @@ DETACHED = "HEAD"
 """What a turn on a detached head claims. No branch has this name."""
 
 Operation = Literal[
-    "open", "append", "checkout", "fork", "rebase", "merge", "delete", "clone", "pull"
+    "open", "append", "checkout", "fork", "rebase", "merge", "delete", "rename", "clone", "pull"
 ]
 
 
@@ -34,8 +35,17 @@ class View(Protocol):
     def branch(self, name: str) -> Node | None:
         """On Git this also finds a branch that only a remote has, which `names` leaves out."""
 
-    def successor(self, position: Position) -> Position:
-        """The same place, under the name that another program has given it since."""
+    def tip_key(self, name: str) -> str | None:
+        """The key of a branch's tip, without reading it. `None` if only a remote has it."""
+
+    def successor(self, position: Position, last_key: str | None = None) -> Position:
+        """Follow a position through renames. `last_key` is where its branch was last seen."""
+
+    def with_authors(self, tip: Node, nodes: Sequence[Node]) -> list[Group]:
+        """The records of some nodes on the way to `tip`, with their authors, for copying."""
+
+    def storable(self, record: Record) -> Record:
+        """A new record as it would be stored."""
 
     def kept(self) -> Iterable[Node]:
         """Tips that are reachable without a branch. Some may lie on a branch too."""
@@ -57,10 +67,11 @@ class Change:
     outgrown: Node | None = None  # An earlier tip that the kept one now leads through.
     position: Position | None = None  # Where the session goes.
     records_head: bool = True  # Whether that is also where the next session starts.
+    new_head: str | None = None  # Where the next session starts, if this one goes elsewhere.
 
     @property
     def head(self) -> Position | None:
-        return self.position if self.records_head else None
+        return self.new_head or (self.position if self.records_head else None)
 
     @property
     def tip(self) -> Node | None:
@@ -97,7 +108,6 @@ class Change:
         )
 
 
-@runtime_checkable
 class History(Protocol):
     async def query(self, look: Callable[[View], T]) -> T: ...
 
@@ -109,6 +119,14 @@ class History(Protocol):
 
     async def claim(self, branch: str) -> Callable[[], None] | None:
         """Reserve a branch until the returned function is called. `None` if it is taken."""
+
+
+@runtime_checkable
+class Store(Protocol):
+    """A storage that keeps its `History` apart from the methods that its users call."""
+
+    @property
+    def backend(self) -> History: ...
 
 
 class Follower(Protocol):

@@ -5,7 +5,7 @@ that Python writes therefore spell the tree out: `steps` lists the new nodes, wh
 `after`, and `tip` is the node meant. In a TypeScript log, an event belongs to the head of its time.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from apeira.errors import SessionError
@@ -28,6 +28,7 @@ class Replay:
         self._leaves: dict[Node, None] = {}
         self._origins: set[str] = set()
         self._branches: dict[str, Node] = {}
+        self._renamed: dict[str, str] = {}
         self._head: Position | None = None
         self._last_control: dict[str, Any] | None = None
 
@@ -40,8 +41,17 @@ class Replay:
     def branch(self, name: str) -> Node | None:
         return self._branches.get(name)
 
-    def successor(self, position: Position) -> Position:
-        return position
+    def tip_key(self, name: str) -> str | None:
+        return self._branches[name].key if name in self._branches else None
+
+    def successor(self, position: Position, last_key: str | None = None) -> Position:
+        return self._renamed.get(position, position) if isinstance(position, str) else position
+
+    def with_authors(self, tip: Node, nodes: Sequence[Node]) -> list[Group]:
+        return [node.records for node in nodes]
+
+    def storable(self, record: Record) -> Record:
+        return record
 
     def kept(self) -> Iterable[Node]:
         return self._leaves
@@ -82,7 +92,7 @@ class Replay:
     def _apply(self, type: str, data: dict[str, Any], pending: dict[str, Line]) -> None:
         steps = [tuple(pending.pop(id).record for id in ids) for ids in data.get("steps", ())]
         self._infer(pending.values(), may_be_plain="operation" in data)
-        self._last_control = data
+        previous, self._last_control = self._last_control, data
         node = self._nodes[data.get("after", "")]
         for group in steps:
             node = self._add(node, group)
@@ -93,8 +103,12 @@ class Replay:
         match type:
             case control.REF:
                 self._branches[data["name"]] = meant(data.get("targetId"))
+                self._renamed.pop(data["name"], None)
             case control.DELETE:
                 self._branches.pop(data["name"], None)
+                if previous and data.get("operation") == "rename":
+                    earlier = [old for old, new in self._renamed.items() if new == data["name"]]
+                    self._renamed |= dict.fromkeys([*earlier, data["name"]], previous["name"])
             case control.CHECKOUT:
                 target = data["target"]
                 self._head = target["name"] if target["type"] == "ref" else meant(target.get("id"))

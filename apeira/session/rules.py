@@ -32,7 +32,7 @@ def start(view: View, default_ref: str) -> Change:
 
 
 def append(view: View, here: Position, records: Sequence[Record]) -> Change:
-    tip = tip_of(view, here)
+    tip, records = tip_of(view, here), list(map(view.storable, records))
     on_path: dict[str, Record] = {}
     if any(view.may_hold(record.origin) or view.may_hold(record.id) for record in records):
         on_path = {
@@ -64,7 +64,7 @@ def rebase(view: View, here: Position, name: str, onto: str) -> Change:
     if tip.origins()[: len(base_origins)] == base_origins:
         return Change("rebase")
     keep = () if base.descends_from(tip) else (tip,)
-    return Change("rebase", {name: base.extended(_lacking(base, tip))}, keep)
+    return Change("rebase", {name: base.extended(_lacking(view, base, tip))}, keep)
 
 
 def merge(view: View, here: Position, name: str) -> Change:
@@ -73,18 +73,29 @@ def merge(view: View, here: Position, name: str) -> Change:
         return Change("merge")
     if theirs.descends_from(ours):
         return _advance(view, here, "merge", theirs)
-    return _advance(view, here, "merge", ours.extended(_lacking(ours, theirs)))
+    return _advance(view, here, "merge", ours.extended(_lacking(view, ours, theirs)))
 
 
 def delete(view: View, here: Position, name: str) -> Change:
-    tip = tip_of(view, name)
-    if name not in view.names():
-        raise SessionError("not_found", f"Only a remote has the branch {name!r}. Delete it there.")
+    tip = _local_tip(view, name)
     if name in (here, view.head()):
         raise SessionError(
             "conflict", f"The branch {name!r} is checked out. Check out another one first."
         )
     return Change("delete", {name: None}, keep=(tip,))
+
+
+def rename(view: View, here: Position, name: str, new_name: str) -> Change:
+    tip = _local_tip(view, name)
+    check_name(new_name)
+    check_free(new_name, view.names())
+    return Change(
+        "rename",
+        {new_name: tip, name: None},
+        position=new_name if here == name else None,
+        records_head=False,
+        new_head=new_name if view.head() == name else None,
+    )
 
 
 @dataclass(frozen=True)
@@ -114,7 +125,13 @@ def select(
 
     start = within(from_)
     position = start if checkout is None else within(checkout)
-    return Selection(chosen, start if isinstance(start, Node) else None, position)
+    loose = [each for each in (start, position) if isinstance(each, Node)]
+    copies = _copied_with_authors(view, [*chosen.values(), *loose])
+    return Selection(
+        {name: copies[tip] for name, tip in chosen.items()},
+        copies[start] if isinstance(start, Node) else None,
+        copies[position] if isinstance(position, Node) else position,
+    )
 
 
 def clone(view: View, selection: Selection) -> Change:
@@ -153,8 +170,25 @@ def _advance(view: View, here: Position, operation: Operation, tip: Node) -> Cha
     return Change(operation, keep=(tip,), outgrown=here, position=tip, records_head=is_head)
 
 
-def _lacking(base: Node, other: Node) -> list[Group]:
+def _local_tip(view: View, name: str) -> Node:
+    tip = tip_of(view, name)
+    if view.tip_key(name) is None:
+        raise SessionError("not_found", f"Only a remote has the branch {name!r}. Pull it first.")
+    return tip
+
+
+def _lacking(view: View, base: Node, other: Node) -> list[Group]:
     """What `other` has and `base` never had, in order."""
     present = base.removed.union(record.origin for record in base.all_records())
-    groups = (tuple(r for r in node.records if r.origin not in present) for node in other.path())
-    return [group for group in groups if group]
+    nodes = [node for node in other.path() if any(r.origin not in present for r in node.records)]
+    groups = view.with_authors(other, nodes)
+    return [tuple(record for record in group if record.origin not in present) for group in groups]
+
+
+def _copied_with_authors(view: View, tips: list[Node]) -> dict[Node, Node]:
+    copies: dict[Node, Node] = {}
+    for tip in tips:
+        nodes = [node for node in tip.path() if node not in copies]
+        for node, records in zip(nodes, view.with_authors(tip, nodes), strict=True):
+            copies[node] = Node(node.parent and copies[node.parent], records)
+    return copies

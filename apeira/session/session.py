@@ -9,14 +9,14 @@ from apeira.inputs import AgentInput
 from apeira.session import rules, targets
 from apeira.session.cursor import Cursor, Rule
 from apeira.session.flat import flat_history
-from apeira.session.history import Change, History, Position, SharedHistory, T, View
+from apeira.session.history import Change, History, Position, SharedHistory, Store, T, View
 from apeira.session.names import check_name
 from apeira.session.nodes import Node
 from apeira.session.views import BranchStorage, SessionPlugin
 from apeira.storage.memory import NoStorage
 from apeira.storage.protocols import AgentStorage
 
-SessionStorage = AgentStorage | History
+SessionStorage = AgentStorage | Store
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,7 @@ def create_session(
 
     With `watch`, its plugin follows what other processes do to its branch.
     """
-    if watch and not isinstance(session_storage, SharedHistory):
+    if watch and not isinstance(_history_of(session_storage), SharedHistory):
         raise SessionError("storage", "Only a Git store can be watched. Leave out `watch`.")
     if default_ref is not None:
         check_name(default_ref)
@@ -123,6 +123,12 @@ class Session:
             lambda view, here: rules.delete(view, here, name), claims=lambda _: name
         )
 
+    async def rename(self, name: str, new_name: str) -> None:
+        """Give a branch another name. Sessions that are on it stay with it."""
+        await self._cursor.move(
+            lambda view, here: rules.rename(view, here, name, new_name), claims=lambda _: name
+        )
+
     async def clone(
         self,
         session_storage: SessionStorage,
@@ -168,8 +174,8 @@ class Session:
 
 
 def _history_of(storage: SessionStorage) -> History:
-    if isinstance(storage, History):
-        return storage
+    if isinstance(storage, Store):
+        return storage.backend
     if isinstance(storage, AgentStorage) and not isinstance(storage, (BranchStorage, NoStorage)):
         return flat_history(storage)
     raise SessionError(

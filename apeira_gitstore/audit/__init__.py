@@ -2,7 +2,7 @@
 
 from apeira_gitstore.audit.comparison import Comparison, compare
 from apeira_gitstore.audit.listing import BranchSummary, list_branches
-from apeira_gitstore.audit.page import render_page
+from apeira_gitstore.audit.page import data_in_page, default_page_path, render_page
 from apeira_gitstore.audit.search import Hit, search
 from apeira_gitstore.audit.selection import Detail, Filter, describe, select
 from apeira_gitstore.audit.stats import Stats, Totals, stats
@@ -18,6 +18,8 @@ __all__ = [
     "Totals",
     "TurnRecord",
     "compare",
+    "data_in_page",
+    "default_page_path",
     "describe",
     "list_branches",
     "render_page",

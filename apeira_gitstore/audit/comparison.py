@@ -37,7 +37,7 @@ async def compare(store: GitStore, a: str, b: str) -> Comparison:
         differing = {k: v for k, v in values.items() if len(v) == 1 or v["a"] != v["b"]}
         return Comparison(shared, left[len(shared) :], right[len(shared) :], differing)
 
-    return await store.run(work)
+    return await store.backend.run(work)
 
 
 def _is_same(pair: tuple[AgentEntry, AgentEntry]) -> bool:

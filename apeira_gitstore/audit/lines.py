@@ -7,7 +7,7 @@ from typing import NamedTuple
 from apeira.session import rules
 from apeira.session.nodes import Node
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import NAMESPACES, RefNames
+from apeira_gitstore.history.ref_names import NAMESPACES, describe
 from apeira_gitstore.progress import Progress, counted
 
 
@@ -52,5 +52,5 @@ def _with_kept_work(history: GitHistory) -> Iterator[GitHistory]:
     if refs.names(history.ref_names.kept):
         yield history
     if not history.ref_names.namespace:
-        folders = {name.partition("/")[0] for name in refs.names(NAMESPACES) if "/kept/" in name}
-        yield from (history.within(RefNames.of_folder(each).namespace) for each in sorted(folders))
+        found = (describe(NAMESPACES + name) for name in refs.names(NAMESPACES))
+        yield from map(history.within, sorted({each.name for each in found if each.kind == "kept"}))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from apeira.inputs import kind_of, text_of
 from apeira_gitstore.audit.lines import Line, lines_of
 from apeira_gitstore.format.description import first_words
+from apeira_gitstore.history.ref_names import RefNames
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.store.git_store import GitStore
 
@@ -20,18 +21,21 @@ class BranchSummary:
     entries: int
     bytes: int
     last_activity: int
+    ref: str
 
 
 async def list_branches(store: GitStore, progress: Progress | None = None) -> list[BranchSummary]:
     """The conversation that was active last comes first."""
-    lines = await store.run(lambda history: lines_of(history, progress))
-    found = await store.run(lambda _: [_summary(line) for line in lines if line.is_branch])
+    lines = await store.backend.run(lambda history: lines_of(history, progress))
+    found = await store.backend.run(
+        lambda history: [_summary(line, history.ref_names) for line in lines if line.is_branch]
+    )
     found.sort(key=lambda each: -each.last_activity)
     ranks = {name: rank for rank, name in enumerate(dict.fromkeys(e.conversation for e in found))}
     return sorted(found, key=lambda each: ranks[each.conversation])
 
 
-def _summary(line: Line) -> BranchSummary:
+def _summary(line: Line, ref_names: RefNames) -> BranchSummary:
     records = line.tip.all_records()
     items = (record.value for record in records if record.type == "input")
     prompts = (text_of(item.get("content")) for item in items if kind_of(item) == "user")
@@ -43,4 +47,5 @@ def _summary(line: Line) -> BranchSummary:
         sum(not record.is_event for record in records),
         sum(len(record.data) for record in records),
         max((record.timestamp for record in records), default=0),
+        ref_names.branches + line.name,
     )

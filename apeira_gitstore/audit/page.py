@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from importlib.resources import files
+from pathlib import Path
 from string import Template
 from typing import Any
 
@@ -21,7 +22,19 @@ from apeira_gitstore.store.git_store import GitStore
 async def render_page(store: GitStore, progress: Progress | None = None) -> str:
     """Every branch and all kept work. The page holds their text, secrets and all."""
     title = well_formed(store.namespace or store.path.name)
-    return await store.run(lambda history: _fill({"title": title, **_tree(history, progress)}))
+    return await store.backend.run(
+        lambda history: _fill({"title": title, **_tree(history, progress)})
+    )
+
+
+async def default_page_path(store: GitStore) -> Path:
+    """A place in the store's cache, from where an erasure removes the page too."""
+    return await store.backend.run(lambda history: history.repository.cache_folder / "view.html")
+
+
+def data_in_page(page: str) -> str:
+    """The JSON that a page shows."""
+    return page.partition('type="application/json"')[2].partition(">")[2].partition("</script>")[0]
 
 
 def _tree(history: GitHistory, progress: Progress | None) -> dict[str, Any]:

@@ -51,7 +51,7 @@ async def search(
                     hits.setdefault((record.origin, record.data), hit)
         return list(hits.values())
 
-    return await store.run(work)
+    return await store.backend.run(work)
 
 
 def _hit(record: Record, pattern: re.Pattern[str], branch: str) -> Hit | None:
@@ -71,7 +71,8 @@ def _texts(record: Record, data: Any) -> Iterator[str]:
         yield (text := text_of_entry(record.type, data))
         if "\\" in text:  # Arguments and results are often JSON inside JSON.
             is_item = record.type == "input"
-            yield from strings_in([data.get("arguments"), data.get("output")] if is_item else data)
+            nested = [data.get("arguments"), data.get("output")] if is_item else data
+            yield from (each for _, each in strings_in(nested))
     if b'"instructions"' in record.meta:
         match orjson.loads(record.meta):
             case {"setup": {"instructions": str(instructions)}}:

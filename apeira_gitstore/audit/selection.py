@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import groupby
 
 from apeira.entries import AgentEntry
 from apeira.errors import SessionError
@@ -26,11 +27,12 @@ class Detail:
     text: str
     tool: str | None
     turn: TurnRecord | None
+    author: str | None = None
 
     @classmethod
-    def of(cls, each: Told, branch: str) -> "Detail":
+    def of(cls, each: Told, branch: str, author: str | None = None) -> "Detail":
         text = text_of_entry(each.entry.type, each.entry.data, each.tool)
-        return cls(branch, each.entry, each.kind, text, each.tool, each.turn)
+        return cls(branch, each.entry, each.kind, text, each.tool, each.turn, author)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,7 @@ class Filter:
     until: datetime | None = None
     failed: bool = False
     last: int | None = None
+    author: str | None = None  # A part of the name or address, in any case.
 
     def admits(self, each: Told) -> bool:
         role = "tool" if each.kind in ("call", "result") else each.kind
@@ -72,19 +75,23 @@ async def select(
 
     def work(history: GitHistory) -> list[Detail]:
         lines = lines_of(history, progress) if everything else [line_at(history, target)]
-        names = {node: line.name for line, node in each_node(lines)}
-        found = [
-            Detail.of(each, names[each.node])
-            for each in told(names)
-            if is_notable(each.entry.type, each.entry.data) and where.admits(each)
-        ]
+        owners = {node: line for line, node in each_node(lines)}
+        admitted = (
+            e for e in told(owners) if is_notable(e.entry.type, e.entry.data) and where.admits(e)
+        )
+        found = []
+        for line, group in groupby(admitted, lambda each: owners[each.node]):
+            authors = _authors(history, line, [each.node for each in (entries := list(group))])
+            found += [Detail.of(each, line.name, authors[each.entry.id]) for each in entries]
+        if where.author:
+            found = [e for e in found if where.author.casefold() in (e.author or "").casefold()]
         if where.last is None:
             return found
         by_age = sorted(found, key=lambda each: each.entry.timestamp) if everything else found
         latest = set(map(id, by_age[max(0, len(found) - where.last) :]))
         return [each for each in found if id(each) in latest]
 
-    return await store.run(work)
+    return await store.backend.run(work)
 
 
 async def describe(store: GitStore, target: str) -> Detail:
@@ -103,9 +110,10 @@ async def describe(store: GitStore, target: str) -> Detail:
             others = (each for each in lines_of(history) if _passes(each, point))
             line = next(others, Line(target, point, False, False))
         found = (each for each in told(line.tip.path()) if each.entry.origin == wanted.origin)
-        return Detail.of(next(found), line.name)
+        each = next(found)
+        return Detail.of(each, line.name, _authors(history, line, [each.node])[each.entry.id])
 
-    return await store.run(work)
+    return await store.backend.run(work)
 
 
 def line_at(history: GitHistory, target: str | None) -> Line:
@@ -113,6 +121,12 @@ def line_at(history: GitHistory, target: str | None) -> Line:
     head = rules.starting_position(view, None) or view.root
     name = target or (head if isinstance(head, str) else "HEAD")
     return Line(name, resolve_tip(view, head, target), False, target is None)
+
+
+def _authors(history: GitHistory, line: Line, nodes: list[Node]) -> dict[str, str | None]:
+    """By entry id, as `Name <email>`."""
+    records = (each for group in history.view().with_authors(line.tip, nodes) for each in group)
+    return {each.id: each.author and each.author.rsplit(" ", 2)[0] for each in records}
 
 
 def _passes(line: Line, point: Node) -> bool:

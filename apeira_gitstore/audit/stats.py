@@ -35,7 +35,7 @@ class Stats:
 
 async def stats(store: GitStore, progress: Progress | None = None) -> Stats:
     """Over every branch and all kept work. What they share counts once."""
-    return await store.run(lambda history: _count(history, progress))
+    return await store.backend.run(lambda history: _count(history, progress))
 
 
 def _count(history: GitHistory, progress: Progress | None) -> Stats:

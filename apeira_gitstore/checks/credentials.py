@@ -1,60 +1,157 @@
-"""What credentials look like.
+"""Finding credentials in text: Kingfisher knows the providers' forms, and we add what it misses.
 
-detect-secrets was the candidate library. It lacks Anthropic's keys and GitHub's fine-grained
-tokens, and would add an HTTP client for what is a dozen patterns.
+Only Kingfisher's offline scanner is used. Its `Validator` would send a credential to its provider.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from kingfisher_sdk import Scanner
+
+
+class Credential(NamedTuple):
+    """`text` is as it stands in what was scanned, so that it can be redacted."""
+
+    kind: str
+    text: str
+
 
 _TOKENS = {
     "an Anthropic key": r"sk-ant-[a-z]+\d\d-[\w-]{20,}",
     "an OpenAI key": r"sk-(?:(?:proj|svcacct|admin|None)-[\w-]{20,}|[A-Za-z0-9]{32,})",
-    "an OpenRouter key": r"sk-or-v1-[0-9a-f]{64}",
-    "a GitHub token": r"gh[pousr]_[A-Za-z0-9]{36,}|github_pat_\w{40,}",
-    "a GitLab token": r"glpat-[\w-]{20,}",
-    "an AWS key": r"(?:AKIA|ASIA|ABIA|ACCA)[0-9A-Z]{16}(?![\w+/])",
-    "a Slack token": r"xox[abeoprs]-\d[\w-]{15,}|xapp-\d-[\w-]{20,}|xoxe\.xox[bp]-\d-[\w-]{20,}",
-    "a Slack webhook": r"hooks\.slack\.com/(?:services|workflows|triggers)/[\w/]{30,}",
-    "a Google key": r"AIza[\w-]{35}(?![\w+/-])",
-    "a Stripe key": r"[sr]k_live_[A-Za-z0-9]{20,}",
-    "a Hugging Face token": r"hf_[A-Za-z]{34}(?!\w)",
+    "a Stripe webhook secret": r"whsec_[A-Za-z0-9+/]{24,}=*",
+    "a Google OAuth credential": r"(?:GOCSPX-|ya29\.|1//0|AQ\.Ab)[\w-]{24,}",
+    "a JSON Web Token": r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{16,}",
+    "an AWS key": r"(?:AKIA|ASIA)[0-9A-Z]{16}(?![\w+/])",
 }
+# A token does not begin inside a longer run of letters, such as base64. An escape may precede it.
+_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2}))"
 _IN_CONTEXT = {
-    "an AWS secret key": (
-        r"(?i:secret[_ ]?access[_ ]?key)(?: \[[\w*]*\])?[\"'\\\s:=]{1,12}"
-        r"([A-Za-z0-9+/]{40})(?![\w+/])"
-    ),
     "a private key": (
         r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
         r"[\s\S]{0,200}?(?![0-9a-f]{40})([A-Za-z0-9+/]{40}[A-Za-z0-9+/=\s\\]*)"
     ),
     "a password in a URL": r":\\?/\\?/[^\s/:\"'<>]{0,200}:([^\s/\"'<>]{1,200})@[\w\[]",
+    "a password in .netrc": r"login\s+\S{1,200}\s+password\s+(\S{6,200})",
+    "an Authorization header": (
+        r"uthorization[\"'\\\]]{0,3}\s?[:=,]\s?[\"'\\]{0,3}(?i:bearer|basic|token|apikey) "
+        r"((?=[\w.~+/-]*[\dA-Z])[\w.~+/-]{12,}=*)"
+    ),
 }
-# A token does not begin inside a longer run of letters, such as base64. An escape may precede it.
-_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2}))"
 _RULES = {
-    **{kind: re.compile(f"{_START}({pattern})", re.ASCII) for kind, pattern in _TOKENS.items()},
-    **{kind: re.compile(pattern, re.ASCII) for kind, pattern in _IN_CONTEXT.items()},
+    **{kind: re.compile(f"{_START}({form})", re.ASCII) for kind, form in _TOKENS.items()},
+    **{kind: re.compile(form, re.ASCII) for kind, form in _IN_CONTEXT.items()},
 }
-_SIGNS = re.compile(
-    r"sk-|gh._|github_pat|glpat|A[KSBC][IC]A|xox|xapp|hooks\.s|AIza|k_live|hf_|[kK][eE][yY]|:\\?/"
+_SIGNS_OF_A_TOKEN = ("sk-", "whsec_", "GOCSPX-", "ya29.", "1//0", "AQ.Ab", ".eyJ", "AKIA", "ASIA")
+
+_SECRET_WORD = re.compile(
+    r"pass(?:word|wd|phrase)?|pwd|secret|token|key(?:_base)?|auth|credentials?"
 )
-_COLOUR = re.compile(r"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033)\[[\d;]*[A-Za-z]")
+_VALUE_AFTER_NAME = re.compile(
+    r"""(?:\\?["'])?(?:\ \[[\w*]*\])?                     # The end of the name, or a prompt.
+    (?:\ {0,30}(?::=|=>|[:=])\ {0,30}|,?\s{1,40}"?value"?:\ )
+    (?:\\?(["'])(?P<quoted>[^\s"'\\]{6,4000})\\?\1|(?P<bare>[^\s"'\\;,`]{6,4000}))""",
+    re.VERBOSE,
+)
+_NAME_BEFORE = re.compile(r"[\w.-]{0,40}\Z", re.ASCII)
+_PUBLIC_NAME = re.compile(
+    r"(?:pub(?:lic|lishable)?|site|cache|idempotency|primary|foreign|sort|partition|object|row|s3"
+    r"|dedupe?|page|next|continuation|cursor|sync|resume|host|by|com)[_.-]?(?:key|token|pass)$"
+)
+_PASSWORD_NAME = re.compile(r"(?:pass(?:word|wd|phrase)?|pwd|secret(?:_?key)?)$")
+_CODE = re.compile(r"[A-Za-z_][\w.]*[(\[].*|[A-Za-z_]\w*(?:\??\.[A-Za-z_]\w*)+\W*|[$(\[{].*")
+_PATH_OR_ADDRESS = re.compile(r"[~.]{0,2}(?:/[\w.-]+)+/?|.*://.*")
+_IDENTIFIER = re.compile(r"[A-Za-z_.:/-]+\W*")
+_HASH_OR_UUID = re.compile(r"[0-9a-f-]+")
+_COLOUR = r"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033)\[[\d;]*[A-Za-z]"
 _PLACEHOLDER = re.compile(
-    r"\$\{.*|\$[A-Z_]+|\{.*\}|\[.*\]|%s|%\(.*|\*+|x+|\.+|…"
+    r"\$\{.*|\$[A-Z_]+|\{.*\}|\[.*\]|<.*|%s|%\(.*|\*+|x+|.*(?:\.\.\.|…|\*\*\*|\[redacted).*"
     r"|\d{2,5}(?:[,;]|[?#].*=).*"  # A port, and an e-mail address further on.
-    r"|(?i:\$?(?:your[_-]?)?(?:pass(?:word|wd)?|pwd))"
-    r"|.{0,20}(?:EXAMPLE|(?i:x{8}|your[_-](?:api|key|token))).*"
+    r"|(?i:\$?(?:my|db|the|top|super)?[_-]?(?:pass(?:word|wd)?|pwd|secret|postgres|mysql|redis"
+    r"|root|admin|guest|user|test|minioadmin|mysecretpassword)[_-]?(?:1|123|1234)?)"
+    r"|(?is:.{0,20}(?:example|x{8}|your[_-]|change[_-]?(?:me|it|this)|replace[_-]?(?:me|with)"
+    r"|placeholder|dummy).*)"
 )
 
 
-def credentials_in(text: str) -> Iterator[tuple[str, str]]:
-    """The kind and the text of each. A placeholder does not count."""
-    if _SIGNS.search(text):
-        # A terminal's colour code may stand before a token, or inside it.
-        for plain in dict.fromkeys(_COLOUR.sub(gap, text) for gap in ("", " ")):
-            for kind, rule in _RULES.items():
-                for match in rule.finditer(plain):
-                    if not _PLACEHOLDER.fullmatch(match[1]):
-                        yield kind, match[1]
+def credentials_in(text: str, patterns: Iterable[re.Pattern[str]] = ()) -> list[Credential]:
+    """The credentials in a text, each once, less placeholders. `patterns` are a team's own."""
+    found: dict[str, str] = {}
+    # A terminal's colour code may stand before a token, or inside it.
+    for plain in dict.fromkeys(re.sub(_COLOUR, gap, text) for gap in ("", " ")):
+        for kind, secret in (*_by_our_rules(plain), *_by_kingfisher(plain), *_by_name(plain)):
+            if not _PLACEHOLDER.fullmatch(secret := secret.strip()):
+                found.setdefault(_with_colours(secret, text), kind)
+    for pattern in patterns:
+        matches = (match[bool(pattern.groups)] for match in pattern.finditer(text))
+        found |= dict.fromkeys(filter(None, matches), "a match for apeira.secretPattern")
+    return [Credential(kind, secret) for secret, kind in found.items()]
+
+
+def _by_our_rules(text: str) -> Iterator[Credential]:
+    may_hold_a_token = any(sign in text for sign in _SIGNS_OF_A_TOKEN)
+    for kind in _RULES if may_hold_a_token else _IN_CONTEXT:
+        yield from (Credential(kind, match[1]) for match in _RULES[kind].finditer(text))
+
+
+def _by_kingfisher(text: str) -> Iterator[Credential]:
+    content = text.encode(errors="replace")
+    for finding in _kingfisher().scan(content):
+        # Of a URL it takes the whole, and so takes a placeholder for a password.
+        if finding.visible and not _RULES["a password in a URL"].search(finding.secret):
+            span = slice(finding.location["start_offset"], finding.location["end_offset"])
+            secret = content[span].decode() if finding.is_base64_encoded else finding.secret
+            yield Credential(f"a credential ({finding.rule_id.rpartition('.')[2]})", secret)
+
+
+@cache
+def _kingfisher() -> "Scanner":
+    from kingfisher_sdk import Scanner  # Late, since loading its rules takes half a second.
+
+    return Scanner()
+
+
+def _by_name(text: str) -> Iterator[Credential]:
+    """Values that look secret under a name that says so, as in `.env`, JSON and YAML."""
+    lower = text.encode("ascii", "replace").decode().lower()  # Of the same length as the text.
+    for word in _SECRET_WORD.finditer(lower):
+        if assignment := _VALUE_AFTER_NAME.match(text, word.end()):
+            before = _NAME_BEFORE.search(text[max(0, word.start() - 40) : word.start()])
+            name = (before[0] if before else "") + text[word.start() : word.end()]
+            value = assignment["quoted"] or assignment["bare"]
+            is_literal = bool(assignment["quoted"]) or (name.isupper() and " " not in assignment[0])
+            if _looks_secret(name.lower(), value, is_literal):
+                kind = "a password" if word[0].startswith("p") else "a secret value"
+                yield Credential(kind, value)
+
+
+def _looks_secret(name: str, value: str, is_literal: bool) -> bool:
+    """`is_literal` says that the value is quoted or in `.env`, and so is no piece of code."""
+    if _PUBLIC_NAME.search(name) or (name == "key" and _HASH_OR_UUID.fullmatch(value)):
+        return False
+    if _PATH_OR_ADDRESS.fullmatch(value) or (not is_literal and _CODE.fullmatch(value)):
+        return False
+    if _is_random(value):
+        return True
+    if not _PASSWORD_NAME.search(name) or len(value) < 8:
+        return False
+    # People choose passwords, so any will do that does not read as a name or a label.
+    if _IDENTIFIER.fullmatch(value):
+        return is_literal and len(value) >= 16 and not _SECRET_WORD.search(value.lower())
+    return is_literal or not value.isidentifier() or "_" not in value
+
+
+def _is_random(value: str) -> bool:
+    """Whether it has a long run of letters and digits that does not fall into words."""
+    runs = re.findall(r"[A-Za-z0-9+/]{12,}", value)
+    return any(len(run) < 3.5 * len(re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", run)) for run in runs)
+
+
+def _with_colours(secret: str, text: str) -> str:
+    if secret in text:
+        return secret
+    match = re.search(f"(?:{_COLOUR})*".join(map(re.escape, secret)), text)
+    return match[0] if match else secret

@@ -1,4 +1,4 @@
-"""Finding credentials in commits that are about to be published. It blocks."""
+"""Finding credentials and erased text in commits. It blocks."""
 
 import hmac
 import os
@@ -6,111 +6,169 @@ import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from apeira import disk
 from apeira.errors import SessionError
 from apeira.values import parse_json
-from apeira_gitstore.checks.credentials import credentials_in
-from apeira_gitstore.format import files, root
+from apeira_gitstore.checks.credentials import Credential, credentials_in
+from apeira_gitstore.format import files
 from apeira_gitstore.format.description import first_words
-from apeira_gitstore.format.strings import strings_in
-from apeira_gitstore.history.commits import changes_in, oldest_first, refs_of
+from apeira_gitstore.format.strings import readable_text
+from apeira_gitstore.history.commits import changes_in, oldest_first
 from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import describe
 from apeira_gitstore.repo.objects import Oid
 
-_File = tuple[str | None, str | None, Iterable[str]]  # An entry's id, a path, and the texts.
+_CUT_SHORT = re.compile(r"(?<!\S)\S+…")  # In a commit message. Its entry has it whole.
+_OUR_TRAILERS = re.compile(r"^(?:Entry|Turn|Tokens): \S+(?: in, \d+ out)?$", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
 class Secret:
-    """`finding` stands for the secret's text in this store, and tells nothing of it elsewhere."""
+    """`finding` stands for the secret's text in this store, and tells nothing of it elsewhere.
+
+    `conversation` is a branch that has it, or the ref of work that has none.
+    """
 
     finding: str
     kind: str
     commit: str
     entry_id: str | None
     path: str | None
+    conversation: str = ""
 
     def __str__(self) -> str:
-        place = f"the file {self.path!r}" if self.path else "the message"
+        place = f"the file {self.path!r}" if self.path else "a message"
         place = f"the entry {first_words(self.entry_id, 40)}" if self.entry_id else place
-        return f"{self.kind} in {place} (commit {self.commit[:12]}, finding {self.finding})"
+        where = f"{place} of {self.conversation}" if self.conversation else place
+        return f"{self.kind} in {where} (commit {self.commit[:12]}, finding {self.finding})"
 
 
 class Scanner:
-    def __init__(self, history: GitHistory) -> None:
+    """Made for one check, and reads each commit once. Without `credentials`, finds erased text."""
+
+    def __init__(self, history: GitHistory, *, credentials: bool = True) -> None:
+        self._texts: dict[str, str] = {}  # Of each finding so far, allowed ones too.
         self._history = history
         self._objects = history.repository.objects
+        self._finds_credentials = credentials
+        self._fingerprints = history.erasure_log.fingerprints()
         self._file = history.repository.own_folder / "allowed"
-        self._found: dict[Oid, list[Secret]] = {}
+        self._found: dict[Oid, list[tuple[Secret, Oid]]] = {}
 
-    def in_history(self, tips: Iterable[Oid]) -> list[Secret]:
-        return self._in(oldest_first(self._history.reader.ancestry, tips))
-
-    def objection(self, new: Oid, replaces: Oid | None, tracking: str | None = None) -> str | None:
-        """A message, if a commit or tag leads to a credential that the remote does not have.
-
-        `tracking` is the folder of that remote's branches, if they have just been fetched.
-        """
-        ancestry, tip = self._history.reader.ancestry, self._objects.peel(new) or root.COMMIT
-        commits = ancestry.split(tip, replaces)[0] if replaces else oldest_first(ancestry, [tip])
-        found = self._in(sorted(commits, key=ancestry.depth))
-        for theirs in self._history.tips_under(tracking).values() if found and tracking else ():
-            found = [each for each in found if not ancestry.contains(theirs, each.commit.encode())]
-        found += self._secrets(new, [], self._objects.tag_text(new))
-        if not found:
-            return None
-        more = f", and {len(found) - 1} more that `apeira scan` lists" if found[1:] else ""
-        return (
-            f"Not pushed: it holds {found[0]}{more}. Remove it with `apeira redact`, "
-            f"or if it may be published, run `apeira scan --allow {found[0].finding}`."
-        )
-
-    def allow(self, findings: Iterable[str]) -> None:
-        with self._history.repository.writing():
-            self._write([*self._allowed, *findings])
-
-    def _in(self, commits: Iterable[Oid]) -> list[Secret]:
-        found: dict[tuple[str, str | None], Secret] = {}
+    def in_commits(self, commits: Iterable[Oid]) -> Iterator[tuple[Secret, Oid]]:
+        """Each secret that is not allowed, with the blob or commit that holds it."""
         for commit in commits:
             if commit not in self._found:
-                message = self._objects.commit_text(commit).message
-                self._found[commit] = list(self._secrets(commit, self._files_in(commit), message))
-            for each in self._found[commit]:
-                found.setdefault((each.finding, each.entry_id or each.path), each)
+                self._found[commit] = list(self._in_commit(commit))
+            yield from self._found[commit]
+
+    def in_tag(self, tag: Oid) -> Iterator[Secret]:
+        found = self.in_text(self._objects.tag_text(tag).decode(errors="replace"))
+        return self._findings(found, tag, None, None)
+
+    def in_text(self, text: str) -> list[Credential]:
+        found = credentials_in(text, self._patterns) if text and self._finds_credentials else []
+        for id, fingerprint in self._fingerprints.items():
+            erased = fingerprint.find(text.encode(errors="replace"))
+            found += (Credential(f"text that the erasure {id} removed", e) for e in sorted(erased))
+        return found
+
+    def in_document(self, document: str) -> list[str]:
+        """The kinds of secret, allowed ones aside, in an export: JSON Lines, or any other text."""
+        try:
+            texts = [readable_text(parse_json(line)) for line in document.split("\n") if line]
+        except ValueError:
+            texts = [document]
+        found = [each for text in texts for each in self.in_text(text)]
+        return sorted({each.kind for each in self._findings(found, b"", None, None)})
+
+    def in_store(self) -> list[Secret]:
+        """In every branch, all kept work, and the tags and notes that the hook would check."""
+        history, folder = self._history, self._history.ref_names.folder
+        tips = {
+            ref: tip
+            for ref, tip in history.tips().items()
+            if describe(ref).remote is None and describe(ref).kind != "erased"
+        }
+        for prefix in () if folder else ("refs/tags/", "refs/notes/"):
+            tips |= {prefix + name: tip for name, tip in history.tips_under(prefix).items()}
+        found: dict[object, Secret] = {}
+        seen: set[Oid] = set()
+        for ref in sorted(tips, key=lambda ref: not describe(ref).is_branch):
+            commit = self._objects.peel(tips[ref])
+            if commit and (history.is_ours(commit) or ref.startswith("refs/notes/")):
+                seen.update(commits := oldest_first(history, [commit], seen))
+                name = describe(ref).name.removeprefix(folder) if describe(ref).is_branch else ref
+                for each in (*dict(self.in_commits(commits)), *self.in_tag(tips[ref])):
+                    key = each.finding, each.entry_id or each.path
+                    found.setdefault(key, replace(each, conversation=name))
         return list(found.values())
 
-    def _secrets(self, commit: Oid, its_files: Iterable[_File], text: bytes) -> Iterator[Secret]:
-        message = text.decode(errors="replace")
-        message = re.sub(r"(?<!\S)\S+…", "", message)  # What was cut short is whole in its entry.
-        seen: list[str] = []
-        for entry_id, path, texts in [*its_files, (None, None, [message])]:
-            for kind, secret in (each for text in texts for each in credentials_in(text)):
-                seen.append(bare := "".join(secret.split()))
-                if path is None and any(each.startswith(bare) for each in seen[:-1]):
-                    continue  # A message repeats its entry, perhaps indented.
-                salt, *allowed = self._allowed
-                finding = hmac.digest(
-                    salt.encode(), secret.encode(errors="replace"), "sha256"
-                ).hex()[:10]
-                if finding not in allowed:
-                    yield Secret(finding, kind, commit.decode(), entry_id, path)
+    def text_of(self, finding: str) -> str:
+        if not self._texts:
+            self.in_store()
+        if finding not in self._texts:
+            raise SessionError(
+                "not_found", f"There is no finding {finding!r}. `apeira scan` lists them."
+            )
+        return self._texts[finding]
 
-    def _files_in(self, commit: Oid) -> Iterator[_File]:
-        for path, _, new in changes_in(self._objects, self._history.reader.ancestry, commit):
+    def allow(self, findings: list[str]) -> None:
+        for each in findings:
+            self.text_of(each)
+        with self._history.repository.writing():
+            self._write([*self._read_allowed(), *findings])
+
+    def _in_commit(self, commit: Oid) -> Iterator[tuple[Secret, Oid]]:
+        in_files: list[str] = []
+        for path, _, new in changes_in(self._history, commit):
             if new and (stat.S_ISREG(new[0]) or stat.S_ISLNK(new[0])):
-                content = self._objects.blob(new[1])
-                try:
-                    record = files.decode(content)
-                except (ValueError, SessionError):
-                    yield None, os.fsdecode(path), [content.decode(errors="replace")]
-                else:
-                    yield record.id, os.fsdecode(path), strings_in(parse_json(content))
+                entry = files.entry_in(path, content := self._objects.blob(new[1]))
+                found = self.in_text(
+                    _text_of_entry(content) if entry else content.decode(errors="replace")
+                )
+                in_files += ("".join(each.text.split()) for each in found)
+                place = entry.id if entry else None, os.fsdecode(path)
+                yield from ((each, new[1]) for each in self._findings(found, commit, *place))
+        message = self._objects.commit_text(commit).message.decode(errors="replace")
+        found = [
+            each
+            for each in self.in_text(_OUR_TRAILERS.sub("", _CUT_SHORT.sub("", message)))
+            # A message repeats its entry, perhaps indented or escaped.
+            if not any(_overlap("".join(each.text.split()), whole) for whole in in_files)
+        ]
+        yield from ((each, commit) for each in self._findings(found, commit, None, None))
+
+    def _findings(
+        self, found: list[Credential], commit: Oid, entry_id: str | None, path: str | None
+    ) -> Iterator[Secret]:
+        for kind, text in found:
+            salt, *allowed = self._allowed
+            finding = hmac.digest(salt.encode(), text.encode(errors="replace"), "sha256").hex()[:10]
+            self._texts[finding] = text
+            if finding not in allowed:
+                yield Secret(finding, kind, commit.decode(), entry_id, path)
+
+    @cached_property
+    def _patterns(self) -> list[re.Pattern[str]]:
+        patterns = self._history.repository.settings.get_all("apeira", "secretPattern")
+        try:
+            return list(map(re.compile, patterns))
+        except re.error as error:
+            raise SessionError(
+                "storage",
+                f"The setting apeira.secretPattern has {error.pattern!r}, which is not a regular "
+                f"expression: {error}. Mend it with `git config --edit`.",
+            ) from None
 
     @cached_property
     def _allowed(self) -> list[str]:
+        return self._read_allowed()
+
+    def _read_allowed(self) -> list[str]:
         """A random salt, then the findings that the user has allowed."""
         with suppress(FileNotFoundError):
             if lines := self._file.read_text().split():
@@ -122,12 +180,17 @@ class Scanner:
         disk.replace_durably(self._file, "\n".join([*lines, ""]).encode())
 
 
+def _text_of_entry(content: bytes) -> str:
+    """All of an entry's file but its id, its type and its time."""
+    fields = parse_json(content).items()
+    return readable_text([value for key, value in fields if key not in ("id", "type")])
+
+
+def _overlap(one: str, other: str) -> bool:
+    return one in other or other in one
+
+
 def scan(history: GitHistory, allow: Iterable[str]) -> list[Secret]:
     if findings := list(allow):
-        if not all(re.fullmatch("[0-9a-f]{10}", each) for each in findings):
-            raise SessionError("not_found", "A finding is the 10 digits that the refusal gave.")
         Scanner(history).allow(findings)
-    repository = history.repository
-    refs = (ref for ref in refs_of(repository, history.ref_names) if "/remotes/" not in ref)
-    tips = filter(None, map(repository.refs.resolve, refs))
-    return Scanner(history).in_history(filter(history.reader.is_conversation, tips))
+    return Scanner(history).in_store()

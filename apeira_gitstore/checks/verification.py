@@ -1,8 +1,10 @@
 """`store.verify()`: whether the record is whole, and whether anyone has changed it."""
 
+import asyncio
 import os
 import stat
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,16 +14,20 @@ from typing import Literal
 from apeira.errors import SessionError
 from apeira_gitstore.format import files, root
 from apeira_gitstore.history.commit_diff import is_file
-from apeira_gitstore.history.commits import changes_in, oldest_first, refs_of
+from apeira_gitstore.history.commits import changes_in, oldest_first
+from apeira_gitstore.history.erasure_records import known_records, records_on_branches
 from apeira_gitstore.history.git_history import GitHistory, Run
 from apeira_gitstore.history.reader import Reader
+from apeira_gitstore.history.ref_names import describe
 from apeira_gitstore.progress import Progress, counted
-from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.repo.objects import DamagedObjectError, Oid
 from apeira_gitstore.repo.repository import Repository
 from apeira_gitstore.repo.signatures import signature_problems
 from apeira_gitstore.repo.trees import FileChange
 
-Kind = Literal["damaged", "malformed", "edited", "removed", "rewritten", "signature", "cache"]
+Kind = Literal[
+    "damaged", "malformed", "edited", "removed", "rewritten", "erased", "signature", "cache"
+]
 
 _COMMITS_IN_A_COMMAND = 200
 
@@ -58,7 +64,7 @@ async def verify(
     result, commits = await run(work)
     for start in range(0, len(commits), _COMMITS_IN_A_COMMAND):
         batch = commits[start : start + _COMMITS_IN_A_COMMAND]
-        problems = await signature_problems(path, batch)
+        problems = await asyncio.to_thread(signature_problems, path, batch)
         result.signed += len(batch) - len(problems)
         result.findings += (Finding("signature", why, name) for name, why in problems.items())
         if progress:
@@ -75,14 +81,17 @@ class _Check:
         self._history = history
         self._must_be_signed = must_be_signed
         self._repository = Repository(history.repository.path)
+        self._fresh = GitHistory(self._repository, None)
         self._objects = self._repository.objects
-        self._reader = Reader(self._repository, empty_cache)
+        self._reader = self._fresh.reader = Reader(self._repository, empty_cache)
         self._reported: set[object] = set()
         self._after_a_signature: set[Oid] = set()
 
     def run(self, against: str | None, progress: Progress | None) -> None:
         # Beside code, the objects that conversations use are rehashed as they are read.
-        for name, raw in () if self._is_beside_code() else self._objects.every_copy():
+        for name, raw in (
+            () if self._history.ref_names.is_beside_code else self._objects.every_copy()
+        ):
             self.result.objects += 1
             if raw is None:
                 self._report("damaged", f"{name} does not match its hash.")
@@ -93,21 +102,34 @@ class _Check:
                     self._check_tip(ref, tip)
             with self._reporting(tip):
                 if self._reader.is_conversation(tip):
-                    commits |= dict.fromkeys(oldest_first(self._reader.ancestry, [tip]))
+                    commits |= dict.fromkeys(oldest_first(self._fresh, [tip]))
         self.result.commits = len(commits)
         for commit in counted(commits, progress):
             with self._reporting(commit):
                 self._check_commit(commit)
+        with self._reporting(root.COMMIT):
+            self._report_erasures()
         if against is not None:
             self._check_against(against.lower())
 
-    def _is_beside_code(self) -> bool:
-        return bool(self._history.ref_names.namespace) and self._history.holds_other_work()
+    def _report_erasures(self) -> None:
+        branches = [("", tip.encode(), None) for tip in self.result.tips.values()]
+        for each in (
+            records_on_branches(self._fresh, branches) | known_records(self._fresh)
+        ).values():
+            day = time.strftime("%Y-%m-%d", time.localtime(max(0, each.time // 1000) % 2**33))
+            entries = f"{len(each.entries):,} {'entry' if len(each.entries) == 1 else 'entries'}"
+            restored = f" {each.restored_by} restored them." if each.restored_by else ""
+            done = "redacted" if each.kind == "redaction" else "purged"
+            self._report(
+                "erased", f"{each.author} {done} {entries} on {day} ({each.id}).{restored}"
+            )
 
     def _tips(self) -> Iterator[tuple[str, Oid]]:
-        ref_names = self._history.ref_names
-        for ref in (*refs_of(self._repository, ref_names), ref_names.head):
-            if "/remotes/" not in ref and isinstance(tip := self._repository.refs.read(ref), bytes):
+        for ref in self._history.refs():
+            if not describe(ref).remote and isinstance(
+                tip := self._repository.refs.read(ref), bytes
+            ):
                 yield ref, tip
 
     def _check_tip(self, ref: str, tip: Oid) -> None:
@@ -130,7 +152,7 @@ class _Check:
             self._report("signature", "It is not signed.", commit)
         if is_signed or follows_a_signature:
             self._after_a_signature.add(commit)
-        for change in changes_in(self._objects, ancestry, commit):
+        for change in changes_in(self._fresh, commit):
             if change.new and stat.S_IFMT(change.new[0]) in (stat.S_IFREG, stat.S_IFLNK):
                 self._objects.blob(change.new[1])
             if files.position_in(change.path) is not None and is_file(change.old):
@@ -179,7 +201,7 @@ class _Check:
         try:
             yield
         except SessionError as error:
-            kind: Kind = "damaged" if "The Git object" in str(error) else "malformed"
+            kind: Kind = "damaged" if isinstance(error, DamagedObjectError) else "malformed"
             self._report(kind, str(error), commit)
 
     def _report(

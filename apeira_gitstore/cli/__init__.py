@@ -34,6 +34,7 @@ COMMANDS = {
     "rebase": ("branches", "Put the entries of the branch NAME after those of ONTO."),
     "merge": ("branches", "Add the entries of NAME that the head lacks."),
     "delete": ("branches", "Remove the branch NAME. Its entries are kept, unless you purge them."),
+    "rename": ("branches", "Give the branch NAME another name."),
     "clone": ("clone", "Clone the store at URL, or copy this one."),
     "status": ("sync", "Show what a sync would send and receive."),
     "pull": ("sync", "Give every branch the remote's entries, then its own."),
@@ -43,6 +44,10 @@ COMMANDS = {
     "scan": ("integrity", "List the credentials in the history, without showing them."),
     "pre-push": ("integrity", "Check a push for credentials, as Git's pre-push hook."),
     "redact": ("erasing", "Erase a text from the whole history, for good."),
+    "erasures": (
+        "erasing",
+        "List the redactions and purges, and accept or undo those of other clones.",
+    ),
     "gc": ("gc", "Shrink the store, with `git gc`."),
 }
 

@@ -9,7 +9,7 @@ from rich.text import Text
 from apeira import MoveResult, Session, create_session
 from apeira_gitstore.cli import render
 from apeira_gitstore.cli.erasing import dry_run_option, erase, yes_option
-from apeira_gitstore.cli.output import count, json_option, say, show, styled
+from apeira_gitstore.cli.output import count, json_option, say, show, show_json, styled
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 
@@ -85,10 +85,23 @@ async def delete(
         raise click.UsageError("--dry-run and --json go with --purge.")
     async with locator.store() as store:
         if purge:
-            await erase(partial(store.purge, name), yes, dry_run, as_json)
+            erased = await erase(partial(store.purge, name), yes, dry_run, as_json)
+            if as_json:
+                show_json(erased)
             return
         await create_session(store).delete(name)
     say(f"Deleted the branch {name}. `apeira branch` shows any work that only it had.")
+
+
+@click.command()
+@click.argument("name", type=Target())
+@click.argument("new_name")
+@with_locator
+async def rename(locator: StoreLocator, name: str, new_name: str) -> None:
+    """Give the branch NAME another name."""
+    async with locator.session() as session:
+        await session.rename(name, new_name)
+    say(f"Renamed {name} to {new_name}.")
 
 
 _NOTHING = "Nothing to do."

@@ -10,7 +10,7 @@ from apeira_gitstore import clone_store, git_storage
 from apeira_gitstore.cli.output import count, say
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.cli.sync import may_prompt
-from apeira_gitstore.repo.location import is_repository
+from apeira_gitstore.store.locating import is_repository
 
 
 @click.command()

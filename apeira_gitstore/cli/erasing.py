@@ -1,14 +1,22 @@
-"""`apeira redact`, and the dialogue that it shares with `delete --purge`."""
+"""`apeira redact` and `apeira erasures`, and the dialogue that they share with `delete --purge`."""
 
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 
 import click
 
-from apeira_gitstore.cli.output import count, json_option, note, progress_bar, say, show_json
+from apeira_gitstore import Erased, Erasure
+from apeira_gitstore.cli.output import (
+    count,
+    json_option,
+    minute,
+    note,
+    progress_bar,
+    say,
+    show_json,
+)
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
-from apeira_gitstore.erasure.erasing import Erased
 from apeira_gitstore.format.description import first_words
 
 yes_option = click.option("-y", "--yes", is_flag=True, help="Go ahead without asking.")
@@ -18,69 +26,168 @@ _MOST_NAMED = 10
 
 
 @click.command()
+@click.option("--finding", metavar="ID", help="Erase what `scan` or a refused push has found.")
 @yes_option
 @dry_run_option
 @json_option
 @with_locator
-async def redact(locator: StoreLocator, yes: bool, dry_run: bool, as_json: bool) -> None:
+async def redact(
+    locator: StoreLocator, finding: str | None, yes: bool, dry_run: bool, as_json: bool
+) -> None:
     """Erase a text from the whole history, for good.
 
     It reads the text from a prompt or from standard input, so that no shell remembers it.
     """
     async with locator.store() as store:
-        if sys.stdin.isatty():
-            text = click.prompt("The text to erase", hide_input=True, err=True)
-        else:
-            try:
-                text = sys.stdin.buffer.read().decode("utf-8-sig")
-            except UnicodeDecodeError:
-                raise click.ClickException(
-                    "The input is not UTF-8 text. Convert it first."
-                ) from None
-        await erase(partial(store.redact, text), yes, dry_run, as_json)
+        work = partial(store.redact, None if finding else _read_text(), finding=finding)
+        erased = await erase(
+            work, yes, dry_run, as_json, "Nothing is left here that holds that text."
+        )
+    if as_json:
+        show_json(erased)
+
+
+@click.group(invoke_without_command=True)
+@json_option
+@with_locator
+async def erasures(locator: StoreLocator, as_json: bool) -> None:
+    """List the redactions and purges, and accept or undo those of other clones."""
+    if click.get_current_context().invoked_subcommand:
+        return
+    async with locator.store() as store:
+        found = await store.erasures()
+    if as_json:
+        show_json(found)
+        return
+    for line in (line for each in found for line in describe(each)) if found else ["No erasures."]:
+        say(line)
+
+
+@erasures.command()
+@click.argument("id", required=False)
+@yes_option
+@dry_run_option
+@json_option
+@with_locator
+async def accept(
+    locator: StoreLocator, id: str | None, yes: bool, dry_run: bool, as_json: bool
+) -> None:
+    """Destroy this clone's old copies of what the erasure ID names, or of all received ones."""
+    results = []
+    async with locator.store() as store:
+        known = await store.erasures()
+        ids = [id] if id else [each.id for each in known if each.state == "received"]
+        for each in ids:
+            for erasure in (erasure for erasure in known if erasure.id == each):
+                _tell(next(describe(erasure)), as_json)
+            results.append(await erase(partial(store.accept_erasure, each), yes, dry_run, as_json))
+    if not ids:
+        is_waiting = any(each.state == "incoming" for each in known)
+        _tell("Nothing is left to accept." + " Pull first, for the newest." * is_waiting, as_json)
+    if as_json:
+        show_json(results)
+
+
+@erasures.command()
+@click.argument("id")
+@with_locator
+async def restore(locator: StoreLocator, id: str) -> None:
+    """Undo the erasure ID: bring this clone's old copies back as branches."""
+    async with locator.store() as store:
+        branches = await store.restore_erasure(id)
+    if branches:
+        say(f"Restored {_listed(branches)}. The next push sends them, and ends the erasure.")
+    else:
+        say(f"The erasure {id} is undone. No branch came back here: pull to get the remote's.")
+
+
+def describe(erasure: Erasure) -> Iterator[str]:
+    """What an erasure was, then what the user can do about it."""
+    id, entries = erasure.id, count(len(erasure.entries), "entry", "entries")
+    done = "redacted" if erasure.kind == "redaction" else "purged"
+    yield f"Erasure {id}: {erasure.author} {done} {entries} on {minute(erasure.time)}."
+    copies = f"old copies of {_listed(erasure.branches)}" if erasure.branches else "old copies"
+    match erasure.state:
+        case "unpushed":
+            yield "  A remote may still hold them. Run `apeira push --redacted`."
+        case "incoming":
+            yield "  A pull puts this clone's old copies out of sight, and destroys nothing."
+        case "received":
+            yield f"  This clone keeps {copies}, and does not push them."
+            yield f"  `apeira erasures accept {id}` destroys them."
+            yield f"  `apeira erasures restore {id}` brings them back."
+        case "restored":
+            yield f"  {erasure.restored_by} undid it."
+            if erasure.branches:
+                yield f"  `apeira erasures restore {id}` brings back this clone's {copies}."
+    if erasure.remaining:
+        yield f"  On the remote, they stay in {_listed(erasure.remaining)}, which took them in."
+        if erasure.kind == "purge":
+            yield "  To erase them there too, pull, and purge that."
+        elif erasure.made_here:
+            yield f"  To erase them there too, run `apeira erasures accept {id}` or redact again,"
+            yield "  then `apeira push --redacted`."
 
 
 async def erase(
-    work: Callable[..., Awaitable[Erased]], yes: bool, dry_run: bool, as_json: bool
-) -> None:
+    work: Callable[..., Awaitable[Erased]],
+    yes: bool,
+    dry_run: bool,
+    as_json: bool,
+    nothing: str = "Nothing is left to erase here.",
+) -> Erased:
+    """Show the preview, ask, and go ahead."""
     with progress_bar("Looking") as progress:
-        erased = await work(dry_run=True, progress=progress)
-    has_work = bool(erased.commits or erased.branches)
-    for line in _plan(erased) if has_work else ["No commit here holds that text."]:
-        (note if as_json else say)(line)
-    if not dry_run and (has_work or yes):  # With nothing to change, it still clears old traces.
-        if not yes:
+        erased = preview = await work(dry_run=True, progress=progress)
+    for line in [nothing] if preview.is_empty else _plan(preview):
+        _tell(line, as_json)
+    if not dry_run:
+        if not (yes or preview.is_empty):
             _confirm()
         with progress_bar("Erasing") as progress:
-            erased = await work(progress=progress)
-        if has_work:
-            (note if as_json else say)(f"Done. The record of it says {erased.mark}.")
-    if as_json:
-        show_json({key: value for key, value in vars(erased).items() if key != "moved"})
-        return
-    for each in erased.leftovers:
+            erased = await work(previewed=preview, progress=progress)
+        if not preview.is_empty:
+            _tell(f"Done. This is the erasure {erased.id}.", as_json)
+    for each in () if as_json else erased.leftovers:
         say(str(each))
-    if erased.leftovers and not dry_run:
-        say("Afterwards, run this command again with --yes, to clear what those leave behind.")
+    if not (as_json or dry_run) and any("--redacted" not in e.command for e in erased.leftovers):
+        say("Afterwards, run this command again, to destroy what those let go of.")
+    return erased
+
+
+def _read_text() -> str:
+    if sys.stdin.isatty():
+        return str(click.prompt("The text to erase", hide_input=True, err=True))
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise click.ClickException("The input is not UTF-8 text. Convert it first.") from None
 
 
 def _plan(erased: Erased) -> list[str]:
-    entries = [first_words(each, 256)[:8] for each in erased.entries]
     parts = {
-        "Entries": entries,
+        "Entries": [first_words(each, 256)[:8] for each in erased.entries],
         "Other files": erased.files,
         "Branches": erased.branches,
         "Branches that keep the entries they share with it": erased.sharing,
     }
-    lines = []
-    for title, names in parts.items():
-        listed = ", ".join([*names[:_MOST_NAMED], *["…"] * bool(names[_MOST_NAMED:])])
-        lines += [f"{title} ({len(names):,}): {listed}"] * bool(names)
-    return [*lines, f"This rewrites {count(erased.commits, 'commit', 'commits')}, for good."]
+    lines = [f"{title} ({len(each):,}): {_listed(each)}" for title, each in parts.items() if each]
+    return [
+        *lines,
+        f"This destroys {count(erased.commits, 'old commit', 'old commits')}, for good.",
+    ]
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join([*names[:_MOST_NAMED], *["…"] * bool(names[_MOST_NAMED:])])
+
+
+def _tell(line: str, as_json: bool) -> None:
+    (note if as_json else say)(line)
 
 
 def _confirm() -> None:
-    """On the terminal itself, since standard input may have brought the text."""
+    """Ask on the terminal itself, since standard input may have brought the text."""
     try:
         with open("/dev/tty", "r+b", buffering=0) as terminal:
             terminal.write(b"Go ahead? [y/N] ")

@@ -7,6 +7,7 @@ from typing import get_args
 import click
 
 from apeira import create_session, disk
+from apeira_gitstore.cli.integrity import warn_of_credentials
 from apeira_gitstore.cli.output import (
     count,
     json_option,
@@ -116,6 +117,7 @@ async def export(
         raise click.UsageError("Give either TARGET or --all.")
     async with locator.store() as store:
         content = await exporting.export(store, format, target, everything=everything)
+        await warn_of_credentials(store, content.decode())
     if output:
         disk.replace_durably(output.absolute(), content)
     else:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import astuple
 from pathlib import Path
@@ -13,6 +14,7 @@ from rich.text import Text
 from apeira import disk
 from apeira_gitstore import audit
 from apeira_gitstore.cli import render
+from apeira_gitstore.cli.integrity import warn_of_credentials
 from apeira_gitstore.cli.output import (
     count,
     json_option,
@@ -28,6 +30,7 @@ from apeira_gitstore.cli.output import (
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.format.description import first_words, printable
+from apeira_gitstore.store.locating import enclosing_code
 
 _SHARED_SHOWN = 3
 _AROUND_A_MATCH = 60
@@ -38,20 +41,34 @@ _AROUND_A_MATCH = 60
 @with_locator
 async def ls(locator: StoreLocator, as_json: bool) -> None:
     """List the conversations and their branches, the latest first."""
-    async with locator.store() as store:
+    if not as_json:
+        _point_to_conversations_beside_code(locator)
+    async with locator.readable_part() as store:
         with progress_bar("Reading") as progress:
             branches = await audit.list_branches(store, progress)
-    rows = [
-        (
-            (f"{'*' if each.is_head else ' '} {each.branch}", "bold cyan" * each.is_head),
-            count(each.entries, "entry", "entries"),
-            f"{-(-each.bytes // 1000):,} kB",
-            (minute(each.last_activity), "dim"),
-            each.first_words,
-        )
-        for each in branches
+        show_json(branches) if as_json else page(table(list(map(_row, branches)), numbers=(1, 2)))
+
+
+def _row(branch: audit.BranchSummary) -> list[str | tuple[str, str]]:
+    return [
+        (f"{'*' if branch.is_head else ' '} {branch.branch}", "bold cyan" * branch.is_head),
+        count(branch.entries, "entry", "entries"),
+        f"{-(-branch.bytes // 1000):,} kB",
+        (minute(branch.last_activity), "dim"),
+        # Plain Git knows any other branch by its name.
+        *([] if branch.ref.startswith("refs/heads/") else [(branch.ref, "dim")]),
+        branch.first_words,
     ]
-    show_json(branches) if as_json else page(table(rows, numbers=(1, 2)))
+
+
+def _point_to_conversations_beside_code(locator: StoreLocator) -> None:
+    if not (found := enclosing_code((locator.given or Path.cwd()).expanduser().absolute())):
+        return
+    command = shlex.join(["apeira", "-C", str(found.path)])
+    if not found.has_conversations:
+        note(f"Git does not clone conversations. `{command} pull` gets any that the remote has.")
+    elif locator.path.resolve() != found.path:
+        note(f"This repository has conversations of its own. `{command} ls` lists them.")
 
 
 @click.command()
@@ -68,6 +85,7 @@ async def show(locator: StoreLocator, target: str, as_json: bool) -> None:
 def _in_full(detail: audit.Detail) -> Iterator[RenderableType]:
     entry, turn = detail.entry, detail.turn
     facts = {"Entry": entry.id, "Kind": detail.kind, "Branch": detail.branch}
+    facts["Author"] = detail.author or ""
     facts["Time"] = minute(entry.timestamp)
     if turn:
         took = "" if turn.duration_ms is None else f" in {turn.duration_ms / 1000:.1f} s"
@@ -155,10 +173,10 @@ async def grep(
     It shows each entry once, kept work included, and exits with 1 if there is none.
     """
     pattern = re.escape(pattern) if fixed_strings else pattern
-    async with locator.store() as store:
+    async with locator.readable_part() as store:
         with progress_bar("Searching") as progress:
             hits = await audit.search(store, pattern, ignore_case=ignore_case, progress=progress)
-    show_json(hits) if as_json else page(map(_hit_line, hits))
+        show_json(hits) if as_json else page(map(_hit_line, hits))
     if not hits:
         raise click.exceptions.Exit(1)
 
@@ -181,9 +199,13 @@ def _hit_line(hit: audit.Hit) -> Text:
 @with_locator
 async def stats(locator: StoreLocator, as_json: bool) -> None:
     """Count turns, failures, tool calls and tokens, by model and by day."""
-    async with locator.store() as store:
+    async with locator.readable_part() as store:
         with progress_bar("Counting") as progress:
             found = await audit.stats(store, progress)
+        show_json(found) if as_json else page(_totals(found))
+
+
+def _totals(found: audit.Stats) -> Iterator[Text]:
     columns = ("Turns", "Failures", "Tool calls", "Tokens in", "Tokens out")
     rows: list[list[str | tuple[str, str]]] = []
     for title, groups in (
@@ -197,7 +219,7 @@ async def stats(locator: StoreLocator, as_json: bool) -> None:
             [first_words(name, 60), *(f"{n:,}" for n in astuple(each))]
             for name, each in groups.items()
         )
-    show_json(found) if as_json else page(table(rows, numbers=range(1, 6)))
+    return table(rows, numbers=range(1, 6))
 
 
 @click.command()
@@ -214,17 +236,15 @@ async def stats(locator: StoreLocator, as_json: bool) -> None:
 @with_locator
 async def view(locator: StoreLocator, output: Path | None, launch: bool, as_json: bool) -> None:
     """Write every branch to one HTML file, and open it."""
-    async with locator.store() as store:
+    async with locator.readable_part() as store:
         with progress_bar("Reading") as progress:
             html = await audit.render_page(store, progress)
-        # There, a redaction removes it too.
-        output = output or await store.run(
-            lambda history: history.repository.cache_folder / "view.html"
-        )
-    disk.replace_durably(output := output.absolute(), html.encode())
-    show_json({"path": str(output)}) if as_json else say(f"Wrote {output}")
-    if launch:
-        import webbrowser
+        output = output.absolute() if output else await audit.default_page_path(store)
+        disk.replace_durably(output, html.encode())
+        show_json({"path": str(output)}) if as_json else say(f"Wrote {output}")
+        await warn_of_credentials(store, audit.data_in_page(html))
+        if launch:
+            import webbrowser
 
-        if not webbrowser.open(output.as_uri()):
-            note("No browser could be started. Open the file yourself.")
+            if not webbrowser.open(output.as_uri()):
+                note("No browser could be started. Open the file yourself.")

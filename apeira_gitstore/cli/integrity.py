@@ -1,14 +1,17 @@
 """`apeira verify`, `scan`, and the check that the `pre-push` hook runs."""
 
 import sys
+from contextlib import aclosing
 from pathlib import Path
 
 import click
 
+from apeira_gitstore import GitStore, git_storage
 from apeira_gitstore.checks.secrets import Scanner
 from apeira_gitstore.cli.output import (
     count,
     json_option,
+    note,
     page,
     progress_bar,
     say,
@@ -17,9 +20,7 @@ from apeira_gitstore.cli.output import (
 )
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.format.description import first_words
-from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.repo.hook import install_pre_push
-from apeira_gitstore.repo.repository import Repository
+from apeira_gitstore.store import hooks
 
 
 @click.command()
@@ -71,38 +72,29 @@ async def scan(
     """
     async with locator.store() as store:
         if install_hook:
-            await store.run(_install_hook)
+            await hooks.install_hook(store)
         found = await store.scan(allow=allow)
     if as_json:
         show_json(found)
     elif found:
         page(styled(f"Found {each}") for each in found)
+        note("`apeira redact --finding ID` erases one, and `apeira scan --allow ID` lets it go.")
     else:
         say("Found no credential.")
     if found:
         raise click.exceptions.Exit(1)
 
 
+async def warn_of_credentials(store: GitStore, document: str) -> None:
+    if kinds := await store.backend.run(lambda history: Scanner(history).in_document(document)):
+        note(f"What was written holds {', '.join(kinds)}. `apeira scan` says where.", "yellow")
+
+
 @click.command("pre-push")
+@click.argument("remote", required=False)
+@click.argument("url", required=False)
 @with_locator
-async def pre_push(_: StoreLocator) -> None:
+async def pre_push(_: StoreLocator, /, remote: str | None, url: str | None) -> None:
     """Check a push for credentials, as Git's pre-push hook."""
-    history = GitHistory(Repository(Path.cwd()), None)  # Where Git runs its hooks.
-    objects, scanner = history.repository.objects, Scanner(history)
-    for line in sys.stdin.buffer:
-        new, ref, old = line.split()[-3:]
-        tip = objects.peel(new) if new.strip(b"0") else None
-        # Tracking refs prove nothing here: nothing was fetched, and the URL may be a new one.
-        replaced = objects.peel(old) if objects.holds_any([old]) else None
-        is_checked = tip and (history.is_ours(tip) or ref.startswith(b"refs/notes/"))
-        if is_checked and (refusal := scanner.objection(new, replaced)):
-            raise click.ClickException(refusal)
-
-
-def _install_hook(history: GitHistory) -> None:
-    repository = history.repository
-    if repository.setting("core", "hooksPath") or not install_pre_push(repository.common_dir):
-        raise click.ClickException(
-            "There is a pre-push hook already, or core.hooksPath is set. "
-            "Call `apeira pre-push` from your own hook."
-        )
+    async with aclosing(git_storage(Path.cwd())) as store:  # Where Git runs its hooks.
+        await hooks.check_push(store, remote, sys.stdin.buffer)

@@ -1,7 +1,7 @@
 """`apeira log`."""
 
 from collections.abc import Iterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from itertools import groupby, takewhile
 from typing import Any
@@ -34,6 +34,7 @@ _ROLES = ("user", "assistant", "system", "developer", "reasoning", "tool", "stat
 @click.option("--all", "everything", is_flag=True, help="Every branch, and work that has none.")
 @click.option("--role", "roles", type=click.Choice(_ROLES), multiple=True, help="Only these.")
 @click.option("--tool", "tools", metavar="NAME", multiple=True, help="Its calls and results.")
+@click.option("--author", metavar="TEXT", help="What someone said, by part of the name or address.")
 @click.option("--model", metavar="NAME", help="The turns of this model.")
 @click.option(
     "--since", callback=moment, metavar="WHEN", help="Such as 2030-01-31, tuesday or '3 hours ago'."
@@ -66,14 +67,14 @@ async def log(
         raise click.UsageError(
             "--follow shows one conversation as text. Leave out --all and --json."
         )
-    async with locator.store() as store:
+    async with locator.readable_part() if everything else locator.store() as store:
         session = create_session(store)
         if follow:
             await _follow(store, target, where)
         elif (
             locator.namespace
-            and await session.head() == Head(None, None)
             and not await session.refs()
+            and await session.head() == Head(None, None)
         ):
             raise click.ClickException(
                 f"The namespace {locator.namespace!r} holds no conversation. "
@@ -135,7 +136,7 @@ async def _follow(store: GitStore, target: str | None, where: audit.Filter) -> N
     """With no target, it goes where the head goes."""
     shown: list[render.Row] | None = None
     unlimited = replace(where, last=None)
-    async with aclosing(store.wakeups()) as wakeups:
+    async with aclosing(store.backend.wakeups()) as wakeups:
         async for _ in wakeups:
             try:
                 target = target and await _current_name(store, target)
@@ -158,7 +159,7 @@ async def _follow(store: GitStore, target: str | None, where: audit.Filter) -> N
 
 async def _current_name(store: GitStore, target: str) -> str:
     return (
-        str(await store.query(lambda view: view.successor(target)))
+        str(await store.backend.query(lambda view: view.successor(target)))
         if is_valid_name(target)
         else target
     )
@@ -170,7 +171,9 @@ def _label(head: Head) -> str:
 
 async def _every_tip(session: Session) -> dict[str, str | None]:
     """Targets by label, the head first."""
-    head = await session.head()
-    tips: dict[str, str | None] = {_label(head): None}
-    tips |= {name: name for name in await session.refs() if name != head.ref}
+    head = None
+    with suppress(SessionError):  # Its branch cannot be read.
+        head = await session.head()
+    tips: dict[str, str | None] = {_label(head): None} if head else {}
+    tips |= {name: name for name in await session.refs() if not head or name != head.ref}
     return tips | {f"no branch: {rescue_command(tip)}": tip for tip in await session.kept()}

@@ -23,7 +23,7 @@ class Target(StringParamType):
     ) -> list[CompletionItem]:
         async def names() -> list[str]:
             async with StoreLocator(**ctx.find_root().params).store() as store:
-                return await store.query(lambda view: view.names())
+                return await store.backend.query(lambda view: view.names())
 
         with suppress(ApeiraError, click.ClickException):
             return [CompletionItem(n) for n in asyncio.run(names()) if n.startswith(incomplete)]

@@ -4,7 +4,7 @@ import asyncio
 import gc
 import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec
@@ -12,13 +12,11 @@ from typing import Any, Concatenate, ParamSpec
 import click
 import platformdirs
 
-from apeira import ApeiraError, Session, SessionError, create_session
+from apeira import ApeiraError, Session, create_session
 from apeira_gitstore.cli.output import note
 from apeira_gitstore.format.description import printable
-from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.repo.location import is_repository
-from apeira_gitstore.repo.repository import shared_repository
 from apeira_gitstore.store.git_store import GitStore, git_storage
+from apeira_gitstore.store.locating import enclosing_store, is_repository
 
 P = ParamSpec("P")
 
@@ -35,7 +33,8 @@ class StoreLocator:
     @cached_property
     def path(self) -> Path:
         default = platformdirs.user_data_path("apeira") / "conversations"
-        return (self.given or self._enclosing_store() or default).expanduser().absolute()
+        found = self.given or enclosing_store(Path.cwd(), self.namespace) or default
+        return found.expanduser().absolute()
 
     @property
     def options(self) -> list[str]:
@@ -57,37 +56,34 @@ class StoreLocator:
             yield store
 
     @asynccontextmanager
-    async def store(self) -> AsyncIterator[GitStore]:
-        """A store that exists. Opening it writes nothing."""
+    async def store(self, *, may_be_code: bool = False) -> AsyncIterator[GitStore]:
+        """Open a store that exists. `may_be_code` takes a repository with no conversation yet."""
         if not self.exists:
             raise click.ClickException(
                 f"There is no store at {self.path}. "
                 "Start one with `apeira chat` or `apeira import`, or name one with -C."
             )
-        async with git_storage(self.path, namespace=self.namespace) as store:
+        store = git_storage(self.path, namespace=self.namespace)
+        async with aclosing(store) if may_be_code else store:
             yield store
+
+    @asynccontextmanager
+    async def readable_part(self) -> AsyncIterator[GitStore]:
+        """Open a store without its unreadable branches. Afterwards, name those and exit with 1."""
+        async with self.store() as store:
+            unreadable = await store.backend.pass_over_unreadable()
+            try:
+                yield store
+            finally:
+                for name, error in unreadable.items():
+                    note(f"Left out {name}: {error}", "red")
+        if unreadable:
+            raise click.exceptions.Exit(1)
 
     @asynccontextmanager
     async def session(self) -> AsyncIterator[Session]:
         async with self.store() as store:
             yield create_session(store)
-
-    def _enclosing_store(self) -> Path | None:
-        """A repository of code counts only if it holds the namespace already."""
-        here = Path.cwd()
-        folder = next(filter(is_repository, (here, *here.parents)), None)
-        try:
-            repository = folder and shared_repository(folder)
-        except SessionError:
-            return None  # Apeira cannot have written to it.
-        if not repository:
-            return None
-        everything = GitHistory(repository, None)
-        if self.namespace and GitHistory(repository, self.namespace).view().names():
-            return folder
-        if everything.holds_other_work():
-            return None
-        return folder if repository.own_folder.exists() or everything.view().names() else None
 
 
 def with_locator(

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 import click
 
 from apeira_gitstore import BranchReport, GitStore, SyncError, SyncReport
+from apeira_gitstore.cli import erasing
 from apeira_gitstore.cli.output import count, json_option, note, say, show, show_json, table
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 
@@ -17,7 +18,7 @@ def may_prompt() -> bool:
 
 
 def _exchange_command(method: Callable[..., Awaitable[SyncReport]]) -> click.Command:
-    @click.command(method.__name__, help=method.__doc__)
+    @click.command(method.__name__, help=str(method.__doc__).split("\n")[0])
     @click.argument("remote", required=False)
     @click.option("--kept", is_flag=True, help="Deleted and abandoned work too.")
     @json_option
@@ -25,7 +26,7 @@ def _exchange_command(method: Callable[..., Awaitable[SyncReport]]) -> click.Com
     async def command(
         locator: StoreLocator, /, remote: str | None, as_json: bool, **options: bool
     ) -> None:
-        async with locator.store() as store:
+        async with locator.store(may_be_code=True) as store:
             try:
                 report = await method(store, remote, **options, interactive=may_prompt())
             except SyncError as error:
@@ -48,7 +49,7 @@ def _exchange_command(method: Callable[..., Awaitable[SyncReport]]) -> click.Com
 @with_locator
 async def status(locator: StoreLocator, remote: str | None, fetch: bool, as_json: bool) -> None:
     """Show what a sync would send and receive."""
-    async with locator.store() as store:
+    async with locator.store(may_be_code=True) as store:
         try:
             report = await store.status(remote, fetch=fetch, interactive=may_prompt())
         except SyncError as error:
@@ -60,26 +61,34 @@ async def status(locator: StoreLocator, remote: str | None, fetch: bool, as_json
     against = f"Compared with {report.remote}:" if report.remote else "It has no remote."
     say(f"The store is {locator.path}. {against}")
     _show_table(
-        {name: (each.error or _standing(each), "") for name, each in report.branches.items()}
+        {name: (each.error or _comparison(each), "") for name, each in report.branches.items()}
     )
     for commit in report.detached:
         say(f"The work at {commit[:12]} is on no branch, so a push leaves it out.")
+    _show_erasures(report)
 
 
 push, pull, sync = map(_exchange_command, (GitStore.push, GitStore.pull, GitStore.sync))
-push.params.insert(
-    2, click.Option(["--redacted"], is_flag=True, help="Replace what it still holds of an erasure.")
-)
+push.params[2:2] = [
+    click.Option(["--redacted"], is_flag=True, help="Carry this clone's erasures to the remote."),
+    click.Option(["--gone"], is_flag=True, help="Send branches that were deleted on the host."),
+]
 
 
 def _show_changes(report: SyncReport) -> bool:
     rows = {
         name: (_outcome(each), _STYLES.get(each.action, ""))
         for name, each in report.branches.items()
-        if each.action != "none" or each.state not in ("in_step", "deleted")
+        if each.action != "none" or each.change or each.state not in ("in_step", "deleted")
     }
     _show_table(rows)
-    return bool(rows)
+    _show_erasures(report)
+    return bool(rows or report.erasures)
+
+
+def _show_erasures(report: SyncReport) -> None:
+    for line in (line for each in report.erasures for line in erasing.describe(each)):
+        say(line)
 
 
 def _show_table(rows: dict[str, tuple[str, str]]) -> None:
@@ -96,11 +105,19 @@ def _outcome(branch: BranchReport) -> str:
         "deferred": f"{received}, to follow the turn that is running",
         "failed": f"failed: {branch.error}",
     }.get(branch.action)
-    is_settled = branch.state == "in_step" or branch.action in ("deferred", "failed")
-    return "; ".join(filter(None, [done, None if is_settled else _standing(branch)]))
+    change = {
+        "deleted": "deleted",
+        "renamed": f"renamed to {branch.new_name}",
+        "kept": "deleted on one side, but kept, since the other added to it",
+        "erased": "purged" if branch.state == "deleted" else "redacted",
+    }.get(branch.change or "")
+    is_settled = branch.state in ("in_step", "deleted") or branch.action in ("deferred", "failed")
+    if change and not (branch.received or branch.sent or branch.error):
+        done = None
+    return "; ".join(filter(None, [change, done, None if is_settled else _comparison(branch)]))
 
 
-def _standing(branch: BranchReport) -> str:
+def _comparison(branch: BranchReport) -> str:
     ahead, behind = (
         count(number, "entry", "entries") if number else "changes"
         for number in (branch.ahead, branch.behind)
@@ -111,4 +128,5 @@ def _standing(branch: BranchReport) -> str:
         "behind": f"{behind} to pull",
         "diverged": f"{ahead} to push, {behind} to pull",
         "deleted": "deleted here, still on the remote",
+        "gone": "gone from the remote; `apeira push --gone` sends it again",
     }[branch.state]

@@ -1,4 +1,4 @@
-"""What still holds an erased text, and is the user's to change."""
+"""What still holds erased history, and is the user's to change."""
 
 import os
 import shlex
@@ -6,12 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from apeira_gitstore.erasure.edits import Erasure
 from apeira_gitstore.erasure.rewrite import Rewrite
-from apeira_gitstore.history.commits import refs_of
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.repo.objects import BLOB, TREE, Oid, blob_id
-from apeira_gitstore.repo.refs import HEADS
+from apeira_gitstore.history.ref_names import describe
+from apeira_gitstore.repo.objects import Oid, blob_id
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,89 +27,62 @@ def git_command(path: Path, *words: str) -> str:
     return shlex.join(["git", "-C", str(path), *words])
 
 
-def remotes(history: GitHistory) -> Iterator[Leftover]:
-    """All of them: one may have been pushed to since it was last fetched."""
-    namespace = ["--namespace", history.ref_names.namespace] if history.ref_names.namespace else []
-    words = ["apeira", "-C", str(history.repository.path), *namespace, "push", "--redacted"]
-    for remote in history.repository.remote_names():
-        yield Leftover(f"The remote {remote}", shlex.join([*words, remote]))
+def unfinished_remotes(history: GitHistory, erasure_id: str) -> list[Leftover]:
+    """All that were not pushed to since: any may have been given old copies since the fetch."""
+    namespace = history.ref_names.namespace
+    words = ["apeira", "-C", str(history.repository.path)]
+    words += [*(["--namespace", namespace] if namespace else []), "push", "--redacted"]
+    return [
+        Leftover(f"The remote {remote}", shlex.join([*words, remote]))
+        for remote in history.repository.settings.remote_names()
+        if remote not in history.erasure_log.note(erasure_id).finished_on
+    ]
 
 
-def other_holders(history: GitHistory, rewrite: Rewrite, dry_run: bool) -> Iterator[Leftover]:
-    """Tags, stashes, other namespaces, other working trees and uncommitted files."""
-    repository, erasure = history.repository, rewrite.erasure
-    own = set(refs_of(repository, history.ref_names))
+def find_leftovers(rewrite: Rewrite, dry_run: bool) -> Iterator[Leftover]:
+    """Tags, stashes, other namespaces, other working trees, uncommitted files and names."""
+    history = rewrite.history
+    repository, path = history.repository, history.repository.path
     for ref in ("refs/" + name for name in repository.refs.names("refs/")):
-        value = None if ref in own else repository.refs.read(ref)
-        if isinstance(value, bytes) and _leads_to_it(history, rewrite, value):
+        is_ours = describe(ref).kind != "other" and history.ref_names.contains(ref)
+        value = None if is_ours else repository.refs.read(ref)
+        if isinstance(value, bytes) and _leads_to_it(rewrite, value):
             yield from _ref_leftovers(history, ref)
     for worktree in repository.worktrees():
         head = worktree.head()
-        is_ours = dry_run and worktree.root == repository.path and not history.ref_names.namespace
-        if isinstance(head, bytes) and not is_ours and _leads_to_it(history, rewrite, head):
+        is_ours = dry_run and worktree.root == path and not history.ref_names.namespace
+        if isinstance(head, bytes) and not is_ours and _leads_to_it(rewrite, head):
             switch = ("switch", "--detach", rewrite.commits[head].decode())
             yield Leftover(f"The working tree {worktree.root}", git_command(worktree.root, *switch))
-        elif erasure.texts and not history.holds_other_work():
-            for path in _files_under(worktree.root):
-                content = path.read_bytes()
-                is_due = dry_run and blob_id(content) in rewrite.files
-                if not is_due and erasure.would_change(content):
-                    yield Leftover(f"The uncommitted file {path}", shlex.join(["rm", str(path)]))
+        elif not history.ref_names.is_beside_code:
+            for file in _files_under(worktree.root):
+                is_due = blob_id(content := file.read_bytes()) in rewrite.files and dry_run
+                if not is_due and rewrite.is_erased(content):
+                    yield Leftover(f"The uncommitted file {file}", shlex.join(["rm", str(file)]))
 
 
-def names(history: GitHistory, rewrite: Rewrite) -> Iterator[Leftover]:
-    path = history.repository.path
-    for name in history.view().names():
-        branch = (history.ref_names.branches + name).removeprefix(HEADS)
-        if (without := rewrite.erasure.plain(os.fsencode(branch))) != os.fsencode(branch):
-            new = os.fsdecode(without).replace(rewrite.erasure.mark, "redacted")
-            yield Leftover("The name of a branch", git_command(path, "branch", "-m", branch, new))
-    for file in sorted(rewrite.names):
-        show = ("log", "--all", "--", os.fsdecode(file))
-        yield Leftover("The name of a file, which stays in history,", git_command(path, *show))
-
-
-def remaining_objects(history: GitHistory, rewrite: Rewrite) -> Iterator[Leftover]:
-    """The proof: looks into every object that is left."""
-    ended = {each.decode() for each in rewrite.files}
-    for name, raw in history.repository.objects.every_copy():
-        if name in ended or (raw and _is_in_object(rewrite.erasure, *raw)):
-            find = ("log", "--all", "--reflog", f"--find-object={name}")
-            holder = f"The object {name}, perhaps staged or in an older stash,"
-            yield Leftover(holder, git_command(history.repository.path, *find))
-            return
-
-
-def _is_in_object(erasure: Erasure, kind: int, content: bytes) -> bool:
-    if kind == BLOB:
-        return erasure.would_change(content)
-    message = b"" if kind == TREE else content.partition(b"\n\n")[2]
-    return erasure.plain(message) != message
-
-
-def _leads_to_it(history: GitHistory, rewrite: Rewrite, value: Oid) -> bool:
-    objects = history.repository.objects
-    if not (tip := objects.peel(value)) or not history.reader.is_conversation(tip):
+def _leads_to_it(rewrite: Rewrite, value: Oid) -> bool:
+    objects = rewrite.history.repository.objects
+    if not (tip := objects.peel(value)) or not rewrite.history.is_ours(tip):
         return False
-    rewrite.run([tip])
-    return rewrite.changes(tip) or rewrite.erasure.is_in(objects.tag_text(value))
+    return rewrite.changes(tip) or rewrite.is_erased(objects.tag_text(value))
 
 
 def _ref_leftovers(history: GitHistory, ref: str) -> Iterator[Leftover]:
     path = history.repository.path
     if (tag := ref.removeprefix("refs/tags/")) != ref:
         yield Leftover(f"The tag {tag}", git_command(path, "tag", "-d", tag))
-        for remote in history.repository.remote_names():
+        for remote in history.repository.settings.remote_names():
             yield Leftover(
                 f"The tag {tag} on {remote}", git_command(path, "push", remote, f":{ref}")
             )
     elif ref == "refs/stash":
-        yield Leftover("The stash", git_command(path, "stash", "clear"))
-    elif ref.startswith(("refs/heads/", "refs/apeira/", "refs/remotes/")):
+        yield Leftover("The stash", git_command(path, "stash", "pop"))
+    elif describe(ref).kind == "other":
+        yield Leftover(ref, git_command(path, "update-ref", "-d", ref))
+    elif describe(ref).kind != "erasures":
         again = shlex.join(["apeira", "-C", str(path), "redact"])
         yield Leftover(f"{ref}, outside this namespace,", again)
-    else:
-        yield Leftover(ref, git_command(path, "update-ref", "-d", ref))
 
 
 def _files_under(top: Path) -> Iterator[Path]:

@@ -1,17 +1,16 @@
-"""History again, with an erasure applied. Any clone that does this arrives at the same commits."""
+"""Writing history again with some files edited or dropped. Subclasses say which."""
 
-import asyncio
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 
 from apeira.errors import SessionError
-from apeira_gitstore.erasure.edits import Erasure, digest_of
-from apeira_gitstore.format import files, root
+from apeira_gitstore.format import root
 from apeira_gitstore.history.commits import changes_in, oldest_first
-from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.git_history import GitHistory, Targets
 from apeira_gitstore.progress import Progress, counted
-from apeira_gitstore.repo.objects import Leaf, Oid, Signer
+from apeira_gitstore.repo.objects import CommitText, Leaf, Oid
 from apeira_gitstore.repo.signatures import signature_problems
+from apeira_gitstore.repo.trees import subtree
 
 _MAX_DEPTH = 100
 
@@ -19,58 +18,91 @@ _MAX_DEPTH = 100
 class Rewrite:
     """Call while writing. What it makes stays in memory until it is published."""
 
-    def __init__(self, history: GitHistory, erasure: Erasure, sign: Signer | None) -> None:
-        self.erasure = erasure
-        self.commits: dict[Oid, Oid] = {root.COMMIT: root.COMMIT}
-        self.files: dict[Oid, bytes] = {}  # The blobs that it ends, each with a path that had it.
-        self.messages: list[Oid] = []  # The commits whose own text it changes.
-        self.names: set[bytes] = set()  # The paths that hold the text. It does not rename.
-        self._path = history.repository.path
+    def __init__(self, history: GitHistory) -> None:
+        self.history = history
+        self.commits: dict[Oid, Oid] = {root.COMMIT: root.COMMIT}  # Old to new.
+        self.files: dict[Oid, bytes] = {}  # Replaced or removed blobs, with their paths.
+        self.reworded: set[Oid] = set()  # Commits that lose their message.
+        self.may_sign = True
         self._objects = history.repository.objects
-        self._ancestry = history.reader.ancestry
-        self._sign = sign
         self._leaves: dict[tuple[bytes, Leaf], Leaf | None] = {}
+        self._spared: set[Oid] = set()
+
+    def edit_file(self, path: bytes, blob: Oid) -> Oid | None:
+        """What becomes of a file. `None` drops it."""
+        raise NotImplementedError
+
+    def edit_text(self, commit: Oid, text: CommitText, touches_an_edit: bool) -> CommitText:
+        """What becomes of a commit's message and author."""
+        raise NotImplementedError
+
+    def is_erased(self, content: bytes) -> bool:
+        """Whether something outside history, such as a working file, holds what is erased."""
+        return False
+
+    def is_named_in(self, reflog_message: bytes) -> bool:
+        return self.is_erased(reflog_message)
+
+    def spare(self, tips: Iterable[Oid]) -> None:
+        """Leave these histories as they are, and their files wherever else those occur."""
+        commits = oldest_first(self.history, tips)
+        self.commits |= {each: each for each in commits}
+        self._spared |= self.blobs_in(commits)
 
     def run(self, tips: Iterable[Oid], progress: Progress | None = None) -> None:
-        for commit in counted(oldest_first(self._ancestry, tips), progress):
-            if commit not in self.commits:
-                self.commits[commit] = self._commit(commit)
+        for commit in counted(oldest_first(self.history, tips, self.commits), progress):
+            self.commits[commit] = self.rewrite_commit(commit)
 
     def changes(self, commit: Oid) -> bool:
+        self.run([commit])
         return self.commits[commit] != commit
 
-    def _commit(self, commit: Oid) -> Oid:
-        objects, erasure = self._objects, self.erasure
+    def moved(self, tips: Mapping[str, Oid]) -> Targets:
+        """The new values of those refs that change. One named after its commit is renamed."""
+        targets: Targets = {}
+        for ref, old in tips.items():
+            if self.changes(old):
+                renamed = ref.replace(old.decode(), (new := self.commits[old]).decode())
+                targets |= {renamed: new} if renamed == ref or new != root.COMMIT else {}
+                targets.setdefault(ref, None)
+        return targets
+
+    def ended_objects(self) -> set[Oid]:
+        """The commits, trees and blobs of the old history that the new one does not use."""
+        changed = {old: new for old, new in self.commits.items() if old != new}
+        old, new = ({*self._objects_of(set(each))} for each in (changed, changed.values()))
+        return old - new
+
+    def blobs_in(self, commits: Iterable[Oid]) -> set[Oid]:
+        return {new[1] for each in commits for *_, new in changes_in(self.history, each) if new}
+
+    def rewrite_commit(self, commit: Oid) -> Oid:
+        objects = self._objects
         old_tree, old_parents = objects.commit(commit)
-        tree = self._tree(b"", old_tree) or old_tree
-        known = self._ancestry.parents(commit)
-        parents = tuple(dict.fromkeys(self.commits.get(each, each) for each in old_parents))
-        has_parent_changed = parents != old_parents
-        is_about_a_change = (tree != old_tree or has_parent_changed) and any(
-            leaf and leaf[1] in self.files
-            for change in changes_in(objects, self._ancestry, commit)
-            for leaf in change[1:]
-        )
-        author, committer, old_message, is_signed = objects.commit_text(commit)
-        message = erasure.message(old_message, is_about_a_change)
-        people = [each._replace(person=erasure.plain(each.person)) for each in (author, committer)]
-        if has_new_text := (message, people) != (old_message, [author, committer]):
-            self.messages.append(commit)
-        if not (has_new_text or has_parent_changed or tree != old_tree):
+        tree, parents = self._tree(b"", old_tree) or old_tree, self.new_parents(commit)
+        has_moved = (tree, parents) != (old_tree, old_parents)
+        edits = changes_in(self.history, commit) if has_moved else ()
+        touched = [leaf for each in edits for leaf in each[1:] if leaf and leaf[1] in self.files]
+        text = self.edit_text(commit, old_text := objects.commit_text(commit), bool(touched))
+        if text != old_text:
+            self.reworded.add(commit)
+        elif not has_moved:
             return commit
-        if known != old_parents:
+        if self.history.reader.ancestry.parents(commit) != old_parents:
             raise SessionError(
                 "storage", "This clone is shallow. Run `git fetch --unshallow` first."
             )
-        is_emptied = len(parents) == 1 and objects.commit(parents[0]).tree == tree
-        if is_emptied and is_about_a_change and erasure.dropped:
+        if touched and len(parents) == 1 and objects.commit(parents[0]).tree == tree:
             return parents[0]
-        sign = self._sign if is_signed and self._sign and self._is_trusted(commit) else None
-        return objects.add_commit(tree, parents, people[0], people[1], message, sign)
+        signer = self.history.writer.signer if self.may_sign and text.is_signed else None
+        # Our key must not vouch for a commit that `verify` objects to.
+        if signer and signature_problems(self.history.repository.path, [commit]):
+            signer = None
+        return objects.add_commit(tree, parents, text.author, text.committer, text.message, signer)
 
-    def _is_trusted(self, commit: Oid) -> bool:
-        """Our key must not vouch for a commit that `verify` objects to."""
-        return not asyncio.run(signature_problems(self._path, [commit]))
+    def new_parents(self, commit: Oid) -> tuple[Oid, ...]:
+        parents = self._objects.commit(commit).parents
+        return tuple(dict.fromkeys(self.commits.get(each, each) for each in parents))
 
     def _tree(self, folder: bytes, tree: Oid) -> Oid | None:
         """`None` if nothing is left in it."""
@@ -90,18 +122,26 @@ class Rewrite:
             new: Oid | None = oid
             if stat.S_ISDIR(mode):
                 new = self._tree(path + b"/", oid)
-            elif stat.S_ISREG(mode) and path not in root.FILES:
-                new = self._blob(path, oid)
-                if new != oid:
-                    self.files[oid] = path
+            elif stat.S_ISREG(mode) and path not in root.FILES and oid not in self._spared:
+                new = self.edit_file(path, oid)
+                self.files |= {oid: path} if new != oid else {}
             self._leaves[path, leaf] = (mode, new) if new else None
         return self._leaves[path, leaf]
 
-    def _blob(self, path: bytes, oid: Oid) -> Oid | None:
-        old, is_entry = self._objects.blob(oid), files.position_in(path) is not None
-        if not is_entry and self.erasure.is_in(path):
-            self.names.add(path)
-        if is_entry and self.erasure.dropped and digest_of(old) in self.erasure.dropped:
-            return None
-        new = self.erasure.file(old, is_entry)
-        return oid if new == old else self._objects.add_blob(new)
+    def _objects_of(self, commits: Iterable[Oid]) -> Iterator[Oid]:
+        """Each commit, with the trees and blobs that its first parent does not have there."""
+        objects = self._objects
+        for commit in commits:
+            yield commit
+            parents = self.history.reader.ancestry.parents(commit)
+            base = objects.commit(parents[0]).tree if parents else None
+            trees = [(base, objects.commit(commit).tree)]
+            while trees:
+                old, new = trees.pop()
+                yield new
+                before = objects.tree(old)
+                for name, leaf in objects.tree(new).items() - before.items():
+                    if subtree(leaf):
+                        trees.append((subtree(before.get(name)), leaf[1]))
+                    else:
+                        yield leaf[1]

@@ -1,94 +1,137 @@
-"""After a rewrite: ending what still holds the old history."""
+"""What holds old history besides refs: reflogs, unreachable objects and caches."""
 
-import asyncio
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from apeira.errors import SessionError
 from apeira_gitstore.erasure.leftovers import Leftover, git_command
 from apeira_gitstore.erasure.rewrite import Rewrite
+from apeira_gitstore.history.commits import oldest_first
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.repo.git_process import DURABLY, Git
+from apeira_gitstore.history.ref_names import describe
+from apeira_gitstore.repo.json_file import JsonFile
 from apeira_gitstore.repo.lockfile import LockFile
 from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.repo.pruning import remove_objects, unreachable_objects
 
-_GITS_NOTES = ("ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "MERGE_MSG", "SQUASH_MSG")
-
-
-def all_reflogs(history: GitHistory, refs: list[str]) -> list[Path]:
-    """Those that may be rewritten. One can outlive its branch."""
-    repository = history.repository
-    logs = repository.common_dir / "logs"
-    heads = ["HEAD", *(f"refs/remotes/{each}/HEAD" for each in repository.refs.remotes())]
-    return [
-        *(logs / ref for ref in refs),
-        *(logs / history.ref_names.branches).rglob("*"),
-        *(folder / "logs" / head for folder in _own_git_dirs(history) for head in heads),
-    ]
+_GITS_SCRATCH_FILES = ("FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "MERGE_MSG", "SQUASH_MSG")
 
 
-def read_reflogs(paths: Iterable[Path]) -> dict[Path, list[list[bytes]]]:
-    """Each line as its two commits and the rest."""
-    found = {path: path.read_bytes().splitlines() for path in paths if path.is_file()}
-    return {
-        path: [line.split(b" ", 2) for line in lines if len(line) > 82]
-        for path, lines in found.items()
-    }
+class Unreachable:
+    """What `git branch -D` or a crash left behind. It is rewritten too, and stays unreachable."""
+
+    def __init__(self, history: GitHistory) -> None:
+        self._history = history
+        self._kinds: dict[Oid, str] = {}
+        with suppress(SessionError):  # `destroy` reports it.
+            self._kinds = unreachable_objects(history.repository)
+        self.commits = _conversations(history, self._of_kind("commit"))
+
+    def strays(self, rewrite: Rewrite) -> set[Oid]:
+        """The blobs and tags among them that hold what is erased, and that no commit has."""
+        if self._history.ref_names.is_beside_code:
+            return set()
+        objects = self._history.repository.objects
+        blobs = {each for each in self._of_kind("blob") if rewrite.is_erased(objects.blob(each))}
+        tags = {each for each in self._of_kind("tag") if rewrite.is_erased(objects.tag_text(each))}
+        return (blobs | tags) - rewrite.files.keys()
+
+    def _of_kind(self, kind: str) -> list[Oid]:
+        return [oid for oid, its in self._kinds.items() if its == kind]
 
 
-def logged_commits(history: GitHistory, logs: dict[Path, list[list[bytes]]]) -> list[Oid]:
-    found = []
-    for commit in {oid for lines in logs.values() for line in lines for oid in line[:2]}:
+def logged_commits(history: GitHistory, reflogs: Iterable[Path] | None = None) -> list[Oid]:
+    """The conversations that some reflogs lead to, by default all of the store's."""
+    lines = (
+        line
+        for path in (_reflogs(history) if reflogs is None else reflogs)
+        for line in _lines(path)
+    )
+    return _conversations(history, {oid for line in lines for oid in line[:2] if oid.strip(b"0")})
+
+
+def condemn(history: GitHistory, objects: set[Oid]) -> None:
+    """Write down what `destroy` is to remove, so that it still knows after a kill."""
+    _condemned(history).update(dict.fromkeys(map(bytes.decode, objects), True))
+
+
+def destroy(history: GitHistory, rewrite: Rewrite) -> list[Leftover]:
+    """Take the old commits out of the reflogs, then remove the condemned objects.
+
+    An object that something still leads to stays. Call while writing.
+    """
+    repository, condemned = history.repository, _condemned(history)
+    if not condemned.read():
+        return []
+    with repository.objects.flushed():  # The commits that only a reflog leads to.
+        history.erasure_log.note_rewritten({a: b for a, b in rewrite.commits.items() if a != b})
+        for path in _reflogs(history):
+            _rewrite_reflog(path, rewrite)
+    for folder in _own_git_dirs(history):
+        for name in _GITS_SCRATCH_FILES:
+            (folder / name).unlink(missing_ok=True)
+        with suppress(FileNotFoundError, KeyError):
+            original = folder / "ORIG_HEAD"
+            original.write_bytes(rewrite.commits[original.read_bytes().strip()] + b"\n")
+    shutil.rmtree(repository.cache_folder, ignore_errors=True)
+    try:
+        doomed = set(map(str.encode, condemned.read())) & unreachable_objects(repository).keys()
+        remove_objects(repository, doomed)
+    except SessionError as error:
+        return [Leftover(f"The folder of objects ({error})", git_command(repository.path, "fsck"))]
+    finally:
+        history.reader.forget()
+    condemned.path.unlink()
+    return []
+
+
+def _condemned(history: GitHistory) -> JsonFile:
+    return JsonFile(history.repository.own_folder / "condemned.json")
+
+
+def _conversations(history: GitHistory, commits: Iterable[Oid]) -> list[Oid]:
+    """Those that are conversations, and whole."""
+    found, seen = [], set[Oid]()
+    for commit in commits:
         with suppress(SessionError):
-            if commit.strip(b"0") and history.reader.is_conversation(commit):
+            if history.is_ours(commit):
+                seen.update(oldest_first(history, [commit], seen))
                 found.append(commit)
     return found
 
 
-def rewrite_reflogs(
-    history: GitHistory, logs: dict[Path, list[list[bytes]]], rewrite: Rewrite
-) -> None:
-    """They go on leading to work that was reset away, but a line may quote an erased subject."""
-    for path, lines in logs.items():
-        new = []
-        for *commits, rest in lines:
-            now = [rewrite.commits.get(each, each) for each in commits]
-            is_clean = now == commits and not rewrite.erasure.is_in(rest)
-            new.append([*now, rest if is_clean else rest.partition(b"\t")[0] + b"\tapeira: erased"])
-        if new != lines and path.exists():  # That of a purged branch went with it.
-            with LockFile(path, history.repository.own_folder) as lock:
-                lock.commit(*(b" ".join(line) + b"\n" for line in new))
+def _reflogs(history: GitHistory) -> list[Path]:
+    """Those of the branches, which can outlive them, and of the heads. A stash is left alone."""
+    top = history.repository.common_dir / "logs"
+    refs = {path: str(path.relative_to(top)) for path in top.glob("refs/**/*")}
+    ours = (path for path, ref in refs.items() if history.ref_names.contains(ref))
+    branches = (path for path in ours if describe(refs[path]).kind != "other")
+    return [*branches, *(folder / "logs/HEAD" for folder in _own_git_dirs(history))]
 
 
-def destroy(history: GitHistory) -> Iterator[Leftover]:
-    """Call while writing, which makes it safe to prune."""
-    repository = history.repository
-    shutil.rmtree(repository.cache_folder, ignore_errors=True)
-    history.reader.forget()
-    prune = git_command(repository.path, "gc", "--prune=now")
-    if history.holds_other_work():
-        yield Leftover("Unreachable objects, in a repository that holds other work", prune)
-        return
-    for folder in _own_git_dirs(history):
-        for name in _GITS_NOTES:
-            (folder / name).unlink(missing_ok=True)
-    repository.objects.packs.tidy()  # A mark that a killed writer left would spare its pack.
-    repository.objects.close()
-    keep_reflogs = ("-c", "gc.reflogExpire=never", "-c", "gc.reflogExpireUnreachable=never")
-    command = (*DURABLY, *keep_reflogs, "-c", "gc.bigPackThreshold=0", "gc", "--prune=now")
-    try:
-        done = asyncio.run(Git(repository.path).run(*command, patient=True))
-        failure = None if done.succeeded else done.reason
-    except SessionError as error:
-        failure = str(error)
-    if failure:
-        yield Leftover(f"Unreachable objects ({failure})", prune)
+def _lines(reflog: Path) -> list[list[bytes]]:
+    """Each line as its two commits and the rest."""
+    lines = reflog.read_bytes().splitlines() if reflog.is_file() else []
+    return [line.split(b" ", 2) for line in lines if len(line) > 82]
+
+
+def _rewrite_reflog(path: Path, rewrite: Rewrite) -> None:
+    """It goes on leading to work that was reset away, but a line may quote an erased subject."""
+    old, new = _lines(path), []
+    for before, after, rest in old:
+        who, _, message = rest.partition(b"\t")
+        if after in rewrite.reworded or rewrite.is_named_in(message):
+            rest = who + b"\tapeira: erased"
+        new.append([rewrite.commits.get(before, before), rewrite.commits.get(after, after), rest])
+    if new != old:
+        with LockFile(path, rewrite.history.repository.own_folder) as lock:
+            lock.commit(*(b" ".join(line) + b"\n" for line in new))
 
 
 def _own_git_dirs(history: GitHistory) -> set[Path]:
     repository = history.repository
-    if history.holds_other_work():
+    if history.ref_names.is_beside_code:
         return set()
     return {repository.common_dir, *(each.git_dir for each in repository.worktrees())}

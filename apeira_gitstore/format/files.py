@@ -2,16 +2,18 @@
 
 import hashlib
 import re
+from contextlib import suppress
 
 import orjson
 
 from apeira.entries import AgentEntry
 from apeira.errors import SessionError
 from apeira.records import Record
-from apeira.values import parse_json
+from apeira.values import check_memory_for, parse_json
 from apeira_gitstore.format.description import kind_of_entry
 
 FOLDER = b"entries"
+ANY_ENTRY_PATH = b"entries/0/0/0-.json"  # For a file whose path is not known.
 
 _MOST_LINES = 100_000
 _PATH = re.compile(rb"entries/\d+/\d+/(\d{1,18})-[^/]*\.json")
@@ -52,4 +54,12 @@ def encode(entry: AgentEntry) -> bytes:
 
 def decode(content: bytes) -> Record:
     """Raises `ValueError` or `SessionError`: people edit these files."""
+    check_memory_for(len(content))
     return Record.from_json(parse_json(content))
+
+
+def entry_in(path: bytes, content: bytes) -> Record | None:
+    """The entry that a file holds, or `None` if it is another file or does not parse."""
+    with suppress(ValueError, SessionError):
+        return None if position_in(path) is None else decode(content)
+    return None

@@ -1,23 +1,25 @@
 """The order of a conversation: that in which history added its files."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 
 from apeira_gitstore.format.files import position_in
 
 
-def commits_in_order(tip: bytes, parents: Callable[[bytes], Sequence[bytes]]) -> Iterator[bytes]:
+def commits_in_order(
+    tips: Iterable[bytes], parents: Callable[[bytes], Iterable[bytes]]
+) -> Iterator[bytes]:
     """Each commit once, after its ancestors, and a first parent's before a second's."""
-    seen = {tip}
-    stack = [(tip, iter(parents(tip)))]
+    seen = set()
+    stack = [(b"", iter(tips))]
     while stack:
         commit, unvisited = stack[-1]
-        parent = next((each for each in unvisited if each not in seen), None)
-        if parent is None:
-            stack.pop()
-            yield commit
-        else:
+        if parent := next((each for each in unvisited if each not in seen), None):
             seen.add(parent)
             stack.append((parent, iter(parents(parent))))
+            continue
+        stack.pop()
+        if commit:
+            yield commit
 
 
 def by_name(paths: Iterable[bytes]) -> list[bytes]:

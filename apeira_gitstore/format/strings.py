@@ -16,17 +16,25 @@ def is_opaque(text: str, key: str | None) -> bool:
     return bool(_DATA_URL.fullmatch(text) or (key in _OPAQUE_KEYS and _LONG_BASE64.fullmatch(text)))
 
 
-def strings_in(value: object) -> Iterator[str]:
-    """Keys and values, with JSON inside strings decoded. What is opaque is skipped."""
+def strings_in(value: object) -> Iterator[tuple[str | None, str]]:
+    """Each string with the key that it stands under, and each key. JSON in strings is decoded.
+
+    What is opaque is skipped.
+    """
     pending: list[tuple[str | None, object]] = [(None, value)]
     while pending:
         match pending.pop():
             case _, dict() as fields:
                 pending += (each for pair in fields.items() for each in (pair, (None, pair[0])))
-            case _, list() as items:
-                pending += ((None, item) for item in reversed(items))
+            case key, list() as items:
+                pending += ((key, item) for item in reversed(items))
             case key, str() as text if not is_opaque(text, key):
-                yield text
+                yield key, text
                 if "\\" in text and text.lstrip().startswith(("{", "[", '"')):
                     with suppress(ValueError):
                         pending.append((None, parse_json(text)))
+
+
+def readable_text(value: object) -> str:
+    """All the strings of a JSON value as one text, each beside its key."""
+    return "\n\0\n".join(f'"{key}": "{text}"' if key else text for key, text in strings_in(value))

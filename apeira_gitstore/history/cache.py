@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import orjson
 
+from apeira import disk
 from apeira.records import Record
 from apeira.session.nodes import Group, Node
 from apeira_gitstore.repo.objects import Oid
@@ -54,7 +55,7 @@ class Cache:
         ids, types, times, origins, lengths = columns
         cuts = list(accumulate(lengths, initial=start))
         texts = map(content.__getitem__, map(slice, cuts, cuts[1:]))
-        fields = zip(ids, types, times, texts, texts, origins or ids, strict=True)
+        fields = zip(ids, types, times, texts, texts, origins or ids, repeat(None), strict=False)
         records = list(map(tuple.__new__, repeat(Record), fields))
         groups = map(tuple, map(islice, repeat(iter(records)), sizes))
         removed = frozenset(map(bytes.fromhex, paths)), frozenset(gone)
@@ -70,7 +71,7 @@ class Cache:
     ) -> None:
         """`nodes` lead from the commit `base` to another, which removed `paths` and `origins`."""
         tip, records = nodes[-1], [record for node in nodes for record in node.records]
-        ids, types, times, _, _, firsts = zip(*records, strict=True) if records else [()] * 6
+        ids, types, times, _, _, firsts, _ = zip(*records, strict=True) if records else [()] * 7
         texts = [text for record in records for text in (record.data, record.meta)]
         header = [
             *(base.decode(), depth),
@@ -81,8 +82,9 @@ class Cache:
         content = b"".join([orjson.dumps(header), b"\n", *texts])
         checksum = self._checksum(str(tip.key).encode(), content)
         with suppress(OSError):  # Neither synced nor renamed: a torn file fails its check.
-            self._folder.mkdir(parents=True, exist_ok=True)
-            (self._folder / str(tip.key)).write_bytes(content + checksum)
+            disk.make_folders(self._folder)
+            (file := self._folder / str(tip.key)).write_bytes(content + checksum)
+            disk.share(file)
             # By chance and not by count, so that short-lived processes do their share.
             if int.from_bytes(checksum) % _BYTES_BETWEEN_PRUNINGS < len(content):
                 self._prune()

@@ -52,7 +52,7 @@ class CommitDiffs:
         def parents(commit: Oid) -> list[Oid]:
             return [each for each in self.of(commit).parents if among is None or each in among]
 
-        return order.commits_in_order(tip, parents)
+        return order.commits_in_order([tip], parents)
 
     def records(self, paths: Iterable[bytes], blobs: Mapping[bytes, Oid]) -> list[Record]:
         records = []

@@ -1,43 +1,59 @@
-"""Walking commits, for the checks that must see all that a history ever held."""
+"""Walking commits, for work that must see all that a history ever held."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
+from typing import NamedTuple
 
-from apeira_gitstore.history.ref_names import NAMESPACES, PRIVATE, RefNames
-from apeira_gitstore.repo.ancestry import Ancestry
-from apeira_gitstore.repo.objects import Objects, Oid
-from apeira_gitstore.repo.repository import Repository
+from apeira_gitstore.format import files, order
+from apeira_gitstore.history.commit_diff import is_file
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.trees import FileChange, changes
 
 
-def oldest_first(ancestry: Ancestry, tips: Iterable[Oid]) -> list[Oid]:
-    """Every commit up to the tips, once, after its parents."""
-    done: dict[Oid, None] = {}
-    stack = list(tips)
-    while stack:
-        if unseen := [each for each in ancestry.parents(stack[-1]) if each not in done]:
-            stack += reversed(unseen)
-        else:
-            done[stack.pop()] = None
-    return list(done)
+class Version(NamedTuple):
+    """A file as one commit wrote it. `entry_id` is `None` unless it is an entry that parses."""
+
+    path: bytes
+    blob: Oid
+    content: bytes
+    entry_id: str | None
 
 
-def changes_in(objects: Objects, ancestry: Ancestry, commit: Oid) -> Iterator[FileChange]:
-    """Against each parent in turn."""
+def oldest_first(history: GitHistory, tips: Iterable[Oid], skip: Container[Oid] = ()) -> list[Oid]:
+    """Every commit up to the tips, once, after its parents. The walk stops at those in `skip`."""
+
+    def parents(commit: Oid) -> list[Oid]:
+        return [each for each in history.reader.ancestry.parents(commit) if each not in skip]
+
+    return list(order.commits_in_order((tip for tip in tips if tip not in skip), parents))
+
+
+def commits_beyond(history: GitHistory, tip: Oid, base: Oid | None) -> list[Oid]:
+    """The commits that `tip` leads to and `base` does not, oldest first."""
+    ancestry = history.reader.ancestry
+    if base is None:
+        return oldest_first(history, [tip])
+    return sorted(ancestry.split(tip, base)[0], key=ancestry.depth)
+
+
+def changes_in(history: GitHistory, commit: Oid) -> Iterator[FileChange]:
+    """The files that a commit changes, against each parent in turn."""
+    objects = history.repository.objects
     tree = objects.commit(commit).tree
-    for parent in ancestry.parents(commit) or (None,):
+    for parent in history.reader.ancestry.parents(commit) or (None,):
         yield from changes(objects, parent and objects.commit(parent).tree, tree)
 
 
-def refs_of(repository: Repository, ref_names: RefNames) -> list[str]:
-    """The branches, the private refs and the remotes' copies of both, nested namespaces too."""
-    refs = repository.refs
-    folders = [ref_names.branches, *map(ref_names.tracking, refs.remotes())]
-    found = [folder + name for folder in folders for name in refs.names(folder)]
-    own = ref_names.private.removeprefix(PRIVATE)
-    for name in refs.names(PRIVATE):
-        inner = name.split("/", 2)[2] if name.startswith("remotes/") else name
-        if inner.startswith(
-            (own, own[:-1] + "%2F" if ref_names.private.startswith(NAMESPACES) else own)
-        ):
-            found.append(PRIVATE + name)
-    return [name for name in found if isinstance(refs.read(name), bytes)]
+def versions_in(history: GitHistory, commits: Iterable[Oid]) -> Iterator[Version]:
+    """The files that these commits add or edit."""
+    for commit in commits:
+        for path, _, new in changes_in(history, commit):
+            if new and is_file(new):
+                content = history.repository.objects.blob(new[1])
+                record = files.entry_in(path, content)
+                yield Version(path, new[1], content, record.id if record else None)
+
+
+def entry_ids(history: GitHistory, commits: Iterable[Oid]) -> set[str]:
+    """The ids of the entries that these commits add or edit."""
+    return {each.entry_id for each in versions_in(history, commits) if each.entry_id}

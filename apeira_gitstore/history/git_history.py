@@ -1,7 +1,8 @@
 """A change of the branch rules, as commits and ref updates. Everything here blocks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager, suppress
+from copy import copy
 from itertools import islice
 from typing import Protocol
 
@@ -15,8 +16,10 @@ from apeira.session.history import Change, T, View
 from apeira.session.names import check_free
 from apeira.session.nodes import Node
 from apeira_gitstore.format import root
+from apeira_gitstore.history.erasure_log import ErasureLog
 from apeira_gitstore.history.reader import shared_reader
-from apeira_gitstore.history.ref_names import RefNames
+from apeira_gitstore.history.ref_names import PRIVATE, PRIVATE_HEADS, RefNames, describe
+from apeira_gitstore.history.sync_state import SyncState
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.history.writer import Writer
 from apeira_gitstore.repo import location
@@ -37,16 +40,39 @@ class Run(Protocol):
 
 
 class GitHistory:
+    """The branches of a store or a namespace. Use it on the repository's thread only."""
+
     def __init__(self, repository: Repository, namespace: str | None, sign: bool = False) -> None:
         self.repository = repository
         self.ref_names = RefNames(namespace)
         self.reader = shared_reader(repository)
         self.writer = Writer(repository, sign)
+        self.erasure_log = ErasureLog(repository)
+        self.unreadable: dict[str, SessionError] | None = None
+        self.sync_state = SyncState(repository.own_folder)
 
     def open(self) -> None:
-        if not self.ref_names.namespace and self.holds_other_work():
-            raise location.other_work(self.repository.path)
+        """Clear up after a crash, and find out where this repository keeps its branches."""
         self.repository.recover()
+        if self.is_beside_code():
+            self.ref_names = RefNames(self.ref_names.namespace, PRIVATE_HEADS)
+
+    def check_is_a_store(self) -> None:
+        """Refuse a repository of code as a whole, unless it has conversations to look at."""
+        names = self.ref_names
+        if names.is_beside_code and not (
+            names.namespace or self.repository.refs.has_any(names.heads)
+        ):
+            raise location.other_work(self.repository.path)
+
+    def is_beside_code(self) -> bool:
+        if self.repository.refs.has_any(PRIVATE_HEADS):
+            return True
+        if not self.holds_other_work():
+            return False
+        # A branch in no namespace marks a store of its own, whatever is checked out in it.
+        branches = self.tips_under(HEADS).items()
+        return not any(self.is_ours(tip) for name, tip in branches if "/" not in name)
 
     def holds_other_work(self) -> bool:
         refs = self.repository.refs
@@ -59,12 +85,42 @@ class GitHistory:
         return not all(map(self.reader.is_conversation, tips))
 
     def within(self, namespace: str | None) -> "GitHistory":
-        return GitHistory(self.repository, namespace, self.writer.signs)
+        """The same repository, seen from another namespace."""
+        other = copy(self)
+        other.ref_names = self.ref_names.within(namespace)
+        return other
 
     def view(self) -> GitView:
-        return GitView(self.repository, self.reader, self.ref_names)
+        return GitView(
+            self.repository, self.reader, self.ref_names, self.erasure_log, self.unreadable
+        )
+
+    def refs(self) -> list[str]:
+        """The refs that may lead to its conversations: branches, private refs and remotes' copies.
+
+        Erasure records are left out, since they belong to no conversation.
+        """
+        names, refs = self.ref_names, self.repository.refs
+        folders = (HEADS, "refs/remotes/", PRIVATE)
+        found = ["HEAD", *(folder + name for folder in folders for name in refs.names(folder))]
+        return [ref for ref in found if names.contains(ref) and describe(ref).kind != "erasures"]
+
+    def tips(self, view: GitView | None = None) -> dict[str, Oid]:
+        """Those that do, with their commits. Read through a view, `publish` checks them."""
+        values = zip(refs := self.refs(), map((view or self.view()).value, refs), strict=True)
+        return {ref: tip for ref, tip in values if isinstance(tip, bytes) and self.is_ours(tip)}
+
+    def leaving(self, view: GitView, deleted: Set[str]) -> Targets:
+        """Where `HEAD` goes if its branch is among these refs: to `main`, else to no branch."""
+        if view.value("HEAD") not in deleted:
+            return {}
+        main = f"{HEADS}main"
+        return {"HEAD": main if view.value(main) and main not in deleted else root.COMMIT}
 
     def update(self, rule: Callable[[View], Change]) -> Change:
+        if self.ref_names.is_beside_code and not self.ref_names.namespace:
+            raise location.other_work(self.repository.path)
+
         def plan(view: GitView) -> tuple[Targets, Change]:
             with collector_paused():
                 change = rule(view).stored(self.commit)
@@ -92,7 +148,9 @@ class GitHistory:
         raise SessionError("busy", "Git keeps moving this branch. Try again when it has finished.")
 
     def claim(self, branch: str) -> Callable[[], None] | None:
-        return disk.claim(self.repository.own_folder / "turn", self.ref_names.branches + branch)
+        return disk.claim(
+            self.repository.own_folder / "turn", HEADS + self.ref_names.folder + branch
+        )
 
     @contextmanager
     def claimed(self, branch: str) -> Iterator[bool]:
@@ -114,6 +172,9 @@ class GitHistory:
         objects = self.repository.objects
         return root.VERSION_FILE in objects.tree(objects.commit(commit).tree)
 
+    def has_commit(self, commit: Oid) -> bool:
+        return self.repository.objects.holds_any([commit])
+
     def set_refs(self, targets: Targets) -> None:
         """Set refs whatever their values are now."""
         if targets:
@@ -128,7 +189,9 @@ class GitHistory:
         commit = oid_of(parent)
         removed = self.reader.removed_paths(commit)
         written = self.writer.add(commit, node.records, earlier, removed)
-        return self.reader.note_written(written, commit, node.records)
+        return self.reader.note_written(
+            written, commit, [each._replace(author=None) for each in node.records]
+        )
 
     def ref_targets(self, view: GitView, change: Change) -> Iterator[tuple[str, Value | None]]:
         """In an order in which stopping anywhere loses nothing."""
@@ -137,18 +200,24 @@ class GitHistory:
             if tip is not view.root:
                 yield f"{ref_names.kept}{tip.key}", oid_of(tip)
 
+        if is_rename := change.operation == "rename":
+            new_ref, old_ref = (ref_names.branches + name for name in change.branches)
+            commit = view.commit(old_ref) or root.COMMIT
+            self.repository.refs.log_rename(old_ref, new_ref, commit, self.writer.committer)
+
         moved, head = dict(change.branches), change.head
         if isinstance(head, str) and head not in moved:
             moved[head] = view.branch(head)  # A remote's branch becomes a local one.
         for name, new in moved.items():
             ref = ref_names.branches + name
             if view.value(ref) is None:
-                branch = ref.removeprefix(HEADS)
-                check_free(branch, [*self.repository.refs.rivals(branch)])
-            elif change.operation in ("fork", "clone"):
+                branch = ref_names.folder + name
+                check_free(branch, [*self.repository.refs.rivals(ref_names.heads, branch)])
+            elif change.operation in ("fork", "clone", "rename") and new:
                 raise SessionError("exists", f"{ref} holds other work. Choose another name.")
             if new is None:
-                yield ref_names.deleted(name), view.commit(ref)
+                yield ref_names.deleted(name), None if is_rename else view.commit(ref)
+                yield ref_names.incoming(name), None
             yield ref, oid_of(new) if new else None
 
         if isinstance(head, Node):

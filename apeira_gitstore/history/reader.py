@@ -74,6 +74,14 @@ class Reader:
         self._largest_load = max(self._largest_load, self._held - held)
         return node
 
+    def adds_nothing(self, commit: Oid, *, to: Oid) -> bool:
+        """Whether `to` has every entry of `commit`, in whatever order."""
+        if self.ancestry.contains(to, commit):
+            return True
+        return {*map(_ID, self.load(commit).all_records())}.issubset(
+            map(_ID, self.load(to).all_records())
+        )
+
     def checkpoint(self, tip: Node) -> None:
         """Cache a conversation to its very end, for work that reads many short ones."""
         if tip.key and tip.key not in self._segment_ends:
@@ -257,4 +265,4 @@ _ID, _ORIGIN = attrgetter("id"), attrgetter("origin")
 
 
 def _unreadable(commit: Oid, error: SessionError) -> SessionError:
-    return SessionError(error.code, f"Cannot read the commit {commit.decode()}: {error}")
+    return type(error)(error.code, f"Cannot read the commit {commit.decode()}: {error}")

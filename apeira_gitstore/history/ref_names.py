@@ -2,29 +2,70 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from apeira.session.nodes import Node
+from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS
 
 PRIVATE = "refs/apeira/"
+PRIVATE_HEADS = f"{PRIVATE}heads/"
 DELETED = f"{PRIVATE}deleted/"
 NAMESPACES = f"{PRIVATE}ns/"
+ERASURES = f"{PRIVATE}erasures/"
+OLD_COPIES = f"{PRIVATE}erased/"
+TRASH = f"{PRIVATE}trash/"
+ACTIVE = f"{PRIVATE}active/"
+
+_TRACKING = "refs/remotes/"
+_PRIVATE_TRACKING = f"{PRIVATE}remotes/"
+
+
+class RefInfo(NamedTuple):
+    """What the name of a ref says.
+
+    `kind` is `branch`, or the folder of `refs/apeira/` or of a namespace's, such as `kept`. `name`
+    is the full name of its branch or namespace, if any. `remote` is set if it mirrors a remote's.
+    """
+
+    kind: str
+    name: str = ""
+    remote: str | None = None
+
+    @property
+    def is_branch(self) -> bool:
+        return self.kind == "branch"
+
+    @property
+    def is_fetched(self) -> bool:
+        """Whether every fetch sets it to what the remote has."""
+        return self.remote is not None and self.kind in ("branch", "trash", "active")
 
 
 @dataclass(frozen=True)
 class RefNames:
-    namespace: str | None
+    """`heads` is the folder of all branches: `PRIVATE_HEADS` beside code, where Git leaves them."""
 
-    @classmethod
-    def of_folder(cls, folder: str) -> "RefNames":
-        """The ref_names whose private refs lie in this folder of `NAMESPACES`."""
-        return cls(unquote(folder))
+    namespace: str | None
+    heads: str = HEADS
+
+    def within(self, namespace: str | None) -> "RefNames":
+        return replace(self, namespace=namespace)
+
+    @property
+    def is_beside_code(self) -> bool:
+        return self.heads != HEADS
+
+    @property
+    def folder(self) -> str:
+        """What the full name of each of its branches starts with."""
+        return f"{self.namespace}/" if self.namespace else ""
 
     @property
     def branches(self) -> str:
-        return f"{HEADS}{self.namespace}/" if self.namespace else HEADS
+        return self.heads + self.folder
 
     @property
     def private(self) -> str:
@@ -51,30 +92,81 @@ class RefNames:
 
     @property
     def head(self) -> str:
-        """A namespace has only a detached head here. Its log says which branch it is on.
+        """The ref of a detached head. A namespace's log says which branch it is on.
 
         A symbolic ref would do, but one whose branch was deleted makes `git gc` fail.
         """
         return f"{self.private}detached" if self.namespace else "HEAD"
 
-    def tracking(self, remote: str) -> str:
-        return f"refs/remotes/{remote}/{self.branches.removeprefix(HEADS)}"
+    @property
+    def active(self) -> str:
+        """The ref on a remote that says which branch this conversation is on."""
+        return f"{ACTIVE}{self.folder}HEAD"
 
-    def private_at(self, remote: str) -> str:
-        """Where the remote's own private refs are fetched to."""
-        return f"{PRIVATE}remotes/{remote}/{self.private.removeprefix(PRIVATE)}"
+    @property
+    def trash(self) -> str:
+        """The folder on a remote of the last tips of branches that were deleted or renamed."""
+        return TRASH + self.folder
+
+    def tracking(self, remote: str) -> str:
+        """Where the remote's branches are fetched to."""
+        return mirror(self.branches, remote)
 
     def deleted(self, branch: str) -> str:
-        """The last tip of a deleted branch, which a pull must not bring back."""
-        return DELETED + self._digest(branch)
+        """The last tip of a deleted branch."""
+        return DELETED + self.digest(branch)
 
     def incoming(self, branch: str) -> str:
         """What a pull brought while a turn held the branch."""
-        return f"{PRIVATE}incoming/{self._digest(branch)}"
+        return f"{PRIVATE}incoming/{self.digest(branch)}"
 
-    def _digest(self, branch: str) -> str:
-        """The same from every namespace, and never a folder of another."""
-        return hashlib.sha1(os.fsencode(self.branches + branch)).hexdigest()
+    def digest(self, branch: str) -> str:
+        """Hash a branch's full name, so that `a` and `a/b` cannot collide."""
+        return hashlib.sha1(os.fsencode(HEADS + self.folder + branch)).hexdigest()
+
+    def contains(self, ref: str) -> bool:
+        """Whether a ref belongs to this namespace or one within it."""
+        return f"{describe(ref).name}/".startswith(self.folder)
+
+
+def mirror(ref: str, remote: str) -> str:
+    """The local ref that mirrors one of a remote."""
+    if ref.startswith(HEADS):
+        return f"{_TRACKING}{remote}/{ref.removeprefix(HEADS)}"
+    return f"{_PRIVATE_TRACKING}{remote}/{ref.removeprefix(PRIVATE)}"
+
+
+def mirrored(ref: str) -> str:
+    """The inverse of `mirror`."""
+    if ref.startswith(_TRACKING):
+        return HEADS + ref.split("/", 3)[-1]
+    return PRIVATE + ref.split("/", 4)[-1]
+
+
+def old_copy(erasure: str, ref: str, tip: Oid) -> str:
+    """Where a ref's tip is kept out of sight, until an erasure is accepted or restored."""
+    return f"{OLD_COPIES}{erasure}/{tip.decode()}/{ref.removeprefix('refs/')}"
+
+
+def original_of(old_copy: str) -> str:
+    """The ref that an old copy was taken from."""
+    name = old_copy.split("/", 5)[-1]
+    return name if name == "HEAD" else f"refs/{name}"
+
+
+def describe(ref: str) -> RefInfo:
+    match ref.split("/"):
+        case ["refs", "heads", *name] | ["refs", "apeira", "heads", *name]:
+            return RefInfo("branch", "/".join(name))
+        case ["refs", "remotes", remote, *_] | ["refs", "apeira", "remotes", remote, *_]:
+            return describe(mirrored(ref))._replace(remote=remote)
+        case ["refs", "apeira", "ns", folder, kind, *_]:
+            return RefInfo(kind, unquote(folder))
+        case ["refs", "apeira", "erased", *_]:
+            return RefInfo("erased", describe(original_of(ref)).name)
+        case ["refs", "apeira", kind, *rest]:
+            return RefInfo(kind, "/".join(rest[:-1]))
+    return RefInfo("detached" if ref == "HEAD" else "other")
 
 
 def name_for_detached(tip: Node) -> str:

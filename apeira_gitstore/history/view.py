@@ -1,29 +1,47 @@
 """The refs of a store or namespace, as the branch rules see them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
+from apeira.errors import SessionError
+from apeira.records import Record
 from apeira.session import control
 from apeira.session.history import Position
 from apeira.session.names import is_valid_name
-from apeira.session.nodes import Node
+from apeira.session.nodes import Group, Node
+from apeira_gitstore.history.authors import with_authors
+from apeira_gitstore.history.erasure_log import ErasureLog
 from apeira_gitstore.history.reader import Reader
-from apeira_gitstore.history.ref_names import RefNames, name_for_detached
+from apeira_gitstore.history.ref_names import RefNames, mirror, name_for_detached
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS, Value
 from apeira_gitstore.repo.repository import Repository
 
+_REPEATS_THE_PAST = ("state", "event", "compact")
+
 
 class GitView:
-    """Reads each ref once, so that a write can check that what it decided on still holds."""
+    """Reads each ref once, so that a write can check that what it decided on still holds.
 
-    def __init__(self, repository: Repository, reader: Reader, ref_names: RefNames) -> None:
+    Given `unreadable`, it notes there the branches that cannot be read, and passes over them.
+    """
+
+    def __init__(
+        self,
+        repository: Repository,
+        reader: Reader,
+        ref_names: RefNames,
+        erasure_log: ErasureLog,
+        unreadable: dict[str, SessionError] | None,
+    ) -> None:
         self.ref_names = ref_names
         self.root = reader.root
         self._refs = repository.refs
         self._objects = repository.objects
-        self._ledger = repository.ledger
+        self._erasure_log = erasure_log
         self._reader = reader
+        self._unreadable = unreadable
         self.values: dict[str, Value | None] = {}
 
     def value(self, ref: str) -> Value | None:
@@ -35,10 +53,12 @@ class GitView:
         return self._refs.resolve(self.value(ref))
 
     def head(self) -> Position | None:
+        if self.ref_names.is_beside_code and not self.ref_names.namespace:
+            return None
         if (name := self.head_name()) is not None:
             return name if self._tip(name) else None
         value = self.value(self.ref_names.head)
-        return self._reader.load(value) if isinstance(value, bytes) else None
+        return self._load("HEAD", value) if isinstance(value, bytes) else None
 
     def head_name(self) -> str | None:
         if self.ref_names.namespace:
@@ -52,18 +72,39 @@ class GitView:
     def names(self) -> list[str]:
         prefix = self.ref_names.branches
         tips = {name: self.commit(prefix + name) for name in self._refs.names(prefix)}
-        return [name for name, tip in tips.items() if tip and self._reader.is_conversation(tip)]
+        found = []
+        for name, tip in tips.items():
+            with self._passing_over(name):
+                found += [name] if tip and self._reader.is_conversation(tip) else []
+        return found
 
     def branch(self, name: str) -> Node | None:
-        tip = self._tip(name)
-        return self._reader.load(tip) if tip else None
+        return self._load(name, self._tip(name))
 
-    def successor(self, position: Position) -> Position:
+    def tip_key(self, name: str) -> str | None:
+        tip = self.commit(self.ref_names.branches + name)
+        return tip.decode() if tip else None
+
+    def successor(self, position: Position, last_key: str | None = None) -> Position:
         if isinstance(position, str):
-            return self._current_name(position)
-        name, commit = name_for_detached(position), self._ledger.current(str(position.key).encode())
+            return self._current_name(position, last_key)
+        name = name_for_detached(position)
+        commit = self._erasure_log.current(str(position.key).encode())
         is_named = self.commit(self.ref_names.branches + name) == commit
         return name if is_named else self._reader.load(commit)
+
+    def with_authors(self, tip: Node, nodes: Sequence[Node]) -> list[Group]:
+        return with_authors(self._objects, self._reader.ancestry, tip, nodes)
+
+    def storable(self, record: Record) -> Record:
+        """Take out text that was redacted here, which a running agent may still hold.
+
+        What someone says anew is stored as it is, and a push holds it back.
+        """
+        redacted = self._erasure_log.without_redacted_text(record)
+        if redacted is record or record.type in _REPEATS_THE_PAST:
+            return redacted
+        return record._replace(meta=redacted.meta)
 
     def kept(self) -> Iterator[Node]:
         return self._tips_under(self.ref_names.kept)
@@ -91,13 +132,39 @@ class GitView:
 
     def _tips_under(self, prefix: str) -> Iterator[Node]:
         for name in self._refs.names(prefix):
-            if tip := self.commit(prefix + name):
-                yield self._reader.load(tip)
+            if tip := self._load(prefix + name, self.commit(prefix + name)):
+                yield tip
 
-    def _current_name(self, name: str) -> str:
-        prefix = self.ref_names.branches
-        renamed = None if self.value(prefix + name) else self._refs.renamed(prefix + name)
-        return renamed.removeprefix(prefix) if renamed and renamed.startswith(prefix) else name
+    def _load(self, name: str, commit: Oid | None) -> Node | None:
+        with self._passing_over(name):
+            return self._reader.load(commit) if commit else None
+        return None
+
+    @contextmanager
+    def _passing_over(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except SessionError as error:
+            if self._unreadable is None:
+                raise
+            self._unreadable[self.ref_names.folder + name] = error
+
+    def _current_name(self, name: str, last_key: str | None = None) -> str:
+        """What a branch was renamed to, unless its name has stood for another one since."""
+        prefix, tip = self.ref_names.branches, self.commit(self.ref_names.branches + name)
+        if tip and last_key in (None, tip.decode()):
+            return name
+        last = self._erasure_log.current(last_key.encode()) if last_key else None
+        with suppress(SessionError):  # The commit that it was last seen at may be gone.
+            if tip and last and self._reader.ancestry.contains(tip, last):
+                return name
+            if self.value(self.ref_names.deleted(name)):
+                return name
+            ref = self._refs.renames(self.ref_names.heads).get(prefix + name, "")
+            new_tip = self.commit(ref) if ref.startswith(prefix) else None
+            if new_tip and (last is None or self._reader.adds_nothing(last, to=new_tip)):
+                return ref.removeprefix(prefix)
+        return name
 
     def _tip(self, name: str) -> Oid | None:
         """As with `git switch`, a branch that only a remote has goes by its plain name."""
@@ -105,5 +172,9 @@ class GitView:
         if local := self.commit(ref):
             return local
         remotes = sorted(self._refs.remotes(), key=lambda remote: remote != "origin")
-        tracking = (f"refs/remotes/{remote}/{ref.removeprefix(HEADS)}" for remote in remotes)
-        return next(filter(None, map(self.commit, tracking)), None)
+        # Release 0.2 pushed to `refs/heads/` even beside code.
+        theirs = dict.fromkeys((ref, HEADS + self.ref_names.folder + name))
+        tips = (self.commit(mirror(each, remote)) for each in theirs for remote in remotes)
+        tip = next(filter(None, tips), None)
+        deleted = tip and self.commit(self.ref_names.deleted(name))
+        return None if tip and deleted and self._reader.adds_nothing(tip, to=deleted) else tip

@@ -1,6 +1,7 @@
 """From records to a commit."""
 
 import os
+import re
 import time
 from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cached_property
@@ -16,6 +17,7 @@ from apeira_gitstore.repo.signing import signer_for
 from apeira_gitstore.repo.trees import subtree, with_files
 
 _LAST_SECOND = 2**32 - 1  # Of the times that every Git tool can show.
+_AUTHOR = re.compile(r"([^<>]*)<([^<>]*)> (\d{1,10}) ([+-])([01]\d)([0-5]\d)", re.ASCII)
 
 
 class Writer:
@@ -49,24 +51,29 @@ class Writer:
         tree = with_files(self._objects, tree, contents)
         self._last_written = tree, files.position_in(paths[-1]) or 0
         main = message.main_entry(entries)
-        now = int(time.time())
-        spoken = main.timestamp // 1000
         tool = message.tool_of(main, earlier)
-        author = message.author_of(main, self._user["AUTHOR"], tool)
-        return self._objects.add_commit(
-            tree,
-            (parent,),
-            _signature(author, spoken if 0 < spoken <= _LAST_SECOND else now),
-            _signature(self._user["COMMITTER"], now),
-            message.commit_message(entries, tool).encode(),
-            self.signer,
+        author = _copied_author(records[entries.index(main)])
+        if author is None:
+            spoken = main.timestamp // 1000
+            when = spoken if 0 < spoken <= _LAST_SECOND else int(time.time())
+            author = _signature(message.author_of(main, self._user["AUTHOR"], tool), when)
+        return self._add_commit(
+            tree, parent, author, message.commit_message(entries, tool).encode()
         )
 
     def add_copy(self, original: Oid, tree: Oid, parent: Oid) -> Oid:
-        """A commit with the author and the message of another."""
+        """Add a commit with the author and the message of another."""
         author, _, text, _ = self._objects.commit_text(original)
-        committer = _signature(self._user["COMMITTER"], int(time.time()))
+        return self._add_commit(tree, parent, author, text)
+
+    def _add_commit(self, tree: Oid, parent: Oid, author: Signature, text: bytes) -> Oid:
+        # `git log --since` goes by the committer's date, and must find a message on its own day.
+        committer = author._replace(person=self.committer)
         return self._objects.add_commit(tree, (parent,), author, committer, text, self.signer)
+
+    @property
+    def committer(self) -> bytes:
+        return message.identity(self._user["COMMITTER"])
 
     def next_paths(
         self, tree: Oid, entries: Iterable[AgentEntry], removed: Container[bytes]
@@ -92,18 +99,18 @@ class Writer:
 
     @cached_property
     def signs(self) -> bool:
-        return self._asked_to_sign or self._repository.is_set("apeira", "sign")
+        return self._asked_to_sign or self._repository.settings.is_true("apeira", "sign")
 
     @cached_property
     def signer(self) -> Signer | None:
-        committer = message.identity(self._user["COMMITTER"]).decode()
-        return signer_for(self._repository.setting, committer) if self.signs else None
+        committer = self.committer.decode()
+        return signer_for(self._repository.settings.get, committer) if self.signs else None
 
     @cached_property
     def _user(self) -> dict[str, message.Person]:
         """Unlike Git's, the default does not publish the names of the account and the machine."""
-        name = self._repository.setting("user", "name") or "user"
-        email = self._repository.setting("user", "email") or "user@apeira.invalid"
+        name = self._repository.settings.get("user", "name") or "user"
+        email = self._repository.settings.get("user", "email") or "user@apeira.invalid"
         return {
             role: message.Person(
                 os.environ.get(f"GIT_{role}_NAME") or name,
@@ -115,3 +122,11 @@ class Writer:
 
 def _signature(person: message.Person, when: int) -> Signature:
     return Signature(message.identity(person), when, time.localtime(when).tm_gmtoff // 60 * 60)
+
+
+def _copied_author(record: Record) -> Signature | None:
+    if not record.author or not (match := _AUTHOR.fullmatch(record.author)):
+        return None
+    name, email, seconds, sign, hours, minutes = match.groups()
+    offset = int(f"{sign}1") * (int(hours) * 60 + int(minutes)) * 60
+    return Signature(message.identity(message.Person(name, email)), int(seconds), offset)

@@ -3,10 +3,10 @@
 import asyncio
 import os
 import signal
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
 from apeira_gitstore.errors import SyncError
@@ -27,6 +27,12 @@ _LOCATING = (
     "GIT_NAMESPACE",
 )
 _NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never"}
+_FIXED = {
+    "LANGUAGE": "en",
+    "GIT_DEFAULT_REF_FORMAT": "files",
+    "GIT_DEFAULT_HASH": "sha1",
+    SCANNED: "1",
+}
 _GRACE_SECONDS = 2.0
 _MOST_LINES = 6
 
@@ -54,11 +60,19 @@ class Git:
     folder: Path | None
     interactive: bool = False
 
-    async def run(self, *args: str, patient: bool = False) -> Finished:
+    def check(self, *args: str, input: bytes = b"") -> str:
+        """Do local work and return its output, or raise. It blocks."""
+        done = asyncio.run(self.run(*args, patient=True, input=input))
+        if not done.succeeded:
+            raise SyncError("storage", f"Git failed in {self.folder}: {done.reason}.")
+        return done.output
+
+    async def run(self, *args: str, patient: bool = False, input: bytes = b"") -> Finished:
         """`patient` is for local work, which can be long and say nothing."""
         # Files, since a pipe stays open for as long as an SSH master or a credential cache lives.
-        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-            process = await self._start(args, output, errors)
+        with TemporaryFile() as source, TemporaryFile() as output, TemporaryFile() as errors:
+            os.pwrite(source.fileno(), input, 0)
+            process = await self._start(args, source, output, errors)
             try:
                 await (
                     process.wait()
@@ -71,7 +85,7 @@ class Git:
             return Finished(process.returncode == 0, _text(output), _text(errors))
 
     async def _start(
-        self, args: tuple[str, ...], output: IO[bytes], errors: IO[bytes]
+        self, args: tuple[str, ...], source: IO[bytes], output: IO[bytes], errors: IO[bytes]
     ) -> asyncio.subprocess.Process:
         env = {name: value for name, value in os.environ.items() if name not in _LOCATING}
         if not self.interactive:
@@ -79,18 +93,25 @@ class Git:
         try:
             return await asyncio.create_subprocess_exec(
                 "git",
-                *(["-C", str(self.folder)] if self.folder else []),
+                *self._location(),
                 *args,
-                stdin=asyncio.subprocess.DEVNULL,
+                stdin=source,
                 stdout=output,
                 stderr=errors,
-                env={**env, "LANGUAGE": "en", SCANNED: "1"},
+                env={**env, **_FIXED},
                 start_new_session=not self.interactive,
             )
         except FileNotFoundError:
             raise SyncError(
                 "storage", "This needs the `git` program. Install it, or put it on the PATH."
             ) from None
+
+    def _location(self) -> list[str]:
+        """Under `safe.bareRepository=explicit`, Git wants a bare repository named."""
+        if self.folder is None:
+            return []
+        is_bare = not (self.folder / ".git").exists()
+        return ["-C", str(self.folder), *(["--git-dir=."] if is_bare else [])]
 
     async def _end(self, process: asyncio.subprocess.Process) -> None:
         """Gently at first, so that Git removes its locks."""

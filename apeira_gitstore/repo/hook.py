@@ -12,10 +12,10 @@ SCANNED = "APEIRA_SCANNED"  # Set for our own pushes, which have been checked al
 # `-P` keeps the working tree, which a remote can fill, off Python's import path.
 _SCRIPT = """\
 #!/bin/sh
-# Installed by Apeira: refuses a push that would publish a credential.
+# Installed by Apeira: refuses a push that would publish a credential or what was erased.
 [ -n "${scanned}" ] && exit 0
-[ -x {python} ] && exec {python} -P -m apeira_gitstore pre-push
-command -v apeira >/dev/null && exec apeira pre-push
+[ -x {python} ] && exec {python} -P -m apeira_gitstore pre-push "$@"
+command -v apeira >/dev/null && exec apeira pre-push "$@"
 echo "Cannot check this push for credentials: put apeira on the PATH, or pass --no-verify." >&2
 exit 1
 """

@@ -37,6 +37,7 @@ class LockFile:
             with suppress(FileNotFoundError):  # After a power cut it can be the target itself.
                 os.unlink(self._proof)
             os.close(os.open(self._proof, os.O_WRONLY | os.O_CREAT, 0o666))
+            disk.share(self._proof)
             self._acquire()
         except BaseException:
             self.release()

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from dulwich.errors import ObjectFormatException
-from dulwich.objects import Blob, Commit, ObjectID, Tag, Tree, parse_tree
+from dulwich.objects import Blob, Commit, ObjectID, Tag, Tree, format_timezone, parse_tree
 
 from apeira.errors import SessionError
 from apeira_gitstore.repo.object_lookup import ObjectLookup, name_of
@@ -33,10 +33,23 @@ _LARGEST_RECENT = 2**16
 _LONGEST_DELTA = 2**15
 
 
+class DamagedObjectError(SessionError):
+    """An object is missing, or is not what its id says."""
+
+    @classmethod
+    def of(cls, oid: Oid, problem: str) -> Self:
+        advice = "Run `git fsck`, and restore it from a clone."
+        return cls("corrupt", f"The Git object {oid.decode()} {problem}. {advice}")
+
+
 class Signature(NamedTuple):
     person: bytes
     time: int
     utc_offset: int
+
+    def __str__(self) -> str:
+        zone = format_timezone(self.utc_offset).decode()
+        return f"{self.person.decode(errors='replace')} {self.time} {zone}"
 
 
 class CommitText(NamedTuple):
@@ -85,7 +98,7 @@ class Objects:
 
     def _commit(self, oid: Oid) -> CommitLinks:
         if not (links := _LINKS.match(self._read(oid, Commit.type_num))):
-            raise _corrupt(oid, "is malformed")
+            raise DamagedObjectError.of(oid, "is malformed")
         return CommitLinks(links[1], tuple(links[2].split()[1::2]))
 
     def commit_text(self, oid: Oid) -> CommitText:
@@ -98,7 +111,7 @@ class Objects:
                 commit.gpgsig is not None,
             )
         except (ObjectFormatException, ValueError) as error:
-            raise _corrupt(oid, "is malformed") from error
+            raise DamagedObjectError.of(oid, "is malformed") from error
 
     def holds_any(self, oids: Iterable[Oid]) -> bool:
         """On disk now, whatever is remembered."""
@@ -192,7 +205,7 @@ class Objects:
         if (raw := self._recent.get(oid)) is None:
             self._keep_near(oid, raw := self._older.get(oid) or self._find(oid))
         if raw[0] != expected:
-            raise _corrupt(oid, "is of the wrong type")
+            raise DamagedObjectError.of(oid, "is of the wrong type")
         return raw[1]
 
     def _find(self, oid: Oid) -> Raw:
@@ -205,17 +218,16 @@ class Objects:
                 return raw
             time.sleep(pause)  # `git gc` hides an object for a moment as it moves it.
             lookup.refresh()
-        raise _corrupt(oid, "is damaged" if lookup.met_damage else "is missing")
+        if not lookup.met_damage and self.packs.is_partial():
+            raise SessionError(
+                "storage",
+                f"This is a partial clone, which has not fetched the object {oid.decode()}. "
+                "Run `git fetch --refetch --no-filter`.",
+            )
+        raise DamagedObjectError.of(oid, "is damaged" if lookup.met_damage else "is missing")
 
     def _keep_near(self, oid: Oid, raw: Raw) -> None:
         if len(raw[1]) <= _LARGEST_RECENT:
             if len(self._recent) == _RECENT_OBJECTS:
                 self._recent, self._older = {}, self._recent
             self._recent[oid] = raw
-
-
-def _corrupt(oid: Oid, problem: str) -> SessionError:
-    return SessionError(
-        "corrupt",
-        f"The Git object {oid.decode()} {problem}. Run `git fsck`, and restore it from a clone.",
-    )

@@ -75,6 +75,10 @@ class PackFolder:
                 self._merge(names)
                 return
 
+    def is_partial(self) -> bool:
+        """Whether this is a partial clone, whose remote has promised the objects that it lacks."""
+        return any(self._folder.glob("*.promisor"))
+
     def theirs(self) -> set[str]:
         return {each.stem for each in self._folder.glob("pack-*.idx")}
 

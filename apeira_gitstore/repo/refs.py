@@ -6,10 +6,13 @@ either of which can lose a write.
 
 import os
 import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from dulwich.reflog import format_reflog_line
 
 from apeira.errors import SessionError
 from apeira.session.names import folded
@@ -18,6 +21,7 @@ from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.packed_refs import PackedRefs
 
 HEADS = "refs/heads/"
+_RENAMED = re.compile(rb" (\d+) [+-]\d{4}\tBranch: renamed (\S+) to ")
 
 Value = Oid | str
 """A commit, or the name of another ref."""
@@ -66,39 +70,57 @@ class Refs:
         ]
         return sorted({*loose, *self._packed().names(prefix)})
 
-    def remotes(self) -> list[str]:
-        prefix = "refs/remotes/"
-        packed = (name.partition("/")[0] for name in self._packed().names(prefix))
-        return sorted({*_list(self._path(prefix)), *packed})
+    def has_any(self, prefix: str) -> bool:
+        """Whether there is a ref in this folder, without listing them all."""
+        walk = os.walk(self._path(prefix))
+        return any(files for _, _, files in walk) or bool(self._packed().names(prefix))
 
-    def rivals(self, branch: str) -> Iterator[str]:
-        """The branches that might clash with a new one, without listing all of them."""
-        prefix = HEADS
+    def remotes(self) -> list[str]:
+        """The remotes that something was fetched from."""
+        found: set[str] = set()
+        for prefix in ("refs/remotes/", "refs/apeira/remotes/"):
+            packed = (name.partition("/")[0] for name in self._packed().names(prefix))
+            found.update(_list(self._path(prefix)), packed)
+        return sorted(found)
+
+    def rivals(self, heads: str, branch: str) -> Iterator[str]:
+        """The branches in `heads` that might clash with a new one, without listing all of them."""
+        prefix = heads
         for part in branch.split("/"):
             for found in _alike(part, _list(self._path(prefix))):
                 name = prefix + found
                 if not os.path.isdir(self._path(name)):
-                    yield name.removeprefix(HEADS)
-                elif found != part or name == HEADS + branch:
-                    yield from (f"{name}/{rest}"[len(HEADS) :] for rest in self.names(f"{name}/"))
+                    yield name.removeprefix(heads)
+                elif found != part or name == heads + branch:
+                    yield from (f"{name}/{rest}"[len(heads) :] for rest in self.names(f"{name}/"))
             prefix += f"{part}/"
-        first = HEADS + branch.partition("/")[0]
+        first = heads + branch.partition("/")[0]
         if any(self._packed().has_like(first + ending) for ending in "/\n"):
-            yield from self._packed().names(HEADS)
+            yield from self._packed().names(heads)
 
     def sync(self, name: str) -> None:
         sync_folder_of(self._path(name))
 
-    def renamed(self, ref: str) -> str | None:
-        """What `git branch -m` made of a branch. Its reflog goes with it, and says so."""
-        logs = self._common_dir / "logs"
-        notice = os.fsencode(f"\tBranch: renamed {ref} to ")
-        for folder, _, files in os.walk(logs / HEADS):
+    def renames(self, heads: str) -> dict[str, str]:
+        """The ref that each renamed branch is now. As in Git, its reflog moves and says so."""
+        logs, found = self._common_dir / "logs", []
+        for folder, _, files in os.walk(logs / heads):
             for log in (Path(folder, file) for file in files):
                 with suppress(FileNotFoundError):
-                    if notice in log.read_bytes():
-                        return str(log.relative_to(logs))
-        return None
+                    new = str(log.relative_to(logs))
+                    found += [(int(t), old, new) for t, old in _RENAMED.findall(log.read_bytes())]
+        return {os.fsdecode(old): new for _, old, new in sorted(found)}
+
+    def log_rename(self, old: str, new: str, tip: Oid, committer: bytes) -> None:
+        """Give a branch that is about to be renamed the reflog that `git branch -m` would."""
+        logs, earlier = self._common_dir / "logs", b""
+        with suppress(FileNotFoundError):
+            earlier = (logs / old).read_bytes()
+        message = os.fsencode(f"Branch: renamed {old} to {new}")
+        line = format_reflog_line(tip, tip, committer, int(time.time()), 0, message)
+        _remove_empty_folders(str(logs / new))
+        with self._lock(logs / new) as lock:
+            lock.commit(earlier, line, b"\n")
 
     def update(self, updates: Sequence[RefUpdate]) -> None:
         """Lock and check every ref, then move them in order."""
@@ -112,6 +134,15 @@ class Refs:
                 else:
                     _remove_empty_folders(self._path(name))
                     lock.commit(os.fsencode(f"ref: {new}") if isinstance(new, str) else new, b"\n")
+        for name in (each.name for each in updates if each.new is None):
+            self._remove_folders_above(name)
+
+    def _remove_folders_above(self, name: str) -> None:
+        """Those that are empty would still spell the name of a purged conversation."""
+        for top in (self._common_dir, self._common_dir / "logs"):
+            with suppress(OSError):
+                for folder in Path(name).parents[:-3]:
+                    (top / folder).rmdir()
 
     def _delete(self, name: str) -> None:
         """The packed value goes first; otherwise it would show again."""

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
@@ -15,15 +15,21 @@ from dulwich.repo import Repo, UnsupportedExtension, UnsupportedVersion
 
 from apeira import disk
 from apeira.errors import SessionError
-from apeira_gitstore.repo.ledger import Ledger
+from apeira_gitstore.repo.git_process import Git
 from apeira_gitstore.repo.lockfile import our_locks
 from apeira_gitstore.repo.objects import Objects, Oid
 from apeira_gitstore.repo.refs import Refs, RefUpdate, Value
+from apeira_gitstore.repo.settings import Settings
 from apeira_gitstore.repo.transaction import Transactions
 from apeira_gitstore.repo.watcher import Watcher
 from apeira_gitstore.repo.worktree import Worktree
 
 logger = logging.getLogger("apeira")
+
+NEEDS_SHA1 = (
+    "must have SHA-1 objects. Make one with `git init --bare --object-format=sha1`, "
+    "or choose SHA-1 on the host."
+)
 
 _open: weakref.WeakValueDictionary[object, "Repository"] = weakref.WeakValueDictionary()
 _opening = threading.Lock()
@@ -46,7 +52,10 @@ class Repository:
         self._repo = repo = _open_with_dulwich(path)
         self.path = path
         self.pid = os.getpid()
-        self.thread = ThreadPoolExecutor(1, thread_name_prefix="apeira-git")
+        self.settings = Settings(repo)
+        self.thread = ThreadPoolExecutor(
+            1, "apeira-git", disk.shared_permissions.set, (self.settings.shared_permissions(),)
+        )
         self.git_dir = Path(repo.controldir()).resolve()
         self.common_dir = Path(repo.commondir()).resolve()
         self.own_folder = self.common_dir / "apeira"
@@ -54,7 +63,6 @@ class Repository:
         self.objects = Objects(self.common_dir / "objects")
         self.refs = Refs(self.git_dir, self.common_dir, self.own_folder)
         self._transactions = Transactions(self.refs, self.git_dir)
-        self.ledger = Ledger(self.own_folder / "erasures.json")
         self.watcher = Watcher(self.git_dir, self.common_dir)
         self._worktrees: dict[tuple[Path, Path], Worktree] = {}
         self._anchor = os.open(self.git_dir, os.O_RDONLY)  # Keeps its inode from being reused.
@@ -66,19 +74,16 @@ class Repository:
             return not os.path.samestat(os.fstat(self._anchor), self.git_dir.stat())
         return True
 
-    def setting(self, *key: str) -> str | None:
-        *section, name = map(os.fsencode, key)
-        try:
-            return self._repo.get_config_stack().get(tuple(section), name).decode(errors="replace")
-        except KeyError:
-            return None
-
-    def remote_names(self) -> list[str]:
-        sections = self._repo.get_config().sections()
-        return [os.fsdecode(each[1]) for each in sections if each[0] == b"remote" and each[1:]]
-
-    def is_set(self, *key: str) -> bool:
-        return (self.setting(*key) or "").lower() in ("true", "yes", "on", "1")
+    def forget_branches(self, names: Set[str]) -> None:
+        """Remove what names these branches in the settings, and as a remote's default branch."""
+        config = self._repo.get_config()
+        sections = {(b"branch", os.fsencode(name)) for name in names}
+        for _, name in sections.intersection(config.sections()):
+            Git(self.path).check("config", "--remove-section", f"branch.{os.fsdecode(name)}")
+        for folder in (f"refs/remotes/{remote}/" for remote in self.refs.remotes()):
+            default = self.refs.read(f"{folder}HEAD")
+            if isinstance(default, str) and default.removeprefix(folder) in names:
+                self.refs.update([RefUpdate(f"{folder}HEAD", default, None)])
 
     def shallow_commits(self) -> frozenset[Oid]:
         with suppress(FileNotFoundError), open(f"{self.common_dir}/shallow", "rb") as file:
@@ -179,7 +184,7 @@ class Repository:
     def _main_worktree(self) -> list[tuple[Path, Path]]:
         if self.git_dir == self.common_dir:
             return [] if self._repo.bare else [(Path(self._repo.path).resolve(), self.git_dir)]
-        has_one = self.common_dir.name == ".git" and not self.is_set("core", "bare")
+        has_one = self.common_dir.name == ".git" and not self.settings.is_true("core", "bare")
         return [(self.common_dir.parent, self.common_dir)] if has_one else []
 
     def _tree_of(self, commit: Oid | None) -> Oid | None:
@@ -197,6 +202,6 @@ def _open_with_dulwich(path: Path) -> Repo:
             raise SessionError(
                 "storage",
                 f"{path} uses {name.decode()} = {value.decode()}, which Apeira cannot write "
-                "safely. Use a repository with SHA-1 objects and refs as files.",
+                "safely. Make one with `git init --object-format=sha1 --ref-format=files`.",
             )
     return repo

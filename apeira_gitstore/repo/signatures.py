@@ -1,5 +1,6 @@
 """What Git makes of the signatures of commits."""
 
+import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,11 +18,11 @@ _PROBLEMS = {
 _UNCHECKED = "Its signature cannot be checked. Import the key, or set gpg.ssh.allowedSignersFile."
 
 
-async def signature_problems(path: Path, commits: Sequence[Oid]) -> dict[str, str]:
-    """For each of these commits that is not validly signed, why not."""
+def signature_problems(path: Path, commits: Sequence[Oid]) -> dict[str, str]:
+    """For each of these commits that is not validly signed, why not. It blocks."""
     names = [each.decode() for each in commits]
     arguments = ("--no-replace-objects", "log", "--no-walk", "--no-show-signature")
-    done = await Git(path).run(*arguments, "--format=%H %G?", *names, patient=True)
+    done = asyncio.run(Git(path).run(*arguments, "--format=%H %G?", *names, patient=True))
     grades = dict(line.split() for line in done.output.splitlines())
     problems = {name: _PROBLEMS.get(grades.get(name, ""), _UNCHECKED) for name in names}
     return {name: problem for name, problem in problems.items() if problem}

@@ -7,7 +7,9 @@ from collections.abc import Awaitable, Callable
 
 from apeira.errors import SessionError
 from apeira.locks import Lock
+from apeira_gitstore.format.description import first_words
 from apeira_gitstore.store.git_store import GitStore
+from apeira_gitstore.sync.report import SyncReport
 
 logger = logging.getLogger("apeira")
 
@@ -36,6 +38,7 @@ class AutoSync:
         self._retry: asyncio.TimerHandle | None = None
         self._delay = FIRST_RETRY_SECONDS
         self._complaint: str | None = None
+        self._erasures_told: set[str] = set()
 
     async def before_init(self, agent: object) -> None:
         """So that a history which only looks empty here is not seeded a second time."""
@@ -46,7 +49,9 @@ class AutoSync:
 
     async def on_turn_finish(self, turn: object, event: object) -> None:
         self._start(self._sync)
-        await self._store.name_detached_work()  # Now, so that a reset cannot abandon it first.
+        await (
+            self._store.backend.name_detached_work()
+        )  # Now, so that a reset cannot abandon it first.
 
     async def stop(self, agent: object) -> None:
         _, late = await asyncio.wait(
@@ -65,11 +70,20 @@ class AutoSync:
         return max(0, seconds - (time.monotonic() - self._busy_since if self._busy_since else 0))
 
     async def _pull(self) -> None:
-        await self._store.pull(self._remote)
+        self._tell_of_erasures(await self._store.pull(self._remote))
 
     async def _sync(self) -> None:
-        await self._store.sync(self._remote)
+        self._tell_of_erasures(await self._store.sync(self._remote))
         self._delay, self._complaint = FIRST_RETRY_SECONDS, None
+
+    def _tell_of_erasures(self, report: SyncReport) -> None:
+        for each in report.erasures:
+            if each.state == "received" and each.id not in self._erasures_told:
+                self._erasures_told.add(each.id)
+                logger.warning(
+                    "%s erased entries that this clone has copies of. See `apeira erasures`.",
+                    first_words(each.author, 100),
+                )
 
     def _start(self, work: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
         """The same work, if it has not begun yet, serves for this call too."""

@@ -5,20 +5,24 @@ import logging
 import os
 import shutil
 import tempfile
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from apeira import disk
 from apeira.errors import SessionError
 from apeira.session import rules
 from apeira_gitstore.errors import SyncError
+from apeira_gitstore.format import root
 from apeira_gitstore.format.description import printable
 from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import PRIVATE_HEADS
 from apeira_gitstore.repo.git_process import DURABLY, Git
 from apeira_gitstore.repo.hook import install_pre_push
-from apeira_gitstore.repo.repository import Repository
+from apeira_gitstore.repo.repository import NEEDS_SHA1
 from apeira_gitstore.store.git_store import GitStore, git_storage
-from apeira_gitstore.sync.apply_fetched import land
-from apeira_gitstore.sync.branch_status import pairs
+from apeira_gitstore.sync.active_branch import DEFAULT, active_on_remote
+from apeira_gitstore.sync.remote import Remote
 
 logger = logging.getLogger("apeira")
 
@@ -53,7 +57,7 @@ async def clone_store(
                 raise SyncError(
                     "storage", f"Cannot clone: {done.reason}. Check the address and your login."
                 )
-            await asyncio.to_thread(_take_branches, draft, namespace, os.fspath(url))
+            await _set_up(draft, namespace, os.fspath(url), interactive)
             await asyncio.to_thread(_move, draft, store.path)
         finally:
             await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
@@ -67,25 +71,62 @@ def _draft_beside(destination: Path) -> Path:
     return Path(tempfile.mkdtemp(prefix=".apeira-clone-", dir=destination.parent))
 
 
-def _take_branches(draft: Path, namespace: str | None, url: str) -> None:
-    history = GitHistory(Repository(draft), namespace)
-    found = pairs(history, "origin")
-    if not namespace and history.holds_other_work():
-        raise SyncError("conflict", f"{url} holds other work. Name a namespace in it.")
-    if not history.holds_other_work():
-        disk.make_folders(history.repository.own_folder)  # Marks a store, even an empty one.
+async def _set_up(draft: Path, namespace: str | None, url: str, interactive: bool) -> None:
+    """Make a store of what `git clone` has left: every branch, a head, its upstream, the hook."""
+    git = Git(draft, interactive)
+    if (await git.run("rev-parse", "--show-object-format")).output.strip() != "sha1":
+        raise SyncError("storage", f"Cannot clone: {url} {NEEDS_SHA1}")
+    # A private remote of a repository of code has its conversations, and nothing else.
+    is_empty = not (await git.run("for-each-ref", "--count=1")).output
+    if is_empty and (await git.run("ls-remote", "origin", f"{PRIVATE_HEADS}*")).output:
+        await git.run("config", "remote.origin.apeiraBranches", PRIVATE_HEADS)
+    store = git_storage(draft, namespace=namespace)
+    try:
+        if not namespace and (await store.backend.open()).ref_names.is_beside_code:
+            raise SyncError("conflict", f"{url} holds other work. Name a namespace in it.")
+        await _pull(store, interactive)
+        if branch := await store.backend.run(_choose_head):
+            remote = await store.backend.run(partial(Remote.find, name="origin", interactive=False))
+            await remote.set_upstream(branch)
+    finally:
+        await store.aclose()
+
+
+async def _pull(store: GitStore, interactive: bool) -> None:
+    try:
+        await store.pull("origin", interactive=interactive)
+    except SyncError as error:
+        if error.report is None:
+            raise
+        for name, each in error.report.branches.items():
+            if each.error:
+                logger.warning(
+                    "The branch %s is left on the remote: %s", printable(name), each.error
+                )
+
+
+def _choose_head(history: GitHistory) -> str | None:
+    """Check out the latest conversation's active branch. Returns it if Git's head is on it."""
+    if not history.ref_names.is_beside_code:
         install_pre_push(history.repository.common_dir)
-    for name, (ours, theirs) in found.items():
-        try:
-            if ours is None:
-                land(history, name, theirs)
-        except SessionError as error:
-            logger.warning("%s", printable(f"The branch {name} is left as origin/{name}: {error}"))
-    names = history.view().names()
-    # A host's default branch is often one that nobody has pushed.
-    if names and history.view().head() is None:
-        first = "main" if "main" in names else names[0]
-        history.update(lambda view: rules.checkout(view, view.root, first))
+    view = history.view()
+    if not (names := view.names()):
+        return None
+
+    def last_activity(name: str) -> int:
+        tip = view.commit(history.ref_names.branches + name) or root.COMMIT
+        return history.repository.objects.commit_text(tip).author.time
+
+    # The store's own conversation comes first, since that is where a plain session writes.
+    latest = max([name for name in names if "/" not in name] or names, key=last_activity)
+    folder = latest[: latest.rfind("/") + 1]
+    inner = history.within((history.ref_names.folder + folder).removesuffix("/") or None)
+    choices = [folder + (active_on_remote(inner, "origin") or DEFAULT), folder + DEFAULT, latest]
+    branch = next(each for each in choices if each in names)
+    with suppress(SessionError):  # It cannot be read, and the pull has said so.
+        if view.head_name() != branch:
+            history.update(lambda view: rules.checkout(view, view.root, branch))
+    return None if history.ref_names.namespace else branch
 
 
 def _move(draft: Path, destination: Path) -> None:

@@ -16,7 +16,9 @@ async def collect(run: Run, path: Path) -> tuple[int, int]:
     folder = await run(lambda history: history.repository.common_dir / "objects")
     before = await asyncio.to_thread(_size, folder)
     # Only an aggressive run looks for deltas among objects that are packed already.
-    options = ("-c", "gc.aggressiveWindow=16", "-c", "gc.pruneExpire=2.weeks.ago")
+    options: tuple[str, ...] = ("-c", "gc.aggressiveWindow=16", "-c", "gc.cruftPacks=true")
+    for expiry in ("pruneExpire", "reflogExpire", "reflogExpireUnreachable"):
+        options += ("-c", f"gc.{expiry}=never")  # Only an erasure destroys anything.
     done = await Git(path).run(*DURABLY, *options, "gc", "--aggressive", patient=True)
     if not done.succeeded:
         is_busy = "already running" in done.errors

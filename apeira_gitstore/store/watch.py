@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from apeira.errors import SessionError
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.repo.watcher import Watcher
-from apeira_gitstore.sync.branch_status import pairs
+from apeira_gitstore.sync.branch_status import all_tips
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,9 @@ class Snapshot(NamedTuple):
 
     @classmethod
     def of(cls, history: GitHistory) -> "Snapshot":
-        branches = {name: tip.decode() for name, (tip, _) in pairs(history, None).items() if tip}
+        branches = {
+            name: tip.decode() for name, (tip, *_) in all_tips(history, None).items() if tip
+        }
         view = history.view()
         if (name := view.head_name()) is not None:
             return cls(branches, name if name in branches else None, branches.get(name))

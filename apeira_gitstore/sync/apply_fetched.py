@@ -14,7 +14,7 @@ from apeira_gitstore.sync.replay import combined
 _TURN_ENDS = ("turn.done", "turn.failed", "turn.aborted")
 
 
-class Landing(NamedTuple):
+class Applied(NamedTuple):
     """`after` is fit to push. With `deferred`, the branch itself gets there after a turn."""
 
     before: Oid | None
@@ -22,18 +22,25 @@ class Landing(NamedTuple):
     deferred: bool = False
 
 
-def land(history: GitHistory, branch: str, theirs: Oid | None) -> Landing:
-    """Give a branch the history of `theirs`, then its own. `None` only finds what to push."""
+def apply_tip(
+    history: GitHistory, branch: str, theirs: Oid | None, *, keep_order: bool = False
+) -> Applied:
+    """Give a branch the history of `theirs`, then its own. `None` only finds what to push.
+
+    With `keep_order`, its own history comes first, then what `theirs` adds.
+    """
     # Claimed inside the writers' lock, so that one pull never takes another for a turn.
     with history.repository.writing(), history.claimed(branch) as is_free:
-        landing = history.publish(lambda view: _plan(history, view, branch, theirs, is_free))
+        applied = history.publish(
+            lambda view: _plan(history, view, branch, theirs, is_free, keep_order)
+        )
     # The turn may have ended, and found nothing to apply, just before that was written.
-    if landing.deferred and catch_up(history, branch):
-        return landing._replace(deferred=False)
-    return landing
+    if applied.deferred and apply_deferred(history, branch):
+        return applied._replace(deferred=False)
+    return applied
 
 
-def catch_up(history: GitHistory, branch: str) -> bool:
+def apply_deferred(history: GitHistory, branch: str) -> bool:
     """Apply a deferred pull. False if there is none, or the branch is held again."""
     incoming = history.ref_names.incoming(branch)
 
@@ -49,8 +56,13 @@ def catch_up(history: GitHistory, branch: str) -> bool:
 
 
 def _plan(
-    history: GitHistory, view: GitView, branch: str, theirs: Oid | None, is_free: bool
-) -> tuple[Targets, Landing]:
+    history: GitHistory,
+    view: GitView,
+    branch: str,
+    theirs: Oid | None,
+    is_free: bool,
+    keep_order: bool = False,
+) -> tuple[Targets, Applied]:
     ref_names, reader = history.ref_names, history.reader
     ours = view.commit(ref_names.branches + branch)
     if ours:
@@ -64,7 +76,9 @@ def _plan(
     if ours and not is_free:
         # Half a turn is not pushed: another machine's turn could land inside it.
         ours = oid_of(_before_live_turn(reader.load(ours)))
-    tip = combined(history, ours, theirs) if ours and theirs else ours or theirs
+    tip = ours or theirs
+    if ours and theirs:
+        tip = combined(history, *((theirs, ours) if keep_order else (ours, theirs)))
     if tip is None:
         raise SessionError("not_found", f"The branch {branch!r} has just been deleted.")
 
@@ -72,7 +86,7 @@ def _plan(
     if not is_free:
         if tip != ours:
             targets[ref_names.incoming(branch)] = tip
-        return targets, Landing(ours, tip, deferred=tip != ours)
+        return targets, Applied(ours, tip, deferred=tip != ours)
     if ours and reader.ancestry.contains(tip, ours):
         if tip != ours:
             targets[ref_names.branches + branch] = tip
@@ -81,9 +95,11 @@ def _plan(
         if ours:
             targets[ref_names.replaced + ours.decode()] = ours
         targets |= history.ref_targets(view, Change("pull", {branch: reader.load(tip)}))
+    if not ours:
+        targets[ref_names.deleted(branch)] = None
     if theirs and view.value(ref_names.incoming(branch)):
         targets[ref_names.incoming(branch)] = None
-    return targets, Landing(ours, tip)
+    return targets, Applied(ours, tip)
 
 
 def _before_live_turn(tip: Node) -> Node:

@@ -1,47 +1,122 @@
-"""How the branches here stand to those of a remote, as it was last fetched. It blocks."""
+"""How each branch compares with a remote's, and with what the two last agreed on. It blocks."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from apeira_gitstore.format import files
+from apeira_gitstore.history.erasure_records import is_purged_branch
 from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import mirror
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.trees import changes
+from apeira_gitstore.sync.remote import Remote
 from apeira_gitstore.sync.report import State
 
 
-class Pair(NamedTuple):
+class Tips(NamedTuple):
+    """A branch here and on the remote. `agreed` is the remote's tip that we last took or sent."""
+
     ours: Oid | None
     theirs: Oid | None
+    agreed: Oid | None = None
 
 
-def pairs(history: GitHistory, remote: str | None) -> dict[str, Pair]:
+class Trashed(NamedTuple):
+    """A tip that a clone gave up on purpose. `new_name` is a digest, if it renamed the branch."""
+
+    tip: Oid
+    new_name: str
+
+
+class Agreement:
+    """The last agreed state of a namespace's branches, with one remote."""
+
+    def __init__(self, history: GitHistory, remote: Remote) -> None:
+        self.file = history.sync_state.of(remote.name, remote.url)
+        self._history = history
+
+    def get(self, branch: str) -> Oid | None:
+        tip = self.file.read().get(self._history.ref_names.digest(branch))
+        return self._history.erasure_log.current(tip.encode()) if tip else None
+
+    def update(self, tips: Mapping[str, Oid | None]) -> None:
+        digest = self._history.ref_names.digest
+        self.write({digest(name): tip and tip.decode() for name, tip in tips.items()})
+
+    def write(self, values: Mapping[str, object]) -> None:
+        if any(self.file.read().get(key) != value for key, value in values.items()):
+            with self._history.repository.writing():
+                self.file.update(values)
+
+
+def all_tips(history: GitHistory, remote: Remote | None) -> dict[str, Tips]:
     """Each branch that is a conversation on either side."""
     ours = history.tips_under(history.ref_names.branches)
-    theirs = history.tips_under(history.ref_names.tracking(remote)) if remote else {}
+    theirs = history.tips_under(history.ref_names.tracking(remote.name)) if remote else {}
     theirs.pop("HEAD", None)
-    return {
-        name: Pair(ours.get(name), theirs.get(name))
-        for name in sorted({*ours, *theirs})
-        if history.is_ours(ours.get(name) or theirs[name])
-    }
+    agreement, found = remote and Agreement(history, remote), {}
+    for name in sorted({*ours, *theirs}):
+        tips = Tips(ours.get(name), theirs.get(name), agreement.get(name) if agreement else None)
+        if tips.agreed and tips.agreed not in tips[:2] and not history.has_commit(tips.agreed):
+            tips = tips._replace(agreed=None)
+        if history.is_ours(tips.ours or theirs[name]):
+            found[name] = tips
+    return found
 
 
-def state_of(history: GitHistory, branch: str, pair: Pair) -> State:
-    ours, theirs = pair
-    ancestry = history.reader.ancestry
+def note_agreements(history: GitHistory, remote: Remote) -> None:
+    """Record each remote tip that its branch here has taken in, whether by us or by plain Git."""
+    ancestry, view, agreed = history.reader.ancestry, history.view(), {}
+    for name, (ours, theirs, known) in all_tips(history, remote).items():
+        if theirs and theirs != known:
+            deleted = None if ours or known else view.commit(history.ref_names.deleted(name))
+            # With a tip in the remote's trash, this is a branch that someone has brought back.
+            had = ours or (None if deleted and trash_of(history, remote)[name] else deleted)
+            if had and history.is_ours(theirs) and ancestry.contains(had, theirs):
+                agreed[name] = theirs
+    Agreement(history, remote).update(agreed)
+
+
+def trash_of(history: GitHistory, remote: Remote) -> dict[str, list[Trashed]]:
+    """The remote's trash by branch, as last fetched."""
+    found = defaultdict(list)
+    for ref, tip in history.tips_under(mirror(history.ref_names.trash, remote.name)).items():
+        name, _, last = ref.rpartition("/")
+        if history.is_ours(tip):
+            found[name].append(Trashed(tip, last.partition("-")[2]))
+    return found
+
+
+def state_of(history: GitHistory, tips: Tips) -> State:
+    ours, theirs, agreed = tips
+    adds_nothing = history.reader.adds_nothing
     if theirs is None:
-        return "ahead"
+        return "gone" if ours and agreed and adds_nothing(ours, to=agreed) else "ahead"
     if ours is None:
-        deleted = history.view().commit(history.ref_names.deleted(branch))
-        return "deleted" if deleted and ancestry.contains(deleted, theirs) else "behind"
-    only_ours, only_theirs = ancestry.split(ours, theirs)
+        is_deleted = agreed and adds_nothing(theirs, to=agreed)
+        return "deleted" if is_deleted or is_purged_branch(history, theirs) else "behind"
+    only_ours, only_theirs = history.reader.ancestry.split(ours, theirs)
     if only_ours:
         return "diverged" if only_theirs else "ahead"
     return "behind" if only_theirs else "in_step"
 
 
+def is_rebased(history: GitHistory, tips: Tips) -> bool:
+    """Whether the user has put the agreed entries in another order, and the remote has not."""
+    ours, theirs, agreed = tips
+    contains = history.reader.ancestry.contains
+    if not (ours and theirs and agreed) or contains(ours, agreed) or not contains(theirs, agreed):
+        return False
+    # A pull from another remote reorders too, and leaves the old tip in `replaced`.
+    pulled = history.tips_under(history.ref_names.replaced).values()
+    return history.reader.adds_nothing(agreed, to=ours) and not any(
+        contains(tip, agreed) for tip in pulled
+    )
+
+
 def entries_gained(history: GitHistory, old: Oid | None, new: Oid | None) -> int:
-    """Counted by the names of the files, less those that only moved."""
+    """Count the entries that `new` has and `old` lacks, by the names of their files."""
     objects = history.repository.objects
     before, after = (commit and objects.commit(commit).tree for commit in (old, new))
     differing = [each for each in changes(objects, before, after) if files.position_in(each.path)]

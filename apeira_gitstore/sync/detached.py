@@ -7,7 +7,7 @@ from apeira.session import control
 from apeira.session.history import DETACHED, Change, Position, View
 from apeira.session.nodes import Node
 from apeira_gitstore.history.git_history import GitHistory, oid_of
-from apeira_gitstore.history.ref_names import DELETED, NAMESPACES, RefNames, name_for_detached
+from apeira_gitstore.history.ref_names import DELETED, NAMESPACES, describe, name_for_detached
 
 
 class DetachedWork(NamedTuple):
@@ -48,7 +48,7 @@ def _is_only_visited(history: GitHistory, tip: Node) -> bool:
 
 def _once_detached_within(history: GitHistory) -> Iterator[GitHistory]:
     for name in history.repository.refs.names(NAMESPACES):
-        ref_names = RefNames.of_folder(name.partition("/")[0])
+        ref_names = history.ref_names.within(describe(NAMESPACES + name).name)
         is_within = ref_names != history.ref_names and ref_names.branches.startswith(
             history.ref_names.branches
         )

@@ -3,218 +3,225 @@
 import asyncio
 import random
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 
-from apeira.errors import SessionError, SessionErrorCode
-from apeira_gitstore.checks.secrets import Scanner
+from apeira.errors import SessionError
+from apeira_gitstore.erasure.incoming import take_erasures
+from apeira_gitstore.erasure.listing import Erasure, list_erasures
+from apeira_gitstore.erasure.outgoing import Outgoing
 from apeira_gitstore.errors import without_credentials
-from apeira_gitstore.history.git_history import GitHistory, Run, Targets
-from apeira_gitstore.history.ref_names import RefNames
+from apeira_gitstore.history.git_history import GitHistory, Run
+from apeira_gitstore.history.ref_names import RefNames, describe
 from apeira_gitstore.repo.objects import Oid
-from apeira_gitstore.sync import kept as kept_refs
-from apeira_gitstore.sync.apply_fetched import land
-from apeira_gitstore.sync.branch_status import Pair, entries_gained, pairs, state_of
-from apeira_gitstore.sync.fetching import Unredacted, fetch
-from apeira_gitstore.sync.parting import part
+from apeira_gitstore.sync import kept, old_layout
+from apeira_gitstore.sync.active_branch import exchange_active
+from apeira_gitstore.sync.apply_fetched import apply_tip
+from apeira_gitstore.sync.branch_status import (
+    Agreement,
+    Tips,
+    all_tips,
+    entries_gained,
+    is_rebased,
+    note_agreements,
+    state_of,
+)
+from apeira_gitstore.sync.deletions import Deletions
+from apeira_gitstore.sync.diverged_imports import split_off_our_import
+from apeira_gitstore.sync.fetching import Fetched, fetch
 from apeira_gitstore.sync.remote import Remote
-from apeira_gitstore.sync.report import Action, BranchReport
+from apeira_gitstore.sync.report import BranchReport, Tallies, Tally
+from apeira_gitstore.sync.sending import STILL_THERE, Outbound, Sender
 
 _ATTEMPTS = 12
-_STILL_THERE = "The remote still holds what was erased here. Run `apeira push --redacted`."
-_LOST_A_RACE = (
-    "fetch first",
-    "non-fast-forward",
-    "cannot lock ref",
-    "incorrect old value",
-    "stale info",
-)
 
 
-@dataclass
-class _Tally:
-    pulled: bool = False
-    pushed: bool = False
-    deferred: bool = False
-    received: int = 0
-    sent: int = 0
-    error: SessionError | None = None
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. `GitStore` describes the options."""
 
-    @property
-    def action(self) -> Action:
-        if self.error or self.deferred:
-            return "failed" if self.error else "deferred"
-        if self.pulled:
-            return "synced" if self.pushed else "pulled"
-        return "pushed" if self.pushed else "none"
+    pull: bool = False
+    push: bool = False
+    kept: bool = False
+    redacted: bool = False
+    gone: bool = False
 
 
 class Exchange:
     """A branch that fails does not stop the others."""
 
-    def __init__(
-        self, run: Run, ref_names: RefNames, *, kept: bool = False, redacted: bool = False
-    ) -> None:
-        self._run = run
-        self._ref_names = ref_names
-        self._kept = kept
-        self._redacted = redacted
-        self._unredacted: Unredacted = {}
-        self._tallies: dict[str, _Tally] = defaultdict(_Tally)
+    def __init__(self, run: Run, names: RefNames, remote: Remote, request: Request) -> None:
+        self.tallies: Tallies = defaultdict(Tally)
+        self._run, self._names, self._remote, self._request = run, names, remote, request
+        self._fetched = Fetched({}, Outgoing())
+        self._outbound: dict[str, Outbound] = {}
 
-    async def fetch(self, remote: Remote, *, take_redactions: bool) -> None:
-        private = self._kept or self._redacted
-        self._unredacted = await fetch(self._run, remote, self._ref_names, private, take_redactions)
+    async def fetch(self) -> None:
+        with_kept = self._request.kept or self._request.redacted
+        self._fetched = await fetch(self._run, self._remote, self._names, with_kept=with_kept)
 
-    async def perform(self, remote: Remote, *, pull: bool, push: bool) -> None:
+    async def perform(self) -> None:
+        request = self._request
         for attempt in range(_ATTEMPTS):
             await asyncio.sleep(random.uniform(0, 0.05 * attempt))
-            await self.fetch(remote, take_redactions=True)
-            outgoing = await self._land_all(remote.name, pull, push)
-            if self._kept and pull:
-                await self._run(partial(kept_refs.take, remote=remote.name))
-            if not push or not await self._send(remote, outgoing):
+            await self.fetch()
+            await self._combine()
+            if not request.push:
                 break
-        await self._set_upstream(remote)
+            sender = Sender(self._run, self._remote, self._names, self._fetched, self.tallies)
+            await sender.send(self._outbound, with_kept=request.kept, redacted=request.redacted)
+            if not sender.has_lost_a_race:
+                break
+        await self._run(partial(note_agreements, remote=self._remote))
+        if branch := await self._run(self._branch_without_upstream):
+            await self._remote.set_upstream(branch)
 
-    async def reports(self, remote: str | None) -> dict[str, BranchReport]:
-        standing = await self._run(partial(pairs, remote=remote))
-        return {
-            name: await self._run(partial(self._report, name=name, pair=pair))
-            for name, pair in standing.items()
-        }
-
-    def failure(self) -> tuple[SessionErrorCode, str] | None:
-        errors = [(name, tally.error) for name, tally in self._tallies.items() if tally.error]
-        if not errors:
-            return None
-        name, error = errors[0]
-        return error.code, f"{name}: {error}" + (
-            f" {len(errors) - 1} more failed." * bool(errors[1:])
-        )
-
-    async def _land_all(self, remote: str, pull: bool, push: bool) -> dict[str, Pair]:
-        """Returns what to push: for each branch, a tip and the remote's that it leads on from."""
-        outgoing = {}
-        for tally in self._tallies.values():
+    async def _combine(self) -> None:
+        """Bring the branches up to date, and work out what the remote lacks."""
+        self._outbound = {}
+        for tally in self.tallies.values():
             tally.error = None
-        for name, pair in (await self._run(partial(self._parted_pairs, remote=remote))).items():
-            if pair.ours == pair.theirs or self._tallies[name].error:
-                continue
-            try:
-                tip = await self._run(
-                    partial(self._land, name=name, pair=pair, wanted=(pull, push))
-                )
-            except SessionError as error:
-                self._tallies[name].error = error
-            else:
-                if tip not in (None, pair.theirs):
-                    outgoing[name] = Pair(tip, pair.theirs)
-        return outgoing
+        await self._run(self._take_erasures)
+        await self._run(partial(old_layout.take_pushed_branches, remote=self._remote.name))
+        await self._run(self._prepare_branches)
+        for name, tips in (await self._run(partial(all_tips, remote=self._remote))).items():
+            if tips.ours != tips.theirs and name not in self._outbound:
+                await self._run(partial(self._for_branch, name=name, step=self._apply, tips=tips))
+        if self._request.pull:
+            await self._run(partial(exchange_active, remote=self._remote, pull=True, push=False))
+            if self._request.kept:
+                await self._run(partial(kept.take, remote=self._remote.name))
 
-    def _parted_pairs(self, history: GitHistory, remote: str) -> dict[str, Pair]:
-        standing, has_parted = pairs(history, remote), False
-        for name, pair in standing.items():
-            try:
-                if pair.ours and pair.theirs and part(history, name, pair.ours, pair.theirs):
-                    self._tallies[name].pulled = has_parted = True
-            except SessionError as error:
-                self._tallies[name].error = error
-        return self._parted_pairs(history, remote) if has_parted else standing
+    def _take_erasures(self, history: GitHistory) -> None:
+        for name in take_erasures(history, self._remote.name, self._fetched.published):
+            if name.startswith(self._names.folder):
+                tally = self.tallies[name.removeprefix(self._names.folder)]
+                tally.pulled, tally.change = True, "erased"
 
-    def _land(
-        self, history: GitHistory, name: str, pair: Pair, wanted: tuple[bool, bool]
-    ) -> Oid | None:
-        pull, push = wanted
-        state = state_of(history, name, pair)
-        if not {"diverged": True, "behind": pull, "ahead": push}.get(state):
-            return None
-        before, after, deferred = land(history, name, pair.theirs)
-        tally = self._tallies[name]
+    def _prepare_branches(self, history: GitHistory) -> None:
+        """Do what changes the set of branches: deletions, renames, and imports that diverged."""
+        branches = all_tips(history, self._remote)
+        deletions = Deletions(history, self._remote, branches)
+        for name, tips in branches.items():
+            if tips.ours != tips.theirs:
+                step = partial(self._prepare, deletions=deletions)
+                self._for_branch(history, name, step, tips)
+
+    def _prepare(self, history: GitHistory, name: str, tips: Tips, deletions: Deletions) -> None:
+        tally = self.tallies[name]
+        if (removal := deletions.made_here(name)) and removal.is_done:
+            if removal.new_name:  # With what others have added under the old name.
+                self._receive(history, removal.new_name, tips.theirs, keep_order=True)
+            self._outbound[name] = Outbound(tips.ours, tips.theirs, removal)
+        elif removal := removal or deletions.made_elsewhere(name):
+            if removal.is_done:
+                deletions.follow(name, removal)
+            tally.pulled |= removal.is_done
+        elif tips.ours and tips.theirs:
+            tally.pulled |= split_off_our_import(history, name, tips.ours, tips.theirs)
+        if removal:
+            tally.change = (
+                "renamed" if removal.new_name else "deleted" if removal.is_done else "kept"
+            )
+            tally.new_name = removal.new_name
+
+    def _apply(self, history: GitHistory, name: str, tips: Tips) -> None:
+        pull, push, gone = self._request.pull, self._request.push, self._request.gone
+        wanted = {"diverged": True, "behind": pull, "ahead": push, "gone": gone}
+        if wanted.get(state_of(history, tips)):
+            keep_order = is_rebased(history, tips)
+            tip = self._receive(history, name, tips.theirs, keep_order=keep_order)
+            if keep_order:
+                Agreement(history, self._remote).update({name: tips.theirs})
+            if tip != tips.theirs:
+                self._outbound[name] = Outbound(tip, tips.theirs)
+
+    def _receive(
+        self, history: GitHistory, name: str, theirs: Oid | None, *, keep_order: bool
+    ) -> Oid:
+        before, after, deferred = apply_tip(history, name, theirs, keep_order=keep_order)
+        tally = self.tallies[name]
         tally.deferred = deferred
         if after != before:
             tally.pulled = True
             tally.received += entries_gained(history, before, after)
         return after
 
-    async def _send(self, remote: Remote, outgoing: dict[str, Pair]) -> bool:
-        """True if it is worth trying again."""
-        prefix = self._ref_names.branches
-        wanted = {ref: Pair(new, new) for ref, (_, new) in self._unredacted.items()}
-        wanted |= {prefix + name: pair for name, pair in outgoing.items()}
-        if self._kept:
-            unsent = await self._run(partial(kept_refs.unsent, remote=remote.name))
-            wanted |= {ref: Pair(tip, None) for ref, tip in unsent.items()}
-        tips = await self._run(partial(self._fit_to_send, remote=remote.name, wanted=wanted))
-        leases = {ref: old for ref, (old, _) in self._unredacted.items()}
-        refused = await remote.push(tips, leases)
-        for ref, reason in refused.items():
-            hint = (
-                "Run `git fetch --unshallow` from a full clone"
-                if "shallow" in reason
-                else "Nothing is lost"
-            )
-            self._fail(ref, f"{remote.name!r} refused it: {reason.rstrip('.')}. {hint}.")
-        if sent := {ref: wanted[ref] for ref in tips if ref not in refused}:
-            await self._run(partial(self._note_sent, remote=remote.name, sent=sent))
-        races = (why for why in refused.values() if "cannot create" not in why)
-        return any(sign in reason for reason in races for sign in _LOST_A_RACE)
+    def _for_branch(
+        self,
+        history: GitHistory,
+        name: str,
+        step: Callable[[GitHistory, str, Tips], None],
+        tips: Tips,
+    ) -> None:
+        try:
+            if not self.tallies[name].error:
+                step(history, name, tips)
+        except SessionError as error:
+            self.tallies[name].error = error
 
-    def _fit_to_send(
-        self, history: GitHistory, remote: str, wanted: dict[str, Pair]
-    ) -> dict[str, Oid]:
-        scanner, tips = Scanner(history), {}
-        tracking = self._ref_names.tracking(remote)
-        for ref, (tip, theirs) in wanted.items():
-            if ref in self._unredacted and not self._redacted:
-                self._fail(ref, _STILL_THERE)
-            elif tip and (refusal := scanner.objection(tip, theirs, tracking)):
-                self._fail(ref, refusal)
-            elif tip:
-                tips[ref] = tip
-        return tips
-
-    def _fail(self, ref: str, reason: str) -> None:
-        self._tallies[ref.removeprefix(self._ref_names.branches)].error = SessionError(
-            "conflict", reason
-        )
-
-    def _note_sent(self, history: GitHistory, remote: str, sent: dict[str, Pair]) -> None:
-        tracking: Targets = {}
-        for ref, (tip, theirs) in sent.items():
-            self._unredacted.pop(ref, None)
-            if (name := ref.removeprefix(self._ref_names.branches)) != ref:
-                self._tallies[name].pushed = True
-                self._tallies[name].sent += entries_gained(history, theirs, tip)
-                tracking[self._ref_names.tracking(remote) + name] = tip
-        # Git does this itself, except in a bare, mirror or single-branch clone.
-        with history.repository.writing():
-            history.publish(lambda _: (tracking, None))
-
-    async def _set_upstream(self, remote: Remote) -> None:
-        def unlinked_branch(history: GitHistory) -> str | None:
-            head = history.view().head()
-            if not isinstance(head, str) or history.repository.setting("branch", head, "remote"):
-                return None
-            return (
-                head if head in history.tips_under(self._ref_names.tracking(remote.name)) else None
-            )
-
+    def _branch_without_upstream(self, history: GitHistory) -> str | None:
         # A namespace may live in someone's code repository, whose settings are theirs.
-        if not self._ref_names.namespace and (branch := await self._run(unlinked_branch)):
-            await remote.set_upstream(branch)
+        if self._names.namespace or self._names.is_beside_code:
+            return None
+        view, tracking = history.view(), self._names.tracking(self._remote.name)
+        head = view.head_name()
+        upstream = head and history.repository.settings.get("branch", head, "merge")
+        if not head or not view.value(tracking + head):
+            return None
+        return None if upstream and view.value(tracking + describe(upstream).name) else head
 
-    def _report(self, history: GitHistory, name: str, pair: Pair) -> BranchReport:
-        tally, state = self._tallies[name], state_of(history, name, pair)
-        error = tally.error or (
-            _STILL_THERE if self._ref_names.branches + name in self._unredacted else None
+    def branch_reports(self, history: GitHistory) -> dict[str, BranchReport]:
+        reports = branch_reports(history, self._remote, self.tallies)
+        for ref, outdated in self._fetched.outgoing.outdated.items():
+            name = describe(ref).name.removeprefix(self._names.folder)
+            if describe(ref).is_branch and outdated.is_previewed:
+                report = reports.get(name, BranchReport("none", "deleted"))
+                reports[name] = replace(report, error=report.error or STILL_THERE)
+        return reports
+
+    def erasures(self, history: GitHistory) -> tuple[Erasure, ...]:
+        """Those that are news, or that leave the user something to do."""
+        outgoing = self._fetched.outgoing
+        pending = {
+            id for each in outgoing.outdated.values() if each.is_previewed for id in each.erasures
+        }
+        found = (
+            replace(
+                each,
+                state="unpushed" if each.id in pending else each.state,
+                remaining=tuple(sorted(outgoing.remaining.get(each.id, ()))),
+            )
+            for each in list_erasures(history, self._remote.name)
         )
-        return BranchReport(
+        return tuple(
+            each
+            for each in found
+            if each.remaining or each.branches or each.state not in ("done", "restored")
+        )
+
+
+def branch_reports(
+    history: GitHistory, remote: Remote | None, tallies: Tallies
+) -> dict[str, BranchReport]:
+    """What happened to each branch, and how it stands now."""
+    reports, branches = {}, all_tips(history, remote)
+    for name in sorted(
+        {*branches, *(name for name, each in tallies.items() if each.action != "none")}
+    ):
+        tally, tips = tallies.get(name, Tally()), branches.get(name)
+        state = state_of(history, tips) if tips else "deleted"
+        ours, theirs, _ = tips or Tips(None, None)
+        reports[name] = BranchReport(
             tally.action,
             state,
             tally.received,
             tally.sent,
-            ahead=entries_gained(history, pair.theirs, pair.ours) * (state != "behind"),
-            behind=entries_gained(history, *pair) * (state in ("behind", "diverged")),
-            error=without_credentials(str(error)) if error else None,
+            ahead=entries_gained(history, theirs, ours) if state in ("ahead", "diverged") else 0,
+            behind=entries_gained(history, ours, theirs) if state in ("behind", "diverged") else 0,
+            error=without_credentials(str(tally.error)) if tally.error else None,
+            change=tally.change,
+            new_name=tally.new_name,
         )
+    return reports

@@ -1,63 +1,118 @@
 """A fetch, and what must follow it before any branch is combined."""
 
 from binascii import unhexlify
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
-from apeira_gitstore.erasure import takeover
-from apeira_gitstore.erasure.purge_selection import record_of_purge
+from apeira_gitstore.erasure.migration import migrate_erasures
+from apeira_gitstore.erasure.outgoing import Outgoing, apply_to_fetched
+from apeira_gitstore.history.erasure_records import Records, read_records, records_on_branches
 from apeira_gitstore.history.git_history import GitHistory, Run, Targets
-from apeira_gitstore.history.ref_names import RefNames
+from apeira_gitstore.history.ref_names import ACTIVE, ERASURES, RefNames, describe, mirror
 from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.repo.refs import HEADS
 from apeira_gitstore.sync import kept
+from apeira_gitstore.sync.branch_status import Agreement, all_tips, note_agreements
 from apeira_gitstore.sync.remote import Remote
 
-Unredacted = dict[str, tuple[Oid, Oid]]
-"""The remote's refs that hold erased text, each with its commit and one that can replace it."""
+
+class Fetched(NamedTuple):
+    """The remote's erasures, and what ours are yet to change there."""
+
+    published: Records
+    outgoing: Outgoing
 
 
-async def fetch(
-    run: Run, remote: Remote, ref_names: RefNames, private: bool, take_new: bool
-) -> Unredacted:
-    copies = {
-        ref_names.tracking(remote.name): ref_names.branches,
-        ref_names.private_at(remote.name): ref_names.private,
-    }
-    tracking = ref_names.tracking(remote.name)
-    old_packs = await run(lambda history: history.repository.objects.packs.theirs())
-    old_tips = await run(lambda history: history.tips_under(tracking))
-    refspecs = kept.refspecs(ref_names, remote.name) if private else []
-    await remote.fetch(f"+{ref_names.branches}*:{tracking}*", *refspecs)
+async def fetch(run: Run, remote: Remote, names: RefNames, *, with_kept: bool) -> Fetched:
+    folders = _folders(remote, names)
 
-    def follow_up(history: GitHistory) -> Unredacted:
-        tips, packs = history.tips_under(tracking), history.repository.objects.packs
+    def before(history: GitHistory) -> tuple[set[str], dict[str, Oid]]:
+        migrate_erasures(history)
+        note_agreements(history, remote)
+        tracking = history.tips_under(names.tracking(remote.name))
+        return history.repository.objects.packs.theirs(), tracking
+
+    old_packs, old_tips = await run(before)
+    refspecs = [f"+{theirs}*:{ours}*" for theirs, ours in folders.items()]
+    await remote.fetch([*refspecs, *(kept.refspecs(names, remote.name) if with_kept else ())])
+
+    def after(history: GitHistory) -> tuple[Fetched, bool]:
+        tips = history.tips_under(names.tracking(remote.name))
+        packs = history.repository.objects.packs
         if new_packs := packs.theirs() - old_packs:
             with history.repository.writing():
                 packs.adopt(new_packs, map(unhexlify, tips.values()))
-        _keep_what_was_dropped(history, old_tips, tips)
-        ours = history.tips_under(ref_names.branches)
-        news = (tip for name, tip in tips.items() if tip != ours.get(name) and history.is_ours(tip))
-        moved = takeover.settle(history, news, take_new)
-        return {
-            theirs + name: (old, (copy == tracking and record_of_purge(history, name)) or new)
-            for ref, (old, new) in moved.items()
-            for copy, theirs in copies.items()
-            if (name := ref.removeprefix(copy)) != ref and (private or copy == tracking)
-        }
+        published = _published(history, remote)
+        mirrors = _mirrors(history, remote, with_kept) if read_records(history) else []
+        outgoing = apply_to_fetched(history, mirrors, published)
+        _keep_what_was_dropped(history, remote, old_tips)
+        return Fetched(published, outgoing), not tips and bool(_agreements(history, remote))
 
-    return await run(follow_up)
+    fetched, has_lost_all = await run(after)
+    if has_lost_all and await remote.is_wiped():
+        await run(partial(_forget_agreements, remote=remote))
+    return fetched
 
 
-def _keep_what_was_dropped(
-    history: GitHistory, before: dict[str, Oid], now: dict[str, Oid]
-) -> None:
-    """A branch that only the remote had could be read here, so a wiped remote must not end it."""
-    ref_names, view, ancestry = history.ref_names, history.view(), history.reader.ancestry
+async def fetch_erasures(remote: Remote) -> None:
+    await remote.fetch([f"+{ERASURES}*:{mirror(ERASURES, remote.name)}*"])
+
+
+def _folders(remote: Remote, names: RefNames) -> dict[str, str]:
+    """The remote's folders of refs that every sync fetches, each with its place here."""
+    theirs = [ERASURES, names.trash, ACTIVE + names.folder]
+    if names.namespace and HEADS not in (remote.heads, names.heads):
+        theirs.append(HEADS + names.folder)  # Where release 0.2 pushed them, even beside code.
+    folders = {each: mirror(each, remote.name) for each in theirs}
+    return {remote.heads + names.folder: names.tracking(remote.name)} | folders
+
+
+def _mirrors(history: GitHistory, remote: Remote, with_kept: bool) -> list[str]:
+    """The refs that the fetch has just set."""
+    found = {ref: describe(ref) for ref in history.tips()}
+    tracking = history.ref_names.tracking(remote.name)
+    return [
+        ref
+        for ref, info in found.items()
+        if info.remote == remote.name and (info.is_fetched or with_kept)
+        if ref.startswith(tracking) or not info.is_branch
+    ]
+
+
+def _published(history: GitHistory, remote: Remote) -> Records:
+    records, folder = read_records(history, remote.name), history.ref_names.folder
+    differing = [
+        (folder + name, theirs, ours)
+        for name, (ours, theirs, agreed) in all_tips(history, remote).items()
+        if theirs and theirs not in (ours, agreed) and history.is_ours(theirs)
+    ]
+    for id, old_style in records_on_branches(history, differing).items():
+        record = records.get(id, old_style)
+        records[id] = replace(record, entries=record.entries | old_style.entries)
+    return records
+
+
+def _keep_what_was_dropped(history: GitHistory, remote: Remote, before: dict[str, Oid]) -> None:
+    """Keep a branch that only the remote had. It could be read here, so it must not vanish."""
+    names, view, reader = history.ref_names, history.view(), history.reader
+    now = history.tips_under(names.tracking(remote.name))
     targets: Targets = {
-        ref_names.kept + tip.decode(): tip
+        names.kept + tip.decode(): tip
         for name, tip in before.items()
-        if name != "HEAD" and tip != now.get(name) and history.is_ours(tip)
-        if not (view.value(ref_names.branches + name) or view.value(ref_names.deleted(name)))
-        if not (name in now and ancestry.contains(now[name], tip))
+        if name != "HEAD" and tip != now.get(name)
+        if not (view.value(names.branches + name) or view.value(names.deleted(name)))
+        if history.has_commit(tip) and history.is_ours(tip)
+        if not (name in now and reader.ancestry.contains(now[name], tip))
     }
-    if targets:
-        with history.repository.writing():
-            history.publish(lambda _: (targets, None))
+    history.set_refs(targets)
+
+
+def _agreements(history: GitHistory, remote: Remote) -> list[str]:
+    return [name for name, tips in all_tips(history, remote).items() if tips.agreed]
+
+
+def _forget_agreements(history: GitHistory, remote: Remote) -> None:
+    """Treat a wiped remote as a new one, in every namespace."""
+    agreement = Agreement(history, remote)
+    agreement.write(dict.fromkeys(agreement.file.read()))

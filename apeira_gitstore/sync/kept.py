@@ -3,25 +3,29 @@
 import re
 
 from apeira_gitstore.history.git_history import GitHistory, Targets
-from apeira_gitstore.history.ref_names import PRIVATE, RefNames
+from apeira_gitstore.history.ref_names import RefNames, mirror
 from apeira_gitstore.repo.objects import Oid
 
 _TRAVELS = re.compile(r"(ns/[^/]+/)?(?:(kept|replaced|logs)/[0-9a-f]{40}|log)")
 
 
 def refspecs(ref_names: RefNames, remote: str) -> list[str]:
-    return [f"+{ref_names.private}*:{ref_names.private_at(remote)}*", f"^{PRIVATE}remotes/*"]
+    """Fetch what travels, and nothing that a remote which is itself a store keeps to itself."""
+    private = ref_names.private
+    stems = [private.removesuffix("/") + "%2F"] if ref_names.namespace else [f"{private}ns/"]
+    stems += [f"{private}{kind}" for kind in ("kept/", "replaced/", "log")]
+    return [f"+{stem}*:{mirror(stem, remote)}*" for stem in stems]
 
 
 def unsent(history: GitHistory, remote: str) -> dict[str, Oid]:
-    return _lacking(history, history.ref_names.private, history.ref_names.private_at(remote))
+    private = history.ref_names.private
+    return _lacking(history, private, mirror(private, remote))
 
 
 def take(history: GitHistory, remote: str) -> None:
-    new = _lacking(history, history.ref_names.private_at(remote), history.ref_names.private)
+    new = _lacking(history, mirror(history.ref_names.private, remote), history.ref_names.private)
     targets: Targets = {ref: tip for ref, tip in new.items() if history.reader.is_conversation(tip)}
-    with history.repository.writing():
-        history.publish(lambda _: (targets, None))
+    history.set_refs(targets)
 
 
 def _lacking(history: GitHistory, source: str, destination: str) -> dict[str, Oid]:

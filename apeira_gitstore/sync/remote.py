@@ -2,52 +2,82 @@
 
 import asyncio
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple
 
 from apeira_gitstore.errors import SyncError
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import PRIVATE_HEADS
 from apeira_gitstore.repo.git_process import DURABLY, Finished, Git
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS
+from apeira_gitstore.repo.repository import NEEDS_SHA1
 
 _LOCK_ATTEMPTS = 5
 _REFS_IN_A_COMMAND = 500
+_ALL_REFUSED = ("pre-receive hook declined", "unpacker error")
+_MOST_SPLITS = 64  # A host that refuses everything is not asked once for each branch.
+
+
+class Update(NamedTuple):
+    """One ref of the remote. `None` deletes it. With a `lease`, it must be there, and is forced."""
+
+    ref: str
+    new: Oid | None
+    lease: Oid | None = None
 
 
 @dataclass(frozen=True)
 class Remote:
+    """`heads` is the folder in which it keeps conversations."""
+
     git: Git
     name: str
-
-    @staticmethod
-    async def names(git: Git) -> list[str]:
-        listing = await git.run("remote")
-        if not listing.succeeded:
-            raise SyncError("storage", f"Git cannot use {git.folder}: {listing.reason}.")
-        return listing.output.split()
+    url: str
+    heads: str
 
     @classmethod
-    async def find(cls, git: Git, name: str | None) -> Self:
-        """The remote of that name, else the only one, else `origin`."""
-        names = await cls.names(git)
-        name = name or (names[0] if len(names) == 1 else "origin")
+    def find(cls, history: GitHistory, name: str | None, interactive: bool) -> "Remote":
+        """The remote of that name, else the one chosen for conversations, else the only one."""
+        settings, path = history.repository.settings, history.repository.path
+        names = settings.remote_names()
+        name = (
+            name or settings.get("apeira", "remote") or (names[0] if len(names) == 1 else "origin")
+        )
         if name not in names:
             others = f"Name one of {', '.join(names)}, or add" if names else "Add"
-            command = f"git -C {shlex.quote(str(git.folder))} remote add origin URL"
+            command = f"git -C {shlex.quote(str(path))} remote add origin URL"
             raise SyncError(
                 "not_found", f"This store has no remote {name!r}. {others} one with `{command}`."
             )
-        return cls(git, name)
+        heads = settings.get("remote", name, "apeiraBranches") or history.ref_names.heads
+        if heads not in (HEADS, PRIVATE_HEADS):
+            raise SyncError(
+                "invalid_ref", f"Set remote.{name}.apeiraBranches to {HEADS} or {PRIVATE_HEADS}."
+            )
+        return cls(Git(path, interactive), name, settings.get("remote", name, "url") or "", heads)
 
-    async def fetch(self, *refspecs: str) -> None:
+    def check_chosen(self, history: GitHistory) -> None:
+        """Refuse to push from a repository of code to a remote that may be the code's."""
+        chosen = history.repository.settings.get_all("apeira", "remote")
+        if history.ref_names.is_beside_code and self.name not in chosen:
+            command = ["git", "-C", str(self.git.folder), "config", "--add", "apeira.remote"]
+            raise SyncError(
+                "conflict",
+                f"Nothing was pushed: all who can read {self.name!r} could read the conversations. "
+                f"To choose it for them, run `{shlex.join([*command, self.name])}`. "
+                "Or add a private remote, and choose that.",
+            )
+
+    async def fetch(self, refspecs: Iterable[str]) -> None:
         for attempt in range(_LOCK_ATTEMPTS):
             await asyncio.sleep(0.05 * attempt)
             done = await self.git.run(
                 *DURABLY,
                 *("-c", "fetch.unpackLimit=1"),  # One pack to sync, and no loose objects.
                 *("-c", f"remote.{self.name}.followRemoteHEAD=never"),
-                *("fetch", "--progress", "--prune", "--refmap=", "--no-tags"),
+                *("fetch", "--progress", "--prune", "--refmap=", "--no-tags", "--no-filter"),
                 *("--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-maintenance"),
                 *("--", self.name, *refspecs),
             )
@@ -57,34 +87,43 @@ class Remote:
                 break  # Otherwise another fetch was at the same refs.
         raise self._failure("fetch from", done)
 
-    async def push(self, tips: Mapping[str, Oid], leases: Mapping[str, Oid]) -> dict[str, str]:
-        """Send commits to refs, by force only under a lease. Returns why any ref was refused."""
+    async def is_wiped(self) -> bool:
+        """Whether it has no branch at all, and none that was deleted on purpose."""
+        done = await self.git.run("ls-remote", "--", self.name, f"{HEADS}*", "refs/apeira/*")
+        if not done.succeeded:
+            raise self._failure("fetch from", done)
+        return not done.output.strip()
+
+    async def push(self, updates: Sequence[Update]) -> dict[str, str]:
+        """Change refs, by force only under a lease. Returns why any was refused."""
+        starts = range(0, len(updates), _REFS_IN_A_COMMAND)
+        batches = [updates[start : start + _REFS_IN_A_COMMAND] for start in starts]
         refused: dict[str, str] = {}
-        for start in range(0, len(tips), _REFS_IN_A_COMMAND):
-            refs = list(tips)[start : start + _REFS_IN_A_COMMAND]
-            refused |= await self._push(
-                [
-                    f"--force-with-lease={ref}:{leases[ref].decode()}"
-                    for ref in refs
-                    if ref in leases
-                ],
-                [f"{tips[ref].decode()}:{ref}" for ref in refs],
-            )
+        splits = 0
+        while batches:
+            reasons = await self._push(batch := batches.pop(0))
+            # A host's hook answers for a whole push, so halving finds the refs that it means.
+            is_blanket = any(sign in why for why in reasons.values() for sign in _ALL_REFUSED)
+            if is_blanket and batch[1:] and (splits := splits + 1) <= _MOST_SPLITS:
+                batches += batch[: len(batch) // 2], batch[len(batch) // 2 :]
+            else:
+                refused |= reasons
         return refused
 
     async def set_upstream(self, branch: str) -> None:
-        """For a plain `git pull`. Git's message says what to do if this fails."""
-        await self.git.run("config", "--", f"branch.{branch}.merge", HEADS + branch)
+        """Let a plain `git pull` work. Git's message says what to do if this fails."""
+        await self.git.run("config", "--", f"branch.{branch}.merge", self.heads + branch)
         await self.git.run("config", "--", f"branch.{branch}.remote", self.name)
 
-    async def _push(self, options: list[str], refspecs: list[str]) -> dict[str, str]:
+    async def _push(self, updates: Sequence[Update]) -> dict[str, str]:
         setting = f"remote.{self.name}"
         done = await self.git.run(
             *DURABLY,
             # In a mirror, Git would afterwards set the branch itself to what it had pushed.
             *("-c", f"{setting}.mirror=false", "-c", f"{setting}.fetch=^refs/*"),
             *("push", "--porcelain", "--progress", "--no-follow-tags", "--no-recurse-submodules"),
-            *(*options, "--", self.name, *refspecs),
+            *(f"--force-with-lease={ref}:{lease.decode()}" for ref, _, lease in updates if lease),
+            *("--", self.name, *(f"{(new or b'').decode()}:{ref}" for ref, new, _ in updates)),
         )
         rows = (line.split("\t") for line in done.output.split("\n") if line.startswith("!\t"))
         said = [line[7:].strip() for line in done.errors.split("\n") if line.startswith("remote:")]
@@ -96,8 +135,9 @@ class Remote:
 
     def _failure(self, doing: str, done: Finished) -> SyncError:
         command = shlex.join(["git", "-C", str(self.git.folder), "ls-remote", self.name])
+        advice = f"`{command}` tries the address and your login."
+        if any(sign in done.errors for sign in ("hash algorithm", "mismatched algorithms")):
+            advice = f"The remote {NEEDS_SHA1}"
         return SyncError(
-            "storage",
-            f"Cannot {doing} {self.name!r}: {done.reason}. "
-            f"Nothing is lost. `{command}` tries the address and your login.",
+            "storage", f"Cannot {doing} {self.name!r}: {done.reason}. Nothing is lost. {advice}"
         )

@@ -10,10 +10,11 @@ from contextlib import suppress
 
 from apeira.errors import SessionError
 from apeira.records import Record
-from apeira_gitstore.erasure.edits import is_redacted
 from apeira_gitstore.format import files, order
 from apeira_gitstore.format.imported import imported_from
+from apeira_gitstore.format.redaction import is_redacted, marks_in
 from apeira_gitstore.history.commit_diff import is_file
+from apeira_gitstore.history.erasure_records import known_records
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.repo.objects import Leaf, Oid
 from apeira_gitstore.repo.trees import FileChange, changes, leaf_at, subtree, with_leaves
@@ -41,11 +42,11 @@ class _Replay:
     ) -> None:
         self._objects = history.repository.objects
         self._ancestry = history.reader.ancestry
-        self._writer = history.writer
+        self._history, self._writer = history, history.writer
         self._removed = history.reader.removed_paths(theirs)
         self._ours, self._theirs, self._tip = ours, theirs, theirs
         in_order = order.commits_in_order(
-            ours, lambda commit: [p for p in self._ancestry.parents(commit) if p in only_ours]
+            [ours], lambda commit: [p for p in self._ancestry.parents(commit) if p in only_ours]
         )
         self._commits = {commit: self._own_changes(commit) for commit in in_order}
         our_changes = [change for each in self._commits.values() for change in each]
@@ -86,12 +87,20 @@ class _Replay:
                 counts = we_are_newer
             elif isinstance(subject, str) and None in (ours, theirs):
                 counts = ours is None
+            elif self._is_undone(ours) != self._is_undone(theirs):
+                counts = self._is_undone(theirs)
             elif _is_one_import(ours, theirs) and not any(had | they_had.get(subject, set())):
                 counts = False
             else:
                 raise self._conflict(subject)
             if counts:
                 yield subject, ours
+
+    def _is_undone(self, version: Version) -> bool:
+        """Whether it bears the mark of a redaction that was restored before it was pushed."""
+        marks = marks_in(version.data + version.meta) if isinstance(version, Record) else set()
+        records = (each for id, each in known_records(self._history).items() if id in marks)
+        return any(each.restored_by for each in records)
 
     def _leaves_for(self, its_changes: list[FileChange]) -> dict[bytes, Leaf | None]:
         leaves: dict[bytes, Leaf | None] = {}

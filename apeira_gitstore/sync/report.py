@@ -3,13 +3,21 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from apeira.errors import SessionError
+from apeira_gitstore.erasure.listing import Erasure
+
 Action = Literal["none", "pulled", "pushed", "synced", "deferred", "failed"]
-State = Literal["in_step", "ahead", "behind", "diverged", "deleted"]
+State = Literal["in_step", "ahead", "behind", "diverged", "deleted", "gone"]
+BranchChange = Literal["deleted", "renamed", "kept", "erased"]
 
 
 @dataclass(frozen=True, slots=True)
 class BranchReport:
-    """What happened to a branch, and how it stands now. The counts are entries, less events."""
+    """What happened to a branch, and how it stands now. The counts are entries, less events.
+
+    `change` is what one side did to the branch as a whole. `kept` is a deletion that did not
+    carry, because the other side had added to the branch.
+    """
 
     action: Action
     state: State
@@ -18,12 +26,46 @@ class BranchReport:
     ahead: int = 0
     behind: int = 0
     error: str | None = None
+    change: BranchChange | None = None
+    new_name: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class SyncReport:
-    """`detached` has a commit for each head with work on no branch, which was not sent."""
+    """`detached` has a commit for each head with work on no branch, which was not sent.
+
+    `erasures` are those that leave the user something to do.
+    """
 
     remote: str | None
     branches: dict[str, BranchReport] = field(default_factory=dict)
     detached: tuple[str, ...] = ()
+    erasures: tuple[Erasure, ...] = ()
+
+
+@dataclass
+class Tally:
+    """What has happened to a branch so far."""
+
+    pulled: bool = False
+    pushed: bool = False
+    deferred: bool = False
+    received: int = 0
+    sent: int = 0
+    error: SessionError | None = None
+    change: BranchChange | None = None
+    new_name: str | None = None
+
+    @property
+    def action(self) -> Action:
+        if self.error or self.deferred:
+            return "failed" if self.error else "deferred"
+        if self.pulled:
+            return "synced" if self.pushed else "pulled"
+        return "pushed" if self.pushed else "none"
+
+    def fail(self, reason: str) -> None:
+        self.error = SessionError("conflict", reason)
+
+
+Tallies = dict[str, Tally]

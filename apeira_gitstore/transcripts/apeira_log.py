@@ -85,7 +85,7 @@ async def write(selection: rules.Selection) -> bytes:
     )
     log = mem()
     await FlatHistory(log).update(lambda view: rules.clone(view, chosen))
-    return b"".join(encode_line(Line.of(each)) for each in await log.read())
+    return await log.inspect(lambda lines: b"".join(map(encode_line, lines)))
 
 
 def _copied(tips: list[Node], convert: Callable[[Record], Record]) -> dict[Node, Node]:
@@ -104,7 +104,7 @@ def _restored(record: Record) -> Record:
     match (entry := record.to_entry()).meta:
         case {"copyOf": {"id": str(id), "meta": dict(meta)}}:
             with suppress(SessionError):
-                return Record.of(replace(entry, id=id, meta=meta))
+                return Record.of(replace(entry, id=id, meta=meta))._replace(author=record.author)
     return record
 
 

@@ -37,7 +37,9 @@ async def export(
 ) -> bytes:
     """The head, a target, or every branch. `apeira` takes every branch unless given a target."""
     if format == "apeira":
-        return await apeira_log.write(await store.query(lambda view: _selection(view, target)))
+        return await apeira_log.write(
+            await store.backend.query(lambda view: _selection(view, target))
+        )
 
     def work(history: GitHistory) -> bytes:
         lines = (
@@ -59,7 +61,7 @@ async def export(
             logger.warning("Branches that were left out because they have no reply: %d", unanswered)
         return b"".join(orjson.dumps(each, option=orjson.OPT_APPEND_NEWLINE) for each in examples)
 
-    return await store.run(work)
+    return await store.backend.run(work)
 
 
 def _selection(view: View, target: str | None) -> rules.Selection:

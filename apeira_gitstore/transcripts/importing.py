@@ -15,7 +15,9 @@ from apeira.errors import ApeiraError, SessionError
 from apeira.session.history import Change, View
 from apeira.session.nodes import Node, nodes_of
 from apeira.session.targets import branches
-from apeira_gitstore.erasure.edits import digest_of_id
+from apeira_gitstore.erasure.migration import migrate_erasures
+from apeira_gitstore.format.erasure_record import ErasureRecord
+from apeira_gitstore.history.erasure_records import in_force, known_records
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.store.git_store import GitStore
@@ -94,20 +96,19 @@ async def import_files(
     report = ImportReport(left_out=+Counter({"file that is no transcript": plan.passed_over}))
     sizes = await asyncio.to_thread(lambda: [path.stat().st_size for path in plan.files])
     done, total = 0, sum(sizes)
-    names = await store.query(lambda view: view.names())
+    names = await store.backend.query(lambda view: view.names())
     by_ending = {ending_of(each := name.partition("/")[0]): each for name in names if "/" in name}
-    erasures = await store.run(lambda history: history.repository.ledger.erasures())
-    purged = {digest for each in erasures for digest in each.dropped}
+    purges = await store.backend.run(_purges)
     for (path, format), size in zip(plan.files.items(), sizes, strict=True):
         source = Source(path, partial(_tell, progress, done, size, total), report.left_out)
         conversations = FORMATS[format].read(source)
         while conversation := await asyncio.to_thread(next, conversations, None):
             name = by_ending.setdefault(conversation.ending, conversation.name)
-            if not (conversation := _without_purged(conversation, purged, report)).branches:
+            if not (conversation := _without_purged(conversation, purges, report)).branches:
                 continue
             is_alone = len(plan.files) == 1
             try:
-                imported = await store.run(
+                imported = await store.backend.run(
                     partial(_store, conversation=conversation, name=name, is_alone=is_alone)
                 )
             except SessionError as error:
@@ -122,11 +123,32 @@ async def import_files(
     return report
 
 
+def _purges(history: GitHistory) -> list[ErasureRecord]:
+    migrate_erasures(history)
+    return [each for each in in_force(known_records(history)) if each.kind == "purge"]
+
+
+def _without_redacted_text(history: GitHistory, conversation: Conversation) -> Conversation:
+    if not history.erasure_log.fingerprints(made_here=True):
+        return conversation
+    head, copies = conversation.head, dict[Node, Node]()
+    loose = [*conversation.kept, *([head] if isinstance(head, Node) else [])]
+    for node in nodes_of([*conversation.branches.values(), *loose]):
+        records = tuple(map(history.erasure_log.without_redacted_text, node.records))
+        copies[node] = Node(node.parent and copies[node.parent], records)
+    return replace(
+        conversation,
+        branches={name: copies[tip] for name, tip in conversation.branches.items()},
+        head=copies[head] if isinstance(head, Node) else head,
+        kept=tuple(copies[tip] for tip in conversation.kept),
+    )
+
+
 def _without_purged(
-    conversation: Conversation, purged: set[str], report: ImportReport
+    conversation: Conversation, purges: list[ErasureRecord], report: ImportReport
 ) -> Conversation:
     def is_clear(tip: Node) -> bool:
-        return not purged or purged.isdisjoint(digest_of_id(r.id) for r in tip.all_records())
+        return not any(each.names_entry(r.id) for each in purges for r in tip.all_records())
 
     clear = {name: tip for name, tip in conversation.branches.items() if is_clear(tip)}
     if skipped := len(conversation.branches) - len(clear):
@@ -135,6 +157,7 @@ def _without_purged(
 
 
 def _store(history: GitHistory, conversation: Conversation, name: str, is_alone: bool) -> Imported:
+    conversation = _without_redacted_text(history, conversation)
     if conversation.is_ours and _is_its_home(history.view(), conversation, is_alone):
         name = ""
     within = history.within("/".join(filter(None, (history.ref_names.namespace, name))) or None)

@@ -6,8 +6,8 @@ from apeira.records import Record
 from apeira.session.history import Change, View
 from apeira.session.nodes import Node, nodes_of
 from apeira.session.targets import branches
-from apeira_gitstore.erasure.edits import is_redacted
 from apeira_gitstore.format.imported import DERIVED, derived_name, imported_from
+from apeira_gitstore.format.redaction import is_redacted
 from apeira_gitstore.transcripts.conversation import MAIN, Conversation
 
 

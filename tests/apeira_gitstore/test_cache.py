@@ -25,7 +25,7 @@ async def read_anew(repo, copy, *, with_cache):
     if not with_cache:
         shutil.rmtree(copy / ".git/apeira/cache")
     async with git_storage(copy) as store:
-        tip = await store.query(lambda view: view.branch(view.head()))
+        tip = await store.backend.query(lambda view: view.branch(view.head()))
         return tip.entries(), tip.removed
 
 
@@ -97,7 +97,9 @@ async def test_cached_and_uncached_reads_agree_after_every_git_command(
 @pytest.fixture
 def commits_read(monkeypatch):
     seen, of = set(), CommitDiffs.of
-    monkeypatch.setattr(CommitDiffs, "of", lambda self, commit: seen.add(commit) or of(self, commit))
+    monkeypatch.setattr(
+        CommitDiffs, "of", lambda self, commit: seen.add(commit) or of(self, commit)
+    )
     return seen
 
 

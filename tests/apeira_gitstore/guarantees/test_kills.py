@@ -84,7 +84,7 @@ class Import(Job):
         imported = [name for name in await session.refs() if name.endswith("/main")]
         for name in imported:
             store = git_storage(self.path, namespace=name.removesuffix("/main"))
-            assert await store.query(lambda view: view.operations().target_id)
+            assert await store.backend.query(lambda view: view.operations().target_id)
             assert len(await said(create_session(store))) == 5
         assert set(acknowledged) <= {name.rsplit("-", 1)[0] for name in imported}
 

@@ -16,8 +16,8 @@ from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
 
 
-def part(history: GitHistory, branch: str, ours: Oid, theirs: Oid) -> bool:
-    """False if the two sides can be combined as usual."""
+def split_off_our_import(history: GitHistory, branch: str, ours: Oid, theirs: Oid) -> bool:
+    """Give our side a branch of its own. False if the two can be combined as usual."""
     ref_names, reader = history.ref_names, history.reader
     if not (first := _first_of_our_way(history, branch, ours, theirs)):
         return False

@@ -1,0 +1,64 @@
+"""What must not reach a remote: credentials, and all that was erased. It blocks."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from apeira_gitstore.checks.secrets import Scanner
+from apeira_gitstore.format import root
+from apeira_gitstore.format.description import first_words
+from apeira_gitstore.history.commits import changes_in, commits_beyond, oldest_first, versions_in
+from apeira_gitstore.history.erasure_records import in_force, known_records
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.repo.objects import Oid
+
+
+class PushCheck:
+    """What the remote has already, by `remote_tips`, holds nothing back."""
+
+    def __init__(self, history: GitHistory, remote: str, remote_tips: Iterable[Oid] = ()) -> None:
+        is_backup = history.repository.settings.is_true("remote", remote, "apeiraPrivateBackup")
+        self._history = history
+        self._remote_tips = list(remote_tips)
+        self._scanner = Scanner(history, credentials=not is_backup)
+        # A redaction of our own goes by its text, since only we can tell which versions had it.
+        self._erasures = [
+            each
+            for each in in_force(known_records(history))
+            if each.kind == "purge" or not history.erasure_log.note(each.id).made_here
+        ]
+
+    def objection(self, new: Oid, replaces: Oid | None) -> str | None:
+        """Why a commit or a tag may not be pushed in the place of another, if it may not."""
+        tip = self._history.repository.objects.peel(new) or root.COMMIT
+        commits = commits_beyond(self._history, tip, replaces)
+        return self._old_copy_in(commits) or self._secret_in(new, commits)
+
+    def _old_copy_in(self, commits: list[Oid]) -> str | None:
+        for _, blob, content, id in versions_in(self._history, commits if self._erasures else ()):
+            for record in self._erasures:
+                if record.is_old_copy(id, content) and blob not in self._on_remote:
+                    return (
+                        f"Not pushed: it holds the entry {first_words(str(id), 40)}, which "
+                        f"{first_words(record.author, 100)} erased. After a pull, "
+                        f"`apeira erasures accept {record.id}` removes it here too, and "
+                        f"`apeira erasures restore {record.id}` undoes the erasure."
+                    )
+        return None
+
+    def _secret_in(self, new: Oid, commits: list[Oid]) -> str | None:
+        secrets = self._scanner.in_commits(commits)
+        found = [secret for secret, holder in secrets if holder not in self._on_remote]
+        if not (found := [*found, *self._scanner.in_tag(new)]):
+            return None
+        more = f", and {len(found) - 1} more that `apeira scan` lists" if found[1:] else ""
+        return (
+            f"Not pushed: it holds {found[0]}{more}. Remove it with "
+            f"`apeira redact --finding {found[0].finding}`, or if it may be published, run "
+            f"`apeira scan --allow {found[0].finding}`."
+        )
+
+    @cached_property
+    def _on_remote(self) -> set[Oid]:
+        commits = oldest_first(self._history, filter(self._history.is_ours, self._remote_tips))
+        changes = (change for each in commits for change in changes_in(self._history, each))
+        return {*commits, *(change.new[1] for change in changes if change.new)}

@@ -1,0 +1,109 @@
+"""`erasures accept` and `erasures restore`: the two ends of a clone's old copies."""
+
+from dataclasses import replace
+from itertools import count
+
+from apeira.errors import SessionError
+from apeira.session.names import check_free
+from apeira_gitstore.erasure.erase import Erased, Options, Plan, erase
+from apeira_gitstore.erasure.leftovers import unfinished_remotes
+from apeira_gitstore.erasure.making import approve, unpreviewed_branches
+from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite
+from apeira_gitstore.erasure.replacement import Copies, Replacement
+from apeira_gitstore.erasure.rewrite import Rewrite
+from apeira_gitstore.format.erasure_record import ErasureRecord
+from apeira_gitstore.history.erasure_records import write_record
+from apeira_gitstore.history.git_history import GitHistory, Targets
+from apeira_gitstore.history.ref_names import OLD_COPIES, describe, original_of
+from apeira_gitstore.history.view import GitView
+from apeira_gitstore.repo.objects import Oid
+
+
+def old_copies(history: GitHistory, erasure_id: str) -> dict[str, Oid]:
+    prefix = f"{OLD_COPIES}{erasure_id}/"
+    return {prefix + name: tip for name, tip in history.tips_under(prefix).items()}
+
+
+def accept(history: GitHistory, record: ErasureRecord, options: Options) -> Erased:
+    """Destroy this clone's old copies. Branches stay as they are where a remote's has them too."""
+    history, id = history.within(None), record.id
+    is_own = history.erasure_log.note(id).made_here
+
+    def make_plan(view: GitView) -> Plan:
+        hidden, copies = old_copies(history, id), Copies(history, [record])
+        tips = {ref: tip for ref, tip in history.tips(view).items() if ref not in hidden}
+        remotes = {ref: tip for ref, tip in tips.items() if describe(ref).is_fetched}
+        still_old = {
+            describe(ref)[:2] for ref, tip in remotes.items() if copies.is_old(tip, record)
+        }
+        rewrite: Rewrite
+        if record.kind == "purge":
+            rewrite = PurgeRewrite(history, record, hidden.values(), tips)
+        else:
+            rewrite = Replacement(history, [record], tips.values(), drops=True)
+        rewrite.spare(
+            tip
+            for ref, tip in tips.items()
+            if is_own or ref in remotes or describe(ref)[:2] in still_old
+        )
+        names = {each.name for each in map(describe, map(original_of, hidden)) if each.is_branch}
+
+        def finish(_: Erased) -> Targets:
+            approve(history, id)
+            if record.kind == "purge":
+                history.repository.forget_branches(names - set(history.view().names()))
+            return {}
+
+        return Plan(id, rewrite, tips, finish, hidden, [*names, *unpreviewed_branches(history, id)])
+
+    erased = erase(history, make_plan, options)
+    if not options.dry_run:
+        with history.repository.writing(), history.erasure_log.changing(id) as note:
+            note.is_accepted = True
+    erased.leftovers += unfinished_remotes(history, id) if is_own else []
+    return erased
+
+
+def restore(history: GitHistory, record: ErasureRecord) -> list[str]:
+    """Bring back the old copies and end the erasure. Returns the branches that this makes."""
+    history, note = history.within(None), history.erasure_log.note(record.id)
+    if note.is_accepted and note.is_published and not record.restored_by:
+        raise SessionError(
+            "not_found",
+            f"This clone's old copies of {record.id} are destroyed. "
+            "Run this in a clone that has not accepted it.",
+        )
+
+    def plan(view: GitView) -> tuple[Targets, list[str]]:
+        hidden, made = old_copies(history, record.id), dict[str, Oid]()
+        targets: Targets = {}
+        for ref, tip in hidden.items():
+            info = describe(original := original_of(ref))
+            if info.is_branch:
+                taken = history.tips_under(history.ref_names.heads) | made
+                if name := _name_for(history, info.name, tip, taken):
+                    targets[history.ref_names.heads + name] = made[name] = tip
+            elif view.value(original) or original in targets or info.remote:
+                targets[history.ref_names.replaced + tip.decode()] = tip
+            else:
+                targets[original] = tip
+        if not record.restored_by:
+            restorer = history.writer.committer.decode()
+            targets |= write_record(history, replace(record, restored_by=restorer))
+        return targets | dict.fromkeys(hidden), sorted(made)
+
+    with history.repository.writing():
+        history.erasure_log.forget_text(record.id)
+        return history.publish(plan)
+
+
+def _name_for(history: GitHistory, name: str, tip: Oid, taken: dict[str, Oid]) -> str | None:
+    """The branch's old name if that is free, and `None` if the tip is back under it already."""
+    for number in count():
+        candidate = name + "-restored" * (number > 0) + f"-{number}" * (number > 1)
+        if candidate in taken and history.reader.ancestry.contains(taken[candidate], tip):
+            break
+        if not any(f"{each}/".startswith(f"{candidate}/") for each in taken):
+            check_free(candidate, list(taken))
+            return candidate
+    return None

@@ -1,0 +1,127 @@
+"""Previewing or carrying out a rewrite that destroys what it replaces. Everything here blocks."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from apeira.errors import SessionError
+from apeira.session import control
+from apeira_gitstore.erasure import traces
+from apeira_gitstore.erasure.leftovers import Leftover, find_leftovers
+from apeira_gitstore.erasure.rewrite import Rewrite
+from apeira_gitstore.format import files
+from apeira_gitstore.format.redaction import mark_of
+from apeira_gitstore.history.git_history import GitHistory, Targets
+from apeira_gitstore.history.ref_names import describe
+from apeira_gitstore.history.view import GitView
+from apeira_gitstore.progress import Progress
+from apeira_gitstore.repo.objects import Oid
+
+
+@dataclass
+class Erased:
+    """What an erasure changed, or in a dry run would change.
+
+    `sharing` are the branches for whose sake a purge spares some entries.
+    """
+
+    id: str
+    mark: str
+    entries: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+    commits: int = 0
+    branches: list[str] = field(default_factory=list)
+    sharing: list[str] = field(default_factory=list)
+    leftovers: list[Leftover] = field(default_factory=list)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.entries or self.files or self.commits or self.branches)
+
+
+class Options(NamedTuple):
+    """With `previewed`, an erasure refuses to take more than that dry run listed."""
+
+    dry_run: bool = False
+    previewed: Erased | None = None
+    progress: Progress | None = None
+
+
+@dataclass
+class Plan:
+    """`finish` makes its notes, and returns the refs to set together with the others.
+
+    `branches` are more to list: those that only a remote has.
+    """
+
+    id: str
+    rewrite: Rewrite
+    rewritten: dict[str, Oid]
+    finish: Callable[[Erased], Targets]
+    deleted: dict[str, Oid] = field(default_factory=dict)
+    branches: list[str] = field(default_factory=list)
+    sharing: list[str] = field(default_factory=list)
+
+
+def erase(history: GitHistory, make_plan: Callable[[GitView], Plan], options: Options) -> Erased:
+    """Move the refs, then the reflogs, then destroy the objects. A second run finishes a first."""
+    everything = history.within(None)
+    with history.repository.writing(), ExitStack() as claims:
+        unreachable = traces.Unreachable(history)
+
+        def attempt(view: GitView) -> tuple[Targets, tuple[Plan, Erased]]:
+            claims.close()
+            rewrite = (plan := make_plan(view)).rewrite
+            rewrite.may_sign = not options.dry_run
+            tips = [*plan.rewritten.values(), *plan.deleted.values()]
+            rewrite.run(tips, options.progress)
+            rewrite.run([*traces.logged_commits(history), *unreachable.commits])
+            targets = rewrite.moved(plan.rewritten) | dict.fromkeys(plan.deleted)
+            strays = unreachable.strays(rewrite)
+            erased = _summary(history, plan, targets, strays)
+            if options.dry_run:
+                return {}, (plan, erased)
+            _check_previewed(erased, options.previewed)
+            for name in erased.branches:
+                if not claims.enter_context(everything.claimed(history.ref_names.folder + name)):
+                    raise SessionError(
+                        "busy", f"A turn is running on {name!r}. Wait for it to end."
+                    )
+            targets |= plan.finish(erased)
+            traces.condemn(history, rewrite.ended_objects() | strays)
+            return targets, (plan, erased)
+
+        plan, erased = history.publish(attempt)
+        if options.dry_run:
+            erased.leftovers += find_leftovers(plan.rewrite, dry_run=True)
+        else:
+            erased.leftovers += traces.destroy(history, plan.rewrite)
+            erased.leftovers += find_leftovers(plan.rewrite, dry_run=False)
+        return erased
+
+
+def _summary(history: GitHistory, plan: Plan, targets: Targets, strays: set[Oid]) -> Erased:
+    rewrite, folder = plan.rewrite, history.ref_names.folder
+    moved = [each.name for each in map(describe, targets) if each.is_branch]
+    branches = sorted({name.removeprefix(folder) for name in (*moved, *plan.branches)})
+    entries: dict[str, None] = {}
+    others = {f"(the unused object {each.decode()[:12]})" for each in strays}
+    for blob, path in rewrite.files.items():
+        if (record := files.entry_in(path, history.repository.objects.blob(blob))) is None:
+            others.add(path.decode(errors="replace"))
+        elif not record.type.startswith(control.PREFIX):
+            entries[record.id] = None
+    commits = sum(old != new for old, new in rewrite.commits.items())
+    mark = mark_of(plan.id)
+    return Erased(plan.id, mark, list(entries), sorted(others), commits, branches, plan.sharing)
+
+
+def _check_previewed(erased: Erased, previewed: Erased | None) -> None:
+    def listed(each: Erased) -> set[str]:
+        return {*each.entries, *each.files, *each.branches}
+
+    if previewed and not listed(erased) <= listed(previewed):
+        raise SessionError(
+            "conflict", "There is more to erase than the preview listed. Run the command again."
+        )

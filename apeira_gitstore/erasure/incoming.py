@@ -1,0 +1,178 @@
+"""What a fetched erasure does here: old copies go out of sight, and nothing is destroyed."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import NamedTuple
+
+from apeira_gitstore.erasure.purge_rewrite import LOGS, PurgeRewrite, branch_names, named_after_it
+from apeira_gitstore.erasure.replacement import Copies, Replacement
+from apeira_gitstore.format import root
+from apeira_gitstore.format.erasure_record import ErasureRecord, name_digest
+from apeira_gitstore.format.fingerprint import Fingerprint
+from apeira_gitstore.format.redaction import marks_in
+from apeira_gitstore.history.commits import commits_beyond, entry_ids, oldest_first, versions_in
+from apeira_gitstore.history.erasure_records import Records, in_force, read_records, store_record
+from apeira_gitstore.history.git_history import GitHistory, Targets
+from apeira_gitstore.history.ref_names import describe, old_copy
+from apeira_gitstore.history.view import GitView
+from apeira_gitstore.repo.objects import Oid
+
+
+class Tips(NamedTuple):
+    """This clone's refs, and the branches of the remote by their full names."""
+
+    ours: dict[str, Oid]
+    theirs: dict[str, Oid]
+
+
+def take_erasures(history: GitHistory, remote: str, published: Records) -> set[str]:
+    """Apply those of a remote's erasures that are due. Returns the branches that this changes."""
+    known, changed = read_records(history), set[str]()
+    for record in published.values():
+        if record.restored_by and not (record.id in known and known[record.id].restored_by):
+            with history.repository.writing():
+                history.erasure_log.forget_text(record.id)
+                _adopt(history, [record])
+    records = [e for e in in_force(published) if not (e.id in known and known[e.id].restored_by)]
+    new = [each for each in records if each.id not in known]
+    due = records and [*new, *_met_again(history, remote, [e for e in records if e not in new])]
+    batches = [[each] for each in due if each.kind == "purge"]
+    # Together, since the remote's version of an entry has been through all of them.
+    batches += [[e for e in records if e.kind == "redaction"]] * (len(due) > len(batches))
+    everything = history.within(None)
+    for batch in batches:
+        with history.repository.writing(), ExitStack() as claims:
+            plan = partial(_plan, everything, remote=remote, batch=batch, new=new, claims=claims)
+            changed |= everything.publish(plan)
+            _adopt(history, [each for each in batch if each in new])
+    return changed
+
+
+def _adopt(history: GitHistory, records: list[ErasureRecord]) -> None:
+    for record in records:
+        with history.erasure_log.changing(record.id) as note:
+            note.is_published = True
+        store_record(history, record)
+
+
+def _met_again(
+    history: GitHistory, remote: str, records: list[ErasureRecord]
+) -> list[ErasureRecord]:
+    """Those that have a part in how a branch differs from the remote's."""
+    names, found = history.ref_names, set[str]()
+    all_theirs = history.tips_under(names.tracking(remote)) if records else {}
+    for name, ours in history.tips_under(names.branches).items() if records else ():
+        if (theirs := all_theirs.get(name)) == ours or not history.is_ours(ours):
+            continue
+        only_ours = commits_beyond(history, ours, theirs)
+        for _, _, content, id in versions_in(history, only_ours):
+            found.update(each.id for each in records if each.is_old_copy(id, content))
+        only_theirs = commits_beyond(history, theirs, ours) if theirs and only_ours else ()
+        found.update(*(marks_in(each.content) for each in versions_in(history, only_theirs)))
+    return [each for each in records if each.id in found]
+
+
+def _plan(
+    history: GitHistory,
+    view: GitView,
+    remote: str,
+    batch: list[ErasureRecord],
+    new: list[ErasureRecord],
+    claims: ExitStack,
+) -> tuple[Targets, set[str]]:
+    claims.close()
+    refs = history.tips(view)
+    ours = {
+        r: t for r, t in refs.items() if not describe(r).is_fetched and describe(r).kind != "erased"
+    }
+    theirs = {
+        i.name: t for r, t in refs.items() if (i := describe(r)).is_branch and i.remote == remote
+    }
+    if batch[0].kind == "purge":
+        targets = _hide_purged(history, view, batch[0], Tips(ours, theirs), batch[0] in new, claims)
+    else:
+        targets = _replace_redacted(history, batch, Tips(ours, theirs))
+    return targets, branch_names(ref for ref in targets if ref in ours)
+
+
+def _replace_redacted(history: GitHistory, records: list[ErasureRecord], tips: Tips) -> Targets:
+    rewrite = Replacement(history, records, tips.theirs.values(), tips.ours.values())
+    moving = {
+        ref: tip
+        for ref, tip in tips.ours.items()
+        # A branch follows the remote's, even one that took in old copies and so has them still.
+        if not ((theirs := _counterpart(ref, tips)) and rewrite.changes(theirs))
+        if rewrite.changes(tip)
+    }
+    erasures = {ref: rewrite.erasures_in(tip) for ref, tip in moving.items()}
+    hidden: Targets = {}
+    for record in records:
+        own = {ref: tip for ref, tip in moving.items() if record.id in erasures[ref]}
+        hidden |= hide(history, record, own)
+        with history.erasure_log.changing(record.id) as note:
+            if (texts := rewrite.texts[record.id]) and not note.fingerprint:
+                note.fingerprint = Fingerprint.of(texts)
+            if not note.is_accepted:
+                note.has_old_copies |= any(
+                    rewrite.copies.is_old(t, record) for t in tips.ours.values()
+                )
+    return hidden | rewrite.moved(moving)
+
+
+def _hide_purged(
+    history: GitHistory,
+    view: GitView,
+    record: ErasureRecord,
+    tips: Tips,
+    is_new: bool,
+    claims: ExitStack,
+) -> Targets:
+    copies, ours = Copies(history, [record]), tips.ours
+    branches = {ref: describe(ref).name for ref in ours if describe(ref).is_branch}
+    covered = {ref for ref, name in branches.items() if record.covers(name)}
+
+    def ids(refs: set[str]) -> set[str]:
+        return entry_ids(history, oldest_first(history, map(ours.__getitem__, refs)))
+
+    elsewhere, going = ids(branches.keys() - covered), set[str]()
+    for ref in covered:
+        theirs = _counterpart(ref, tips)
+        # One that holds none of the entries is a new conversation, unless it has nothing else.
+        is_empty = is_new and theirs is None and ids({ref}) <= elsewhere
+        is_it = is_empty or (copies.is_old(ours[ref], record) and not copies.is_old(theirs, record))
+        if is_it and claims.enter_context(history.claimed(branches[ref])):
+            going.add(ref)
+    alive = branch_names(branches.keys() - going) | tips.theirs.keys()
+    visible = {id for ref in branches.keys() - going for id in copies.of(ours[ref])}
+    going |= {history.ref_names.deleted(branches[ref]) for ref in going} & ours.keys()
+    going |= named_after_it(record, ours, alive)
+    going |= {
+        ref
+        for ref in ours.keys() - branches.keys() - {"HEAD"}
+        if copies.of(ours[ref]).keys() - visible
+    }
+    logs = {r: t for r, t in ours.items() if r not in going and describe(r).kind in LOGS}
+    staying = logs | {history.ref_names.heads + name: root.COMMIT for name in alive}
+    moved = PurgeRewrite(history, record, (), staying).moved(logs)
+    targets = hide(history, record, {ref: ours[ref] for ref in going | moved.keys() & ours})
+    with history.erasure_log.changing(record.id) as note:
+        note.has_old_copies |= bool(visible) and not note.is_accepted
+    history.sync_state.forget(map(history.ref_names.digest, branch_names(going)))
+    return targets | history.leaving(view, going) | moved | dict.fromkeys(going)
+
+
+def hide(history: GitHistory, record: ErasureRecord, tips: Mapping[str, Oid]) -> Targets:
+    """The refs that keep these tips out of sight."""
+    with history.erasure_log.changing(record.id) as note:
+        if tips:
+            note.has_old_copies, note.is_accepted = True, False
+        note.previewed = sorted(
+            {*note.previewed, *(name_digest(record.id, name) for name in branch_names(tips))}
+        )
+    return {old_copy(record.id, ref, tip): tip for ref, tip in tips.items()}
+
+
+def _counterpart(ref: str, tips: Tips) -> Oid | None:
+    info = describe(ref)
+    return tips.theirs.get(info.name) if info.is_branch else None

@@ -1,0 +1,57 @@
+"""The record and the notes of an erasure that is made in this clone."""
+
+import os
+import time
+from collections.abc import Iterable
+from itertools import count
+
+from apeira_gitstore.erasure.erase import Options
+from apeira_gitstore.format.erasure_record import ErasureRecord, Kind, name_digest
+from apeira_gitstore.format.fingerprint import Fingerprint
+from apeira_gitstore.history.erasure_records import known_records, read_records, write_record
+from apeira_gitstore.history.git_history import GitHistory, Targets
+from apeira_gitstore.history.ref_names import describe
+
+
+def new_record(history: GitHistory, kind: Kind, options: Options) -> ErasureRecord:
+    """A record that names nothing yet. Its id is random, so that it says nothing of the text."""
+    taken = known_records(history)
+    ids = (os.urandom(3).hex() for _ in count())
+    id = options.previewed.id if options.previewed else next(ids)
+    while id in taken:
+        id = next(ids)
+    author = history.writer.committer.decode()
+    return ErasureRecord(id, kind, author, time.time_ns() // 1_000_000, frozenset())
+
+
+def note_made(
+    history: GitHistory,
+    record: ErasureRecord,
+    branches: Iterable[str],
+    fingerprint: Fingerprint | None = None,
+) -> Targets:
+    """Note what the preview listed, and return the ref of the record."""
+    folder = history.ref_names.folder
+    history.erasure_log.forget_all_but(set(read_records(history)))
+    with history.erasure_log.changing(record.id) as note:
+        note.made_here = note.is_accepted = True
+        note.fingerprint, note.namespace = fingerprint, name_digest(record.id, folder)
+        note.previewed = [name_digest(record.id, folder + name) for name in branches]
+    return write_record(history, record)
+
+
+def unpreviewed_branches(history: GitHistory, erasure_id: str) -> list[str]:
+    """The remotes' branches that took in old copies after the preview, as last fetched."""
+    if not (digests := history.erasure_log.note(erasure_id).unpreviewed):
+        return []
+    names = {each.name for each in map(describe, history.tips()) if each.is_branch}
+    return [name for name in names if name_digest(erasure_id, name) in digests]
+
+
+def approve(history: GitHistory, erasure_id: str) -> None:
+    """Let `push --redacted` replace those branches too, now that a preview has listed them."""
+    listed = {name_digest(erasure_id, name) for name in unpreviewed_branches(history, erasure_id)}
+    with history.erasure_log.changing(erasure_id) as note:
+        note.previewed += listed
+        note.unpreviewed = [each for each in note.unpreviewed if each not in listed]
+        note.finished_on = [] if listed else note.finished_on

@@ -1,0 +1,177 @@
+"""What an erasure is yet to change on a remote.
+
+A fetch brings back the history that the remote still has. The erasure is applied to the fetched
+refs at once, so the rest of a sync sees the remote as `push --redacted` will leave it.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from apeira_gitstore.erasure import traces
+from apeira_gitstore.erasure.incoming import hide
+from apeira_gitstore.erasure.purge_rewrite import LOGS, PurgeRewrite, branch_names, named_after_it
+from apeira_gitstore.erasure.redact import TextRewrite
+from apeira_gitstore.erasure.replacement import Copies, Replacement
+from apeira_gitstore.erasure.rewrite import Rewrite
+from apeira_gitstore.format import files, root
+from apeira_gitstore.format.erasure_record import ErasureRecord, name_digest
+from apeira_gitstore.format.fingerprint import Fingerprint
+from apeira_gitstore.history.commits import commits_beyond, entry_ids, oldest_first, versions_in
+from apeira_gitstore.history.erasure_log import texts_in
+from apeira_gitstore.history.erasure_records import Records, in_force, read_records
+from apeira_gitstore.history.git_history import GitHistory, Targets
+from apeira_gitstore.history.ref_names import describe, mirrored
+from apeira_gitstore.repo.objects import Oid
+
+
+@dataclass
+class Outdated:
+    """A fetched ref that was rewritten here. `on_remote` is what the remote really has."""
+
+    on_remote: Oid | None
+    erasures: set[str] = field(default_factory=set)
+    is_previewed: bool = True
+
+
+@dataclass
+class Outgoing:
+    """`remaining` has, by erasure, the remote's branches that will hold old copies even so."""
+
+    outdated: dict[str, Outdated] = field(default_factory=dict)
+    remaining: dict[str, set[str]] = field(default_factory=dict)
+
+
+def apply_to_fetched(history: GitHistory, fetched: Iterable[str], published: Records) -> Outgoing:
+    """Apply to these refs the erasures that were made here, and those that the remote lacks."""
+    outgoing, refs, log = Outgoing(), set(fetched), history.erasure_log
+    for record in in_force(read_records(history)):
+        theirs = published.get(record.id)
+        if theirs is None or (log.note(record.id).made_here and not theirs.restored_by):
+            with history.repository.writing():
+                refs |= _Application(history.within(None), record, refs).run(outgoing)
+    return outgoing
+
+
+class _Application:
+    def __init__(self, history: GitHistory, record: ErasureRecord, refs: set[str]) -> None:
+        self._history, self._record = history, record
+        self._note = history.erasure_log.note(record.id)
+        self._view = view = history.view()
+        self._copies = Copies(history, [record])
+        tips = {ref: tip for ref in sorted(refs) if (tip := view.commit(ref))}
+        self._fetched = {ref: tip for ref, tip in tips.items() if tip != self._ours(ref)}
+
+    def run(self, outgoing: Outgoing) -> set[str]:
+        """Returns the refs that it sets."""
+        history, record = self._history, self._record
+        rewrite, targets, remaining = self._purge() if record.kind == "purge" else self._redact()
+        unpreviewed = {
+            name
+            for name in branch_names(targets)
+            if name_digest(record.id, name) not in self._note.previewed and record.kind != "purge"
+        }
+        outgoing.remaining[record.id] = remaining | unpreviewed
+        if rewrite is None or not targets:
+            return set()
+        for ref in targets:
+            outdated = outgoing.outdated.setdefault(ref, Outdated(self._view.commit(ref)))
+            outdated.erasures.add(record.id)
+            outdated.is_previewed &= unpreviewed.isdisjoint(branch_names([ref]))
+        old = {ref: tip for ref, tip in self._fetched.items() if ref in targets}
+        if is_agreed := self._note.is_accepted or self._note.made_here:
+            rewrite.run(old.values())
+            traces.condemn(history, rewrite.ended_objects())
+        hidden = {} if is_agreed else hide(history, record, old)
+        with history.erasure_log.changing(record.id) as note:
+            note.previewed = self._note.previewed
+            digests = (name_digest(record.id, name) for name in unpreviewed)
+            note.unpreviewed = sorted({*note.unpreviewed, *digests})
+        history.publish(lambda _: (hidden | targets, None))
+        if is_agreed:
+            traces.destroy(history, rewrite)
+        return set(targets)
+
+    def _redact(self) -> tuple[Rewrite | None, Targets, set[str]]:
+        history, record = self._history, self._record
+        # A redaction within a namespace leaves the other branches as they are, here and there.
+        holders = {ref: tip for ref, tip in self._fetched.items() if self._suspects(ref)}
+        old = {r: t for r, t in holders.items() if not self._is_left_here(r)}
+        if not old:
+            return None, {}, branch_names(holders)
+        rewrite: Rewrite
+        if self._note.made_here:
+            texts = {text for ref in old for text in self._suspects(ref)}
+            rewrite = TextRewrite(history, record.mark, texts, only=record)
+        else:
+            own = [tip for ref, tip in history.tips().items() if describe(ref).remote is None]
+            rewrite = Replacement(history, [record], own)
+        targets = rewrite.moved(old)
+        return rewrite, targets, branch_names(holders.keys() - targets.keys())
+
+    def _suspects(self, ref: str) -> set[str]:
+        """In what is new of a fetched ref: the redacted text, else the ids of old copies."""
+        history, fingerprint = self._history, self._note.fingerprint
+        commits = commits_beyond(history, self._fetched[ref], self._ours(ref))
+        if self._note.made_here and fingerprint:
+            return {text for commit in commits for text in _texts_in(history, commit, fingerprint)}
+        versions = versions_in(history, commits)
+        return {
+            str(v.entry_id) for v in versions if self._record.is_old_copy(v.entry_id, v.content)
+        }
+
+    def _is_left_here(self, ref: str) -> bool:
+        ours = self._ours(ref)
+        versions = self._copies.of(ours).values() if ours else ()
+        return any(not any(each.values()) for each in versions)
+
+    def _purge(self) -> tuple[Rewrite | None, Targets, set[str]]:
+        history, record, fetched = self._history, self._record, self._fetched
+        holders = {ref for ref in fetched if self._suspects(ref)}
+        covered = {
+            ref for ref in fetched if (i := describe(ref)).is_branch and record.covers(i.name)
+        }
+        remote = next((describe(ref).remote for ref in fetched), None)
+        is_first = self._note.made_here and remote not in self._note.finished_on
+        taken_in = {ref for ref in holders - covered if describe(ref).is_branch}
+        if not (is_first or holders - taken_in):
+            return None, {}, branch_names(taken_in)
+
+        tips = history.tips(self._view)
+        covered &= fetched.keys() if is_first else holders
+        others = {ref: tip for ref, tip in tips.items() if describe(ref).is_branch}
+        elsewhere = self._ids(tip for ref, tip in others.items() if ref not in covered)
+
+        def is_emptied(ref: str) -> bool:
+            own = () if describe(ref).kind in LOGS else self._ids([fetched[ref]]) - elsewhere
+            return all(map(record.names_entry, own))
+
+        going = set(filter(is_emptied, covered))
+        private = named_after_it(record, fetched, branch_names(others.keys() - going))
+        going |= set(filter(is_emptied, private | holders - taken_in))
+        staying = {ref: tip for ref, tip in tips.items() if ref not in going}
+        edited = {
+            ref: fetched[ref]
+            for ref in fetched.keys() - going - taken_in
+            if ref in holders or describe(ref).kind in LOGS
+        }
+        rewrite = PurgeRewrite(history, record, map(fetched.__getitem__, going), staying)
+        targets = rewrite.moved(edited) | dict.fromkeys(going)
+        targets |= {r: None for r in edited if targets.get(r) == root.COMMIT}
+        return rewrite, targets, branch_names(taken_in | covered & holders - going)
+
+    def _ours(self, ref: str) -> Oid | None:
+        """This clone's ref of the same name."""
+        info = describe(ref)
+        heads = self._history.ref_names.heads
+        return self._view.commit(heads + info.name if info.is_branch else mirrored(ref))
+
+    def _ids(self, tips: Iterable[Oid]) -> set[str]:
+        return entry_ids(self._history, oldest_first(self._history, tips))
+
+
+def _texts_in(history: GitHistory, commit: Oid, fingerprint: Fingerprint) -> set[str]:
+    found = fingerprint.find(history.repository.objects.commit_text(commit).message)
+    for path, _, content, _ in versions_in(history, [commit]):
+        entry = files.entry_in(path, content)
+        found |= texts_in(fingerprint, entry) if entry else fingerprint.find(content)
+    return found

@@ -1,0 +1,100 @@
+"""What a purge does to history, wherever it is applied."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+from apeira.session import control
+from apeira_gitstore.erasure.rewrite import Rewrite
+from apeira_gitstore.format import files, root
+from apeira_gitstore.format.erasure_record import ErasureRecord
+from apeira_gitstore.history.commits import changes_in, oldest_first
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import describe
+from apeira_gitstore.repo.objects import CommitText, Oid, blob_id
+
+LOGS = ("log", "logs", "active")
+"""The kinds of ref whose entries name branches."""
+
+
+class PurgeRewrite(Rewrite):
+    """Drops the purged entries, and each commit that only the `going` refs lead to.
+
+    From the logs among the `staying` refs, it drops what names a purged branch.
+    """
+
+    def __init__(
+        self,
+        history: GitHistory,
+        record: ErasureRecord,
+        going: Iterable[Oid],
+        staying: Mapping[str, Oid],
+    ) -> None:
+        super().__init__(history)
+        self._record = record
+        kept = oldest_first(history, [root.COMMIT, *staying.values()])
+        self._dropped = set(oldest_first(history, going, set(kept)))
+        self._kept_blobs = self.blobs_in(kept) if self._dropped else set()
+        alive = branch_names(staying)
+        self._log_entries = {
+            id
+            for id, name in names_in_logs(history, staying)
+            if name not in alive and record.covers(name)
+        }
+
+    def rewrite_commit(self, commit: Oid) -> Oid:
+        parents = self.history.reader.ancestry.parents(commit)
+        if commit not in self._dropped and self._dropped.isdisjoint(parents):
+            return super().rewrite_commit(commit)
+        self._dropped.add(commit)  # So is what grew from it, which only a reflog leads to.
+        self.reworded.add(commit)
+        for path, _, new in changes_in(self.history, commit):
+            if new and new[1] not in self._kept_blobs and path not in root.FILES:
+                self.files[new[1]] = path
+        return self.commits[parents[0]] if parents else root.COMMIT
+
+    def edit_file(self, path: bytes, blob: Oid) -> Oid | None:
+        entry = files.entry_in(path, self._objects.blob(blob))
+        is_purged = entry and (self._record.names_entry(entry.id) or entry.id in self._log_entries)
+        return None if is_purged else blob
+
+    def edit_text(self, commit: Oid, text: CommitText, touches_an_edit: bool) -> CommitText:
+        return text._replace(message=f"{self._record.mark}\n".encode()) if touches_an_edit else text
+
+    def is_erased(self, content: bytes) -> bool:
+        entry = files.entry_in(files.ANY_ENTRY_PATH, content)
+        return bool(
+            entry and self._record.names_entry(entry.id) and blob_id(content) not in self._spared
+        )
+
+    def is_named_in(self, reflog_message: bytes) -> bool:
+        words = re.findall(
+            r"(?:refs/(?:heads|remotes/[^/]+)/)?([^\s':]+)", os.fsdecode(reflog_message)
+        )
+        return any(
+            self._record.covers(w) or self._record.covers(w.partition("/")[2]) for w in words
+        )
+
+
+def branch_names(refs: Iterable[str]) -> set[str]:
+    return {each.name for each in map(describe, refs) if each.is_branch}
+
+
+def named_after_it(record: ErasureRecord, refs: Iterable[str], alive: set[str]) -> set[str]:
+    """The private refs that bear the name of a purged conversation which has no branch left."""
+    inhabited = {name.rsplit("/", up)[0] for name in alive for up in range(name.count("/") + 1)}
+    return {
+        ref
+        for ref, (kind, name, _) in ((ref, describe(ref)) for ref in refs)
+        if kind != "branch" and name and name not in inhabited and record.covers(name)
+    }
+
+
+def names_in_logs(history: GitHistory, tips: Mapping[str, Oid]) -> Iterator[tuple[str, str]]:
+    """Each control entry's id, with the full name of the branch that it is about."""
+    for ref, tip in tips.items():
+        kind, namespace, _ = describe(ref)
+        for record in history.reader.load(tip).all_records() if kind in LOGS else ():
+            match record.value if record.type.startswith(control.PREFIX) else None:
+                case {"name": str(name)} | {"target": {"name": str(name)}}:
+                    yield record.id, f"{namespace}/{name}" if namespace else name

@@ -1,0 +1,125 @@
+"""`redact`: replacing a text with a mark in the whole history."""
+
+import os
+import shlex
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from apeira.errors import SessionError
+from apeira.values import well_formed
+from apeira_gitstore.erasure.erase import Erased, Options, Plan, erase
+from apeira_gitstore.erasure.leftovers import Leftover, git_command, unfinished_remotes
+from apeira_gitstore.erasure.making import approve, new_record, note_made, unpreviewed_branches
+from apeira_gitstore.erasure.rewrite import Rewrite
+from apeira_gitstore.format import files
+from apeira_gitstore.format.erasure_record import ErasureRecord
+from apeira_gitstore.format.fingerprint import Fingerprint
+from apeira_gitstore.format.redaction import MARK, SHORTEST_TEXT, Redaction
+from apeira_gitstore.history.commits import oldest_first, versions_in
+from apeira_gitstore.history.git_history import GitHistory, Targets
+from apeira_gitstore.history.ref_names import describe
+from apeira_gitstore.history.view import GitView
+from apeira_gitstore.repo.objects import CommitText, Oid
+
+_LONGEST_TEXT = 100_000
+
+
+class TextRewrite(Rewrite):
+    """Redacts texts in every file and message, but only in the entries that `only` names."""
+
+    def __init__(
+        self, history: GitHistory, mark: str, texts: Iterable[str], only: ErasureRecord | None
+    ) -> None:
+        super().__init__(history)
+        self.redaction = Redaction(mark, texts)
+        self.paths: set[bytes] = set()  # Those that hold the text. It does not rename files.
+        self._only = only
+
+    def edit_file(self, path: bytes, blob: Oid) -> Oid:
+        old = self._objects.blob(blob)
+        if files.position_in(path) is None and self.redaction.is_in(path):
+            self.paths.add(path)
+        if self._only and (entry := files.entry_in(path, old)) and self._is_left(entry.id):
+            return blob
+        new = self.redaction.file(path, old)
+        return blob if new == old else self._objects.add_blob(new)
+
+    def edit_text(self, commit: Oid, text: CommitText, touches_an_edit: bool) -> CommitText:
+        author, committer = (e._replace(person=self.redaction.plain(e.person)) for e in text[:2])
+        message = self.redaction.message(text.message, touches_an_edit)
+        edited = CommitText(author, committer, message, text.is_signed)
+        if self._only and edited != text and not touches_an_edit:
+            quoted = versions_in(self.history, [commit])
+            if any(
+                self._is_left(each.entry_id) and self.is_erased(each.content) for each in quoted
+            ):
+                return text
+        return edited
+
+    def is_erased(self, content: bytes) -> bool:
+        try:
+            return self.redaction.file(files.ANY_ENTRY_PATH, content) != content
+        except SessionError:
+            return True
+
+    def _is_left(self, entry_id: str | None) -> bool:
+        return bool(self._only and entry_id and not self._only.names_entry(entry_id))
+
+
+def redact(history: GitHistory, text: str, options: Options) -> Erased:
+    text = well_formed(text).strip()
+    if not SHORTEST_TEXT <= len(text) <= _LONGEST_TEXT or MARK.search(text):
+        raise SessionError(
+            "invalid_entry",
+            f"Give {SHORTEST_TEXT} to {_LONGEST_TEXT:,} characters that are not redacted already.",
+        )
+    record = new_record(history, "redaction", options)
+    fingerprints = history.erasure_log.fingerprints(made_here=True).items()
+    earlier = [id for id, each in fingerprints if text in each.find(text.encode())]
+    rewrites: list[TextRewrite] = []
+
+    def make_plan(view: GitView) -> Plan:
+        rewrites[:] = [rewrite := TextRewrite(history, record.mark, [text], None)]
+        tips = _tips(history, view)
+
+        def finish(erased: Erased) -> Targets:
+            for id in earlier:
+                approve(history, id)
+            if not rewrite.moved(tips):
+                return {}
+            versions = versions_in(history, oldest_first(history, tips.values()))
+            ids = {each.entry_id for each in versions if each.blob in rewrite.files}
+            named = replace(record, entries=frozenset(filter(None, ids)))
+            return note_made(history, named, erased.branches, Fingerprint.of([text]))
+
+        branches = [name for id in earlier for name in unpreviewed_branches(history, id)]
+        return Plan(record.id, rewrite, tips, finish, branches=branches)
+
+    erased = erase(history, make_plan, options)
+    if erased.branches or history.erasure_log.note(record.id).made_here:
+        erased.leftovers[:0] = unfinished_remotes(history, record.id)
+    erased.leftovers += _names_that_hold_it(rewrites[0], record.mark)
+    return erased
+
+
+def _tips(history: GitHistory, view: GitView) -> dict[str, Oid]:
+    """The refs of the namespace, and those of its deleted branches, which do not bear its name."""
+    tips = history.tips(view)
+    if history.ref_names.namespace:
+        commits = set(oldest_first(history, tips.values()))
+        for ref, tip in history.within(None).tips(view).items():
+            if describe(ref).kind in ("deleted", "incoming") and tip in commits:
+                tips[ref] = tip
+    return tips
+
+
+def _names_that_hold_it(rewrite: TextRewrite, mark: str) -> Iterator[Leftover]:
+    history = rewrite.history
+    path = history.repository.path
+    for name in (history.ref_names.folder + each for each in history.view().names()):
+        if (without := os.fsdecode(rewrite.redaction.plain(os.fsencode(name)))) != name:
+            words = ["apeira", "-C", str(path), "rename", name, without.replace(mark, "redacted")]
+            yield Leftover("The name of a branch", shlex.join(words))
+    for file in sorted(rewrite.paths):
+        show = ("log", "--all", "--", os.fsdecode(file))
+        yield Leftover("The name of a file, which stays in history,", git_command(path, *show))

@@ -1,0 +1,158 @@
+"""Taking another history's version of redacted entries, without knowing the text."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+from apeira_gitstore.erasure.inference import texts_behind
+from apeira_gitstore.erasure.rewrite import Rewrite
+from apeira_gitstore.format import files
+from apeira_gitstore.format.erasure_record import ErasureRecord
+from apeira_gitstore.format.redaction import marks_in
+from apeira_gitstore.history.commits import changes_in, oldest_first, versions_in
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.repo.objects import CommitText, Oid
+
+
+class Copies:
+    """Finds the versions of some erasures' entries in any history, reading each commit once."""
+
+    def __init__(self, history: GitHistory, records: Iterable[ErasureRecord]) -> None:
+        self._history, self._records = history, list(records)
+        self._in_commit = cache(lambda commit: list(self._read(commit)))
+
+    def of(self, tip: Oid) -> dict[str, dict[Oid, set[str]]]:
+        """For each entry's id, its blobs with the marks that they bear."""
+        found: dict[str, dict[Oid, set[str]]] = defaultdict(dict)
+        for commit in oldest_first(self._history, [tip]):
+            for id, blob, marks in self._in_commit(commit):
+                found[id][blob] = marks
+        return found
+
+    def is_old(self, tip: Oid | None, record: ErasureRecord) -> bool:
+        """Whether a history has an entry of the erasure, and no version of it with the mark."""
+        return tip is not None and any(
+            record.names_entry(id) and not any(record.id in each for each in versions.values())
+            for id, versions in self.of(tip).items()
+        )
+
+    def _read(self, commit: Oid) -> Iterator[tuple[str, Oid, set[str]]]:
+        for _, blob, content, id in versions_in(self._history, [commit]):
+            if id and any(each.names_entry(id) for each in self._records):
+                yield id, blob, marks_in(content)
+
+
+class Replacement(Rewrite):
+    """Gives old copies the form that they have in the `sources`, which have been redacted.
+
+    A commit that the sources have too becomes their commit. In any other, the entries are replaced.
+    With `drops`, an entry that the sources do not have is removed.
+    """
+
+    def __init__(
+        self,
+        history: GitHistory,
+        records: list[ErasureRecord],
+        sources: Iterable[Oid],
+        own_tips: Iterable[Oid] = (),
+        *,
+        drops: bool = False,
+    ) -> None:
+        super().__init__(history)
+        self.copies = Copies(history, records)
+        self.texts: dict[str, set[str]] = defaultdict(set)  # What each mark seems to stand for.
+        self._records, self._drops = {each.id: each for each in records}, drops
+        self._gained: dict[Oid, set[str]] = {}  # The marks that an old blob or commit gets.
+        self._blobs: dict[Oid, Oid] = {}
+        self._messages: dict[bytes | Oid, bytes] = {}
+        self._twins: dict[object, list[Oid]] = defaultdict(list)
+        self._versions: dict[str, dict[Oid, set[str]]] = defaultdict(dict)
+        self._cleared: set[tuple[Oid, str]] = set()
+        for commit in oldest_first(history, sources := set(sources)):
+            self._twins[self._likeness(commit, self._objects.commit(commit).parents)].append(commit)
+        for tip in sources | set(own_tips):
+            for id, versions in self.copies.of(tip).items():
+                self._versions[id] |= versions if tip in sources else {}
+                # Beside a marked version, one without the mark did not have the text.
+                marks = set().union(*versions.values())
+                self._cleared.update((blob, mark) for blob in versions for mark in marks)
+
+    def erasures_in(self, tip: Oid) -> set[str]:
+        """The ids of the redactions that change a history."""
+        commits = oldest_first(self.history, [tip])
+        changed = (self._gained.get(each, ()) for each in (*commits, *self.blobs_in(commits)))
+        return self._records.keys() & set[str]().union(*changed)
+
+    def rewrite_commit(self, commit: Oid) -> Oid:
+        old = self._marks(commit)
+        twins = self._twins.get(self._likeness(commit, self.new_parents(commit)), ())
+        fitting = (each for each in twins if self._is_twin(commit, each, old))
+        if (twin := max(fitting, key=lambda each: len(self._marks(each)), default=None)) is None:
+            return super().rewrite_commit(commit)
+        if gained := self._marks(twin) - old:
+            self._gained[commit] = gained
+            self.reworded.add(commit)
+            old_message, message = (self._objects.commit_text(c).message for c in (commit, twin))
+            self._messages[old_message] = message
+            new = {change.path: change.new for change in changes_in(self.history, twin)}
+            for path, _, leaf in changes_in(self.history, commit):
+                if leaf and (other := new[path]) and other[1] != leaf[1]:
+                    self._replace(path, leaf[1], other[1])
+        return twin
+
+    def edit_file(self, path: bytes, blob: Oid) -> Oid | None:
+        if blob in self._blobs:
+            return self._blobs[blob]
+        content = self._objects.blob(blob)
+        if (entry := files.entry_in(path, content)) is None:
+            return blob
+        marks, versions = marks_in(content), self._versions.get(entry.id, {})
+        lacking = {
+            id
+            for id, record in self._records.items()
+            if record.is_old_copy(entry.id, content) and (blob, id) not in self._cleared
+        }
+        better = [b for b, its in versions.items() if its & lacking and self._keeps(marks, its)]
+        if not better:
+            return None if self._drops and lacking else blob
+
+        def fit(other: Oid) -> tuple[int, bool]:
+            return len(versions[other]), any(texts_behind(content, self._objects.blob(other)))
+
+        return self._replace(path, blob, max(reversed(better), key=fit))
+
+    def edit_text(self, commit: Oid, text: CommitText, touches_an_edit: bool) -> CommitText:
+        if not touches_an_edit:
+            return text
+        # The old message quotes the old entry, and only the sources know which part to leave out.
+        return text._replace(message=self._messages.get(text.message, b"redacted\n"))
+
+    def _replace(self, path: bytes, old: Oid, new: Oid) -> Oid:
+        before, after = self._objects.blob(old), self._objects.blob(new)
+        self._blobs[old], self.files[old] = new, path
+        self._gained[old] = marks_in(after) - marks_in(before)
+        for id, text in texts_behind(before, after):
+            self.texts[id].add(text)
+        return new
+
+    def _likeness(self, commit: Oid, parents: tuple[Oid, ...]) -> object:
+        """What a redaction leaves of a commit."""
+        text = self._objects.commit_text(commit)
+        paths = frozenset((each.path, bool(each.new)) for each in changes_in(self.history, commit))
+        return parents, text.author.time, text.committer.time, paths
+
+    def _is_twin(self, commit: Oid, other: Oid, marks: set[str]) -> bool:
+        its = self._marks(other)
+        if (its - marks) & self._records.keys():
+            return self._keeps(marks, its)
+        return its == marks and self.blobs_in([commit]) == self.blobs_in([other])
+
+    def _keeps(self, old_marks: set[str], new_marks: set[str]) -> bool:
+        """Whether no redaction is undone. Our own are made again in all that is fetched."""
+        log = self.history.erasure_log
+        return all(log.note(id).made_here for id in old_marks - new_marks)
+
+    def _marks(self, commit: Oid) -> set[str]:
+        text = self._objects.commit_text(commit)
+        contents = [each.content for each in versions_in(self.history, [commit])]
+        return marks_in(b" ".join([text.author.person, text.message, *contents]))

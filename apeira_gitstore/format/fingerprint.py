@@ -1,0 +1,52 @@
+"""Recognising a text again without keeping it."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple, Self
+
+from apeira_gitstore.format.redaction import spellings
+
+_SKETCH_BYTES = 24
+
+
+class Fingerprint(NamedTuple):
+    """The length, salted hash and sketch of each spelling of some texts.
+
+    A sketch has one salted bit for each of the first bytes, so that a search hashes few places.
+    """
+
+    salt: str
+    spellings: list[tuple[int, str, str]]
+
+    @classmethod
+    def of(cls, texts: Iterable[str]) -> Self:
+        salt = os.urandom(16).hex()
+        return cls(
+            salt,
+            [
+                (len(form), _hash(salt, form), form[:_SKETCH_BYTES].translate(_bits(salt)).decode())
+                for form in map(str.encode, spellings(texts))
+            ],
+        )
+
+    def find(self, content: bytes) -> set[str]:
+        """The spellings that occur in the content."""
+        found, sketched = set(), content.translate(_bits(self.salt))
+        for length, digest, sketch in self.spellings:
+            at = -1
+            while (at := sketched.find(sketch.encode(), at + 1)) >= 0:
+                if _hash(self.salt, candidate := content[at : at + length]) == digest:
+                    found.add(candidate.decode())
+                    break
+        return found
+
+
+def _hash(salt: str, content: bytes) -> str:
+    return hashlib.sha256(salt.encode() + content).hexdigest()
+
+
+@lru_cache(maxsize=1024)
+def _bits(salt: str) -> bytes:
+    return bytes(b"01"[byte & 1] for byte in hashlib.shake_128(salt.encode()).digest(256))

@@ -1,0 +1,142 @@
+"""Replacing a text with a mark, in an entry, a file or a commit message. Pure functions."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from apeira.errors import SessionError
+from apeira.records import Record
+from apeira_gitstore.format import files
+from apeira_gitstore.format.description import printable
+from apeira_gitstore.format.strings import is_opaque
+
+SHORTEST_TEXT = 4
+MARK = re.compile(r"(\[redacted [0-9a-f]{6}\])")
+
+_MARK_IN_BYTES = re.compile(rb"\[redacted ([0-9a-f]{6})\]")
+_TOO_LONG_FOR_CHANCE = 16
+
+
+def mark_of(erasure_id: str) -> str:
+    return f"[redacted {erasure_id}]"
+
+
+def marks_in(content: bytes) -> set[str]:
+    """The ids of the redactions that have changed this content."""
+    return set(map(bytes.decode, _MARK_IN_BYTES.findall(content)))
+
+
+def is_redacted(record: Record) -> bool:
+    return bool(marks_in(record.data + record.meta))
+
+
+def spellings(texts: Iterable[str]) -> list[str]:
+    """Each text as it is, with other line ends, and inside JSON inside JSON. Longest first."""
+    forms = set(texts)
+    forms |= {end.join(re.split("\r?\n", text)) for text in forms for end in ("\n", "\r\n")}
+    for _ in range(3):
+        forms |= {each for form in forms for each in _in_json(form)}
+    return sorted(forms, key=lambda form: (-len(form), form))
+
+
+class Redaction:
+    """Replaces every spelling of `texts` with `mark`."""
+
+    def __init__(self, mark: str, texts: Iterable[str]) -> None:
+        self._mark = mark
+        self._spellings = spellings(texts)
+        self._encoded = [each.encode() for each in self._spellings]
+
+    def is_in(self, content: bytes) -> bool:
+        return any(each in content for each in self._encoded)
+
+    def record(self, record: Record, spared: list[str] | None = None) -> Record:
+        """Redact an entry's data and meta. `spared` gets the opaque strings that were left."""
+        entry, spared = record.to_entry(), [] if spared is None else spared
+        data, meta = self._value(entry.data, spared), self._value(entry.meta, spared)
+        return Record.of(replace(entry, data=data, meta=meta))._replace(author=record.author)
+
+    def file(self, path: bytes, content: bytes) -> bytes:
+        # A file that was edited by hand can spell any character as an escape.
+        if not (self.is_in(content) or b"\\u" in content or b"\\/" in content):
+            return content
+        if (old := files.entry_in(path, content)) is None:
+            return self.plain(content)
+        spared: list[str] = []
+        try:
+            new = self.record(old, spared)
+        except SessionError:
+            new = old
+        rest = result = content if new == old else files.encode(new.to_entry())
+        for each in spared:
+            rest = rest.replace(each.encode(), b"")
+        if self.is_in(_MARK_IN_BYTES.sub(b"", rest)):
+            raise SessionError(
+                "invalid_entry",
+                f"That text is part of the id, the time or the form of the entry {old.id!r}, "
+                "which must stay. Give more of it.",
+            )
+        return result
+
+    def plain(self, content: bytes) -> bytes:
+        if not self.is_in(content):
+            return content
+        return self._text(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+    def message(self, content: bytes, quotes_a_redacted_file: bool) -> bytes:
+        """Redact a commit message, which has its entry's text rewrapped and perhaps cut short."""
+        text = self._outside_marks(self._rewrapped, content.decode(errors="surrogateescape"))
+        if quotes_a_redacted_file:
+            *cut, last = text.split("…")
+            text = "…".join([*map(self._without_a_beginning, cut), last])
+        return text.encode(errors="surrogateescape")
+
+    def _value(self, value: Any, spared: list[str], key: str | None = None) -> Any:
+        if isinstance(value, dict):
+            return {self._text(k): self._value(item, spared, k) for k, item in value.items()}
+        if isinstance(value, list):
+            return [self._value(item, spared) for item in value]
+        may_be_chance = len(self._spellings[-1]) < _TOO_LONG_FOR_CHANCE
+        if isinstance(value, str) and may_be_chance and is_opaque(value, key):
+            spared.append(value)
+            return value
+        if type(value) in (int, float) and (edited := self._text(str(value))) != str(value):
+            return edited
+        return self._text(value) if isinstance(value, str) else value
+
+    def _text(self, text: str) -> str:
+        return self._outside_marks(self._exact, text)
+
+    def _outside_marks(self, pattern: re.Pattern[str], text: str) -> str:
+        parts = MARK.split(text)
+        parts[::2] = (pattern.sub(self._mark, part) for part in parts[::2])
+        return "".join(parts)
+
+    def _without_a_beginning(self, text: str) -> str:
+        """Redact the end of a text, if that is how the erased one begins."""
+        letters = [(match.start(), match[0]) for match in re.finditer(r"\S", text)]
+        packed = "".join(character for _, character in letters)
+        for form in ("".join(printable(each).split()) for each in self._spellings):
+            for length in range(min(len(form), len(packed)), 0, -1):
+                if packed.endswith(form[:length]):
+                    return text[: letters[-length][0]] + self._mark
+        return text
+
+    @cached_property
+    def _exact(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(re.escape, self._spellings)))
+
+    @cached_property
+    def _rewrapped(self) -> re.Pattern[str]:
+        forms = (printable(form).split() for form in self._spellings)
+        return re.compile("|".join(r"\s+".join(map(re.escape, words)) for words in forms))
+
+
+def _in_json(text: str) -> Iterator[str]:
+    for ascii_only in (False, True):
+        yield (escaped := json.dumps(text, ensure_ascii=ascii_only)[1:-1])
+        if "\\" not in text:
+            yield escaped.replace("/", "\\/")

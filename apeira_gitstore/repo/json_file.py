@@ -1,0 +1,36 @@
+"""A JSON object in a file of the clone's own, which is parsed again only once it has changed."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from apeira import disk
+from apeira.errors import SessionError
+
+
+class JsonFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._stamp: object = None
+        self._content: dict[str, Any] = {}
+
+    def read(self) -> Mapping[str, Any]:
+        try:
+            if (stamp := disk.stamp(os.stat(self.path))) != self._stamp:
+                self._content, self._stamp = json.loads(self.path.read_bytes()), stamp
+        except FileNotFoundError:
+            return {}
+        except ValueError:
+            raise SessionError(
+                "corrupt", f"{self.path} is damaged. Delete it: it holds no conversation."
+            ) from None
+        return self._content
+
+    def update(self, values: Mapping[str, Any]) -> None:
+        """Set these keys durably, and remove those that have `None`. Call while writing."""
+        old = self.read()
+        new = {key: value for key, value in {**old, **values}.items() if value is not None}
+        if new != old:
+            disk.replace_durably(self.path, json.dumps(new).encode())

@@ -1,0 +1,47 @@
+"""A repository's Git settings, as they are at the moment of asking."""
+
+import os
+import re
+
+from dulwich.config import ConfigFile, StackedConfig
+from dulwich.repo import Repo
+
+
+class Settings:
+    def __init__(self, repo: Repo) -> None:
+        self._repo = repo
+
+    def get(self, *key: str) -> str | None:
+        """The value that Git would use, as in `get("remote", "origin", "url")`."""
+        return next(reversed(self.get_all(*key)), None)
+
+    def get_all(self, *key: str) -> list[str]:
+        """Every value of a setting, from the system's to the repository's."""
+        *section, name = map(os.fsencode, key)
+        values = StackedConfig(self._files()[::-1]).get_multivar(tuple(section), name)
+        return [value.decode(errors="replace") for value in values]
+
+    def is_true(self, *key: str) -> bool:
+        return (self.get(*key) or "").lower() in ("true", "yes", "on", "1")
+
+    def shared_permissions(self) -> int:
+        """What `core.sharedRepository` lets other users do with a new file."""
+        value = (self.get("core", "sharedRepository") or "").lower()
+        if re.fullmatch("0[0-7]{3}", value):
+            return int(value, 8) & 0o666
+        if value in ("all", "world", "everybody", "2"):
+            return 0o664
+        return 0o660 if value in ("group", "true", "yes", "on", "1") else 0
+
+    def remote_names(self) -> list[str]:
+        sections = self._repo.get_config().sections()
+        return [os.fsdecode(each[1]) for each in sections if each[0] == b"remote" and each[1:]]
+
+    def _files(self) -> list[ConfigFile]:
+        """Read with `includeIf`, which dulwich follows only in the repository's own file."""
+        conditions = self._repo._get_config_condition_matchers()
+        paths = (each.path for each in self._repo.get_config_stack().backends if each.path)
+        return [
+            ConfigFile.from_path(path, condition_matchers=conditions)
+            for path in filter(os.path.exists, paths)
+        ]

@@ -1,0 +1,76 @@
+"""The check that Git's `pre-push` hook runs, and installing that hook."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+
+from apeira.errors import SessionError
+from apeira_gitstore.checks.push_check import PushCheck
+from apeira_gitstore.history.commits import oldest_first, versions_in
+from apeira_gitstore.history.erasure_records import in_force, read_records
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import ERASURES
+from apeira_gitstore.repo.hook import install_pre_push
+from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.store.git_store import GitStore
+from apeira_gitstore.sync.fetching import fetch_erasures
+from apeira_gitstore.sync.remote import Remote
+
+
+async def install_hook(store: GitStore) -> None:
+    def work(history: GitHistory) -> None:
+        repository = history.repository
+        is_elsewhere = repository.settings.get("core", "hooksPath")
+        if is_elsewhere or not install_pre_push(repository.common_dir):
+            raise SessionError(
+                "exists",
+                "There is a pre-push hook already, or core.hooksPath is set. "
+                'Call `apeira pre-push "$@"` from your own hook.',
+            )
+
+    await store.backend.run(work)
+
+
+async def check_push(store: GitStore, remote: str | None, lines: Iterable[bytes]) -> None:
+    """Raise if a push may not go. `lines` are those that Git gives the hook."""
+    pushed = await store.backend.run(partial(_conversations_among, lines=list(lines)))
+    if not pushed:
+        return
+    # A clone that uses only plain Git hears of erasures in no other way.
+    with suppress(SessionError):
+        await fetch_erasures(
+            await store.backend.run(partial(Remote.find, name=remote, interactive=False))
+        )
+
+    def work(history: GitHistory) -> None:
+        # Tracking refs prove nothing here: no branch was fetched, and the URL may be a new one.
+        check = PushCheck(history, remote or "")
+        for new, old in pushed:
+            replaced = old and history.has_commit(old) and history.repository.objects.peel(old)
+            if old and not replaced and _has_unpublished_redaction(history, new):
+                raise SessionError("conflict", "Not pushed. Run `apeira push --redacted`.")
+            if refusal := check.objection(new, replaced or None):
+                raise SessionError("conflict", refusal)
+
+    await store.backend.run(work)
+
+
+def _conversations_among(history: GitHistory, lines: list[bytes]) -> list[tuple[Oid, Oid | None]]:
+    """Each commit or tag to check, with what it replaces."""
+    found = []
+    for new, ref, old in (line.split()[-3:] for line in lines):
+        tip = history.repository.objects.peel(new) if new.strip(b"0") else None
+        if tip and (history.is_ours(tip) or ref.startswith(b"refs/notes/")):
+            if ref.startswith(ERASURES.encode()):
+                raise SessionError("conflict", "Not pushed. Run `apeira push --redacted`.")
+            found.append((new, old if old.strip(b"0") else None))
+    return found
+
+
+def _has_unpublished_redaction(history: GitHistory, new: Oid) -> bool:
+    """Forced without its record, it would look to other clones like a rival edit."""
+    records = in_force(read_records(history))
+    marks = [e.mark.encode() for e in records if not history.erasure_log.note(e.id).is_published]
+    tip = history.repository.objects.peel(new)
+    versions = versions_in(history, oldest_first(history, [tip]) if marks and tip else ())
+    return any(mark in each.content for each in versions for mark in marks)

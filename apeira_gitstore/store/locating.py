@@ -1,0 +1,54 @@
+"""Which repository around a folder holds conversations."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from apeira.errors import SessionError
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import PRIVATE_HEADS, mirror
+from apeira_gitstore.repo.location import is_repository
+from apeira_gitstore.repo.refs import HEADS
+from apeira_gitstore.repo.repository import shared_repository
+
+__all__ = ["enclosing_code", "enclosing_store", "is_repository"]
+
+
+class Code(NamedTuple):
+    path: Path
+    has_conversations: bool
+
+
+def enclosing_store(folder: Path, namespace: str | None) -> Path | None:
+    """The store that holds a folder.
+
+    A repository of code counts only for a namespace whose first part it holds already.
+    """
+    if not (history := _enclosing(folder)):
+        return None
+    repository = history.repository
+    if namespace:
+        top = namespace.partition("/")[0] + "/"
+        folders = [HEADS + top, PRIVATE_HEADS + top]
+        folders += [mirror(each, name) for each in folders for name in repository.refs.remotes()]
+        if any(any(map(history.is_ours, history.tips_under(each).values())) for each in folders):
+            return repository.path
+    if history.is_beside_code():
+        return None
+    return repository.path if repository.own_folder.exists() or history.view().names() else None
+
+
+def enclosing_code(folder: Path) -> Code | None:
+    """The repository of code that holds a folder, if it has conversations or a remote."""
+    if not (history := _enclosing(folder)) or not history.is_beside_code():
+        return None
+    has_some = history.repository.refs.has_any(PRIVATE_HEADS)
+    is_of_use = has_some or history.repository.settings.remote_names()
+    return Code(history.repository.path, has_some) if is_of_use else None
+
+
+def _enclosing(folder: Path) -> GitHistory | None:
+    top = next(filter(is_repository, (folder, *folder.parents)), None)
+    try:
+        return GitHistory(shared_repository(top), None) if top else None
+    except SessionError:
+        return None  # Apeira cannot have written to it.

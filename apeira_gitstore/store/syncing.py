@@ -1,0 +1,72 @@
+"""A push, pull, sync or status of a store, from the choice of the remote to the report."""
+
+import logging
+from contextlib import suppress
+from functools import partial
+
+from apeira.errors import SessionError
+from apeira_gitstore.erasure.accept import accept
+from apeira_gitstore.erasure.erase import Options
+from apeira_gitstore.erasure.listing import find_record, list_erasures
+from apeira_gitstore.errors import SyncError
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.store.backend import GitBackend
+from apeira_gitstore.sync.exchange import Exchange, Request, branch_reports
+from apeira_gitstore.sync.remote import Remote
+from apeira_gitstore.sync.report import SyncReport
+
+logger = logging.getLogger("apeira")
+
+
+async def exchange(
+    backend: GitBackend, name: str | None, interactive: bool, request: Request
+) -> SyncReport:
+    remote = await backend.run(partial(Remote.find, name=name, interactive=interactive))
+    if request.push:
+        await backend.run(remote.check_chosen)
+        await backend.flush_sessions()
+    if request.pull and request.push:
+        await backend.name_detached_work()
+    exchange = Exchange(backend.run, (await backend.open()).ref_names, remote, request)
+    async with backend.exclusively():
+        await exchange.perform()
+        await backend.run(_accept_if_opted_in)
+    report = await _report(backend, exchange, remote)
+    if errors := [(name, tally.error) for name, tally in exchange.tallies.items() if tally.error]:
+        (branch, error), more = errors[0], f" {len(errors) - 1} more failed." * bool(errors[1:])
+        raise SyncError(error.code, f"{branch}: {error}{more}", report)
+    if report.detached and request.push and not request.kept:
+        logger.warning("Work on a detached head was not pushed. Fork a branch there to send it.")
+    return report
+
+
+async def status(
+    backend: GitBackend, name: str | None, interactive: bool, fetch: bool
+) -> SyncReport:
+    if name is None and not await backend.run(lambda h: h.repository.settings.remote_names()):
+        branches = await backend.run(partial(branch_reports, remote=None, tallies={}))
+        return SyncReport(None, branches, await _detached(backend))
+    remote = await backend.run(partial(Remote.find, name=name, interactive=interactive))
+    exchange = Exchange(backend.run, (await backend.open()).ref_names, remote, Request())
+    if fetch:
+        async with backend.exclusively():
+            await exchange.fetch()
+    return await _report(backend, exchange, remote)
+
+
+def _accept_if_opted_in(history: GitHistory) -> None:
+    if history.repository.settings.is_true("apeira", "acceptErasures"):
+        for each in list_erasures(history):
+            with suppress(SessionError):  # It stays in the report, and the next sync tries again.
+                if each.state == "received":
+                    accept(history, find_record(history, each.id), Options())
+
+
+async def _report(backend: GitBackend, exchange: Exchange, remote: Remote) -> SyncReport:
+    branches = await backend.run(exchange.branch_reports)
+    erasures = await backend.run(exchange.erasures)
+    return SyncReport(remote.name, branches, await _detached(backend), erasures)
+
+
+async def _detached(backend: GitBackend) -> tuple[str, ...]:
+    return tuple(str(work.tip.key) for work in await backend.detached_work())

@@ -1,0 +1,87 @@
+"""Carrying which branch each conversation is on. It blocks.
+
+The remote has one small commit for each conversation that has ever left `main`. If both sides have
+moved since they agreed, the one that syncs later wins.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from apeira.entries import entry
+from apeira.errors import SessionError
+from apeira.records import Record
+from apeira.session import control
+from apeira.session.history import Change
+from apeira.session.names import is_valid_name
+from apeira.session.nodes import Node
+from apeira_gitstore.format import root
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import NAMESPACES, describe, mirror
+from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.sync.branch_status import Agreement
+from apeira_gitstore.sync.remote import Remote, Update
+
+DEFAULT = "main"
+
+
+def active_on_remote(history: GitHistory, remote: str) -> str | None:
+    """The branch that the remote has this conversation on, as last fetched."""
+    tip = history.view().commit(mirror(history.ref_names.active, remote))
+    with suppress(SessionError):
+        match (
+            tip and (checkout := history.reader.load(tip).last(control.CHECKOUT)) and checkout.value
+        ):
+            case {"target": {"name": str(name)}} if is_valid_name(name):
+                return name
+    return None
+
+
+def exchange_active(
+    history: GitHistory, remote: Remote, *, pull: bool, push: bool, after_a_rename: bool = False
+) -> list[Update]:
+    """Take the moves that others made, and return the updates that send ours."""
+    agreement, updates, agreed = Agreement(history, remote), [], dict[str, object]()
+    for each in _conversations(history, remote):
+        names, view = each.ref_names, each.view()
+        on_remote = view.commit(mirror(names.active, remote.name))
+        marker = str((view.value(names.operations), view.value(names.head), on_remote))
+        key, stamp = names.digest("HEAD"), names.digest(marker)
+        base, seen = agreement.file.read().get(key, (names.digest(DEFAULT), None))
+        if seen == stamp and not after_a_rename:
+            continue
+        ours, theirs = view.head_name() or DEFAULT, active_on_remote(each, remote.name) or DEFAULT
+        if ours == theirs or "/" in ours:
+            agreed[key] = [names.digest(theirs), stamp]
+        elif names.digest(ours) != base or on_remote is None:
+            if push and view.value(names.tracking(remote.name) + ours):
+                updates.append(Update(names.active, _pointer(each, ours), on_remote))
+        # Outside a namespace, the head is the user's checkout, which Git never moves on a pull.
+        elif (
+            pull and names.namespace and view.tip_key(theirs) and not isinstance(view.head(), Node)
+        ):
+            _move_head(each, theirs)
+            agreed[key] = [names.digest(theirs), None]
+    agreement.write(agreed)
+    return updates
+
+
+def _conversations(history: GitHistory, remote: Remote) -> Iterator[GitHistory]:
+    refs, active = history.repository.refs, mirror(history.ref_names.active, remote.name)
+    own, folder = history.ref_names.private.removesuffix("/"), active.removesuffix("HEAD")
+    found = [folder + name for name in refs.names(folder)]
+    found += (ref for name in refs.names(NAMESPACES) if (ref := NAMESPACES + name).startswith(own))
+    inside = {describe(ref).name for ref in found if history.ref_names.contains(ref)}
+    for name in sorted(inside | {history.ref_names.namespace or ""}):
+        if is_valid_name(name) or not (name or history.ref_names.is_beside_code):
+            yield history.within(name or None)
+
+
+def _move_head(history: GitHistory, branch: str) -> None:
+    history.update(lambda _: Change("pull", new_head=branch))
+
+
+def _pointer(history: GitHistory, branch: str) -> Oid:
+    with history.repository.writing():
+        commit = history.writer.add(root.COMMIT, [Record.of(entry(*control.for_head(branch)))])
+        with history.repository.objects.flushed():
+            return commit

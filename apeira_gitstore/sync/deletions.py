@@ -1,0 +1,118 @@
+"""Deleting and renaming a branch across machines. It blocks.
+
+The clone that does it puts the branch's last tip in the remote's trash, then deletes the branch
+there under a lease. Other clones know from the trash that it was meant.
+"""
+
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from apeira.errors import SessionError
+from apeira.session import rules
+from apeira.session.history import Change
+from apeira_gitstore.history.git_history import GitHistory, Targets
+from apeira_gitstore.history.ref_names import RefNames
+from apeira_gitstore.history.view import GitView
+from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.sync.apply_fetched import apply_tip
+from apeira_gitstore.sync.branch_status import Agreement, Tips, Trashed, trash_of
+from apeira_gitstore.sync.remote import Remote
+
+
+class Removal(NamedTuple):
+    """What became of a branch on one side. `is_done` is false if this side has added to it."""
+
+    new_name: str | None = None
+    is_done: bool = True
+
+
+class Deletions:
+    """Made after a fetch, for the branches as they are then."""
+
+    def __init__(self, history: GitHistory, remote: Remote, branches: dict[str, Tips]) -> None:
+        self._history, self._remote, self._branches = history, remote, branches
+        self._adds_nothing = history.reader.adds_nothing
+
+    def made_here(self, name: str) -> Removal | None:
+        """Whether the remote's branch is one that was deleted or renamed here."""
+        ours, theirs, agreed = self._branches[name]
+        if not (theirs and agreed) or self._still_has(ours, agreed):
+            return None
+        names, view = self._history.ref_names, self._history.view()
+        if (last := view.commit(names.deleted(name))) and self._adds_nothing(agreed, to=last):
+            return Removal(is_done=self._adds_nothing(theirs, to=last))
+        ref = self._renames.get(names.branches + name, "")
+        if ref.startswith(names.branches) and (last := view.commit(ref)):
+            new_name = ref.removeprefix(names.branches)
+            if new_name != name and self._adds_nothing(agreed, to=last):
+                return Removal(new_name)
+        return None
+
+    def made_elsewhere(self, name: str) -> Removal | None:
+        """Whether our branch is one that another clone has deleted or renamed."""
+        ours, theirs, agreed = self._branches[name]
+        if not (ours and agreed) or self._still_has(theirs, agreed):
+            return None
+        trashed = [each for each in self._trash[name] if self._adds_nothing(agreed, to=each.tip)]
+        if not trashed:
+            return None
+        last = max(trashed, key=lambda each: self._history.reader.ancestry.depth(each.tip))
+        new_name = self._final_name(last, {name})
+        return Removal(new_name, bool(new_name) or self._adds_nothing(ours, to=last.tip))
+
+    def follow(self, name: str, removal: Removal) -> None:
+        """Do here what another clone did to a branch."""
+        history, new_name, ours = self._history, removal.new_name, self._branches[name].ours
+        agreement = Agreement(history, self._remote)
+        is_taken = new_name is not None and history.view().tip_key(new_name) is not None
+        if new_name and is_taken:
+            apply_tip(history, new_name, ours, keep_order=True)
+
+        def plan(view: GitView) -> tuple[Targets, None]:
+            if not is_free or view.commit(history.ref_names.branches + name) != ours:
+                raise SessionError("busy", "It is being written to. Sync again afterwards.")
+            if new_name and not is_taken:
+                change = rules.rename(view, view.root, name, new_name)
+                return dict(history.ref_targets(view, change)), None
+            tip = view.branch(name) or view.root
+            targets = dict(history.ref_targets(view, Change("delete", {name: None}, keep=(tip,))))
+            return history.leaving(view, {history.ref_names.branches + name}) | targets, None
+
+        with history.repository.writing(), history.claimed(name) as is_free:
+            history.publish(plan)
+        carried = {new_name: self._branches[name].agreed} if new_name and not is_taken else {}
+        agreement.update(carried | {name: None})
+
+    def _final_name(self, trashed: Trashed, passed: set[str]) -> str | None:
+        """The remote's branch that a chain of renames ends at."""
+        if (name := self._by_digest.get(trashed.new_name)) is None or name in passed:
+            return None
+        theirs = self._branches[name].theirs if name in self._branches else None
+        with suppress(SessionError):
+            if theirs and self._adds_nothing(trashed.tip, to=theirs):
+                return name
+        later = (each for each in self._trash[name] if self._adds_nothing(trashed.tip, to=each.tip))
+        return next(filter(None, (self._final_name(each, passed | {name}) for each in later)), None)
+
+    def _still_has(self, tip: Oid | None, agreed: Oid) -> bool:
+        return tip is not None and self._history.reader.ancestry.contains(tip, agreed)
+
+    @cached_property
+    def _trash(self) -> dict[str, list[Trashed]]:
+        return trash_of(self._history, self._remote)
+
+    @cached_property
+    def _by_digest(self) -> dict[str, str]:
+        return {
+            self._history.ref_names.digest(name): name for name in (*self._branches, *self._trash)
+        }
+
+    @cached_property
+    def _renames(self) -> dict[str, str]:
+        return self._history.repository.refs.renames(self._history.ref_names.heads)
+
+
+def trash_ref(names: RefNames, name: str, tip: Oid, new_name: str | None) -> str:
+    renamed = f"-{names.digest(new_name)}" if new_name else ""
+    return f"{names.trash}{name}/{tip.decode()}{renamed}"

@@ -1,0 +1,207 @@
+"""The push of a sync: what may go, in which order, and what the remote made of it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from apeira_gitstore.checks.push_check import PushCheck
+from apeira_gitstore.format.erasure_record import name_digest
+from apeira_gitstore.format.redaction import marks_in
+from apeira_gitstore.history.erasure_records import read_records
+from apeira_gitstore.history.git_history import GitHistory, Run, Targets
+from apeira_gitstore.history.ref_names import ERASURES, RefNames, describe, mirror, mirrored
+from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.sync import kept
+from apeira_gitstore.sync.active_branch import exchange_active
+from apeira_gitstore.sync.branch_status import Agreement, entries_gained
+from apeira_gitstore.sync.deletions import Removal, trash_ref
+from apeira_gitstore.sync.fetching import Fetched
+from apeira_gitstore.sync.remote import Remote, Update
+from apeira_gitstore.sync.report import Tallies
+
+STILL_THERE = "The remote still holds what was erased here. Run `apeira push --redacted`."
+
+_LOST_A_RACE = (
+    "fetch first",
+    "non-fast-forward",
+    "cannot lock ref",
+    "incorrect old value",
+    "stale info",
+)
+_ADVICE = {
+    "shallow": "Run `git fetch --unshallow` from a full clone",
+    "current branch": "Make another branch the host's default, then push again",
+    "denying non-fast-forward": "Allow forced pushes on the host, then push again",
+}
+
+
+@dataclass(frozen=True)
+class Outbound:
+    """A branch's new tip for the remote. With a `removal`, its old tip goes to the trash."""
+
+    new: Oid | None
+    theirs: Oid | None
+    removal: Removal | None = None
+
+
+class Sender:
+    """Sends erasure records, then branches, then deletions. So a kill between them does no harm."""
+
+    def __init__(
+        self, run: Run, remote: Remote, names: RefNames, fetched: Fetched, tallies: Tallies
+    ) -> None:
+        self.has_lost_a_race = False
+        self._run, self._remote, self._names, self._tallies = run, remote, names, tallies
+        self._published, self._outdated = fetched.published, fetched.outgoing.outdated
+        self._before: dict[str, Oid | None] = {}  # The tip that each update follows on from.
+
+    async def send(self, branches: dict[str, Outbound], *, with_kept: bool, redacted: bool) -> None:
+        records, updates = await self._run(
+            partial(self._plan, branches=branches, with_kept=with_kept, redacted=redacted)
+        )
+        if len(await self._push(records)) < len(records) and redacted:
+            return
+        removals = {self._branch_ref(name): name for name, it in branches.items() if it.removal}
+        await self._push(each for each in updates if each.ref not in removals)
+        await self._remove([each for each in updates if each.ref in removals], branches)
+        if redacted and not any(each.is_previewed for each in self._outdated.values()):
+            await self._run(self._note_finished)
+        active = partial(exchange_active, remote=self._remote, pull=False, push=True)
+        is_renamed = any(each.new_name for each in self._tallies.values())
+        if await self._push(await self._run(partial(active, after_a_rename=is_renamed))):
+            await self._run(partial(active, push=False))
+
+    def _plan(
+        self, history: GitHistory, branches: dict[str, Outbound], with_kept: bool, redacted: bool
+    ) -> tuple[list[Update], list[Update]]:
+        """The updates of erasure records, and all the others."""
+        view, tracking = history.view(), self._names.tracking(self._remote.name)
+        # By the ref that mirrors each: the new tip, and the one that it follows on from.
+        wanted = {tracking + name: (each.new, each.theirs) for name, each in branches.items()}
+        if with_kept:
+            unsent = kept.unsent(history, self._remote.name).items()
+            wanted |= {mirror(ref, self._remote.name): (tip, None) for ref, tip in unsent}
+        for ref, each in self._outdated.items():
+            if each.is_previewed and (redacted or describe(ref).is_branch):
+                wanted.setdefault(ref, (view.commit(ref), view.commit(ref)))
+
+        on_remote = history.tips_under(tracking)
+        check, updates = PushCheck(history, self._remote.name, on_remote.values()), []
+        for ref, (new, theirs) in wanted.items():
+            outdated = self._outdated.get(ref)
+            update = Update(self._remote_ref(ref), new, outdated.on_remote if outdated else theirs)
+            objection = self._erasure_in_the_way(history, ref, new, redacted)
+            if objection := objection or (check.objection(new, theirs) if new else None):
+                self._fail(update.ref, objection)
+            else:
+                updates.append(update)
+                self._before[update.ref] = theirs
+        return self._records_to_send(history, redacted), updates
+
+    def _erasure_in_the_way(
+        self, history: GitHistory, ref: str, new: Oid | None, redacted: bool
+    ) -> str | None:
+        if (outdated := self._outdated.get(ref)) and not outdated.is_previewed:
+            return (
+                "The remote's branch took in erased entries after the preview. Run "
+                f"`apeira erasures accept {min(outdated.erasures)}`, then `apeira push --redacted`."
+            )
+        unpublished = self._pending() - self._published.keys()
+        if redacted or not (outdated or (new and unpublished)):
+            return None
+        # A fork would carry the redacted version to other clones, ahead of its record.
+        entries = history.reader.load(new).all_records() if new and not outdated else ()
+        is_held = outdated or any(marks_in(e.data + e.meta) & unpublished for e in entries)
+        return STILL_THERE if is_held else None
+
+    def _records_to_send(self, history: GitHistory, redacted: bool) -> list[Update]:
+        """Those of our erasures if asked, and any that a remote has had but this one lacks."""
+        view, updates, pending = history.view(), [], self._pending()
+        for id, record in read_records(history).items():
+            note, theirs = history.erasure_log.note(id), self._published.get(id)
+            is_news = theirs is None or (record.restored_by and not theirs.restored_by)
+            is_asked = redacted and not record.restored_by and self._is_in_scope(history, id)
+            if is_news and (is_asked or (note.is_published and id not in pending)):
+                lease = view.commit(mirror(ERASURES + id, self._remote.name))
+                updates.append(Update(ERASURES + id, view.commit(ERASURES + id), lease))
+        return updates
+
+    async def _remove(self, updates: list[Update], branches: dict[str, Outbound]) -> None:
+        """Delete or replace each branch, once its tip is in the trash and any new name exists."""
+        trash: dict[Update, Update] = {}
+        for update in updates:
+            outbound = branches[name := self._branch_of(update.ref)]
+            new_name = outbound.removal.new_name if outbound.removal else None
+            if outbound.theirs and not (new_name and self._tallies[new_name].error):
+                ref = trash_ref(self._names, name, outbound.theirs, new_name)
+                trash[update] = Update(ref, outbound.theirs)
+        trashed = await self._push(trash.values())
+        await self._push(update for update, first in trash.items() if first.ref in trashed)
+
+    async def _push(self, updates: Iterable[Update]) -> set[str]:
+        """Returns the refs that the remote took."""
+        refused = await self._remote.push(updates := list(updates))
+        for ref, reason in refused.items():
+            advice = next((a for sign, a in _ADVICE.items() if sign in reason), "Nothing is lost")
+            self._fail(ref, f"{self._remote.name!r} refused it: {reason.rstrip('.')}. {advice}.")
+            if "cannot create" not in reason and "denying" not in reason:
+                self.has_lost_a_race |= any(sign in reason for sign in _LOST_A_RACE)
+        if sent := [each for each in updates if each.ref not in refused]:
+            await self._run(partial(self._note_sent, sent=sent))
+        return {each.ref for each in sent}
+
+    def _note_sent(self, history: GitHistory, sent: list[Update]) -> None:
+        agreed = {}
+        mirrors: Targets = {}
+        for ref, new, _ in sent:
+            local = mirror(ref, self._remote.name)
+            if describe(ref).is_branch:
+                local = self._names.tracking(self._remote.name) + (name := self._branch_of(ref))
+                self._tallies[name].pushed, agreed[name] = True, new
+                if self._outdated.get(local):
+                    self._tallies[name].change = "erased"
+                self._tallies[name].sent += entries_gained(history, self._before[ref], new)
+            elif ref.startswith(ERASURES):
+                with (
+                    history.repository.writing(),
+                    history.erasure_log.changing(ref.removeprefix(ERASURES)) as note,
+                ):
+                    note.is_published = True
+            mirrors[local] = new
+            self._outdated.pop(local, None)
+        # Git does this itself only for branches, and not in a bare or mirror clone.
+        history.set_refs(mirrors)
+        Agreement(history, self._remote).update(agreed)
+
+    def _note_finished(self, history: GitHistory) -> None:
+        for id in read_records(history):
+            if (
+                self._is_in_scope(history, id)
+                and self._remote.name not in history.erasure_log.note(id).finished_on
+            ):
+                with history.repository.writing(), history.erasure_log.changing(id) as note:
+                    note.finished_on.append(self._remote.name)
+
+    def _is_in_scope(self, history: GitHistory, erasure_id: str) -> bool:
+        """Whether this sync covers all that an erasure does."""
+        folder = name_digest(erasure_id, self._names.folder)
+        return not self._names.namespace or history.erasure_log.note(erasure_id).namespace == folder
+
+    def _pending(self) -> set[str]:
+        return set[str]().union(*(each.erasures for each in self._outdated.values()))
+
+    def _fail(self, ref: str, reason: str) -> None:
+        info = describe(ref)
+        name = (
+            info.name.removeprefix(self._names.folder) if info.kind in ("branch", "trash") else ref
+        )
+        self._tallies[name].fail(reason)
+
+    def _branch_ref(self, name: str) -> str:
+        return self._remote.heads + self._names.folder + name
+
+    def _branch_of(self, ref: str) -> str:
+        return describe(ref).name.removeprefix(self._names.folder)
+
+    def _remote_ref(self, ref: str) -> str:
+        return self._branch_ref(self._branch_of(ref)) if describe(ref).is_branch else mirrored(ref)
