@@ -81,7 +81,8 @@ async def select(
         )
         found = []
         for line, group in groupby(admitted, lambda each: owners[each.node]):
-            authors = _authors(history, line, [each.node for each in (entries := list(group))])
+            entries = list(group)
+            authors = _authors(history, line, [each.node for each in entries])
             found += [Detail.of(each, line.name, authors[each.entry.id]) for each in entries]
         if where.author:
             found = [e for e in found if where.author.casefold() in (e.author or "").casefold()]

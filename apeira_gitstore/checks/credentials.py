@@ -35,7 +35,9 @@ _IN_CONTEXT = {
         r"[\s\S]{0,200}?(?![0-9a-f]{40})([A-Za-z0-9+/]{40}[A-Za-z0-9+/=\s\\]*)"
     ),
     "a password in a URL": r":\\?/\\?/[^\s/:\"'<>]{0,200}:([^\s/\"'<>]{1,200})@[\w\[]",
-    "a password in .netrc": r"login\s+\S{1,200}\s+password\s+(\S{6,200})",
+    "a password in .netrc": (
+        r"(?:machine\s+\S{1,200}|default)\s+login\s+\S{1,200}\s+password\s+(\S{6,200})"
+    ),
     "an Authorization header": (
         r"uthorization[\"'\\\]]{0,3}\s?[:=,]\s?[\"'\\]{0,3}(?i:bearer|basic|token|apikey) "
         r"((?=[\w.~+/-]*[\dA-Z])[\w.~+/-]{12,}=*)"
@@ -134,10 +136,10 @@ def _looks_secret(name: str, value: str, is_literal: bool) -> bool:
         return False
     if _PATH_OR_ADDRESS.fullmatch(value) or (not is_literal and _CODE.fullmatch(value)):
         return False
-    if _is_random(value):
-        return True
-    if not _PASSWORD_NAME.search(name) or len(value) < 8:
-        return False
+    if not _PASSWORD_NAME.search(name):
+        return len(value) >= 16 and _is_random(value)
+    if len(value) < 8 or _is_random(value):
+        return len(value) >= 8
     # People choose passwords, so any will do that does not read as a name or a label.
     if _IDENTIFIER.fullmatch(value):
         return is_literal and len(value) >= 16 and not _SECRET_WORD.search(value.lower())

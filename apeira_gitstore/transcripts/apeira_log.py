@@ -22,7 +22,7 @@ from apeira.session.replay import Replay
 from apeira.session.targets import branches
 from apeira.storage.jsonl import encode_line
 from apeira.storage.log import Line, Lines
-from apeira.storage.memory import mem
+from apeira.storage.memory import MemoryLog
 from apeira_gitstore.format.imported import digest
 from apeira_gitstore.transcripts import conversation as make
 from apeira_gitstore.transcripts.conversation import Conversation
@@ -83,7 +83,7 @@ async def write(selection: rules.Selection) -> bytes:
     chosen = rules.Selection(
         {name: copies[tip] for name, tip in selection.branches.items()}, None, position
     )
-    log = mem()
+    log = MemoryLog()
     await FlatHistory(log).update(lambda view: rules.clone(view, chosen))
     return await log.inspect(lambda lines: b"".join(map(encode_line, lines)))
 
