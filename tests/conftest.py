@@ -4,6 +4,8 @@ from itertools import count
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest.register_assert_rewrite("support")
+
 from apeira import chat, create_session, jsonl, mem, responses
 from apeira_gitstore import git_storage
 from support import ListStorage, code_repository

@@ -19,11 +19,12 @@ from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
 
 
-class Tips(NamedTuple):
-    """This clone's refs, and the branches of the remote by their full names."""
+class Sides(NamedTuple):
+    """This clone's refs, the remote's branches by full name, and those that it used to have."""
 
     ours: dict[str, Oid]
     theirs: dict[str, Oid]
+    dropped: set[str]
 
 
 def take_erasures(history: GitHistory, remote: str, published: Records) -> set[str]:
@@ -89,20 +90,24 @@ def _plan(
     theirs = {
         i.name: t for r, t in refs.items() if (i := describe(r)).is_branch and i.remote == remote
     }
+    url = history.repository.settings.get("remote", remote, "url") or ""
+    synced = history.sync_state.of(remote, url).read()
+    dropped = branch_names(ours) - theirs.keys()
+    sides = Sides(ours, theirs, {e for e in dropped if history.ref_names.digest(e) in synced})
     if batch[0].kind == "purge":
-        targets = _hide_purged(history, view, batch[0], Tips(ours, theirs), batch[0] in new, claims)
+        targets = _hide_purged(history, view, batch[0], sides, batch[0] in new, claims)
     else:
-        targets = _replace_redacted(history, batch, Tips(ours, theirs))
+        targets = _replace_redacted(history, batch, sides)
     return targets, branch_names(ref for ref in targets if ref in ours)
 
 
-def _replace_redacted(history: GitHistory, records: list[ErasureRecord], tips: Tips) -> Targets:
-    rewrite = Replacement(history, records, tips.theirs.values(), tips.ours.values())
+def _replace_redacted(history: GitHistory, records: list[ErasureRecord], sides: Sides) -> Targets:
+    rewrite = Replacement(history, records, sides.theirs.values(), sides.ours.values())
     moving = {
         ref: tip
-        for ref, tip in tips.ours.items()
+        for ref, tip in sides.ours.items()
         # A branch follows the remote's, even one that took in old copies and so has them still.
-        if not ((theirs := _counterpart(ref, tips)) and rewrite.changes(theirs))
+        if not ((theirs := _counterpart(ref, sides)) and rewrite.changes(theirs))
         if rewrite.changes(tip)
     }
     erasures = {ref: rewrite.erasures_in(tip) for ref, tip in moving.items()}
@@ -115,7 +120,7 @@ def _replace_redacted(history: GitHistory, records: list[ErasureRecord], tips: T
                 note.fingerprint = Fingerprint.of(texts)
             if not note.is_accepted:
                 note.has_old_copies |= any(
-                    rewrite.copies.is_old(t, record) for t in tips.ours.values()
+                    rewrite.copies.is_old(t, record) for t in sides.ours.values()
                 )
     return hidden | rewrite.moved(moving)
 
@@ -124,11 +129,11 @@ def _hide_purged(
     history: GitHistory,
     view: GitView,
     record: ErasureRecord,
-    tips: Tips,
+    sides: Sides,
     is_new: bool,
     claims: ExitStack,
 ) -> Targets:
-    copies, ours = Copies(history, [record]), tips.ours
+    copies, ours = Copies(history, [record]), sides.ours
     branches = {ref: describe(ref).name for ref in ours if describe(ref).is_branch}
     covered = {ref for ref, name in branches.items() if record.covers(name)}
 
@@ -137,13 +142,15 @@ def _hide_purged(
 
     elsewhere, going = ids(branches.keys() - covered), set[str]()
     for ref in covered:
-        theirs = _counterpart(ref, tips)
-        # One that holds none of the entries is a new conversation, unless it has nothing else.
-        is_empty = is_new and theirs is None and ids({ref}) <= elsewhere
-        is_it = is_empty or (copies.is_old(ours[ref], record) and not copies.is_old(theirs, record))
+        theirs = _counterpart(ref, sides)
+        # With none of the entries, one that was never synced may be a new conversation.
+        is_dropped = branches[ref] in sides.dropped or (theirs is None and ids({ref}) <= elsewhere)
+        is_it = (is_new and is_dropped) or (
+            copies.is_old(ours[ref], record) and not copies.is_old(theirs, record)
+        )
         if is_it and claims.enter_context(history.claimed(branches[ref])):
             going.add(ref)
-    alive = branch_names(branches.keys() - going) | tips.theirs.keys()
+    alive = branch_names(branches.keys() - going) | sides.theirs.keys()
     visible = {id for ref in branches.keys() - going for id in copies.of(ours[ref])}
     going |= {history.ref_names.deleted(branches[ref]) for ref in going} & ours.keys()
     going |= named_after_it(record, ours, alive)
@@ -173,6 +180,6 @@ def hide(history: GitHistory, record: ErasureRecord, tips: Mapping[str, Oid]) ->
     return {old_copy(record.id, ref, tip): tip for ref, tip in tips.items()}
 
 
-def _counterpart(ref: str, tips: Tips) -> Oid | None:
+def _counterpart(ref: str, sides: Sides) -> Oid | None:
     info = describe(ref)
-    return tips.theirs.get(info.name) if info.is_branch else None
+    return sides.theirs.get(info.name) if info.is_branch else None

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 from contextlib import suppress
 from dataclasses import dataclass
@@ -35,6 +36,10 @@ _FIXED = {
 }
 _GRACE_SECONDS = 2.0
 _MOST_LINES = 6
+_NOISE = re.compile(
+    r"(?:remote: ?)?(?:$|hint:|Cloning into|Enumerating |Delta compression|Total |From )"
+    r"|[*+-] .* -> |\w+\.\.\w+ .* -> "  # A ref that was fetched.
+)
 
 
 class Finished(NamedTuple):
@@ -46,11 +51,8 @@ class Finished(NamedTuple):
     def reason(self) -> str:
         """Git's complaint on one line, without its progress meters and hints."""
         lines = (line.strip() for line in self.errors.split("\n") if "\r" not in line.rstrip())
-        noise = ("hint:", "Cloning into", "Enumerating ", "CommitDiff compression", "Total ")
-        said = [
-            line for line in lines if line.removeprefix("remote:") and not line.startswith(noise)
-        ]
-        return " ".join(said[-_MOST_LINES:])[:1000].rstrip(".") or "git gave no reason"
+        said = [line for line in lines if not _NOISE.match(line)]
+        return " ".join(said[:_MOST_LINES])[:1000].rstrip(".") or "git gave no reason"
 
 
 @dataclass(frozen=True)

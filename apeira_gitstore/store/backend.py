@@ -87,6 +87,8 @@ class GitBackend:
         while not (release := await self.run(_claim_syncing)):
             await asyncio.sleep(0.02)
         try:
+            # Git would stop at a lock that a killed writer has left since the store was opened.
+            await self.run(lambda history: history.repository.recover())
             yield
         finally:
             release()

@@ -16,12 +16,22 @@ from apeira_gitstore.errors import SyncError
 from apeira_gitstore.format import root
 from apeira_gitstore.format.description import printable
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import PRIVATE_HEADS
+from apeira_gitstore.history.ref_names import (
+    ACTIVE,
+    ERASURES,
+    PRIVATE,
+    PRIVATE_HEADS,
+    TRASH,
+    mirror,
+)
 from apeira_gitstore.repo.git_process import DURABLY, Git
 from apeira_gitstore.repo.hook import install_pre_push
+from apeira_gitstore.repo.refs import HEADS
 from apeira_gitstore.repo.repository import NEEDS_SHA1
 from apeira_gitstore.store.git_store import GitStore, git_storage
+from apeira_gitstore.store.syncing import exchange
 from apeira_gitstore.sync.active_branch import DEFAULT, active_on_remote
+from apeira_gitstore.sync.exchange import Request
 from apeira_gitstore.sync.remote import Remote
 
 logger = logging.getLogger("apeira")
@@ -43,14 +53,10 @@ async def clone_store(
             done = await Git(None, interactive).run(
                 *DURABLY,
                 # A local clone would copy every object, those of deleted work too.
-                *(
-                    "clone",
-                    "--progress",
-                    "--no-local",
-                    "--origin=origin",
-                    *(["--bare"] if bare else []),
-                ),
-                *("--config", "receive.denyCurrentBranch=updateInstead"),
+                *("clone", "--progress", "--no-local", "--origin=origin"),
+                *(("--bare", _fetching(HEADS)) if bare else ()),
+                *map(_fetching, (PRIVATE_HEADS, ERASURES, TRASH, ACTIVE)),
+                "--config=receive.denyCurrentBranch=updateInstead",
                 *("--", os.fspath(url), str(draft)),
             )
             if not done.succeeded:
@@ -62,6 +68,10 @@ async def clone_store(
         finally:
             await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
     return store
+
+
+def _fetching(folder: str) -> str:
+    return f"--config=remote.origin.fetch=+{folder}*:{mirror(folder, 'origin')}*"
 
 
 def _draft_beside(destination: Path) -> Path:
@@ -76,15 +86,17 @@ async def _set_up(draft: Path, namespace: str | None, url: str, interactive: boo
     git = Git(draft, interactive)
     if (await git.run("rev-parse", "--show-object-format")).output.strip() != "sha1":
         raise SyncError("storage", f"Cannot clone: {url} {NEEDS_SHA1}")
+    # So that a plain `git fetch` stays as Git would have set it up.
+    await git.run("config", "--unset-all", "remote.origin.fetch", PRIVATE)
     # A private remote of a repository of code has its conversations, and nothing else.
-    is_empty = not (await git.run("for-each-ref", "--count=1")).output
-    if is_empty and (await git.run("ls-remote", "origin", f"{PRIVATE_HEADS}*")).output:
+    is_private = await _has_refs(git, PRIVATE_HEADS) and not await _has_refs(git, HEADS)
+    if is_private:
         await git.run("config", "remote.origin.apeiraBranches", PRIVATE_HEADS)
     store = git_storage(draft, namespace=namespace)
     try:
         if not namespace and (await store.backend.open()).ref_names.is_beside_code:
             raise SyncError("conflict", f"{url} holds other work. Name a namespace in it.")
-        await _pull(store, interactive)
+        await _pull(store, interactive, Request(pull=True, is_fetched=not is_private))
         if branch := await store.backend.run(_choose_head):
             remote = await store.backend.run(partial(Remote.find, name="origin", interactive=False))
             await remote.set_upstream(branch)
@@ -92,9 +104,13 @@ async def _set_up(draft: Path, namespace: str | None, url: str, interactive: boo
         await store.aclose()
 
 
-async def _pull(store: GitStore, interactive: bool) -> None:
+async def _has_refs(git: Git, folder: str) -> bool:
+    return bool((await git.run("for-each-ref", "--count=1", mirror(folder, "origin"))).output)
+
+
+async def _pull(store: GitStore, interactive: bool, request: Request) -> None:
     try:
-        await store.pull("origin", interactive=interactive)
+        await exchange(store.backend, "origin", interactive, request)
     except SyncError as error:
         if error.report is None:
             raise

@@ -70,10 +70,10 @@ class GitStore:
         gone: bool = False,
         interactive: bool = False,
     ) -> SyncReport:
-        """Send every branch to the remote. One that has diverged first takes the remote's entries.
+        """Send every branch to the remote.
 
-        `redacted` carries this clone's erasures to the remote. `gone` sends the branches that
-        were deleted on the host.
+        One that has diverged first takes the remote's entries. `redacted` carries this clone's
+        erasures to the remote. `gone` sends the branches that were deleted on the host.
         """
         request = Request(push=True, kept=kept, redacted=redacted, gone=gone)
         return await syncing.exchange(self.backend, remote, interactive, request)

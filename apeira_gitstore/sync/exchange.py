@@ -46,6 +46,7 @@ class Request:
     kept: bool = False
     redacted: bool = False
     gone: bool = False
+    is_fetched: bool = False  # `git clone` has just done it, and asked for any password.
 
 
 class Exchange:
@@ -59,7 +60,9 @@ class Exchange:
 
     async def fetch(self) -> None:
         with_kept = self._request.kept or self._request.redacted
-        self._fetched = await fetch(self._run, self._remote, self._names, with_kept=with_kept)
+        self._fetched = await fetch(
+            self._run, self._remote, self._names, with_kept, self._request.is_fetched
+        )
 
     async def perform(self) -> None:
         request = self._request

@@ -24,7 +24,10 @@ class Fetched(NamedTuple):
     outgoing: Outgoing
 
 
-async def fetch(run: Run, remote: Remote, names: RefNames, *, with_kept: bool) -> Fetched:
+async def fetch(
+    run: Run, remote: Remote, names: RefNames, with_kept: bool, is_fetched: bool
+) -> Fetched:
+    """Fetch the remote's refs, unless that is done, and apply this clone's erasures to them."""
     folders = _folders(remote, names)
 
     def before(history: GitHistory) -> tuple[set[str], dict[str, Oid]]:
@@ -35,7 +38,9 @@ async def fetch(run: Run, remote: Remote, names: RefNames, *, with_kept: bool) -
 
     old_packs, old_tips = await run(before)
     refspecs = [f"+{theirs}*:{ours}*" for theirs, ours in folders.items()]
-    await remote.fetch([*refspecs, *(kept.refspecs(names, remote.name) if with_kept else ())])
+    refspecs += kept.refspecs(names, remote.name) if with_kept else ()
+    if not is_fetched:
+        await remote.fetch(refspecs)
 
     def after(history: GitHistory) -> tuple[Fetched, bool]:
         tips = history.tips_under(names.tracking(remote.name))

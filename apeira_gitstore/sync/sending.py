@@ -53,17 +53,18 @@ class Sender:
         self.has_lost_a_race = False
         self._run, self._remote, self._names, self._tallies = run, remote, names, tallies
         self._published, self._outdated = fetched.published, fetched.outgoing.outdated
+        self._branches: dict[str, Outbound] = {}
         self._before: dict[str, Oid | None] = {}  # The tip that each update follows on from.
 
     async def send(self, branches: dict[str, Outbound], *, with_kept: bool, redacted: bool) -> None:
-        records, updates = await self._run(
-            partial(self._plan, branches=branches, with_kept=with_kept, redacted=redacted)
-        )
+        self._branches = branches
+        plan = partial(self._plan, with_kept=with_kept, redacted=redacted)
+        records, updates = await self._run(plan)
         if len(await self._push(records)) < len(records) and redacted:
             return
         removals = {self._branch_ref(name): name for name, it in branches.items() if it.removal}
         await self._push(each for each in updates if each.ref not in removals)
-        await self._remove([each for each in updates if each.ref in removals], branches)
+        await self._remove([each for each in updates if each.ref in removals])
         if redacted and not any(each.is_previewed for each in self._outdated.values()):
             await self._run(self._note_finished)
         active = partial(exchange_active, remote=self._remote, pull=False, push=True)
@@ -72,12 +73,12 @@ class Sender:
             await self._run(partial(active, push=False))
 
     def _plan(
-        self, history: GitHistory, branches: dict[str, Outbound], with_kept: bool, redacted: bool
+        self, history: GitHistory, with_kept: bool, redacted: bool
     ) -> tuple[list[Update], list[Update]]:
         """The updates of erasure records, and all the others."""
         view, tracking = history.view(), self._names.tracking(self._remote.name)
         # By the ref that mirrors each: the new tip, and the one that it follows on from.
-        wanted = {tracking + name: (each.new, each.theirs) for name, each in branches.items()}
+        wanted = {tracking + name: (e.new, e.theirs) for name, e in self._branches.items()}
         if with_kept:
             unsent = kept.unsent(history, self._remote.name).items()
             wanted |= {mirror(ref, self._remote.name): (tip, None) for ref, tip in unsent}
@@ -126,11 +127,11 @@ class Sender:
                 updates.append(Update(ERASURES + id, view.commit(ERASURES + id), lease))
         return updates
 
-    async def _remove(self, updates: list[Update], branches: dict[str, Outbound]) -> None:
+    async def _remove(self, updates: list[Update]) -> None:
         """Delete or replace each branch, once its tip is in the trash and any new name exists."""
         trash: dict[Update, Update] = {}
         for update in updates:
-            outbound = branches[name := self._branch_of(update.ref)]
+            outbound = self._branches[name := self._branch_of(update.ref)]
             new_name = outbound.removal.new_name if outbound.removal else None
             if outbound.theirs and not (new_name and self._tallies[new_name].error):
                 ref = trash_ref(self._names, name, outbound.theirs, new_name)
@@ -157,7 +158,9 @@ class Sender:
             local = mirror(ref, self._remote.name)
             if describe(ref).is_branch:
                 local = self._names.tracking(self._remote.name) + (name := self._branch_of(ref))
-                self._tallies[name].pushed, agreed[name] = True, new
+                self._tallies[name].pushed = True
+                if name in self._branches or not new:  # Else only an erasure has changed it.
+                    agreed[name] = new
                 if self._outdated.get(local):
                     self._tallies[name].change = "erased"
                 self._tallies[name].sent += entries_gained(history, self._before[ref], new)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from support import apeira, assert_healthy, git, python, subjects
+from support import apeira_process, assert_healthy, git, python, subjects
 
 URL = os.environ.get("APEIRA_TEST_BASE_URL")
 MODEL = os.environ.get("APEIRA_TEST_MODEL", "smol")
@@ -38,13 +38,13 @@ assert result.usage.input_tokens > result.last_usage.input_tokens > 0
 
 def chat(folder, api, prompt, **options):
     settings = ("--model", MODEL, "--base-url", URL, "--api", api)
-    return apeira("-C", folder, "chat", *settings, prompt, **options)
+    return apeira_process("-C", folder, "chat", *settings, prompt, **options)
 
 
 @pytest.mark.parametrize(("first", "second"), [("responses", "chat"), ("chat", "responses")])
 def test_a_conversation_survives_a_restart_a_fork_and_a_clone(repo, tmp_path, first, second):
     assert python(TURN_WITH_A_TOOL, repo, first, MODEL, URL).communicate()[1] == b""
-    apeira("-C", repo, "fork", "experiment")
+    apeira_process("-C", repo, "fork", "experiment")
     reply = chat(repo, first, "Thank you.").stdout.split()[0]
     log = subjects(repo)
     assert log[:3] == [

@@ -4,14 +4,17 @@ import asyncio
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from apeira import SessionError, entry, user
 from apeira.agent.plugins import call
 from apeira.inputs import kind_of, text_of
+from apeira_gitstore.cli import main
 
 PROJECT = Path(__file__).parents[2]
 FIXTURES = PROJECT / "fixtures"
@@ -34,8 +37,8 @@ def git(folder, *args, check=True, **options):
     return (done.stdout + done.stderr).rstrip("\n")
 
 
-def assert_healthy(folder):
-    assert git(folder, "fsck", "--strict") == ""
+def assert_healthy(folder, *options):
+    assert git(folder, "fsck", "--strict", *options) == ""
     if (Path(folder) / ".git").exists():
         assert git(folder, "status", "--porcelain") == ""
 
@@ -53,11 +56,38 @@ def code_repository(folder):
     return folder
 
 
-def apeira(*args, stdin="", check=True, **options):
+def apeira(*args, stdin="", check=True, cwd=".", env=None):
+    """Run a command in this process, on a thread that has no event loop yet."""
+    words = list(map(str, args))
+    with chdir(cwd), ThreadPoolExecutor(1) as thread:
+        result = thread.submit(
+            CliRunner().invoke, main, words, stdin, env, catch_exceptions=False, prog_name="apeira"
+        ).result()
+    assert not check or result.exit_code == 0, result.output
+    return subprocess.CompletedProcess(words, result.exit_code, result.stdout, result.stderr)
+
+
+def apeira_process(*args, stdin="", check=True, **options):
     command = [APEIRA, *map(str, args)]
     done = subprocess.run(command, input=stdin, capture_output=True, text=True, **options)
     assert not check or done.returncode == 0, done.stderr
     return done
+
+
+def holders(path, *traces):
+    """Where any of these texts is in a repository: in its objects, or in which files."""
+    command = ["git", "-C", path, "cat-file", "--batch-all-objects", "--batch"]
+    places = {"objects": subprocess.check_output(command)}
+    for each in path.rglob("*"):
+        if each.is_file() and "objects" not in each.parts and each.name != "index":
+            name = str(each.relative_to(path))
+            places[name] = name.encode() + each.read_bytes()
+    return [name for name, content in places.items() if any(t.encode() in content for t in traces)]
+
+
+async def sync(*machines, **options):
+    for each in machines:
+        await each.store.sync(**options)
 
 
 def python(script, *args):

@@ -308,3 +308,19 @@ def test_what_cannot_hold_a_session_is_refused(session):
     for storage in (none(), session.storage, "chats"):
         with raises("storage", "cannot hold a session"):
             create_session(storage)
+
+
+async def test_a_rename_carries_the_head_and_refuses_a_name_in_use(session, reopen):
+    await say(session, "a")
+    await session.fork("draft")
+    await session.rename("draft", "final")
+    await say(session, "b")
+    assert (list(await reopen().refs()), (await reopen().head()).ref) == (
+        ["final", "main"],
+        "final",
+    )
+    assert await said(reopen()) == ["a", "b"]
+    with raises("exists"):
+        await session.rename("final", "main")
+    with raises("not_found"):
+        await session.rename("draft", "other")

@@ -5,7 +5,7 @@ import subprocess
 import pexpect
 import pytest
 
-from support import APEIRA, apeira, assert_healthy, git, subjects
+from support import APEIRA, apeira_process, assert_healthy, git, subjects
 from support.strict_server import STALL, Refusal
 
 KEY = "key-that-must-stay-secret"
@@ -20,14 +20,17 @@ def environment(isolated, monkeypatch, repo, server):
 
 def test_an_argument_or_piped_input_runs_one_turn(repo, server):
     server.replies = [["tab\there \x1b[31m"]]
-    first = apeira("chat", "One")
+    first = apeira_process("chat", "One")
     assert (first.stdout, first.stderr) == ("tab\there \\x1b[31m\n", f"Created a store at {repo}\n")
-    assert apeira("chat", "--api", "chat", "--model", "small", stdin="\ufeffTwo\r\n").stderr == ""
-    apeira("chat", "Three", stdin="piped")
+    assert (
+        apeira_process("chat", "--api", "chat", "--model", "small", stdin="\ufeffTwo\r\n").stderr
+        == ""
+    )
+    apeira_process("chat", "Three", stdin="piped")
     assert server.requests[1]["model"] == "small"
     prompts = [item["content"] for item in server.requests[2]["input"][::2]]
     assert prompts == ["One", "Two", "Three\n\npiped"]
-    assert "empty" in apeira("chat", check=False).stderr
+    assert "empty" in apeira_process("chat", check=False).stderr
     assert_healthy(repo)
 
 
@@ -42,7 +45,7 @@ def test_an_argument_or_piped_input_runs_one_turn(repo, server):
     ],
 )
 def test_a_failure_is_one_message_and_keeps_the_prompt(repo, server, monkeypatch, failure, message):
-    apeira("chat", "Before")
+    apeira_process("chat", "Before")
     server.replies = [failure] * 3
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -53,7 +56,7 @@ def test_a_failure_is_one_message_and_keeps_the_prompt(repo, server, monkeypatch
             monkeypatch.delenv("OPENAI_BASE_URL")
             # Should the check for a key ever break, the request still stays on this machine.
             monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{unused.getsockname()[1]}")
-        done = apeira("chat", "My prompt", check=False)
+        done = apeira_process("chat", "My prompt", check=False)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert message in done.stderr
     assert subjects(repo)[-2] == "user: My prompt"
@@ -65,7 +68,7 @@ def test_ctrl_c_ends_a_single_turn_and_keeps_its_text(repo, server):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([APEIRA, "chat", "A story"], **pipes) as process:
         assert process.stdout.read(4) == b"Once"
-        assert "A turn is running" in apeira("merge", "main", check=False).stderr
+        assert "A turn is running" in apeira_process("merge", "main", check=False).stderr
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130
     assert subjects(repo)[1] == "assistant: Once"
@@ -74,7 +77,7 @@ def test_ctrl_c_ends_a_single_turn_and_keeps_its_text(repo, server):
 def test_a_dialogue(repo, server, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("PROMPT_TOOLKIT_NO_CPR", "1")
-    apeira("chat", "Earlier")
+    apeira_process("chat", "Earlier")
     server.replies = [["A1"], ["Long", STALL], Refusal(400, "Broken"), ["A2"], ["A3"]]
     with pexpect.spawn(APEIRA, ["chat"], encoding="utf-8", timeout=30) as terminal:
 

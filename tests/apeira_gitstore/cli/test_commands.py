@@ -7,7 +7,16 @@ import pytest
 
 from apeira import create_session, jsonl
 from apeira_gitstore.cli import COMMANDS, main
-from support import FIXTURES, apeira, assert_healthy, code_repository, git, said, say
+from support import (
+    FIXTURES,
+    apeira,
+    apeira_process,
+    assert_healthy,
+    code_repository,
+    git,
+    said,
+    say,
+)
 
 
 @pytest.fixture
@@ -99,6 +108,6 @@ def test_the_store_is_found_by_variable_then_folder_then_default(cli, repo, tmp_
 def test_help_lists_each_command_by_its_own_first_line_and_loads_no_library():
     for name, (_, summary) in COMMANDS.items():
         assert main.get_command(None, name).help.split("\n")[0] == summary
-    imports = apeira("--help", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    imports = apeira_process("--help", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "click" in imports
     assert not re.search(r"\b(asyncio|dulwich|rich)\b", imports)

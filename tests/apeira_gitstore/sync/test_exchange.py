@@ -9,7 +9,6 @@ from apeira import create_session
 from apeira_gitstore import BranchReport, SyncError, clone_store, git_storage
 from support import (
     assert_healthy,
-    code_repository,
     file_of,
     git,
     hook,
@@ -220,18 +219,6 @@ async def test_a_rejected_push_is_an_error(pair, hub, where):
     assert (await here.store.status()).branches["main"].ahead == 1
 
 
-async def test_a_deleted_branch_stays_deleted_until_someone_adds_to_it(pair):
-    here, there = pair
-    await here.session.fork("side", checkout=False)
-    await converge(here, there)
-    await here.session.delete("side")
-    assert (await here.store.sync()).branches["side"] == BranchReport("none", "deleted")
-    await there.session.checkout("side")
-    await there.say("more")
-    await converge(there, here)
-    assert list(await here.session.refs()) == ["main", "side"]
-
-
 async def test_kept_work_travels_only_when_asked(pair, hub):
     for each, word in zip(pair, ["h", "t"], strict=True):
         await each.session.fork("draft")
@@ -312,52 +299,6 @@ async def test_clone_store_takes_every_branch_into_a_private_folder(pair, hub, u
     assert_healthy(store.path)
     with raises("exists", "not empty"):
         await clone_store(url, store.path)
-
-
-def untouchable(path):
-    """Every file of a code repository but the objects, and the refs of the namespace `chat`."""
-    files = {str(each.relative_to(path)): each for each in path.rglob("*") if each.is_file()}
-    ours = (".git/objects/", "/apeira/", "/heads/chat/", "/origin/chat/")
-    return {
-        name: file.read_bytes()
-        for name, file in files.items()
-        if not any(part in name for part in ours)
-    }
-
-
-async def test_a_namespace_beside_code_touches_nothing_else(machine, hub, url, tmp_path):
-    project = code_repository(tmp_path / "project")
-    git(project, "push", url, "trunk")
-    git(hub, "symbolic-ref", "HEAD", "refs/heads/trunk")
-    with raises("conflict", "holds other work"):
-        await clone_store(url, tmp_path / "copy")
-    await clone_store(url, tmp_path / "copy", namespace="chat")
-    here, there = [await machine(name, namespace="chat") for name in ("project", "copy")]
-    git(hub, "tag", "v1", "trunk")
-    git(hub, "branch", "feature", "trunk")
-    here.git("commit", "--allow-empty", "-m", "Unpushed")
-    here.git("tag", "-a", "-m", "Private", "private")
-    here.git("config", "push.followTags", "true")
-    here.git("config", "fetch.pruneTags", "true")
-    (project / "app.py").write_text("staged")
-    here.git("add", ".")
-    (project / "app.py").write_text("unstaged")
-    await say(create_session(git_storage(project, namespace="other"), "main"), "private")
-    before, at_the_hub = untouchable(project), git(hub, "for-each-ref")
-
-    await here.say("h")
-    await there.say("t")
-    await there.store.push()
-    await here.store.status()
-    await here.store.pull()
-    await here.session.storage.clear()
-    await here.say("loose")
-    await here.store.push()
-    await here.store.sync(kept=True)
-    assert await said(here.session, "main") == ["t", "h"]
-    assert untouchable(project) == before
-    new = set(git(hub, "for-each-ref").split("\n")) - set(at_the_hub.split("\n"))
-    assert all("/chat/" in line for line in new)
 
 
 async def test_a_store_can_be_the_remote_of_another(pair):

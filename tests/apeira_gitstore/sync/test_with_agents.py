@@ -8,7 +8,7 @@ import pytest
 from apeira import create_agent, create_session, entry, mem, run, user
 from apeira.testing import scripted
 from apeira_gitstore import RefChange, auto_sync, git_storage
-from support import apeira, assert_healthy, eventually, hook, raises, subjects
+from support import apeira_process, assert_healthy, eventually, hook, raises, subjects
 from support.gate import Gate
 
 
@@ -49,7 +49,7 @@ async def test_a_pull_applies_after_a_live_turn_and_half_a_turn_is_not_pushed(pa
     if puller == "this store":
         assert (await here.store.sync()).branches["main"].action == "deferred"
     else:
-        done = await asyncio.to_thread(apeira, "-C", here.path, "sync")
+        done = await asyncio.to_thread(apeira_process, "-C", here.path, "sync")
         assert "to follow the turn" in done.stdout
     assert await here.said() == "a b h question"
     assert subjects(hub, "main")[-1] == "user: h"
@@ -128,7 +128,8 @@ async def test_watch_tells_of_what_git_does(pair):
     new = there.git("rev-parse", "main")
     async with aclosing(here.store.watch()) as changes, asyncio.timeout(60):
         first = asyncio.ensure_future(anext(changes))
-        await eventually(lambda: here.store._history.repository.watcher._listeners)
+        watcher = (await here.store.backend.open()).repository.watcher
+        await eventually(lambda: watcher._listeners)
         here.git("pull")
         assert await first == RefChange("branch", "main", old, new)
         here.git("branch", "deep/side", old)

@@ -5,7 +5,7 @@ import pytest
 
 from apeira import ApeiraError
 from apeira_gitstore.transcripts import source
-from support import apeira, git, said, say
+from support import apeira_process, git, said, say
 
 
 def node(parent, role, content, time=None, **fields):
@@ -126,7 +126,7 @@ async def test_a_main_that_was_pushed_stays(store, write, tmp_path):
 def test_a_title_that_the_locale_cannot_spell_is_a_clear_error(repo, write, monkeypatch):
     for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
         monkeypatch.setenv(name, value)
-    done = apeira("-C", repo, "import", write([export(title="Tromsø")]), check=False)
+    done = apeira_process("-C", repo, "import", write([export(title="Tromsø")]), check=False)
     assert ("Set PYTHONUTF8=1" in done.stderr, "Traceback" in done.stderr) == (True, False)
 
 

@@ -6,7 +6,7 @@ import json
 from apeira import compact, create_agent, run, user
 from apeira.testing import scripted
 from apeira_gitstore import audit
-from support import apeira, git
+from support import apeira_process, git
 
 
 def line(uuid, parent, role, content, reply=None, **fields):
@@ -118,7 +118,7 @@ async def test_chat_sends_the_summary_in_place_of_what_it_covers(store, write, s
     summary = line("sum", "end", "user", "Three files were read.", isCompactSummary=True)
     [imported] = (await store.take(write([*PARALLEL, summary]))).changed
     place = ("-C", store.path, "--namespace", imported.namespace)
-    await asyncio.to_thread(apeira, *place, "chat", "--base-url", server.url, "Next?")
+    await asyncio.to_thread(apeira_process, *place, "chat", "--base-url", server.url, "Next?")
     assert [item["content"][-11:] for item in server.requests[-1]["input"]] == [
         " were read.",
         "Next?",

@@ -38,7 +38,7 @@ def by_the_rule(repo):
     for commit, *lines in map(str.splitlines, log.split("@")[1:]):
         added[commit] = sorted(line[2:] for line in lines if line.startswith("A\tentries/"))
     paths = [
-        path for each in order.commits_in_order(rows[0][0], parents.get) for path in added[each]
+        path for each in order.commits_in_order(rows[0][:1], parents.get) for path in added[each]
     ]
     files = [repo / path for path in dict.fromkeys(paths) if (repo / path).exists()]
     return list(dict.fromkeys(file.read_text().split('"')[3] for file in files))
@@ -140,7 +140,7 @@ async def test_the_caches_are_bounded(repo, on_git, monkeypatch):
         [first, *_] = await say(session, *"abcdef")
     for session in sessions[::-1]:
         assert await said(session) == list("abcdef")
-    assert await session.session_storage.query(lambda view: len(view._reader._nodes)) < 30
+    assert await session.session_storage.backend.query(lambda view: len(view._reader._nodes)) < 30
     assert sum(each.stat().st_size for each in (repo / ".git/apeira/cache").iterdir()) <= 3000
     await sessions[-1].storage.append(first)
     assert await said(sessions[-1]) == list("abcdef")

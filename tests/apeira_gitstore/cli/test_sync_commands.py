@@ -4,7 +4,7 @@ import subprocess
 import pexpect
 import pytest
 
-from support import APEIRA, apeira, git, subjects
+from support import APEIRA, apeira, apeira_process, git, subjects
 from support.git_server import PASSWORD, USER
 
 
@@ -31,7 +31,7 @@ async def test_status_and_push_tell_of_detached_work_even_offline(pair, hub):
     here, _ = pair
     await here.session.storage.clear()
     await here.say("loose")
-    assert "detached head was not pushed" in apeira("-C", here.path, "push").stderr
+    assert "detached head was not pushed" in apeira_process("-C", here.path, "push").stderr
     hub.rename(hub.with_name("away"))
     done = apeira("-C", here.path, "status")
     assert "is on no branch" in done.stdout
@@ -52,10 +52,10 @@ async def test_chat_sync(pair, hub, server, tmp_path):
     here, there = pair
     await there.say("t")
     await there.store.push()
-    run(here, "chat", "--sync", "--base-url", server.url, "question")
+    apeira_process("-C", here.path, "chat", "--sync", "--base-url", server.url, "question")
     assert subjects(hub, "main")[2:4] == ["user: t", "user: question"]
     assert subjects(hub, "main") == subjects(here.path)
-    done = apeira(
+    done = apeira_process(
         "-C", tmp_path / "alone", "chat", "--sync", "--base-url", server.url, "hi", check=False
     )
     assert done.returncode == 1

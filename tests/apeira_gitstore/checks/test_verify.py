@@ -156,7 +156,7 @@ async def test_a_redaction_signs_only_what_was_validly_signed(repo, on_git, key)
     await say(session, "secret")
     await say(create_session(git_storage(repo)), "unsigned")
     await session.session_storage.redact("secret")
-    assert git(repo, "log", "-3", "--format=%G?").split() == ["G", "N", "G"]
+    assert git(repo, "log", "-2", "--format=%G?").split() == ["N", "G"]
 
 
 async def test_without_a_key_nothing_is_written(repo, on_git, cli):

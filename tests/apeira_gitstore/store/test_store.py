@@ -65,17 +65,14 @@ async def test_a_namespace_leaves_the_code_untouched(repo, on_git):
     await session.checkout()
     await say(session, "b")
     await session.delete("side")
-    with raises("exists"):
-        await session.fork("code")
-    with raises("conflict", "not a conversation"):
-        await session.checkout("code")
-    assert list(await session.refs()) == ["main"]
+    await session.fork("code")
+    assert list(await session.refs()) == ["code", "main"]
     assert files_in(repo, but=ours) == before
     assert git(repo, "rev-parse", "chat/code") == git(repo, "rev-parse", "trunk")
 
 
 @pytest.mark.parametrize("packed", [False, True])
-@pytest.mark.parametrize("namespace", ["trunk", "CHAT"])
+@pytest.mark.parametrize("namespace", ["chat/main", "CHAT"])
 async def test_a_namespace_may_not_clash_with_a_branch(repo, on_git, namespace, packed):
     await say(on_git(code_repository(repo), namespace="chat"), "a")
     if packed:
@@ -95,7 +92,7 @@ async def test_a_deleted_branch_frees_its_name_and_its_folder(repo, on_git):
 
 
 async def test_a_namespace_updates_the_files_of_a_branch_that_is_checked_out(repo, on_git):
-    session = on_git(code_repository(repo), namespace="chat")
+    session = on_git(repo, namespace="chat")
     await say(session, "a")
     git(repo, "switch", "chat/main")
     await say(session, "b")

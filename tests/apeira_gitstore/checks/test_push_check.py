@@ -1,83 +1,15 @@
 """Credentials stay off the remote. Those here are random, and made at run time."""
 
-import base64
-import json
-import random
-import string
-import uuid
-
 import pytest
 
 from apeira import create_agent, entry, run, user
 from apeira.testing import scripted
 from apeira_gitstore import auto_sync, clone_store
-from apeira_gitstore.checks.credentials import credentials_in
-from apeira_gitstore.format.strings import strings_in
-from support import apeira, git, hook, raises, subjects
+from support import apeira, git, holders, hook, raises, subjects, sync
+from support.credentials import everyday_credentials
 
-chance = random.Random(0)
-
-
-def noise(length, alphabet=string.ascii_letters + string.digits):
-    return "".join(chance.choices(alphabet, k=length))
-
-
-PEM = "-----BEGIN {0}PRIVATE KEY-----\n{1}\n{1}\n-----END {0}PRIVATE KEY-----"
-CREDENTIALS = [
-    ("OpenAI", f"sk-proj-{noise(40)}_{noise(60)}"),
-    ("OpenAI", f"sk-{noise(48)}"),
-    ("Anthropic", f"sk-ant-api03-{noise(93)}AA"),
-    ("GitHub", f"ghp_{noise(36)}"),
-    ("GitHub", f"github_pat_{noise(22)}_{noise(59)}"),
-    ("AWS key", f"AKIA{noise(16, string.ascii_uppercase)}"),
-    ("AWS secret", f'aws_secret_access_key = "{noise(40)}"'),
-    ("Slack", f"xoxb-{noise(12, string.digits)}-{noise(12, string.digits)}-{noise(24)}"),
-    ("private key", PEM.format("OPENSSH ", noise(70))),
-    ("private key", PEM.format("", noise(64))),
-    ("password in a URL", f"postgres://app:{noise(9)}@db.invalid/prod"),
-    ("password in a URL", f"redis://:{noise(9)}@cache.invalid"),
-    ("password in a URL", f"smtp://app@mail.invalid:2024#{noise(9)}@mail.invalid"),
-    ("AWS secret", f"AWS Secret Access Key [None]: {noise(40)}"),
-]
-KEY = CREDENTIALS[0][1]
-
-
-def kinds_in(value):
-    return {kind for text in strings_in(value) for kind, _ in credentials_in(text)}
-
-
-@pytest.mark.parametrize(("kind", "text"), CREDENTIALS, ids=[kind for kind, _ in CREDENTIALS])
-def test_a_credential_is_found_plain_or_inside_json(kind, text):
-    for value in (f"Use {text}.", {"arguments": json.dumps({"env": f"first\n{text}"})}):
-        [found] = kinds_in(value)
-        assert kind in found
-
-
-@pytest.mark.parametrize(
-    "before", ["@@ -0,0 +1 @@\n+", "TOKEN\x1b[01;31m\x1b[K", "t%3d", "data:image/png;base64,AA\n"]
-)
-def test_a_token_is_found_in_a_diff_a_coloured_log_or_a_query(before):
-    assert kinds_in(before + KEY) == kinds_in({"signature": KEY}) == {"an OpenAI key"}
-
-
-def test_ids_hashes_images_encrypted_reasoning_and_placeholders_are_not():
-    blob = base64.b64encode(chance.randbytes(3_000_000)).decode()
-    harmless = [
-        *(str(uuid.UUID(int=chance.getrandbits(128))) for _ in range(100)),
-        *(chance.randbytes(32).hex() for _ in range(100)),
-        blob,
-        {"type": "input_image", "image_url": f"data:image/png;base64,/{CREDENTIALS[5][1]}="},
-        {"type": "reasoning", "encrypted_content": f"gAAAA-{KEY}-{noise(200)}"},
-        "the task-management-and-risk-assessment-for-everyone-involved",
-        "https://user:password@host.invalid https://u:${TOKEN}@h.invalid ssh://git@host.invalid:22/a@b",
-        "http://localhost:8080?next=a@b.invalid",
-        "A key file starts with -----BEGIN PRIVATE KEY----- and ends likewise.",
-        f'key.startswith("-----BEGIN PRIVATE KEY-----")  # Since {chance.randbytes(20).hex()}',
-        f"AKIAIOSFODNN7EXAMPLE ghp_{'x' * 36} sk-proj-your-api-key-goes-here",
-        "postgres://$user:$password@host mysql://USER:YOUR-PASSWORD@host",
-        "http://localhost:3000,admin@mail.invalid",
-    ]
-    assert kinds_in(harmless) == set()
+EVERYDAY = everyday_credentials(0)
+KEY, TOKEN = EVERYDAY["OpenAI project key"][1], EVERYDAY["GitHub token"][1]
 
 
 @pytest.mark.parametrize("method", ["push", "sync"])
@@ -95,8 +27,8 @@ async def test_a_push_is_refused_even_after_a_revert_until_it_is_allowed(pair, h
     assert finding in apeira("-C", here.path, "scan", check=False).stdout
     apeira("-C", here.path, "scan", "--allow", finding)
     await here.store.push()
-    await here.say(CREDENTIALS[3][1])
-    with raises("conflict", "GitHub"):
+    await here.say(TOKEN)
+    with raises("conflict", "github"):
         await here.store.push()
 
 
@@ -115,7 +47,7 @@ async def test_other_files_messages_and_kept_work_are_scanned(pair):
     await here.session.fork("draft")
     (here.path / ".env").write_text(f"KEY={KEY}")
     here.git("add", ".")
-    here.git("commit", "-m", f"Use {CREDENTIALS[3][1]}")
+    here.git("commit", "-m", f"Use {TOKEN}")
     await here.session.checkout("main")
     await here.session.delete("draft")
     await here.store.push()
@@ -170,3 +102,55 @@ async def test_a_users_hook_is_never_replaced(pair, hub, tmp_path):
     store = await clone_store(hub, tmp_path / "copy")
     assert "hook already" in apeira("-C", store.path, "scan", "--install-hook", check=False).stderr
     assert (store.path / ".git/hooks/pre-push").read_text() == own
+
+
+async def test_a_finding_names_its_conversation_and_is_erased_unseen(pair, hub):
+    here, there = pair
+    await here.branch_off("deploy", f"use {KEY}")
+    [secret] = await here.store.scan()
+    assert secret.conversation == "deploy"
+    assert "of deploy" in here.cli("scan", check=False).stdout
+    done = here.cli("redact", "--finding", secret.finding, "--yes")
+    assert KEY[8:20] not in done.stdout + done.stderr
+    await here.store.push(redacted=True)
+    await sync(there)
+    assert (await there.said("deploy")).startswith("a b use [redacted ")
+    assert holders(here.path, KEY[8:20]) == holders(hub, KEY[8:20]) == []
+
+
+@pytest.mark.parametrize("command", [("scan", "--allow"), ("redact", "--yes", "--finding")])
+async def test_an_unknown_finding_is_refused(pair, command):
+    assert "no finding '0123456789'" in pair[0].cli(*command, "0123456789", check=False).stderr
+
+
+async def test_a_team_adds_patterns_of_its_own(pair):
+    here, _ = pair
+    await here.say("badge-4471")
+    here.git("config", "--add", "apeira.secretPattern", r"badge-(\d{4})")
+    with raises("conflict", "a match for apeira.secretPattern"):
+        await here.store.push()
+    here.git("config", "--add", "apeira.secretPattern", "(")
+    with raises("storage", "not a regular expression"):
+        await here.store.scan()
+
+
+async def test_only_a_private_backup_receives_credentials(pair, tmp_path):
+    here, _ = pair
+    git(tmp_path, "init", "--bare", "backup.git")
+    here.git("remote", "add", "backup", tmp_path / "backup.git")
+    here.git("config", "remote.backup.apeiraPrivateBackup", "true")
+    await here.say(KEY)
+    await here.store.push("backup")
+    here.git("push", "backup", "main:other")
+    with raises("conflict", "OpenAI key"):
+        await here.store.push("origin")
+
+
+@pytest.mark.parametrize(
+    "command", ["export --format=markdown", "export --format=apeira", "view --no-open"]
+)
+async def test_what_is_written_out_says_when_it_holds_a_credential(pair, command):
+    here, _ = pair
+    assert here.cli(*command.split()).stderr == ""
+    await here.say(KEY)
+    assert "holds an OpenAI key" in here.cli(*command.split()).stderr

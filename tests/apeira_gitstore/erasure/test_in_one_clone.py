@@ -1,19 +1,28 @@
-"""`redact` and `purge`: here, on the remote, and in other clones."""
+"""`redact` and `purge` in the clone that runs them."""
 
 import json
-import shlex
 import subprocess
 
 import pexpect
 import pytest
 
-from apeira import create_session, entry, user
-from apeira_gitstore import audit, clone_store, git_storage
+from apeira import create_agent, entry, run, user
+from apeira.testing import scripted
+from apeira_gitstore import audit, git_storage
 from apeira_gitstore.history import reader
-from support import APEIRA, apeira, assert_healthy, code_repository, git, raises, said, say
+from support import (
+    APEIRA,
+    apeira_process,
+    assert_healthy,
+    code_repository,
+    git,
+    holders,
+    raises,
+    said,
+    say,
+)
 
 SECRET = 'Zq7"tänk/' + "Wv3kP9xL" * 9
-TRACES = [b"Zq7", b"Wv3k"]
 
 
 @pytest.fixture(autouse=True)
@@ -21,19 +30,8 @@ def everything_is_cached(monkeypatch):
     monkeypatch.setattr(reader, "SEGMENT_COMMITS", 1)
 
 
-def holders(path):
-    """Where any part of the secret is, in objects or in files."""
-    command = ["git", "-C", path, "cat-file", "--batch-all-objects", "--batch"]
-    places = {"objects": subprocess.check_output(command)}
-    files = (each for each in path.rglob("*") if each.is_file() and "objects" not in each.parts)
-    places |= {
-        str(each.relative_to(path)): each.read_bytes() for each in files if each.name != "index"
-    }
-    return [name for name, content in places.items() if any(trace in content for trace in TRACES)]
-
-
-def records(entries):
-    return [each.data["mark"] for each in entries if each.type == "apeira/erasure"]
+def traces(path):
+    return holders(path, "Zq7", "Wv3k")
 
 
 async def test_the_text_is_gone_from_everywhere_and_all_else_stays(pair):
@@ -61,14 +59,11 @@ async def test_the_text_is_gone_from_everywhere_and_all_else_stays(pair):
     assert [each.holder for each in preview.leftovers] == ["The remote origin"]
     assert here.git("rev-parse", "main") == head
     erased = await here.store.redact(SECRET)
-    assert holders(here.path) == []
+    assert traces(here.path) == []
     assert [each.holder for each in erased.leftovers] == ["The remote origin"]
-    *after, record = await here.session.path()
+    after = await here.session.path()
     assert [(e.id, e.timestamp) for e in after] == [(e.id, e.timestamp) for e in before]
-    assert (after[2].data["content"], record.data) == (
-        f"Use {erased.mark} now",
-        {"mark": erased.mark, "length": len(SECRET)},
-    )
+    assert after[2].data["content"] == f"Use {erased.mark} now"
     assert json.loads(after[3].data["arguments"]) == [erased.mark]
     assert (await said(here.session, *await here.session.kept()))[-1] == f"kept:{erased.mark}"
     assert f"reset:{erased.mark}" in here.git("log", "--reflog", "--format=%s")
@@ -80,7 +75,7 @@ async def test_text_that_a_commit_message_wraps_cuts_or_escapes(repo, on_git, se
     session = on_git(repo)
     await say(session, f"{'long ' * 12}{secret}", f"{'x' * 1995}{secret}")
     await session.session_storage.redact(secret)
-    assert holders(repo) == []
+    assert traces(repo) == []
 
 
 @pytest.mark.parametrize("text", ["", "abc", "user", "timestamp"])
@@ -89,80 +84,6 @@ async def test_a_text_that_cannot_be_erased_changes_nothing(pair, text):
     with raises("invalid_entry"):
         await here.store.redact(text)
     assert await here.said() == "a b"
-
-
-@pytest.mark.both_transports
-async def test_another_clone_takes_it_over_and_keeps_its_own_entries(pair, hub, machine):
-    here, there = pair
-    await here.say(f"key:{SECRET} c")
-    await here.store.sync(kept=True)
-    await there.store.sync()
-    await there.session.fork("theirs")
-    await there.store.sync()
-    await there.session.fork("unpushed")
-    await there.session.checkout("main")
-    await there.say(f"t again:{SECRET}")
-
-    erased = await here.store.redact(SECRET)
-    await here.say("h")
-    assert "--redacted" in (await here.store.status()).branches["main"].error
-    with raises("conflict", "push --redacted"):
-        await here.store.sync()
-    assert holders(here.path) == []
-    apeira(*shlex.split(erased.leftovers[0].command)[1:])
-    for each in (there, here):
-        await each.store.sync()
-
-    mark = erased.mark
-    for each in (here, there):
-        texts = [text for text in await said(each.session) if text]
-        assert texts == ["a", "b", f"key:{mark}", "c", "h", "t", f"again:{mark}"]
-        assert await each.said("theirs") == await each.said("unpushed") == f"a b key:{mark} c"
-        assert records(await each.session.path()) == [mark]
-        assert holders(each.path) == []
-        assert_healthy(each.path)
-    git(hub, "gc", "--prune=now")
-    assert holders(hub) == []
-
-
-async def test_a_lease_of_gits_own_and_two_redactions_in_one_message(pair, hub):
-    here, there = pair
-    await here.session.storage.append(entry("input", user("Zq7-one and Wv3k-two, or Zq7-one")))
-    await here.store.sync()
-    await there.store.sync()
-    await there.say("t")
-    old = here.git("rev-parse", "main")
-    one, two = [(await here.store.redact(text)).mark for text in ("Zq7-one", "Wv3k-two")]
-    here.git("push", f"--force-with-lease=main:{old}")
-    await there.store.sync()
-    assert await there.said() == f"a b {one} and {two}, or {one} t"
-    assert holders(there.path) == []
-
-
-@pytest.mark.parametrize("wrap", [str, lambda text: json.dumps({"out": text})])
-@pytest.mark.parametrize(
-    ("texts", "between"),
-    [
-        (("Zq7-one", "Wv3k-two"), ":"),
-        (("Zq7-one", "Wv3k-two"), ""),
-        (("Some and Zq7", 'Wv3k"'), " and "),
-    ],
-)
-async def test_a_clone_works_out_neighbouring_texts_exactly(
-    pair, hub, machine, texts, between, wrap
-):
-    here, _ = pair
-    await here.session.storage.append(entry("input", user(wrap(between.join(texts)))))
-    await here.session.storage.append(entry("input", user(" | ".join(texts))))
-    await here.store.sync()
-    await clone_store(hub, here.path.with_name("copy"))
-    there = await machine("copy")
-    await there.say("Some Zq")
-    marks = [(await here.store.redact(text)).mark for text in texts]
-    await here.store.push(redacted=True)
-    await there.store.sync()
-    assert await there.said() == f"a b {wrap(between.join(marks))} {' | '.join(marks)} Some Zq"
-    assert holders(here.path) == holders(there.path) == []
 
 
 async def test_a_short_text_is_left_inside_images_and_encrypted_reasoning(repo, on_git):
@@ -174,22 +95,9 @@ async def test_a_short_text_is_left_inside_images_and_encrypted_reasoning(repo, 
         entry("input", reasoning),
     )
     erased = await session.session_storage.redact("Anna")
-    prompt, thought, _ = await session.path()
+    prompt, thought = await session.path()
     assert prompt.data["content"] == [{"type": "input_text", "text": f"I am {erased.mark}"}, image]
     assert (thought.data, erased.leftovers) == (reasoning, [])
-
-
-async def test_old_history_that_someone_pushes_back_does_not_come_in(pair):
-    here, there = pair
-    await here.say(SECRET)
-    await here.store.sync()
-    await there.store.sync()
-    mark = (await here.store.redact(SECRET)).mark
-    await here.store.push(redacted=True)
-    there.git("push", "origin", "main:stale")
-    await here.store.pull()
-    assert await here.said("stale") == f"a b {mark}"
-    assert holders(here.path) == []
 
 
 async def test_sessions_go_on_and_a_live_turn_is_not_cut(repo, on_git):
@@ -203,7 +111,7 @@ async def test_sessions_go_on_and_a_live_turn_is_not_cut(repo, on_git):
     mark = (await git_storage(repo).redact(SECRET)).mark
     await say(detached, "on")
     assert await said(detached) == [mark, "on"]
-    assert holders(repo) == []
+    assert traces(repo) == []
     assert_healthy(repo)
 
 
@@ -217,7 +125,7 @@ async def test_what_it_may_not_touch_is_named_with_a_command_that_works(repo, on
     for each in leftovers:
         subprocess.run(each.command, shell=True, check=True)
     assert (await store.redact(SECRET)).leftovers == []
-    assert holders(repo) == []
+    assert traces(repo) == []
 
 
 async def test_tags_names_and_other_working_trees_are_named_too(pair, hub, tmp_path):
@@ -229,49 +137,112 @@ async def test_tags_names_and_other_working_trees_are_named_too(pair, hub, tmp_p
     here.git("worktree", "add", "--detach", tmp_path / "tree")
     for each in (await here.store.redact("Zq7-Wv3k")).leftovers[1:]:
         subprocess.run(each.command, shell=True, check=True)
+    await here.store.redact("Zq7-Wv3k")
+    await here.store.push(redacted=True)
     assert (await here.store.redact("Zq7-Wv3k")).leftovers == []
-    assert holders(here.path) == holders(tmp_path / "tree") == []
+    assert traces(here.path) == traces(tmp_path / "tree") == []
     assert git(hub, "tag") == ""
 
 
-async def test_beside_code_the_objects_are_left_for_the_user_to_prune(repo, on_git):
-    code_repository(repo)
+@pytest.mark.parametrize("kind", ["redact", "purge"])
+@pytest.mark.parametrize("is_code", [False, True])
+async def test_stashes_reflogs_and_unrelated_objects_survive(repo, on_git, kind, is_code):
+    code_repository(repo) if is_code else await say(on_git(repo), "a")
+    (repo / "notes.txt").write_text("stashed")
+    git(repo, "stash", "--include-untracked")
+    git(repo, "commit", "--allow-empty", "-m", "Reset away")
+    git(repo, "reset", "--hard", "HEAD~1")
     dangling = git(repo, "hash-object", "-w", "--stdin", input="the user's own")
-    await say(session := on_git(repo, namespace="chat"), SECRET)
-    [leftover] = (await session.session_storage.redact(SECRET)).leftovers
+    await say(on_git(repo, namespace="chat"), SECRET)
+
+    store = git_storage(repo, namespace="chat")
+    erased = await (store.redact(SECRET) if kind == "redact" else store.purge("main"))
+    assert erased.leftovers == traces(repo) == []
     assert git(repo, "cat-file", "-p", dangling) == "the user's own"
-    subprocess.run(leftover.command, shell=True, check=True)
-    assert holders(repo) == []
+    assert git(repo, "log", "-1", "--format=%s", "HEAD@{1}") == "Reset away"
+    git(repo, "stash", "pop")
+    assert (repo / "notes.txt").read_text() == "stashed"
 
 
-async def test_purge_erases_a_conversation_here_and_in_other_clones(pair, hub):
-    here, there = pair
-    ticket = create_session(git_storage(here.path, namespace="ticket"), "main")
-    await say(ticket, SECRET)
-    await ticket.fork("more")
-    await say(ticket, f"more {SECRET}")
-    await ticket.storage.clear()
-    await say(ticket, f"abandoned {SECRET}")
-    await ticket.checkout("main")
-    await here.session.fork("side")
-    await here.say(f"side:{SECRET}")
-    await here.store.sync(kept=True)
-    await there.store.sync(kept=True)
-    with raises("conflict", "checked out"):
-        await here.store.purge("side")
-    await here.session.checkout("main")
+async def test_gc_destroys_nothing(repo, on_git, monkeypatch):
+    await say(session := on_git(repo), "a")
+    dangling = git(repo, "hash-object", "-w", "--stdin", input="the user's own")
+    git(repo, "config", "gc.pruneExpire", "now")
+    await session.session_storage.gc()
+    assert git(repo, "cat-file", "-p", dangling) == "the user's own"
 
-    assert (await here.store.purge("ticket")).branches == ["ticket/main", "ticket/more"]
-    assert len((await here.store.purge("side")).entries) == 1
+
+async def test_what_came_after_the_preview_is_not_erased_unseen(repo, on_git):
+    await say(session := on_git(repo), SECRET)
+    preview = await session.session_storage.redact(SECRET, dry_run=True)
+    await say(session, f"again {SECRET}")
+    with raises("conflict", "more to erase than the preview"):
+        await session.session_storage.redact(SECRET, previewed=preview)
+    assert await said(session) == [SECRET, f"again {SECRET}"]
+
+
+async def test_the_record_names_entries_and_says_nothing_of_the_text(repo, on_git):
+    [leak, _] = await say(session := on_git(repo), "my pin is 7319", "b")
+    erased = await session.session_storage.redact("7319")
+    [erasure] = await session.session_storage.erasures()
+    assert (erasure.author, erasure.entries) == ("Test User <test@example.com>", [leak.id])
+    [path] = git(
+        repo, "ls-tree", "-r", "--name-only", ref := f"refs/apeira/erasures/{erased.id}", "entries"
+    ).split()
+    assert json.loads(git(repo, "show", f"{ref}:{path}"))["data"] == {
+        "id": erased.id,
+        "kind": "redaction",
+        "author": erasure.author,
+        "entries": [leak.id],
+        "names": [],
+        "restoredBy": None,
+    }
+    [finding] = (await session.session_storage.verify()).findings
+    assert (finding.kind, "Test User" in finding.message) == ("erased", True)
+
+
+async def test_a_running_agent_does_not_store_the_text_again(repo, on_git):
+    session = on_git(repo)
+    async with create_agent(runner=scripted("ok"), storage=session.storage) as agent:
+        agent.state.update({"key": SECRET})
+        await run(agent, user("Hello."))
+        mark = (await git_storage(repo).redact(SECRET)).mark
+        agent.state.update({"turns": 1})
+    assert [e.data for e in await session.path() if e.type == "state"][-1] == {
+        "key": mark,
+        "turns": 1,
+    }
+    assert traces(repo) == []
+
+
+async def test_an_import_does_not_store_the_text_again(repo, tmp_path, cli):
+    file = tmp_path / "chat.jsonl"
+    for words in ("Hello.", "Hello again."):
+        messages = [{"role": "user", "content": text} for text in (words, SECRET)]
+        file.write_text(json.dumps({"messages": messages}))
+        cli("import", file)
+        if words == "Hello.":
+            cli("redact", "--yes", stdin=SECRET)
+    assert "Hello again." in cli("log", "--all").stdout
+    assert traces(repo) == []
+
+
+async def test_a_text_that_is_said_again_is_not_pushed(pair, hub):
+    here, _ = pair
+    await here.say(SECRET)
+    id = (await here.store.redact(SECRET)).id
     await here.store.push(redacted=True)
-    await there.store.sync()
-    await here.store.sync()
-    assert list(await here.session.refs()) == ["main"]
-    git(hub, "gc", "--prune=now")
-    assert holders(here.path) == holders(there.path) == holders(hub) == []
-    assert await here.said() == await there.said() == await there.said("side") == "a b"
-    assert await audit.search(here.store, "Zq7") == []
-    assert_healthy(here.path)
+    await here.say(SECRET)
+    with raises("conflict", f"text that the erasure {id} removed"):
+        await here.store.push()
+    assert traces(hub) == []
+
+
+async def test_a_second_purge_says_that_nothing_is_left(repo, on_git, cli):
+    await say(on_git(repo, namespace="ticket"), SECRET)
+    cli("delete", "--purge", "--yes", "ticket")
+    assert "Nothing is left" in cli("delete", "--purge", "--yes", "ticket").stdout
+    assert "no branch or conversation" in cli("delete", "--purge", "tciket", check=False).stderr
 
 
 async def test_purging_a_branch_and_then_its_deleted_fork_leaves_nothing(pair, hub):
@@ -287,7 +258,7 @@ async def test_purging_a_branch_and_then_its_deleted_fork_leaves_nothing(pair, h
     assert (await here.store.purge("y")).sharing == ["main"]
     await here.store.push(redacted=True)
     git(hub, "gc", "--prune=now")
-    assert holders(here.path) == holders(hub) == []
+    assert traces(here.path) == traces(hub) == []
 
 
 async def test_a_purge_spares_an_earlier_branch_of_the_same_name(pair):
@@ -302,7 +273,7 @@ async def test_a_purge_spares_an_earlier_branch_of_the_same_name(pair):
 
 async def test_the_command_shows_its_plan_and_asks(repo, on_git):
     [leak] = await say(on_git(repo), SECRET)
-    done = apeira(
+    done = apeira_process(
         "-C", repo, "redact", stdin=f"\ufeff{SECRET}\r\n", check=False, start_new_session=True
     )
     assert f"Entries (1): {leak.id[:8]}" in done.stdout
@@ -313,7 +284,7 @@ async def test_the_command_shows_its_plan_and_asks(repo, on_git):
         terminal.sendline(SECRET.encode())
         terminal.expect_exact("Go ahead? [y/N]")
         assert b"Wv3k" not in terminal.before
-        assert holders(repo)
+        assert traces(repo)
         terminal.sendline("y")
         terminal.expect("Done")
-    assert holders(repo) == []
+    assert traces(repo) == []

@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from apeira import entry, user
-from support import say
+from support import apeira_process, say
 
 HOSTILE = (
     "</script><script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
@@ -86,8 +86,8 @@ async def test_a_long_branch_is_drawn_a_part_at_a_time(repo, on_git, browse):
     await expect(page.locator(".found")).to_be_in_viewport()
 
 
-def test_it_is_private_and_opened_in_the_users_browser(trip, repo, cli, monkeypatch):
+def test_it_is_private_and_opened_in_the_users_browser(trip, repo, monkeypatch):
     monkeypatch.setenv("BROWSER", "echo opening %s")
     file = repo / ".git/apeira/cache/view.html"
-    assert f"opening {file.as_uri()}" in cli("view").stdout
+    assert f"opening {file.as_uri()}" in apeira_process("-C", repo, "view").stdout
     assert file.stat().st_mode & 0o777 == 0o600

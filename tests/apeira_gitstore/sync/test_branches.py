@@ -1,0 +1,209 @@
+"""What the user did to a branch on purpose holds on every machine."""
+
+import shutil
+
+import pytest
+
+from apeira import create_session
+from apeira_gitstore import BranchReport, clone_store, git_storage
+from support import assert_healthy, git, hook, raises, said, say, sync
+
+
+def on_remote(hub):
+    return git(hub, "branch", "--format=%(refname:short)").split()
+
+
+@pytest.fixture
+async def both(pair):
+    """Both machines have `main` and `side`, which adds `s`."""
+    here, there = pair
+    await here.branch_off("side", "s")
+    await sync(here, there)
+    return pair
+
+
+async def add_to(machine, branch, words):
+    await machine.session.checkout(branch)
+    await machine.say(words)
+    await machine.session.checkout("main")
+
+
+@pytest.mark.both_transports
+async def test_a_deletion_goes_everywhere_and_can_be_undone_anywhere(both, hub):
+    here, there = both
+    await here.session.delete("side")
+    report = (await here.store.sync()).branches["side"]
+    assert report == BranchReport("pushed", "deleted", change="deleted")
+    assert there.cli("sync").stdout == "side  deleted\n"
+    await sync(here, there)
+    assert on_remote(hub) == await here.branches() == await there.branches() == ["main"]
+    assert "user: s" in git(hub, "log", "--glob=refs/apeira/trash", "--format=%s")
+    for each in both:
+        assert await each.said(*await each.session.kept()) == "a b s"
+    await there.session.fork("side", *await there.session.kept())
+    await sync(there, here)
+    assert await here.said("side") == "a b s"
+
+
+@pytest.mark.parametrize("is_pushed_first", [True, False])
+async def test_a_clone_that_added_to_a_deleted_branch_keeps_it(both, is_pushed_first):
+    here, there = both
+    await here.session.delete("side")
+    await add_to(there, "side", "more")
+    first, second = (there, here) if is_pushed_first else (here, there)
+    await sync(first)
+    assert "kept, since the other added to it" in second.cli("sync").stdout
+    await sync(first)
+    assert await here.said("side") == await there.said("side") == "a b s more"
+
+
+async def test_a_deletion_loses_a_race_with_an_append(both, hub):
+    here, there = both
+    await here.session.delete("side")
+    await add_to(there, "side", "more")
+    hook(here.path / ".git", "pre-push", f"unset GIT_DIR; git -C {there.path} push -q origin side")
+    await sync(here)
+    assert git(hub, "log", "-1", "--format=%s", "side") == "user: more"
+
+
+async def test_a_clone_that_stands_on_a_deleted_branch_moves_to_main(both):
+    here, there = both
+    await there.session.checkout("side")
+    await here.session.delete("side")
+    await sync(here, there)
+    assert there.git("branch", "--show-current") == "main"
+    assert_healthy(there.path)
+
+
+async def test_a_branch_that_git_deleted_stays_away_here_until_someone_adds_to_it(both, hub):
+    here, there = both
+    here.git("branch", "-D", "side")
+    await sync(here, there, here)
+    assert (await here.branches(), on_remote(hub)) == (["main"], ["main", "side"])
+    await add_to(there, "side", "more")
+    await sync(there, here)
+    assert await here.branches() == ["main", "side"]
+
+
+@pytest.mark.parametrize("then", ["asked", "added to"])
+async def test_a_branch_that_the_host_deleted_is_gone_until(both, hub, then):
+    here, _ = both
+    git(hub, "branch", "-D", "side")
+    assert (await here.store.sync()).branches["side"].state == "gone"
+    assert "gone from the remote" in here.cli("status").stdout
+    assert (await here.said("side"), on_remote(hub)) == ("a b s", ["main"])
+    if then == "added to":
+        await add_to(here, "side", "more")
+    await here.store.push(gone=then == "asked")
+    assert on_remote(hub) == ["main", "side"]
+
+
+async def test_a_wiped_remote_is_restored(both, hub):
+    shutil.rmtree(hub)
+    git(hub.parent, "init", "--bare", hub)
+    await sync(both[1])
+    assert on_remote(hub) == ["main", "side"]
+
+
+@pytest.mark.parametrize("how", ["session", "command", "git"])
+async def test_a_rename_leaves_one_name_with_all_that_was_added(both, hub, how):
+    here, there = both
+    await there.session.checkout("side")
+    await there.say("t")
+    if how == "session":
+        await here.session.rename("side", "final")
+    else:
+        here.git("branch", "-m", "side", "final") if how == "git" else here.cli(
+            "rename", "side", "final"
+        )
+    await sync(here)
+    assert "renamed to final" in there.cli("sync").stdout
+    await there.say("u")
+    await sync(there, here)
+    assert on_remote(hub) == await here.branches() == await there.branches() == ["final", "main"]
+    assert await here.said("final") == "a b s t u"
+
+
+async def test_a_clone_follows_two_renames_at_once(both):
+    here, there = both
+    for old, new in (("side", "second"), ("second", "third")):
+        await here.session.rename(old, new)
+        await sync(here)
+    await sync(there)
+    assert await there.branches() == ["main", "third"]
+
+
+@pytest.mark.parametrize("is_pushed_first", [True, False])
+async def test_a_rebase_holds_and_new_entries_go_after_it(both, is_pushed_first):
+    here, there = both
+    await here.say("m")
+    await here.session.rebase("side", "main")
+    await add_to(there, "side", "t")
+    await sync(*((there, here) if is_pushed_first else (here, there)) * 2)
+    assert await here.said("side") == await there.said("side") == "a b m s t"
+
+
+async def test_the_active_branch_travels_and_a_live_session_stays(pair, hub, tmp_path):
+    here, there = pair
+
+    def chat_in(path):
+        return create_session(git_storage(path, namespace="chat"), "main")
+
+    [first, _] = await say(chat := chat_in(here.path), "question", "typo")
+    await sync(here, there)
+    assert await said(live := chat_in(there.path)) == ["question", "typo"]
+    await chat.fork("edit", from_=first.id)
+    await say(chat, "mended")
+    await sync(here, there)
+    await clone_store(hub, tmp_path / "restored")
+    for path in (there.path, tmp_path / "restored"):
+        assert await said(chat_in(path)) == ["question", "mended"]
+    assert await said(live) == ["question", "typo"]
+
+
+@pytest.mark.parametrize("namespace", [None, "chat"])
+async def test_a_clone_checks_out_the_active_branch_and_git_can_pull(
+    machine, hub, tmp_path, namespace
+):
+    git(hub, "symbolic-ref", "HEAD", "refs/heads/master")
+    here = await machine("here", namespace=namespace)
+    await here.say("a")
+    await here.session.fork("abandoned")
+    await here.session.fork("current")
+    await sync(here)
+    copy = (await clone_store(hub, tmp_path / "copy")).path
+    await here.say("b")
+    await sync(here)
+    git(copy, "pull")
+    assert git(copy, "branch", "--show-current").removeprefix("chat/") == "current"
+    assert git(copy, "log", "-1", "--format=%s") == "user: b"
+
+
+@pytest.mark.both_transports
+async def test_a_branch_that_the_host_refuses_holds_up_no_other(pair, hub):
+    here, _ = pair
+    hook(hub, "pre-receive", "if grep -q frozen; then echo It is frozen >&2; exit 1; fi")
+    for name in ("early", "frozen", "late"):
+        await here.branch_off(name, name)
+    with raises("conflict", "^frozen: .*It is frozen"):
+        await here.store.push()
+    assert on_remote(hub) == ["early", "late", "main"]
+
+
+@pytest.mark.parametrize("history", ["renamed and forked anew", "pushed"])
+async def test_an_append_to_a_branch_that_another_session_deleted_fails(pair, history):
+    here, _ = pair
+    await here.session.fork("draft")
+    await here.say("one")
+    other = create_session(git_storage(here.path))
+    if history == "pushed":
+        await here.store.push()
+        await here.say("two")
+    else:
+        here.git("branch", "-m", "draft", "final")
+        await other.fork("draft", from_="main")
+    await other.checkout("main")
+    await other.delete("draft")
+    with raises("not_found"):
+        await here.say("three")
+    assert "three" not in here.git("log", "--all", "--format=%s")
