@@ -4,7 +4,16 @@ from pathlib import Path
 
 import click
 
-from apeira_gitstore.cli import COMMANDS, main
+from apeira_gitstore.cli import main
+
+
+def pages_under(parent):
+    group = parent.command
+    for name in group.list_commands(parent) if isinstance(group, click.Group) else ():
+        context = click.Context(group.get_command(parent, name), parent, info_name=name)
+        title = " ".join(word for word in context.command_path.split()[1:] if word.islower())
+        yield f"## {title}\n\n```text\n{context.get_help()}\n```\n"
+        yield from pages_under(context)
 
 
 def reference():
@@ -12,9 +21,7 @@ def reference():
     sections = [
         f"# Command reference\n\nGenerated from `--help`.\n\n```text\n{top.get_help()}\n```\n"
     ]
-    for name in COMMANDS:
-        context = click.Context(main.get_command(top, name), top, info_name=name)
-        sections.append(f"## {name}\n\n```text\n{context.get_help()}\n```\n")
+    sections += pages_under(top)
     return "\n".join(sections)
 
 

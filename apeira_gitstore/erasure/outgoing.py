@@ -139,7 +139,9 @@ class _Application:
         tips = history.tips(self._view)
         covered &= fetched.keys() if is_first else holders
         others = {ref: tip for ref, tip in tips.items() if describe(ref).is_branch}
-        elsewhere = self._ids(tip for ref, tip in others.items() if ref not in covered)
+        elsewhere = self._ids(
+            t for ref, t in others.items() if not record.covers(describe(ref).name)
+        )
 
         def is_emptied(ref: str) -> bool:
             own = () if describe(ref).kind in LOGS else self._ids([fetched[ref]]) - elsewhere

@@ -51,6 +51,7 @@ def test_the_python_examples(page, execute):
 @pytest.mark.parametrize(
     ("page", "expected"),
     [
+        ("tutorial.md", "Test User: user: Find a tram."),
         ("cli.md", "backup.jsonl with 1 branch"),
         ("sync.md", "received 2 entries, sent 2 entries"),
         ("audit.md", "is intact on rainy, trip."),

@@ -72,6 +72,9 @@ def test_ids_hashes_images_encrypted_reasoning_and_placeholders_are_not():
 
 
 def test_real_transcripts_raise_no_alarm(repo, cli):
+    files = [file.read_text() for file in sample("").glob("*/*") if file.is_file()]
+    assert len(files) > 10
+    assert kinds_in(files) == set()
     cli("import", sample(""), check=False)
     assert len(json.loads(cli("ls", "--json").stdout)) > 10
     assert cli("scan").stdout == "Found no credential.\n"

@@ -7,7 +7,7 @@ import pytest
 
 from apeira import create_session, entry, user
 from apeira_gitstore import clone_store, git_storage
-from support import apeira, assert_healthy, git, holders, raises, say, sync
+from support import apeira, assert_healthy, git, holders, raises, say, subjects, sync
 
 SECRET = "Zq7-hunter2"
 
@@ -277,3 +277,33 @@ async def test_the_name_of_a_purged_conversation_can_be_used_again(drafted):
     await here.branch_off("draft", "afresh")
     await sync(here, there, here)
     assert await here.said("draft") == await there.said("draft") == "a b afresh"
+
+
+async def test_what_was_added_after_the_preview_of_a_purge_stays_on_the_remote(drafted, hub):
+    here, there = drafted
+    await here.store.purge("draft")
+    await there.session.checkout("draft")
+    await there.say("later")
+    await sync(there)
+    await here.store.pull()
+    await here.store.push(redacted=True)
+    assert subjects(hub, "draft") == ["user: a", "user: b", "user: later"]
+    assert on_remote(hub) == []
+
+
+async def test_a_purged_branch_with_no_entry_of_its_own_leaves_every_list(drafted):
+    here, there = drafted
+    await here.session.fork("copy", from_="draft", checkout=False)
+    assert (await erase(here, "purge")).entries == []
+    await sync(there)
+    assert await there.branches() == ["copy", "main"]
+
+
+async def test_redacting_a_branch_that_was_only_fetched_does_not_keep_it_away(pair):
+    here, there = pair
+    await there.branch_off("theirs", SECRET)
+    await sync(there)
+    await here.store.status()
+    await erase(here, "redaction")
+    await sync(here)
+    assert await here.branches() == ["main", "theirs"]

@@ -97,7 +97,9 @@ async def test_no_clone_loses_an_entry_and_none_returns_to_the_remote(pair, mach
     actions = {run.append: 6, run.fork: 3, run.switch: 2, run.merge: 2, run.sync: 10}
     actions |= {run.redact: 1.5, run.purge: 1.5, run.publish: 3, run.accept: 1}
     for action in run.random.choices(list(actions), list(actions.values()), k=60):
-        await action(each := run.random.choice(machines))
+        each = run.random.choice(machines)
+        await each.session.checkout(each.git("branch", "--show-current"))  # Off a purged one.
+        await action(each)
         run.check(each)
 
     for each in machines * 3:
