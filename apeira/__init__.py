@@ -2,14 +2,19 @@
 
 from apeira.agent.agent import Agent, create_agent
 from apeira.agent.children import as_tool, fork
-from apeira.agent.plugins import Plugin
+from apeira.agent.plugins import Plugin, Turn
 from apeira.agent.run import Run, run
-from apeira.agent.turn import Turn
 from apeira.compaction import compact
-from apeira.entries import AgentEntry, AgentState, entry, to_agent_input
-from apeira.errors import AbortError, ApeiraError, ContextOverflowError, ModelError, SessionError
-from apeira.events import AgentEvent, BranchEvent
-from apeira.inputs import (
+from apeira.core.entries import AgentEntry, AgentState, entry, to_agent_input
+from apeira.core.errors import (
+    AbortError,
+    ApeiraError,
+    ContextOverflowError,
+    ModelError,
+    SessionError,
+)
+from apeira.core.events import AgentEvent, BranchEvent
+from apeira.core.inputs import (
     AgentAssistantMessageInput,
     AgentDeveloperMessageInput,
     AgentFunctionCallInput,
@@ -24,7 +29,8 @@ from apeira.inputs import (
     system,
     user,
 )
-from apeira.results import RunnerResult, Step, TurnResult, Usage
+from apeira.core.results import RunnerResult, Step, TurnResult, Usage
+from apeira.core.tools import Tool, ToolCall, ToolResult, raw_tool, tool
 from apeira.runners.builtin import chat, responses
 from apeira.runners.contract import Runner, RunnerContext, StepRequest
 from apeira.runners.steps import step_count
@@ -32,7 +38,6 @@ from apeira.session.session import Head, MoveResult, Session, create_session
 from apeira.storage.jsonl import jsonl
 from apeira.storage.memory import mem, none
 from apeira.storage.protocols import AgentStorage
-from apeira.tools import Tool, ToolCall, ToolResult, raw_tool, tool
 
 __all__ = [
     "AbortError",

@@ -7,15 +7,14 @@ from itertools import filterfalse
 from typing import ClassVar
 
 from apeira.agent.agent import create_agent
-from apeira.agent.plugins import Plugin
+from apeira.agent.plugins import Plugin, Turn
 from apeira.agent.run import run
-from apeira.agent.turn import Turn
-from apeira.entries import AgentEntry, entry, to_agent_input
-from apeira.errors import ContextOverflowError, ModelError
-from apeira.events import TurnEnd
-from apeira.inputs import AgentInput, Item, kind_of, user
-from apeira.repair import from_model
-from apeira.results import TurnResult
+from apeira.core.entries import AgentEntry, entry, to_agent_input
+from apeira.core.errors import ContextOverflowError, ModelError
+from apeira.core.events import TurnEnd
+from apeira.core.inputs import AgentInput, Item, kind_of, user
+from apeira.core.repair import from_model
+from apeira.core.results import TurnResult
 from apeira.runners.contract import Runner
 from apeira.storage.protocols import holding
 
@@ -84,7 +83,7 @@ class Compaction(Summaries):
 
     async def _compact(self, turn: Turn, preserved: int) -> None:
         storage = turn.agent.storage
-        visible = await turn.visible(await storage.read())
+        visible = await turn.agent.plugins.visible_entries(turn, await storage.read())
         inputs = [each for each in visible[_after_preamble(visible) :] if each.type == "input"]
         items = to_agent_input(inputs)
         cut = _safe_cut(items, len(items) - preserved)

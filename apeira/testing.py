@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
-from apeira.errors import ModelError
-from apeira.inputs import AgentFunctionCallInput, AgentInput, assistant
-from apeira.results import RunnerResult, Usage
+from apeira.core.errors import ModelError
+from apeira.core.inputs import AgentFunctionCallInput, AgentInput, assistant
+from apeira.core.results import RunnerResult, Usage
 from apeira.runners.contract import RunnerContext, StepRequest
 from apeira.runners.reply import Reply
 from apeira.runners.steps import Respond, StepRunner, StopCondition

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from apeira_gitstore.store.watch import RefChange
     from apeira_gitstore.sync.report import BranchReport, SyncReport
 else:
-    _HOMES = (
+    _MODULES = (
         "store.git_store",
         "store.auto_sync",
         "store.clone",
@@ -38,7 +38,7 @@ else:
 
     def __getattr__(name):
         """Imports at first use, so that `apeira --help` need not wait for the library."""
-        for home in _HOMES if name in __all__ else ():
-            if hasattr(module := import_module(f"{__name__}.{home}"), name):
+        for name_of_module in _MODULES if name in __all__ else ():
+            if hasattr(module := import_module(f"{__name__}.{name_of_module}"), name):
                 return getattr(module, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -3,8 +3,8 @@
 import re
 from typing import TYPE_CHECKING
 
-from apeira.errors import SessionError, SessionErrorCode
-from apeira_gitstore.format.description import printable
+from apeira import SessionError
+from apeira.backend import SessionErrorCode, printable
 
 if TYPE_CHECKING:
     from apeira_gitstore.sync.report import SyncReport

@@ -2,34 +2,34 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
+import uuid
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, is_dataclass
 from typing import Any, Literal, Self, TypeVar, overload
 
-from apeira import events
 from apeira.agent.channel import Channels, Listener
-from apeira.agent.home import HomeLoop
 from apeira.agent.journal import Journal
-from apeira.agent.plugins import Plugin, Plugins
+from apeira.agent.loop_bridge import LoopBridge
+from apeira.agent.plugins import Plugin, Plugins, Turn
+from apeira.agent.running_turn import Instructions, RunningTurn
 from apeira.agent.state import State
-from apeira.agent.turn import Turn
-from apeira.entries import AgentEntry, AgentState, entry, last_state, to_agent_input
-from apeira.errors import SessionError
-from apeira.inputs import AgentInput
-from apeira.locks import Lock
-from apeira.records import checked
+from apeira.core import events
+from apeira.core.entries import AgentEntry, entry, last_state, to_agent_input
+from apeira.core.errors import SessionError
+from apeira.core.inputs import AgentInput
+from apeira.core.locks import Lock
+from apeira.core.records import checked
+from apeira.core.tools import Tool
 from apeira.runners.contract import Runner
 from apeira.storage.memory import mem
 from apeira.storage.protocols import AgentStorage, MovableStorage, holding
-from apeira.tools import Tool
 
 logger = logging.getLogger("apeira")
 
 _UNWIND_SECONDS = 30.0  # For an aborted turn to end. A tool may resist its cancellation.
 
 T = TypeVar("T")
-Instructions = str | Callable[[AgentState], str | Awaitable[str]]
 
 
 def create_agent(
@@ -77,11 +77,11 @@ class Agent:
         self.tools = tools
         self.initial_input = initial_input
         self.initial_state = initial_state
-        self._home = HomeLoop()
-        self.state = State(initial_state, self._save, self._home)
+        self._bridge = LoopBridge()
+        self.state = State(initial_state, self._save, self._bridge)
         self._journal = Journal(storage)
         self._channels = Channels()
-        self._turns: list[Turn] = []
+        self._turns: list[RunningTurn] = []
         self._jobs: set[asyncio.Task[Any]] = set()
         self._queue = Lock()  # Fair, so jobs run in the order in which they were started.
         self._initialising = Lock()
@@ -94,7 +94,7 @@ class Agent:
 
     async def init(self) -> None:
         """Load the state, seed an empty history and start the plugins. The first turn does this."""
-        self._home.adopt_current()
+        self._bridge.adopt_current()
         if not self._announced:
             self._announced = True
             await self.plugins.notify("before_init", self)
@@ -106,17 +106,17 @@ class Agent:
 
     def send(self, input: AgentInput) -> str:
         """Start a turn, or queue the input into the one under way. Returns the turn's id."""
-        return self._home.call(lambda: self._send(input))
+        return self._bridge.call(lambda: self._send(input))
 
     def abort(self) -> None:
         """End the current turn. What it said and did stays in the history."""
         if turn := self.current_turn:
-            self._home.call(turn.abort)
+            self._bridge.call(turn.abort)
 
     def interrupt(self) -> None:
         """Abort, and leave the model a note that the turn was cut short."""
         if turn := self.current_turn:
-            self._home.call(lambda: turn.abort(with_note=True))
+            self._bridge.call(lambda: turn.abort(with_note=True))
 
     async def wait(self) -> None:
         """Wait until no turn is left and everything is written. Raises if a write failed."""
@@ -124,7 +124,7 @@ class Agent:
         while self._jobs:
             await asyncio.wait(self._jobs)
             await self._channels.drain()
-        await self.settle()
+        await self.finish_writes()
         error, self._unreported = self._unreported, None
         if error:
             raise error
@@ -143,7 +143,7 @@ class Agent:
             await self.wait()
         finally:
             await self.plugins.stop(self)
-        await self.settle()
+        await self.finish_writes()
 
     @overload
     def subscribe(
@@ -161,7 +161,7 @@ class Agent:
 
     def emit(self, channel: str, event: Any, save: bool = False) -> None:
         """Deliver an event. One that is saved must be JSON or a dataclass of JSON values."""
-        self._home.call(lambda: self._emit(channel, event, save))
+        self._bridge.call(lambda: self._emit(channel, event, save))
 
     async def __aenter__(self) -> Self:
         await self.init()
@@ -172,8 +172,10 @@ class Agent:
 
     # For `run` and for storages.
 
-    def start_turn(self, input: AgentInput | None) -> tuple[Turn, asyncio.Task[events.TurnEnd]]:
-        turn = Turn(self, self._journal, input)
+    def start_turn(
+        self, input: AgentInput | None
+    ) -> tuple[RunningTurn, asyncio.Task[events.TurnEnd]]:
+        turn = RunningTurn(self, self._journal, Turn(str(uuid.uuid4()), self), input)
         ending = self._enqueue(turn.execute)
         self._turns.append(turn)
         ending.add_done_callback(lambda _: self._turns.remove(turn))
@@ -181,30 +183,30 @@ class Agent:
         return turn, ending
 
     @property
-    def current_turn(self) -> Turn | None:
+    def current_turn(self) -> RunningTurn | None:
         return next((turn for turn in self._turns if not turn.ended), None)
 
     @property
     def busy(self) -> bool:
         if self._resetting:  # Turns that wait behind a reset belong after the move that it makes.
             return False
-        live = (turn for turn in self._turns if not turn.released.is_set())
+        live = (turn for turn in self._turns if turn.needs_storage)
         return any(turn is not self.current_turn or not turn.aborted for turn in live)
 
-    async def settle(self) -> None:
+    async def finish_writes(self) -> None:
         if self.state.awaits_load:
             await self.init()
         async with self._pause:
-            await self._journal.settle()
+            await self._journal.finish_writes()
 
     @asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
         if (turn := self.current_turn) and turn.aborted and not self._resetting:
             with suppress(TimeoutError):
-                await asyncio.wait_for(turn.released.wait(), _UNWIND_SECONDS)
+                await asyncio.wait_for(turn.wait_for_last_write(), _UNWIND_SECONDS)
         async with self._pause:
             with self.state.moving():
-                await self._journal.settle()
+                await self._journal.finish_writes()
                 yield
 
     def _send(self, input: AgentInput) -> str:
@@ -247,7 +249,7 @@ class Agent:
 
     async def _reset(self) -> None:
         await self.init()
-        await self.settle()
+        await self.finish_writes()
         self._resetting = True
         try:
             await self.storage.clear()
@@ -258,9 +260,9 @@ class Agent:
         await self._load()
         self.emit(events.CHANNEL, event)
 
-    def _report(self, turn: Turn, ending: asyncio.Task[events.TurnEnd]) -> None:
+    def _report(self, turn: RunningTurn, ending: asyncio.Task[events.TurnEnd]) -> None:
         """Nobody awaits a turn that `send` started, so its failure must surface elsewhere."""
-        self._unreported = self._unreported or turn.lost
+        self._unreported = self._unreported or turn.write_error
         if not ending.cancelled():
             log_failure(ending.result())
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 
-from apeira.agent.agent import Agent, Instructions, create_agent
+from apeira.agent.agent import Agent, create_agent
 from apeira.agent.plugins import Plugin
 from apeira.agent.run import run
-from apeira.errors import SessionError
-from apeira.inputs import user
+from apeira.agent.running_turn import Instructions
+from apeira.core.errors import SessionError
+from apeira.core.inputs import user
+from apeira.core.tools import Tool, tool
 from apeira.runners.contract import Runner
 from apeira.storage.protocols import AgentStorage
-from apeira.tools import Tool, tool
 
 
 async def fork(
@@ -27,7 +28,7 @@ async def fork(
         plugins = (plugin for plugin in agent.plugins if getattr(plugin, "inherited", True))
     if history:
         await agent.init()
-        await agent.settle()
+        await agent.finish_writes()
     child = create_agent(
         runner=runner or agent.runner,
         instructions=agent.instructions if instructions is None else instructions,

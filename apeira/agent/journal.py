@@ -3,9 +3,9 @@
 import asyncio
 import logging
 
-from apeira.agent.home import running_loop
-from apeira.entries import AgentEntry
-from apeira.locks import Lock
+from apeira.agent.loop_bridge import running_loop
+from apeira.core.entries import AgentEntry
+from apeira.core.locks import Lock
 from apeira.storage.protocols import AgentStorage
 
 logger = logging.getLogger("apeira")
@@ -24,7 +24,7 @@ class Journal:
         self._staged += entries
 
     def write_soon(self) -> None:
-        """Write in the background, or with no loop at the next `settle`."""
+        """Write in the background, or with no loop at the next `finish_writes`."""
         self._due = True
         if running_loop():
             self._start_write(last_attempt=False)
@@ -39,7 +39,7 @@ class Journal:
         if error := await asyncio.shield(self._start_write(last_attempt)):
             raise error
 
-    async def settle(self) -> None:
+    async def finish_writes(self) -> None:
         if self._due:
             await self.flush(last_attempt=True)
 

@@ -2,8 +2,15 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from apeira.core.entries import AgentEntry
+from apeira.core.records import checked
+
+if TYPE_CHECKING:
+    from apeira.agent.agent import Agent
 
 logger = logging.getLogger("apeira")
 
@@ -19,7 +26,17 @@ class Plugin(Protocol):
     def name(self) -> str: ...
 
 
+@dataclass(frozen=True)
+class Turn:
+    """The turn that a hook is called for. It is the same object in each of its hooks."""
+
+    id: str
+    agent: "Agent"
+
+
 class Plugins:
+    """An agent's plugins, in the order in which their hooks run."""
+
     def __init__(self, plugins: Iterable[Plugin]) -> None:
         self._plugins = sorted(plugins, key=_rank)
         self._started: list[Plugin] = []
@@ -59,6 +76,15 @@ class Plugins:
                 raise TypeError(f"{name} must return a {type(value).__name__} or None.")
             value = answer
         return value
+
+    async def visible_entries(
+        self, turn: Turn, entries: Sequence[AgentEntry]
+    ) -> Sequence[AgentEntry]:
+        """Return the entries as the plugins would show them to the model."""
+        if not self.hooks("transform_entries"):
+            return entries
+        private = [checked(each) for each in entries]  # A hook may edit them in place.
+        return await self.chain("transform_entries", turn, value=private)
 
     async def notify(self, name: str, *args: object) -> None:
         """Call hooks whose failure must not fail the turn."""

@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator, Coroutine, Generator
 from functools import cached_property
 from typing import Any
 
-from apeira import events
 from apeira.agent.agent import Agent, log_failure
-from apeira.agent.turn import Turn
-from apeira.errors import AbortError
-from apeira.inputs import AgentInput
-from apeira.results import TurnResult
+from apeira.agent.running_turn import RunningTurn
+from apeira.core import events
+from apeira.core.errors import AbortError
+from apeira.core.inputs import AgentInput
+from apeira.core.results import TurnResult
 
 
 def run(agent: Agent, input: AgentInput | None = None) -> "Run":
@@ -25,7 +25,7 @@ class Run(Coroutine[Any, Any, TurnResult]):
     def __init__(self, agent: Agent, input: AgentInput | None) -> None:
         self._agent = agent
         self._input = input
-        self._started: tuple[Turn, asyncio.Task[events.TurnEnd]] | None = None
+        self._started: tuple[RunningTurn, asyncio.Task[events.TurnEnd]] | None = None
 
     def __aiter__(self) -> AsyncIterator[events.AgentEvent]:
         if self._started:
@@ -62,7 +62,7 @@ class Run(Coroutine[Any, Any, TurnResult]):
                 raise end.error
         raise AbortError("The turn was aborted.")
 
-    def _start(self) -> tuple[Turn, asyncio.Task[events.TurnEnd]]:
+    def _start(self) -> tuple[RunningTurn, asyncio.Task[events.TurnEnd]]:
         self._started = self._started or self._agent.start_turn(self._input)
         return self._started
 

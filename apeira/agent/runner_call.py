@@ -6,24 +6,25 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from apeira import events
+from apeira.agent.plugins import Plugins
 from apeira.agent.plugins import call as call_hook
-from apeira.errors import SessionError
-from apeira.inputs import AgentFunctionCallOutputInput, AgentInput
-from apeira.results import Step, Usage
+from apeira.core import events
+from apeira.core.errors import SessionError
+from apeira.core.inputs import AgentFunctionCallOutputInput, AgentInput
+from apeira.core.results import Step, Usage
+from apeira.core.tools import Tool, ToolCall, ToolResult
 from apeira.runners.contract import StepRequest
-from apeira.tools import Tool, ToolCall, ToolResult
 
 if TYPE_CHECKING:
-    from apeira.agent.turn import Turn
+    from apeira.agent.running_turn import RunningTurn
 
 
 class RunnerCall:
     """The `TurnControl` of one call of the runner."""
 
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: RunningTurn, plugins: Plugins) -> None:
         self._turn = turn
-        self._plugins = turn.agent.plugins
+        self._plugins = plugins
         self.output: list[AgentInput] = []
         self.last_usage: Usage | None = None
 
@@ -35,10 +36,10 @@ class RunnerCall:
         self._turn.emit(event)
 
     def add(self, item: AgentInput, meta: Mapping[str, Any] | None = None) -> None:
-        account = self._turn.account
-        added = self._turn.input_entry(item, {**(meta or {}), **account.unstored_setup()})
+        metadata = self._turn.metadata
+        added = self._turn.input_entry(item, {**(meta or {}), **metadata.unstored_setup()})
         self._turn.stage(added)
-        account.note_output(added.meta)
+        metadata.note_output(added.meta)
         self.output.append(item)
 
     def add_missing(self, output: Sequence[AgentInput]) -> None:
@@ -51,17 +52,17 @@ class RunnerCall:
                 self.add(item)
 
     async def prepare_step(self, request: StepRequest) -> StepRequest:
-        request = await self._plugins.chain("prepare_step", self._turn, value=request)
-        self._turn.account.note_setup(request.instructions, request.tools)
+        request = await self._plugins.chain("prepare_step", self._turn.for_plugins, value=request)
+        self._turn.metadata.note_setup(request.instructions, request.tools)
         return request
 
     def note_model(self, name: str) -> None:
-        self._turn.account.model = name
+        self._turn.metadata.model = name
 
     async def finish_step(self, step: Step) -> None:
         self.last_usage = step.usage
         self.emit(events.StepDone("step.done", self._turn.id, step))
-        await self._plugins.collect("on_step_finish", self._turn, step)
+        await self._plugins.collect("on_step_finish", self._turn.for_plugins, step)
 
     async def call_tools(
         self, calls: Sequence[ToolCall], tools: Sequence[Tool]
@@ -83,7 +84,9 @@ class RunnerCall:
         self, asked: ToolCall, tools: Mapping[str, Tool]
     ) -> AgentFunctionCallOutputInput:
         call, result = await self._execute(asked, tools)
-        result = await self._plugins.chain("post_tool_call", self._turn, call, value=result)
+        result = await self._plugins.chain(
+            "post_tool_call", self._turn.for_plugins, call, value=result
+        )
         # The stored call is the model's; where a plugin ran another, the record says so.
         meta = {} if call == asked else {"ran": {"name": call.name, "arguments": call.arguments}}
         try:
@@ -110,7 +113,7 @@ class RunnerCall:
         if call.cut_off:
             return call, ToolResult.error("the reply hit its token limit inside these arguments")
         for hook in self._plugins.hooks("pre_tool_call"):
-            match await call_hook(hook, self._turn, call):
+            match await call_hook(hook, self._turn.for_plugins, call):
                 case ToolResult() as answer:
                     return call, answer
                 case ToolCall() as replacement:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from apeira.agent.home import HomeLoop
-from apeira.entries import AgentEntry, AgentState, entry
-from apeira.records import checked
-from apeira.values import json_copy
+from apeira.agent.loop_bridge import LoopBridge
+from apeira.core.entries import AgentEntry, AgentState, entry
+from apeira.core.records import checked
+from apeira.core.values import json_copy
 
-Change = Callable[[AgentState], Mapping[str, Any]]
+StateEdit = Callable[[AgentState], Mapping[str, Any]]
 
 
 class State:
@@ -19,15 +19,15 @@ class State:
     """
 
     def __init__(
-        self, initial: Mapping[str, Any], save: Callable[[AgentEntry], None], home: HomeLoop
+        self, initial: Mapping[str, Any], save: Callable[[AgentEntry], None], bridge: LoopBridge
     ) -> None:
         self._initial: AgentState = checked(entry("state", dict(initial))).data
         self._value = self._initial
         self._save = save
-        self._home = home
+        self._bridge = bridge
         self._loaded = False
         self._moving = False
-        self._deferred: list[Change] = []
+        self._deferred: list[StateEdit] = []
         self.revision = 0
 
     def get(self) -> AgentState:
@@ -38,12 +38,12 @@ class State:
     def set(self, value: Mapping[str, Any]) -> None:
         """Replace the state."""
         fixed = json_copy(value, "state")
-        self._home.call(lambda: self._change(lambda _: fixed))
+        self._bridge.call(lambda: self._change(lambda _: fixed))
 
     def update(self, values: Mapping[str, Any]) -> None:
         """Replace the given keys and keep the others."""
         fixed = json_copy(values, "state")
-        self._home.call(lambda: self._change(lambda state: {**state, **fixed}))
+        self._bridge.call(lambda: self._change(lambda state: {**state, **fixed}))
 
     @property
     def awaits_load(self) -> bool:
@@ -75,7 +75,7 @@ class State:
         for change in deferred:
             self._change(change)
 
-    def _change(self, change: Change) -> None:
+    def _change(self, change: StateEdit) -> None:
         saved = checked(entry("state", change(self._value)))
         self._value = json_copy(saved.data, "state")
         self.revision += 1

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, ClassVar
 
-from apeira.errors import ModelError
-from apeira.inputs import Item, assistant, kind_of, text_of
-from apeira.repair import from_model
-from apeira.results import Usage
+from apeira.core.errors import ModelError
+from apeira.core.inputs import Item, assistant, kind_of, text_of
+from apeira.core.repair import from_model
+from apeira.core.results import Usage
 from apeira.runners.contract import StepRequest
 from apeira.runners.reply import Reply
 

@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from apeira.entries import AgentEntry
-from apeira.events import AgentEvent
-from apeira.inputs import AgentFunctionCallOutputInput, AgentInput
-from apeira.results import RunnerResult, Step
-from apeira.tools import Tool, ToolCall
+from apeira.core.entries import AgentEntry
+from apeira.core.events import AgentEvent
+from apeira.core.inputs import AgentFunctionCallOutputInput, AgentInput
+from apeira.core.results import RunnerResult, Step
+from apeira.core.tools import Tool, ToolCall
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,8 +17,8 @@ import httpx
 import orjson
 from httpx_sse import EventSource
 
-from apeira.errors import ContextOverflowError, ModelError
-from apeira.values import json_copy, parse_json
+from apeira.core.errors import ContextOverflowError, ModelError
+from apeira.core.values import json_copy, parse_json
 
 DONE = object()
 """Stands for the `[DONE]` event."""

@@ -3,10 +3,18 @@
 from collections.abc import Callable
 from typing import Literal, cast
 
-from apeira import events
-from apeira.inputs import AgentInput, Item, assistant, check_input, kind_of, reasoning_text, text_of
-from apeira.results import Usage
-from apeira.values import json_copy, well_formed
+from apeira.core import events
+from apeira.core.inputs import (
+    AgentInput,
+    Item,
+    assistant,
+    check_input,
+    kind_of,
+    reasoning_text,
+    text_of,
+)
+from apeira.core.results import Usage
+from apeira.core.values import json_copy, well_formed
 
 
 class Reply:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
-from apeira.inputs import Item, assistant, kind_of
-from apeira.repair import from_model
-from apeira.results import Usage
+from apeira.core.inputs import Item, assistant, kind_of
+from apeira.core.repair import from_model
+from apeira.core.results import Usage
 from apeira.runners.contract import StepRequest
 from apeira.runners.reply import Reply
 

@@ -7,15 +7,15 @@ from typing import Any, Protocol
 
 import orjson
 
-from apeira import events
-from apeira.entries import AgentEntry
-from apeira.inputs import Item, kind_of
-from apeira.repair import repair
-from apeira.results import RunnerResult, Step, Usage
+from apeira.core import events
+from apeira.core.entries import AgentEntry
+from apeira.core.inputs import Item, kind_of
+from apeira.core.repair import repair
+from apeira.core.results import RunnerResult, Step, Usage
+from apeira.core.tools import ToolCall
+from apeira.core.values import is_json_object
 from apeira.runners.contract import RunnerContext, StepRequest
 from apeira.runners.reply import Reply
-from apeira.tools import ToolCall
-from apeira.values import is_json_object
 
 StopCondition = Callable[[Sequence[Step]], bool]
 Respond = Callable[[StepRequest, Reply], Awaitable[None]]

@@ -6,17 +6,18 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from weakref import WeakSet
 
-from apeira.entries import AgentEntry
-from apeira.errors import SessionError
-from apeira.locks import Lock
+from apeira.core.entries import AgentEntry
+from apeira.core.errors import SessionError
+from apeira.core.locks import Lock
 from apeira.session import rules
-from apeira.session.copies import Copies
 from apeira.session.history import DETACHED, Change, History, Position, SharedHistory, T, View
 from apeira.session.nodes import Node
+from apeira.session.read_cache import ReadCache
 from apeira.session.targets import current_tip, tip_of
-from apeira.storage.protocols import Writer
+from apeira.storage.protocols import AttachedAgent
 
 logger = logging.getLogger("apeira")
 
@@ -35,13 +36,23 @@ class Move:
     tip: Node
 
 
+@dataclass
+class _Attempt:
+    """Where a write found the session, and whether it only adds to what the agents have seen."""
+
+    position: Position
+    follows_known_tip: bool = False
+
+
 class Cursor:
+    """Runs a session's reads and writes one at a time, and keeps its position up to date."""
+
     def __init__(self, history: History, default_ref: str | None) -> None:
-        self.writers: WeakSet[Writer] = WeakSet()
+        self.agents: WeakSet[AttachedAgent] = WeakSet()
         self.on_move: Callable[[Move], None] = lambda move: None
         self.position: Position | None = None
         self.shared = history if isinstance(history, SharedHistory) else None
-        self.copies = Copies()
+        self.read_cache = ReadCache()
         self._history = history
         self._default_ref = default_ref
         self._lock = Lock()
@@ -61,25 +72,20 @@ class Cursor:
         def look(view: View, here: Position) -> list[AgentEntry]:
             tip = tip_of(view, here)
             self._known = self._known or tip.key
-            return self.copies.entries(tip)
+            return self.read_cache.entries(tip)
 
         return await self.query(look)
 
     async def update(self, rule: Rule) -> Change:
-        """Apply a rule that a live turn can bear."""
-
-        async def apply() -> Change:
-            async with self._lock:
-                return await self._update(rule)
-
+        """Apply a change that is allowed during a turn."""
         # Shielded here and in `move`: a write cannot be recalled, so the position must follow it.
-        return await asyncio.shield(apply())
+        return await asyncio.shield(self._update_in_order(rule))
 
     async def move(self, rule: Rule, claims: Claims | None = None) -> Change:
         """Apply a branch operation. `claims` says which branch it rewrites."""
-        if any(writer.busy for writer in self.writers):
+        if any(agent.busy for agent in self.agents):
             raise _busy(self.position)
-        await self.settle()
+        await self.finish_writes()
         return await asyncio.shield(self._move(rule, claims))
 
     async def follow(self) -> None:
@@ -90,23 +96,23 @@ class Cursor:
         with _logging_errors():
             if (await self.query(current_tip)).key == self._known:
                 return
-            async with self._writers_paused(), self._lock:
+            async with self._agents_paused(), self._lock:
                 if self._in_turn:
                     self._owes_follow = True
                 elif (await self._query(current_tip)).key != self._known:
                     await self._announce("update")
 
-    async def catch_up(self) -> None:
+    async def apply_deferred_pull(self) -> None:
         if self.shared and isinstance(self.position, str):
             with _logging_errors():
-                await self.shared.catch_up(self.position)
+                await self.shared.apply_deferred_pull(self.position)
         if self._owes_follow:
             await self.follow()
 
-    async def settle(self) -> None:
+    async def finish_writes(self) -> None:
         """Let background writes land where they were meant to."""
-        for writer in list(self.writers):
-            await writer.settle()
+        for agent in list(self.agents):
+            await agent.finish_writes()
 
     @asynccontextmanager
     async def hold(self, give_up: Callable[[], bool]) -> AsyncIterator[None]:
@@ -135,14 +141,14 @@ class Cursor:
         return release is not None or isinstance(position, Node)
 
     @asynccontextmanager
-    async def _writers_paused(self) -> AsyncIterator[None]:
+    async def _agents_paused(self) -> AsyncIterator[None]:
         async with self._moving, AsyncExitStack() as held:
-            for writer in list(self.writers):
-                await held.enter_async_context(writer.paused())
+            for agent in list(self.agents):
+                await held.enter_async_context(agent.paused())
             yield
 
     async def _move(self, rule: Rule, claims: Claims | None) -> Change:
-        async with self._writers_paused(), self._lock:
+        async with self._agents_paused(), self._lock:
             here = await self._query(lambda _, here: here)
             if self._in_turn:
                 raise _busy(here)
@@ -169,29 +175,32 @@ class Cursor:
         self.position, seen = await self._history.query(look_here)
         return seen
 
+    async def _update_in_order(self, rule: Rule) -> Change:
+        async with self._lock:
+            return await self._update(rule)
+
     async def _update(self, rule: Rule) -> Change:
-        here = await self._here()
-        is_news = False
-
-        def apply_here(view: View) -> Change:
-            nonlocal here, is_news
-            here = self._locate(view, here)
-            change = rule(view, here)
-            # Or a deleted branch would come back, from as much of it as a remote has.
-            is_deleted = here in self._last_seen and view.tip_key(str(here)) is None
-            if is_deleted and change.operation != "fork" and here in change.branches:
-                raise SessionError(
-                    "not_found", f"The branch {here!r} was deleted. Check out another one."
-                )
-            is_news = change.operation != "append" or tip_of(view, here).key != self._known
-            return change
-
-        change = await self._history.update(apply_here)
+        attempt = _Attempt(await self._here())
+        change = await self._history.update(partial(self._apply, rule, attempt))
+        here = attempt.position
         self.position = change.position or here
         if isinstance(here, str) and (moved := change.branches.get(here)) and moved.key:
             self._last_seen = {here: moved.key}
-        if not is_news and (tip := change.tip):
+        if attempt.follows_known_tip and (tip := change.tip):
             self._known = tip.key
+        return change
+
+    def _apply(self, rule: Rule, attempt: _Attempt, view: View) -> Change:
+        here = attempt.position = self._locate(view, attempt.position)
+        change = rule(view, here)
+        # Or a deleted branch would come back, from as much of it as a remote has.
+        is_deleted = here in self._last_seen and view.tip_key(str(here)) is None
+        if is_deleted and change.operation != "fork" and here in change.branches:
+            raise SessionError(
+                "not_found", f"The branch {here!r} was deleted. Check out another one."
+            )
+        is_append = change.operation == "append"
+        attempt.follows_known_tip = is_append and tip_of(view, here).key == self._known
         return change
 
     def _locate(self, view: View, here: Position) -> Position:

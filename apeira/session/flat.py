@@ -5,14 +5,16 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
 
-from apeira.entries import entry
-from apeira.errors import SessionError
-from apeira.session import control
+from apeira.core.entries import entry
+from apeira.core.errors import SessionError
+from apeira.session import control, rules
 from apeira.session.history import Change, T, View
 from apeira.session.nodes import Node
 from apeira.session.replay import Replay, node_in_log
 from apeira.storage.foreign import ForeignLog
-from apeira.storage.log import Line, Lines, Log
+from apeira.storage.jsonl import encode_line
+from apeira.storage.log import Log, LogLine, LogLines
+from apeira.storage.memory import MemoryLog
 from apeira.storage.protocols import AgentStorage
 
 _histories: WeakValueDictionary[int, "FlatHistory"] = WeakValueDictionary()
@@ -21,6 +23,13 @@ _histories: WeakValueDictionary[int, "FlatHistory"] = WeakValueDictionary()
 def flat_history(storage: AgentStorage) -> "FlatHistory":
     """The one history of a storage, so that its sessions take turns."""
     return _histories.setdefault(id(storage), FlatHistory(storage))
+
+
+async def as_json_lines(selection: rules.Selection) -> bytes:
+    """Encode some branches as a log that `jsonl()` can open."""
+    log = MemoryLog()
+    await FlatHistory(log).update(lambda view: rules.clone(view, selection))
+    return await log.inspect(lambda lines: b"".join(map(encode_line, lines)))
 
 
 class FlatHistory:
@@ -32,34 +41,34 @@ class FlatHistory:
         return await self._log.inspect(lambda log: look(self._view(log)))
 
     async def update(self, rule: Callable[[View], Change]) -> Change:
-        def decide(log: Lines) -> tuple[list[Line], Change]:
+        def decide(log: LogLines) -> tuple[list[LogLine], Change]:
             view = self._view(log)
-            draft = _Draft(view)
-            change = rule(view).stored(draft.store)
-            return draft.lines(change), change
+            new = _NewLines(view)
+            change = rule(view).stored(new.store)
+            return new.lines(change), change
 
         return await self._log.extend(decide)
 
     async def claim(self, branch: str) -> Callable[[], None] | None:
         return await self._log.claim(branch)
 
-    def _view(self, log: Lines) -> Replay:
+    def _view(self, log: LogLines) -> Replay:
         replay, self._replay = self._replay, None  # One that fails halfway is not reused.
         if replay is None or not replay.continues(log):
             replay = Replay(log)
-        replay.catch_up()
+        replay.read_new_lines()
         self._replay = replay
         return replay
 
 
-class _Draft:
+class _NewLines:
     """The lines for one change."""
 
     def __init__(self, view: Replay) -> None:
         self._view = view
         self._ids: set[str] = set()
         self._unwritten: set[Node] = set()
-        self._lines: list[Line] = []
+        self._lines: list[LogLine] = []
 
     def store(self, parent: Node, node: Node) -> Node:
         """An id has one parent in a flat log, so an entry in a second place is a copy."""
@@ -74,7 +83,7 @@ class _Draft:
         self._unwritten.add(stored)
         return stored
 
-    def lines(self, change: Change) -> list[Line]:
+    def lines(self, change: Change) -> list[LogLine]:
         for name, tip in change.branches.items():
             self._write(change, control.for_branch(name, tip), tip)
         head = change.head
@@ -88,7 +97,7 @@ class _Draft:
     def _write(self, change: Change, described: control.Control, tip: Node | None) -> None:
         type, data = described
         data = {**data, "operation": change.operation, **(self._write_path(tip) if tip else {})}
-        self._lines.append(Line.of(entry(type, data)))
+        self._lines.append(LogLine.of(entry(type, data)))
 
     def _write_path(self, tip: Node) -> dict[str, Any]:
         new: list[Node] = []
@@ -100,6 +109,6 @@ class _Draft:
             raise SessionError("not_found", "The storage was cleared. Open a new session on it.")
         self._unwritten.difference_update(new)
         new.reverse()
-        self._lines += (Line(*pair) for node in new for pair in node.with_parent_ids())
+        self._lines += (LogLine(*pair) for node in new for pair in node.with_parent_ids())
         steps = [[record.id for record in node.records] for node in new]
         return {"tip": tip.key, **({"after": base.key, "steps": steps} if new else {})}

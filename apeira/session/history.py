@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequenc
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol, TypeVar, runtime_checkable
 
-from apeira.records import Record
+from apeira.core.records import Record
 from apeira.session.nodes import Group, Node
 
 T = TypeVar("T")
@@ -135,7 +135,7 @@ class Follower(Protocol):
     @property
     def position(self) -> Position | None: ...
 
-    async def settle(self) -> None:
+    async def finish_writes(self) -> None:
         """Finish the writes that are under way in the background."""
 
     async def follow(self) -> None:
@@ -148,7 +148,7 @@ class SharedHistory(Protocol):
 
     def attach(self, follower: Follower) -> None: ...
 
-    async def catch_up(self, branch: str) -> None:
+    async def apply_deferred_pull(self, branch: str) -> None:
         """Apply a pull that waited for a turn on this branch to end."""
 
     def wakeups(self) -> AsyncGenerator[None, None]:

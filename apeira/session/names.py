@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from apeira.errors import SessionError
+from apeira.core.errors import SessionError
 
 _MAX_BYTES = 200
 _FORBIDDEN = re.compile(

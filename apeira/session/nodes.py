@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 
-from apeira.entries import AgentEntry
-from apeira.records import Record
+from apeira.core.entries import AgentEntry
+from apeira.core.records import Record
 
 Group = tuple[Record, ...]
 
@@ -83,10 +83,12 @@ def grouped(records: Sequence[Record]) -> list[Group]:
     return [tuple(records[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
 
 
-def nodes_of(tips: Iterable[Node]) -> list[Node]:
-    """Every node up to the tips, once each, parents first."""
-    seen: dict[Node, None] = {}
+def nodes_of(tips: Iterable[Node], seen: set[Node] | None = None) -> list[Node]:
+    """List every node up to the tips, parents first, less those in `seen`, to which it adds."""
+    nodes: list[Node] = []
+    seen = set() if seen is None else seen
     for tip in tips:
         new = list(takewhile(lambda node: node not in seen, tip.ancestry()))
-        seen.update(dict.fromkeys(reversed(new)))
-    return list(seen)
+        seen.update(new)
+        nodes += reversed(new)
+    return nodes

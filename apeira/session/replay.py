@@ -8,18 +8,18 @@ that Python writes therefore spell the tree out: `steps` lists the new nodes, wh
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from apeira.errors import SessionError
-from apeira.records import Record
+from apeira.core.errors import SessionError
+from apeira.core.records import Record
 from apeira.session import control
 from apeira.session.history import Position
 from apeira.session.nodes import Group, Node
-from apeira.storage.log import Line, Lines
+from apeira.storage.log import LogLine, LogLines
 
 
 class Replay:
     """A `View` of a flat log. A node's key is the id of its last record."""
 
-    def __init__(self, log: Lines) -> None:
+    def __init__(self, log: LogLines) -> None:
         self.log = log
         self.root = Node(None, (), "")
         self._read = 0
@@ -65,12 +65,12 @@ class Replay:
     def holds(self, node: Node) -> bool:
         return node.key in self._nodes
 
-    def continues(self, log: Lines) -> bool:
+    def continues(self, log: LogLines) -> bool:
         """Whether catching up gives what replaying would: a first control entry can alter it."""
         return log is self.log and (self._last_control is not None or self._read == len(log))
 
-    def catch_up(self) -> None:
-        pending: dict[str, Line] = {}
+    def read_new_lines(self) -> None:
+        pending: dict[str, LogLine] = {}
         record = None
         try:
             for line in self.log[self._read :]:
@@ -89,7 +89,7 @@ class Replay:
             ) from None
         self._read = len(self.log)
 
-    def _apply(self, type: str, data: dict[str, Any], pending: dict[str, Line]) -> None:
+    def _apply(self, type: str, data: dict[str, Any], pending: dict[str, LogLine]) -> None:
         steps = [tuple(pending.pop(id).record for id in ids) for ids in data.get("steps", ())]
         self._infer(pending.values(), may_be_plain="operation" in data)
         previous, self._last_control = self._last_control, data
@@ -113,7 +113,7 @@ class Replay:
                 target = data["target"]
                 self._head = target["name"] if target["type"] == "ref" else meant(target.get("id"))
 
-    def _infer(self, lines: Iterable[Line], *, may_be_plain: bool) -> None:
+    def _infer(self, lines: Iterable[LogLine], *, may_be_plain: bool) -> None:
         """Place the entries that no control entry placed."""
         # After a control entry from Python, they are what is left of a torn append.
         are_torn = "operation" in (self._last_control or ())

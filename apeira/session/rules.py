@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from apeira.errors import SessionError
-from apeira.records import Record, without_repeats
+from apeira.core.errors import SessionError
+from apeira.core.records import Record, without_repeats
 from apeira.session.history import Change, Operation, Position, View
 from apeira.session.names import check_free, check_name
 from apeira.session.nodes import Group, Node, grouped, nodes_of
@@ -64,7 +64,7 @@ def rebase(view: View, here: Position, name: str, onto: str) -> Change:
     if tip.origins()[: len(base_origins)] == base_origins:
         return Change("rebase")
     keep = () if base.descends_from(tip) else (tip,)
-    return Change("rebase", {name: base.extended(_lacking(view, base, tip))}, keep)
+    return Change("rebase", {name: base.extended(_missing_from(view, base, tip))}, keep)
 
 
 def merge(view: View, here: Position, name: str) -> Change:
@@ -73,7 +73,7 @@ def merge(view: View, here: Position, name: str) -> Change:
         return Change("merge")
     if theirs.descends_from(ours):
         return _advance(view, here, "merge", theirs)
-    return _advance(view, here, "merge", ours.extended(_lacking(view, ours, theirs)))
+    return _advance(view, here, "merge", ours.extended(_missing_from(view, ours, theirs)))
 
 
 def delete(view: View, here: Position, name: str) -> Change:
@@ -177,7 +177,7 @@ def _local_tip(view: View, name: str) -> Node:
     return tip
 
 
-def _lacking(view: View, base: Node, other: Node) -> list[Group]:
+def _missing_from(view: View, base: Node, other: Node) -> list[Group]:
     """What `other` has and `base` never had, in order."""
     present = base.removed.union(record.origin for record in base.all_records())
     nodes = [node for node in other.path() if any(r.origin not in present for r in node.records)]

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from apeira.entries import AgentEntry, AgentState
-from apeira.errors import SessionError
-from apeira.inputs import AgentInput
+from apeira.core.entries import AgentEntry, AgentState
+from apeira.core.errors import SessionError
+from apeira.core.inputs import AgentInput
 from apeira.session import rules, targets
+from apeira.session.adapters import BranchStorage, SessionPlugin
 from apeira.session.cursor import Cursor, Rule
 from apeira.session.flat import flat_history
 from apeira.session.history import Change, History, Position, SharedHistory, Store, T, View
 from apeira.session.names import check_name
 from apeira.session.nodes import Node
-from apeira.session.views import BranchStorage, SessionPlugin
 from apeira.storage.memory import NoStorage
 from apeira.storage.protocols import AgentStorage
 
@@ -87,10 +87,10 @@ class Session:
 
     async def path(self, target: str | None = None) -> list[AgentEntry]:
         """Every entry up to the target, events included."""
-        return await self._at(target, self._cursor.copies.entries)
+        return await self._at(target, self._cursor.read_cache.entries)
 
     async def build_input(self, target: str | None = None) -> list[AgentInput]:
-        return await self._at(target, self._cursor.copies.inputs)
+        return await self._at(target, self._cursor.read_cache.inputs)
 
     async def build_state(self, target: str | None = None) -> AgentState:
         record = await self._at(target, lambda tip: tip.last("state"))
@@ -145,7 +145,7 @@ class Session:
         return create_session(session_storage)
 
     async def _query(self, look: Callable[[View, Position], T]) -> T:
-        await self._cursor.settle()
+        await self._cursor.finish_writes()
         return await self._cursor.query(look)
 
     async def _at(self, target: str | None, read: Callable[[Node], T]) -> T:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from apeira.errors import SessionError
-from apeira.records import Record
+from apeira.core.errors import SessionError
+from apeira.core.records import Record
 from apeira.session.history import Position, View
 from apeira.session.names import is_valid_name
 from apeira.session.nodes import Node, nodes_of
@@ -66,7 +66,7 @@ def _find(view: View, here: Position, entry_id: str) -> Node | None:
         )
     # Kept history has no branch to choose by, so the fullest version stands for the entry.
     candidates = found.values() or filter(None, map(locate, view.kept()))
-    return max(candidates, key=_fullness, default=None)
+    return max(candidates, key=_length_then_ids, default=None)
 
 
 def _ids_starting(view: View, here: Position, prefix: str) -> set[str]:
@@ -85,7 +85,7 @@ def current_tip(view: View, here: Position) -> Node:
     return here if isinstance(here, Node) else view.branch(here) or view.root
 
 
-def _fullness(node: Node) -> tuple[int, list[str]]:
+def _length_then_ids(node: Node) -> tuple[int, list[str]]:
     origins = node.origins()
     return len(origins), origins
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 
-from apeira.errors import ApeiraError, SessionError
-from apeira.locks import Lock
-from apeira.storage.log import Extension, Line, Lines, Log, T
+from apeira.core.errors import ApeiraError, SessionError
+from apeira.core.locks import Lock
+from apeira.storage.log import Extension, Log, LogLine, LogLines, T
 from apeira.storage.protocols import AgentStorage
 
 
@@ -14,12 +14,12 @@ class ForeignLog(Log):
         self._storage = storage
         self._lock = Lock()
 
-    async def inspect(self, look: Callable[[Lines], T]) -> T:
+    async def inspect(self, look: Callable[[LogLines], T]) -> T:
         return await self.extend(lambda log: ((), look(log)))
 
     async def extend(self, decide: Extension[T]) -> T:
         async with self._lock:
-            await self._catch_up()
+            await self._refresh()
             lines, result = decide(self._lines)
             if lines:
                 entries = (record.to_entry(parent_id) for record, parent_id in lines)
@@ -29,12 +29,12 @@ class ForeignLog(Log):
     async def clear(self) -> None:
         await _reporting(self._storage.clear())
 
-    async def _catch_up(self) -> None:
+    async def _refresh(self) -> None:
         entries = await _reporting(self._storage.read())
         known = len(self._lines)
         if known > len(entries) or (known and entries[known - 1].id != self._lines[-1].record.id):
-            self._lines = Lines()
-        self._lines.add(map(Line.of, entries[len(self._lines) :]))
+            self._lines = LogLines()
+        self._lines.add(map(LogLine.of, entries[len(self._lines) :]))
 
 
 async def _reporting(call: Awaitable[T]) -> T:

@@ -12,12 +12,12 @@ from typing import BinaryIO
 
 import orjson
 
-from apeira import disk
-from apeira.errors import SessionError
-from apeira.records import Record
-from apeira.storage.log import Extension, Line, Lines, Log, T
+from apeira.core import disk
+from apeira.core.errors import SessionError
+from apeira.core.records import Record
+from apeira.core.values import parse_json
+from apeira.storage.log import Extension, Log, LogLine, LogLines, T
 from apeira.storage.protocols import AgentStorage
-from apeira.values import parse_json
 
 logger = logging.getLogger("apeira")
 
@@ -34,7 +34,7 @@ class JsonLinesLog(Log):
         self._lock = threading.Lock()
         self._forget()
 
-    async def inspect(self, look: Callable[[Lines], T]) -> T:
+    async def inspect(self, look: Callable[[LogLines], T]) -> T:
         return await self._in_thread(lambda: self._inspect(look))
 
     async def extend(self, decide: Extension[T]) -> T:
@@ -53,10 +53,10 @@ class JsonLinesLog(Log):
 
         return await asyncio.to_thread(guarded)
 
-    def _inspect(self, look: Callable[[Lines], T]) -> T:
+    def _inspect(self, look: Callable[[LogLines], T]) -> T:
         if self._path.exists():
             with disk.locked(self._path, os.O_RDONLY) as descriptor:
-                self._catch_up(descriptor)
+                self._refresh(descriptor)
         else:
             self._forget()
         return look(self._lines)
@@ -64,7 +64,7 @@ class JsonLinesLog(Log):
     def _extend(self, decide: Extension[T]) -> T:
         disk.make_folders(self._path.parent)
         with disk.locked(self._path, os.O_RDWR | os.O_CREAT | os.O_APPEND) as descriptor:
-            self._catch_up(descriptor)
+            self._refresh(descriptor)
             lines, result = decide(self._lines)
             if lines:
                 self._write(descriptor, lines)
@@ -74,19 +74,19 @@ class JsonLinesLog(Log):
     def _clear(self) -> None:
         if self._path.exists():
             with disk.locked(self._path, os.O_RDWR) as descriptor:
-                self._catch_up(descriptor)  # Refuses to empty a file that is not a log.
+                self._refresh(descriptor)  # Refuses to empty a file that is not a log.
                 os.ftruncate(descriptor, 0)
                 disk.sync(descriptor)
         self._forget()
 
     def _forget(self) -> None:
-        self._lines = Lines()
+        self._lines = LogLines()
         self._end = 0  # Where the last whole line ends.
         self._checksum = 0  # Of the file up to there. It tells one that grew from one edited.
         self._torn = b""
         self._stamp: object = None
 
-    def _catch_up(self, descriptor: int) -> None:
+    def _refresh(self, descriptor: int) -> None:
         if disk.stamp(os.fstat(descriptor)) == self._stamp:
             return
         if zlib.crc32(os.pread(descriptor, self._end, 0)) != self._checksum:
@@ -106,7 +106,7 @@ class JsonLinesLog(Log):
             if text := raw.removeprefix(codecs.BOM_UTF8).strip():
                 try:
                     fields = parse_json(text)
-                    self._lines.add([Line(Record.from_json(fields), fields.get("parentId"))])
+                    self._lines.add([LogLine(Record.from_json(fields), fields.get("parentId"))])
                 except SessionError as error:
                     raise self._corrupt(file, str(error)) from None
                 except ValueError as error:
@@ -123,7 +123,7 @@ class JsonLinesLog(Log):
             self._end += len(raw)
             self._checksum = zlib.crc32(raw, self._checksum)
 
-    def _write(self, descriptor: int, lines: Sequence[Line]) -> None:
+    def _write(self, descriptor: int, lines: Sequence[LogLine]) -> None:
         if self._torn:
             with open(f"{self._path}.torn", "ab", opener=_private) as aside:
                 aside.write(self._torn.rstrip() + b"\n")
@@ -147,11 +147,11 @@ class JsonLinesLog(Log):
         return SessionError(
             "corrupt",
             f"Line {self._line_number(file)} of {self._path} is not an entry. {problem} "
-            "Mend or remove that line.",
+            "Fix or remove that line.",
         )
 
 
-def encode_line(line: Line) -> bytes:
+def encode_line(line: LogLine) -> bytes:
     fields = line.record.to_json()
     if line.parent_id is not None:
         fields["parentId"] = line.parent_id

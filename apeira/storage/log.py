@@ -4,45 +4,45 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
-from apeira.entries import AgentEntry
-from apeira.records import Record, without_repeats
+from apeira.core.entries import AgentEntry
+from apeira.core.records import Record, without_repeats
 
 T = TypeVar("T")
 
 
-class Line(NamedTuple):
+class LogLine(NamedTuple):
     record: Record
     parent_id: str | None
 
     @classmethod
-    def of(cls, entry: AgentEntry) -> "Line":
+    def of(cls, entry: AgentEntry) -> "LogLine":
         return cls(Record.of(entry), entry.parent_id)
 
 
-class Lines(list[Line]):
-    """A log that only grows. A log that shrinks or changes is a new `Lines`."""
+class LogLines(list[LogLine]):
+    """A log that only grows. A log that shrinks or changes is a new `LogLines`."""
 
     def __init__(self) -> None:
         self.by_id: dict[str, Record] = {}
 
-    def add(self, lines: Iterable[Line]) -> None:
+    def add(self, lines: Iterable[LogLine]) -> None:
         for line in lines:
             self.append(line)
             self.by_id[line.record.id] = line.record
 
 
-Extension = Callable[[Lines], tuple[Sequence[Line], T]]
+Extension = Callable[[LogLines], tuple[Sequence[LogLine], T]]
 
 
 class Log(ABC):
     """Lets a session decide and write in one step, without copying the log to read it."""
 
     def __init__(self) -> None:
-        self._lines = Lines()
+        self._lines = LogLines()
         self._claimed: set[str] = set()
 
     @abstractmethod
-    async def inspect(self, look: Callable[[Lines], T]) -> T:
+    async def inspect(self, look: Callable[[LogLines], T]) -> T:
         """Call `look` on the current lines."""
 
     @abstractmethod
@@ -63,12 +63,12 @@ class Log(ABC):
         return await self.inspect(lambda log: [record.to_entry(parent) for record, parent in log])
 
     async def append(self, *entries: AgentEntry) -> None:
-        lines = [Line.of(each) for each in entries]
+        lines = [LogLine.of(each) for each in entries]
         parents = {record.id: parent_id for record, parent_id in lines}
 
-        def decide(log: Lines) -> tuple[list[Line], None]:
+        def decide(log: LogLines) -> tuple[list[LogLine], None]:
             records = (line.record for line in lines)
             fresh = without_repeats(records, lambda record: log.by_id.get(record.id))
-            return [Line(record, parents[record.id]) for record in fresh], None
+            return [LogLine(record, parents[record.id]) for record in fresh], None
 
         await self.extend(decide)

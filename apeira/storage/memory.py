@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from apeira.entries import AgentEntry
-from apeira.storage.log import Extension, Lines, Log, T
+from apeira.core.entries import AgentEntry
+from apeira.storage.log import Extension, Log, LogLines, T
 from apeira.storage.protocols import AgentStorage
 
 
@@ -18,7 +18,7 @@ def none() -> AgentStorage:
 
 
 class MemoryLog(Log):
-    async def inspect(self, look: Callable[[Lines], T]) -> T:
+    async def inspect(self, look: Callable[[LogLines], T]) -> T:
         return look(self._lines)
 
     async def extend(self, decide: Extension[T]) -> T:
@@ -27,7 +27,7 @@ class MemoryLog(Log):
         return result
 
     async def clear(self) -> None:
-        self._lines = Lines()
+        self._lines = LogLines()
 
 
 class NoStorage:

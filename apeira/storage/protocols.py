@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Protocol, runtime_checkable
 
-from apeira.entries import AgentEntry
+from apeira.core.entries import AgentEntry
 
 
 @runtime_checkable
@@ -21,14 +21,14 @@ class AgentStorage(Protocol):
         """Make `read` return nothing."""
 
 
-class Writer(Protocol):
+class AttachedAgent(Protocol):
     """An agent, as its storage sees it."""
 
     @property
     def busy(self) -> bool:
         """Whether a turn is running or waiting to. One that is unwinding from an abort is not."""
 
-    async def settle(self) -> None:
+    async def finish_writes(self) -> None:
         """Finish the writes that are under way in the background."""
 
     def paused(self) -> AbstractAsyncContextManager[None]:
@@ -39,12 +39,12 @@ class Writer(Protocol):
 class MovableStorage(Protocol):
     """A storage whose contents can be swapped under an agent, and so must know when not to."""
 
-    def attach(self, writer: Writer) -> None: ...
+    def attach(self, agent: AttachedAgent) -> None: ...
 
     def hold(self, give_up: Callable[[], bool]) -> AbstractAsyncContextManager[None]:
         """Stay in place and admit no other turn. Waits for one that is running, until `give_up`."""
 
-    async def catch_up(self) -> None:
+    async def apply_deferred_pull(self) -> None:
         """Take in what others had to put off while a turn held it."""
 
     async def knows(self, entry_id: str) -> bool:

@@ -2,11 +2,12 @@
 
 from apeira_gitstore.audit.comparison import Comparison, compare
 from apeira_gitstore.audit.listing import BranchSummary, list_branches
-from apeira_gitstore.audit.page import data_in_page, default_page_path, render_page
 from apeira_gitstore.audit.search import Hit, search
 from apeira_gitstore.audit.selection import Detail, Filter, describe, select
 from apeira_gitstore.audit.stats import Stats, Totals, stats
 from apeira_gitstore.audit.turns import TurnRecord
+from apeira_gitstore.progress import Progress
+from apeira_gitstore.store.git_store import GitStore
 
 __all__ = [
     "BranchSummary",
@@ -18,8 +19,6 @@ __all__ = [
     "Totals",
     "TurnRecord",
     "compare",
-    "data_in_page",
-    "default_page_path",
     "describe",
     "list_branches",
     "render_page",
@@ -27,3 +26,10 @@ __all__ = [
     "select",
     "stats",
 ]
+
+
+async def render_page(store: GitStore, progress: Progress | None = None) -> str:
+    """Render every branch and all kept work as HTML. The page holds their secrets too."""
+    from apeira_gitstore.viewer import page  # Late, since the viewer is built on this package.
+
+    return await page.render_page(store, progress)

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from apeira.entries import AgentEntry, last_state
-from apeira_gitstore.audit.selection import line_at
+from apeira import AgentEntry
+from apeira.backend import last_state
+from apeira_gitstore.audit.selection import tip_at
 from apeira_gitstore.format.description import is_notable
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.store.git_store import GitStore
@@ -24,7 +25,7 @@ class Comparison:
 async def compare(store: GitStore, a: str, b: str) -> Comparison:
     def work(history: GitHistory) -> Comparison:
         left, right = (
-            [e for e in line_at(history, target).tip.entries() if is_notable(e.type, e.data)]
+            [e for e in tip_at(history, target).tip.entries() if is_notable(e.type, e.data)]
             for target in (a, b)
         )
         pairs = takewhile(_is_same, zip(left, right, strict=False))

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from apeira.inputs import kind_of, text_of
-from apeira_gitstore.audit.lines import Line, lines_of
-from apeira_gitstore.format.description import first_words
+from apeira.backend import first_words, kind_of, text_of
+from apeira_gitstore.audit.tips import NamedTip, named_tips
 from apeira_gitstore.history.ref_names import RefNames
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.store.git_store import GitStore
@@ -26,26 +25,26 @@ class BranchSummary:
 
 async def list_branches(store: GitStore, progress: Progress | None = None) -> list[BranchSummary]:
     """The conversation that was active last comes first."""
-    lines = await store.backend.run(lambda history: lines_of(history, progress))
+    tips = await store.backend.run(lambda history: named_tips(history, progress))
     found = await store.backend.run(
-        lambda history: [_summary(line, history.ref_names) for line in lines if line.is_branch]
+        lambda history: [_summary(named, history.ref_names) for named in tips if named.is_branch]
     )
     found.sort(key=lambda each: -each.last_activity)
     ranks = {name: rank for rank, name in enumerate(dict.fromkeys(e.conversation for e in found))}
     return sorted(found, key=lambda each: ranks[each.conversation])
 
 
-def _summary(line: Line, ref_names: RefNames) -> BranchSummary:
-    records = line.tip.all_records()
+def _summary(named: NamedTip, ref_names: RefNames) -> BranchSummary:
+    records = named.tip.all_records()
     items = (record.value for record in records if record.type == "input")
     prompts = (text_of(item.get("content")) for item in items if kind_of(item) == "user")
     return BranchSummary(
-        line.name,
-        line.name.rpartition("/")[0],
-        line.is_head,
+        named.name,
+        named.name.rpartition("/")[0],
+        named.is_head,
         first_words(next(filter(None, prompts), ""), 60),
         sum(not record.is_event for record in records),
         sum(len(record.data) for record in records),
         max((record.timestamp for record in records), default=0),
-        ref_names.branches + line.name,
+        ref_names.branches + named.name,
     )

@@ -7,10 +7,9 @@ from typing import Any
 
 import orjson
 
-from apeira.errors import ApeiraError
-from apeira.heap import collector_paused
-from apeira.records import Record
-from apeira_gitstore.audit.lines import each_node, lines_of
+from apeira import ApeiraError
+from apeira.backend import Record
+from apeira_gitstore.audit.tips import each_node, named_tips
 from apeira_gitstore.format.description import is_notable, kind_of_entry, text_of_entry
 from apeira_gitstore.format.strings import strings_in
 from apeira_gitstore.history.git_history import GitHistory
@@ -42,10 +41,9 @@ async def search(
             f"That is not a regular expression: {error}. Escape its special characters."
         ) from None
 
-    @collector_paused()
     def work(history: GitHistory) -> list[Hit]:
         hits: dict[tuple[str, bytes], Hit] = {}
-        for line, node in each_node(lines_of(history, progress)):
+        for line, node in each_node(named_tips(history, progress)):
             for record in node.records:
                 if hit := _hit(record, compiled, line.name):
                     hits.setdefault((record.origin, record.data), hit)

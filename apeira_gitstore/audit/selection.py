@@ -4,13 +4,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
 
-from apeira.entries import AgentEntry
-from apeira.errors import SessionError
-from apeira.session import rules
-from apeira.session.nodes import Node
-from apeira.session.targets import resolve_tip
-from apeira_gitstore.audit.lines import Line, each_node, lines_of
-from apeira_gitstore.audit.turns import Told, TurnRecord, told
+from apeira import AgentEntry, SessionError
+from apeira.backend import Node, resolve_tip, rules
+from apeira_gitstore.audit.tips import NamedTip, each_node, named_tips
+from apeira_gitstore.audit.turns import EntryInContext, TurnRecord, in_context
 from apeira_gitstore.format.description import is_notable, text_of_entry
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.progress import Progress
@@ -30,7 +27,7 @@ class Detail:
     author: str | None = None
 
     @classmethod
-    def of(cls, each: Told, branch: str, author: str | None = None) -> "Detail":
+    def of(cls, each: EntryInContext, branch: str, author: str | None = None) -> "Detail":
         text = text_of_entry(each.entry.type, each.entry.data, each.tool)
         return cls(branch, each.entry, each.kind, text, each.tool, each.turn, author)
 
@@ -48,7 +45,7 @@ class Filter:
     last: int | None = None
     author: str | None = None  # A part of the name or address, in any case.
 
-    def admits(self, each: Told) -> bool:
+    def admits(self, each: EntryInContext) -> bool:
         role = "tool" if each.kind in ("call", "result") else each.kind
         seconds, turn = each.entry.timestamp / 1000, each.turn
         return (
@@ -71,19 +68,21 @@ async def select(
     everything: bool = False,
     progress: Progress | None = None,
 ) -> list[Detail]:
-    """From the head, a target, or every line of work. Routine events are left out."""
+    """From the head, a target, or every named of work. Routine events are left out."""
 
     def work(history: GitHistory) -> list[Detail]:
-        lines = lines_of(history, progress) if everything else [line_at(history, target)]
-        owners = {node: line for line, node in each_node(lines)}
+        tips = named_tips(history, progress) if everything else [tip_at(history, target)]
+        owners = {node: named for named, node in each_node(tips)}
         admitted = (
-            e for e in told(owners) if is_notable(e.entry.type, e.entry.data) and where.admits(e)
+            e
+            for e in in_context(owners)
+            if is_notable(e.entry.type, e.entry.data) and where.admits(e)
         )
         found = []
-        for line, group in groupby(admitted, lambda each: owners[each.node]):
+        for named, group in groupby(admitted, lambda each: owners[each.node]):
             entries = list(group)
-            authors = _authors(history, line, [each.node for each in entries])
-            found += [Detail.of(each, line.name, authors[each.entry.id]) for each in entries]
+            authors = _authors(history, named, [each.node for each in entries])
+            found += [Detail.of(each, named.name, authors[each.entry.id]) for each in entries]
         if where.author:
             found = [e for e in found if where.author.casefold() in (e.author or "").casefold()]
         if where.last is None:
@@ -99,36 +98,38 @@ async def describe(store: GitStore, target: str) -> Detail:
     """The entry that a target names, or the last one before it."""
 
     def work(history: GitHistory) -> Detail:
-        point = line_at(history, target).tip
+        point = tip_at(history, target).tip
         records = [record for node in point.ancestry() for record in reversed(node.records)]
-        named = [record for record in point.records if record.id.startswith(target)]
-        wanted = next(iter(named or [each for each in records if not each.is_event]), None)
+        matching = [record for record in point.records if record.id.startswith(target)]
+        wanted = next(iter(matching or [each for each in records if not each.is_event]), None)
         if wanted is None:
             raise SessionError("not_found", f"Nothing has been said at {target!r}.")
         # The end of its turn lies further on.
-        line = line_at(history, None)
-        if not _passes(line, point):
-            others = (each for each in lines_of(history) if _passes(each, point))
-            line = next(others, Line(target, point, False, False))
-        found = (each for each in told(line.tip.path()) if each.entry.origin == wanted.origin)
+        named = tip_at(history, None)
+        if not _passes(named, point):
+            others = (each for each in named_tips(history) if _passes(each, point))
+            named = next(others, NamedTip(target, point, False, False))
+        found = (
+            each for each in in_context(named.tip.path()) if each.entry.origin == wanted.origin
+        )
         each = next(found)
-        return Detail.of(each, line.name, _authors(history, line, [each.node])[each.entry.id])
+        return Detail.of(each, named.name, _authors(history, named, [each.node])[each.entry.id])
 
     return await store.backend.run(work)
 
 
-def line_at(history: GitHistory, target: str | None) -> Line:
+def tip_at(history: GitHistory, target: str | None) -> NamedTip:
     view = history.view()
     head = rules.starting_position(view, None) or view.root
     name = target or (head if isinstance(head, str) else "HEAD")
-    return Line(name, resolve_tip(view, head, target), False, target is None)
+    return NamedTip(name, resolve_tip(view, head, target), False, target is None)
 
 
-def _authors(history: GitHistory, line: Line, nodes: list[Node]) -> dict[str, str | None]:
+def _authors(history: GitHistory, named: NamedTip, nodes: list[Node]) -> dict[str, str | None]:
     """By entry id, as `Name <email>`."""
-    records = (each for group in history.view().with_authors(line.tip, nodes) for each in group)
+    records = (each for group in history.view().with_authors(named.tip, nodes) for each in group)
     return {each.id: each.author and each.author.rsplit(" ", 2)[0] for each in records}
 
 
-def _passes(line: Line, point: Node) -> bool:
-    return any(node is point for node in line.tip.ancestry())
+def _passes(named: NamedTip, point: Node) -> bool:
+    return any(node is point for node in named.tip.ancestry())

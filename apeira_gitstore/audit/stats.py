@@ -5,9 +5,10 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 
-from apeira.results import Usage
-from apeira_gitstore.audit.lines import each_node, lines_of
-from apeira_gitstore.audit.turns import calls_of, told, usage_in
+from apeira import Usage
+from apeira_gitstore.audit.tips import each_node, named_tips
+from apeira_gitstore.audit.turns import in_context, usage_in
+from apeira_gitstore.format.tool_names import calls_of
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.store.git_store import GitStore
@@ -52,10 +53,10 @@ def _count(history: GitHistory, progress: Progress | None) -> Stats:
             for name, number in counts.items():
                 setattr(totals, name, getattr(totals, name) + number)
 
-    entries = told(node for _, node in each_node(lines_of(history, progress)))
+    entries = in_context(node for _, node in each_node(named_tips(history, progress)))
     itemised = set()
-    for entry, kind, _, turn, _ in {each.entry.origin: each for each in entries}.values():
-        calls = calls_of(entry, kind)
+    for entry, _, _, turn, _ in {each.entry.origin: each for each in entries}.values():
+        calls = calls_of(entry.data) if entry.type == "input" else []
         if (usage := usage_in(entry.meta)) or calls:
             model = entry.meta.get("model") or (turn and turn.model)
             add(model, (turn or entry).timestamp, usage, tool_calls=len(calls))

@@ -1,15 +1,14 @@
-"""Turns, as their entries tell of them."""
+"""Turns, as their entries follow of them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from apeira.entries import AgentEntry
-from apeira.inputs import Item, calls_in
-from apeira.results import Usage
-from apeira.session.nodes import Node
+from apeira import AgentEntry, Usage
+from apeira.backend import Node
 from apeira_gitstore.format.description import kind_of_entry
+from apeira_gitstore.format.tool_names import ToolNames
 
 Outcome = Literal["done", "failed", "aborted", "unfinished", "unknown"]
 
@@ -34,7 +33,7 @@ class TurnRecord:
     setup: dict[str, Any] | None = None
 
 
-class Told(NamedTuple):
+class EntryInContext(NamedTuple):
     """An entry in its context. `tool` is the one that a call or a result is about."""
 
     entry: AgentEntry
@@ -44,14 +43,10 @@ class Told(NamedTuple):
     node: Node
 
 
-def told(nodes: Iterable[Node]) -> list[Told]:
+def in_context(nodes: Iterable[Node]) -> list[EntryInContext]:
     """Takes nodes with parents first. A copy of an entry is told only if it was edited."""
-    teller = _Teller()
-    return [each for node in nodes for each in teller.tell(node)]
-
-
-def calls_of(entry: AgentEntry, kind: str) -> Sequence[Item]:
-    return [entry.data] if kind == "call" else calls_in(entry.data) if kind == "assistant" else []
+    tracker = _ContextTracker()
+    return [each for node in nodes for each in tracker.follow(node)]
 
 
 def usage_in(fields: object) -> Usage | None:
@@ -62,16 +57,16 @@ def usage_in(fields: object) -> Usage | None:
     return None
 
 
-class _Teller:
+class _ContextTracker:
     def __init__(self) -> None:
         self._turns: dict[str, TurnRecord] = {}
         self._setups: dict[str, dict[str, Any]] = {}
-        self._tools: dict[str, str] = {}
+        self._tools = ToolNames()
         self._seen: set[str] = set()
         self._versions: set[tuple[str, bytes]] = set()
         self._after: dict[Node | None, tuple[TurnRecord | None, dict[str, Any] | None]] = {}
 
-    def tell(self, node: Node) -> Iterable[Told]:
+    def follow(self, node: Node) -> Iterable[EntryInContext]:
         turn, setup = self._after.get(node.parent, (None, None))
         for record, parent_id in node.with_parent_ids():
             entry = record.to_entry(parent_id)
@@ -79,15 +74,13 @@ class _Teller:
             turn = self._turn_of(entry, kind, turn)
             if isinstance(entry.meta.get("setup"), dict):
                 setup = self._setups[str(entry.meta["setup"].get("digest"))] = entry.meta["setup"]
-            calls = calls_of(entry, kind)
-            self._tools |= {call["call_id"]: call["name"] for call in calls}
+            tool = self._tools.of(entry.type, entry.data)
             if turn and record.origin not in self._seen:
                 self._note(turn, entry, setup)
             self._seen.add(record.origin)
             if (version := (record.origin, record.data)) not in self._versions:
                 self._versions.add(version)
-                about = entry.data if kind == "result" else calls[0] if calls else {}
-                yield Told(entry, kind, self._tools.get(about.get("call_id", "")), turn, node)
+                yield EntryInContext(entry, kind, tool, turn, node)
         self._after[node] = turn, setup
 
     def _turn_of(self, entry: AgentEntry, kind: str, last: TurnRecord | None) -> TurnRecord | None:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from functools import cached_property
 
+from apeira.backend import first_words
 from apeira_gitstore.checks.secrets import Scanner
 from apeira_gitstore.format import root
-from apeira_gitstore.format.description import first_words
 from apeira_gitstore.history.commits import changes_in, commits_beyond, oldest_first, versions_in
 from apeira_gitstore.history.erasure_records import in_force, known_records
 from apeira_gitstore.history.git_history import GitHistory
@@ -16,7 +16,7 @@ class PushCheck:
     """What the remote has already, by `remote_tips`, holds nothing back."""
 
     def __init__(self, history: GitHistory, remote: str, remote_tips: Iterable[Oid] = ()) -> None:
-        is_backup = history.repository.settings.is_true("remote", remote, "apeiraPrivateBackup")
+        is_backup = history.settings.is_true("remote", remote, "apeiraPrivateBackup")
         self._history = history
         self._remote_tips = list(remote_tips)
         self._scanner = Scanner(history, credentials=not is_backup)
@@ -29,7 +29,7 @@ class PushCheck:
 
     def objection(self, new: Oid, replaces: Oid | None) -> str | None:
         """Why a commit or a tag may not be pushed in the place of another, if it may not."""
-        tip = self._history.repository.objects.peel(new) or root.COMMIT
+        tip = self._history.objects.peel(new) or root.COMMIT
         commits = commits_beyond(self._history, tip, replaces)
         return self._old_copy_in(commits) or self._secret_in(new, commits)
 

@@ -9,12 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from apeira import disk
-from apeira.errors import SessionError
-from apeira.values import parse_json
+from apeira import SessionError
+from apeira.backend import disk, first_words, parse_json
 from apeira_gitstore.checks.credentials import Credential, credentials_in
 from apeira_gitstore.format import files
-from apeira_gitstore.format.description import first_words
 from apeira_gitstore.format.strings import readable_text
 from apeira_gitstore.history.commits import changes_in, oldest_first
 from apeira_gitstore.history.git_history import GitHistory
@@ -52,10 +50,10 @@ class Scanner:
     def __init__(self, history: GitHistory, *, credentials: bool = True) -> None:
         self._texts: dict[str, str] = {}  # Of each finding so far, allowed ones too.
         self._history = history
-        self._objects = history.repository.objects
+        self._objects = history.objects
         self._finds_credentials = credentials
         self._fingerprints = history.erasure_log.fingerprints()
-        self._file = history.repository.own_folder / "allowed"
+        self._file = history.own_folder / "allowed"
         self._found: dict[Oid, list[tuple[Secret, Oid]]] = {}
 
     def in_commits(self, commits: Iterable[Oid]) -> Iterator[tuple[Secret, Oid]]:
@@ -119,7 +117,7 @@ class Scanner:
     def allow(self, findings: list[str]) -> None:
         for each in findings:
             self.text_of(each)
-        with self._history.repository.writing():
+        with self._history.writing():
             self._write([*self._read_allowed(), *findings])
 
     def _in_commit(self, commit: Oid) -> Iterator[tuple[Secret, Oid]]:
@@ -154,14 +152,14 @@ class Scanner:
 
     @cached_property
     def _patterns(self) -> list[re.Pattern[str]]:
-        patterns = self._history.repository.settings.get_all("apeira", "secretPattern")
+        patterns = self._history.settings.get_all("apeira", "secretPattern")
         try:
             return list(map(re.compile, patterns))
         except re.error as error:
             raise SessionError(
                 "storage",
                 f"The setting apeira.secretPattern has {error.pattern!r}, which is not a regular "
-                f"expression: {error}. Mend it with `git config --edit`.",
+                f"expression: {error}. Fix it with `git config --edit`.",
             ) from None
 
     @cached_property

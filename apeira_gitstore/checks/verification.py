@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from apeira.errors import SessionError
+from apeira import SessionError
 from apeira_gitstore.format import files, root
 from apeira_gitstore.history.commit_diff import is_file
 from apeira_gitstore.history.commits import changes_in, oldest_first
 from apeira_gitstore.history.erasure_records import known_records, records_on_branches
-from apeira_gitstore.history.git_history import GitHistory, Run
+from apeira_gitstore.history.git_history import GitHistory, RunBlocking
 from apeira_gitstore.history.reader import Reader
 from apeira_gitstore.history.ref_names import describe
 from apeira_gitstore.progress import Progress, counted
@@ -25,7 +25,7 @@ from apeira_gitstore.repo.repository import Repository
 from apeira_gitstore.repo.signatures import signature_problems
 from apeira_gitstore.repo.trees import FileChange
 
-Kind = Literal[
+FindingKind = Literal[
     "damaged", "malformed", "edited", "removed", "rewritten", "erased", "signature", "cache"
 ]
 
@@ -34,7 +34,7 @@ _COMMITS_IN_A_COMMAND = 200
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    kind: Kind
+    kind: FindingKind
     message: str
     commit: str | None = None
     entry_id: str | None = None
@@ -53,7 +53,7 @@ class Verification:
 
 
 async def verify(
-    run: Run, path: Path, against: str | None, signed: bool, progress: Progress | None
+    run: RunBlocking, path: Path, against: str | None, signed: bool, progress: Progress | None
 ) -> Verification:
     def work(history: GitHistory) -> tuple[Verification, list[Oid]]:
         with tempfile.TemporaryDirectory() as empty_cache:
@@ -80,7 +80,7 @@ class _Check:
         self.signed: list[Oid] = []
         self._history = history
         self._must_be_signed = must_be_signed
-        self._repository = Repository(history.repository.path)
+        self._repository = Repository(history.path)
         self._fresh = GitHistory(self._repository, None)
         self._objects = self._repository.objects
         self._reader = self._fresh.reader = Reader(self._repository, empty_cache)
@@ -168,7 +168,7 @@ class _Check:
         except (ValueError, SessionError):
             entry_id = None
         author = self._objects.commit_text(commit).author.person.decode(errors="replace")
-        kind: Kind = "edited" if is_file(change.new) else "removed"
+        kind: FindingKind = "edited" if is_file(change.new) else "removed"
         self._report(kind, f"{author} {kind} {os.fsdecode(change.path)}.", commit, entry_id)
 
     def _check_against(self, noted: str) -> None:
@@ -201,11 +201,15 @@ class _Check:
         try:
             yield
         except SessionError as error:
-            kind: Kind = "damaged" if isinstance(error, DamagedObjectError) else "malformed"
+            kind: FindingKind = "damaged" if isinstance(error, DamagedObjectError) else "malformed"
             self._report(kind, str(error), commit)
 
     def _report(
-        self, kind: Kind, message: str, commit: Oid | None = None, entry_id: str | None = None
+        self,
+        kind: FindingKind,
+        message: str,
+        commit: Oid | None = None,
+        entry_id: str | None = None,
     ) -> None:
         finding = Finding(kind, message, commit.decode() if commit else None, entry_id)
         if finding not in self._reported:

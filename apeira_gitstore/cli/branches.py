@@ -31,7 +31,7 @@ async def fork(locator: StoreLocator, name: str, from_: str | None, checkout: bo
     """Start the branch NAME."""
     async with locator.session() as session:
         await session.fork(name, from_, checkout)
-        say(await whereabouts(session) if checkout else f"Created the branch {name}.")
+        say(await describe_head(session) if checkout else f"Created the branch {name}.")
 
 
 @click.command()
@@ -44,7 +44,7 @@ async def checkout(locator: StoreLocator, target: str | None, empty: bool) -> No
         raise click.UsageError("Give either TARGET or --empty.")
     async with locator.session() as session:
         await session.checkout(target)
-        say(await whereabouts(session))
+        say(await describe_head(session))
 
 
 @click.command()
@@ -114,14 +114,14 @@ async def show_branches(session: Session) -> None:
         mark, style = ("*", "bold cyan") if name == head.ref else (" ", "")
         show([styled((f"{mark} {name:{width}}  ", style)) + await _last_words(session, name)])
     if head.ref is None:
-        say(await whereabouts(session))
+        say(await describe_head(session))
     if kept := await session.kept():
         say("\nWork on no branch, with the command that gives it one:")
     for tip in kept:
-        show([styled("  ") + await _last_words(session, tip), styled("    ", rescue_command(tip))])
+        show([styled("  ") + await _last_words(session, tip), styled("    ", fork_command(tip))])
 
 
-async def whereabouts(session: Session) -> str:
+async def describe_head(session: Session) -> str:
     head = await session.head()
     if head.ref:
         return f"On the branch {head.ref}."
@@ -129,7 +129,7 @@ async def whereabouts(session: Session) -> str:
     return f"At {at}, on no branch. `fork NAME` starts one here."
 
 
-def rescue_command(tip: str) -> str:
+def fork_command(tip: str) -> str:
     """With the options that led to this store, so that it can be pasted."""
     locator = StoreLocator.current()
     return shlex.join(["apeira", *locator.options, "fork", "NAME", "--from", tip[:12]])

@@ -5,9 +5,9 @@ import sys
 import click
 
 import apeira
-from apeira.compaction import Summaries
+from apeira.backend import Summaries
 from apeira_gitstore import auto_sync
-from apeira_gitstore.cli.conversation import Conversation
+from apeira_gitstore.cli.conversation import TerminalChat
 from apeira_gitstore.cli.output import note
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 
@@ -58,7 +58,7 @@ async def chat(
             plugins=[session.plugin, Summaries(), *([auto_sync(store)] if sync else [])],
         )
         async with agent:
-            conversation = Conversation(agent, session)
+            conversation = TerminalChat(agent, session)
             if text is None:
                 from apeira_gitstore.cli.repl import repl  # The line editor is slow to import.
 

@@ -9,12 +9,11 @@ from itertools import count
 import click
 
 from apeira import AbortError, Agent, AgentEntry, AgentEvent, Session, run, user
-from apeira.inputs import kind_of
+from apeira.backend import kind_of, printable
 from apeira_gitstore.cli.output import note
-from apeira_gitstore.format.description import printable
 
 
-class Conversation:
+class TerminalChat:
     def __init__(self, agent: Agent, session: Session) -> None:
         self.session = session
         self._agent = agent

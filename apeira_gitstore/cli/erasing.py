@@ -6,6 +6,7 @@ from functools import partial
 
 import click
 
+from apeira.backend import first_words
 from apeira_gitstore import Erased, Erasure
 from apeira_gitstore.cli.output import (
     count,
@@ -17,7 +18,6 @@ from apeira_gitstore.cli.output import (
     show_json,
 )
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
-from apeira_gitstore.format.description import first_words
 
 yes_option = click.option("-y", "--yes", is_flag=True, help="Go ahead without asking.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only show what would change.")

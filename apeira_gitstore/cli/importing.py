@@ -6,7 +6,8 @@ from typing import get_args
 
 import click
 
-from apeira import create_session, disk
+from apeira import create_session
+from apeira.backend import disk, first_words, printable
 from apeira_gitstore.cli.integrity import warn_of_credentials
 from apeira_gitstore.cli.output import (
     count,
@@ -20,7 +21,6 @@ from apeira_gitstore.cli.output import (
 )
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
-from apeira_gitstore.format.description import first_words, printable
 from apeira_gitstore.store.git_store import git_storage
 from apeira_gitstore.transcripts import exporting
 from apeira_gitstore.transcripts.importing import FORMATS, ImportReport, import_files, recognise

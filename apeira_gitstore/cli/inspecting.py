@@ -11,7 +11,7 @@ import click
 from rich.console import RenderableType
 from rich.text import Text
 
-from apeira import disk
+from apeira.backend import disk, first_words, printable
 from apeira_gitstore import audit
 from apeira_gitstore.cli import render
 from apeira_gitstore.cli.integrity import warn_of_credentials
@@ -29,8 +29,8 @@ from apeira_gitstore.cli.output import (
 )
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
-from apeira_gitstore.format.description import first_words, printable
 from apeira_gitstore.store.locating import enclosing_code
+from apeira_gitstore.viewer.page import data_in_page, default_page_path, render_page
 
 _SHARED_SHOWN = 3
 _AROUND_A_MATCH = 60
@@ -238,11 +238,11 @@ async def view(locator: StoreLocator, output: Path | None, launch: bool, as_json
     """Write every branch to one HTML file, and open it."""
     async with locator.readable_part() as store:
         with progress_bar("Reading") as progress:
-            html = await audit.render_page(store, progress)
-        output = output.absolute() if output else await audit.default_page_path(store)
+            html = await render_page(store, progress)
+        output = output.absolute() if output else await default_page_path(store)
         disk.replace_durably(output, html.encode())
         show_json({"path": str(output)}) if as_json else say(f"Wrote {output}")
-        await warn_of_credentials(store, audit.data_in_page(html))
+        await warn_of_credentials(store, data_in_page(html))
         if launch:
             import webbrowser
 

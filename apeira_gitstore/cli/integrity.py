@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from apeira.backend import first_words
 from apeira_gitstore import GitStore, git_storage
 from apeira_gitstore.checks.secrets import Scanner
 from apeira_gitstore.cli.output import (
@@ -19,7 +20,6 @@ from apeira_gitstore.cli.output import (
     styled,
 )
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
-from apeira_gitstore.format.description import first_words
 from apeira_gitstore.store import hooks
 
 

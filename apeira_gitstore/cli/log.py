@@ -10,10 +10,10 @@ import click
 from rich.text import Text
 
 from apeira import Head, Session, SessionError, create_session
-from apeira.session.names import is_valid_name
+from apeira.backend import is_valid_name
 from apeira_gitstore import GitStore, audit
 from apeira_gitstore.cli import graph, render
-from apeira_gitstore.cli.branches import rescue_command
+from apeira_gitstore.cli.branches import fork_command
 from apeira_gitstore.cli.output import (
     json_option,
     note,
@@ -176,4 +176,4 @@ async def _every_tip(session: Session) -> dict[str, str | None]:
         head = await session.head()
     tips: dict[str, str | None] = {_label(head): None} if head else {}
     tips |= {name: name for name in await session.refs() if not head or name != head.ref}
-    return tips | {f"no branch: {rescue_command(tip)}": tip for tip in await session.kept()}
+    return tips | {f"no branch: {fork_command(tip)}": tip for tip in await session.kept()}

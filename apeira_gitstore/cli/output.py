@@ -13,7 +13,7 @@ from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from apeira_gitstore.format.description import printable
+from apeira.backend import printable
 from apeira_gitstore.progress import Progress
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -6,9 +6,11 @@ from typing import NamedTuple
 from rich.text import Text
 
 from apeira import AgentEntry
+from apeira.backend import first_words
 from apeira_gitstore.audit import Detail
 from apeira_gitstore.cli.output import minute, styled
-from apeira_gitstore.format.description import first_words, is_notable, kind_of_entry, text_of_entry
+from apeira_gitstore.format.description import is_notable, kind_of_entry, text_of_entry
+from apeira_gitstore.format.tool_names import ToolNames
 
 _STYLES = {"user": "bold green", "assistant": "bold blue", "call": "magenta", "result": "magenta"}
 _INDENT = " " * 21
@@ -36,12 +38,10 @@ class Row(NamedTuple):
 
 def rows(entries: Iterable[AgentEntry]) -> Iterator[Row]:
     """The entries worth reading, which leaves out the events of a turn that went well."""
-    tools: dict[str, str] = {}
+    tools = ToolNames()
     for each in entries:
         kind = kind_of_entry(each.type, each.data)
-        if kind == "call":
-            tools[each.data["call_id"]] = each.data["name"]
-        tool = tools.get(each.data["call_id"]) if kind == "result" else None
+        tool = tools.of(each.type, each.data)
         if is_notable(each.type, each.data):
             yield Row(each.id, kind, text_of_entry(each.type, each.data, tool), each.timestamp)
 

@@ -6,12 +6,11 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.history import InMemoryHistory
 
 from apeira import ApeiraError
-from apeira.inputs import kind_of, text_of
-from apeira_gitstore.cli.branches import show_branches, whereabouts
-from apeira_gitstore.cli.conversation import Conversation
+from apeira.backend import kind_of, printable, text_of
+from apeira_gitstore.cli.branches import describe_head, show_branches
+from apeira_gitstore.cli.conversation import TerminalChat
 from apeira_gitstore.cli.log import show_conversation
 from apeira_gitstore.cli.output import note, say
-from apeira_gitstore.format.description import printable
 
 _HELP = """\
 /fork NAME [TARGET]  start a branch here, or at TARGET
@@ -23,7 +22,7 @@ _HELP = """\
 Ctrl-C interrupts a reply."""
 
 
-async def repl(conversation: Conversation) -> None:
+async def repl(conversation: TerminalChat) -> None:
     session = conversation.session
     earlier = await session.build_input()
     prompts = [text_of(item.get("content")) for item in earlier if kind_of(item) == "user"]
@@ -48,15 +47,15 @@ async def repl(conversation: Conversation) -> None:
             note(f"Error: {error}", "red")
 
 
-async def _command(conversation: Conversation, words: list[str]) -> None:
+async def _command(conversation: TerminalChat, words: list[str]) -> None:
     session = conversation.session
     match words:
         case ["/fork", name] | ["/fork", name, _]:
             await session.fork(name, from_=words[2] if words[2:] else None)
-            say(await whereabouts(session))
+            say(await describe_head(session))
         case ["/checkout", target]:
             await session.checkout(target)
-            say(await whereabouts(session))
+            say(await describe_head(session))
         case ["/branch"]:
             await show_branches(session)
         case ["/log"] | ["/log", _]:

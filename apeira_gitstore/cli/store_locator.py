@@ -13,8 +13,8 @@ import click
 import platformdirs
 
 from apeira import ApeiraError, Session, create_session
+from apeira.backend import printable
 from apeira_gitstore.cli.output import note
-from apeira_gitstore.format.description import printable
 from apeira_gitstore.store.git_store import GitStore, git_storage
 from apeira_gitstore.store.locating import enclosing_store, is_repository
 
@@ -94,6 +94,7 @@ def with_locator(
     @wraps(command)
     def callback(*args: P.args, **kwargs: P.kwargs) -> None:
         logging.basicConfig(format="%(message)s")
+        gc.set_threshold(100_000)  # A read makes many objects, and none of them is garbage.
         try:
             asyncio.run(command(StoreLocator.current(), *args, **kwargs))
         except BrokenPipeError:

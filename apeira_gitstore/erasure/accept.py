@@ -3,13 +3,13 @@
 from dataclasses import replace
 from itertools import count
 
-from apeira.errors import SessionError
-from apeira.session.names import check_free
-from apeira_gitstore.erasure.erase import Erased, Options, Plan, erase
+from apeira import SessionError
+from apeira.backend import check_free
+from apeira_gitstore.erasure.erase import Erased, ErasureOptions, ErasurePlan, erase
 from apeira_gitstore.erasure.leftovers import unfinished_remotes
 from apeira_gitstore.erasure.making import approve, unpreviewed_branches
 from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite
-from apeira_gitstore.erasure.replacement import Copies, Replacement
+from apeira_gitstore.erasure.replacement import EntryVersions, Replacement
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.format.erasure_record import ErasureRecord
 from apeira_gitstore.history.erasure_records import write_record
@@ -24,13 +24,13 @@ def old_copies(history: GitHistory, erasure_id: str) -> dict[str, Oid]:
     return {prefix + name: tip for name, tip in history.tips_under(prefix).items()}
 
 
-def accept(history: GitHistory, record: ErasureRecord, options: Options) -> Erased:
+def accept(history: GitHistory, record: ErasureRecord, options: ErasureOptions) -> Erased:
     """Destroy this clone's old copies. Branches stay as they are where a remote's has them too."""
     history, id = history.within(None), record.id
     is_own = history.erasure_log.note(id).made_here
 
-    def make_plan(view: GitView) -> Plan:
-        hidden, copies = old_copies(history, id), Copies(history, [record])
+    def make_plan(view: GitView) -> ErasurePlan:
+        hidden, copies = old_copies(history, id), EntryVersions(history, [record])
         tips = {ref: tip for ref, tip in history.tips(view).items() if ref not in hidden}
         remotes = {ref: tip for ref, tip in tips.items() if describe(ref).is_fetched}
         still_old = {
@@ -54,11 +54,13 @@ def accept(history: GitHistory, record: ErasureRecord, options: Options) -> Eras
                 history.repository.forget_branches(names - set(history.view().names()))
             return {}
 
-        return Plan(id, rewrite, tips, finish, hidden, [*names, *unpreviewed_branches(history, id)])
+        return ErasurePlan(
+            id, rewrite, tips, finish, hidden, [*names, *unpreviewed_branches(history, id)]
+        )
 
     erased = erase(history, make_plan, options)
     if not options.dry_run:
-        with history.repository.writing(), history.erasure_log.changing(id) as note:
+        with history.writing(), history.erasure_log.changing(id) as note:
             note.is_accepted = True
     erased.leftovers += unfinished_remotes(history, id) if is_own else []
     return erased
@@ -92,7 +94,7 @@ def restore(history: GitHistory, record: ErasureRecord) -> list[str]:
             targets |= write_record(history, replace(record, restored_by=restorer))
         return targets | dict.fromkeys(hidden), sorted(made)
 
-    with history.repository.writing():
+    with history.writing():
         history.erasure_log.forget_text(record.id)
         return history.publish(plan)
 
@@ -101,7 +103,7 @@ def _name_for(history: GitHistory, name: str, tip: Oid, taken: dict[str, Oid]) -
     """The branch's old name if that is free, and `None` if the tip is back under it already."""
     for number in count():
         candidate = name + "-restored" * (number > 0) + f"-{number}" * (number > 1)
-        if candidate in taken and history.reader.ancestry.contains(taken[candidate], tip):
+        if candidate in taken and history.ancestry.contains(taken[candidate], tip):
             break
         if not any(f"{each}/".startswith(f"{candidate}/") for each in taken):
             check_free(candidate, list(taken))

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from apeira.errors import SessionError
-from apeira.session import control
+from apeira import SessionError
+from apeira.backend import control
 from apeira_gitstore.erasure import traces
 from apeira_gitstore.erasure.leftovers import Leftover, find_leftovers
 from apeira_gitstore.erasure.rewrite import Rewrite
@@ -40,7 +40,7 @@ class Erased:
         return not (self.entries or self.files or self.commits or self.branches)
 
 
-class Options(NamedTuple):
+class ErasureOptions(NamedTuple):
     """With `previewed`, an erasure refuses to take more than that dry run listed."""
 
     dry_run: bool = False
@@ -49,7 +49,7 @@ class Options(NamedTuple):
 
 
 @dataclass
-class Plan:
+class ErasurePlan:
     """`finish` makes its notes, and returns the refs to set together with the others.
 
     `branches` are more to list: those that only a remote has.
@@ -64,13 +64,15 @@ class Plan:
     sharing: list[str] = field(default_factory=list)
 
 
-def erase(history: GitHistory, make_plan: Callable[[GitView], Plan], options: Options) -> Erased:
+def erase(
+    history: GitHistory, make_plan: Callable[[GitView], ErasurePlan], options: ErasureOptions
+) -> Erased:
     """Move the refs, then the reflogs, then destroy the objects. A second run finishes a first."""
     everything = history.within(None)
-    with history.repository.writing(), ExitStack() as claims:
+    with history.writing(), ExitStack() as claims:
         unreachable = traces.Unreachable(history)
 
-        def attempt(view: GitView) -> tuple[Targets, tuple[Plan, Erased]]:
+        def attempt(view: GitView) -> tuple[Targets, tuple[ErasurePlan, Erased]]:
             claims.close()
             rewrite = (plan := make_plan(view)).rewrite
             rewrite.may_sign = not options.dry_run
@@ -78,8 +80,8 @@ def erase(history: GitHistory, make_plan: Callable[[GitView], Plan], options: Op
             rewrite.run(tips, options.progress)
             rewrite.run([*traces.logged_commits(history), *unreachable.commits])
             targets = rewrite.moved(plan.rewritten) | dict.fromkeys(plan.deleted)
-            strays = unreachable.strays(rewrite)
-            erased = _summary(history, plan, targets, strays)
+            unreferenced = unreachable.unreferenced(rewrite)
+            erased = _summary(history, plan, targets, unreferenced)
             if options.dry_run:
                 return {}, (plan, erased)
             _check_previewed(erased, options.previewed)
@@ -89,7 +91,7 @@ def erase(history: GitHistory, make_plan: Callable[[GitView], Plan], options: Op
                         "busy", f"A turn is running on {name!r}. Wait for it to end."
                     )
             targets |= plan.finish(erased)
-            traces.condemn(history, rewrite.ended_objects() | strays)
+            traces.mark_for_removal(history, rewrite.ended_objects() | unreferenced)
             return targets, (plan, erased)
 
         plan, erased = history.publish(attempt)
@@ -101,14 +103,16 @@ def erase(history: GitHistory, make_plan: Callable[[GitView], Plan], options: Op
         return erased
 
 
-def _summary(history: GitHistory, plan: Plan, targets: Targets, strays: set[Oid]) -> Erased:
+def _summary(
+    history: GitHistory, plan: ErasurePlan, targets: Targets, unreferenced: set[Oid]
+) -> Erased:
     rewrite, folder = plan.rewrite, history.ref_names.folder
     moved = [each.name for each in map(describe, targets) if each.is_branch]
     branches = sorted({name.removeprefix(folder) for name in (*moved, *plan.branches)})
     entries: dict[str, None] = {}
-    others = {f"(the unused object {each.decode()[:12]})" for each in strays}
+    others = {f"(the unused object {each.decode()[:12]})" for each in unreferenced}
     for blob, path in rewrite.files.items():
-        if (record := files.entry_in(path, history.repository.objects.blob(blob))) is None:
+        if (record := files.entry_in(path, history.objects.blob(blob))) is None:
             others.add(path.decode(errors="replace"))
         elif not record.type.startswith(control.PREFIX):
             entries[record.id] = None

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from apeira_gitstore.erasure.purge_rewrite import LOGS, PurgeRewrite, branch_names, named_after_it
-from apeira_gitstore.erasure.replacement import Copies, Replacement
+from apeira_gitstore.erasure.replacement import EntryVersions, Replacement
 from apeira_gitstore.format import root
 from apeira_gitstore.format.erasure_record import ErasureRecord, name_digest
 from apeira_gitstore.format.fingerprint import Fingerprint
@@ -32,18 +32,21 @@ def take_erasures(history: GitHistory, remote: str, published: Records) -> set[s
     known, changed = read_records(history), set[str]()
     for record in published.values():
         if record.restored_by and not (record.id in known and known[record.id].restored_by):
-            with history.repository.writing():
+            with history.writing():
                 history.erasure_log.forget_text(record.id)
                 _adopt(history, [record])
     records = [e for e in in_force(published) if not (e.id in known and known[e.id].restored_by)]
     new = [each for each in records if each.id not in known]
-    due = records and [*new, *_met_again(history, remote, [e for e in records if e not in new])]
+    due = records and [
+        *new,
+        *_still_to_apply(history, remote, [e for e in records if e not in new]),
+    ]
     batches = [[each] for each in due if each.kind == "purge"]
     # Together, since the remote's version of an entry has been through all of them.
     batches += [[e for e in records if e.kind == "redaction"]] * (len(due) > len(batches))
     everything = history.within(None)
     for batch in batches:
-        with history.repository.writing(), ExitStack() as claims:
+        with history.writing(), ExitStack() as claims:
             plan = partial(_plan, everything, remote=remote, batch=batch, new=new, claims=claims)
             changed |= everything.publish(plan)
             _adopt(history, [each for each in batch if each in new])
@@ -57,7 +60,7 @@ def _adopt(history: GitHistory, records: list[ErasureRecord]) -> None:
         store_record(history, record)
 
 
-def _met_again(
+def _still_to_apply(
     history: GitHistory, remote: str, records: list[ErasureRecord]
 ) -> list[ErasureRecord]:
     """Those that have a part in how a branch differs from the remote's."""
@@ -90,7 +93,7 @@ def _plan(
     theirs = {
         i.name: t for r, t in refs.items() if (i := describe(r)).is_branch and i.remote == remote
     }
-    url = history.repository.settings.get("remote", remote, "url") or ""
+    url = history.settings.get("remote", remote, "url") or ""
     synced = history.sync_state.of(remote, url).read()
     dropped = branch_names(ours) - theirs.keys()
     sides = Sides(ours, theirs, {e for e in dropped if history.ref_names.digest(e) in synced})
@@ -133,7 +136,7 @@ def _hide_purged(
     is_new: bool,
     claims: ExitStack,
 ) -> Targets:
-    copies, ours = Copies(history, [record]), sides.ours
+    copies, ours = EntryVersions(history, [record]), sides.ours
     branches = {ref: describe(ref).name for ref in ours if describe(ref).is_branch}
     covered = {ref for ref, name in branches.items() if record.covers(name)}
 

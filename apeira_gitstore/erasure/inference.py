@@ -5,7 +5,7 @@ The result may be wrong, so it serves only to hold back a push.
 
 from collections.abc import Iterator
 
-from apeira.values import parse_json
+from apeira.backend import parse_json
 from apeira_gitstore.format.redaction import MARK, SHORTEST_TEXT, marks_in
 from apeira_gitstore.format.strings import strings_in
 

@@ -30,11 +30,11 @@ def git_command(path: Path, *words: str) -> str:
 def unfinished_remotes(history: GitHistory, erasure_id: str) -> list[Leftover]:
     """All that were not pushed to since: any may have been given old copies since the fetch."""
     namespace = history.ref_names.namespace
-    words = ["apeira", "-C", str(history.repository.path)]
+    words = ["apeira", "-C", str(history.path)]
     words += [*(["--namespace", namespace] if namespace else []), "push", "--redacted"]
     return [
         Leftover(f"The remote {remote}", shlex.join([*words, remote]))
-        for remote in history.repository.settings.remote_names()
+        for remote in history.settings.remote_names()
         if remote not in history.erasure_log.note(erasure_id).finished_on
     ]
 
@@ -42,7 +42,7 @@ def unfinished_remotes(history: GitHistory, erasure_id: str) -> list[Leftover]:
 def find_leftovers(rewrite: Rewrite, dry_run: bool) -> Iterator[Leftover]:
     """Tags, stashes, other namespaces, other working trees, uncommitted files and names."""
     history = rewrite.history
-    repository, path = history.repository, history.repository.path
+    repository, path = history.repository, history.path
     for ref in ("refs/" + name for name in repository.refs.names("refs/")):
         is_ours = describe(ref).kind != "other" and history.ref_names.contains(ref)
         value = None if is_ours else repository.refs.read(ref)
@@ -62,17 +62,17 @@ def find_leftovers(rewrite: Rewrite, dry_run: bool) -> Iterator[Leftover]:
 
 
 def _leads_to_it(rewrite: Rewrite, value: Oid) -> bool:
-    objects = rewrite.history.repository.objects
+    objects = rewrite.history.objects
     if not (tip := objects.peel(value)) or not rewrite.history.is_ours(tip):
         return False
     return rewrite.changes(tip) or rewrite.is_erased(objects.tag_text(value))
 
 
 def _ref_leftovers(history: GitHistory, ref: str) -> Iterator[Leftover]:
-    path = history.repository.path
+    path = history.path
     if (tag := ref.removeprefix("refs/tags/")) != ref:
         yield Leftover(f"The tag {tag}", git_command(path, "tag", "-d", tag))
-        for remote in history.repository.settings.remote_names():
+        for remote in history.settings.remote_names():
             yield Leftover(
                 f"The tag {tag} on {remote}", git_command(path, "push", remote, f":{ref}")
             )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from apeira.errors import SessionError
+from apeira import SessionError
 from apeira_gitstore.erasure.accept import old_copies
 from apeira_gitstore.erasure.purge_rewrite import branch_names
 from apeira_gitstore.format.erasure_record import ErasureRecord, Kind
@@ -11,7 +11,7 @@ from apeira_gitstore.history.erasure_records import known_records, read_records
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import original_of
 
-State = Literal["unpushed", "incoming", "received", "done", "restored"]
+ErasureState = Literal["unpushed", "incoming", "received", "done", "restored"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,7 @@ class Erasure:
     time: int
     entries: list[str]
     made_here: bool
-    state: State
+    state: ErasureState
     branches: list[str]
     restored_by: str | None = None
     remaining: tuple[str, ...] = ()
@@ -36,10 +36,10 @@ class Erasure:
 def list_erasures(history: GitHistory, remote: str | None = None) -> list[Erasure]:
     """Oldest first. With `remote`, only that one counts for whether an erasure was pushed."""
     taken, found = read_records(history), []
-    remotes = {remote} if remote else set(history.repository.settings.remote_names())
+    remotes = {remote} if remote else set(history.settings.remote_names())
     for id, record in sorted(known_records(history).items(), key=lambda pair: pair[1].time):
         note, hidden = history.erasure_log.note(id), old_copies(history, id)
-        state: State = "done"
+        state: ErasureState = "done"
         if record.restored_by:
             state = "restored"
         elif id not in taken:

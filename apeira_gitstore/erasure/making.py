@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from itertools import count
 
-from apeira_gitstore.erasure.erase import Options
+from apeira_gitstore.erasure.erase import ErasureOptions
 from apeira_gitstore.format.erasure_record import ErasureRecord, Kind, name_digest
 from apeira_gitstore.format.fingerprint import Fingerprint
 from apeira_gitstore.history.erasure_records import known_records, read_records, write_record
@@ -13,7 +13,7 @@ from apeira_gitstore.history.git_history import GitHistory, Targets
 from apeira_gitstore.history.ref_names import describe
 
 
-def new_record(history: GitHistory, kind: Kind, options: Options) -> ErasureRecord:
+def new_record(history: GitHistory, kind: Kind, options: ErasureOptions) -> ErasureRecord:
     """A record that names nothing yet. Its id is random, so that it says nothing of the text."""
     taken = known_records(history)
     ids = (os.urandom(3).hex() for _ in count())

@@ -9,10 +9,10 @@ from apeira_gitstore.history.ref_names import describe
 
 def migrate_erasures(history: GitHistory) -> None:
     """Give each a record of today's kind, so that it can still be pushed, and holds pushes back."""
-    history, old_notes = history.within(None), history.repository.own_folder / "erasures.json"
+    history, old_notes = history.within(None), history.own_folder / "erasures.json"
     if not old_notes.exists():
         return
-    with history.repository.writing():
+    with history.writing():
         tips = history.tips()
         names = branch_names(tips) | {name for _, name in names_in_logs(history, tips)}
         # A purged branch's record is at the end of what `deleted/` has for it.

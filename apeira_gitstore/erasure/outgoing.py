@@ -11,7 +11,7 @@ from apeira_gitstore.erasure import traces
 from apeira_gitstore.erasure.incoming import hide
 from apeira_gitstore.erasure.purge_rewrite import LOGS, PurgeRewrite, branch_names, named_after_it
 from apeira_gitstore.erasure.redact import TextRewrite
-from apeira_gitstore.erasure.replacement import Copies, Replacement
+from apeira_gitstore.erasure.replacement import EntryVersions, Replacement
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.format import files, root
 from apeira_gitstore.format.erasure_record import ErasureRecord, name_digest
@@ -47,7 +47,7 @@ def apply_to_fetched(history: GitHistory, fetched: Iterable[str], published: Rec
     for record in in_force(read_records(history)):
         theirs = published.get(record.id)
         if theirs is None or (log.note(record.id).made_here and not theirs.restored_by):
-            with history.repository.writing():
+            with history.writing():
                 refs |= _Application(history.within(None), record, refs).run(outgoing)
     return outgoing
 
@@ -57,7 +57,7 @@ class _Application:
         self._history, self._record = history, record
         self._note = history.erasure_log.note(record.id)
         self._view = view = history.view()
-        self._copies = Copies(history, [record])
+        self._copies = EntryVersions(history, [record])
         tips = {ref: tip for ref in sorted(refs) if (tip := view.commit(ref))}
         self._fetched = {ref: tip for ref, tip in tips.items() if tip != self._ours(ref)}
 
@@ -80,7 +80,7 @@ class _Application:
         old = {ref: tip for ref, tip in self._fetched.items() if ref in targets}
         if is_agreed := self._note.is_accepted or self._note.made_here:
             rewrite.run(old.values())
-            traces.condemn(history, rewrite.ended_objects())
+            traces.mark_for_removal(history, rewrite.ended_objects())
         hidden = {} if is_agreed else hide(history, record, old)
         with history.erasure_log.changing(record.id) as note:
             note.previewed = self._note.previewed
@@ -94,13 +94,13 @@ class _Application:
     def _redact(self) -> tuple[Rewrite | None, Targets, set[str]]:
         history, record = self._history, self._record
         # A redaction within a namespace leaves the other branches as they are, here and there.
-        holders = {ref: tip for ref, tip in self._fetched.items() if self._suspects(ref)}
-        old = {r: t for r, t in holders.items() if not self._is_left_here(r)}
+        holders = {ref: tip for ref, tip in self._fetched.items() if self._signs_of_erased(ref)}
+        old = {r: t for r, t in holders.items() if not self._is_unredacted_here(r)}
         if not old:
             return None, {}, branch_names(holders)
         rewrite: Rewrite
         if self._note.made_here:
-            texts = {text for ref in old for text in self._suspects(ref)}
+            texts = {text for ref in old for text in self._signs_of_erased(ref)}
             rewrite = TextRewrite(history, record.mark, texts, only=record)
         else:
             own = [tip for ref, tip in history.tips().items() if describe(ref).remote is None]
@@ -108,7 +108,7 @@ class _Application:
         targets = rewrite.moved(old)
         return rewrite, targets, branch_names(holders.keys() - targets.keys())
 
-    def _suspects(self, ref: str) -> set[str]:
+    def _signs_of_erased(self, ref: str) -> set[str]:
         """In what is new of a fetched ref: the redacted text, else the ids of old copies."""
         history, fingerprint = self._history, self._note.fingerprint
         commits = commits_beyond(history, self._fetched[ref], self._ours(ref))
@@ -119,14 +119,14 @@ class _Application:
             str(v.entry_id) for v in versions if self._record.is_old_copy(v.entry_id, v.content)
         }
 
-    def _is_left_here(self, ref: str) -> bool:
+    def _is_unredacted_here(self, ref: str) -> bool:
         ours = self._ours(ref)
         versions = self._copies.of(ours).values() if ours else ()
         return any(not any(each.values()) for each in versions)
 
     def _purge(self) -> tuple[Rewrite | None, Targets, set[str]]:
         history, record, fetched = self._history, self._record, self._fetched
-        holders = {ref for ref in fetched if self._suspects(ref)}
+        holders = {ref for ref in fetched if self._signs_of_erased(ref)}
         covered = {
             ref for ref in fetched if (i := describe(ref)).is_branch and record.covers(i.name)
         }
@@ -172,7 +172,7 @@ class _Application:
 
 
 def _texts_in(history: GitHistory, commit: Oid, fingerprint: Fingerprint) -> set[str]:
-    found = fingerprint.find(history.repository.objects.commit_text(commit).message)
+    found = fingerprint.find(history.objects.commit_text(commit).message)
     for path, _, content, _ in versions_in(history, [commit]):
         entry = files.entry_in(path, content)
         found |= texts_in(fingerprint, entry) if entry else fingerprint.find(content)

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from apeira.errors import SessionError
+from apeira import SessionError
 from apeira_gitstore.erasure import traces
 from apeira_gitstore.erasure.accept import accept
-from apeira_gitstore.erasure.erase import Erased, Options, Plan, erase
+from apeira_gitstore.erasure.erase import Erased, ErasureOptions, ErasurePlan, erase
 from apeira_gitstore.erasure.leftovers import unfinished_remotes
 from apeira_gitstore.erasure.making import new_record, note_made
 from apeira_gitstore.erasure.purge_rewrite import (
@@ -26,7 +26,7 @@ from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
 
 
-def purge(history: GitHistory, name: str, options: Options) -> Erased:
+def purge(history: GitHistory, name: str, options: ErasureOptions) -> Erased:
     everything, full_name = history.within(None), history.ref_names.folder + name
     if not _Selection(everything, full_name, everything.tips()).branches:
         earlier = [each for each in in_force(read_records(history)) if each.covers(full_name)]
@@ -35,7 +35,7 @@ def purge(history: GitHistory, name: str, options: Options) -> Erased:
         return accept(history, earlier[-1], options)  # Finishes what a killed run left.
     record = new_record(history, "purge", options)
 
-    def make_plan(view: GitView) -> Plan:
+    def make_plan(view: GitView) -> ErasurePlan:
         tips = everything.tips(view)
         chosen = _Selection(everything, full_name, tips)
         if view.value("HEAD") in [history.ref_names.heads + each for each in chosen.branches]:
@@ -54,7 +54,7 @@ def purge(history: GitHistory, name: str, options: Options) -> Erased:
             return note_made(history, named, erased.branches)
 
         branches, sharing = sorted(chosen.branches), chosen.sharing()
-        return Plan(record.id, rewrite, staying, finish, chosen.going, branches, sharing)
+        return ErasurePlan(record.id, rewrite, staying, finish, chosen.going, branches, sharing)
 
     erased = erase(history, make_plan, options)
     erased.leftovers[:0] = unfinished_remotes(history, record.id)
@@ -110,7 +110,7 @@ class _Selection:
 
     def sharing(self) -> list[str]:
         """The branches that begin as the purged ones do. A remote's counts if none is local."""
-        ancestry, heads = self._history.reader.ancestry, self._history.ref_names.heads
+        ancestry, heads = self._history.ancestry, self._history.ref_names.heads
         shared = set(oldest_first(self._history, self.going.values())) - {root.COMMIT}
         beginnings = [each for each in shared if shared.isdisjoint(ancestry.parents(each))]
         return sorted(

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from apeira.session import control
+from apeira.backend import control
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.format import files, root
 from apeira_gitstore.format.erasure_record import ErasureRecord
@@ -43,7 +43,7 @@ class PurgeRewrite(Rewrite):
         }
 
     def rewrite_commit(self, commit: Oid) -> Oid:
-        parents = self.history.reader.ancestry.parents(commit)
+        parents = self.history.ancestry.parents(commit)
         if commit not in self._dropped and self._dropped.isdisjoint(parents):
             return super().rewrite_commit(commit)
         self._dropped.add(commit)  # So is what grew from it, which only a reflog leads to.
@@ -64,7 +64,9 @@ class PurgeRewrite(Rewrite):
     def is_erased(self, content: bytes) -> bool:
         entry = files.entry_in(files.ANY_ENTRY_PATH, content)
         return bool(
-            entry and self._record.names_entry(entry.id) and blob_id(content) not in self._spared
+            entry
+            and self._record.names_entry(entry.id)
+            and blob_id(content) not in self._untouched_blobs
         )
 
     def is_named_in(self, reflog_message: bytes) -> bool:

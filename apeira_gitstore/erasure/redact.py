@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from apeira.errors import SessionError
-from apeira.values import well_formed
-from apeira_gitstore.erasure.erase import Erased, Options, Plan, erase
+from apeira import SessionError
+from apeira.backend import well_formed
+from apeira_gitstore.erasure.erase import Erased, ErasureOptions, ErasurePlan, erase
 from apeira_gitstore.erasure.leftovers import Leftover, git_command, unfinished_remotes
 from apeira_gitstore.erasure.making import approve, new_record, note_made, unpreviewed_branches
 from apeira_gitstore.erasure.rewrite import Rewrite
@@ -66,7 +66,7 @@ class TextRewrite(Rewrite):
         return bool(self._only and entry_id and not self._only.names_entry(entry_id))
 
 
-def redact(history: GitHistory, text: str, options: Options) -> Erased:
+def redact(history: GitHistory, text: str, options: ErasureOptions) -> Erased:
     text = well_formed(text).strip()
     if not SHORTEST_TEXT <= len(text) <= _LONGEST_TEXT or MARK.search(text):
         raise SessionError(
@@ -78,7 +78,7 @@ def redact(history: GitHistory, text: str, options: Options) -> Erased:
     earlier = [id for id, each in fingerprints if text in each.find(text.encode())]
     rewrites: list[TextRewrite] = []
 
-    def make_plan(view: GitView) -> Plan:
+    def make_plan(view: GitView) -> ErasurePlan:
         rewrites[:] = [rewrite := TextRewrite(history, record.mark, [text], None)]
         tips = _tips(history, view)
 
@@ -93,7 +93,7 @@ def redact(history: GitHistory, text: str, options: Options) -> Erased:
             return note_made(history, named, erased.branches, Fingerprint.of([text]))
 
         branches = [name for id in earlier for name in unpreviewed_branches(history, id)]
-        return Plan(record.id, rewrite, tips, finish, branches=branches)
+        return ErasurePlan(record.id, rewrite, tips, finish, branches=branches)
 
     erased = erase(history, make_plan, options)
     if erased.branches or history.erasure_log.note(record.id).made_here:
@@ -115,7 +115,7 @@ def _tips(history: GitHistory, view: GitView) -> dict[str, Oid]:
 
 def _names_that_hold_it(rewrite: TextRewrite, mark: str) -> Iterator[Leftover]:
     history = rewrite.history
-    path = history.repository.path
+    path = history.path
     for name in (history.ref_names.folder + each for each in history.view().names()):
         if (without := os.fsdecode(rewrite.redaction.plain(os.fsencode(name)))) != name:
             words = ["apeira", "-C", str(path), "rename", name, without.replace(mark, "redacted")]

@@ -14,7 +14,7 @@ from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.repo.objects import CommitText, Oid
 
 
-class Copies:
+class EntryVersions:
     """Finds the versions of some erasures' entries in any history, reading each commit once."""
 
     def __init__(self, history: GitHistory, records: Iterable[ErasureRecord]) -> None:
@@ -59,17 +59,19 @@ class Replacement(Rewrite):
         drops: bool = False,
     ) -> None:
         super().__init__(history)
-        self.copies = Copies(history, records)
+        self.copies = EntryVersions(history, records)
         self.texts: dict[str, set[str]] = defaultdict(set)  # What each mark seems to stand for.
         self._records, self._drops = {each.id: each for each in records}, drops
         self._gained: dict[Oid, set[str]] = {}  # The marks that an old blob or commit gets.
         self._blobs: dict[Oid, Oid] = {}
         self._messages: dict[bytes | Oid, bytes] = {}
-        self._twins: dict[object, list[Oid]] = defaultdict(list)
+        self._by_shape: dict[object, list[Oid]] = defaultdict(list)
         self._versions: dict[str, dict[Oid, set[str]]] = defaultdict(dict)
         self._cleared: set[tuple[Oid, str]] = set()
         for commit in oldest_first(history, sources := set(sources)):
-            self._twins[self._likeness(commit, self._objects.commit(commit).parents)].append(commit)
+            self._by_shape[self._commit_shape(commit, self._objects.commit(commit).parents)].append(
+                commit
+            )
         for tip in sources | set(own_tips):
             for id, versions in self.copies.of(tip).items():
                 self._versions[id] |= versions if tip in sources else {}
@@ -85,7 +87,7 @@ class Replacement(Rewrite):
 
     def rewrite_commit(self, commit: Oid) -> Oid:
         old = self._marks(commit)
-        twins = self._twins.get(self._likeness(commit, self.new_parents(commit)), ())
+        twins = self._by_shape.get(self._commit_shape(commit, self.new_parents(commit)), ())
         fitting = (each for each in twins if self._is_twin(commit, each, old))
         if (twin := max(fitting, key=lambda each: len(self._marks(each)), default=None)) is None:
             return super().rewrite_commit(commit)
@@ -135,7 +137,7 @@ class Replacement(Rewrite):
             self.texts[id].add(text)
         return new
 
-    def _likeness(self, commit: Oid, parents: tuple[Oid, ...]) -> object:
+    def _commit_shape(self, commit: Oid, parents: tuple[Oid, ...]) -> object:
         """What a redaction leaves of a commit."""
         text = self._objects.commit_text(commit)
         paths = frozenset((each.path, bool(each.new)) for each in changes_in(self.history, commit))

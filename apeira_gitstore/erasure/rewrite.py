@@ -3,7 +3,7 @@
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 
-from apeira.errors import SessionError
+from apeira import SessionError
 from apeira_gitstore.format import root
 from apeira_gitstore.history.commits import changes_in, oldest_first
 from apeira_gitstore.history.git_history import GitHistory, Targets
@@ -24,9 +24,9 @@ class Rewrite:
         self.files: dict[Oid, bytes] = {}  # Replaced or removed blobs, with their paths.
         self.reworded: set[Oid] = set()  # Commits that lose their message.
         self.may_sign = True
-        self._objects = history.repository.objects
+        self._objects = history.objects
         self._leaves: dict[tuple[bytes, Leaf], Leaf | None] = {}
-        self._spared: set[Oid] = set()
+        self._untouched_blobs: set[Oid] = set()
 
     def edit_file(self, path: bytes, blob: Oid) -> Oid | None:
         """What becomes of a file. `None` drops it."""
@@ -47,7 +47,7 @@ class Rewrite:
         """Leave these histories as they are, and their files wherever else those occur."""
         commits = oldest_first(self.history, tips)
         self.commits |= {each: each for each in commits}
-        self._spared |= self.blobs_in(commits)
+        self._untouched_blobs |= self.blobs_in(commits)
 
     def run(self, tips: Iterable[Oid], progress: Progress | None = None) -> None:
         for commit in counted(oldest_first(self.history, tips, self.commits), progress):
@@ -88,7 +88,7 @@ class Rewrite:
             self.reworded.add(commit)
         elif not has_moved:
             return commit
-        if self.history.reader.ancestry.parents(commit) != old_parents:
+        if self.history.ancestry.parents(commit) != old_parents:
             raise SessionError(
                 "storage", "This clone is shallow. Run `git fetch --unshallow` first."
             )
@@ -96,7 +96,7 @@ class Rewrite:
             return parents[0]
         signer = self.history.writer.signer if self.may_sign and text.is_signed else None
         # Our key must not vouch for a commit that `verify` objects to.
-        if signer and signature_problems(self.history.repository.path, [commit]):
+        if signer and signature_problems(self.history.path, [commit]):
             signer = None
         return objects.add_commit(tree, parents, text.author, text.committer, text.message, signer)
 
@@ -122,7 +122,7 @@ class Rewrite:
             new: Oid | None = oid
             if stat.S_ISDIR(mode):
                 new = self._tree(path + b"/", oid)
-            elif stat.S_ISREG(mode) and path not in root.FILES and oid not in self._spared:
+            elif stat.S_ISREG(mode) and path not in root.FILES and oid not in self._untouched_blobs:
                 new = self.edit_file(path, oid)
                 self.files |= {oid: path} if new != oid else {}
             self._leaves[path, leaf] = (mode, new) if new else None
@@ -133,7 +133,7 @@ class Rewrite:
         objects = self._objects
         for commit in commits:
             yield commit
-            parents = self.history.reader.ancestry.parents(commit)
+            parents = self.history.ancestry.parents(commit)
             base = objects.commit(parents[0]).tree if parents else None
             trees = [(base, objects.commit(commit).tree)]
             while trees:

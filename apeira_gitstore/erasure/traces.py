@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from apeira.errors import SessionError
+from apeira import SessionError
 from apeira_gitstore.erasure.leftovers import Leftover, git_command
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.history.commits import oldest_first
@@ -29,11 +29,11 @@ class Unreachable:
             self._kinds = unreachable_objects(history.repository)
         self.commits = _conversations(history, self._of_kind("commit"))
 
-    def strays(self, rewrite: Rewrite) -> set[Oid]:
+    def unreferenced(self, rewrite: Rewrite) -> set[Oid]:
         """The blobs and tags among them that hold what is erased, and that no commit has."""
         if self._history.ref_names.is_beside_code:
             return set()
-        objects = self._history.repository.objects
+        objects = self._history.objects
         blobs = {each for each in self._of_kind("blob") if rewrite.is_erased(objects.blob(each))}
         tags = {each for each in self._of_kind("tag") if rewrite.is_erased(objects.tag_text(each))}
         return (blobs | tags) - rewrite.files.keys()
@@ -52,18 +52,18 @@ def logged_commits(history: GitHistory, reflogs: Iterable[Path] | None = None) -
     return _conversations(history, {oid for line in lines for oid in line[:2] if oid.strip(b"0")})
 
 
-def condemn(history: GitHistory, objects: set[Oid]) -> None:
+def mark_for_removal(history: GitHistory, objects: set[Oid]) -> None:
     """Write down what `destroy` is to remove, so that it still knows after a kill."""
-    _condemned(history).update(dict.fromkeys(map(bytes.decode, objects), True))
+    _marked_objects(history).update(dict.fromkeys(map(bytes.decode, objects), True))
 
 
 def destroy(history: GitHistory, rewrite: Rewrite) -> list[Leftover]:
-    """Take the old commits out of the reflogs, then remove the condemned objects.
+    """Take the old commits out of the reflogs, then remove the marked objects.
 
     An object that something still leads to stays. Call while writing.
     """
-    repository, condemned = history.repository, _condemned(history)
-    if not condemned.read():
+    repository, marked = history.repository, _marked_objects(history)
+    if not marked.read():
         return []
     with repository.objects.flushed():  # The commits that only a reflog leads to.
         history.erasure_log.note_rewritten({a: b for a, b in rewrite.commits.items() if a != b})
@@ -77,18 +77,18 @@ def destroy(history: GitHistory, rewrite: Rewrite) -> list[Leftover]:
             original.write_bytes(rewrite.commits[original.read_bytes().strip()] + b"\n")
     shutil.rmtree(repository.cache_folder, ignore_errors=True)
     try:
-        doomed = set(map(str.encode, condemned.read())) & unreachable_objects(repository).keys()
-        remove_objects(repository, doomed)
+        unwanted = set(map(str.encode, marked.read())) & unreachable_objects(repository).keys()
+        remove_objects(repository, unwanted)
     except SessionError as error:
         return [Leftover(f"The folder of objects ({error})", git_command(repository.path, "fsck"))]
     finally:
         history.reader.forget()
-    condemned.path.unlink()
+    marked.path.unlink()
     return []
 
 
-def _condemned(history: GitHistory) -> JsonFile:
-    return JsonFile(history.repository.own_folder / "condemned.json")
+def _marked_objects(history: GitHistory) -> JsonFile:
+    return JsonFile(history.own_folder / "to-remove.json")
 
 
 def _conversations(history: GitHistory, commits: Iterable[Oid]) -> list[Oid]:
@@ -126,7 +126,7 @@ def _rewrite_reflog(path: Path, rewrite: Rewrite) -> None:
             rest = who + b"\tapeira: erased"
         new.append([rewrite.commits.get(before, before), rewrite.commits.get(after, after), rest])
     if new != old:
-        with LockFile(path, rewrite.history.repository.own_folder) as lock:
+        with LockFile(path, rewrite.history.own_folder) as lock:
             lock.commit(*(b" ".join(line) + b"\n" for line in new))
 
 

@@ -1,11 +1,9 @@
 """An entry in words, for commit messages and the terminal."""
 
 import json
-import re
 from typing import Any
 
-from apeira.inputs import Item, calls_in, kind_of, reasoning_text, text_of
-from apeira.session import control
+from apeira.backend import Item, calls_in, control, kind_of, reasoning_text, text_of
 
 _INPUT_KINDS = {
     "user": "user",
@@ -16,7 +14,6 @@ _INPUT_KINDS = {
     "function_call": "call",
     "function_call_output": "result",
 }
-_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202d\u202e\ud800-\udfff]")
 
 
 def kind_of_entry(type: str, data: Any) -> str:
@@ -59,18 +56,6 @@ def is_notable(type: str, data: Any) -> bool:
     """False for the events of a turn that went well."""
     name = data.get("type") if isinstance(data, dict) else None
     return type != "event" or name in ("turn.failed", "turn.aborted", "agent.reset")
-
-
-def printable(text: str) -> str:
-    """Spell out the characters that would steer a terminal or break a line unseen."""
-    if text.isprintable():
-        return text
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
-
-
-def first_words(text: str, width: int) -> str:
-    line = printable(" ".join(text[: width * 20].split(maxsplit=width // 2 + 1))[: width + 1])
-    return line if len(line) <= width else line[: width - 1].rstrip() + "…"
 
 
 def _call(call: Item) -> str:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal, Self
 
-from apeira.entries import AgentEntry
-from apeira.records import Record
+from apeira import AgentEntry
+from apeira.backend import Record
 from apeira_gitstore.format.redaction import mark_of, marks_in
 
 TYPE = "apeira/erasure"

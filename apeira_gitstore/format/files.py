@@ -6,10 +6,8 @@ from contextlib import suppress
 
 import orjson
 
-from apeira.entries import AgentEntry
-from apeira.errors import SessionError
-from apeira.records import Record
-from apeira.values import check_memory_for, parse_json
+from apeira import AgentEntry, SessionError
+from apeira.backend import Record, check_memory_for, parse_json
 from apeira_gitstore.format.description import kind_of_entry
 
 FOLDER = b"entries"

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from apeira.entries import AgentEntry, entry
+from apeira import AgentEntry, entry
 
 _TYPE = "openai-agents/hide"
 
 
-def hiding(operation: str, hidden: Sequence[AgentEntry]) -> AgentEntry:
+def hide_entry(operation: str, hidden: Sequence[AgentEntry]) -> AgentEntry:
     """By id, so that it hides nothing that a pull puts before it."""
     return entry(_TYPE, {"operation": operation, "ids": [each.id for each in hidden]})
 

@@ -4,8 +4,7 @@ import hashlib
 
 import orjson
 
-from apeira.records import Record
-from apeira.session.nodes import Node
+from apeira.backend import Node, Record
 
 KEY = "imported"
 DERIVED = "branch-"

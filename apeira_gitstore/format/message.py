@@ -2,13 +2,13 @@
 
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from apeira.entries import AgentEntry
-from apeira.inputs import Item, kind_of
-from apeira_gitstore.format.description import first_words, kind_of_entry, printable, text_of_entry
+from apeira import AgentEntry
+from apeira.backend import first_words, printable
+from apeira_gitstore.format.description import kind_of_entry, text_of_entry
 
 _SUBJECT_WIDTH = 72
 _BODY_LENGTH = 2000
@@ -28,17 +28,6 @@ def identity(person: Person) -> bytes:
 def main_entry(entries: Sequence[AgentEntry]) -> AgentEntry:
     """The entry that a commit is about. Of events alone, the last says the most."""
     return next((each for each in entries if each.type != "event"), entries[-1])
-
-
-def tool_of(main: AgentEntry, earlier: Iterable[Item]) -> str | None:
-    """The tool that a call or a result is about. `earlier` runs from the latest input back."""
-    match kind_of_entry(main.type, main.data):
-        case "call":
-            return str(main.data["name"])
-        case "result":
-            calls = (item for item in earlier if kind_of(item) == "function_call")
-            return next((c["name"] for c in calls if c["call_id"] == main.data["call_id"]), None)
-    return None
 
 
 def commit_message(entries: Sequence[AgentEntry], tool: str | None) -> str:

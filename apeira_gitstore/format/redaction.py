@@ -7,10 +7,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from apeira.errors import SessionError
-from apeira.records import Record
+from apeira import SessionError
+from apeira.backend import Record, printable
 from apeira_gitstore.format import files
-from apeira_gitstore.format.description import printable
 from apeira_gitstore.format.strings import is_opaque
 
 SHORTEST_TEXT = 4

@@ -1,6 +1,6 @@
 """The commit that every history starts at. Changing a byte here starts a new format."""
 
-from apeira.errors import SessionError
+from apeira import SessionError
 
 VERSION_FILE = b".apeira-format"
 FILES = {VERSION_FILE: b"1\n", b".gitattributes": b"* -text\n"}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from apeira.values import parse_json
+from apeira.backend import parse_json
 
 _OPAQUE_KEYS = ("encrypted_content", "signature", "file_data")
 _DATA_URL = re.compile(r"data:[\w/+.;=-]{0,200};base64,[\w+/=-]*", re.ASCII)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 
-from apeira.session.nodes import Group, Node
+from apeira.backend import Group, Node
 from apeira_gitstore.format import files
 from apeira_gitstore.history.commit_diff import CommitDiffs
 from apeira_gitstore.repo.ancestry import Ancestry

@@ -14,9 +14,7 @@ from typing import NamedTuple
 
 import orjson
 
-from apeira import disk
-from apeira.records import Record
-from apeira.session.nodes import Group, Node
+from apeira.backend import Group, Node, Record, disk
 from apeira_gitstore.repo.objects import Oid
 
 LIMIT_BYTES = 2**30

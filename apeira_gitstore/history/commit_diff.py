@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from apeira.errors import SessionError
-from apeira.records import Record
+from apeira import SessionError
+from apeira.backend import Record
 from apeira_gitstore.format import files, order
 from apeira_gitstore.repo.ancestry import Ancestry
 from apeira_gitstore.repo.objects import Leaf, Objects, Oid
@@ -30,7 +30,7 @@ class CommitDiffs:
         self._known: dict[Oid, CommitDiff] = {}
 
     def of(self, commit: Oid) -> CommitDiff:
-        if (delta := self._known.get(commit)) is None:
+        if (diff := self._known.get(commit)) is None:
             tree, parents = self._objects.commit(commit)
             parents = () if commit in self._ancestry.shallow else parents
             added, only_adds = self._compare(parents[0] if parents else None, tree)
@@ -42,8 +42,8 @@ class CommitDiffs:
                     "This shallow clone lacks the commits that give the order of a merged "
                     "conversation. Run `git fetch --unshallow`.",
                 )
-            delta = self._known[commit] = CommitDiff(parents, added, only_adds and bool(parents))
-        return delta
+            diff = self._known[commit] = CommitDiff(parents, added, only_adds and bool(parents))
+        return diff
 
     def present(self, commit: Oid) -> dict[bytes, Oid]:
         return self._compare(None, self._objects.commit(commit).tree)[0]
@@ -64,7 +64,7 @@ class CommitDiffs:
                 raise SessionError(
                     "corrupt",
                     f"{path.decode(errors='replace')!r} is not an entry: "
-                    f"{str(error).rstrip('.')}. Mend or remove that file in a new commit.",
+                    f"{str(error).rstrip('.')}. Fix or remove that file in a new commit.",
                 ) from error
         return records
 

@@ -23,14 +23,14 @@ def oldest_first(history: GitHistory, tips: Iterable[Oid], skip: Container[Oid] 
     """Every commit up to the tips, once, after its parents. The walk stops at those in `skip`."""
 
     def parents(commit: Oid) -> list[Oid]:
-        return [each for each in history.reader.ancestry.parents(commit) if each not in skip]
+        return [each for each in history.ancestry.parents(commit) if each not in skip]
 
     return list(order.commits_in_order((tip for tip in tips if tip not in skip), parents))
 
 
 def commits_beyond(history: GitHistory, tip: Oid, base: Oid | None) -> list[Oid]:
     """The commits that `tip` leads to and `base` does not, oldest first."""
-    ancestry = history.reader.ancestry
+    ancestry = history.ancestry
     if base is None:
         return oldest_first(history, [tip])
     return sorted(ancestry.split(tip, base)[0], key=ancestry.depth)
@@ -38,9 +38,9 @@ def commits_beyond(history: GitHistory, tip: Oid, base: Oid | None) -> list[Oid]
 
 def changes_in(history: GitHistory, commit: Oid) -> Iterator[FileChange]:
     """The files that a commit changes, against each parent in turn."""
-    objects = history.repository.objects
+    objects = history.objects
     tree = objects.commit(commit).tree
-    for parent in history.reader.ancestry.parents(commit) or (None,):
+    for parent in history.ancestry.parents(commit) or (None,):
         yield from changes(objects, parent and objects.commit(parent).tree, tree)
 
 
@@ -49,7 +49,7 @@ def versions_in(history: GitHistory, commits: Iterable[Oid]) -> Iterator[Version
     for commit in commits:
         for path, _, new in changes_in(history, commit):
             if new and is_file(new):
-                content = history.repository.objects.blob(new[1])
+                content = history.objects.blob(new[1])
                 record = files.entry_in(path, content)
                 yield Version(path, new[1], content, record.id if record else None)
 

@@ -2,9 +2,8 @@
 
 import heapq
 
-from apeira.entries import AgentEntry
-from apeira.session.nodes import Node, nodes_of
-from apeira.session.targets import branches
+from apeira import AgentEntry
+from apeira.backend import Node, branches, nodes_of
 from apeira_gitstore.history.view import GitView
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 
-from apeira.records import Record
+from apeira.backend import Record
 from apeira_gitstore.format.fingerprint import Fingerprint
 from apeira_gitstore.format.redaction import Redaction, mark_of
 from apeira_gitstore.format.strings import strings_in

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from apeira.errors import SessionError
+from apeira import SessionError
 from apeira_gitstore.format import erasure_record, files, root
 from apeira_gitstore.format.erasure_record import ErasureRecord, name_digest
 from apeira_gitstore.format.redaction import marks_in
@@ -29,7 +29,7 @@ def read_records(history: GitHistory, remote: str | None = None) -> Records:
 def known_records(history: GitHistory) -> Records:
     """This clone's records with those that were only fetched. A restoration wins."""
     known = read_records(history)
-    for remote in history.repository.settings.remote_names():
+    for remote in history.settings.remote_names():
         for id, record in read_records(history, remote).items():
             if id not in known or (record.restored_by and not known[id].restored_by):
                 known[id] = record
@@ -73,7 +73,7 @@ def is_purged_branch(history: GitHistory, tip: Oid) -> bool:
 
 
 def _old_record(history: GitHistory, commit: Oid, branch: str, tip: Oid) -> ErasureRecord | None:
-    text = history.repository.objects.commit_text(commit)
+    text = history.objects.commit_text(commit)
     if not text.message.startswith(f"custom: {erasure_record.TYPE} ".encode()):
         return None
     version = next(versions_in(history, [commit]), None)

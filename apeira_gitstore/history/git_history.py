@@ -3,29 +3,27 @@
 from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager, suppress
 from copy import copy
+from functools import partial
 from itertools import islice
-from typing import Protocol
+from typing import Protocol, TypeVar
 
-from apeira import disk
-from apeira.entries import entry
-from apeira.errors import SessionError
-from apeira.heap import collector_paused
-from apeira.records import Record
-from apeira.session import control
-from apeira.session.history import Change, T, View
-from apeira.session.names import check_free
-from apeira.session.nodes import Node
+from apeira import SessionError, entry
+from apeira.backend import Change, Node, Record, View, check_free, control, disk
 from apeira_gitstore.format import root
 from apeira_gitstore.history.erasure_log import ErasureLog
 from apeira_gitstore.history.reader import shared_reader
 from apeira_gitstore.history.ref_names import PRIVATE, PRIVATE_HEADS, RefNames, describe
 from apeira_gitstore.history.sync_state import SyncState
 from apeira_gitstore.history.view import GitView
-from apeira_gitstore.history.writer import Writer
+from apeira_gitstore.history.writer import CommitWriter
 from apeira_gitstore.repo import location
+from apeira_gitstore.repo.ancestry import Ancestry
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS, RefMoved, RefUpdate, Value
 from apeira_gitstore.repo.repository import Repository
+
+T = TypeVar("T")
+
 
 Targets = dict[str, Value | None]
 """New values for refs, in the order in which to set them. `None` deletes."""
@@ -34,7 +32,7 @@ _ATTEMPTS = 20
 _CALL_REACH = 256  # How far back to look for the call that a result answers.
 
 
-class Run(Protocol):
+class RunBlocking(Protocol):
     async def __call__(self, work: Callable[["GitHistory"], T], /) -> T:
         """Do blocking work on the repository's thread."""
 
@@ -44,12 +42,19 @@ class GitHistory:
 
     def __init__(self, repository: Repository, namespace: str | None, sign: bool = False) -> None:
         self.repository = repository
+        self.path, self.own_folder = repository.path, repository.own_folder
+        self.objects, self.settings = repository.objects, repository.settings
+        self.writing = repository.writing
         self.ref_names = RefNames(namespace)
         self.reader = shared_reader(repository)
-        self.writer = Writer(repository, sign)
+        self.writer = CommitWriter(repository, sign)
         self.erasure_log = ErasureLog(repository)
         self.unreadable: dict[str, SessionError] | None = None
         self.sync_state = SyncState(repository.own_folder)
+
+    @property
+    def ancestry(self) -> Ancestry:
+        return self.reader.ancestry
 
     def open(self) -> None:
         """Clear up after a crash, and find out where this repository keeps its branches."""
@@ -63,7 +68,7 @@ class GitHistory:
         if names.is_beside_code and not (
             names.namespace or self.repository.refs.has_any(names.heads)
         ):
-            raise location.other_work(self.repository.path)
+            raise location.other_work(self.path)
 
     def is_beside_code(self) -> bool:
         if self.repository.refs.has_any(PRIVATE_HEADS):
@@ -119,19 +124,18 @@ class GitHistory:
 
     def update(self, rule: Callable[[View], Change]) -> Change:
         if self.ref_names.is_beside_code and not self.ref_names.namespace:
-            raise location.other_work(self.repository.path)
+            raise location.other_work(self.path)
+        with self.writing():
+            return self.publish(partial(self._plan_change, rule))
 
-        def plan(view: GitView) -> tuple[Targets, Change]:
-            with collector_paused():
-                change = rule(view).stored(self.commit)
-            # A repeat is acknowledged too, and the first try may have failed at its last sync.
-            for ref, value in view.values.items() if change.is_empty else ():
-                if value:
-                    self.repository.refs.sync(ref)
-            return {} if change.is_empty else dict(self.ref_targets(view, change)), change
-
-        with self.repository.writing():
-            return self.publish(plan)
+    def _plan_change(self, rule: Callable[[View], Change], view: GitView) -> tuple[Targets, Change]:
+        change = rule(view).stored(self.commit)
+        if not change.is_empty:
+            return dict(self.ref_targets(view, change)), change
+        # A repeat is acknowledged too, and the first try may have failed at its last sync.
+        for ref in filter(view.value, list(view.values)):
+            self.repository.refs.sync(ref)
+        return {}, change
 
     def publish(self, plan: Callable[[GitView], tuple[Targets, T]]) -> T:
         """Set the refs that a plan names, or plan again if Git moves one. Call while writing."""
@@ -148,9 +152,7 @@ class GitHistory:
         raise SessionError("busy", "Git keeps moving this branch. Try again when it has finished.")
 
     def claim(self, branch: str) -> Callable[[], None] | None:
-        return disk.claim(
-            self.repository.own_folder / "turn", HEADS + self.ref_names.folder + branch
-        )
+        return disk.claim(self.own_folder / "turn", HEADS + self.ref_names.folder + branch)
 
     @contextmanager
     def claimed(self, branch: str) -> Iterator[bool]:
@@ -162,6 +164,10 @@ class GitHistory:
             if release:
                 release()
 
+    def names_under(self, prefix: str) -> list[str]:
+        """List the refs in a folder, by the rest of their names."""
+        return self.repository.refs.names(prefix)
+
     def tips_under(self, prefix: str) -> dict[str, Oid]:
         """The commit of each ref in a folder, by the rest of its name."""
         refs = self.repository.refs
@@ -169,16 +175,16 @@ class GitHistory:
 
     def is_ours(self, commit: Oid) -> bool:
         """Whether a commit is a conversation, in this format version or a newer one."""
-        objects = self.repository.objects
+        objects = self.objects
         return root.VERSION_FILE in objects.tree(objects.commit(commit).tree)
 
     def has_commit(self, commit: Oid) -> bool:
-        return self.repository.objects.holds_any([commit])
+        return self.objects.holds_any([commit])
 
     def set_refs(self, targets: Targets) -> None:
         """Set refs whatever their values are now."""
         if targets:
-            with self.repository.writing():
+            with self.writing():
                 self.publish(lambda _: (targets, None))
 
     def commit(self, parent: Node, node: Node) -> Node:
@@ -189,7 +195,7 @@ class GitHistory:
         commit = oid_of(parent)
         removed = self.reader.removed_paths(commit)
         written = self.writer.add(commit, node.records, earlier, removed)
-        return self.reader.note_written(
+        return self.reader.remember_written(
             written, commit, [each._replace(author=None) for each in node.records]
         )
 
@@ -212,7 +218,7 @@ class GitHistory:
             ref = ref_names.branches + name
             if view.value(ref) is None:
                 branch = ref_names.folder + name
-                check_free(branch, [*self.repository.refs.rivals(ref_names.heads, branch)])
+                check_free(branch, [*self.repository.refs.clashing_names(ref_names.heads, branch)])
             elif change.operation in ("fork", "clone", "rename") and new:
                 raise SessionError("exists", f"{ref} holds other work. Choose another name.")
             if new is None:

@@ -5,10 +5,8 @@ from operator import attrgetter
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from apeira.errors import SessionError
-from apeira.heap import collector_paused
-from apeira.records import Record
-from apeira.session.nodes import Node, grouped
+from apeira import SessionError
+from apeira.backend import Node, Record, grouped
 from apeira_gitstore.format import root
 from apeira_gitstore.history.cache import Cache, Segment
 from apeira_gitstore.history.commit_diff import CommitDiffs, is_file
@@ -88,10 +86,10 @@ class Reader:
             commit = tip.key.encode()
             self._save(tip, self.ancestry.depth(commit), self.removed_paths(commit))
 
-    def note_written(self, commit: Oid, parent: Oid, records: Sequence[Record]) -> Node:
+    def remember_written(self, commit: Oid, parent: Oid, records: Sequence[Record]) -> Node:
         """Take in a commit that adds these records at new paths, without reading it back."""
         self.ancestry.note(commit, (parent,))
-        return self._add(commit, parent, self._grown(self.load(parent), records))
+        return self._add(commit, parent, self._extended(self.load(parent), records))
 
     def removed_paths(self, commit: Oid) -> frozenset[bytes]:
         """The entry files that a loaded commit's history added and its tree lacks."""
@@ -120,7 +118,6 @@ class Reader:
         self._ids_at: tuple[Node, set[str]] | None = None
         self._held = self._largest_load = 0
 
-    @collector_paused()
     def _load(self, tip: Oid, diffs: CommitDiffs) -> Node:
         """Go back to a known commit, or one that did more than add files, and build on that."""
         steps: list[tuple[Oid, Segment | None]] = []
@@ -170,7 +167,7 @@ class Reader:
             gone = {
                 p: b for p, b in mentioned.items() if not is_file(leaf_at(self._objects, tree, p))
             }
-        tip = self._grown(self._nodes[parents[0].decode()], diffs.records(paths, added))
+        tip = self._extended(self._nodes[parents[0].decode()], diffs.records(paths, added))
         self._add(
             commit, parents[0], tip, (frozenset(gone), {*diffs.origins(gone)}) if gone else None
         )
@@ -199,10 +196,10 @@ class Reader:
             placed.update(added)
         node = self._load(intact, diffs)
         for paths in later:
-            node = self._grown(node, diffs.records(paths, present))
+            node = self._extended(node, diffs.records(paths, present))
         self._add(tip, intact, node, (frozenset(gone), {*diffs.origins(gone)}))
 
-    def _grown(self, tip: Node, records: Sequence[Record]) -> Node:
+    def _extended(self, tip: Node, records: Sequence[Record]) -> Node:
         """Taking each id once. The ids on a path are gathered only if one turns up twice."""
         on_path = self._ids_at[1] if self._ids_at and self._ids_at[0] is tip else None
         if on_path is None and not self.seen_ids.isdisjoint(map(_ID, records)):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from apeira.session.nodes import Node
+from apeira.backend import Node
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS
 

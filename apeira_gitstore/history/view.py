@@ -4,12 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from apeira.errors import SessionError
-from apeira.records import Record
-from apeira.session import control
-from apeira.session.history import Position
-from apeira.session.names import is_valid_name
-from apeira.session.nodes import Group, Node
+from apeira import SessionError
+from apeira.backend import Group, Node, Position, Record, control, is_valid_name
 from apeira_gitstore.history.authors import with_authors
 from apeira_gitstore.history.erasure_log import ErasureLog
 from apeira_gitstore.history.reader import Reader

@@ -7,10 +7,10 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import count
 
-from apeira.entries import AgentEntry
-from apeira.inputs import Item
-from apeira.records import Record
+from apeira import AgentEntry
+from apeira.backend import Item, Record
 from apeira_gitstore.format import files, message, root
+from apeira_gitstore.format.tool_names import ToolNames
 from apeira_gitstore.repo.objects import Oid, Signature, Signer
 from apeira_gitstore.repo.repository import Repository
 from apeira_gitstore.repo.signing import signer_for
@@ -20,7 +20,7 @@ _LAST_SECOND = 2**32 - 1  # Of the times that every Git tool can show.
 _AUTHOR = re.compile(r"([^<>]*)<([^<>]*)> (\d{1,10}) ([+-])([01]\d)([0-5]\d)", re.ASCII)
 
 
-class Writer:
+class CommitWriter:
     """What it adds stays in memory until the repository publishes it."""
 
     def __init__(self, repository: Repository, sign: bool) -> None:
@@ -51,7 +51,7 @@ class Writer:
         tree = with_files(self._objects, tree, contents)
         self._last_written = tree, files.position_in(paths[-1]) or 0
         main = message.main_entry(entries)
-        tool = message.tool_of(main, earlier)
+        tool = ToolNames(earlier).of(main.type, main.data)
         author = _copied_author(records[entries.index(main)])
         if author is None:
             spoken = main.timestamp // 1000

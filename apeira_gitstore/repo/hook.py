@@ -5,7 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from apeira import disk
+from apeira.backend import disk
 
 SCANNED = "APEIRA_SCANNED"  # Set for our own pushes, which have been checked already.
 

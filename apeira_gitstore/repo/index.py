@@ -7,7 +7,7 @@ from binascii import hexlify, unhexlify
 from contextlib import suppress
 from pathlib import Path
 
-from apeira.errors import SessionError
+from apeira import SessionError
 from apeira_gitstore.repo.objects import Leaf, Oid
 
 _VERSION = 3  # The first that keeps `git add -N` and sparse checkouts.

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from apeira import disk
-from apeira.errors import SessionError
+from apeira import SessionError
+from apeira.backend import disk
 
 
 class JsonFile:

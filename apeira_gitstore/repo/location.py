@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from apeira import disk
-from apeira.errors import SessionError
+from apeira import SessionError
+from apeira.backend import disk
 from apeira_gitstore.repo.hook import install_pre_push
 
 _UNFINISHED_HEAD = ".apeira-new-head"

@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from apeira import disk
-from apeira.errors import SessionError
+from apeira import SessionError
+from apeira.backend import disk
 
 GIT_LOCK_WAIT_SECONDS = 5.0
 

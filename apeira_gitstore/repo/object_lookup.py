@@ -13,7 +13,7 @@ from apeira_gitstore.repo.packfile import DAMAGE, LARGEST_OBJECT, Pack, Raw
 _KINDS = {1: b"commit", 2: b"tree", 3: b"blob", 4: b"tag"}
 
 _MOST_OPEN = 24  # Each holds up to two descriptors.
-_DEEPEST_LOAN = 5
+_MAX_ALTERNATE_DEPTH = 5
 
 
 class ObjectLookup:
@@ -22,7 +22,7 @@ class ObjectLookup:
         self._folders = [folder]
         self._open: list[Pack] = []  # The last to be of use comes first.
         self._closed: list[Path] = []
-        self.met_damage = False
+        self.saw_damage = False
 
     def find(self, name: bytes) -> Raw | None:
         """A copy that matches its name. `refresh` brings in the packs that are new."""
@@ -35,7 +35,7 @@ class ObjectLookup:
             except FileNotFoundError:
                 continue
             except DAMAGE:
-                self.met_damage = True
+                self.saw_damage = True
         return next(filter(None, (self._from_pack(pack, name) for pack in self._opening())), None)
 
     def starting_with(self, prefix: str) -> set[str]:
@@ -61,7 +61,7 @@ class ObjectLookup:
                 yield name, None
 
     def refresh(self) -> None:
-        self._folders = list(_with_lenders(self._top, _DEEPEST_LOAN))
+        self._folders = list(_with_alternates(self._top, _MAX_ALTERNATE_DEPTH))
         present = {path for folder in self._folders for path in _indexes(folder / "pack")}
         self._open = [pack for pack in self._open if pack.index_path in present]
         self._closed = list(present - {pack.index_path for pack in self._open})
@@ -77,7 +77,7 @@ class ObjectLookup:
         except FileNotFoundError:  # It has been merged into another.
             return None
         except DAMAGE:
-            self.met_damage = True
+            self.saw_damage = True
             return None
         if pack is not self._open[0]:
             self._open.remove(pack)
@@ -136,9 +136,9 @@ def _indexes(folder: Path) -> list[Path]:
     return []
 
 
-def _with_lenders(folder: Path, depth: int) -> Iterator[Path]:
+def _with_alternates(folder: Path, depth: int) -> Iterator[Path]:
     yield folder
     with suppress(FileNotFoundError):
         for line in (folder / "info/alternates").read_bytes().splitlines():
             if depth and line and not line.startswith(b"#"):
-                yield from _with_lenders(folder / os.fsdecode(line), depth - 1)
+                yield from _with_alternates(folder / os.fsdecode(line), depth - 1)

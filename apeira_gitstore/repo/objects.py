@@ -12,9 +12,9 @@ from typing import NamedTuple, Self
 from dulwich.errors import ObjectFormatException
 from dulwich.objects import Blob, Commit, ObjectID, Tag, Tree, format_timezone, parse_tree
 
-from apeira.errors import SessionError
+from apeira import SessionError
 from apeira_gitstore.repo.object_lookup import ObjectLookup, name_of
-from apeira_gitstore.repo.packfile import Draft, Raw
+from apeira_gitstore.repo.packfile import PackBuilder, Raw
 from apeira_gitstore.repo.packs import PackFolder
 
 Oid = bytes
@@ -80,7 +80,7 @@ class Objects:
     def __init__(self, folder: Path) -> None:
         self.packs = PackFolder(folder / "pack")
         self._lookup = ObjectLookup(folder)
-        self._unwritten = Draft()
+        self._unwritten = PackBuilder()
         # Each commit shares most of its trees with its neighbour.
         self._recent: dict[Oid, Raw] = {}
         self._older: dict[Oid, Raw] = {}
@@ -156,7 +156,7 @@ class Objects:
             return self._add(Tree.type_num, content)
         name = name_of(Tree.type_num, content)
         self._unwritten.add_delta(name, base_name, len(old), shared, rest)
-        self._keep_near(oid := hexlify(name), (Tree.type_num, content))
+        self._remember(oid := hexlify(name), (Tree.type_num, content))
         return oid
 
     def add_commit(
@@ -182,12 +182,12 @@ class Objects:
     def flushed(self) -> Iterator[None]:
         """Put the added objects on disk, for the body to name in refs."""
         with self.packs.placing(self._unwritten) if self._unwritten else nullcontext():
-            self._unwritten = Draft()
+            self._unwritten = PackBuilder()
             yield
 
     def discard(self) -> None:
         if self._unwritten:
-            self._unwritten, self._recent, self._older = Draft(), {}, {}
+            self._unwritten, self._recent, self._older = PackBuilder(), {}, {}
 
     def close(self) -> None:
         self._lookup.close()
@@ -198,12 +198,12 @@ class Objects:
     def _add(self, kind: int, content: bytes) -> Oid:
         name = name_of(kind, content)
         self._unwritten.add(name, kind, content)
-        self._keep_near(oid := hexlify(name), (kind, content))
+        self._remember(oid := hexlify(name), (kind, content))
         return oid
 
     def _read(self, oid: Oid, expected: int) -> bytes:
         if (raw := self._recent.get(oid)) is None:
-            self._keep_near(oid, raw := self._older.get(oid) or self._find(oid))
+            self._remember(oid, raw := self._older.get(oid) or self._find(oid))
         if raw[0] != expected:
             raise DamagedObjectError.of(oid, "is of the wrong type")
         return raw[1]
@@ -212,21 +212,21 @@ class Objects:
         name, lookup = unhexlify(oid), self._lookup
         if (offset := self._unwritten.offset_of(name)) is not None:
             return self._unwritten.read(offset)
-        lookup.met_damage = False
+        lookup.saw_damage = False
         for pause in (0.0, 0.0, 0.01, 0.1):
             if raw := lookup.find(name):
                 return raw
             time.sleep(pause)  # `git gc` hides an object for a moment as it moves it.
             lookup.refresh()
-        if not lookup.met_damage and self.packs.is_partial():
+        if not lookup.saw_damage and self.packs.is_partial():
             raise SessionError(
                 "storage",
                 f"This is a partial clone, which has not fetched the object {oid.decode()}. "
                 "Run `git fetch --refetch --no-filter`.",
             )
-        raise DamagedObjectError.of(oid, "is damaged" if lookup.met_damage else "is missing")
+        raise DamagedObjectError.of(oid, "is damaged" if lookup.saw_damage else "is missing")
 
-    def _keep_near(self, oid: Oid, raw: Raw) -> None:
+    def _remember(self, oid: Oid, raw: Raw) -> None:
         if len(raw[1]) <= _LARGEST_RECENT:
             if len(self._recent) == _RECENT_OBJECTS:
                 self._recent, self._older = {}, self._recent

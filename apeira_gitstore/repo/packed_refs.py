@@ -5,8 +5,7 @@ import re
 from functools import cached_property
 from pathlib import Path
 
-from apeira import disk
-from apeira.session.names import folded
+from apeira.backend import disk, folded
 
 
 class PackedRefs:

@@ -35,7 +35,7 @@ _REMEMBERED_BYTES = 2**22
 _LONGEST_CHAIN = 10_000
 
 
-class Entries:
+class PackBody:
     """The objects in the body of a pack, some of them deltas against others in it."""
 
     def __init__(self) -> None:
@@ -98,7 +98,7 @@ class Entries:
         return raw
 
 
-class Pack(Entries):
+class Pack(PackBody):
     """One on disk. Dropping it closes its files."""
 
     def __init__(self, index_path: Path) -> None:
@@ -162,7 +162,7 @@ class Pack(Entries):
         return entries
 
 
-class Draft(Entries):
+class PackBuilder(PackBody):
     """A pack in the making, which can be read already."""
 
     def __init__(self) -> None:

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
 
-from apeira import disk
-from apeira_gitstore.repo.packfile import DAMAGE, Draft, Pack
+from apeira.backend import disk
+from apeira_gitstore.repo.packfile import DAMAGE, Pack, PackBuilder
 
 logger = logging.getLogger("apeira")
 
@@ -29,13 +29,13 @@ class PackFolder:
         self._damaged: set[str] = set()
 
     @contextmanager
-    def placing(self, draft: Draft) -> Iterator[str]:
+    def placing(self, builder: PackBuilder) -> Iterator[str]:
         """Put a pack on disk, at three syncs however many objects it holds.
 
         Git deletes a pack that has no index yet, or that no ref leads to yet, unless it is marked.
         So the mark stays for as long as the body runs.
         """
-        checksum, pack, index = draft.finish()
+        checksum, pack, index = builder.finish()
         name = _PREFIX + checksum
         base = f"{self._folder}/{name}"
         disk.make_folders(self._folder)
@@ -113,15 +113,15 @@ class PackFolder:
         return [name for name in {*names} - marked - self._damaged if name.encode() not in listed]
 
     def _merge(self, names: list[str]) -> None:
-        draft = Draft()
+        builder = PackBuilder()
         for name in names:
             try:
-                draft.add_all(Pack(self._folder / f"{name}.idx").movable_entries())
+                builder.add_all(Pack(self._folder / f"{name}.idx").movable_entries())
             except DAMAGE:
                 logger.warning("%s is damaged. Run `git fsck`.", self._folder / f"{name}.pack")
                 self._damaged.add(name)
                 return
-        with self.placing(draft) as merged:
+        with self.placing(builder) as merged:
             replaced = {*names} - {merged}
         for name in replaced:
             for kind in ("idx", "pack") if name.startswith(_PREFIX) else ("idx", "pack", "rev"):

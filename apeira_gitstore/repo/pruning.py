@@ -10,7 +10,7 @@ from collections.abc import Set
 from contextlib import suppress
 from pathlib import Path
 
-from apeira import disk
+from apeira.backend import disk
 from apeira_gitstore.repo.git_process import DURABLY, Git
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.packfile import Pack
@@ -29,7 +29,7 @@ def unreachable_objects(repository: Repository) -> dict[Oid, str]:
     return {name.encode(): kind for _, kind, name in rows}
 
 
-def remove_objects(repository: Repository, doomed: Set[Oid]) -> None:
+def remove_objects(repository: Repository, unwanted: Set[Oid]) -> None:
     """Delete every copy of these objects. Stopping anywhere loses no other."""
     folder = repository.common_dir / "objects"
     repository.objects.packs.tidy()
@@ -38,9 +38,9 @@ def remove_objects(repository: Repository, doomed: Set[Oid]) -> None:
     holders: list[Path] = []
     others: set[Oid] = set()
     for index in folder.glob("pack/*.idx"):
-        if not doomed.isdisjoint(names := set(map(hexlify, Pack(index).names()))):
+        if not unwanted.isdisjoint(names := set(map(hexlify, Pack(index).names()))):
             holders.append(index)
-            others |= names - doomed if index.with_suffix(".pack").exists() else set()
+            others |= names - unwanted if index.with_suffix(".pack").exists() else set()
     if others:
         command = ("pack-objects", "--quiet", "--delta-base-offset", str(folder / "pack/pack"))
         name = Git(repository.path).check(*DURABLY, *command, input=b"\n".join([*others, b""]))
@@ -52,7 +52,7 @@ def remove_objects(repository: Repository, doomed: Set[Oid]) -> None:
         # The index goes last, since it is how a second run finds the rest.
         for path in sorted(index.parent.glob(f"{index.stem}.*"), key=index.__eq__):
             path.unlink()
-    for oid in map(os.fsdecode, doomed):
+    for oid in map(os.fsdecode, unwanted):
         with suppress(FileNotFoundError):
             (folder / oid[:2] / oid[2:]).unlink()
             disk.sync_folder(folder / oid[:2])

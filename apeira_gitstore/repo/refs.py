@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from dulwich.reflog import format_reflog_line
 
-from apeira.errors import SessionError
-from apeira.session.names import folded
+from apeira import SessionError
+from apeira.backend import folded
 from apeira_gitstore.repo.lockfile import LockFile, sync_folder_of
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.packed_refs import PackedRefs
@@ -83,7 +83,7 @@ class Refs:
             found.update(_list(self._path(prefix)), packed)
         return sorted(found)
 
-    def rivals(self, heads: str, branch: str) -> Iterator[str]:
+    def clashing_names(self, heads: str, branch: str) -> Iterator[str]:
         """The branches in `heads` that might clash with a new one, without listing all of them."""
         prefix = heads
         for part in branch.split("/"):

@@ -13,8 +13,8 @@ from pathlib import Path
 from dulwich.errors import NotGitRepository
 from dulwich.repo import Repo, UnsupportedExtension, UnsupportedVersion
 
-from apeira import disk
-from apeira.errors import SessionError
+from apeira import SessionError
+from apeira.backend import disk
 from apeira_gitstore.repo.git_process import Git
 from apeira_gitstore.repo.lockfile import our_locks
 from apeira_gitstore.repo.objects import Objects, Oid
@@ -109,13 +109,15 @@ class Repository:
 
     def recover(self) -> None:
         """Clear up after a killed writer or a power cut, so that stock Git works again."""
-        is_torn = self._transactions.may_be_torn
-        is_torn |= any(each.may_lag or each.lost_power for each in self.worktrees())
+        is_torn = self._transactions.is_unfinished
+        is_torn |= any(
+            each.has_unfinished_move or each.has_blank_index for each in self.worktrees()
+        )
         if is_torn or our_locks(self.own_folder):
             # Reading does not depend on it, and the next write reports what is in the way.
             with suppress(OSError, SessionError), self.writing():
                 for worktree in self._worktrees.values():
-                    if worktree.lost_power:
+                    if worktree.has_blank_index:
                         worktree.restore(self._tree_of(self.refs.resolve(worktree.head())))
 
     @contextmanager
@@ -125,11 +127,11 @@ class Repository:
         with disk.locked(self.own_folder / "writers", os.O_RDWR | os.O_CREAT):
             for lock in our_locks(self.own_folder):
                 lock.release()
-            if self._transactions.may_be_torn:
+            if self._transactions.is_unfinished:
                 self._transactions.finish()
             for worktree in self.worktrees():
-                if worktree.may_lag:
-                    worktree.mend(self._tree_of(self.refs.resolve(worktree.head())))
+                if worktree.has_unfinished_move:
+                    worktree.finish_move(self._tree_of(self.refs.resolve(worktree.head())))
             try:
                 yield
             finally:

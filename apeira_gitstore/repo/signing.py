@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from apeira.errors import SessionError
+from apeira import SessionError
 from apeira_gitstore.repo.objects import Signer
 
 

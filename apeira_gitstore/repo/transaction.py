@@ -16,7 +16,7 @@ class Transactions:
         self._plan = git_dir / "apeira-refs"
 
     @property
-    def may_be_torn(self) -> bool:
+    def is_unfinished(self) -> bool:
         return self._plan.exists()
 
     def apply(self, updates: Sequence[RefUpdate]) -> None:

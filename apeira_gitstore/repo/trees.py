@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from apeira.errors import SessionError
+from apeira import SessionError
 from apeira_gitstore.repo.objects import Leaf, Objects, Oid, items_in
 
 FILE_MODE = 0o100644

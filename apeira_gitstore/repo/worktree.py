@@ -12,7 +12,7 @@ from pathlib import Path
 from dulwich.index import validate_path, validate_path_element_hfs, validate_path_element_ntfs
 from dulwich.objects import S_ISGITLINK
 
-from apeira.errors import SessionError
+from apeira import SessionError
 from apeira_gitstore.repo.index import Index
 from apeira_gitstore.repo.lockfile import LockFile
 from apeira_gitstore.repo.objects import Leaf, Objects, Oid, blob_id
@@ -79,10 +79,10 @@ class Worktree:
                 logger.warning("%s will be updated at the next write: %s", self.root, error)
 
     @property
-    def may_lag(self) -> bool:
+    def has_unfinished_move(self) -> bool:
         return self._intent.is_symlink()
 
-    def mend(self, current: Oid | None) -> None:
+    def finish_move(self, current: Oid | None) -> None:
         """Finish a move that failed or was killed after the ref had moved to the tree `current`."""
         intent = os.readlink(bytes(self._intent))
         new, old = intent[:40], intent[40:] or None
@@ -93,7 +93,7 @@ class Worktree:
         self._intent.unlink()
 
     @property
-    def lost_power(self) -> bool:
+    def has_blank_index(self) -> bool:
         return self._index.is_blank
 
     def restore(self, tree: Oid | None) -> None:

@@ -5,9 +5,8 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from apeira.errors import SessionError
-from apeira.locks import Lock
-from apeira_gitstore.format.description import first_words
+from apeira import SessionError
+from apeira.backend import Lock, first_words
 from apeira_gitstore.store.git_store import GitStore
 from apeira_gitstore.sync.report import SyncReport
 

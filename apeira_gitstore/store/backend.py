@@ -6,17 +6,19 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 from weakref import WeakSet
 
-from apeira import disk
-from apeira.errors import SessionError
-from apeira.session.history import Change, Follower, T, View
+from apeira import SessionError
+from apeira.backend import Change, Follower, View, disk
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.repo import location
 from apeira_gitstore.repo.repository import shared_repository
 from apeira_gitstore.store import watch
 from apeira_gitstore.sync import apply_fetched, old_layout
 from apeira_gitstore.sync.detached import DetachedWork, detached_work, give_branch
+
+T = TypeVar("T")
 
 
 class GitBackend:
@@ -37,7 +39,7 @@ class GitBackend:
         return await self.run(work)
 
     async def update(self, rule: Callable[[View], Change]) -> Change:
-        return await self.run(lambda history: history.update(rule))
+        return await self.run(partial(GitHistory.update, rule=rule))
 
     async def claim(self, branch: str) -> Callable[[], None] | None:
         return await self.run(lambda history: history.claim(branch))
@@ -45,7 +47,7 @@ class GitBackend:
     def attach(self, follower: Follower) -> None:
         self._followers.add(follower)
 
-    async def catch_up(self, branch: str) -> None:
+    async def apply_deferred_pull(self, branch: str) -> None:
         if await self.run(lambda history: apply_fetched.apply_deferred(history, branch)):
             await self.tell_sessions()
 
@@ -60,10 +62,10 @@ class GitBackend:
         (await self.open()).unreadable = unreadable
         return unreadable
 
-    async def flush_sessions(self) -> None:
+    async def finish_session_writes(self) -> None:
         """Wait for the sessions' background writes."""
         for follower in list(self._followers):
-            await follower.settle()
+            await follower.finish_writes()
 
     async def tell_sessions(self) -> None:
         """Have the sessions take notice of what has happened to their branches."""
@@ -105,7 +107,7 @@ class GitBackend:
 
     async def close(self) -> None:
         if self._history:
-            await self.run(lambda history: history.repository.objects.close())
+            await self.run(lambda history: history.objects.close())
             self._history = None
 
     def _connect(self) -> GitHistory:
@@ -115,13 +117,14 @@ class GitBackend:
             return GitHistory(shared_repository(self._path), self._namespace, self._sign)
 
     async def _in_thread(self, history: GitHistory, work: Callable[[GitHistory], T]) -> T:
-        def job() -> T:
-            history.reader.refresh()
-            return work(history)
-
         with disk.storage_errors(self._path):
-            return await asyncio.wrap_future(history.repository.thread.submit(job))
+            return await asyncio.wrap_future(history.repository.thread.submit(_run, work, history))
+
+
+def _run(work: Callable[[GitHistory], T], history: GitHistory) -> T:
+    history.reader.refresh()
+    return work(history)
 
 
 def _claim_syncing(history: GitHistory) -> Callable[[], None] | None:
-    return disk.claim(history.repository.own_folder / "sync", "")
+    return disk.claim(history.own_folder / "sync", "")

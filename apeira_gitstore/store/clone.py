@@ -9,12 +9,10 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from apeira import disk
-from apeira.errors import SessionError
-from apeira.session import rules
+from apeira import SessionError
+from apeira.backend import disk, printable, rules
 from apeira_gitstore.errors import SyncError
 from apeira_gitstore.format import root
-from apeira_gitstore.format.description import printable
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import (
     ACTIVE,
@@ -31,7 +29,7 @@ from apeira_gitstore.repo.repository import NEEDS_SHA1
 from apeira_gitstore.store.git_store import GitStore, git_storage
 from apeira_gitstore.store.syncing import exchange
 from apeira_gitstore.sync.active_branch import DEFAULT, active_on_remote
-from apeira_gitstore.sync.exchange import Request
+from apeira_gitstore.sync.exchange import SyncRequest
 from apeira_gitstore.sync.remote import Remote
 
 logger = logging.getLogger("apeira")
@@ -48,7 +46,7 @@ async def clone_store(
     """Clone a repository into a new private folder, with every branch of the store or namespace."""
     store = git_storage(path, namespace=namespace)
     with disk.storage_errors(store.path):
-        draft = await asyncio.to_thread(_draft_beside, store.path)
+        staged = await asyncio.to_thread(_staging_folder, store.path)
         try:
             done = await Git(None, interactive).run(
                 *DURABLY,
@@ -57,16 +55,16 @@ async def clone_store(
                 *(("--bare", _fetching(HEADS)) if bare else ()),
                 *map(_fetching, (PRIVATE_HEADS, ERASURES, TRASH, ACTIVE)),
                 "--config=receive.denyCurrentBranch=updateInstead",
-                *("--", os.fspath(url), str(draft)),
+                *("--", os.fspath(url), str(staged)),
             )
             if not done.succeeded:
                 raise SyncError(
                     "storage", f"Cannot clone: {done.reason}. Check the address and your login."
                 )
-            await _set_up(draft, namespace, os.fspath(url), interactive)
-            await asyncio.to_thread(_move, draft, store.path)
+            await _set_up(staged, namespace, os.fspath(url), interactive)
+            await asyncio.to_thread(_move, staged, store.path)
         finally:
-            await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
+            await asyncio.to_thread(shutil.rmtree, staged, ignore_errors=True)
     return store
 
 
@@ -74,16 +72,16 @@ def _fetching(folder: str) -> str:
     return f"--config=remote.origin.fetch=+{folder}*:{mirror(folder, 'origin')}*"
 
 
-def _draft_beside(destination: Path) -> Path:
+def _staging_folder(destination: Path) -> Path:
     if destination.exists() and os.listdir(destination):
         raise SyncError("exists", f"{destination} is not empty. Clone into a new folder.")
     disk.make_folders(destination.parent)
     return Path(tempfile.mkdtemp(prefix=".apeira-clone-", dir=destination.parent))
 
 
-async def _set_up(draft: Path, namespace: str | None, url: str, interactive: bool) -> None:
+async def _set_up(staged: Path, namespace: str | None, url: str, interactive: bool) -> None:
     """Make a store of what `git clone` has left: every branch, a head, its upstream, the hook."""
-    git = Git(draft, interactive)
+    git = Git(staged, interactive)
     if (await git.run("rev-parse", "--show-object-format")).output.strip() != "sha1":
         raise SyncError("storage", f"Cannot clone: {url} {NEEDS_SHA1}")
     # So that a plain `git fetch` stays as Git would have set it up.
@@ -92,11 +90,11 @@ async def _set_up(draft: Path, namespace: str | None, url: str, interactive: boo
     is_private = await _has_refs(git, PRIVATE_HEADS) and not await _has_refs(git, HEADS)
     if is_private:
         await git.run("config", "remote.origin.apeiraBranches", PRIVATE_HEADS)
-    store = git_storage(draft, namespace=namespace)
+    store = git_storage(staged, namespace=namespace)
     try:
         if not namespace and (await store.backend.open()).ref_names.is_beside_code:
             raise SyncError("conflict", f"{url} holds other work. Name a namespace in it.")
-        await _pull(store, interactive, Request(pull=True, is_fetched=not is_private))
+        await _pull(store, interactive, SyncRequest(pull=True, is_fetched=not is_private))
         if branch := await store.backend.run(_choose_head):
             remote = await store.backend.run(partial(Remote.find, name="origin", interactive=False))
             await remote.set_upstream(branch)
@@ -108,7 +106,7 @@ async def _has_refs(git: Git, folder: str) -> bool:
     return bool((await git.run("for-each-ref", "--count=1", mirror(folder, "origin"))).output)
 
 
-async def _pull(store: GitStore, interactive: bool, request: Request) -> None:
+async def _pull(store: GitStore, interactive: bool, request: SyncRequest) -> None:
     try:
         await exchange(store.backend, "origin", interactive, request)
     except SyncError as error:
@@ -131,7 +129,7 @@ def _choose_head(history: GitHistory) -> str | None:
 
     def last_activity(name: str) -> int:
         tip = view.commit(history.ref_names.branches + name) or root.COMMIT
-        return history.repository.objects.commit_text(tip).author.time
+        return history.objects.commit_text(tip).author.time
 
     # The store's own conversation comes first, since that is where a plain session writes.
     latest = max([name for name in names if "/" not in name] or names, key=last_activity)
@@ -145,6 +143,6 @@ def _choose_head(history: GitHistory) -> str | None:
     return None if history.ref_names.namespace else branch
 
 
-def _move(draft: Path, destination: Path) -> None:
-    draft.rename(destination)
+def _move(staged: Path, destination: Path) -> None:
+    staged.rename(destination)
     disk.sync_folder(destination.parent)

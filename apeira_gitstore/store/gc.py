@@ -5,12 +5,12 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from apeira.errors import SessionError
-from apeira_gitstore.history.git_history import GitHistory, Run
+from apeira import SessionError
+from apeira_gitstore.history.git_history import GitHistory, RunBlocking
 from apeira_gitstore.repo.git_process import DURABLY, Git
 
 
-async def collect(run: Run, path: Path) -> tuple[int, int]:
+async def collect(run: RunBlocking, path: Path) -> tuple[int, int]:
     if await run(GitHistory.holds_other_work):
         raise SessionError("conflict", f"{path} holds other work too. Run `git gc` there yourself.")
     folder = await run(lambda history: history.repository.common_dir / "objects")
@@ -23,7 +23,7 @@ async def collect(run: Run, path: Path) -> tuple[int, int]:
     if not done.succeeded:
         is_busy = "already running" in done.errors
         raise SessionError("busy" if is_busy else "storage", f"`git gc` failed: {done.reason}.")
-    await run(lambda history: history.repository.objects.close())
+    await run(lambda history: history.objects.close())
     return before, await asyncio.to_thread(_size, folder)
 
 

@@ -4,15 +4,13 @@ import os
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
-from apeira.entries import AgentEntry
-from apeira.errors import SessionError
-from apeira.session.history import T
-from apeira.session.names import check_name
+from apeira import AgentEntry, SessionError
+from apeira.backend import check_name
 from apeira_gitstore.checks import secrets, verification
 from apeira_gitstore.erasure import accept, listing
-from apeira_gitstore.erasure.erase import Erased, Options
+from apeira_gitstore.erasure.erase import Erased, ErasureOptions
 from apeira_gitstore.erasure.migration import migrate_erasures
 from apeira_gitstore.erasure.purge import purge
 from apeira_gitstore.erasure.redact import redact
@@ -21,8 +19,10 @@ from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.store import gc, syncing, watch
 from apeira_gitstore.store.backend import GitBackend
-from apeira_gitstore.sync.exchange import Request
+from apeira_gitstore.sync.exchange import SyncRequest
 from apeira_gitstore.sync.report import SyncReport
+
+T = TypeVar("T")
 
 
 def git_storage(
@@ -75,21 +75,21 @@ class GitStore:
         One that has diverged first takes the remote's entries. `redacted` carries this clone's
         erasures to the remote. `gone` sends the branches that were deleted on the host.
         """
-        request = Request(push=True, kept=kept, redacted=redacted, gone=gone)
+        request = SyncRequest(push=True, kept=kept, redacted=redacted, gone=gone)
         return await syncing.exchange(self.backend, remote, interactive, request)
 
     async def pull(
         self, remote: str | None = None, *, kept: bool = False, interactive: bool = False
     ) -> SyncReport:
         """Give every branch the remote's entries, then its own."""
-        request = Request(pull=True, kept=kept)
+        request = SyncRequest(pull=True, kept=kept)
         return await syncing.exchange(self.backend, remote, interactive, request)
 
     async def sync(
         self, remote: str | None = None, *, kept: bool = False, interactive: bool = False
     ) -> SyncReport:
         """Give work on a detached head a branch, then pull and push."""
-        request = Request(pull=True, push=True, kept=kept)
+        request = SyncRequest(pull=True, push=True, kept=kept)
         return await syncing.exchange(self.backend, remote, interactive, request)
 
     async def status(
@@ -135,7 +135,7 @@ class GitStore:
 
         def work(history: GitHistory) -> Erased:
             secret = secrets.Scanner(history).text_of(str(finding)) if text is None else text
-            return redact(history, secret, Options(dry_run, previewed, progress))
+            return redact(history, secret, ErasureOptions(dry_run, previewed, progress))
 
         return await self._erasing(work)
 
@@ -148,7 +148,7 @@ class GitStore:
         progress: Progress | None = None,
     ) -> Erased:
         """Delete a branch, or all under `name/`, and destroy the entries that no other has."""
-        options = Options(dry_run, previewed, progress)
+        options = ErasureOptions(dry_run, previewed, progress)
         return await self._erasing(lambda history: purge(history, name, options))
 
     async def erasures(self) -> list[listing.Erasure]:
@@ -165,7 +165,7 @@ class GitStore:
         progress: Progress | None = None,
     ) -> Erased:
         """Destroy this clone's old copies of what an erasure names."""
-        options = Options(dry_run, previewed, progress)
+        options = ErasureOptions(dry_run, previewed, progress)
         return await self._erasing(lambda h: accept.accept(h, listing.find_record(h, id), options))
 
     async def restore_erasure(self, id: str) -> list[str]:
@@ -188,7 +188,7 @@ class GitStore:
         await self.aclose()
 
     async def _erasing(self, work: Callable[[GitHistory], T]) -> T:
-        await self.backend.flush_sessions()
+        await self.backend.finish_session_writes()
         async with self.backend.exclusively():
             await self.backend.run(migrate_erasures)
             return await self.backend.run(work)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
-from apeira.errors import SessionError
+from apeira import SessionError
 from apeira_gitstore.checks.push_check import PushCheck
 from apeira_gitstore.history.commits import oldest_first, versions_in
 from apeira_gitstore.history.erasure_records import in_force, read_records
@@ -46,7 +46,7 @@ async def check_push(store: GitStore, remote: str | None, lines: Iterable[bytes]
         # Tracking refs prove nothing here: no branch was fetched, and the URL may be a new one.
         check = PushCheck(history, remote or "")
         for new, old in pushed:
-            replaced = old and history.has_commit(old) and history.repository.objects.peel(old)
+            replaced = old and history.has_commit(old) and history.objects.peel(old)
             if old and not replaced and _has_unpublished_redaction(history, new):
                 raise SessionError("conflict", "Not pushed. Run `apeira push --redacted`.")
             if refusal := check.objection(new, replaced or None):
@@ -59,7 +59,7 @@ def _conversations_among(history: GitHistory, lines: list[bytes]) -> list[tuple[
     """Each commit or tag to check, with what it replaces."""
     found = []
     for new, ref, old in (line.split()[-3:] for line in lines):
-        tip = history.repository.objects.peel(new) if new.strip(b"0") else None
+        tip = history.objects.peel(new) if new.strip(b"0") else None
         if tip and (history.is_ours(tip) or ref.startswith(b"refs/notes/")):
             if ref.startswith(ERASURES.encode()):
                 raise SessionError("conflict", "Not pushed. Run `apeira push --redacted`.")
@@ -71,6 +71,6 @@ def _has_unpublished_redaction(history: GitHistory, new: Oid) -> bool:
     """Forced without its record, it would look to other clones like a rival edit."""
     records = in_force(read_records(history))
     marks = [e.mark.encode() for e in records if not history.erasure_log.note(e.id).is_published]
-    tip = history.repository.objects.peel(new)
+    tip = history.objects.peel(new)
     versions = versions_in(history, oldest_first(history, [tip]) if marks and tip else ())
     return any(mark in each.content for each in versions for mark in marks)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from apeira.errors import SessionError
+from apeira import SessionError
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import PRIVATE_HEADS, mirror
 from apeira_gitstore.repo.location import is_repository
@@ -42,8 +42,8 @@ def enclosing_code(folder: Path) -> Code | None:
     if not (history := _enclosing(folder)) or not history.is_beside_code():
         return None
     has_some = history.repository.refs.has_any(PRIVATE_HEADS)
-    is_of_use = has_some or history.repository.settings.remote_names()
-    return Code(history.repository.path, has_some) if is_of_use else None
+    is_of_use = has_some or history.settings.remote_names()
+    return Code(history.path, has_some) if is_of_use else None
 
 
 def _enclosing(folder: Path) -> GitHistory | None:

@@ -4,14 +4,14 @@ import logging
 from contextlib import suppress
 from functools import partial
 
-from apeira.errors import SessionError
+from apeira import SessionError
 from apeira_gitstore.erasure.accept import accept
-from apeira_gitstore.erasure.erase import Options
+from apeira_gitstore.erasure.erase import ErasureOptions
 from apeira_gitstore.erasure.listing import find_record, list_erasures
 from apeira_gitstore.errors import SyncError
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.store.backend import GitBackend
-from apeira_gitstore.sync.exchange import Exchange, Request, branch_reports
+from apeira_gitstore.sync.exchange import Exchange, SyncRequest, branch_reports
 from apeira_gitstore.sync.remote import Remote
 from apeira_gitstore.sync.report import SyncReport
 
@@ -19,12 +19,12 @@ logger = logging.getLogger("apeira")
 
 
 async def exchange(
-    backend: GitBackend, name: str | None, interactive: bool, request: Request
+    backend: GitBackend, name: str | None, interactive: bool, request: SyncRequest
 ) -> SyncReport:
     remote = await backend.run(partial(Remote.find, name=name, interactive=interactive))
     if request.push:
         await backend.run(remote.check_chosen)
-        await backend.flush_sessions()
+        await backend.finish_session_writes()
     if request.pull and request.push:
         await backend.name_detached_work()
     exchange = Exchange(backend.run, (await backend.open()).ref_names, remote, request)
@@ -43,11 +43,11 @@ async def exchange(
 async def status(
     backend: GitBackend, name: str | None, interactive: bool, fetch: bool
 ) -> SyncReport:
-    if name is None and not await backend.run(lambda h: h.repository.settings.remote_names()):
+    if name is None and not await backend.run(lambda h: h.settings.remote_names()):
         branches = await backend.run(partial(branch_reports, remote=None, tallies={}))
         return SyncReport(None, branches, await _detached(backend))
     remote = await backend.run(partial(Remote.find, name=name, interactive=interactive))
-    exchange = Exchange(backend.run, (await backend.open()).ref_names, remote, Request())
+    exchange = Exchange(backend.run, (await backend.open()).ref_names, remote, SyncRequest())
     if fetch:
         async with backend.exclusively():
             await exchange.fetch()
@@ -55,11 +55,11 @@ async def status(
 
 
 def _accept_if_opted_in(history: GitHistory) -> None:
-    if history.repository.settings.is_true("apeira", "acceptErasures"):
+    if history.settings.is_true("apeira", "acceptErasures"):
         for each in list_erasures(history):
             with suppress(SessionError):  # It stays in the report, and the next sync tries again.
                 if each.state == "received":
-                    accept(history, find_record(history, each.id), Options())
+                    accept(history, find_record(history, each.id), ErasureOptions())
 
 
 async def _report(backend: GitBackend, exchange: Exchange, remote: Remote) -> SyncReport:

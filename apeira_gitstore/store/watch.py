@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from apeira.errors import SessionError
+from apeira import SessionError
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.repo.watcher import Watcher
 from apeira_gitstore.sync.branch_status import all_tips

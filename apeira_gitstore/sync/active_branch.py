@@ -7,13 +7,8 @@ moved since they agreed, the one that syncs later wins.
 from collections.abc import Iterator
 from contextlib import suppress
 
-from apeira.entries import entry
-from apeira.errors import SessionError
-from apeira.records import Record
-from apeira.session import control
-from apeira.session.history import Change
-from apeira.session.names import is_valid_name
-from apeira.session.nodes import Node
+from apeira import SessionError, entry
+from apeira.backend import Change, Node, Record, control, is_valid_name
 from apeira_gitstore.format import root
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import NAMESPACES, describe, mirror
@@ -66,10 +61,14 @@ def exchange_active(
 
 
 def _conversations(history: GitHistory, remote: Remote) -> Iterator[GitHistory]:
-    refs, active = history.repository.refs, mirror(history.ref_names.active, remote.name)
+    active = mirror(history.ref_names.active, remote.name)
     own, folder = history.ref_names.private.removesuffix("/"), active.removesuffix("HEAD")
-    found = [folder + name for name in refs.names(folder)]
-    found += (ref for name in refs.names(NAMESPACES) if (ref := NAMESPACES + name).startswith(own))
+    found = [folder + name for name in history.names_under(folder)]
+    found += (
+        ref
+        for name in history.names_under(NAMESPACES)
+        if (ref := NAMESPACES + name).startswith(own)
+    )
     inside = {describe(ref).name for ref in found if history.ref_names.contains(ref)}
     for name in sorted(inside | {history.ref_names.namespace or ""}):
         if is_valid_name(name) or not (name or history.ref_names.is_beside_code):
@@ -81,7 +80,7 @@ def _move_head(history: GitHistory, branch: str) -> None:
 
 
 def _pointer(history: GitHistory, branch: str) -> Oid:
-    with history.repository.writing():
+    with history.writing():
         commit = history.writer.add(root.COMMIT, [Record.of(entry(*control.for_head(branch)))])
-        with history.repository.objects.flushed():
+        with history.objects.flushed():
             return commit

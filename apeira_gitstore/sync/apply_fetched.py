@@ -2,10 +2,8 @@
 
 from typing import NamedTuple
 
-from apeira.errors import SessionError
-from apeira.session.history import Change
-from apeira.session.names import check_name
-from apeira.session.nodes import Node
+from apeira import SessionError
+from apeira.backend import Change, Node, check_name
 from apeira_gitstore.history.git_history import GitHistory, Targets, oid_of
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
@@ -30,7 +28,7 @@ def apply_tip(
     With `keep_order`, its own history comes first, then what `theirs` adds.
     """
     # Claimed inside the writers' lock, so that one pull never takes another for a turn.
-    with history.repository.writing(), history.claimed(branch) as is_free:
+    with history.writing(), history.claimed(branch) as is_free:
         applied = history.publish(
             lambda view: _plan(history, view, branch, theirs, is_free, keep_order)
         )
@@ -51,7 +49,7 @@ def apply_deferred(history: GitHistory, branch: str) -> bool:
 
     if history.view().value(incoming) is None:
         return False
-    with history.repository.writing(), history.claimed(branch) as is_free:
+    with history.writing(), history.claimed(branch) as is_free:
         return is_free and history.publish(plan)
 
 

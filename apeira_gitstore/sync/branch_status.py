@@ -11,10 +11,10 @@ from apeira_gitstore.history.ref_names import mirror
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.trees import changes
 from apeira_gitstore.sync.remote import Remote
-from apeira_gitstore.sync.report import State
+from apeira_gitstore.sync.report import BranchState
 
 
-class Tips(NamedTuple):
+class BranchTips(NamedTuple):
     """A branch here and on the remote. `agreed` is the remote's tip that we last took or sent."""
 
     ours: Oid | None
@@ -46,18 +46,20 @@ class Agreement:
 
     def write(self, values: Mapping[str, object]) -> None:
         if any(self.file.read().get(key) != value for key, value in values.items()):
-            with self._history.repository.writing():
+            with self._history.writing():
                 self.file.update(values)
 
 
-def all_tips(history: GitHistory, remote: Remote | None) -> dict[str, Tips]:
+def all_tips(history: GitHistory, remote: Remote | None) -> dict[str, BranchTips]:
     """Each branch that is a conversation on either side."""
     ours = history.tips_under(history.ref_names.branches)
     theirs = history.tips_under(history.ref_names.tracking(remote.name)) if remote else {}
     theirs.pop("HEAD", None)
     agreement, found = remote and Agreement(history, remote), {}
     for name in sorted({*ours, *theirs}):
-        tips = Tips(ours.get(name), theirs.get(name), agreement.get(name) if agreement else None)
+        tips = BranchTips(
+            ours.get(name), theirs.get(name), agreement.get(name) if agreement else None
+        )
         if tips.agreed and tips.agreed not in tips[:2] and not history.has_commit(tips.agreed):
             tips = tips._replace(agreed=None)
         if history.is_ours(tips.ours or theirs[name]):
@@ -67,7 +69,7 @@ def all_tips(history: GitHistory, remote: Remote | None) -> dict[str, Tips]:
 
 def note_agreements(history: GitHistory, remote: Remote) -> None:
     """Record each remote tip that its branch here has taken in, whether by us or by plain Git."""
-    ancestry, view, agreed = history.reader.ancestry, history.view(), {}
+    ancestry, view, agreed = history.ancestry, history.view(), {}
     for name, (ours, theirs, known) in all_tips(history, remote).items():
         if theirs and theirs != known:
             deleted = None if ours or known else view.commit(history.ref_names.deleted(name))
@@ -88,7 +90,7 @@ def trash_of(history: GitHistory, remote: Remote) -> dict[str, list[Trashed]]:
     return found
 
 
-def state_of(history: GitHistory, tips: Tips) -> State:
+def state_of(history: GitHistory, tips: BranchTips) -> BranchState:
     ours, theirs, agreed = tips
     adds_nothing = history.reader.adds_nothing
     if theirs is None:
@@ -96,16 +98,16 @@ def state_of(history: GitHistory, tips: Tips) -> State:
     if ours is None:
         is_deleted = agreed and adds_nothing(theirs, to=agreed)
         return "deleted" if is_deleted or is_purged_branch(history, theirs) else "behind"
-    only_ours, only_theirs = history.reader.ancestry.split(ours, theirs)
+    only_ours, only_theirs = history.ancestry.split(ours, theirs)
     if only_ours:
         return "diverged" if only_theirs else "ahead"
     return "behind" if only_theirs else "in_step"
 
 
-def is_rebased(history: GitHistory, tips: Tips) -> bool:
+def is_rebased(history: GitHistory, tips: BranchTips) -> bool:
     """Whether the user has put the agreed entries in another order, and the remote has not."""
     ours, theirs, agreed = tips
-    contains = history.reader.ancestry.contains
+    contains = history.ancestry.contains
     if not (ours and theirs and agreed) or contains(ours, agreed) or not contains(theirs, agreed):
         return False
     # A pull from another remote reorders too, and leaves the old tip in `replaced`.
@@ -117,7 +119,7 @@ def is_rebased(history: GitHistory, tips: Tips) -> bool:
 
 def entries_gained(history: GitHistory, old: Oid | None, new: Oid | None) -> int:
     """Count the entries that `new` has and `old` lacks, by the names of their files."""
-    objects = history.repository.objects
+    objects = history.objects
     before, after = (commit and objects.commit(commit).tree for commit in (old, new))
     differing = [each for each in changes(objects, before, after) if files.position_in(each.path)]
     gained = {files.label_in(each.path) for each in differing if each.new}

@@ -8,15 +8,14 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from apeira.errors import SessionError
-from apeira.session import rules
-from apeira.session.history import Change
+from apeira import SessionError
+from apeira.backend import Change, rules
 from apeira_gitstore.history.git_history import GitHistory, Targets
 from apeira_gitstore.history.ref_names import RefNames
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.sync.apply_fetched import apply_tip
-from apeira_gitstore.sync.branch_status import Agreement, Tips, Trashed, trash_of
+from apeira_gitstore.sync.branch_status import Agreement, BranchTips, Trashed, trash_of
 from apeira_gitstore.sync.remote import Remote
 
 
@@ -30,7 +29,9 @@ class Removal(NamedTuple):
 class Deletions:
     """Made after a fetch, for the branches as they are then."""
 
-    def __init__(self, history: GitHistory, remote: Remote, branches: dict[str, Tips]) -> None:
+    def __init__(
+        self, history: GitHistory, remote: Remote, branches: dict[str, BranchTips]
+    ) -> None:
         self._history, self._remote, self._branches = history, remote, branches
         self._adds_nothing = history.reader.adds_nothing
 
@@ -57,7 +58,7 @@ class Deletions:
         trashed = [each for each in self._trash[name] if self._adds_nothing(agreed, to=each.tip)]
         if not trashed:
             return None
-        last = max(trashed, key=lambda each: self._history.reader.ancestry.depth(each.tip))
+        last = max(trashed, key=lambda each: self._history.ancestry.depth(each.tip))
         new_name = self._final_name(last, {name})
         return Removal(new_name, bool(new_name) or self._adds_nothing(ours, to=last.tip))
 
@@ -79,7 +80,7 @@ class Deletions:
             targets = dict(history.ref_targets(view, Change("delete", {name: None}, keep=(tip,))))
             return history.leaving(view, {history.ref_names.branches + name}) | targets, None
 
-        with history.repository.writing(), history.claimed(name) as is_free:
+        with history.writing(), history.claimed(name) as is_free:
             history.publish(plan)
         carried = {new_name: self._branches[name].agreed} if new_name and not is_taken else {}
         agreement.update(carried | {name: None})
@@ -96,7 +97,7 @@ class Deletions:
         return next(filter(None, (self._final_name(each, passed | {name}) for each in later)), None)
 
     def _still_has(self, tip: Oid | None, agreed: Oid) -> bool:
-        return tip is not None and self._history.reader.ancestry.contains(tip, agreed)
+        return tip is not None and self._history.ancestry.contains(tip, agreed)
 
     @cached_property
     def _trash(self) -> dict[str, list[Trashed]]:

@@ -3,9 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from apeira.session import control
-from apeira.session.history import DETACHED, Change, Position, View
-from apeira.session.nodes import Node
+from apeira.backend import DETACHED, Change, Node, Position, View, control
 from apeira_gitstore.history.git_history import GitHistory, oid_of
 from apeira_gitstore.history.ref_names import DELETED, NAMESPACES, describe, name_for_detached
 
@@ -47,7 +45,7 @@ def _is_only_visited(history: GitHistory, tip: Node) -> bool:
 
 
 def _once_detached_within(history: GitHistory) -> Iterator[GitHistory]:
-    for name in history.repository.refs.names(NAMESPACES):
+    for name in history.names_under(NAMESPACES):
         ref_names = history.ref_names.within(describe(NAMESPACES + name).name)
         is_within = ref_names != history.ref_names and ref_names.branches.startswith(
             history.ref_names.branches
@@ -62,7 +60,7 @@ def _has_entries_of_its_own(history: GitHistory, tip: Node) -> bool:
         return False
     commit = oid_of(last if last.key else tip)
     return not any(
-        history.reader.is_conversation(branch) and history.reader.ancestry.contains(branch, commit)
+        history.reader.is_conversation(branch) and history.ancestry.contains(branch, commit)
         for prefix in (history.ref_names.branches, history.ref_names.replaced, DELETED)
         for branch in history.tips_under(prefix).values()
     )

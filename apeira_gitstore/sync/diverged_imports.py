@@ -6,10 +6,8 @@ followed by the one that replaced it. So ours becomes a branch of its own.
 
 from itertools import count, takewhile
 
-from apeira.errors import SessionError
-from apeira.session.history import Change
-from apeira.session.nodes import Node
-from apeira.session.targets import tip_of
+from apeira import SessionError
+from apeira.backend import Change, Node, tip_of
 from apeira_gitstore.format.imported import derived_name, imported_from
 from apeira_gitstore.history.git_history import GitHistory, Targets
 from apeira_gitstore.history.view import GitView
@@ -34,14 +32,14 @@ def split_off_our_import(history: GitHistory, branch: str, ours: Oid, theirs: Oi
         targets |= history.ref_targets(view, Change("pull", moved | {branch: reader.load(theirs)}))
         return targets, None
 
-    with history.repository.writing(), history.claimed(branch) as is_free:
+    with history.writing(), history.claimed(branch) as is_free:
         history.publish(plan)
     return True
 
 
 def _first_of_our_way(history: GitHistory, branch: str, ours: Oid, theirs: Oid) -> Node | None:
     """If each side has entries of this conversation that the other lacks."""
-    only_ours, only_theirs = history.reader.ancestry.split(ours, theirs)
+    only_ours, only_theirs = history.ancestry.split(ours, theirs)
     if not (only_ours and only_theirs and history.reader.is_conversation(theirs)):
         return None
     here = _imported_in(history, branch, ours, only_ours)

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from apeira.errors import SessionError
+from apeira import SessionError
 from apeira_gitstore.erasure.incoming import take_erasures
 from apeira_gitstore.erasure.listing import Erasure, list_erasures
 from apeira_gitstore.erasure.outgoing import Outgoing
 from apeira_gitstore.errors import without_credentials
-from apeira_gitstore.history.git_history import GitHistory, Run
+from apeira_gitstore.history.git_history import GitHistory, RunBlocking
 from apeira_gitstore.history.ref_names import RefNames, describe
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.sync import kept, old_layout
@@ -20,7 +20,7 @@ from apeira_gitstore.sync.active_branch import exchange_active
 from apeira_gitstore.sync.apply_fetched import apply_tip
 from apeira_gitstore.sync.branch_status import (
     Agreement,
-    Tips,
+    BranchTips,
     all_tips,
     entries_gained,
     is_rebased,
@@ -32,13 +32,13 @@ from apeira_gitstore.sync.diverged_imports import split_off_our_import
 from apeira_gitstore.sync.fetching import Fetched, fetch
 from apeira_gitstore.sync.remote import Remote
 from apeira_gitstore.sync.report import BranchReport, Tallies, Tally
-from apeira_gitstore.sync.sending import STILL_THERE, Outbound, Sender
+from apeira_gitstore.sync.sending import PUSH_REDACTED_FIRST, Outbound, Sender
 
 _ATTEMPTS = 12
 
 
 @dataclass(frozen=True)
-class Request:
+class SyncRequest:
     """What the user asked for. `GitStore` describes the options."""
 
     pull: bool = False
@@ -52,7 +52,9 @@ class Request:
 class Exchange:
     """A branch that fails does not stop the others."""
 
-    def __init__(self, run: Run, names: RefNames, remote: Remote, request: Request) -> None:
+    def __init__(
+        self, run: RunBlocking, names: RefNames, remote: Remote, request: SyncRequest
+    ) -> None:
         self.tallies: Tallies = defaultdict(Tally)
         self._run, self._names, self._remote, self._request = run, names, remote, request
         self._fetched = Fetched({}, Outgoing())
@@ -111,7 +113,9 @@ class Exchange:
                 step = partial(self._prepare, deletions=deletions)
                 self._for_branch(history, name, step, tips)
 
-    def _prepare(self, history: GitHistory, name: str, tips: Tips, deletions: Deletions) -> None:
+    def _prepare(
+        self, history: GitHistory, name: str, tips: BranchTips, deletions: Deletions
+    ) -> None:
         tally = self.tallies[name]
         if (removal := deletions.made_here(name)) and removal.is_done:
             if removal.new_name:  # With what others have added under the old name.
@@ -129,7 +133,7 @@ class Exchange:
             )
             tally.new_name = removal.new_name
 
-    def _apply(self, history: GitHistory, name: str, tips: Tips) -> None:
+    def _apply(self, history: GitHistory, name: str, tips: BranchTips) -> None:
         pull, push, gone = self._request.pull, self._request.push, self._request.gone
         wanted = {"diverged": True, "behind": pull, "ahead": push, "gone": gone}
         if wanted.get(state_of(history, tips)):
@@ -155,8 +159,8 @@ class Exchange:
         self,
         history: GitHistory,
         name: str,
-        step: Callable[[GitHistory, str, Tips], None],
-        tips: Tips,
+        step: Callable[[GitHistory, str, BranchTips], None],
+        tips: BranchTips,
     ) -> None:
         try:
             if not self.tallies[name].error:
@@ -170,7 +174,7 @@ class Exchange:
             return None
         view, tracking = history.view(), self._names.tracking(self._remote.name)
         head = view.head_name()
-        upstream = head and history.repository.settings.get("branch", head, "merge")
+        upstream = head and history.settings.get("branch", head, "merge")
         if not head or not view.value(tracking + head):
             return None
         return None if upstream and view.value(tracking + describe(upstream).name) else head
@@ -181,7 +185,7 @@ class Exchange:
             name = describe(ref).name.removeprefix(self._names.folder)
             if describe(ref).is_branch and outdated.is_previewed:
                 report = reports.get(name, BranchReport("none", "deleted"))
-                reports[name] = replace(report, error=report.error or STILL_THERE)
+                reports[name] = replace(report, error=report.error or PUSH_REDACTED_FIRST)
         return reports
 
     def erasures(self, history: GitHistory) -> tuple[Erasure, ...]:
@@ -215,7 +219,7 @@ def branch_reports(
     ):
         tally, tips = tallies.get(name, Tally()), branches.get(name)
         state = state_of(history, tips) if tips else "deleted"
-        ours, theirs, _ = tips or Tips(None, None)
+        ours, theirs, _ = tips or BranchTips(None, None)
         reports[name] = BranchReport(
             tally.action,
             state,

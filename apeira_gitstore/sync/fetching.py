@@ -8,7 +8,7 @@ from typing import NamedTuple
 from apeira_gitstore.erasure.migration import migrate_erasures
 from apeira_gitstore.erasure.outgoing import Outgoing, apply_to_fetched
 from apeira_gitstore.history.erasure_records import Records, read_records, records_on_branches
-from apeira_gitstore.history.git_history import GitHistory, Run, Targets
+from apeira_gitstore.history.git_history import GitHistory, RunBlocking, Targets
 from apeira_gitstore.history.ref_names import ACTIVE, ERASURES, RefNames, describe, mirror
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS
@@ -25,7 +25,7 @@ class Fetched(NamedTuple):
 
 
 async def fetch(
-    run: Run, remote: Remote, names: RefNames, with_kept: bool, is_fetched: bool
+    run: RunBlocking, remote: Remote, names: RefNames, with_kept: bool, is_fetched: bool
 ) -> Fetched:
     """Fetch the remote's refs, unless that is done, and apply this clone's erasures to them."""
     folders = _folders(remote, names)
@@ -34,7 +34,7 @@ async def fetch(
         migrate_erasures(history)
         note_agreements(history, remote)
         tracking = history.tips_under(names.tracking(remote.name))
-        return history.repository.objects.packs.theirs(), tracking
+        return history.objects.packs.theirs(), tracking
 
     old_packs, old_tips = await run(before)
     refspecs = [f"+{theirs}*:{ours}*" for theirs, ours in folders.items()]
@@ -44,9 +44,9 @@ async def fetch(
 
     def after(history: GitHistory) -> tuple[Fetched, bool]:
         tips = history.tips_under(names.tracking(remote.name))
-        packs = history.repository.objects.packs
+        packs = history.objects.packs
         if new_packs := packs.theirs() - old_packs:
-            with history.repository.writing():
+            with history.writing():
                 packs.adopt(new_packs, map(unhexlify, tips.values()))
         published = _published(history, remote)
         mirrors = _mirrors(history, remote, with_kept) if read_records(history) else []

@@ -19,16 +19,18 @@ def refspecs(ref_names: RefNames, remote: str) -> list[str]:
 
 def unsent(history: GitHistory, remote: str) -> dict[str, Oid]:
     private = history.ref_names.private
-    return _lacking(history, private, mirror(private, remote))
+    return _missing_from(history, private, mirror(private, remote))
 
 
 def take(history: GitHistory, remote: str) -> None:
-    new = _lacking(history, mirror(history.ref_names.private, remote), history.ref_names.private)
+    new = _missing_from(
+        history, mirror(history.ref_names.private, remote), history.ref_names.private
+    )
     targets: Targets = {ref: tip for ref, tip in new.items() if history.reader.is_conversation(tip)}
     history.set_refs(targets)
 
 
-def _lacking(history: GitHistory, source: str, destination: str) -> dict[str, Oid]:
+def _missing_from(history: GitHistory, source: str, destination: str) -> dict[str, Oid]:
     present = _travelling(history, destination)
     return {ref: tip for ref, tip in _travelling(history, source).items() if ref not in present}
 

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from apeira.errors import SessionError
+from apeira import SessionError
 from apeira_gitstore.history.erasure_records import in_force, is_purged_branch, read_records
 from apeira_gitstore.history.git_history import GitHistory, Targets
 from apeira_gitstore.history.ref_names import mirror
@@ -28,7 +28,7 @@ def move_local_branches(history: GitHistory) -> None:
         return targets, None
 
     if history.ref_names.is_beside_code and _conversations(history, HEADS):
-        with history.repository.writing():
+        with history.writing():
             logs = history.repository.common_dir / "logs"
             for name in _conversations(history, HEADS):
                 with suppress(FileNotFoundError):

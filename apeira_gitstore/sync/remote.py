@@ -40,7 +40,7 @@ class Remote:
     @classmethod
     def find(cls, history: GitHistory, name: str | None, interactive: bool) -> "Remote":
         """The remote of that name, else the one chosen for conversations, else the only one."""
-        settings, path = history.repository.settings, history.repository.path
+        settings, path = history.settings, history.path
         names = settings.remote_names()
         name = (
             name or settings.get("apeira", "remote") or (names[0] if len(names) == 1 else "origin")
@@ -60,7 +60,7 @@ class Remote:
 
     def check_chosen(self, history: GitHistory) -> None:
         """Refuse to push from a repository of code to a remote that may be the code's."""
-        chosen = history.repository.settings.get_all("apeira", "remote")
+        chosen = history.settings.get_all("apeira", "remote")
         if history.ref_names.is_beside_code and self.name not in chosen:
             command = ["git", "-C", str(self.git.folder), "config", "--add", "apeira.remote"]
             raise SyncError(

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from apeira.errors import SessionError
-from apeira.records import Record
+from apeira import SessionError
+from apeira.backend import Record
 from apeira_gitstore.format import files, order
 from apeira_gitstore.format.imported import imported_from
 from apeira_gitstore.format.redaction import is_redacted, marks_in
@@ -27,7 +27,7 @@ Version = Record | Leaf | None
 
 def combined(history: GitHistory, ours: Oid, theirs: Oid) -> Oid:
     """The tip that has their history, then what ours adds to it. Call while writing."""
-    only_ours, only_theirs = history.reader.ancestry.split(ours, theirs)
+    only_ours, only_theirs = history.ancestry.split(ours, theirs)
     if not only_theirs:
         return ours
     history.reader.load(theirs)  # A branch that reads is not given up for one that does not.
@@ -40,8 +40,8 @@ class _Replay:
     def __init__(
         self, history: GitHistory, ours: Oid, only_ours: set[Oid], theirs: Oid, others: set[Oid]
     ) -> None:
-        self._objects = history.repository.objects
-        self._ancestry = history.reader.ancestry
+        self._objects = history.objects
+        self._ancestry = history.ancestry
         self._history, self._writer = history, history.writer
         self._removed = history.reader.removed_paths(theirs)
         self._ours, self._theirs, self._tip = ours, theirs, theirs
@@ -166,7 +166,7 @@ class _Replay:
         return SessionError(
             "conflict",
             f"The two sides have different versions of {name!r}. Where this branch is checked out, "
-            f"settle that with `git merge {self._theirs.decode()[:12]}`, then sync again.",
+            f"resolve that with `git merge {self._theirs.decode()[:12]}`, then sync again.",
         )
 
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from apeira.errors import SessionError
+from apeira import SessionError
 from apeira_gitstore.erasure.listing import Erasure
 
 Action = Literal["none", "pulled", "pushed", "synced", "deferred", "failed"]
-State = Literal["in_step", "ahead", "behind", "diverged", "deleted", "gone"]
+BranchState = Literal["in_step", "ahead", "behind", "diverged", "deleted", "gone"]
 BranchChange = Literal["deleted", "renamed", "kept", "erased"]
 
 
@@ -20,7 +20,7 @@ class BranchReport:
     """
 
     action: Action
-    state: State
+    state: BranchState
     received: int = 0
     sent: int = 0
     ahead: int = 0

@@ -8,7 +8,7 @@ from apeira_gitstore.checks.push_check import PushCheck
 from apeira_gitstore.format.erasure_record import name_digest
 from apeira_gitstore.format.redaction import marks_in
 from apeira_gitstore.history.erasure_records import read_records
-from apeira_gitstore.history.git_history import GitHistory, Run, Targets
+from apeira_gitstore.history.git_history import GitHistory, RunBlocking, Targets
 from apeira_gitstore.history.ref_names import ERASURES, RefNames, describe, mirror, mirrored
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.sync import kept
@@ -19,7 +19,7 @@ from apeira_gitstore.sync.fetching import Fetched
 from apeira_gitstore.sync.remote import Remote, Update
 from apeira_gitstore.sync.report import Tallies
 
-STILL_THERE = "The remote still holds what was erased here. Run `apeira push --redacted`."
+PUSH_REDACTED_FIRST = "The remote still holds what was erased here. Run `apeira push --redacted`."
 
 _LOST_A_RACE = (
     "fetch first",
@@ -48,7 +48,7 @@ class Sender:
     """Sends erasure records, then branches, then deletions. So a kill between them does no harm."""
 
     def __init__(
-        self, run: Run, remote: Remote, names: RefNames, fetched: Fetched, tallies: Tallies
+        self, run: RunBlocking, remote: Remote, names: RefNames, fetched: Fetched, tallies: Tallies
     ) -> None:
         self.has_lost_a_race = False
         self._run, self._remote, self._names, self._tallies = run, remote, names, tallies
@@ -113,7 +113,7 @@ class Sender:
         # A fork would carry the redacted version to other clones, ahead of its record.
         entries = history.reader.load(new).all_records() if new and not outdated else ()
         is_held = outdated or any(marks_in(e.data + e.meta) & unpublished for e in entries)
-        return STILL_THERE if is_held else None
+        return PUSH_REDACTED_FIRST if is_held else None
 
     def _records_to_send(self, history: GitHistory, redacted: bool) -> list[Update]:
         """Those of our erasures if asked, and any that a remote has had but this one lacks."""
@@ -166,7 +166,7 @@ class Sender:
                 self._tallies[name].sent += entries_gained(history, self._before[ref], new)
             elif ref.startswith(ERASURES):
                 with (
-                    history.repository.writing(),
+                    history.writing(),
                     history.erasure_log.changing(ref.removeprefix(ERASURES)) as note,
                 ):
                     note.is_published = True
@@ -182,7 +182,7 @@ class Sender:
                 self._is_in_scope(history, id)
                 and self._remote.name not in history.erasure_log.note(id).finished_on
             ):
-                with history.repository.writing(), history.erasure_log.changing(id) as note:
+                with history.writing(), history.erasure_log.changing(id) as note:
                     note.finished_on.append(self._remote.name)
 
     def _is_in_scope(self, history: GitHistory, erasure_id: str) -> bool:

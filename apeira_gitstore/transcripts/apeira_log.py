@@ -12,17 +12,20 @@ from typing import Any
 
 import orjson
 
-from apeira.errors import SessionError
-from apeira.records import Record
-from apeira.session import control, rules
-from apeira.session.flat import FlatHistory
-from apeira.session.history import Position
-from apeira.session.nodes import Node, nodes_of
-from apeira.session.replay import Replay
-from apeira.session.targets import branches
-from apeira.storage.jsonl import encode_line
-from apeira.storage.log import Line, Lines
-from apeira.storage.memory import MemoryLog
+from apeira import SessionError
+from apeira.backend import (
+    LogLine,
+    LogLines,
+    Node,
+    Position,
+    Record,
+    Replay,
+    as_json_lines,
+    branches,
+    control,
+    nodes_of,
+    rules,
+)
 from apeira_gitstore.format.imported import digest
 from apeira_gitstore.transcripts import conversation as make
 from apeira_gitstore.transcripts.conversation import Conversation
@@ -34,10 +37,10 @@ def fits(first: dict[str, Any]) -> bool:
 
 
 def read(source: Source) -> Iterator[Conversation]:
-    lines = Lines()
+    lines = LogLines()
     for number, fields in source.lines():
         with source.reporting(f"Line {number}"):
-            lines.add([Line(Record.from_json(fields), fields.get("parentId"))])
+            lines.add([LogLine(Record.from_json(fields), fields.get("parentId"))])
     if not (
         entries := [
             each.record for each in lines if not each.record.type.startswith(control.PREFIX)
@@ -46,8 +49,8 @@ def read(source: Source) -> Iterator[Conversation]:
         return
     view = Replay(lines)
     with source.reporting("The log"):
-        view = Replay(_mended(lines)) if source.problems else view
-        view.catch_up()
+        view = Replay(_without_torn_references(lines)) if source.problems else view
+        view.read_new_lines()
     named, head = branches(view), view.head()
     if isinstance(head, str) and head not in named:
         head = None
@@ -83,9 +86,7 @@ async def write(selection: rules.Selection) -> bytes:
     chosen = rules.Selection(
         {name: copies[tip] for name, tip in selection.branches.items()}, None, position
     )
-    log = MemoryLog()
-    await FlatHistory(log).update(lambda view: rules.clone(view, chosen))
-    return await log.inspect(lambda lines: b"".join(map(encode_line, lines)))
+    return await as_json_lines(chosen)
 
 
 def _copied(tips: list[Node], convert: Callable[[Record], Record]) -> dict[Node, Node]:
@@ -108,12 +109,12 @@ def _restored(record: Record) -> Record:
     return record
 
 
-def _mended(lines: Lines) -> Lines:
+def _without_torn_references(lines: LogLines) -> LogLines:
     """With what named a torn line pointed at the line before, so that the rest keeps its place."""
-    mended, last = Lines(), None
+    repaired, last = LogLines(), None
 
     def known(id: object) -> object:
-        return id if not id or id in mended.by_id else last
+        return id if not id or id in repaired.by_id else last
 
     for record, parent_id in lines:
         data = record.value
@@ -124,9 +125,11 @@ def _mended(lines: Lines) -> Lines:
                     for k in ("tip", "after", "targetId", "id")
                     if k in fields
                 }
-            steps = ([id for id in ids if id in mended.by_id] for ids in data.get("steps", ()))
+            steps = ([id for id in ids if id in repaired.by_id] for ids in data.get("steps", ()))
             record = record._replace(data=orjson.dumps({**data, "steps": [*filter(None, steps)]}))
-        mended.add([Line(record, parent_id if parent_id in mended.by_id else parent_id and last)])
+        repaired.add(
+            [LogLine(record, parent_id if parent_id in repaired.by_id else parent_id and last)]
+        )
         if not record.type.startswith(control.PREFIX) and not record.is_event:
             last = record.id
-    return mended
+    return repaired

@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from apeira.inputs import Item, text_of
-from apeira.session.nodes import Node
+from apeira.backend import Item, Node, text_of
 from apeira_gitstore.format.imported import digest
 from apeira_gitstore.transcripts import conversation as make
-from apeira_gitstore.transcripts.conversation import Conversation, Draft
+from apeira_gitstore.transcripts.conversation import Conversation, NewEntry
 from apeira_gitstore.transcripts.source import Source
 
 _ROLES = ("user", "assistant", "system", "developer")
@@ -43,8 +42,8 @@ def _conversation(fields: dict[str, Any], source: Source, number: int) -> Conver
 
     name = f"{make.slug(str(fields.get('title') or ''))}-{digest(identity)}"
     began = make.milliseconds(fields.get("create_time")) or 0
-    about = Draft("import/source", {key: fields[key] for key in _ABOUT if fields.get(key)}, {})
-    start = make.grown(make.new_root(), [about], name, identity, began)
+    about = NewEntry("import/source", {key: fields[key] for key in _ABOUT if fields.get(key)}, {})
+    start = make.with_entries(make.new_root(), [about], name, identity, began)
     ends: dict[str, Node] = {}
     # Links give the order: a child can be older than its parent, and a time can be missing.
     pending: list[tuple[str, Node, int, str | None]] = [
@@ -56,14 +55,17 @@ def _conversation(fields: dict[str, Any], source: Source, number: int) -> Conver
         with source.reporting(f"The message {key!r} of conversation {number}"):
             if said := mapping[key].get("message"):
                 time = make.milliseconds(said.get("create_time")) or time
-                drafts = _drafts(said, digest(key), call_id, source)
+                new_entries = _new_entries(said, digest(key), call_id, source)
                 first = key
-                while _is_result(drafts) and (later := _next_result(mapping, children[key])):
-                    drafts, key = _joined(drafts, _drafts(later[1], "", call_id, source)), later[0]
+                while _is_result(new_entries) and (later := _next_result(mapping, children[key])):
+                    new_entries, key = (
+                        _joined(new_entries, _new_entries(later[1], "", call_id, source)),
+                        later[0],
+                    )
                     absorbed.append(key)
-                tip = make.grown(tip, drafts, name, f"{identity} {first}", time)
-                if drafts and drafts[0].type == "input":
-                    call_id = drafts[0].data.get("call_id")
+                tip = make.with_entries(tip, new_entries, name, f"{identity} {first}", time)
+                if new_entries and new_entries[0].type == "input":
+                    call_id = new_entries[0].data.get("call_id")
         ends |= dict.fromkeys(absorbed, tip)
         pending += ((child, tip, time, call_id) for child in reversed(children[key]))
     if unreached := len(mapping) - len(ends):
@@ -74,8 +76,8 @@ def _conversation(fields: dict[str, Any], source: Source, number: int) -> Conver
     return Conversation(name, make.named_branches(main, leaves))
 
 
-def _is_result(drafts: list[Draft]) -> bool:
-    return bool(drafts) and drafts[0].data.get("type") == "function_call_output"
+def _is_result(new_entries: list[NewEntry]) -> bool:
+    return bool(new_entries) and new_entries[0].data.get("type") == "function_call_output"
 
 
 def _next_result(mapping: dict[str, Any], keys: list[str]) -> tuple[str, dict[str, Any]] | None:
@@ -85,16 +87,18 @@ def _next_result(mapping: dict[str, Any], keys: list[str]) -> tuple[str, dict[st
     return None
 
 
-def _joined(drafts: list[Draft], later: list[Draft]) -> list[Draft]:
+def _joined(new_entries: list[NewEntry], later: list[NewEntry]) -> list[NewEntry]:
     """A tool may answer in several messages, and a model takes one result for each call."""
-    [(type, item, meta)], [(_, more, more_meta)] = drafts, later
+    [(type, item, meta)], [(_, more, more_meta)] = new_entries, later
     texts = (text_of(each["output"]) for each in (item, more))
     if "source" in more_meta:
         meta.setdefault("source", {}).setdefault("more", []).append(more_meta["source"])
-    return [Draft(type, {**item, "output": "\n\n".join(filter(None, texts))}, meta)]
+    return [NewEntry(type, {**item, "output": "\n\n".join(filter(None, texts))}, meta)]
 
 
-def _drafts(said: dict[str, Any], own_id: str, call_id: str | None, source: Source) -> list[Draft]:
+def _new_entries(
+    said: dict[str, Any], own_id: str, call_id: str | None, source: Source
+) -> list[NewEntry]:
     role, content = said["author"]["role"], said.get("content") or {}
     details, recipient = said.get("metadata") or {}, said.get("recipient") or "all"
     meta: dict[str, Any] = {}
@@ -118,13 +122,13 @@ def _drafts(said: dict[str, Any], own_id: str, call_id: str | None, source: Sour
     elif parts or any(
         value for key, value in content.items() if key not in ("content_type", "parts")
     ):
-        return [Draft("chatgpt/message", {"author": said["author"], "content": content}, meta)]
+        return [NewEntry("chatgpt/message", {"author": said["author"], "content": content}, meta)]
     elif extra.keys() - {"is_visually_hidden_from_conversation"}:
-        return [Draft("chatgpt/message", {"author": said["author"]}, meta)]
+        return [NewEntry("chatgpt/message", {"author": said["author"]}, meta)]
     else:
         source.left_out["empty ChatGPT message"] += 1
         return []
-    return [Draft("input", item, meta)]
+    return [NewEntry("input", item, meta)]
 
 
 def _lines(fields: dict[str, Any], *keys: str) -> str:

@@ -9,11 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from apeira.inputs import Item
-from apeira.session.nodes import Node
+from apeira.backend import Item, Node
 from apeira_gitstore.format.imported import digest
 from apeira_gitstore.transcripts import conversation as make
-from apeira_gitstore.transcripts.conversation import Conversation, Draft
+from apeira_gitstore.transcripts.conversation import Conversation, NewEntry
 from apeira_gitstore.transcripts.source import Source
 
 Line = dict[str, Any]
@@ -83,9 +82,13 @@ class _Tree:
         )
         if belongs:
             last = last.end(before_a_start=False)
-        drafts = list(self._drafts(line, blocks, last.tip))
-        tip = make.grown(
-            last.tip, drafts, self._name, f"claude {uuid or self._time} {len(earlier)}", self._time
+        new_entries = list(self._new_entries(line, blocks, last.tip))
+        tip = make.with_entries(
+            last.tip,
+            new_entries,
+            self._name,
+            f"claude {uuid or self._time} {len(earlier)}",
+            self._time,
         )
         earlier.append(line["message"])
         starts = not (belongs or line.get("isMeta"))
@@ -104,29 +107,29 @@ class _Tree:
             return self._root
         return self._links.get(named) or self._last.get(is_side) or self._root
 
-    def _drafts(self, line: Line, blocks: list[Item], before: Node) -> Iterator[Draft]:
+    def _new_entries(self, line: Line, blocks: list[Item], before: Node) -> Iterator[NewEntry]:
         role, said = line["type"], line["message"]
         if line.get("isCompactSummary"):
             yield make.summary("\n".join(each.get("text", "") for each in blocks), before)
             return
-        drafts: list[Draft] = []
+        new_entries: list[NewEntry] = []
         parts: list[Item] = []
         for block in [*blocks, {}]:
             if part := _part(block):
                 parts.append(part)
                 continue
             if parts:
-                drafts.append(Draft("input", make.message(role, parts), {}))
+                new_entries.append(NewEntry("input", make.message(role, parts), {}))
                 parts = []
-            drafts += [_draft(block, line)] if block else []
-        if not drafts:
+            new_entries += [_draft(block, line)] if block else []
+        if not new_entries:
             self._source.left_out["empty Claude Code message"] += 1
-        for draft in drafts:
+        for new_entry in new_entries:
             if role == "assistant" and said.get("model") not in (None, "<synthetic>"):
-                draft.meta["model"] = said["model"]
-            if draft is drafts[-1] and (usage := self._new_usage(line)):
-                draft.meta["usage"] = usage
-            yield draft
+                new_entry.meta["model"] = said["model"]
+            if new_entry is new_entries[-1] and (usage := self._new_usage(line)):
+                new_entry.meta["usage"] = usage
+            yield new_entry
 
     def _new_usage(self, line: Line) -> dict[str, int]:
         """Each line of a reply has its count so far. No entry may depend on the lines to come."""
@@ -193,24 +196,24 @@ def _part(block: Item) -> Item | None:
     return None
 
 
-def _draft(block: Item, line: Line) -> Draft:
+def _draft(block: Item, line: Line) -> NewEntry:
     match block.get("type"):
         case "thinking":
-            return Draft("input", make.reasoning([block.get("thinking") or ""]), {})
+            return NewEntry("input", make.reasoning([block.get("thinking") or ""]), {})
         case "tool_use":
             item = make.call(str(block.get("id") or ""), block["name"], block.get("input") or {})
-            return Draft("input", item, {})
+            return NewEntry("input", item, {})
         case "tool_result":
             content = block.get("content")
             inner = _blocks([content] if isinstance(content, dict) else content)
             parts = [_part(each) or make.text_part(make.as_text(each)) for each in inner]
             call_id = str(block.get("tool_use_id") or line.get("sourceToolUseID") or "")
-            return Draft(
+            return NewEntry(
                 "input",
                 make.result(call_id, parts),
                 {"error": True} if block.get("is_error") else {},
             )
-    return Draft("claude-code/block", block, {})
+    return NewEntry("claude-code/block", block, {})
 
 
 def _usage(counts: dict[str, Any]) -> dict[str, int]:

@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from apeira.inputs import Item, kind_of, reasoning_text, text_of
-from apeira.repair import from_model
-from apeira.session.nodes import Node
+from apeira.backend import Item, Node, from_model, kind_of, reasoning_text, text_of
 from apeira_gitstore.format.imported import digest
 from apeira_gitstore.transcripts import conversation as make
-from apeira_gitstore.transcripts.conversation import Conversation, Draft
+from apeira_gitstore.transcripts.conversation import Conversation, NewEntry
 from apeira_gitstore.transcripts.source import Source
 
 Line = dict[str, Any]
@@ -32,7 +30,7 @@ _COUNTS = {
 class _Row:
     number: int
     time: int
-    draft: Draft
+    new_entry: NewEntry
     is_echo: bool = False
 
 
@@ -48,24 +46,30 @@ def read(source: Source) -> Iterator[Conversation]:
         with source.reporting(f"Line {number}"):
             rollout.add(number, line)
     rows = list(_without_echoes(rollout.rows, source))
-    if not any(row.draft.type == "input" for row in rows):
+    if not any(row.new_entry.type == "input" for row in rows):
         return
-    identity = f"codex {rollout.session_id or (rows[0].time, _gist(rows[0].draft))}"
+    identity = f"codex {rollout.session_id or (rows[0].time, _gist(rows[0].new_entry))}"
     name, tip, copies = f"codex-{digest(identity)}", make.new_root(), Counter[str]()
     before_prompts: list[Node] = []
     undone: list[Node] = []
     for row in rows:
-        if row.draft.type == _ROLLBACK:
-            if row.draft.data > 0 and (taken_back := before_prompts[-row.draft.data :]):
+        if row.new_entry.type == _ROLLBACK:
+            if row.new_entry.data > 0 and (taken_back := before_prompts[-row.new_entry.data :]):
                 undone.append(tip)
                 tip, before_prompts = taken_back[0], before_prompts[: -len(taken_back)]
             continue
-        before_prompts += [tip] * _is_prompt(row.draft)
+        before_prompts += [tip] * _is_prompt(row.new_entry)
         # By content, so that an event and the item that repeats it later are one entry.
-        copies[gist := _gist(row.draft)] += 1
+        copies[gist := _gist(row.new_entry)] += 1
         with source.reporting(f"Line {row.number}"):
-            draft = make.summary(row.draft.data, tip) if row.draft.type == "compact" else row.draft
-            tip = make.grown(tip, [draft], name, f"{identity} {copies[gist]} {gist}", row.time)
+            new_entry = (
+                make.summary(row.new_entry.data, tip)
+                if row.new_entry.type == "compact"
+                else row.new_entry
+            )
+            tip = make.with_entries(
+                tip, [new_entry], name, f"{identity} {copies[gist]} {gist}", row.time
+            )
     yield Conversation(name, make.named_branches(tip, undone))
 
 
@@ -84,30 +88,36 @@ class _Rollout:
         if not isinstance(payload, dict):  # Early rollouts have a header, then bare items.
             kind = "response_item" if kind else "session_meta" if "id" in line else "state"
             payload = line
-        if draft := self._draft(kind, payload):
-            if draft.type == "event" or (draft.type == "input" and from_model(draft.data)):
-                draft.meta.update({"model": self._model} if self._model else {})
-            is_echo = kind == "event_msg" and draft.type == "input"
-            self.rows.append(_Row(number, self._time, draft, is_echo))
+        if new_entry := self._draft(kind, payload):
+            if new_entry.type == "event" or (
+                new_entry.type == "input" and from_model(new_entry.data)
+            ):
+                new_entry.meta.update({"model": self._model} if self._model else {})
+            is_echo = kind == "event_msg" and new_entry.type == "input"
+            self.rows.append(_Row(number, self._time, new_entry, is_echo))
 
-    def _draft(self, kind: object, payload: Line) -> Draft | None:
+    def _draft(self, kind: object, payload: Line) -> NewEntry | None:
         match kind, payload:
             case "response_item", _:
                 return self._item(payload)
             case "session_meta", _ if self.session_id is None:
                 self.session_id = payload.get("id") or ""
-                return Draft("import/source", {k: payload[k] for k in _ABOUT if payload.get(k)}, {})
+                return NewEntry(
+                    "import/source", {k: payload[k] for k in _ABOUT if payload.get(k)}, {}
+                )
             case "compacted", {"message": str(text)} if text:
-                return Draft("compact", text, {})
+                return NewEntry("compact", text, {})
             case "event_msg", {"type": str(name)} if name in _ECHOES:
                 text, role = payload.get("message") or payload.get("text") or "", _ECHOES[name]
                 said = make.message(role, [make.text_part(text)])
-                return Draft("input", make.reasoning([text]) if role == "reasoning" else said, {})
+                return NewEntry(
+                    "input", make.reasoning([text]) if role == "reasoning" else said, {}
+                )
             case "event_msg", {"type": "token_count", "info": dict(info)}:
                 if usage := self._usage(info):
-                    return Draft("event", {"type": "codex.usage"}, {"usage": usage})
+                    return NewEntry("event", {"type": "codex.usage"}, {"usage": usage})
             case "event_msg", {"type": "thread_rolled_back", "num_turns": int(turns)}:
-                return Draft(_ROLLBACK, turns, {})
+                return NewEntry(_ROLLBACK, turns, {})
             case "turn_context", _:
                 self._model = payload.get("model") or self._model
         self._source.left_out[
@@ -122,7 +132,7 @@ class _Rollout:
             return None
         return {ours: int(last.get(theirs) or 0) for ours, theirs in _COUNTS.items()}
 
-    def _item(self, fields: Line) -> Draft:
+    def _item(self, fields: Line) -> NewEntry:
         call_id = str(fields.get("call_id") or fields.get("id") or "")
         match fields.get("type"):
             case "message":
@@ -140,8 +150,8 @@ class _Rollout:
             case "function_call_output" | "custom_tool_call_output":
                 item = make.result(call_id, list(self._parts(fields.get("output"))))
             case _:
-                return Draft("codex/item", fields, {})
-        return Draft("input", item, {})
+                return NewEntry("codex/item", fields, {})
+        return NewEntry("input", item, {})
 
     def _parts(self, content: object) -> Iterator[Item]:
         for part in content if isinstance(content, list) else [content or ""]:
@@ -160,14 +170,18 @@ def _without_echoes(rows: list[_Row], source: Source) -> Iterator[_Row]:
     """An event counts only where no item has its text."""
     said: Counter[tuple[str, str]] = Counter()
     for row in rows:
-        if row.draft.type == "input" and not row.is_echo:
-            item = row.draft.data
+        if row.new_entry.type == "input" and not row.is_echo:
+            item = row.new_entry.data
             parts = item.get("summary") or item.get("content")
             texts = [text_of([part]) for part in parts] if isinstance(parts, list) else []
             said.update({(kind_of(item), text.strip()) for text in (_text(item), *texts)})
     for index, row in enumerate(rows):
-        key = (kind_of(row.draft.data), _text(row.draft.data).strip()) if row.is_echo else None
-        near = (each.draft for each in rows[max(0, index - 1) : index + 2] if not each.is_echo)
+        key = (
+            (kind_of(row.new_entry.data), _text(row.new_entry.data).strip())
+            if row.is_echo
+            else None
+        )
+        near = (each.new_entry for each in rows[max(0, index - 1) : index + 2] if not each.is_echo)
         if key and (said[key] > 0 or not key[1] or any(_begins_with(each, *key) for each in near)):
             said[key] -= 1
             source.left_out["Codex event that repeats an item"] += 1
@@ -175,21 +189,21 @@ def _without_echoes(rows: list[_Row], source: Source) -> Iterator[_Row]:
             yield row
 
 
-def _begins_with(draft: Draft, kind: str, text: str) -> bool:
+def _begins_with(new_entry: NewEntry, kind: str, text: str) -> bool:
     """An item may have more than its event showed, such as a block of citations."""
-    is_alike = draft.type == "input" and kind_of(draft.data) == kind
-    return is_alike and _text(draft.data).strip().startswith(text)
+    is_alike = new_entry.type == "input" and kind_of(new_entry.data) == kind
+    return is_alike and _text(new_entry.data).strip().startswith(text)
 
 
-def _is_prompt(draft: Draft) -> bool:
-    is_users = draft.type == "input" and kind_of(draft.data) == "user"
-    return is_users and not _text(draft.data).lstrip().startswith(_CONTEXT)
+def _is_prompt(new_entry: NewEntry) -> bool:
+    is_users = new_entry.type == "input" and kind_of(new_entry.data) == "user"
+    return is_users and not _text(new_entry.data).lstrip().startswith(_CONTEXT)
 
 
 def _text(item: Item) -> str:
     return reasoning_text(item) if kind_of(item) == "reasoning" else text_of(item.get("content"))
 
 
-def _gist(draft: Draft) -> str:
-    text = draft.type == "input" and _text(draft.data).strip()
-    return digest(f"{kind_of(draft.data)} {text}" if text else make.as_text(draft.data))
+def _gist(new_entry: NewEntry) -> str:
+    text = new_entry.type == "input" and _text(new_entry.data).strip()
+    return digest(f"{kind_of(new_entry.data)} {text}" if text else make.as_text(new_entry.data))

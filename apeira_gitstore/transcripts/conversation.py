@@ -8,15 +8,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import takewhile
 from typing import Any, NamedTuple
 
-from apeira.entries import AgentEntry
-from apeira.inputs import Item
-from apeira.records import Record
-from apeira.session.history import Position
-from apeira.session.nodes import Node
-from apeira.values import is_json_object
+from apeira import AgentEntry
+from apeira.backend import Item, Node, Position, Record, is_json_object, nodes_of
 from apeira_gitstore.format import imported
 
 MAIN = "main"
@@ -40,7 +35,7 @@ class Conversation:
         return ending_of(self.name)
 
 
-class Draft(NamedTuple):
+class NewEntry(NamedTuple):
     type: str
     data: Any
     meta: dict[str, Any]
@@ -55,12 +50,14 @@ def new_root() -> Node:
     return Node(None, ())
 
 
-def grown(tip: Node, drafts: Iterable[Draft], name: str, key: str, timestamp: int) -> Node:
-    """`name` is the conversation's, and `key` the source's for what the drafts came from."""
-    ref_names = uuid.UUID(bytes=hashlib.sha256(key.encode(errors="replace")).digest()[:16])
-    for index, (type, data, meta) in enumerate(drafts):
+def with_entries(
+    tip: Node, new_entries: Iterable[NewEntry], name: str, key: str, timestamp: int
+) -> Node:
+    """`name` is the conversation's, and `key` the source's for what the new_entries came from."""
+    id_space = uuid.UUID(bytes=hashlib.sha256(key.encode(errors="replace")).digest()[:16])
+    for index, (type, data, meta) in enumerate(new_entries):
         meta = {**meta, imported.KEY: ending_of(name)}
-        entry = AgentEntry(str(uuid.uuid5(ref_names, str(index))), type, data, timestamp, meta=meta)
+        entry = AgentEntry(str(uuid.uuid5(id_space, str(index))), type, data, timestamp, meta=meta)
         tip = Node(tip, (Record.of(entry),))
     return tip
 
@@ -68,10 +65,9 @@ def grown(tip: Node, drafts: Iterable[Draft], name: str, key: str, timestamp: in
 def named_branches(main: Node, others: Iterable[Node]) -> dict[str, Node]:
     branches, seen = {MAIN: main}, set(main.ancestry())
     for tip in dict.fromkeys(others):
-        own = list(takewhile(lambda node: node not in seen, tip.ancestry())) or [tip]
-        seen.update(own)
+        own = nodes_of([tip], seen) or [tip]
         if tip is not main and tip.target_id:
-            first = next(node for node in reversed(own) if node.target_id)
+            first = next(node for node in own if node.target_id)
             branches[imported.derived_name(first)] = tip
     return branches
 
@@ -126,10 +122,10 @@ def result(call_id: str, parts: list[Item]) -> Item:
     return {"type": "function_call_output", "call_id": call_id, "output": _content(parts)}
 
 
-def summary(text: str, before: Node) -> Draft:
+def summary(text: str, before: Node) -> NewEntry:
     """As `compact()` would have written it."""
     inputs = [each.id for each in before.all_records() if each.type in ("input", "compact")]
-    return Draft("compact", {"summary": text, "covers": inputs}, {})
+    return NewEntry("compact", {"summary": text, "covers": inputs}, {})
 
 
 def _content(parts: list[Item]) -> str | list[Item]:

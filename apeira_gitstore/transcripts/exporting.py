@@ -8,18 +8,22 @@ from typing import Any, Literal
 
 import orjson
 
-from apeira.entries import AgentEntry
-from apeira.errors import SessionError
-from apeira.inputs import Item, kind_of
-from apeira.repair import repair
-from apeira.runners.chat_wire import chat_messages
-from apeira.session import rules
-from apeira.session.history import View
-from apeira.session.targets import resolve
-from apeira_gitstore.audit.lines import lines_of
-from apeira_gitstore.audit.selection import Detail, line_at
-from apeira_gitstore.audit.turns import told
-from apeira_gitstore.format.description import first_words, is_notable, printable
+from apeira import AgentEntry, SessionError
+from apeira.backend import (
+    Item,
+    View,
+    chat_messages,
+    first_words,
+    kind_of,
+    printable,
+    repair,
+    resolve,
+    rules,
+)
+from apeira_gitstore.audit.selection import Detail, tip_at
+from apeira_gitstore.audit.tips import named_tips
+from apeira_gitstore.audit.turns import in_context
+from apeira_gitstore.format.description import is_notable
 from apeira_gitstore.format.hiding import without_hidden
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.store.git_store import GitStore
@@ -43,13 +47,14 @@ async def export(
 
     def work(history: GitHistory) -> bytes:
         lines = (
-            [e for e in lines_of(history) if e.is_branch]
+            [e for e in named_tips(history) if e.is_branch]
             if everything
-            else [line_at(history, target)]
+            else [tip_at(history, target)]
         )
         if format == "markdown":
             pages = (
-                _markdown(e.name, [Detail.of(t, e.name) for t in told(e.tip.path())]) for e in lines
+                _markdown(e.name, [Detail.of(t, e.name) for t in in_context(e.tip.path())])
+                for e in lines
             )
             return "\n".join(pages).encode(errors="replace")
         examples = [example for each in lines if (example := _example(each.tip.entries()))]

@@ -11,10 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from apeira.errors import ApeiraError, SessionError
-from apeira.session.history import Change, View
-from apeira.session.nodes import Node, nodes_of
-from apeira.session.targets import branches
+from apeira import ApeiraError, SessionError
+from apeira.backend import Change, Node, View, branches, nodes_of
 from apeira_gitstore.erasure.migration import migrate_erasures
 from apeira_gitstore.format.erasure_record import ErasureRecord
 from apeira_gitstore.history.erasure_records import in_force, known_records
@@ -58,14 +56,14 @@ class ImportReport:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ImportPlan:
     """Files with their formats, and how many others a folder held."""
 
     files: dict[Path, str]
     passed_over: int
 
 
-def recognise(paths: Iterable[Path], format: str | None = None) -> Plan:
+def recognise(paths: Iterable[Path], format: str | None = None) -> ImportPlan:
     """Raises for a file that was named and is no transcript, before anything is written."""
     files: dict[Path, str] = {}
     passed_over = 0
@@ -86,11 +84,11 @@ def recognise(paths: Iterable[Path], format: str | None = None) -> Plan:
             )
         files |= known
         passed_over += max(0, len(inside) - len(known))
-    return Plan(files, passed_over)
+    return ImportPlan(files, passed_over)
 
 
 async def import_files(
-    store: GitStore, plan: Plan, progress: Progress | None = None
+    store: GitStore, plan: ImportPlan, progress: Progress | None = None
 ) -> ImportReport:
     """Each conversation is written whole, or not at all."""
     report = ImportReport(left_out=+Counter({"file that is no transcript": plan.passed_over}))
@@ -158,7 +156,7 @@ def _without_purged(
 
 def _store(history: GitHistory, conversation: Conversation, name: str, is_alone: bool) -> Imported:
     conversation = _without_redacted_text(history, conversation)
-    if conversation.is_ours and _is_its_home(history.view(), conversation, is_alone):
+    if conversation.is_ours and _keeps_its_names(history.view(), conversation, is_alone):
         name = ""
     within = history.within("/".join(filter(None, (history.ref_names.namespace, name))) or None)
     new_ids: set[str] = set()
@@ -189,7 +187,7 @@ def _store(history: GitHistory, conversation: Conversation, name: str, is_alone:
     return Imported(name, len(new_ids), list(change.branches))
 
 
-def _is_its_home(view: View, conversation: Conversation, is_alone: bool) -> bool:
+def _keeps_its_names(view: View, conversation: Conversation, is_alone: bool) -> bool:
     """Our own log keeps its branches' names in an empty store, or in the one it came from."""
     tips = [view.branch(name) for name in conversation.branches]
     ids = {

@@ -2,10 +2,7 @@
 
 from collections.abc import Mapping
 
-from apeira.records import Record
-from apeira.session.history import Change, View
-from apeira.session.nodes import Node, nodes_of
-from apeira.session.targets import branches
+from apeira.backend import Change, Node, Record, View, branches, nodes_of
 from apeira_gitstore.format.imported import DERIVED, derived_name, imported_from
 from apeira_gitstore.format.redaction import is_redacted
 from apeira_gitstore.transcripts.conversation import MAIN, Conversation
@@ -37,7 +34,7 @@ class _ImportMerge:
         self._known = _ids(nodes_of([*tips, *deleted.values()])).union(*(t.removed for t in tips))
         loose = [e for e in (*conversation.kept, conversation.head) if isinstance(e, Node)]
         nodes = nodes_of([*conversation.branches.values(), *loose])
-        self._copies = _placed(view, nodes, tips)
+        self._copies = _attached_to_history(view, nodes, tips)
         self._theirs = _ids(nodes)
         self._reached = {name: self._imported(tip) for name, tip in self._existing.items()}
         self._moved: dict[str, Node] = {}
@@ -60,9 +57,9 @@ class _ImportMerge:
             return
         unnamed = (n for n in self._existing if n == MAIN or n.startswith(DERIVED))
         candidates = [name] if is_ours else [name, *unnamed]
-        extended = [each for each in candidates if self._leads_on_to(each, ids)]
-        if name == MAIN and MAIN not in extended and self._may_turn_main(ids):
-            self._turn_main(tip, set(ids))
+        extended = [each for each in candidates if self._is_extended_by(each, ids)]
+        if name == MAIN and MAIN not in extended and self._may_move_main(ids):
+            self._move_main(tip, set(ids))
         elif extended:
             self._extend(max(extended, key=lambda each: len(self._reached[each])), tip)
         elif name not in self._existing and (first_new or name not in self._deleted):
@@ -70,7 +67,7 @@ class _ImportMerge:
         elif first_new:
             self._moved[derived_name(first_new)] = self._copies[tip]
 
-    def _leads_on_to(self, name: str, ids: list[str]) -> bool:
+    def _is_extended_by(self, name: str, ids: list[str]) -> bool:
         """Whether the source has only added to a branch, whatever was said here meanwhile."""
         if (reached := self._reached.get(name)) is None:
             return False
@@ -86,14 +83,14 @@ class _ImportMerge:
             follows = not old.removed and any(each is old for each in copy.ancestry())
             self._moved[name] = copy if follows else old.extended(groups)
 
-    def _may_turn_main(self, ids: list[str]) -> bool:
+    def _may_move_main(self, ids: list[str]) -> bool:
         if self._is_shared or self._conversation.is_ours or MAIN not in self._reached:
             return False
         reached, old = self._reached[MAIN], self._existing[MAIN]
         is_untouched = len(reached) == len(old.all_records()) and not old.removed
         return is_untouched and not set(reached).isdisjoint(ids)
 
-    def _turn_main(self, tip: Node, ids: set[str]) -> None:
+    def _move_main(self, tip: Node, ids: set[str]) -> None:
         old, reached = self._existing[MAIN], self._reached.pop(MAIN)
         first_own = next((node for node in old.path() if not _ids([node]) <= ids), None)
         if first_own and (name := derived_name(first_own)) not in self._existing:
@@ -111,7 +108,7 @@ class _ImportMerge:
         return record.id in self._theirs or imported_from(record) == self._conversation.ending
 
 
-def _placed(view: View, nodes: list[Node], tips: list[Node]) -> dict[Node, Node]:
+def _attached_to_history(view: View, nodes: list[Node], tips: list[Node]) -> dict[Node, Node]:
     """The conversation's nodes on the history's root, using the stored ones as far as they go."""
     stored: dict[tuple[Node | None, tuple[str, ...]], Node] = {}
     same: dict[Node | None, Node | None] = {None: None}  # Commits without entries are passed over.

@@ -8,14 +8,12 @@ from typing import Any
 
 import orjson
 
-from apeira.entries import AgentEntry
-from apeira.inputs import Item, assistant, text_of
-from apeira.records import Record
-from apeira.values import json_copy
+from apeira import AgentEntry, assistant
+from apeira.backend import Item, Record, json_copy, text_of
 from apeira_gitstore.transcripts.conversation import (
     MAIN,
     Conversation,
-    Draft,
+    NewEntry,
     as_text,
     new_root,
     slug,
@@ -47,25 +45,25 @@ def read(source: Source) -> Iterator[Conversation]:
 
 def _conversation(line: dict[str, Any], stem: str, copies: Counter[bytes]) -> Conversation:
     """The format has no ids, so they follow from the content. Equal lines are distinct."""
-    drafts = _drafts(line)
+    new_entries = _new_entries(line)
     content = hashlib.sha256(orjson.dumps(line, option=orjson.OPT_SORT_KEYS)).digest()
     copies[content] += 1
     identity = uuid.uuid5(uuid.UUID(bytes=content[:16]), str(copies[content]))
     # It has no times either, and that of the import would differ between machines.
     groups = (
         (Record.of(AgentEntry(str(uuid.uuid5(identity, str(index))), type, data, 0, meta=meta)),)
-        for index, (type, data, meta) in enumerate(drafts)
+        for index, (type, data, meta) in enumerate(new_entries)
     )
     return Conversation(f"{stem}-{identity.hex[:12]}", {MAIN: new_root().extended(groups)})
 
 
-def _drafts(conversation: dict[str, Any]) -> list[Draft]:
+def _new_entries(conversation: dict[str, Any]) -> list[NewEntry]:
     """Raises `ValueError` for what is not a conversation."""
     messages = conversation.get("messages")
     if not isinstance(messages, list) or not messages:
         raise ValueError('it has no list of "messages"')
     settings = {key: value for key, value in conversation.items() if key != "messages"}
-    drafts = [Draft("import/settings", settings, {})] if settings else []
+    new_entries = [NewEntry("import/settings", settings, {})] if settings else []
     unanswered: list[str] = []
     for number, message in enumerate(messages, 1):
         try:
@@ -73,8 +71,10 @@ def _drafts(conversation: dict[str, Any]) -> list[Draft]:
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"message {number} is malformed ({error!r})") from None
         extra = {key: value for key, value in message.items() if key not in _UNDERSTOOD}
-        drafts += (Draft("input", item, {"source": extra} if extra else {}) for item in items)
-    return drafts
+        new_entries += (
+            NewEntry("input", item, {"source": extra} if extra else {}) for item in items
+        )
+    return new_entries
 
 
 def _items(message: dict[str, Any], number: int, unanswered: list[str]) -> Iterator[Item]:

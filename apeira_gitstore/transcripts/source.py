@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from apeira.errors import ApeiraError, SessionError
-from apeira.values import parse_json
+from apeira import ApeiraError, SessionError
+from apeira.backend import parse_json
 
 MAX_BYTES = 2**30
 

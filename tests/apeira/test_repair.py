@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apeira import StepRequest, assistant, developer, user
-from apeira.repair import INTERRUPTED, repair
+from apeira.core.repair import INTERRUPTED, repair
 from apeira.runners.chat_wire import ChatWire
 from apeira.runners.responses_wire import ResponsesWire
 from support.strict_server import check_chat, check_responses

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from apeira import SessionError, entry, user
 from apeira.agent.plugins import call
-from apeira.inputs import kind_of, text_of
+from apeira.core.inputs import kind_of, text_of
 from apeira_gitstore.cli import main
 
 PROJECT = Path(__file__).parents[2]

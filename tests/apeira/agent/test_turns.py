@@ -16,7 +16,7 @@ from apeira import (
     tool,
     user,
 )
-from apeira.repair import INTERRUPTED
+from apeira.core.repair import INTERRUPTED
 from apeira.testing import scripted, tool_call
 from support import ListStorage, event_types, outline, raises
 from support.gate import Gate

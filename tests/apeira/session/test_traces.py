@@ -5,7 +5,7 @@ import json
 import pytest
 
 from apeira import assistant, create_session, entry, user
-from apeira.inputs import text_of
+from apeira.core.inputs import text_of
 from support import FIXTURES, raises
 
 SCENARIOS = [json.loads(line) for line in (FIXTURES / "branching.jsonl").read_text().splitlines()]

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from apeira import create_agent, run, user
-from apeira.repair import INTERRUPTED
+from apeira.core.repair import INTERRUPTED
 from apeira.session import cursor
 from apeira.testing import scripted
 from apeira_gitstore.repo import lockfile, refs

@@ -3,9 +3,9 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Final, Literal
 
-from apeira.entries import AgentState
-from apeira.inputs import AgentInput, ContentPart
-from apeira.results import Step, TurnResult
+from apeira.core.entries import AgentState
+from apeira.core.inputs import AgentInput, ContentPart
+from apeira.core.results import Step, TurnResult
 
 CHANNEL: Final = "apeira"
 BranchChannel = Literal[

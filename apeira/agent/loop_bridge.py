@@ -8,7 +8,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-class HomeLoop:
+class LoopBridge:
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
 

@@ -1,17 +1,15 @@
-"""Every line of work in a store, and each entry in them once."""
+"""Every named of work in a store, and each entry in them once."""
 
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
 from typing import NamedTuple
 
-from apeira.session import rules
-from apeira.session.nodes import Node
+from apeira.backend import Node, nodes_of, rules
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import NAMESPACES, describe
 from apeira_gitstore.progress import Progress, counted
 
 
-class Line(NamedTuple):
+class NamedTip(NamedTuple):
     """`name` is a branch, or for work that has none a commit. Either is a target."""
 
     name: str
@@ -20,37 +18,33 @@ class Line(NamedTuple):
     is_head: bool
 
 
-def lines_of(history: GitHistory, progress: Progress | None = None) -> list[Line]:
+def named_tips(history: GitHistory, progress: Progress | None = None) -> list[NamedTip]:
     """The head first, then the other branches, then kept work, that of namespaces within too."""
     view = history.view()
     head = view.head()
-    lines = []
+    tips = []
     for name in counted(view.names(), progress):
         if tip := view.branch(name):
             history.reader.checkpoint(tip)
-            lines.append(Line(name, tip, True, name == head))
+            tips.append(NamedTip(name, tip, True, name == head))
     kept = [tip for each in _with_kept_work(history) for tip in rules.unnamed_tips(each.view())]
     if isinstance(head, Node) and head.target_id:
-        lines.append(Line(str(head.key)[:12], head, False, True))
-    lines += (Line(str(tip.key)[:12], tip, False, False) for tip in kept if tip is not head)
+        tips.append(NamedTip(str(head.key)[:12], head, False, True))
+    tips += (NamedTip(str(tip.key)[:12], tip, False, False) for tip in kept if tip is not head)
     return sorted(
-        lines, key=lambda line: (not line.is_head, not line.is_branch, line.name != "main")
+        tips, key=lambda named: (not named.is_head, not named.is_branch, named.name != "main")
     )
 
 
-def each_node(lines: Iterable[Line]) -> Iterator[tuple[Line, Node]]:
-    """Parents first, each with the first line that leads through it."""
+def each_node(tips: Iterable[NamedTip]) -> Iterator[tuple[NamedTip, Node]]:
+    """Parents first, each with the first named that leads through it."""
     seen: set[Node] = set()
-    for line in lines:
-        new = list(takewhile(lambda node: node not in seen, line.tip.ancestry()))
-        seen.update(new)
-        yield from ((line, node) for node in reversed(new))
+    return ((named, node) for named in tips for node in nodes_of([named.tip], seen))
 
 
 def _with_kept_work(history: GitHistory) -> Iterator[GitHistory]:
-    refs = history.repository.refs
-    if refs.names(history.ref_names.kept):
+    if history.names_under(history.ref_names.kept):
         yield history
     if not history.ref_names.namespace:
-        found = (describe(NAMESPACES + name) for name in refs.names(NAMESPACES))
+        found = (describe(NAMESPACES + name) for name in history.names_under(NAMESPACES))
         yield from map(history.within, sorted({each.name for each in found if each.kind == "kept"}))

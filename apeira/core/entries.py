@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from apeira.inputs import AgentInput
+from apeira.core.inputs import AgentInput
 
 AgentState = dict[str, Any]
 

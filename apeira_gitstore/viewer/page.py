@@ -9,10 +9,9 @@ from typing import Any
 
 import orjson
 
-from apeira.session.nodes import Node
-from apeira.values import well_formed
-from apeira_gitstore.audit.lines import each_node, lines_of
-from apeira_gitstore.audit.turns import TurnRecord, told
+from apeira.backend import Node, well_formed
+from apeira_gitstore.audit.tips import each_node, named_tips
+from apeira_gitstore.audit.turns import TurnRecord, in_context
 from apeira_gitstore.format.description import is_notable, kind_of_entry, text_of_entry
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.progress import Progress
@@ -39,9 +38,9 @@ def data_in_page(page: str) -> str:
 
 def _tree(history: GitHistory, progress: Progress | None) -> dict[str, Any]:
     """Each entry names its parent by place in the list, and each branch its last entry."""
-    lines = lines_of(history, progress)
-    nodes = [node for _, node in each_node(lines)]
-    contexts = {each.entry.origin: each for each in told(nodes)}
+    tips = named_tips(history, progress)
+    nodes = [node for _, node in each_node(tips)]
+    contexts = {each.entry.origin: each for each in in_context(nodes)}
     entries: list[dict[str, Any]] = []
     places: dict[tuple[int, str, bytes], int] = {}
     ends: dict[Node | None, int] = {None: -1}
@@ -67,8 +66,8 @@ def _tree(history: GitHistory, progress: Progress | None) -> dict[str, Any]:
             parent = place
         ends[node] = parent
     branches = [
-        {"name": well_formed(line.name), "tip": ends[line.tip], "kept": not line.is_branch}
-        for line in lines
+        {"name": well_formed(named.name), "tip": ends[named.tip], "kept": not named.is_branch}
+        for named in tips
     ]
     return {"entries": entries, "branches": branches}
 
@@ -81,7 +80,7 @@ def _cost(turn: TurnRecord) -> str:
 
 def _fill(data: dict[str, Any]) -> str:
     page, style, script = (
-        (files(__package__) / "viewer" / name).read_text("utf-8")
+        (files(__package__) / name).read_text("utf-8")
         for name in ("page.html", "style.css", "script.js")
     )
     return Template(page).substitute(

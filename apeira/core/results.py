@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
-from apeira.inputs import AgentInput, Item, kind_of, text_of
+from apeira.core.inputs import AgentInput, Item, kind_of, text_of
 
 
 @dataclass(frozen=True, slots=True)

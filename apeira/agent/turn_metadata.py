@@ -9,13 +9,13 @@ from typing import Any
 
 import orjson
 
-from apeira.entries import AgentEntry
-from apeira.results import Usage
-from apeira.tools import Tool
-from apeira.values import json_text
+from apeira.core.entries import AgentEntry
+from apeira.core.results import Usage
+from apeira.core.tools import Tool
+from apeira.core.values import json_text
 
 
-class Account:
+class TurnMetadata:
     """A set-up is the instructions and the tools.
 
     Every turn ends with its digest, so that it can be found even after a pull has put another

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from apeira.errors import SessionError
+from apeira.core.errors import SessionError
 
 LOCK_WAIT_SECONDS = 30.0
 
@@ -73,11 +73,11 @@ def write_durably(contents: Mapping[str, bytes] | Mapping[Path, bytes]) -> None:
 
 def replace_durably(path: Path, content: bytes, mode: int = 0o600) -> None:
     make_folders(path.parent)
-    draft = path.with_name(f"{path.name}.{os.getpid()}.new")
-    write_durably({draft: content})
-    draft.chmod(mode)
-    share(draft)
-    draft.replace(path)
+    staged = path.with_name(f"{path.name}.{os.getpid()}.new")
+    write_durably({staged: content})
+    staged.chmod(mode)
+    share(staged)
+    staged.replace(path)
     sync_folder(path.parent)
 
 

@@ -9,15 +9,14 @@ from typing import Any
 
 import orjson
 
-from apeira.entries import AgentEntry
-from apeira.heap import collector_paused
-from apeira.inputs import AgentInput
+from apeira.core.entries import AgentEntry
+from apeira.core.inputs import AgentInput
 from apeira.session.nodes import Node
 
 _LONGEST_SHARED = 40
 
 
-class Stencil:
+class JsonCopier:
     """Deep copies of a growing list of JSON values, several times quicker than parsing them.
 
     Strings cannot change, so only lists and dicts are copied, all in one pass, and then linked.
@@ -54,22 +53,20 @@ class Stencil:
             self._containers[owner][key] = self._shared.setdefault(value, value)
 
 
-class Copies:
+class ReadCache:
     """Holds the last conversation that was read more than once, ready to copy."""
 
     def __init__(self) -> None:
         self._last_read: Node | None = None
         self._clear()
 
-    @collector_paused()
     def inputs(self, tip: Node) -> list[AgentInput]:
-        if not self._catch_up(tip):
+        if not self._extend_to(tip):
             return [orjson.loads(each.data) for each in tip.all_records() if each.type == "input"]
         return list(compress(self._data.copy(), map("input".__eq__, self._types)))
 
-    @collector_paused()
     def entries(self, tip: Node) -> list[AgentEntry]:
-        if not self._catch_up(tip):
+        if not self._extend_to(tip):
             return tip.entries()
         # Filled column by column: a frozen dataclass's own constructor is slow.
         entries = list(map(object.__new__, repeat(AgentEntry, len(self._ids))))
@@ -86,7 +83,7 @@ class Copies:
             _exhaust(map(getattr(AgentEntry, field.name).__set__, entries, column))
         return entries
 
-    def _catch_up(self, tip: Node) -> bool:
+    def _extend_to(self, tip: Node) -> bool:
         """False for a conversation that may be read only this once."""
         new: list[Node] = []
         node = tip if self._last_read else None
@@ -112,7 +109,7 @@ class Copies:
         self._types: list[str] = []
         self._times: list[int] = []
         self._parent_ids: list[str | None] = []
-        self._data, self._meta = Stencil(), Stencil()
+        self._data, self._meta = JsonCopier(), JsonCopier()
 
 
 def _exhaust(calls: Iterable[object]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict
 
-from apeira.errors import SessionError
+from apeira.core.errors import SessionError
 
 Item = Mapping[str, Any]
 """Any input, including the kinds that only one provider knows."""

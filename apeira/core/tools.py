@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_type_hints, overload
 
-from apeira.inputs import ContentPart
-from apeira.values import parse_json
+from apeira.core.inputs import ContentPart
+from apeira.core.values import parse_json
 
 Function = Callable[..., Any]
 

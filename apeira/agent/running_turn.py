@@ -1,33 +1,30 @@
 """One turn, from its input to its last event. History is written ahead of every effect."""
 
-from __future__ import annotations
-
 import asyncio
-import uuid
-from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from apeira import events
-from apeira.agent.account import Account
 from apeira.agent.journal import Journal
-from apeira.agent.plugins import call
+from apeira.agent.plugins import Plugins, Turn, call
 from apeira.agent.runner_call import RunnerCall
-from apeira.entries import AgentEntry, entry, last_state, to_agent_input
-from apeira.errors import ApeiraError
-from apeira.inputs import AgentInput, developer
-from apeira.records import checked
-from apeira.repair import repair
-from apeira.results import RunnerResult, TurnResult, Usage
-from apeira.runners.contract import RunnerContext
+from apeira.agent.state import State
+from apeira.agent.turn_metadata import TurnMetadata
+from apeira.core import events
+from apeira.core.entries import AgentEntry, AgentState, entry, last_state, to_agent_input
+from apeira.core.errors import ApeiraError
+from apeira.core.inputs import AgentInput, developer
+from apeira.core.records import checked
+from apeira.core.repair import repair
+from apeira.core.results import RunnerResult, TurnResult, Usage
+from apeira.core.tools import Tool
+from apeira.runners.contract import Runner, RunnerContext
 from apeira.storage.memory import NoStorage
-from apeira.storage.protocols import MovableStorage, holding
-
-if TYPE_CHECKING:
-    from apeira.agent.agent import Agent
+from apeira.storage.protocols import AgentStorage, MovableStorage, holding
 
 T = TypeVar("T")
+Instructions = str | Callable[[AgentState], str | Awaitable[str]]
 
 INTERRUPTION_NOTE = (
     "The user interrupted the previous turn. "
@@ -35,18 +32,39 @@ INTERRUPTION_NOTE = (
 )
 
 
-class Turn:
-    """Plugins are handed this. Of it, they may use `id`, `agent` and `visible`."""
+class TurnHost(Protocol):
+    """What a turn needs from its agent."""
 
-    def __init__(self, agent: Agent, journal: Journal, input: AgentInput | None) -> None:
-        self.id = str(uuid.uuid4())
-        self.agent = agent
+    runner: Runner
+    instructions: Instructions
+    storage: AgentStorage
+    plugins: Plugins
+    tools: tuple[Tool, ...]
+    initial_input: tuple[AgentInput, ...]
+    state: State
+
+    async def init(self) -> None: ...
+
+    async def finish_writes(self) -> None: ...
+
+    def emit(self, channel: str, event: Any) -> None: ...
+
+
+class RunningTurn:
+    """Runs one turn. `for_plugins` is all that hooks see of it."""
+
+    def __init__(
+        self, host: TurnHost, journal: Journal, for_plugins: Turn, input: AgentInput | None
+    ) -> None:
+        self.id = for_plugins.id
+        self.for_plugins = for_plugins
+        self._host = host
         self.accepts_input = True
         self.aborted = False
-        self.released = asyncio.Event()  # Set when it has no more use for the storage.
+        self._released = asyncio.Event()
         self.ended = False
-        self.lost: Exception | None = None  # Why some of the turn could not be written.
-        self.account = Account(())
+        self.write_error: Exception | None = None
+        self.metadata = TurnMetadata(())
         self._journal = journal
         self._history: list[AgentEntry] | None = None
         self._queuing = _event_entry(events.Signal("turn.queued", self.id))
@@ -61,18 +79,18 @@ class Turn:
         end: events.TurnEnd = events.Signal("turn.aborted", self.id)
         try:
             if not self._dropped:
-                await self.agent.init()
+                await self._host.init()
                 await self._notify("before_turn")
-                async with holding(self.agent.storage, lambda: self.aborted):
+                async with holding(self._host.storage, lambda: self.aborted):
                     end = await self._run()
         except Exception as error:
-            self.lost = error
+            self.write_error = error
             end = events.TurnFailed("turn.failed", self.id, error)
         finally:
             self.accepts_input = False
-            self.released.set()
-        if isinstance(self.agent.storage, MovableStorage):
-            await self.agent.storage.catch_up()
+            self._released.set()
+        if isinstance(self._host.storage, MovableStorage):
+            await self._host.storage.apply_deferred_pull()
         if not self._dropped:
             self.aborted = False  # This hook also follows an abort; a new one still ends it.
             await self._notify("on_turn_finish", end)
@@ -108,19 +126,20 @@ class Turn:
         self._queued.clear()
         self.abort()
 
-    async def visible(self, entries: Sequence[AgentEntry]) -> Sequence[AgentEntry]:
-        """The entries as the plugins would show them to the model."""
-        if not self.agent.plugins.hooks("transform_entries"):
-            return entries
-        private = [checked(each) for each in entries]  # A hook may edit them in place.
-        return await self.agent.plugins.chain("transform_entries", self, value=private)
+    @property
+    def needs_storage(self) -> bool:
+        """Whether it may yet write to the storage."""
+        return not self._released.is_set()
+
+    async def wait_for_last_write(self) -> None:
+        await self._released.wait()
 
     @property
     def has_queued_input(self) -> bool:
         return bool(self._queued)
 
     def emit(self, event: events.AgentEvent) -> None:
-        self.agent.emit(events.CHANNEL, event)
+        self._host.emit(events.CHANNEL, event)
 
     def input_entry(self, item: AgentInput, meta: Mapping[str, Any] | None = None) -> AgentEntry:
         return checked(entry("input", item, meta={"turn": self.id, **(meta or {})}))
@@ -146,24 +165,24 @@ class Turn:
         self.accepts_input = False
         self.stage(*self._notes)
         self._drain()
-        ending = self.account.summary() | events.saved_form(end)
-        self.stage(checked(entry("event", ending, meta=self.account.unstored_setup())))
+        ending = self.metadata.summary() | events.saved_form(end)
+        self.stage(checked(entry("event", ending, meta=self.metadata.unstored_setup())))
         await self._journal.flush(last_attempt=True)
         if isinstance(end, events.TurnDone):
             await self._notify("on_finish", end.result)
         return end
 
     async def _read_history(self) -> None:
-        state, storage = self.agent.state, self.agent.storage
+        state, storage = self._host.state, self._host.storage
         revision = state.revision
-        await self.agent.settle()
+        await self._host.finish_writes()
         history = list(await storage.read())
         if isinstance(storage, NoStorage):  # It has forgotten even the seed.
-            history = [self.input_entry(item) for item in self.agent.initial_input]
+            history = [self.input_entry(item) for item in self._host.initial_input]
         # Another agent or process may have changed the state since this one did.
         if state.revision == revision and (stored := last_state(history)) is not None:
             state.follow(stored)
-        self._history, self.account = history, Account(history)
+        self._history, self.metadata = history, TurnMetadata(history)
         for each in reversed([*_never_drained(history)]):
             # One that is stored elsewhere was drained after all, and the user has gone back.
             if not (isinstance(storage, MovableStorage) and await storage.knows(each["inputId"])):
@@ -183,8 +202,8 @@ class Turn:
         while True:
             self._drain()
             await self.flush()
-            control = RunnerCall(self)
-            result = await call(self.agent.runner, await self._context(control))
+            control = RunnerCall(self, self._host.plugins)
+            result = await call(self._host.runner, await self._context(control))
             if not isinstance(result, RunnerResult):
                 raise TypeError(
                     f"The runner returned a {type(result).__name__}, not a RunnerResult. "
@@ -201,19 +220,19 @@ class Turn:
                 return TurnResult(output, usage, last_usage, result.stop_reason)
 
     async def _context(self, control: RunnerCall) -> RunnerContext:
-        agent = self.agent
-        entries = await self.visible(list(self._history or ()))
+        agent = self._host
+        entries = await agent.plugins.visible_entries(self.for_plugins, list(self._history or ()))
         own = agent.instructions
         texts = [await call(own, agent.state.get()) if callable(own) else own]
-        texts += await agent.plugins.collect("extend_instructions", self)
+        texts += await agent.plugins.collect("extend_instructions", self.for_plugins)
         tools = list(agent.tools)
-        for extra in await agent.plugins.collect("extend_tools", self):
+        for extra in await agent.plugins.collect("extend_tools", self.for_plugins):
             tools += extra
         if len({tool.name for tool in tools}) < len(tools):
             names = ", ".join(tool.name for tool in tools)
             raise ApeiraError(f"Two tools have the same name ({names}). Rename one of them.")
         instructions = "\n\n".join(filter(None, texts))
-        self.account.note_setup(instructions, tools)
+        self.metadata.note_setup(instructions, tools)
         items = repair(to_agent_input(entries))
         return RunnerContext(items, instructions, tools, self.id, entries, control)
 
@@ -232,9 +251,9 @@ class Turn:
         return await task
 
     async def _notify(self, hook: str, *outcome: object) -> None:
-        if self.agent.plugins.hooks(hook):
+        if self._host.plugins.hooks(hook):
             with suppress(asyncio.CancelledError):
-                await self._abortable(self.agent.plugins.notify(hook, self, *outcome))
+                await self._abortable(self._host.plugins.notify(hook, self.for_plugins, *outcome))
 
 
 def _event_entry(event: events.AgentEvent, **extra: str) -> AgentEntry:

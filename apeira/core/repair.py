@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import count, groupby
 from typing import cast
 
-from apeira.inputs import AgentInput, Item, calls_in, kind_of, text_of
-from apeira.values import is_json_object
+from apeira.core.inputs import AgentInput, Item, calls_in, kind_of, text_of
+from apeira.core.values import is_json_object
 
 INTERRUPTED = "Error: the call was interrupted. It may or may not have taken effect."
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from apeira.errors import SessionError
+from apeira.core.errors import SessionError
 
 MAX_DEPTH = 200
 

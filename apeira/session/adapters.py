@@ -4,18 +4,19 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, aclosing
+from functools import partial
 from weakref import WeakSet
 
 from apeira.agent.agent import Agent
-from apeira.entries import AgentEntry
-from apeira.errors import SessionError
-from apeira.events import BranchEvent
-from apeira.records import Record
+from apeira.core.entries import AgentEntry
+from apeira.core.errors import SessionError
+from apeira.core.events import BranchEvent
+from apeira.core.records import Record
 from apeira.session import control, rules
 from apeira.session.cursor import Cursor, Move
 from apeira.session.history import SharedHistory
 from apeira.session.targets import every_record
-from apeira.storage.protocols import Writer
+from apeira.storage.protocols import AttachedAgent
 
 logger = logging.getLogger("apeira")
 
@@ -32,7 +33,7 @@ class BranchStorage:
             raise SessionError(
                 "invalid_entry", f"Types that start with {control.PREFIX!r} are reserved."
             )
-        await self._cursor.update(lambda view, here: rules.append(view, here, records))
+        await self._cursor.update(partial(rules.append, records=records))
 
     async def read(self) -> list[AgentEntry]:
         return await self._cursor.read()
@@ -41,14 +42,14 @@ class BranchStorage:
         """Move to an empty detached head. The branch keeps its entries."""
         await self._cursor.move(lambda view, here: rules.checkout(view, here, None))
 
-    def attach(self, writer: Writer) -> None:
-        self._cursor.writers.add(writer)
+    def attach(self, agent: AttachedAgent) -> None:
+        self._cursor.agents.add(agent)
 
     def hold(self, give_up: Callable[[], bool]) -> AbstractAsyncContextManager[None]:
         return self._cursor.hold(give_up)
 
-    async def catch_up(self) -> None:
-        await self._cursor.catch_up()
+    async def apply_deferred_pull(self) -> None:
+        await self._cursor.apply_deferred_pull()
 
     async def knows(self, entry_id: str) -> bool:
         return await self._cursor.query(

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, Self
 
 import orjson
 
-from apeira.entries import AgentEntry
-from apeira.errors import SessionError
-from apeira.inputs import check_input
-from apeira.values import check_memory_for, json_text, well_formed
+from apeira.core.entries import AgentEntry
+from apeira.core.errors import SessionError
+from apeira.core.inputs import check_input
+from apeira.core.values import check_memory_for, json_text, well_formed
 
 MAX_ENTRY_BYTES = 32 * 2**20
 

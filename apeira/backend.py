@@ -1,0 +1,87 @@
+"""What the author of a store may use, beyond the public names of `apeira`.
+
+A store is an object whose `backend` is a `History`. A session hands that a function from a `View`
+to a `Change`, and the store applies the result with no other writer in between. It never decides
+what a fork or a merge means: `rules` does. `docs/architecture.md` describes each group of names.
+"""
+
+from apeira.compaction import Summaries
+from apeira.core import disk
+from apeira.core.entries import last_state
+from apeira.core.errors import SessionErrorCode
+from apeira.core.inputs import Item, calls_in, kind_of, reasoning_text, text_of
+from apeira.core.locks import Lock
+from apeira.core.records import Record
+from apeira.core.repair import from_model, repair
+from apeira.core.text import first_words, printable
+from apeira.core.values import check_memory_for, is_json_object, json_copy, parse_json, well_formed
+from apeira.runners.chat_wire import chat_messages
+from apeira.session import control, rules
+from apeira.session.flat import as_json_lines
+from apeira.session.history import (
+    DETACHED,
+    Change,
+    Follower,
+    History,
+    Position,
+    SharedHistory,
+    Store,
+    View,
+)
+from apeira.session.names import check_free, check_name, folded, is_valid_name
+from apeira.session.nodes import Group, Node, grouped, nodes_of
+from apeira.session.read_cache import ReadCache
+from apeira.session.replay import Replay
+from apeira.session.targets import branches, resolve, resolve_tip, tip_of
+from apeira.storage.log import LogLine, LogLines
+
+__all__ = [
+    "DETACHED",
+    "Change",
+    "Follower",
+    "Group",
+    "History",
+    "Item",
+    "Lock",
+    "LogLine",
+    "LogLines",
+    "Node",
+    "Position",
+    "ReadCache",
+    "Record",
+    "Replay",
+    "SessionErrorCode",
+    "SharedHistory",
+    "Store",
+    "Summaries",
+    "View",
+    "as_json_lines",
+    "branches",
+    "calls_in",
+    "chat_messages",
+    "check_free",
+    "check_memory_for",
+    "check_name",
+    "control",
+    "disk",
+    "first_words",
+    "folded",
+    "from_model",
+    "grouped",
+    "is_json_object",
+    "is_valid_name",
+    "json_copy",
+    "kind_of",
+    "last_state",
+    "nodes_of",
+    "parse_json",
+    "printable",
+    "reasoning_text",
+    "repair",
+    "resolve",
+    "resolve_tip",
+    "rules",
+    "text_of",
+    "tip_of",
+    "well_formed",
+]

@@ -1,0 +1,1 @@
+"""What all other parts share: entries, inputs, events, errors, tools and JSON values."""

@@ -1,0 +1,1 @@
+"""Stores for other frameworks. Each has a short public import path too."""
