@@ -55,6 +55,11 @@ def fork(view: View, here: Position, name: str, from_: str | None, checkout: boo
     check_name(name)
     check_free(name, view.names())
     tip = resolve_tip(view, here, from_)
+    # A sync would put the entries of the remote's branch into this one.
+    if (remote := view.branch(name)) and not set(remote.origins()) <= set(tip.origins()):
+        raise SessionError(
+            "exists", f"A remote has a branch {name!r}. Check that out, or choose another name."
+        )
     return Change("fork", {name: tip}, position=name if checkout else None)
 
 
@@ -173,7 +178,10 @@ def _advance(view: View, here: Position, operation: Operation, tip: Node) -> Cha
 def _local_tip(view: View, name: str) -> Node:
     tip = tip_of(view, name)
     if view.tip_key(name) is None:
-        raise SessionError("not_found", f"Only a remote has the branch {name!r}. Pull it first.")
+        raise SessionError(
+            "not_found",
+            f"Only a remote has the branch {name!r}. Check it out once, to have it here.",
+        )
     return tip
 
 

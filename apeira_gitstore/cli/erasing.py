@@ -116,6 +116,8 @@ def describe(erasure: Erasure) -> Iterator[str]:
             yield f"  This clone keeps {copies}, and does not push them."
             yield f"  `apeira erasures accept {id}` destroys them."
             yield f"  `apeira erasures restore {id}` brings them back."
+        case "done" if not erasure.remaining:
+            yield "  Nothing is left to do here."
         case "restored":
             yield f"  {erasure.restored_by} undid it."
             if erasure.branches:
@@ -167,6 +169,9 @@ def _read_text() -> str:
 def _plan(erased: Erased) -> list[str]:
     parts = {
         "Entries": [first_words(each, 256)[:8] for each in erased.entries],
+        "Of those, the ones that were added here and may exist nowhere else": [
+            first_words(each, 256)[:8] for each in erased.unnamed
+        ],
         "Other files": erased.files,
         "Branches": erased.branches,
         "Branches that keep the entries they share with it": erased.sharing,

@@ -66,7 +66,10 @@ def _point_to_conversations_beside_code(locator: StoreLocator) -> None:
         return
     command = shlex.join(["apeira", "-C", str(found.path)])
     if not found.has_conversations:
-        note(f"Git does not clone conversations. `{command} pull` gets any that the remote has.")
+        hint = f"Git does not clone conversations. `{command} pull` gets any that the remote has."
+        if locator.path.resolve() == found.path:
+            raise click.ClickException(hint)
+        note(hint)
     elif locator.path.resolve() != found.path:
         note(f"This repository has conversations of its own. `{command} ls` lists them.")
 

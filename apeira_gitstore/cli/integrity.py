@@ -80,7 +80,7 @@ async def scan(
         page(styled(f"Found {each}") for each in found)
         note("`apeira redact --finding ID` erases one, and `apeira scan --allow ID` lets it go.")
     else:
-        say("Found no credential.")
+        say("Found no other credential." if allow else "Found no credential.")
     if found:
         raise click.exceptions.Exit(1)
 

@@ -109,10 +109,14 @@ def _outcome(branch: BranchReport) -> str:
         "deleted": "deleted",
         "renamed": f"renamed to {branch.new_name}",
         "kept": "deleted on one side, but kept, since the other added to it",
-        "erased": "purged" if branch.state == "deleted" else "redacted",
+        "erased": "purged" if branch.state == "deleted" else "entries erased",
+        "displaced": f"another branch took this name, so this clone's is now {branch.new_name}",
+        "activated": "now the conversation's active branch",
     }.get(branch.change or "")
-    is_settled = branch.state in ("in_step", "deleted") or branch.action in ("deferred", "failed")
-    if change and not (branch.received or branch.sent or branch.error):
+    is_settled = branch.state in ("in_step", "deleted") or branch.action == "deferred"
+    if branch.action == "failed":
+        return str(done)
+    if change and not (branch.received or branch.sent):
         done = None
     return "; ".join(filter(None, [change, done, None if is_settled else _comparison(branch)]))
 

@@ -40,7 +40,8 @@ def accept(history: GitHistory, record: ErasureRecord, options: ErasureOptions) 
         if record.kind == "purge":
             rewrite = PurgeRewrite(history, record, hidden.values(), tips)
         else:
-            rewrite = Replacement(history, [record], tips.values(), drops=True)
+            sources = (tip for ref, tip in tips.items() if describe(ref).kind != "erased")
+            rewrite = Replacement(history, [record], sources, drops=True)
         rewrite.spare(
             tip
             for ref, tip in tips.items()
@@ -62,6 +63,7 @@ def accept(history: GitHistory, record: ErasureRecord, options: ErasureOptions) 
     if not options.dry_run:
         with history.writing(), history.erasure_log.changing(id) as note:
             note.is_accepted = True
+    erased.unnamed = [each for each in erased.entries if not record.names_entry(each)]
     erased.leftovers += unfinished_remotes(history, id) if is_own else []
     return erased
 
@@ -69,11 +71,15 @@ def accept(history: GitHistory, record: ErasureRecord, options: ErasureOptions) 
 def restore(history: GitHistory, record: ErasureRecord) -> list[str]:
     """Bring back the old copies and end the erasure. Returns the branches that this makes."""
     history, note = history.within(None), history.erasure_log.note(record.id)
-    if note.is_accepted and note.is_published and not record.restored_by:
+    has_copies = old_copies(history, record.id) or any(
+        EntryVersions(history, [record]).is_old(tip, record)
+        for tip in history.tips_under(history.ref_names.heads).values()
+    )
+    if note.is_published and not (has_copies or record.restored_by):
         raise SessionError(
             "not_found",
-            f"This clone's old copies of {record.id} are destroyed. "
-            "Run this in a clone that has not accepted it.",
+            f"This clone has no old copies of {record.id} to bring back. "
+            "Run this in a clone that has not accepted it, and had them before.",
         )
 
     def plan(view: GitView) -> tuple[Targets, list[str]]:

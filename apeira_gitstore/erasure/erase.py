@@ -23,7 +23,8 @@ from apeira_gitstore.repo.objects import Oid
 class Erased:
     """What an erasure changed, or in a dry run would change.
 
-    `sharing` are the branches for whose sake a purge spares some entries.
+    `sharing` are the branches for whose sake a purge spares some entries. `unnamed` are those
+    of `entries` that the erasure does not name: this clone added them to a purged conversation.
     """
 
     id: str
@@ -33,6 +34,7 @@ class Erased:
     commits: int = 0
     branches: list[str] = field(default_factory=list)
     sharing: list[str] = field(default_factory=list)
+    unnamed: list[str] = field(default_factory=list)
     leftovers: list[Leftover] = field(default_factory=list)
 
     @property

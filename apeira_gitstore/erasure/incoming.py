@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from apeira_gitstore.erasure.purge_rewrite import LOGS, PurgeRewrite, branch_names, named_after_it
 from apeira_gitstore.erasure.replacement import EntryVersions, Replacement
+from apeira_gitstore.erasure.traces import logged_commits
 from apeira_gitstore.format import root
 from apeira_gitstore.format.erasure_record import ErasureRecord, name_digest
 from apeira_gitstore.format.fingerprint import Fingerprint
@@ -49,8 +50,21 @@ def take_erasures(history: GitHistory, remote: str, published: Records) -> set[s
         with history.writing(), ExitStack() as claims:
             plan = partial(_plan, everything, remote=remote, batch=batch, new=new, claims=claims)
             changed |= everything.publish(plan)
+            _note_copies_in_reflogs(everything, [each for each in batch if each in new])
             _adopt(history, [each for each in batch if each in new])
     return changed
+
+
+def _note_copies_in_reflogs(history: GitHistory, records: list[ErasureRecord]) -> None:
+    """After a plain `git pull --rebase`, only a reflog leads to the old copies."""
+    if not records:
+        return
+    current = set(oldest_first(history, history.tips().values()))
+    for each in versions_in(history, oldest_first(history, logged_commits(history), current)):
+        for record in records:
+            if record.is_old_copy(each.entry_id, each.content):
+                with history.erasure_log.changing(record.id) as note:
+                    note.has_old_copies = True
 
 
 def _adopt(history: GitHistory, records: list[ErasureRecord]) -> None:
@@ -169,7 +183,7 @@ def _hide_purged(
     with history.erasure_log.changing(record.id) as note:
         note.has_old_copies |= bool(visible) and not note.is_accepted
     history.sync_state.forget(map(history.ref_names.digest, branch_names(going)))
-    return targets | history.leaving(view, going) | moved | dict.fromkeys(going)
+    return targets | history.detached_from(view, going, root.COMMIT) | moved | dict.fromkeys(going)
 
 
 def hide(history: GitHistory, record: ErasureRecord, tips: Mapping[str, Oid]) -> Targets:

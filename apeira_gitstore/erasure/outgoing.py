@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from apeira_gitstore.erasure import traces
+from apeira_gitstore.erasure.erase import ErasureOptions, ErasurePlan, erase
 from apeira_gitstore.erasure.incoming import hide
 from apeira_gitstore.erasure.purge_rewrite import LOGS, PurgeRewrite, branch_names, named_after_it
 from apeira_gitstore.erasure.redact import TextRewrite
@@ -21,6 +22,7 @@ from apeira_gitstore.history.erasure_log import texts_in
 from apeira_gitstore.history.erasure_records import Records, in_force, read_records
 from apeira_gitstore.history.git_history import GitHistory, Targets
 from apeira_gitstore.history.ref_names import describe, mirrored
+from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
 
 
@@ -41,15 +43,44 @@ class Outgoing:
     remaining: dict[str, set[str]] = field(default_factory=dict)
 
 
-def apply_to_fetched(history: GitHistory, fetched: Iterable[str], published: Records) -> Outgoing:
+def apply_to_fetched(
+    history: GitHistory, remote: str, fetched: Iterable[str], published: Records
+) -> Outgoing:
     """Apply to these refs the erasures that were made here, and those that the remote lacks."""
     outgoing, refs, log = Outgoing(), set(fetched), history.erasure_log
     for record in in_force(read_records(history)):
         theirs = published.get(record.id)
         if theirs is None or (log.note(record.id).made_here and not theirs.restored_by):
+            if log.note(record.id).made_here and remote not in log.note(record.id).finished_on:
+                _redact_again(history.within(None), record)
             with history.writing():
                 refs |= _Application(history.within(None), record, refs).run(outgoing)
     return outgoing
+
+
+def _redact_again(history: GitHistory, record: ErasureRecord) -> None:
+    """Redact the previewed branches again, if a plain `git pull` has brought the text back."""
+    note, heads = history.erasure_log.note(record.id), history.ref_names.heads
+    if not note.fingerprint:
+        return
+    branches = history.tips_under(heads).items()
+    tips = {heads + n: t for n, t in branches if name_digest(record.id, n) in note.previewed}
+    texts = {
+        text
+        for each in versions_in(
+            history, oldest_first(history, filter(history.is_ours, tips.values()))
+        )
+        if record.names_entry(each.entry_id) and (entry := files.entry_in(each.path, each.content))
+        for text in texts_in(note.fingerprint, entry)
+    }
+    if texts:
+
+        def make_plan(view: GitView) -> ErasurePlan:
+            current = {ref: tip for ref in tips if (tip := view.commit(ref))}
+            rewrite = TextRewrite(history, record.mark, texts, only=record)
+            return ErasurePlan(record.id, rewrite, current, lambda _: {})
+
+        erase(history, make_plan, ErasureOptions())
 
 
 class _Application:
@@ -159,7 +190,7 @@ class _Application:
         rewrite = PurgeRewrite(history, record, map(fetched.__getitem__, going), staying)
         targets = rewrite.moved(edited) | dict.fromkeys(going)
         targets |= {r: None for r in edited if targets.get(r) == root.COMMIT}
-        return rewrite, targets, branch_names(taken_in | covered & holders - going)
+        return rewrite, targets, branch_names(taken_in)
 
     def _ours(self, ref: str) -> Oid | None:
         """This clone's ref of the same name."""

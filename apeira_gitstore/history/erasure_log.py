@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 
 from apeira.backend import Record
@@ -37,7 +38,7 @@ class ErasureLog:
         self._rewritten = JsonFile(folder / "rewritten.json")
 
     def note(self, erasure_id: str) -> Note:
-        note = Note(**self._notes.read().get(erasure_id, {}))
+        note = Note(**deepcopy(self._notes.read().get(erasure_id, {})))
         note.fingerprint = note.fingerprint and Fingerprint(*note.fingerprint)
         return note
 

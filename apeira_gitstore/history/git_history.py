@@ -1,5 +1,6 @@
 """A change of the branch rules, as commits and ref updates. Everything here blocks."""
 
+import logging
 from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager, suppress
 from copy import copy
@@ -27,6 +28,8 @@ T = TypeVar("T")
 
 Targets = dict[str, Value | None]
 """New values for refs, in the order in which to set them. `None` deletes."""
+
+logger = logging.getLogger("apeira")
 
 _ATTEMPTS = 20
 _CALL_REACH = 256  # How far back to look for the call that a result answers.
@@ -115,12 +118,15 @@ class GitHistory:
         values = zip(refs := self.refs(), map((view or self.view()).value, refs), strict=True)
         return {ref: tip for ref, tip in values if isinstance(tip, bytes) and self.is_ours(tip)}
 
-    def leaving(self, view: GitView, deleted: Set[str]) -> Targets:
-        """Where `HEAD` goes if its branch is among these refs: to `main`, else to no branch."""
+    def detached_from(self, view: GitView, deleted: Set[str], commit: Oid) -> Targets:
+        """Detach `HEAD` at a commit, if its branch is among these refs.
+
+        On another branch, the user's next message would land in the wrong conversation.
+        """
         if view.value("HEAD") not in deleted:
             return {}
-        main = f"{HEADS}main"
-        return {"HEAD": main if view.value(main) and main not in deleted else root.COMMIT}
+        logger.warning("The checked-out branch is gone, so the head is on no branch now.")
+        return {"HEAD": commit}
 
     def update(self, rule: Callable[[View], Change]) -> Change:
         if self.ref_names.is_beside_code and not self.ref_names.namespace:
@@ -224,6 +230,8 @@ class GitHistory:
             if new is None:
                 yield ref_names.deleted(name), None if is_rename else view.commit(ref)
                 yield ref_names.incoming(name), None
+                if is_rename and view.value("HEAD") == ref:  # Even from within a namespace.
+                    yield "HEAD", new_ref
             yield ref, oid_of(new) if new else None
 
         if isinstance(head, Node):

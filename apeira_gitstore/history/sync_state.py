@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -18,6 +19,14 @@ class SyncState:
     def of(self, remote: str, url: str) -> JsonFile:
         """A remote at another address is another remote."""
         return self._file(self._folder / hashlib.sha1(os.fsencode(f"{remote} {url}")).hexdigest())
+
+    def with_any_remote(self) -> dict[str, list[object]]:
+        """Collect the values of each key, with every remote and at every address."""
+        found = defaultdict(list)
+        for path in self._folder.glob("?" * 40):
+            for key, value in self._file(path).read().items():
+                found[key].append(value)
+        return found
 
     def forget(self, digests: Iterable[str]) -> None:
         """Treat these branches as never synced, with any remote. Call while writing."""

@@ -168,8 +168,9 @@ class GitView:
         if local := self.commit(ref):
             return local
         remotes = sorted(self._refs.remotes(), key=lambda remote: remote != "origin")
-        # Release 0.2 pushed to `refs/heads/` even beside code.
-        theirs = dict.fromkeys((ref, HEADS + self.ref_names.folder + name))
+        theirs, full_name = [ref], self.ref_names.folder + name
+        if self.ref_names.is_beside_code and "/" in full_name:
+            theirs.append(HEADS + full_name)  # Where release 0.2 pushed it.
         tips = (self.commit(mirror(each, remote)) for each in theirs for remote in remotes)
         tip = next(filter(None, tips), None)
         deleted = tip and self.commit(self.ref_names.deleted(name))

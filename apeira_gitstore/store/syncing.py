@@ -9,6 +9,7 @@ from apeira_gitstore.erasure.accept import accept
 from apeira_gitstore.erasure.erase import ErasureOptions
 from apeira_gitstore.erasure.listing import find_record, list_erasures
 from apeira_gitstore.errors import SyncError
+from apeira_gitstore.format.erasure_record import ErasureRecord
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.store.backend import GitBackend
 from apeira_gitstore.sync.exchange import Exchange, SyncRequest, branch_reports
@@ -59,7 +60,14 @@ def _accept_if_opted_in(history: GitHistory) -> None:
         for each in list_erasures(history):
             with suppress(SessionError):  # It stays in the report, and the next sync tries again.
                 if each.state == "received":
-                    accept(history, find_record(history, each.id), ErasureOptions())
+                    _accept_unless_more_would_go(history, find_record(history, each.id))
+
+
+def _accept_unless_more_would_go(history: GitHistory, record: ErasureRecord) -> None:
+    """Leave it to a person to give up entries that the erasure's author never saw."""
+    preview = accept(history, record, ErasureOptions(dry_run=True))
+    if not preview.unnamed:
+        accept(history, record, ErasureOptions(previewed=preview))
 
 
 async def _report(backend: GitBackend, exchange: Exchange, remote: Remote) -> SyncReport:

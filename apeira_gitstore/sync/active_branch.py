@@ -15,6 +15,7 @@ from apeira_gitstore.history.ref_names import NAMESPACES, describe, mirror
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.sync.branch_status import Agreement
 from apeira_gitstore.sync.remote import Remote, Update
+from apeira_gitstore.sync.report import Tallies
 
 DEFAULT = "main"
 
@@ -32,10 +33,17 @@ def active_on_remote(history: GitHistory, remote: str) -> str | None:
 
 
 def exchange_active(
-    history: GitHistory, remote: Remote, *, pull: bool, push: bool, after_a_rename: bool = False
+    history: GitHistory, remote: Remote, tallies: Tallies, *, pull: bool = False, push: bool = False
 ) -> list[Update]:
     """Take the moves that others made, and return the updates that send ours."""
     agreement, updates, agreed = Agreement(history, remote), [], dict[str, object]()
+    after_a_rename = any(each.new_name for each in tallies.values())
+
+    def report(conversation: GitHistory, branch: str) -> None:
+        name = (conversation.ref_names.folder + branch).removeprefix(history.ref_names.folder)
+        if conversation.ref_names.namespace:
+            tallies[name].change = tallies[name].change or "activated"
+
     for each in _conversations(history, remote):
         names, view = each.ref_names, each.view()
         on_remote = view.commit(mirror(names.active, remote.name))
@@ -50,11 +58,13 @@ def exchange_active(
         elif names.digest(ours) != base or on_remote is None:
             if push and view.value(names.tracking(remote.name) + ours):
                 updates.append(Update(names.active, _pointer(each, ours), on_remote))
+                report(each, ours)
         # Outside a namespace, the head is the user's checkout, which Git never moves on a pull.
         elif (
             pull and names.namespace and view.tip_key(theirs) and not isinstance(view.head(), Node)
         ):
             _move_head(each, theirs)
+            report(each, theirs)
             agreed[key] = [names.digest(theirs), None]
     agreement.write(agreed)
     return updates

@@ -7,7 +7,9 @@ from apeira.backend import Change, Node, check_name
 from apeira_gitstore.history.git_history import GitHistory, Targets, oid_of
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.sync.branch_status import entries_gained
 from apeira_gitstore.sync.replay import combined
+from apeira_gitstore.sync.report import Tally
 
 _TURN_ENDS = ("turn.done", "turn.failed", "turn.aborted")
 
@@ -36,6 +38,17 @@ def apply_tip(
     if applied.deferred and apply_deferred(history, branch):
         return applied._replace(deferred=False)
     return applied
+
+
+def receive(
+    history: GitHistory, branch: str, theirs: Oid | None, tally: Tally, *, keep_order: bool
+) -> Oid:
+    """Apply a fetched tip, count what it brings, and return the tip that is fit to push."""
+    before, after, tally.deferred = apply_tip(history, branch, theirs, keep_order=keep_order)
+    if after != before:
+        tally.pulled = True
+        tally.received += entries_gained(history, before, after)
+    return after
 
 
 def apply_deferred(history: GitHistory, branch: str) -> bool:

@@ -80,6 +80,20 @@ def note_agreements(history: GitHistory, remote: Remote) -> None:
     Agreement(history, remote).update(agreed)
 
 
+def inherit_agreements(history: GitHistory, remote: Remote) -> None:
+    """Take over what was agreed under another name or address, if the remote has that tip."""
+    inherited, branches = {}, all_tips(history, remote).items()
+    unknown = {name: tips.theirs for name, tips in branches if tips.theirs and not tips.agreed}
+    known = history.sync_state.with_any_remote() if unknown else {}
+    trash = trash_of(history, remote) if known else {}
+    for name, theirs in unknown.items():
+        tips = (str(each).encode() for each in known.get(history.ref_names.digest(name), ()))
+        shared = [t for t in tips if history.has_commit(t) and history.ancestry.contains(theirs, t)]
+        if shared and name not in trash:
+            inherited[name] = max(shared, key=history.ancestry.depth)
+    Agreement(history, remote).update(inherited)
+
+
 def trash_of(history: GitHistory, remote: Remote) -> dict[str, list[Trashed]]:
     """The remote's trash by branch, as last fetched."""
     found = defaultdict(list)

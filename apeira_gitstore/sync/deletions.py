@@ -9,13 +9,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from apeira import SessionError
-from apeira.backend import Change, rules
-from apeira_gitstore.history.git_history import GitHistory, Targets
+from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import RefNames
-from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
-from apeira_gitstore.sync.apply_fetched import apply_tip
-from apeira_gitstore.sync.branch_status import Agreement, BranchTips, Trashed, trash_of
+from apeira_gitstore.sync.branch_status import BranchTips, Trashed, trash_of
 from apeira_gitstore.sync.remote import Remote
 
 
@@ -27,7 +24,7 @@ class Removal(NamedTuple):
 
 
 class Deletions:
-    """Made after a fetch, for the branches as they are then."""
+    """Finds the deletions and renames on each side. Make it after a fetch."""
 
     def __init__(
         self, history: GitHistory, remote: Remote, branches: dict[str, BranchTips]
@@ -62,28 +59,13 @@ class Deletions:
         new_name = self._final_name(last, {name})
         return Removal(new_name, bool(new_name) or self._adds_nothing(ours, to=last.tip))
 
-    def follow(self, name: str, removal: Removal) -> None:
-        """Do here what another clone did to a branch."""
-        history, new_name, ours = self._history, removal.new_name, self._branches[name].ours
-        agreement = Agreement(history, self._remote)
-        is_taken = new_name is not None and history.view().tip_key(new_name) is not None
-        if new_name and is_taken:
-            apply_tip(history, new_name, ours, keep_order=True)
-
-        def plan(view: GitView) -> tuple[Targets, None]:
-            if not is_free or view.commit(history.ref_names.branches + name) != ours:
-                raise SessionError("busy", "It is being written to. Sync again afterwards.")
-            if new_name and not is_taken:
-                change = rules.rename(view, view.root, name, new_name)
-                return dict(history.ref_targets(view, change)), None
-            tip = view.branch(name) or view.root
-            targets = dict(history.ref_targets(view, Change("delete", {name: None}, keep=(tip,))))
-            return history.leaving(view, {history.ref_names.branches + name}) | targets, None
-
-        with history.writing(), history.claimed(name) as is_free:
-            history.publish(plan)
-        carried = {new_name: self._branches[name].agreed} if new_name and not is_taken else {}
-        agreement.update(carried | {name: None})
+    def is_name_taken_on_remote(self, name: str, new_name: str) -> bool:
+        """Whether the remote has another branch under the name that ours was renamed to."""
+        ours, theirs, _ = self._branches[new_name]
+        agreed = self._branches[name].agreed
+        if not (theirs and agreed) or self._still_has(ours, theirs):
+            return False
+        return not self._adds_nothing(agreed, to=theirs)
 
     def _final_name(self, trashed: Trashed, passed: set[str]) -> str | None:
         """The remote's branch that a chain of renames ends at."""

@@ -3,21 +3,19 @@
 import asyncio
 import random
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from apeira import SessionError
 from apeira_gitstore.erasure.incoming import take_erasures
 from apeira_gitstore.erasure.listing import Erasure, list_erasures
 from apeira_gitstore.erasure.outgoing import Outgoing
 from apeira_gitstore.errors import without_credentials
+from apeira_gitstore.history.erasure_records import in_force, read_records
 from apeira_gitstore.history.git_history import GitHistory, RunBlocking
 from apeira_gitstore.history.ref_names import RefNames, describe
-from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.sync import kept, old_layout
 from apeira_gitstore.sync.active_branch import exchange_active
-from apeira_gitstore.sync.apply_fetched import apply_tip
+from apeira_gitstore.sync.apply_fetched import receive
 from apeira_gitstore.sync.branch_status import (
     Agreement,
     BranchTips,
@@ -27,9 +25,8 @@ from apeira_gitstore.sync.branch_status import (
     note_agreements,
     state_of,
 )
-from apeira_gitstore.sync.deletions import Deletions
-from apeira_gitstore.sync.diverged_imports import split_off_our_import
 from apeira_gitstore.sync.fetching import Fetched, fetch
+from apeira_gitstore.sync.preparing import prepare_branches
 from apeira_gitstore.sync.remote import Remote
 from apeira_gitstore.sync.report import BranchReport, Tallies, Tally
 from apeira_gitstore.sync.sending import PUSH_REDACTED_FIRST, Outbound, Sender
@@ -59,6 +56,7 @@ class Exchange:
         self._run, self._names, self._remote, self._request = run, names, remote, request
         self._fetched = Fetched({}, Outgoing())
         self._outbound: dict[str, Outbound] = {}
+        self._news: set[str] = set()  # Erasures that this exchange has sent, or found undone.
 
     async def fetch(self) -> None:
         with_kept = self._request.kept or self._request.redacted
@@ -76,6 +74,7 @@ class Exchange:
                 break
             sender = Sender(self._run, self._remote, self._names, self._fetched, self.tallies)
             await sender.send(self._outbound, with_kept=request.kept, redacted=request.redacted)
+            self._news |= sender.sent_erasures
             if not sender.has_lost_a_race:
                 break
         await self._run(partial(note_agreements, remote=self._remote))
@@ -84,89 +83,45 @@ class Exchange:
 
     async def _combine(self) -> None:
         """Bring the branches up to date, and work out what the remote lacks."""
-        self._outbound = {}
         for tally in self.tallies.values():
             tally.error = None
         await self._run(self._take_erasures)
         await self._run(partial(old_layout.take_pushed_branches, remote=self._remote.name))
-        await self._run(self._prepare_branches)
+        self._outbound = await self._run(
+            partial(prepare_branches, remote=self._remote, tallies=self.tallies)
+        )
         for name, tips in (await self._run(partial(all_tips, remote=self._remote))).items():
-            if tips.ours != tips.theirs and name not in self._outbound:
-                await self._run(partial(self._for_branch, name=name, step=self._apply, tips=tips))
+            if tips.ours != tips.theirs and not (
+                name in self._outbound or self.tallies[name].error
+            ):
+                with self.tallies[name].catching():
+                    await self._run(partial(self._apply, name=name, tips=tips))
         if self._request.pull:
-            await self._run(partial(exchange_active, remote=self._remote, pull=True, push=False))
+            await self._run(
+                partial(exchange_active, remote=self._remote, tallies=self.tallies, pull=True)
+            )
             if self._request.kept:
                 await self._run(partial(kept.take, remote=self._remote.name))
 
     def _take_erasures(self, history: GitHistory) -> None:
+        in_force_here = {each.id for each in in_force(read_records(history))}
+        published = self._fetched.published
+        self._news |= {id for id in in_force_here & published.keys() if published[id].restored_by}
         for name in take_erasures(history, self._remote.name, self._fetched.published):
             if name.startswith(self._names.folder):
                 tally = self.tallies[name.removeprefix(self._names.folder)]
                 tally.pulled, tally.change = True, "erased"
-
-    def _prepare_branches(self, history: GitHistory) -> None:
-        """Do what changes the set of branches: deletions, renames, and imports that diverged."""
-        branches = all_tips(history, self._remote)
-        deletions = Deletions(history, self._remote, branches)
-        for name, tips in branches.items():
-            if tips.ours != tips.theirs:
-                step = partial(self._prepare, deletions=deletions)
-                self._for_branch(history, name, step, tips)
-
-    def _prepare(
-        self, history: GitHistory, name: str, tips: BranchTips, deletions: Deletions
-    ) -> None:
-        tally = self.tallies[name]
-        if (removal := deletions.made_here(name)) and removal.is_done:
-            if removal.new_name:  # With what others have added under the old name.
-                self._receive(history, removal.new_name, tips.theirs, keep_order=True)
-            self._outbound[name] = Outbound(tips.ours, tips.theirs, removal)
-        elif removal := removal or deletions.made_elsewhere(name):
-            if removal.is_done:
-                deletions.follow(name, removal)
-            tally.pulled |= removal.is_done
-        elif tips.ours and tips.theirs:
-            tally.pulled |= split_off_our_import(history, name, tips.ours, tips.theirs)
-        if removal:
-            tally.change = (
-                "renamed" if removal.new_name else "deleted" if removal.is_done else "kept"
-            )
-            tally.new_name = removal.new_name
 
     def _apply(self, history: GitHistory, name: str, tips: BranchTips) -> None:
         pull, push, gone = self._request.pull, self._request.push, self._request.gone
         wanted = {"diverged": True, "behind": pull, "ahead": push, "gone": gone}
         if wanted.get(state_of(history, tips)):
             keep_order = is_rebased(history, tips)
-            tip = self._receive(history, name, tips.theirs, keep_order=keep_order)
+            tip = receive(history, name, tips.theirs, self.tallies[name], keep_order=keep_order)
             if keep_order:
                 Agreement(history, self._remote).update({name: tips.theirs})
             if tip != tips.theirs:
                 self._outbound[name] = Outbound(tip, tips.theirs)
-
-    def _receive(
-        self, history: GitHistory, name: str, theirs: Oid | None, *, keep_order: bool
-    ) -> Oid:
-        before, after, deferred = apply_tip(history, name, theirs, keep_order=keep_order)
-        tally = self.tallies[name]
-        tally.deferred = deferred
-        if after != before:
-            tally.pulled = True
-            tally.received += entries_gained(history, before, after)
-        return after
-
-    def _for_branch(
-        self,
-        history: GitHistory,
-        name: str,
-        step: Callable[[GitHistory, str, BranchTips], None],
-        tips: BranchTips,
-    ) -> None:
-        try:
-            if not self.tallies[name].error:
-                step(history, name, tips)
-        except SessionError as error:
-            self.tallies[name].error = error
 
     def _branch_without_upstream(self, history: GitHistory) -> str | None:
         # A namespace may live in someone's code repository, whose settings are theirs.
@@ -205,7 +160,10 @@ class Exchange:
         return tuple(
             each
             for each in found
-            if each.remaining or each.branches or each.state not in ("done", "restored")
+            if each.remaining
+            or each.branches
+            or each.id in self._news
+            or each.state not in ("done", "restored")
         )
 
 
@@ -219,6 +177,8 @@ def branch_reports(
     ):
         tally, tips = tallies.get(name, Tally()), branches.get(name)
         state = state_of(history, tips) if tips else "deleted"
+        if tips and state == "diverged" and tips.theirs == tips.agreed and not tally.error:
+            state = "ahead" if is_rebased(history, tips) else state
         ours, theirs, _ = tips or BranchTips(None, None)
         reports[name] = BranchReport(
             tally.action,

@@ -13,7 +13,12 @@ from apeira_gitstore.history.ref_names import ACTIVE, ERASURES, RefNames, descri
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS
 from apeira_gitstore.sync import kept
-from apeira_gitstore.sync.branch_status import Agreement, all_tips, note_agreements
+from apeira_gitstore.sync.branch_status import (
+    Agreement,
+    all_tips,
+    inherit_agreements,
+    note_agreements,
+)
 from apeira_gitstore.sync.remote import Remote
 
 
@@ -50,8 +55,9 @@ async def fetch(
                 packs.adopt(new_packs, map(unhexlify, tips.values()))
         published = _published(history, remote)
         mirrors = _mirrors(history, remote, with_kept) if read_records(history) else []
-        outgoing = apply_to_fetched(history, mirrors, published)
+        outgoing = apply_to_fetched(history, remote.name, mirrors, published)
         _keep_what_was_dropped(history, remote, old_tips)
+        inherit_agreements(history, remote)
         return Fetched(published, outgoing), not tips and bool(_agreements(history, remote))
 
     fetched, has_lost_all = await run(after)

@@ -42,9 +42,14 @@ class Remote:
         """The remote of that name, else the one chosen for conversations, else the only one."""
         settings, path = history.settings, history.path
         names = settings.remote_names()
-        name = (
-            name or settings.get("apeira", "remote") or (names[0] if len(names) == 1 else "origin")
-        )
+        chosen = settings.get_all("apeira", "remote")
+        if not name and chosen and chosen[0] not in names:
+            raise SyncError(
+                "not_found",
+                f"The setting apeira.remote names {chosen[0]!r}, which is no remote here. Run "
+                f"`git -C {shlex.quote(str(path))} config --replace-all apeira.remote NAME`.",
+            )
+        name = name or next(iter(chosen), names[0] if len(names) == 1 else "origin")
         if name not in names:
             others = f"Name one of {', '.join(names)}, or add" if names else "Add"
             command = f"git -C {shlex.quote(str(path))} remote add origin URL"
@@ -61,14 +66,25 @@ class Remote:
     def check_chosen(self, history: GitHistory) -> None:
         """Refuse to push from a repository of code to a remote that may be the code's."""
         chosen = history.settings.get_all("apeira", "remote")
-        if history.ref_names.is_beside_code and self.name not in chosen:
-            command = ["git", "-C", str(self.git.folder), "config", "--add", "apeira.remote"]
-            raise SyncError(
-                "conflict",
-                f"Nothing was pushed: all who can read {self.name!r} could read the conversations. "
-                f"To choose it for them, run `{shlex.join([*command, self.name])}`. "
-                "Or add a private remote, and choose that.",
+        if not history.ref_names.is_beside_code or self.name in chosen:
+            return
+        remotes = history.settings.remote_names()
+        setting = shlex.join(
+            ["git", "-C", str(self.git.folder), "config", "--add", "apeira.remote"]
+        )
+        if chosen:
+            advice = f"They go to {chosen[0]!r} if you name no remote. `{setting} NAME` adds one."
+        elif remotes[1:]:
+            advice = f"Choose one of {', '.join(remotes)} for them: `{setting} NAME`."
+        else:
+            advice = (
+                f"Add a private remote, or choose this one: `{setting} {shlex.quote(self.name)}`."
             )
+        raise SyncError(
+            "conflict",
+            f"Nothing was pushed: all who can read {self.name!r} could read the conversations. "
+            + advice,
+        )
 
     async def fetch(self, refspecs: Iterable[str]) -> None:
         for attempt in range(_LOCK_ATTEMPTS):

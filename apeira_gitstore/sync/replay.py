@@ -89,6 +89,8 @@ class _Replay:
                 counts = ours is None
             elif self._is_undone(ours) != self._is_undone(theirs):
                 counts = self._is_undone(theirs)
+            elif _marks(ours) and _marks(theirs) and _marks(ours) != _marks(theirs):
+                counts = False  # Two redactions. The clone that made each applies it to the other.
             elif _is_one_import(ours, theirs) and not any(had | they_had.get(subject, set())):
                 counts = False
             else:
@@ -98,7 +100,7 @@ class _Replay:
 
     def _is_undone(self, version: Version) -> bool:
         """Whether it bears the mark of a redaction that was restored before it was pushed."""
-        marks = marks_in(version.data + version.meta) if isinstance(version, Record) else set()
+        marks = _marks(version)
         records = (each for id, each in known_records(self._history).items() if id in marks)
         return any(each.restored_by for each in records)
 
@@ -168,6 +170,10 @@ class _Replay:
             f"The two sides have different versions of {name!r}. Where this branch is checked out, "
             f"resolve that with `git merge {self._theirs.decode()[:12]}`, then sync again.",
         )
+
+
+def _marks(version: Version) -> set[str]:
+    return marks_in(version.data + version.meta) if isinstance(version, Record) else set()
 
 
 def _is_one_import(ours: Version, theirs: Version) -> bool:

@@ -1,5 +1,7 @@
 """What a push, a pull or a sync has to say."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -8,15 +10,14 @@ from apeira_gitstore.erasure.listing import Erasure
 
 Action = Literal["none", "pulled", "pushed", "synced", "deferred", "failed"]
 BranchState = Literal["in_step", "ahead", "behind", "diverged", "deleted", "gone"]
-BranchChange = Literal["deleted", "renamed", "kept", "erased"]
+BranchChange = Literal["deleted", "renamed", "kept", "displaced", "erased", "activated"]
 
 
 @dataclass(frozen=True, slots=True)
 class BranchReport:
     """What happened to a branch, and how it stands now. The counts are entries, less events.
 
-    `change` is what one side did to the branch as a whole. `kept` is a deletion that did not
-    carry, because the other side had added to the branch.
+    `change` is what one side did to the branch as a whole. `docs/sync.md` lists the values.
     """
 
     action: Action
@@ -34,7 +35,7 @@ class BranchReport:
 class SyncReport:
     """`detached` has a commit for each head with work on no branch, which was not sent.
 
-    `erasures` are those that leave the user something to do.
+    `erasures` are those that are news, or that leave the user something to do.
     """
 
     remote: str | None
@@ -63,6 +64,14 @@ class Tally:
         if self.pulled:
             return "synced" if self.pushed else "pulled"
         return "pushed" if self.pushed else "none"
+
+    @contextmanager
+    def catching(self) -> Iterator[None]:
+        """Note an error, so that the other branches can go on."""
+        try:
+            yield
+        except SessionError as error:
+            self.error = error
 
     def fail(self, reason: str) -> None:
         self.error = SessionError("conflict", reason)

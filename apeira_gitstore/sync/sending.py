@@ -51,6 +51,7 @@ class Sender:
         self, run: RunBlocking, remote: Remote, names: RefNames, fetched: Fetched, tallies: Tallies
     ) -> None:
         self.has_lost_a_race = False
+        self.sent_erasures: set[str] = set()
         self._run, self._remote, self._names, self._tallies = run, remote, names, tallies
         self._published, self._outdated = fetched.published, fetched.outgoing.outdated
         self._branches: dict[str, Outbound] = {}
@@ -67,10 +68,9 @@ class Sender:
         await self._remove([each for each in updates if each.ref in removals])
         if redacted and not any(each.is_previewed for each in self._outdated.values()):
             await self._run(self._note_finished)
-        active = partial(exchange_active, remote=self._remote, pull=False, push=True)
-        is_renamed = any(each.new_name for each in self._tallies.values())
-        if await self._push(await self._run(partial(active, after_a_rename=is_renamed))):
-            await self._run(partial(active, push=False))
+        active = partial(exchange_active, remote=self._remote, tallies=self._tallies)
+        if await self._push(await self._run(partial(active, push=True))):
+            await self._run(active)
 
     def _plan(
         self, history: GitHistory, with_kept: bool, redacted: bool
@@ -133,7 +133,9 @@ class Sender:
         for update in updates:
             outbound = self._branches[name := self._branch_of(update.ref)]
             new_name = outbound.removal.new_name if outbound.removal else None
-            if outbound.theirs and not (new_name and self._tallies[new_name].error):
+            if new_name and self._tallies[new_name].error:
+                self._fail(update.ref, f"It stays on the remote until {new_name} can be pushed.")
+            elif outbound.theirs:
                 ref = trash_ref(self._names, name, outbound.theirs, new_name)
                 trash[update] = Update(ref, outbound.theirs)
         trashed = await self._push(trash.values())
@@ -156,6 +158,7 @@ class Sender:
         mirrors: Targets = {}
         for ref, new, _ in sent:
             local = mirror(ref, self._remote.name)
+            mirrors[local] = None  # Beside code, Git may have made one that `git branch` shows.
             if describe(ref).is_branch:
                 local = self._names.tracking(self._remote.name) + (name := self._branch_of(ref))
                 self._tallies[name].pushed = True
@@ -170,8 +173,10 @@ class Sender:
                     history.erasure_log.changing(ref.removeprefix(ERASURES)) as note,
                 ):
                     note.is_published = True
+                self.sent_erasures.add(ref.removeprefix(ERASURES))
             mirrors[local] = new
-            self._outdated.pop(local, None)
+            if outdated := self._outdated.pop(local, None):
+                self.sent_erasures |= outdated.erasures
         # Git does this itself only for branches, and not in a bare or mirror clone.
         history.set_refs(mirrors)
         Agreement(history, self._remote).update(agreed)

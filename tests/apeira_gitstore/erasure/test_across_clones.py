@@ -7,7 +7,7 @@ import pytest
 
 from apeira import create_session, entry, user
 from apeira_gitstore import clone_store, git_storage
-from support import apeira, assert_healthy, git, holders, raises, say, subjects, sync
+from support import apeira, assert_healthy, git, holders, raises, said, say, subjects, sync
 
 SECRET = "Zq7-hunter2"
 
@@ -286,7 +286,7 @@ async def test_what_was_added_after_the_preview_of_a_purge_stays_on_the_remote(d
     await there.say("later")
     await sync(there)
     await here.store.pull()
-    await here.store.push(redacted=True)
+    assert "they stay" not in here.cli("push", "--redacted").stdout
     assert subjects(hub, "draft") == ["user: a", "user: b", "user: later"]
     assert on_remote(hub) == []
 
@@ -307,3 +307,62 @@ async def test_redacting_a_branch_that_was_only_fetched_does_not_keep_it_away(pa
     await erase(here, "redaction")
     await sync(here)
     assert await here.branches() == ["main", "theirs"]
+
+
+@pytest.mark.parametrize("kind", ["purge", "redaction"])
+async def test_a_pushed_erasure_is_done(drafted, kind):
+    here, _ = drafted
+    await (here.store.purge("draft") if kind == "purge" else here.store.redact(SECRET))
+    assert "Nothing is left to do" in here.cli("push", "--redacted").stdout
+    assert here.cli("sync").stdout == "Nothing to sync.\n"
+
+
+async def test_a_plain_pull_does_not_cancel_a_redaction(leaked, hub):
+    here, _ = leaked
+    mark = (await here.store.redact(SECRET)).mark
+    here.git("pull", "--rebase")
+    assert SECRET in await here.said()
+    await here.store.push(redacted=True)
+    assert await here.said() == f"a b key:{mark} c"
+    assert holders(here.path, SECRET) == on_remote(hub) == []
+
+
+async def test_old_copies_that_only_a_reflog_has_can_be_accepted(leaked):
+    here, there = leaked
+    await erase(here, "redaction")
+    there.git("pull", "--rebase")
+    await sync(there)
+    there.cli("erasures", "accept", "--yes")
+    assert holders(there.path, SECRET) == []
+
+
+async def test_each_of_two_redactions_can_be_accepted_alone(leaked):
+    here, there = leaked
+    await here.say("second")
+    await sync(here, there)
+    ids = [(await here.store.redact(text)).id for text in ("second", SECRET)]
+    await here.store.push(redacted=True)
+    await sync(there)
+    for id, text in zip(ids, ("second", SECRET), strict=True):
+        assert holders(there.path, text)
+        assert len((await there.store.accept_erasure(id)).entries) == 1
+        assert holders(there.path, text) == []
+
+
+async def test_a_clone_that_never_had_the_entries_cannot_end_an_erasure(drafted, machine):
+    id = (await erase(drafted[0], "redaction")).id
+    await sync(new := await machine("new"))
+    with raises("not_found", "no old copies"):
+        await new.store.restore_erasure(id)
+
+
+async def test_entries_of_its_own_in_a_purged_conversation_wait_for_a_person(drafted):
+    here, there = drafted
+    there.git("config", "apeira.acceptErasures", "true")
+    await there.session.checkout("draft")
+    [own] = await there.say("unpushed")
+    await erase(here, "purge")
+    await sync(there)
+    assert await states(there) == ["received"]
+    assert f"nowhere else (1): {own.id[:8]}" in there.cli("erasures", "accept", "--yes").stdout
+    assert await said(create_session(git_storage(there.path), "main")) == []

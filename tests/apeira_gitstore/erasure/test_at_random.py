@@ -98,7 +98,9 @@ async def test_no_clone_loses_an_entry_and_none_returns_to_the_remote(pair, mach
     actions |= {run.redact: 1.5, run.purge: 1.5, run.publish: 3, run.accept: 1}
     for action in run.random.choices(list(actions), list(actions.values()), k=60):
         each = run.random.choice(machines)
-        await each.session.checkout(each.git("branch", "--show-current"))  # Off a purged one.
+        await each.session.checkout(
+            each.git("branch", "--show-current") or "main"
+        )  # Off a purged one.
         await action(each)
         run.check(each)
 

@@ -41,7 +41,7 @@ async def test_they_go_only_to_a_remote_that_was_chosen(project, hub, tmp_path):
     project.git("remote", "add", "private", tmp_path / "private.git")
     project.git("config", "apeira.remote", "private")
     assert (await project.store.sync()).remote == "private"
-    with raises("conflict", "Nothing was pushed"):
+    with raises("conflict", "Nothing was pushed.* They go to 'private'"):
         await project.store.push("origin")
     assert "chat" not in git(hub, "for-each-ref")
 
@@ -102,3 +102,16 @@ async def test_a_sync_touches_nothing_else(project, machine, hub, url, tmp_path)
     assert untouchable(here.path) == before
     new = set(git(hub, "for-each-ref").split("\n")) - set(at_the_hub.split("\n"))
     assert all("refs/apeira/" in line and "/chat/" in line for line in new)
+
+
+async def test_a_store_as_their_remote_leaves_no_branch_to_check_out(project, tmp_path):
+    git(tmp_path, "init", "--bare", "store.git")
+    project.git("remote", "add", "store", tmp_path / "store.git")
+    project.git("config", "remote.store.apeiraBranches", "refs/heads/")
+    project.git("config", "apeira.remote", "store")
+    await sync(project)
+    assert git(tmp_path / "store.git", "branch", "--format=%(refname:short)") == "chat/main"
+    assert "chat" not in project.git("branch", "-a")
+    project.git("remote", "rename", "store", "other")
+    with raises("not_found", "apeira.remote names 'store'"):
+        await sync(project)

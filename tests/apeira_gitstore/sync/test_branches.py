@@ -66,12 +66,14 @@ async def test_a_deletion_loses_a_race_with_an_append(both, hub):
     assert git(hub, "log", "-1", "--format=%s", "side") == "user: more"
 
 
-async def test_a_clone_that_stands_on_a_deleted_branch_moves_to_main(both):
+async def test_a_head_on_a_deleted_branch_stays_in_its_conversation(both, caplog):
     here, there = both
     await there.session.checkout("side")
     await here.session.delete("side")
     await sync(here, there)
-    assert there.git("branch", "--show-current") == "main"
+    assert "on no branch now" in caplog.text
+    await say(later := create_session(git_storage(there.path), "main"), "more")
+    assert (await said(later), await said(later, "main")) == (["a", "b", "s", "more"], ["a", "b"])
     assert_healthy(there.path)
 
 
@@ -154,7 +156,8 @@ async def test_the_active_branch_travels_and_a_live_session_stays(pair, hub, tmp
     assert await said(live := chat_in(there.path)) == ["question", "typo"]
     await chat.fork("edit", from_=first.id)
     await say(chat, "mended")
-    await sync(here, there)
+    for each in pair:
+        assert "now the conversation's active branch" in each.cli("sync").stdout
     await clone_store(hub, tmp_path / "restored")
     for path in (there.path, tmp_path / "restored"):
         assert await said(chat_in(path)) == ["question", "mended"]
@@ -207,3 +210,67 @@ async def test_an_append_to_a_branch_that_another_session_deleted_fails(pair, hi
     with raises("not_found"):
         await here.say("three")
     assert "three" not in here.git("log", "--all", "--format=%s")
+
+
+@pytest.mark.parametrize("is_pushed_first", [True, False])
+@pytest.mark.parametrize("renames", ["x>t y>x t>y", "y>z x>y"])
+async def test_names_can_be_swapped_or_passed_on(pair, renames, is_pushed_first):
+    here, there = pair
+    for name in "xy":
+        await here.branch_off(name, f"on-{name}")
+    await sync(here, there)
+    await add_to(there, "x", "more")
+    for rename in renames.split():
+        await here.session.rename(*rename.split(">"))
+    await sync(*((there, here) if is_pushed_first else (here, there)) * 2)
+    for each in pair:
+        texts = {name: await each.said(name) for name in await each.branches()}
+        other = "z" if "z" in renames else "x"
+        assert texts == {"main": "a b", "y": "a b on-x more", other: "a b on-y"}
+
+
+@pytest.mark.parametrize("is_pushed_first", [True, False])
+@pytest.mark.parametrize("clash", ["reused", "both renamed", "renamed and forked"])
+async def test_two_branches_that_want_one_name_stay_apart(both, clash, is_pushed_first):
+    here, there = both
+    await there.branch_off("other", "o")
+    await sync(there, here)
+    if clash == "reused":
+        await here.session.delete("side")
+        await here.branch_off("side", "new")
+        await add_to(there, "side", "more")
+        expected = {"a b o", "a b new", "a b s more"}
+    else:
+        await here.session.rename("side", "wanted")
+        if clash == "both renamed":
+            await there.session.rename("other", "wanted")
+        else:
+            await there.branch_off("wanted", "new")
+        expected = {"a b o", "a b s", *(["a b new"] if "forked" in clash else [])}
+    first, second = (there, here) if is_pushed_first else (here, there)
+    await sync(first)
+    assert "another branch took this name" in second.cli("sync").stdout
+    await sync(first, second)
+    assert await here.branches() == await there.branches()
+    for each in both:
+        assert {await each.said(name) for name in await each.branches()} == {"a b", *expected}
+
+
+async def test_a_fork_does_not_take_the_name_of_a_remotes_branch(both):
+    here, _ = both
+    here.git("branch", "-D", "side")
+    with raises("exists", "A remote has a branch 'side'"):
+        await here.session.fork("side")
+
+
+@pytest.mark.parametrize("change", ["set-url", "rename"])
+async def test_unsynced_work_survives_a_new_address_or_name_of_the_remote(both, hub, change):
+    here, there = both
+    await here.branch_off("old", "o")
+    await here.say("m")
+    await sync(here)
+    await here.session.rebase("side", "main")
+    await here.session.rename("old", "new")
+    here.git("remote", change, "origin", hub.as_uri() if change == "set-url" else "hub")
+    await sync(here, there)
+    assert (await there.said("side"), on_remote(hub)) == ("a b m s", ["main", "new", "side"])
