@@ -15,6 +15,7 @@ from apeira_gitstore.repo.json_file import JsonFile
 from apeira_gitstore.repo.lockfile import LockFile
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.pruning import remove_objects, unreachable_objects
+from apeira_gitstore.repo.reflog import encode_reflog, read_reflog
 
 _GITS_SCRATCH_FILES = ("FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "MERGE_MSG", "SQUASH_MSG")
 
@@ -44,12 +45,9 @@ class Unreachable:
 
 def logged_commits(history: GitHistory, reflogs: Iterable[Path] | None = None) -> list[Oid]:
     """The conversations that some reflogs lead to, by default all of the store's."""
-    lines = (
-        line
-        for path in (_reflogs(history) if reflogs is None else reflogs)
-        for line in _lines(path)
-    )
-    return _conversations(history, {oid for line in lines for oid in line[:2] if oid.strip(b"0")})
+    paths = _reflogs(history) if reflogs is None else reflogs
+    oids = {oid for path in paths for each in read_reflog(path) for oid in each[:2]}
+    return _conversations(history, (oid for oid in oids if oid.strip(b"0")))
 
 
 def mark_for_removal(history: GitHistory, objects: set[Oid]) -> None:
@@ -111,23 +109,17 @@ def _reflogs(history: GitHistory) -> list[Path]:
     return [*branches, *(folder / "logs/HEAD" for folder in _own_git_dirs(history))]
 
 
-def _lines(reflog: Path) -> list[list[bytes]]:
-    """Each line as its two commits and the rest."""
-    lines = reflog.read_bytes().splitlines() if reflog.is_file() else []
-    return [line.split(b" ", 2) for line in lines if len(line) > 82]
-
-
 def _rewrite_reflog(path: Path, rewrite: Rewrite) -> None:
-    """It goes on leading to work that was reset away, but a line may quote an erased subject."""
-    old, new = _lines(path), []
-    for before, after, rest in old:
-        who, _, message = rest.partition(b"\t")
-        if after in rewrite.reworded or rewrite.is_named_in(message):
-            rest = who + b"\tapeira: erased"
-        new.append([rewrite.commits.get(before, before), rewrite.commits.get(after, after), rest])
+    """Point a reflog at the new commits, and drop each message that may quote what is erased."""
+    old, new = read_reflog(path), []
+    for each in old:
+        quotes = each.new_sha in rewrite.reworded or rewrite.is_named_in(each.message)
+        before, after = (rewrite.commits.get(oid, oid) for oid in each[:2])
+        message = b"apeira: erased" if quotes else each.message
+        new.append(each._replace(old_sha=before, new_sha=after, message=message))
     if new != old:
         with LockFile(path, rewrite.history.own_folder) as lock:
-            lock.commit(*(b" ".join(line) + b"\n" for line in new))
+            lock.commit(encode_reflog(new))
 
 
 def _own_git_dirs(history: GitHistory) -> set[Path]:

@@ -1,21 +1,29 @@
-"""Git's pack and index files, as bytes.
+"""Reading Git's pack and index files, and building packs with dulwich's encoder.
 
 dulwich reads these too, but at several times the cost for each object, and it leaks descriptors
 over a damaged file. Here damage raises one of `DAMAGE`.
 """
 
 import hashlib
+import io
 import mmap
 import os
 import struct
 import zlib
-from bisect import bisect_right
 from functools import cached_property, lru_cache
-from itertools import accumulate, repeat
+from itertools import accumulate
 from pathlib import Path
 
 from dulwich.errors import ApplyDeltaError
-from dulwich.pack import OFS_DELTA, REF_DELTA, apply_delta
+from dulwich.object_format import SHA1
+from dulwich.pack import (
+    OFS_DELTA,
+    REF_DELTA,
+    apply_delta,
+    pack_header_chunks,
+    pack_object_header,
+    write_pack_index_v2,
+)
 
 DAMAGE = (ValueError, LookupError, struct.error, zlib.error, ApplyDeltaError)
 LARGEST_OBJECT = 2**30
@@ -25,7 +33,7 @@ Raw = tuple[int, bytes]
 """An object's type number and content."""
 
 _NAME = 20
-_PACK_HEADER = struct.Struct(">4sLL")
+_HEADER_SIZE = 12
 _INDEX_HEADER = b"\xfftOc\0\0\0\2"
 _FANOUT = struct.Struct(">256L")
 _NAMES_START = len(_INDEX_HEADER) + _FANOUT.size
@@ -157,8 +165,9 @@ class Pack(PackBody):
         )
         for start in [each for each in starts if body[each] >> 4 & 7 == OFS_DELTA]:
             _, size, data, base = self._header(body, start)
+            header = pack_object_header(REF_DELTA, names[base or 0], size, SHA1)
             stream = entries[names[start]][data - start :]
-            entries[names[start]] = _entry_header(REF_DELTA, size) + names[base or 0] + stream
+            entries[names[start]] = bytes(header) + stream
         return entries
 
 
@@ -167,7 +176,7 @@ class PackBuilder(PackBody):
 
     def __init__(self) -> None:
         super().__init__()
-        self._body = bytearray(_PACK_HEADER.size)
+        self._body = bytearray(_HEADER_SIZE)
         self._offsets: dict[bytes, int] = {}
         self._crcs: dict[bytes, int] = {}
 
@@ -182,10 +191,14 @@ class PackBuilder(PackBody):
         return self._offsets.get(name)
 
     def add(self, name: bytes, kind: int, content: bytes) -> None:
-        self._add_packed(name, _entry_header(kind, len(content)) + zlib.compress(content, 1))
+        header = pack_object_header(kind, None, len(content), SHA1)
+        self._add_packed(name, header + zlib.compress(content, 1))
 
     def add_delta(self, name: bytes, base: bytes, base_size: int, shared: int, rest: bytes) -> None:
-        """The first `shared` bytes of an object that is in this pack, then `rest`."""
+        """Add the first `shared` bytes of an object that is in this pack, followed by `rest`.
+
+        dulwich would search for what the caller knows, which makes a bulk append much slower.
+        """
         sizes = _number(base_size), _number(shared + len(rest))
         delta = b"%b%b\xf0%b" % (*sizes, shared.to_bytes(3, "little"))
         while rest:
@@ -193,8 +206,8 @@ class PackBuilder(PackBody):
             delta += b"%c%b" % (len(piece), piece)
         # Too short to shrink, so it goes in a stored block and spares setting up a compressor.
         block = struct.pack("<3sHH", b"\x78\x01\x01", len(delta), len(delta) ^ 0xFFFF)
-        header, adler = _entry_header(REF_DELTA, len(delta)), zlib.adler32(delta).to_bytes(4)
-        self._add_packed(name, b"".join([header, base, block, delta, adler]))
+        header = pack_object_header(REF_DELTA, base, len(delta), SHA1)
+        self._add_packed(name, header + block + delta + zlib.adler32(delta).to_bytes(4))
 
     def add_all(self, entries: dict[bytes, bytes]) -> None:
         """The first form of an object stays, so deltas from several packs never form a loop."""
@@ -205,30 +218,19 @@ class PackBuilder(PackBody):
         self._crcs.update(zip(entries, map(zlib.crc32, entries.values()), strict=True))
         self._body += b"".join(entries.values())
 
-    def _add_packed(self, name: bytes, packed: bytes) -> None:
+    def _add_packed(self, name: bytes, packed: bytearray) -> None:
         if name not in self._offsets:
             self._offsets[name] = len(self._body)
             self._crcs[name] = zlib.crc32(packed)
             self._body += packed
 
     def finish(self) -> tuple[str, bytes, bytes]:
-        """Its checksum, the pack and the index."""
-        _PACK_HEADER.pack_into(self._body, 0, b"PACK", 2, len(self))
-        checksum = hashlib.sha1(self._body).digest()
-        names = sorted(self._offsets)
-        table = b"".join(names)
-        firsts = table[::_NAME]
-        offsets = list(map(self._offsets.__getitem__, names))
-        far = {at: _FAR + rank for rank, at in enumerate(at for at in offsets if at >= _FAR)}
-        index = _INDEX_HEADER + _FANOUT.pack(*map(bisect_right, repeat(firsts), range(256)))
-        index += table + struct.pack(f">{len(self)}L", *map(self._crcs.__getitem__, names))
-        index += struct.pack(f">{len(self)}L{len(far)}Q", *map(far.get, offsets, offsets), *far)
-        index += checksum
-        return (
-            checksum.hex(),
-            b"".join([self._body, checksum]),
-            index + hashlib.sha1(index).digest(),
-        )
+        """Return the checksum, the pack and its index."""
+        self._body[:_HEADER_SIZE] = b"".join(pack_header_chunks(len(self)))
+        checksum, index = hashlib.sha1(self._body).digest(), io.BytesIO()
+        rows = [(name, self._offsets[name], self._crcs[name]) for name in sorted(self._offsets)]
+        write_pack_index_v2(index, rows, checksum)
+        return checksum.hex(), b"".join([self._body, checksum]), index.getvalue()
 
 
 def _contents(path: Path) -> Buffer:
@@ -239,13 +241,6 @@ def _contents(path: Path) -> Buffer:
 
 
 @lru_cache(maxsize=4096)
-def _entry_header(kind: int, size: int) -> bytes:
-    if size < 16:
-        return bytes([kind << 4 | size])
-    return bytes([128 | kind << 4 | size & 15]) + _number(size >> 4)
-
-
-@lru_cache(maxsize=4096)
 def _number(value: int) -> bytes:
-    """Seven bits to a byte, the lowest first."""
+    """Encode a size in a delta: seven bits to a byte, the lowest first."""
     return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _number(value >> 7)

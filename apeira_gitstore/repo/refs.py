@@ -12,16 +12,15 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dulwich.reflog import format_reflog_line
-
 from apeira import SessionError
 from apeira.backend import folded
 from apeira_gitstore.repo.lockfile import LockFile, sync_folder_of
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.packed_refs import PackedRefs
+from apeira_gitstore.repo.reflog import Entry, encode_reflog, read_reflog
 
 HEADS = "refs/heads/"
-_RENAMED = re.compile(rb" (\d+) [+-]\d{4}\tBranch: renamed (\S+) to ")
+_RENAMED = re.compile(rb"Branch: renamed (\S+) to ")
 
 Value = Oid | str
 """A commit, or the name of another ref."""
@@ -106,21 +105,21 @@ class Refs:
         logs, found = self._common_dir / "logs", []
         for folder, _, files in os.walk(logs / heads):
             for log in (Path(folder, file) for file in files):
-                with suppress(FileNotFoundError):
-                    new = str(log.relative_to(logs))
-                    found += [(int(t), old, new) for t, old in _RENAMED.findall(log.read_bytes())]
+                for each in read_reflog(log):
+                    if renamed := _RENAMED.match(each.message):
+                        found.append((each.timestamp, renamed[1], str(log.relative_to(logs))))
         return {os.fsdecode(old): new for _, old, new in sorted(found)}
 
     def log_rename(self, old: str, new: str, tip: Oid, committer: bytes) -> None:
         """Give a branch that is about to be renamed the reflog that `git branch -m` would."""
-        logs, earlier = self._common_dir / "logs", b""
-        with suppress(FileNotFoundError):
-            earlier = (logs / old).read_bytes()
-        message = os.fsencode(f"Branch: renamed {old} to {new}")
-        line = format_reflog_line(tip, tip, committer, int(time.time()), 0, message)
+        logs, message = self._common_dir / "logs", os.fsencode(f"Branch: renamed {old} to {new}")
+        entries = [
+            *read_reflog(logs / old),
+            Entry(tip, tip, committer, int(time.time()), 0, message),
+        ]
         _remove_empty_folders(str(logs / new))
         with self._lock(logs / new) as lock:
-            lock.commit(earlier, line, b"\n")
+            lock.commit(encode_reflog(entries))
 
     def update(self, updates: Sequence[RefUpdate]) -> None:
         """Lock and check every ref, then move them in order."""
