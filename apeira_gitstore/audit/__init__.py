@@ -1,4 +1,4 @@
-"""Questions about a history, answered from the store. `docs/audit.md` is the guide."""
+"""Read-only queries over a store's history. `docs/audit.md` is the guide."""
 
 from apeira_gitstore.audit.comparison import Comparison, compare
 from apeira_gitstore.audit.listing import BranchSummary, list_branches
@@ -29,7 +29,7 @@ __all__ = [
 
 
 async def render_page(store: GitStore, progress: Progress | None = None) -> str:
-    """Render every branch and all kept work as HTML. The page holds their secrets too."""
-    from apeira_gitstore.viewer import page  # Late, since the viewer is built on this package.
+    """Render every branch and all kept work as HTML, including any secrets in them."""
+    from apeira_gitstore.viewer import page  # Imported here to avoid an import cycle.
 
     return await page.render_page(store, progress)

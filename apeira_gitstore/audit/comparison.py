@@ -1,4 +1,4 @@
-"""Two conversations, side by side."""
+"""Comparing two conversations."""
 
 from dataclasses import dataclass
 from itertools import takewhile
@@ -14,7 +14,10 @@ from apeira_gitstore.store.git_store import GitStore
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    """`state` has each key that differs, with its value under `a` and `b` where it has one."""
+    """The entries that two conversations start with in common, and the rest of each.
+
+    `state` maps each key that differs to its values under "a" and "b", omitting an unset side.
+    """
 
     shared: list[AgentEntry]
     a: list[AgentEntry]

@@ -1,4 +1,4 @@
-"""What a store holds, at a glance."""
+"""Listing a store's branches, with a summary of each."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,10 @@ from apeira_gitstore.store.git_store import GitStore
 
 @dataclass(frozen=True, slots=True)
 class BranchSummary:
-    """`conversation` is what the branch's name has before its last slash. Events do not count."""
+    """An overview of one branch.
+
+    `conversation` is the branch's name up to its last slash. `entries` does not count events.
+    """
 
     branch: str
     conversation: str
@@ -24,7 +27,7 @@ class BranchSummary:
 
 
 async def list_branches(store: GitStore, progress: Progress | None = None) -> list[BranchSummary]:
-    """The conversation that was active last comes first."""
+    """Summarise every branch, grouped by conversation, most recently active first."""
     tips = await store.backend.run(lambda history: named_tips(history, progress))
     found = await store.backend.run(
         lambda history: [_summary(named, history.ref_names) for named in tips if named.is_branch]

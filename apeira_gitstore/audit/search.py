@@ -1,4 +1,4 @@
-"""Searching what was said."""
+"""Searching the text of entries."""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from apeira_gitstore.store.git_store import GitStore
 
 @dataclass(frozen=True, slots=True)
 class Hit:
-    """An entry's first matching line. The match runs from `start` to `end` in it."""
+    """An entry's first matching line. The match is `line[start:end]`."""
 
     branch: str
     entry_id: str
@@ -33,7 +33,7 @@ class Hit:
 async def search(
     store: GitStore, pattern: str, *, ignore_case: bool = False, progress: Progress | None = None
 ) -> list[Hit]:
-    """Every entry whose text matches a regular expression, once, kept work included."""
+    """Find the entries that match a regular expression, once each, kept work included."""
     try:
         compiled = re.compile(pattern, re.MULTILINE | (re.IGNORECASE if ignore_case else 0))
     except (re.error, OverflowError) as error:
@@ -43,9 +43,9 @@ async def search(
 
     def work(history: GitHistory) -> list[Hit]:
         hits: dict[tuple[str, bytes], Hit] = {}
-        for line, node in each_node(named_tips(history, progress)):
+        for named, node in each_node(named_tips(history, progress)):
             for record in node.records:
-                if hit := _hit(record, compiled, line.name):
+                if hit := _hit(record, compiled, named.name):
                     hits.setdefault((record.origin, record.data), hit)
         return list(hits.values())
 
@@ -54,7 +54,7 @@ async def search(
 
 def _hit(record: Record, pattern: re.Pattern[str], branch: str) -> Hit | None:
     data = record.value
-    for text in _texts(record, data):
+    for text in _searchable_texts(record, data):
         if match := pattern.search(text):
             start = text.rfind("\n", 0, match.start()) + 1
             line = text[start:].partition("\n")[0]
@@ -64,7 +64,7 @@ def _hit(record: Record, pattern: re.Pattern[str], branch: str) -> Hit | None:
     return None
 
 
-def _texts(record: Record, data: Any) -> Iterator[str]:
+def _searchable_texts(record: Record, data: Any) -> Iterator[str]:
     if is_notable(record.type, data):
         yield (text := text_of_entry(record.type, data))
         if "\\" in text:  # Arguments and results are often JSON inside JSON.

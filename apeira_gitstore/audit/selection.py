@@ -1,4 +1,4 @@
-"""Picking entries out of a history: by a filter, or one by its name."""
+"""Selecting entries from a history, by filter or by target."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,7 +16,7 @@ from apeira_gitstore.store.git_store import GitStore
 
 @dataclass(frozen=True, slots=True)
 class Detail:
-    """An entry with what surrounds it. `kind` is a role, `call`, `result`, `state` and so on."""
+    """An entry with its branch and turn. `kind` is a role, `call`, `result`, `state` and so on."""
 
     branch: str
     entry: AgentEntry
@@ -34,7 +34,7 @@ class Detail:
 
 @dataclass(frozen=True, slots=True)
 class Filter:
-    """An entry must pass every part. `model` and `failed` take whole turns."""
+    """Conditions that an entry must all meet. `model` and `failed` match whole turns."""
 
     roles: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
@@ -43,7 +43,7 @@ class Filter:
     until: datetime | None = None
     failed: bool = False
     last: int | None = None
-    author: str | None = None  # A part of the name or address, in any case.
+    author: str | None = None  # A case-insensitive substring of the name or email.
 
     def admits(self, each: EntryInContext) -> bool:
         role = "tool" if each.kind in ("call", "result") else each.kind
@@ -68,7 +68,7 @@ async def select(
     everything: bool = False,
     progress: Progress | None = None,
 ) -> list[Detail]:
-    """From the head, a target, or every named of work. Routine events are left out."""
+    """List matching entries up to the head, a target or every tip, without routine events."""
 
     def work(history: GitHistory) -> list[Detail]:
         tips = named_tips(history, progress) if everything else [tip_at(history, target)]
@@ -95,7 +95,7 @@ async def select(
 
 
 async def describe(store: GitStore, target: str) -> Detail:
-    """The entry that a target names, or the last one before it."""
+    """Return the entry that a target names, or else the last non-event entry up to it."""
 
     def work(history: GitHistory) -> Detail:
         point = tip_at(history, target).tip
@@ -104,10 +104,10 @@ async def describe(store: GitStore, target: str) -> Detail:
         wanted = next(iter(matching or [each for each in records if not each.is_event]), None)
         if wanted is None:
             raise SessionError("not_found", f"Nothing has been said at {target!r}.")
-        # The end of its turn lies further on.
+        # Read on to a tip that contains the entry, since its turn may end after it.
         named = tip_at(history, None)
-        if not _passes(named, point):
-            others = (each for each in named_tips(history) if _passes(each, point))
+        if not _contains(named, point):
+            others = (each for each in named_tips(history) if _contains(each, point))
             named = next(others, NamedTip(target, point, False, False))
         found = (
             each for each in in_context(named.tip.path()) if each.entry.origin == wanted.origin
@@ -119,6 +119,7 @@ async def describe(store: GitStore, target: str) -> Detail:
 
 
 def tip_at(history: GitHistory, target: str | None) -> NamedTip:
+    """Resolve a target, or the head if it is `None`."""
     view = history.view()
     head = rules.starting_position(view, None) or view.root
     name = target or (head if isinstance(head, str) else "HEAD")
@@ -126,10 +127,10 @@ def tip_at(history: GitHistory, target: str | None) -> NamedTip:
 
 
 def _authors(history: GitHistory, named: NamedTip, nodes: list[Node]) -> dict[str, str | None]:
-    """By entry id, as `Name <email>`."""
+    """Map the id of each entry in `nodes` to its author, as `Name <email>`."""
     records = (each for group in history.view().with_authors(named.tip, nodes) for each in group)
     return {each.id: each.author and each.author.rsplit(" ", 2)[0] for each in records}
 
 
-def _passes(named: NamedTip, point: Node) -> bool:
+def _contains(named: NamedTip, point: Node) -> bool:
     return any(node is point for node in named.tip.ancestry())

@@ -1,4 +1,4 @@
-"""What was done, and what it cost."""
+"""Counting turns, failures, tool calls and tokens."""
 
 import time
 from collections import defaultdict
@@ -27,7 +27,7 @@ class Totals:
 
 @dataclass(frozen=True, slots=True)
 class Stats:
-    """A day is the local one on which a turn began."""
+    """Totals overall, by model, and by the local day on which each turn began."""
 
     total: Totals
     by_model: dict[str, Totals]
@@ -35,7 +35,7 @@ class Stats:
 
 
 async def stats(store: GitStore, progress: Progress | None = None) -> Stats:
-    """Over every branch and all kept work. What they share counts once."""
+    """Compute totals over every branch and all kept work. Shared entries count once."""
     return await store.backend.run(lambda history: _count(history, progress))
 
 
@@ -54,7 +54,7 @@ def _count(history: GitHistory, progress: Progress | None) -> Stats:
                 setattr(totals, name, getattr(totals, name) + number)
 
     entries = in_context(node for _, node in each_node(named_tips(history, progress)))
-    itemised = set()
+    itemised = set()  # Turns whose usage was counted per entry, and must not count twice.
     for entry, _, _, turn, _ in {each.entry.origin: each for each in entries}.values():
         calls = calls_of(entry.data) if entry.type == "input" else []
         if (usage := usage_in(entry.meta)) or calls:

@@ -1,4 +1,4 @@
-"""Every named of work in a store, and each entry in them once."""
+"""Listing the tips of a store's history, and walking the nodes that they reach."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from apeira_gitstore.progress import Progress, counted
 
 
 class NamedTip(NamedTuple):
-    """`name` is a branch, or for work that has none a commit. Either is a target."""
+    """A tip with a name that works as a target: its branch, or else an abbreviated commit id."""
 
     name: str
     tip: Node
@@ -19,7 +19,7 @@ class NamedTip(NamedTuple):
 
 
 def named_tips(history: GitHistory, progress: Progress | None = None) -> list[NamedTip]:
-    """The head first, then the other branches, then kept work, that of namespaces within too."""
+    """List the head, then the other branches, then kept work, including that of namespaces."""
     view = history.view()
     head = view.head()
     tips = []
@@ -27,7 +27,11 @@ def named_tips(history: GitHistory, progress: Progress | None = None) -> list[Na
         if tip := view.branch(name):
             history.reader.checkpoint(tip)
             tips.append(NamedTip(name, tip, True, name == head))
-    kept = [tip for each in _with_kept_work(history) for tip in rules.unnamed_tips(each.view())]
+    kept = [
+        tip
+        for each in _histories_with_kept_work(history)
+        for tip in rules.unnamed_tips(each.view())
+    ]
     if isinstance(head, Node) and head.target_id:
         tips.append(NamedTip(str(head.key)[:12], head, False, True))
     tips += (NamedTip(str(tip.key)[:12], tip, False, False) for tip in kept if tip is not head)
@@ -37,12 +41,12 @@ def named_tips(history: GitHistory, progress: Progress | None = None) -> list[Na
 
 
 def each_node(tips: Iterable[NamedTip]) -> Iterator[tuple[NamedTip, Node]]:
-    """Parents first, each with the first named that leads through it."""
+    """Yield each node once, parents first, with the first tip that reaches it."""
     seen: set[Node] = set()
     return ((named, node) for named in tips for node in nodes_of([named.tip], seen))
 
 
-def _with_kept_work(history: GitHistory) -> Iterator[GitHistory]:
+def _histories_with_kept_work(history: GitHistory) -> Iterator[GitHistory]:
     if history.names_under(history.ref_names.kept):
         yield history
     if not history.ref_names.namespace:

@@ -1,4 +1,4 @@
-"""Turns, as their entries follow of them."""
+"""Reconstructing turns from their entries."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -21,7 +21,10 @@ _OUTCOMES: dict[object, Outcome] = {
 
 @dataclass
 class TurnRecord:
-    """An `unfinished` turn is live, or was killed. An `unknown` one was imported, or appended."""
+    """What the history records about one turn.
+
+    An `unfinished` turn is running or was killed. An `unknown` one was imported or appended.
+    """
 
     id: str
     timestamp: int
@@ -34,7 +37,7 @@ class TurnRecord:
 
 
 class EntryInContext(NamedTuple):
-    """An entry in its context. `tool` is the one that a call or a result is about."""
+    """An entry with its turn and node. For a call or a result, `tool` is the tool's name."""
 
     entry: AgentEntry
     kind: str
@@ -44,9 +47,9 @@ class EntryInContext(NamedTuple):
 
 
 def in_context(nodes: Iterable[Node]) -> list[EntryInContext]:
-    """Takes nodes with parents first. A copy of an entry is told only if it was edited."""
+    """Give each entry its context, skipping unedited copies. `nodes` must list parents first."""
     tracker = _ContextTracker()
-    return [each for node in nodes for each in tracker.follow(node)]
+    return [each for node in nodes for each in tracker.visit(node)]
 
 
 def usage_in(fields: object) -> Usage | None:
@@ -58,16 +61,18 @@ def usage_in(fields: object) -> Usage | None:
 
 
 class _ContextTracker:
+    """Tracks the current turn and setup along each branch, node by node."""
+
     def __init__(self) -> None:
         self._turns: dict[str, TurnRecord] = {}
         self._setups: dict[str, dict[str, Any]] = {}
         self._tools = ToolNames()
         self._seen: set[str] = set()
         self._versions: set[tuple[str, bytes]] = set()
-        self._after: dict[Node | None, tuple[TurnRecord | None, dict[str, Any] | None]] = {}
+        self._state_after: dict[Node | None, tuple[TurnRecord | None, dict[str, Any] | None]] = {}
 
-    def follow(self, node: Node) -> Iterable[EntryInContext]:
-        turn, setup = self._after.get(node.parent, (None, None))
+    def visit(self, node: Node) -> Iterable[EntryInContext]:
+        turn, setup = self._state_after.get(node.parent, (None, None))
         for record, parent_id in node.with_parent_ids():
             entry = record.to_entry(parent_id)
             kind = kind_of_entry(entry.type, entry.data)
@@ -76,22 +81,24 @@ class _ContextTracker:
                 setup = self._setups[str(entry.meta["setup"].get("digest"))] = entry.meta["setup"]
             tool = self._tools.of(entry.type, entry.data)
             if turn and record.origin not in self._seen:
-                self._note(turn, entry, setup)
+                self._update_turn(turn, entry, setup)
             self._seen.add(record.origin)
             if (version := (record.origin, record.data)) not in self._versions:
                 self._versions.add(version)
                 yield EntryInContext(entry, kind, tool, turn, node)
-        self._after[node] = turn, setup
+        self._state_after[node] = turn, setup
 
     def _turn_of(self, entry: AgentEntry, kind: str, last: TurnRecord | None) -> TurnRecord | None:
-        named = entry.meta.get("turn") or _event(entry).get("turnId")
-        if not isinstance(named, str):
+        turn_id = entry.meta.get("turn") or _event(entry).get("turnId")
+        if not isinstance(turn_id, str):
             if kind != "user":
                 return last if last and last.outcome in ("unknown", "unfinished") else None
-            named = entry.origin
-        return self._turns.setdefault(named, TurnRecord(named, entry.timestamp))
+            turn_id = entry.origin
+        return self._turns.setdefault(turn_id, TurnRecord(turn_id, entry.timestamp))
 
-    def _note(self, turn: TurnRecord, entry: AgentEntry, setup: dict[str, Any] | None) -> None:
+    def _update_turn(
+        self, turn: TurnRecord, entry: AgentEntry, setup: dict[str, Any] | None
+    ) -> None:
         event = _event(entry)
         if isinstance(model := entry.meta.get("model") or event.get("model"), str):
             turn.model = model
@@ -110,6 +117,8 @@ class _ContextTracker:
 
 
 def _event(entry: AgentEntry) -> dict[str, Any]:
-    """The data of one of the runtime's own events."""
-    is_ours = entry.type == "event" and isinstance(entry.data, dict) and "channel" not in entry.meta
-    return entry.data if is_ours else {}
+    """Return the data of an event that the runtime emitted, or `{}` for any other entry."""
+    is_builtin = (
+        entry.type == "event" and isinstance(entry.data, dict) and "channel" not in entry.meta
+    )
+    return entry.data if is_builtin else {}

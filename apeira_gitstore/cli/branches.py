@@ -130,7 +130,7 @@ async def describe_head(session: Session) -> str:
 
 
 def fork_command(tip: str) -> str:
-    """With the options that led to this store, so that it can be pasted."""
+    """Return a command, ready to paste, that starts a branch at `tip` in this store."""
     locator = StoreLocator.current()
     return shlex.join(["apeira", *locator.options, "fork", "NAME", "--from", tip[:12]])
 

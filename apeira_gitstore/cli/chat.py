@@ -49,7 +49,7 @@ async def chat(
     text = _single_prompt(prompt)
     async with locator.creating() as store:
         if sync and (await store.status(fetch=False)).remote is None:
-            await store.pull()  # Says how to add a remote, which no retry would do.
+            await store.pull()  # Fail now, with advice on adding a remote.
         session = apeira.create_session(store, default_ref="main")
         agent = apeira.create_agent(
             instructions=instructions,
@@ -69,7 +69,7 @@ async def chat(
 
 
 def _single_prompt(argument: str | None) -> str | None:
-    """The argument, then whatever was piped in. `None` asks for a dialogue."""
+    """Join the argument and any piped input into a prompt. `None` means start the REPL."""
     if argument is None and sys.stdin.isatty():
         return None
     try:

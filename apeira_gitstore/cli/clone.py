@@ -1,4 +1,4 @@
-"""`apeira clone`: from an address, or from this store."""
+"""`apeira clone`: clone a URL, or copy this store."""
 
 import re
 from pathlib import Path
@@ -53,7 +53,7 @@ async def clone(
 
 
 def _is_address(text: str) -> bool:
-    """As for Git, a colon before any slash makes one. So does a repository or a bundle."""
+    """Whether `text` is a source to clone: a URL (colon before any slash), repository or bundle."""
     path = Path(text)
     is_source = re.match(r"[^/]+:", text) or path.is_file() or is_repository(path)
     return bool(is_source) and path.suffix != ".jsonl"

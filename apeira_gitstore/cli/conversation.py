@@ -1,4 +1,4 @@
-"""Turns in a terminal: streamed, and ended by Ctrl-C."""
+"""Running turns in a terminal, with streamed output and Ctrl-C to interrupt."""
 
 import asyncio
 import os
@@ -20,7 +20,7 @@ class TerminalChat:
         agent.subscribe("apeira", _print_event)
 
     async def turn(self, text: str | None) -> bool:
-        """Run a turn, or raise its failure. False if the user interrupted it."""
+        """Run a turn. Return `False` if the user interrupted it, and raise if it failed."""
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, self._agent.interrupt)
         try:
@@ -37,7 +37,7 @@ class TerminalChat:
         return True
 
     async def retry(self) -> None:
-        """Finish a turn that failed. Any other answer keeps its branch, and a new one is asked."""
+        """Resume a failed turn, or answer the last prompt again, forking to keep any answer."""
         path = await self.session.path()
         asked = [each for each in path if each.type == "input" and kind_of(each.data) == "user"]
         if not asked:
@@ -71,6 +71,6 @@ def _print_event(event: AgentEvent) -> None:
 def _write(text: str) -> None:
     try:
         click.echo(printable(text), nl=False)
-    except BrokenPipeError:  # The reader has left; the reply is still worth recording.
+    except BrokenPipeError:  # The pipe has closed, but the reply should still be recorded.
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), sys.stdout.fileno())

@@ -1,4 +1,4 @@
-"""`apeira redact` and `apeira erasures`, and the dialogue that they share with `delete --purge`."""
+"""`apeira redact` and `apeira erasures`, and the confirmation shared with `delete --purge`."""
 
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -79,11 +79,11 @@ async def accept(
         ids = [id] if id else [each.id for each in known if each.state == "received"]
         for each in ids:
             for erasure in (erasure for erasure in known if erasure.id == each):
-                _tell(next(describe(erasure)), as_json)
+                _inform(next(describe(erasure)), as_json)
             results.append(await erase(partial(store.accept_erasure, each), yes, dry_run, as_json))
     if not ids:
         is_waiting = any(each.state == "incoming" for each in known)
-        _tell("Nothing is left to accept." + " Pull first, for the newest." * is_waiting, as_json)
+        _inform("Nothing is left to accept." + " Pull first, for the newest." * is_waiting, as_json)
     if as_json:
         show_json(results)
 
@@ -102,7 +102,7 @@ async def restore(locator: StoreLocator, id: str) -> None:
 
 
 def describe(erasure: Erasure) -> Iterator[str]:
-    """What an erasure was, then what the user can do about it."""
+    """Yield lines that say what an erasure did and what the user can do about it."""
     id, entries = erasure.id, count(len(erasure.entries), "entry", "entries")
     done = "redacted" if erasure.kind == "redaction" else "purged"
     yield f"Erasure {id}: {erasure.author} {done} {entries} on {minute(erasure.time)}."
@@ -138,18 +138,18 @@ async def erase(
     as_json: bool,
     nothing: str = "Nothing is left to erase here.",
 ) -> Erased:
-    """Show the preview, ask, and go ahead."""
+    """Preview an erasure, then confirm and run it, unless this is a dry run."""
     with progress_bar("Looking") as progress:
         erased = preview = await work(dry_run=True, progress=progress)
-    for line in [nothing] if preview.is_empty else _plan(preview):
-        _tell(line, as_json)
+    for line in [nothing] if preview.is_empty else _preview_lines(preview):
+        _inform(line, as_json)
     if not dry_run:
         if not (yes or preview.is_empty):
             _confirm()
         with progress_bar("Erasing") as progress:
             erased = await work(previewed=preview, progress=progress)
         if not preview.is_empty:
-            _tell(f"Done. This is the erasure {erased.id}.", as_json)
+            _inform(f"Done. This is the erasure {erased.id}.", as_json)
     for each in () if as_json else erased.leftovers:
         say(str(each))
     if not (as_json or dry_run) and any("--redacted" not in e.command for e in erased.leftovers):
@@ -166,7 +166,7 @@ def _read_text() -> str:
         raise click.ClickException("The input is not UTF-8 text. Convert it first.") from None
 
 
-def _plan(erased: Erased) -> list[str]:
+def _preview_lines(erased: Erased) -> list[str]:
     parts = {
         "Entries": [first_words(each, 256)[:8] for each in erased.entries],
         "Of those, the ones that were added here and may exist nowhere else": [
@@ -187,12 +187,12 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join([*names[:_MOST_NAMED], *["…"] * bool(names[_MOST_NAMED:])])
 
 
-def _tell(line: str, as_json: bool) -> None:
+def _inform(line: str, as_json: bool) -> None:
     (note if as_json else say)(line)
 
 
 def _confirm() -> None:
-    """Ask on the terminal itself, since standard input may have brought the text."""
+    """Ask for confirmation on /dev/tty, since standard input may carry the text to erase."""
     try:
         with open("/dev/tty", "r+b", buffering=0) as terminal:
             terminal.write(b"Go ahead? [y/N] ")

@@ -1,4 +1,4 @@
-"""Several conversations as one tree, oldest entry first."""
+"""Drawing several conversations as one tree, oldest entry first."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ class _Vertex:
 
 
 def draw(conversations: Iterable[tuple[str, Iterable[Row]]]) -> Iterator[Text]:
-    """Takes each conversation with the label for its end."""
+    """Draw (label, rows) pairs as a tree, with each label at its conversation's tip."""
     root = _Vertex(styled(("start", "dim")))
     for label, rows in conversations:
         vertex = root
@@ -32,7 +32,7 @@ def draw(conversations: Iterable[tuple[str, Iterable[Row]]]) -> Iterator[Text]:
 
 
 def _lines(start: _Vertex, margin: str) -> Iterator[Text]:
-    """The busiest line goes straight on, so that many forks make few columns."""
+    """Draw a subtree. The child with the most tips keeps its column, so the graph stays narrow."""
     vertex: _Vertex | None = start
     while vertex:
         labels = f"  ({', '.join(vertex.labels)})" if vertex.labels else ""

@@ -50,7 +50,7 @@ async def import_(
     async with locator.creating() as store:
         with progress_bar("Importing") as progress:
             report = await import_files(store, plan, progress)
-        # So that `log`, `chat` and plain Git have something to show.
+        # Check out the first conversation, so `log`, `chat` and plain Git have something to show.
         if is_new and report.changed and (first := report.changed[0].namespace):
             inner = "/".join(filter(None, (locator.namespace, first)))
             if branch := (

@@ -55,7 +55,7 @@ def _row(branch: audit.BranchSummary) -> list[str | tuple[str, str]]:
         count(branch.entries, "entry", "entries"),
         f"{-(-branch.bytes // 1000):,} kB",
         (minute(branch.last_activity), "dim"),
-        # Plain Git knows any other branch by its name.
+        # Outside refs/heads, plain Git needs the full ref name.
         *([] if branch.ref.startswith("refs/heads/") else [(branch.ref, "dim")]),
         branch.first_words,
     ]
@@ -114,7 +114,7 @@ def _in_full(detail: audit.Detail) -> Iterator[RenderableType]:
 
 
 def _markdown(text: str) -> RenderableType:
-    """With HTML, entities and link definitions shown as they are, since an audit must see all."""
+    """Render Markdown, showing HTML, entities and link definitions as is, so none is hidden."""
     from markdown_it import MarkdownIt  # These are slow to import.
     from rich.markdown import Markdown
 

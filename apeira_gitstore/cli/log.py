@@ -133,7 +133,7 @@ async def _show_whole(
 
 
 async def _follow(store: GitStore, target: str | None, where: audit.Filter) -> None:
-    """With no target, it goes where the head goes."""
+    """Print entries as they arrive. With no target, follow the head across checkouts."""
     shown: list[render.Row] | None = None
     unlimited = replace(where, last=None)
     async with aclosing(store.backend.wakeups()) as wakeups:
@@ -170,9 +170,9 @@ def _label(head: Head) -> str:
 
 
 async def _every_tip(session: Session) -> dict[str, str | None]:
-    """Targets by label, the head first."""
+    """Map a label to a target for the head, then each other branch, then kept work."""
     head = None
-    with suppress(SessionError):  # Its branch cannot be read.
+    with suppress(SessionError):  # The head's branch may be unreadable.
         head = await session.head()
     tips: dict[str, str | None] = {_label(head): None} if head else {}
     tips |= {name: name for name in await session.refs() if not head or name != head.ref}

@@ -1,4 +1,4 @@
-"""Printing. All text passes through `printable`, so no message can steer the terminal."""
+"""Terminal output. Text passes through `printable`, so it cannot inject escape sequences."""
 
 import json
 import os
@@ -22,7 +22,7 @@ _LONG_SECONDS = 0.5
 
 
 def styled(*parts: str | tuple[str, str]) -> Text:
-    """A line of plain strings and (string, style) pairs."""
+    """Build a line from plain strings and (string, style) pairs."""
     pairs = ((part, "") if isinstance(part, str) else part for part in parts)
     return Text.assemble(*((printable(text), style) for text, style in pairs))
 
@@ -34,7 +34,7 @@ def show(lines: Iterable[RenderableType]) -> None:
 
 
 def page(lines: Iterable[RenderableType]) -> None:
-    """On a terminal through the user's pager, which by default ends at once if it all fits."""
+    """Print lines, through the pager on a terminal. By default, `less` exits if they all fit."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         show(lines)
         return
@@ -55,14 +55,14 @@ def _rendered(lines: Iterable[RenderableType]) -> Iterator[str]:
 
 
 def show_json(value: object) -> None:
-    """In ASCII, which no terminal takes for a command."""
+    """Print JSON, escaped to ASCII so that it cannot control the terminal."""
     click.echo(json.dumps(value, default=asdict, indent=2))
 
 
 def table(
     rows: Sequence[Sequence[str | tuple[str, str]]], numbers: Sequence[int] = ()
 ) -> Iterator[Text]:
-    """`numbers` are the columns to align on the right."""
+    """Align rows in columns. `numbers` are the indexes of the right-aligned columns."""
     cells = [[styled(cell) for cell in row] for row in rows]
     widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*cells, strict=True)]
     for row in cells:
@@ -78,13 +78,13 @@ def say(message: str) -> None:
 
 
 def note(message: str, style: str = "dim", end: str = "\n") -> None:
-    """Tell the user something that is not the command's output."""
+    """Print a message to standard error."""
     Console(stderr=True, soft_wrap=True).print(styled((message, style)), end=end)
 
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Progress | None]:
-    """It appears only on a terminal, and only once the work has proved long."""
+    """Yield a progress callback, or `None` without a terminal. Only slow work shows a bar."""
     if not sys.stderr.isatty():
         yield None
         return

@@ -1,4 +1,4 @@
-"""Kinds of argument that several commands take."""
+"""Parameter types and parsers for the commands."""
 
 import asyncio
 import re
@@ -16,6 +16,8 @@ _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday",
 
 
 class Target(StringParamType):
+    """A target argument, with shell completion of branch names."""
+
     name = "target"
 
     def shell_complete(
@@ -31,7 +33,7 @@ class Target(StringParamType):
 
 
 def moment(context: click.Context, option: click.Parameter, text: str | None) -> datetime | None:
-    """A day means its start, or for `--until` its end."""
+    """Parse `--since` or `--until`. A date means the day's start, or its end for `--until`."""
     if text is None:
         return None
     with suppress(ValueError, OverflowError):
@@ -48,7 +50,7 @@ def moment(context: click.Context, option: click.Parameter, text: str | None) ->
 
 
 def _day(text: str) -> date | None:
-    """A weekday is the last one before today."""
+    """Parse a date or a day's name. A weekday means the latest one before today."""
     today = date.today()
     if text in ("today", "yesterday"):
         return today - timedelta(days=text == "yesterday")

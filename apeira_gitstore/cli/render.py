@@ -1,4 +1,4 @@
-"""A conversation as lines of text."""
+"""Rendering a conversation as lines of text."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -37,7 +37,7 @@ class Row(NamedTuple):
 
 
 def rows(entries: Iterable[AgentEntry]) -> Iterator[Row]:
-    """The entries worth reading, which leaves out the events of a turn that went well."""
+    """Yield a row for each entry, leaving out routine events."""
     tools = ToolNames()
     for each in entries:
         kind = kind_of_entry(each.type, each.data)

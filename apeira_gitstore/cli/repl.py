@@ -1,4 +1,4 @@
-"""The dialogue of `apeira chat`: line editing and slash commands."""
+"""The REPL of `apeira chat`: line editing and slash commands."""
 
 import re
 

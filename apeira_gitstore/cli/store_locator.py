@@ -1,4 +1,4 @@
-"""Which store a command works on."""
+"""Finding and opening the store that a command works on."""
 
 import asyncio
 import gc
@@ -38,7 +38,7 @@ class StoreLocator:
 
     @property
     def options(self) -> list[str]:
-        """The options of a command line that leads here."""
+        """The `-C` and `--namespace` arguments that select this store."""
         path = ["-C", str(self.given)] if self.given else []
         return [*path, *(["--namespace", self.namespace] if self.namespace else [])]
 
@@ -48,7 +48,7 @@ class StoreLocator:
 
     @asynccontextmanager
     async def creating(self) -> AsyncIterator[GitStore]:
-        """Open the store, and say so if that creates it."""
+        """Open the store, creating it if needed and telling the user so."""
         existed = self.exists
         async with git_storage(self.path, namespace=self.namespace) as store:
             if not existed:
@@ -57,7 +57,7 @@ class StoreLocator:
 
     @asynccontextmanager
     async def store(self, *, may_be_code: bool = False) -> AsyncIterator[GitStore]:
-        """Open a store that exists. `may_be_code` takes a repository with no conversation yet."""
+        """Open an existing store. `may_be_code` allows a repository with no conversations yet."""
         if not self.exists:
             raise click.ClickException(
                 f"There is no store at {self.path}. "
@@ -69,7 +69,7 @@ class StoreLocator:
 
     @asynccontextmanager
     async def readable_part(self) -> AsyncIterator[GitStore]:
-        """Open a store without its unreadable branches. Afterwards, name those and exit with 1."""
+        """Open the store, skipping unreadable branches. If any, list them after and exit 1."""
         async with self.store() as store:
             unreadable = await store.backend.pass_over_unreadable()
             try:
@@ -89,7 +89,7 @@ class StoreLocator:
 def with_locator(
     command: Callable[Concatenate[StoreLocator, P], Coroutine[Any, Any, None]],
 ) -> Callable[P, None]:
-    """Make a click callback of a coroutine function whose first argument is the `StoreLocator`."""
+    """Wrap an async command as a click callback, passing it the `StoreLocator` first."""
 
     @wraps(command)
     def callback(*args: P.args, **kwargs: P.kwargs) -> None:
@@ -98,10 +98,10 @@ def with_locator(
         try:
             asyncio.run(command(StoreLocator.current(), *args, **kwargs))
         except BrokenPipeError:
-            raise  # click ends quietly on this.
+            raise  # click exits quietly on this.
         except (ApeiraError, OSError) as error:
             raise click.ClickException(printable(str(error))) from error
         finally:
-            gc.freeze()  # Or Python would search all that was read for cycles, only to exit.
+            gc.freeze()  # Skip a slow, useless garbage collection at exit.
 
     return callback

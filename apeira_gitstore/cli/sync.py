@@ -18,6 +18,8 @@ def may_prompt() -> bool:
 
 
 def _exchange_command(method: Callable[..., Awaitable[SyncReport]]) -> click.Command:
+    """Build the command for `GitStore.push`, `pull` or `sync`, with help from its docstring."""
+
     @click.command(method.__name__, help=str(method.__doc__).split("\n")[0])
     @click.argument("remote", required=False)
     @click.option("--kept", is_flag=True, help="Deleted and abandoned work too.")
@@ -76,6 +78,7 @@ push.params[2:2] = [
 
 
 def _show_changes(report: SyncReport) -> bool:
+    """Print what a sync changed or left pending, and return whether there was anything."""
     rows = {
         name: (_outcome(each), _STYLES.get(each.action, ""))
         for name, each in report.branches.items()

@@ -1,1 +1,1 @@
-"""Stores for other frameworks. Each has a short public import path too."""
+"""Adapters for other frameworks. Each also has a short public import path."""

@@ -21,7 +21,7 @@ _OTHER_ITEM = "openai-agents/item"
 
 
 class GitSession:
-    """Takes the place of `SQLiteSession`. `store` is for syncing, and has one namespace."""
+    """A replacement for `SQLiteSession`. Sync through `store`, which has its own namespace."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class GitSession:
             await self.store.backend.update(lambda view: _appending(view, records))
 
     async def pop_item(self) -> TResponseInputItem | None:
-        """The item stays in the history, and an entry after it hides it."""
+        """Hide the last item and return it. It stays in the history."""
         hidden = await self._hide("pop", slice(-1, None))
         return hidden[0].data if hidden else None
 
@@ -56,7 +56,7 @@ class GitSession:
         await self._hide("clear", slice(None))
 
     def close(self) -> None:
-        """For programs that close a `SQLiteSession`. Every write was durable when it returned."""
+        """Do nothing, as writes are already durable. For compatibility with `SQLiteSession`."""
 
     async def _hide(self, operation: str, which: slice) -> list[AgentEntry]:
         hidden: list[AgentEntry] = []
@@ -83,12 +83,15 @@ def _appending(view: View, records: Sequence[Record]) -> Change:
 def _record(item: TResponseInputItem) -> Record:
     try:
         return Record.of(entry("input", item))
-    except SessionError:  # The SDK stores anything, and Apeira's own runners could not send this.
+    except SessionError:  # The SDK allows items that are not valid inputs for Apeira.
         return Record.of(entry(_OTHER_ITEM, item))
 
 
 def _namespace(session_id: str) -> str:
-    """No plain id has a dot, so two ids never share one, even where case is ignored."""
+    """Map a session id to a unique namespace, even on a case-insensitive file system.
+
+    Ids that need escaping get a digest after a dot, which no plain id contains.
+    """
     if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,99}", session_id):
         return f"agents/{session_id}"
     return f"agents/{slug(session_id)}.{digest(ascii(session_id))}"

@@ -1,1 +1,1 @@
-"""Conversations from other programs, and for them. Each format has a module of its own."""
+"""Importing and exporting transcripts. Each format has a module of its own."""

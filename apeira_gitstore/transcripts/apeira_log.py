@@ -1,7 +1,7 @@
-"""Apeira's own JSON Lines, in and out.
+"""Reading and writing Apeira's own JSON Lines log.
 
-A flat log can give an id only one place, and Git several. So an export writes the others as copies
-that say what they stand for, and an import makes them the same entry again.
+In Git an entry can appear at several points in history, but in a log each id appears once. So an
+export writes repeats as copies marked `copyOf`, and an import gives them their original id back.
 """
 
 import uuid
@@ -49,7 +49,7 @@ def read(source: Source) -> Iterator[Conversation]:
         return
     view = Replay(lines)
     with source.reporting("The log"):
-        view = Replay(_without_torn_references(lines)) if source.problems else view
+        view = Replay(_without_dangling_references(lines)) if source.problems else view
         view.read_new_lines()
     named, head = branches(view), view.head()
     if isinstance(head, str) and head not in named:
@@ -64,14 +64,14 @@ def read(source: Source) -> Iterator[Conversation]:
         {name: copies[tip] for name, tip in named.items()},
         copies[head] if isinstance(head, Node) else head or next(iter(named)),
         tuple(copies[tip] for tip in kept if tip not in tips),
-        is_ours=True,
+        is_native=True,
     )
 
 
 async def write(selection: rules.Selection) -> bytes:
     written: set[str] = set()
 
-    def placed(record: Record) -> Record:
+    def with_unique_id(record: Record) -> Record:
         if record.id not in written:
             written.add(record.id)
             return record
@@ -81,7 +81,7 @@ async def write(selection: rules.Selection) -> bytes:
 
     here = selection.position
     tips = [*selection.branches.values(), *([here] if isinstance(here, Node) else [])]
-    copies = _copied(tips, placed)
+    copies = _copied(tips, with_unique_id)
     position: Position = copies[here] if isinstance(here, Node) else here
     chosen = rules.Selection(
         {name: copies[tip] for name, tip in selection.branches.items()}, None, position
@@ -90,6 +90,7 @@ async def write(selection: rules.Selection) -> bytes:
 
 
 def _copied(tips: list[Node], convert: Callable[[Record], Record]) -> dict[Node, Node]:
+    """Map each node up to `tips` to a copy with converted records, merging identical nodes."""
     copies: dict[Node, Node] = {}
     shared: dict[object, Node] = {}
     for node in nodes_of(tips):
@@ -102,6 +103,7 @@ def _copied(tips: list[Node], convert: Callable[[Record], Record]) -> dict[Node,
 
 
 def _restored(record: Record) -> Record:
+    """Turn a copy that `write` made back into the original entry."""
     match (entry := record.to_entry()).meta:
         case {"copyOf": {"id": str(id), "meta": dict(meta)}}:
             with suppress(SessionError):
@@ -109,8 +111,8 @@ def _restored(record: Record) -> Record:
     return record
 
 
-def _without_torn_references(lines: LogLines) -> LogLines:
-    """With what named a torn line pointed at the line before, so that the rest keeps its place."""
+def _without_dangling_references(lines: LogLines) -> LogLines:
+    """Repoint references to unreadable lines at the preceding entry, so the rest stays linked."""
     repaired, last = LogLines(), None
 
     def known(id: object) -> object:

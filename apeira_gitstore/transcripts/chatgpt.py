@@ -1,4 +1,4 @@
-"""ChatGPT's data export: for each conversation, a `mapping` of nodes that name their parents."""
+"""Reading ChatGPT's data export: per conversation, a `mapping` of nodes linked by `parent`."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -45,7 +45,7 @@ def _conversation(fields: dict[str, Any], source: Source, number: int) -> Conver
     about = NewEntry("import/source", {key: fields[key] for key in _ABOUT if fields.get(key)}, {})
     start = make.with_entries(make.new_root(), [about], name, identity, began)
     ends: dict[str, Node] = {}
-    # Links give the order: a child can be older than its parent, and a time can be missing.
+    # Order by links, not times: a child can be older than its parent, or have no time.
     pending: list[tuple[str, Node, int, str | None]] = [
         (key, start, began, None) for key in reversed(children[None])
     ]
@@ -53,19 +53,19 @@ def _conversation(fields: dict[str, Any], source: Source, number: int) -> Conver
         key, tip, time, call_id = pending.pop()
         absorbed = [key]
         with source.reporting(f"The message {key!r} of conversation {number}"):
-            if said := mapping[key].get("message"):
-                time = make.milliseconds(said.get("create_time")) or time
-                new_entries = _new_entries(said, digest(key), call_id, source)
+            if message := mapping[key].get("message"):
+                time = make.milliseconds(message.get("create_time")) or time
+                entries = _new_entries(message, digest(key), call_id, source)
                 first = key
-                while _is_result(new_entries) and (later := _next_result(mapping, children[key])):
-                    new_entries, key = (
-                        _joined(new_entries, _new_entries(later[1], "", call_id, source)),
+                while _is_result(entries) and (later := _next_result(mapping, children[key])):
+                    entries, key = (
+                        _joined(entries, _new_entries(later[1], "", call_id, source)),
                         later[0],
                     )
                     absorbed.append(key)
-                tip = make.with_entries(tip, new_entries, name, f"{identity} {first}", time)
-                if new_entries and new_entries[0].type == "input":
-                    call_id = new_entries[0].data.get("call_id")
+                tip = make.with_entries(tip, entries, name, f"{identity} {first}", time)
+                if entries and entries[0].type == "input":
+                    call_id = entries[0].data.get("call_id")
         ends |= dict.fromkeys(absorbed, tip)
         pending += ((child, tip, time, call_id) for child in reversed(children[key]))
     if unreached := len(mapping) - len(ends):
@@ -76,20 +76,20 @@ def _conversation(fields: dict[str, Any], source: Source, number: int) -> Conver
     return Conversation(name, make.named_branches(main, leaves))
 
 
-def _is_result(new_entries: list[NewEntry]) -> bool:
-    return bool(new_entries) and new_entries[0].data.get("type") == "function_call_output"
+def _is_result(entries: list[NewEntry]) -> bool:
+    return bool(entries) and entries[0].data.get("type") == "function_call_output"
 
 
 def _next_result(mapping: dict[str, Any], keys: list[str]) -> tuple[str, dict[str, Any]] | None:
     match [mapping[key].get("message") for key in keys]:
-        case [{"author": {"role": "tool"}} as said]:
-            return keys[0], said
+        case [{"author": {"role": "tool"}} as message]:
+            return keys[0], message
     return None
 
 
-def _joined(new_entries: list[NewEntry], later: list[NewEntry]) -> list[NewEntry]:
-    """A tool may answer in several messages, and a model takes one result for each call."""
-    [(type, item, meta)], [(_, more, more_meta)] = new_entries, later
+def _joined(entries: list[NewEntry], later: list[NewEntry]) -> list[NewEntry]:
+    """Join two messages from a tool into one result, since a model takes one per call."""
+    [(type, item, meta)], [(_, more, more_meta)] = entries, later
     texts = (text_of(each["output"]) for each in (item, more))
     if "source" in more_meta:
         meta.setdefault("source", {}).setdefault("more", []).append(more_meta["source"])
@@ -97,10 +97,10 @@ def _joined(new_entries: list[NewEntry], later: list[NewEntry]) -> list[NewEntry
 
 
 def _new_entries(
-    said: dict[str, Any], own_id: str, call_id: str | None, source: Source
+    message: dict[str, Any], own_id: str, call_id: str | None, source: Source
 ) -> list[NewEntry]:
-    role, content = said["author"]["role"], said.get("content") or {}
-    details, recipient = said.get("metadata") or {}, said.get("recipient") or "all"
+    role, content = message["author"]["role"], message.get("content") or {}
+    details, recipient = message.get("metadata") or {}, message.get("recipient") or "all"
     meta: dict[str, Any] = {}
     if role == "assistant" and details.get("model_slug"):
         meta["model"] = details["model_slug"]
@@ -122,9 +122,11 @@ def _new_entries(
     elif parts or any(
         value for key, value in content.items() if key not in ("content_type", "parts")
     ):
-        return [NewEntry("chatgpt/message", {"author": said["author"], "content": content}, meta)]
+        return [
+            NewEntry("chatgpt/message", {"author": message["author"], "content": content}, meta)
+        ]
     elif extra.keys() - {"is_visually_hidden_from_conversation"}:
-        return [NewEntry("chatgpt/message", {"author": said["author"]}, meta)]
+        return [NewEntry("chatgpt/message", {"author": message["author"]}, meta)]
     else:
         source.left_out["empty ChatGPT message"] += 1
         return []
@@ -136,7 +138,7 @@ def _lines(fields: dict[str, Any], *keys: str) -> str:
 
 
 def _parts(content: dict[str, Any]) -> Iterator[Item]:
-    """The export has only a pointer to an image, which no server could follow."""
+    """Yield content as text parts. An image becomes a placeholder: exports only point to it."""
     text = _lines(content, "title", "url", "text", "result", "summary")
     for part in content.get("parts") or [text]:
         if isinstance(part, dict):

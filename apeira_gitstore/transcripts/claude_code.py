@@ -1,7 +1,7 @@
-"""Claude Code's session files: one line for each block of a message, linked by `parentUuid`.
+"""Reading Claude Code's session files: one line per message block, linked by `parentUuid`.
 
-Most places where two lines share a parent are no forks: they are parallel tool calls, or notes
-beside the conversation. A fork is a new prompt or reply where another has followed already.
+Two lines with the same parent are usually not a fork, but parallel tool calls or metadata.
+A fork is a new prompt or reply at a point that already has one after it.
 """
 
 from collections import Counter, defaultdict
@@ -20,7 +20,7 @@ Line = dict[str, Any]
 
 @dataclass(eq=False)
 class _Link:
-    """A line in its place. `starts` says that it begins a prompt or a reply."""
+    """A message line, linked to the next in its thread. `starts`: it begins a prompt or reply."""
 
     tip: Node
     starts: bool = False
@@ -58,7 +58,7 @@ class _Tree:
         self._root = _Link(make.new_root())
         self.forks = [self._root]
         self._links: dict[object, _Link] = {}
-        self._last: dict[bool, _Link] = {}  # Of the main thread, and of the subagents'.
+        self._last: dict[bool, _Link] = {}  # The latest link, keyed by `isSidechain`.
         self._seen: dict[object, list[object]] = defaultdict(list)
         self._time = 0
         self._counted: dict[str, Counter[str]] = defaultdict(Counter)
@@ -77,22 +77,22 @@ class _Tree:
             return
         blocks, reply_id = _blocks(line["message"].get("content")), _reply_id(line)
         last = parent.end(before_a_start=True)
-        belongs = any(each.get("type") == "tool_result" for each in blocks) or (
+        continues_reply = any(each.get("type") == "tool_result" for each in blocks) or (
             reply_id is not None and reply_id in (parent.reply_id, last.reply_id)
         )
-        if belongs:
+        if continues_reply:
             last = last.end(before_a_start=False)
-        new_entries = list(self._new_entries(line, blocks, last.tip))
+        entries = list(self._new_entries(line, blocks, last.tip))
         tip = make.with_entries(
             last.tip,
-            new_entries,
+            entries,
             self._name,
             f"claude {uuid or self._time} {len(earlier)}",
             self._time,
         )
         earlier.append(line["message"])
-        starts = not (belongs or line.get("isMeta"))
-        link = _Link(tip, starts, last.reply_id if belongs else reply_id)
+        starts = not (continues_reply or line.get("isMeta"))
+        link = _Link(tip, starts, last.reply_id if continues_reply else reply_id)
         if last.next:
             self.forks.append(link)
         else:
@@ -101,38 +101,41 @@ class _Tree:
         self.main = self._last.get(False, link)
 
     def _parent_of(self, line: Line, is_side: bool) -> _Link:
-        """One that the file lacks is taken to be the line before, so that no thread is cut."""
-        named = line.get("parentUuid") or line.get("logicalParentUuid")
-        if named is None and line.get("type") == "user" and "parentUuid" in line:
+        """Find a line's parent. If it is missing, use the previous line to keep the thread."""
+        parent_id = line.get("parentUuid") or line.get("logicalParentUuid")
+        if parent_id is None and line.get("type") == "user" and "parentUuid" in line:
             return self._root
-        return self._links.get(named) or self._last.get(is_side) or self._root
+        return self._links.get(parent_id) or self._last.get(is_side) or self._root
 
     def _new_entries(self, line: Line, blocks: list[Item], before: Node) -> Iterator[NewEntry]:
-        role, said = line["type"], line["message"]
+        role, message = line["type"], line["message"]
         if line.get("isCompactSummary"):
             yield make.summary("\n".join(each.get("text", "") for each in blocks), before)
             return
-        new_entries: list[NewEntry] = []
+        entries: list[NewEntry] = []
         parts: list[Item] = []
         for block in [*blocks, {}]:
             if part := _part(block):
                 parts.append(part)
                 continue
             if parts:
-                new_entries.append(NewEntry("input", make.message(role, parts), {}))
+                entries.append(NewEntry("input", make.message(role, parts), {}))
                 parts = []
-            new_entries += [_draft(block, line)] if block else []
-        if not new_entries:
+            entries += [_block_entry(block, line)] if block else []
+        if not entries:
             self._source.left_out["empty Claude Code message"] += 1
-        for new_entry in new_entries:
-            if role == "assistant" and said.get("model") not in (None, "<synthetic>"):
-                new_entry.meta["model"] = said["model"]
-            if new_entry is new_entries[-1] and (usage := self._new_usage(line)):
-                new_entry.meta["usage"] = usage
-            yield new_entry
+        for entry in entries:
+            if role == "assistant" and message.get("model") not in (None, "<synthetic>"):
+                entry.meta["model"] = message["model"]
+            if entry is entries[-1] and (usage := self._new_usage(line)):
+                entry.meta["usage"] = usage
+            yield entry
 
     def _new_usage(self, line: Line) -> dict[str, int]:
-        """Each line of a reply has its count so far. No entry may depend on the lines to come."""
+        """Return the usage that this line adds to its reply's running total.
+
+        Storing increments keeps an entry the same when the file later grows.
+        """
         counted = self._counted[reply_id] if (reply_id := _reply_id(line)) else Counter()
         new = Counter(_usage(line["message"].get("usage") or {})) - counted
         counted += new
@@ -147,7 +150,7 @@ def _name(first_message: Line) -> str:
 
 
 def _unqueued(line: Line) -> Line:
-    """A prompt that was typed during a turn is written as an attachment."""
+    """Turn a prompt that was queued during a turn, stored as an attachment, into a user line."""
     match line.get("attachment"):
         case {"type": "queued_command", "prompt": prompt}:
             return {**line, "type": "user", "message": {"content": prompt}}
@@ -155,7 +158,7 @@ def _unqueued(line: Line) -> Line:
 
 
 def _parents_first(lines: list[tuple[int, Line]]) -> Iterator[tuple[int, Line]]:
-    """In the file's order, but that a line which came before its parent waits for it."""
+    """Yield the lines in file order, but delay any that precedes its parent until after it."""
     to_come = Counter(str(line.get("uuid")) for _, line in lines if line.get("uuid"))
     waiting: dict[str, list[tuple[int, Line]]] = defaultdict(list)
     for pair in lines:
@@ -196,7 +199,7 @@ def _part(block: Item) -> Item | None:
     return None
 
 
-def _draft(block: Item, line: Line) -> NewEntry:
+def _block_entry(block: Item, line: Line) -> NewEntry:
     match block.get("type"):
         case "thinking":
             return NewEntry("input", make.reasoning([block.get("thinking") or ""]), {})
@@ -217,7 +220,7 @@ def _draft(block: Item, line: Line) -> NewEntry:
 
 
 def _usage(counts: dict[str, Any]) -> dict[str, int]:
-    """Anthropic counts cached input apart from the rest."""
+    """Convert Anthropic's token counts, which exclude cached input from `input_tokens`."""
     fresh, written, cached, output = (
         int(counts.get(f"{kind}_tokens") or 0)
         for kind in ("input", "cache_creation_input", "cache_read_input", "output")

@@ -1,4 +1,4 @@
-"""Codex CLI's rollouts: the items that the model saw, mixed with events that repeat their text."""
+"""Reading Codex CLI's rollouts: the items that the model saw, and events that echo their text."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ _COUNTS = {
 class _Row:
     number: int
     time: int
-    new_entry: NewEntry
+    entry: NewEntry
     is_echo: bool = False
 
 
@@ -46,29 +46,25 @@ def read(source: Source) -> Iterator[Conversation]:
         with source.reporting(f"Line {number}"):
             rollout.add(number, line)
     rows = list(_without_echoes(rollout.rows, source))
-    if not any(row.new_entry.type == "input" for row in rows):
+    if not any(row.entry.type == "input" for row in rows):
         return
-    identity = f"codex {rollout.session_id or (rows[0].time, _gist(rows[0].new_entry))}"
+    identity = f"codex {rollout.session_id or (rows[0].time, _content_digest(rows[0].entry))}"
     name, tip, copies = f"codex-{digest(identity)}", make.new_root(), Counter[str]()
     before_prompts: list[Node] = []
     undone: list[Node] = []
     for row in rows:
-        if row.new_entry.type == _ROLLBACK:
-            if row.new_entry.data > 0 and (taken_back := before_prompts[-row.new_entry.data :]):
+        if row.entry.type == _ROLLBACK:
+            if row.entry.data > 0 and (taken_back := before_prompts[-row.entry.data :]):
                 undone.append(tip)
                 tip, before_prompts = taken_back[0], before_prompts[: -len(taken_back)]
             continue
-        before_prompts += [tip] * _is_prompt(row.new_entry)
-        # By content, so that an event and the item that repeats it later are one entry.
-        copies[gist := _gist(row.new_entry)] += 1
+        before_prompts += [tip] * _is_prompt(row.entry)
+        # Ids derive from content, so an event and the item that later repeats it get the same id.
+        copies[gist := _content_digest(row.entry)] += 1
         with source.reporting(f"Line {row.number}"):
-            new_entry = (
-                make.summary(row.new_entry.data, tip)
-                if row.new_entry.type == "compact"
-                else row.new_entry
-            )
+            entry = make.summary(row.entry.data, tip) if row.entry.type == "compact" else row.entry
             tip = make.with_entries(
-                tip, [new_entry], name, f"{identity} {copies[gist]} {gist}", row.time
+                tip, [entry], name, f"{identity} {copies[gist]} {gist}", row.time
             )
     yield Conversation(name, make.named_branches(tip, undone))
 
@@ -88,15 +84,13 @@ class _Rollout:
         if not isinstance(payload, dict):  # Early rollouts have a header, then bare items.
             kind = "response_item" if kind else "session_meta" if "id" in line else "state"
             payload = line
-        if new_entry := self._draft(kind, payload):
-            if new_entry.type == "event" or (
-                new_entry.type == "input" and from_model(new_entry.data)
-            ):
-                new_entry.meta.update({"model": self._model} if self._model else {})
-            is_echo = kind == "event_msg" and new_entry.type == "input"
-            self.rows.append(_Row(number, self._time, new_entry, is_echo))
+        if entry := self._entry_for(kind, payload):
+            if entry.type == "event" or (entry.type == "input" and from_model(entry.data)):
+                entry.meta.update({"model": self._model} if self._model else {})
+            is_echo = kind == "event_msg" and entry.type == "input"
+            self.rows.append(_Row(number, self._time, entry, is_echo))
 
-    def _draft(self, kind: object, payload: Line) -> NewEntry | None:
+    def _entry_for(self, kind: object, payload: Line) -> NewEntry | None:
         match kind, payload:
             case "response_item", _:
                 return self._item(payload)
@@ -126,7 +120,7 @@ class _Rollout:
         return None
 
     def _usage(self, info: Line) -> dict[str, int] | None:
-        """The same count is often sent again."""
+        """Return the last request's usage, or `None` if it is missing or repeats a report."""
         before, self._total = self._total, info.get("total_token_usage")
         if not (last := info.get("last_token_usage")) or (before and before == self._total):
             return None
@@ -167,21 +161,17 @@ class _Rollout:
 
 
 def _without_echoes(rows: list[_Row], source: Source) -> Iterator[_Row]:
-    """An event counts only where no item has its text."""
+    """Drop the events that only repeat an item's text."""
     said: Counter[tuple[str, str]] = Counter()
     for row in rows:
-        if row.new_entry.type == "input" and not row.is_echo:
-            item = row.new_entry.data
+        if row.entry.type == "input" and not row.is_echo:
+            item = row.entry.data
             parts = item.get("summary") or item.get("content")
             texts = [text_of([part]) for part in parts] if isinstance(parts, list) else []
             said.update({(kind_of(item), text.strip()) for text in (_text(item), *texts)})
     for index, row in enumerate(rows):
-        key = (
-            (kind_of(row.new_entry.data), _text(row.new_entry.data).strip())
-            if row.is_echo
-            else None
-        )
-        near = (each.new_entry for each in rows[max(0, index - 1) : index + 2] if not each.is_echo)
+        key = (kind_of(row.entry.data), _text(row.entry.data).strip()) if row.is_echo else None
+        near = (each.entry for each in rows[max(0, index - 1) : index + 2] if not each.is_echo)
         if key and (said[key] > 0 or not key[1] or any(_begins_with(each, *key) for each in near)):
             said[key] -= 1
             source.left_out["Codex event that repeats an item"] += 1
@@ -189,21 +179,21 @@ def _without_echoes(rows: list[_Row], source: Source) -> Iterator[_Row]:
             yield row
 
 
-def _begins_with(new_entry: NewEntry, kind: str, text: str) -> bool:
-    """An item may have more than its event showed, such as a block of citations."""
-    is_alike = new_entry.type == "input" and kind_of(new_entry.data) == kind
-    return is_alike and _text(new_entry.data).strip().startswith(text)
+def _begins_with(entry: NewEntry, kind: str, text: str) -> bool:
+    """Whether an item starts with an event's text. It may add more, such as citations."""
+    is_alike = entry.type == "input" and kind_of(entry.data) == kind
+    return is_alike and _text(entry.data).strip().startswith(text)
 
 
-def _is_prompt(new_entry: NewEntry) -> bool:
-    is_users = new_entry.type == "input" and kind_of(new_entry.data) == "user"
-    return is_users and not _text(new_entry.data).lstrip().startswith(_CONTEXT)
+def _is_prompt(entry: NewEntry) -> bool:
+    is_users = entry.type == "input" and kind_of(entry.data) == "user"
+    return is_users and not _text(entry.data).lstrip().startswith(_CONTEXT)
 
 
 def _text(item: Item) -> str:
     return reasoning_text(item) if kind_of(item) == "reasoning" else text_of(item.get("content"))
 
 
-def _gist(new_entry: NewEntry) -> str:
-    text = new_entry.type == "input" and _text(new_entry.data).strip()
-    return digest(f"{kind_of(new_entry.data)} {text}" if text else make.as_text(new_entry.data))
+def _content_digest(entry: NewEntry) -> str:
+    text = entry.type == "input" and _text(entry.data).strip()
+    return digest(f"{kind_of(entry.data)} {text}" if text else make.as_text(entry.data))

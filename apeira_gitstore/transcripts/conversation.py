@@ -1,4 +1,4 @@
-"""What every format is read into, and what they need to get there."""
+"""The common form that every transcript format is read into, and helpers to build it."""
 
 import hashlib
 import json
@@ -19,16 +19,16 @@ MAIN = "main"
 
 @dataclass(frozen=True)
 class Conversation:
-    """A tree of nodes that are not stored yet. All of it follows from the file, ids included.
+    """A parsed conversation that is not stored yet. The file determines all of it, ids included.
 
-    `is_ours` says that people chose the names of the branches.
+    `is_native` marks Apeira's own log, whose branch names were chosen by people.
     """
 
     name: str
     branches: dict[str, Node]
     head: Position = MAIN
     kept: tuple[Node, ...] = ()
-    is_ours: bool = False
+    is_native: bool = False
 
     @property
     def ending(self) -> str:
@@ -42,7 +42,7 @@ class NewEntry(NamedTuple):
 
 
 def ending_of(name: str) -> str:
-    """A digest, which stays when the source is renamed."""
+    """Return the digest that ends a conversation's name. It survives renaming the source."""
     return name[-12:]
 
 
@@ -53,7 +53,10 @@ def new_root() -> Node:
 def with_entries(
     tip: Node, new_entries: Iterable[NewEntry], name: str, key: str, timestamp: int
 ) -> Node:
-    """`name` is the conversation's, and `key` the source's for what the new_entries came from."""
+    """Append entries to `tip`, marked as imported from the conversation `name`.
+
+    Their ids derive from `key`, which identifies the source's message, so reimports match.
+    """
     id_space = uuid.UUID(bytes=hashlib.sha256(key.encode(errors="replace")).digest()[:16])
     for index, (type, data, meta) in enumerate(new_entries):
         meta = {**meta, imported.KEY: ending_of(name)}
@@ -63,6 +66,7 @@ def with_entries(
 
 
 def named_branches(main: Node, others: Iterable[Node]) -> dict[str, Node]:
+    """Name the tips: `main`, and each other one after the first entry that it does not share."""
     branches, seen = {MAIN: main}, set(main.ancestry())
     for tip in dict.fromkeys(others):
         own = nodes_of([tip], seen) or [tip]
@@ -77,7 +81,7 @@ def slug(text: str) -> str:
 
 
 def milliseconds(moment: object) -> int | None:
-    """From seconds, or from ISO 8601, where no zone means UTC."""
+    """Convert Unix seconds or ISO 8601 (UTC by default) to milliseconds. `None` if invalid."""
     with suppress(ValueError, OverflowError):
         if isinstance(moment, str):
             parsed = datetime.fromisoformat(moment)
@@ -96,7 +100,7 @@ def text_part(text: str) -> Item:
 
 
 def message(role: str, parts: list[Item]) -> Item:
-    """A model's message can hold only text, so an image in one is named and not shown."""
+    """Build a message. An assistant's can hold only text, so its images become "[image]"."""
     if role == "assistant":
         texts = (part.get("text", "[image]") for part in parts)
         return {
@@ -112,7 +116,7 @@ def reasoning(texts: Iterable[str]) -> Item:
 
 
 def call(call_id: str, name: str, arguments: object) -> Item:
-    """Servers take only a JSON object as arguments, so raw text goes under `input`."""
+    """Build a tool call. Servers need a JSON object as arguments, so others go under `input`."""
     text = as_text(arguments)
     text = text if is_json_object(text) else as_text({"input": arguments})
     return {"type": "function_call", "call_id": call_id, "name": name, "arguments": text}
@@ -123,7 +127,7 @@ def result(call_id: str, parts: list[Item]) -> Item:
 
 
 def summary(text: str, before: Node) -> NewEntry:
-    """As `compact()` would have written it."""
+    """Build a summary entry that covers every input up to `before`, as `compact()` does."""
     inputs = [each.id for each in before.all_records() if each.type in ("input", "compact")]
     return NewEntry("compact", {"summary": text, "covers": inputs}, {})
 

@@ -1,4 +1,4 @@
-"""From a store to text that other programs read."""
+"""Exporting conversations in formats that other programs read."""
 
 import logging
 import re
@@ -39,14 +39,14 @@ _PORTABLE = ("user", "assistant", "system", "developer", "function_call", "funct
 async def export(
     store: GitStore, format: Format, target: str | None = None, *, everything: bool = False
 ) -> bytes:
-    """The head, a target, or every branch. `apeira` takes every branch unless given a target."""
+    """Export the head, a target or every branch. The `apeira` format defaults to every branch."""
     if format == "apeira":
         return await apeira_log.write(
             await store.backend.query(lambda view: _selection(view, target))
         )
 
     def work(history: GitHistory) -> bytes:
-        lines = (
+        tips = (
             [e for e in named_tips(history) if e.is_branch]
             if everything
             else [tip_at(history, target)]
@@ -54,15 +54,15 @@ async def export(
         if format == "markdown":
             pages = (
                 _markdown(e.name, [Detail.of(t, e.name) for t in in_context(e.tip.path())])
-                for e in lines
+                for e in tips
             )
             return "\n".join(pages).encode(errors="replace")
-        examples = [example for each in lines if (example := _example(each.tip.entries()))]
+        examples = [example for each in tips if (example := _example(each.tip.entries()))]
         if not examples:
             raise SessionError(
                 "not_found", "There is no reply to learn from here. Name a target, or pass --all."
             )
-        if unanswered := len(lines) - len(examples):
+        if unanswered := len(tips) - len(examples):
             logger.warning("Branches that were left out because they have no reply: %d", unanswered)
         return b"".join(orjson.dumps(each, option=orjson.OPT_APPEND_NEWLINE) for each in examples)
 
@@ -77,7 +77,7 @@ def _selection(view: View, target: str | None) -> rules.Selection:
 
 
 def _example(entries: list[AgentEntry]) -> dict[str, Any] | None:
-    """Fine-tuning wants no reasoning, and the model's words or calls at the end."""
+    """Build a fine-tuning example: it has no reasoning, and ends with an assistant message."""
     messages = list(_messages(without_hidden(entries)))
     while messages and messages[-1]["role"] != "assistant":
         messages.pop()
@@ -90,14 +90,14 @@ def _example(entries: list[AgentEntry]) -> dict[str, Any] | None:
     if setups and (instructions := setups[-1].get("instructions")):
         messages.insert(0, {"role": "system", "content": instructions})
     tools = {tool["name"]: tool for setup in setups for tool in setup.get("tools", ())}
-    older = settings.pop("functions", None) or ()  # The calls are written in the newer form.
+    older = settings.pop("functions", None) or ()  # Legacy; exported as `tools`.
     tools |= {each.get("name"): each for each in older if isinstance(each, dict)}
     described = {"tools": [{"type": "function", "function": each} for each in tools.values()]}
     return {"messages": messages, **settings, **(described if tools else {})}
 
 
 def _messages(entries: list[AgentEntry]) -> Iterator[dict[str, Any]]:
-    """An imported message gets back its `name`, and the `weight` that says whether to learn it."""
+    """Convert entries to chat messages, restoring an imported message's `name` and `weight`."""
     inputs = [each for each in entries if each.type == "input" and kind_of(each.data) in _PORTABLE]
     sources = {each.id: each.meta.get("source") for each in inputs}
 
@@ -121,7 +121,7 @@ def _markdown(title: str, details: list[Detail]) -> str:
 
 
 def _quoted(detail: Detail) -> Iterator[str]:
-    """So that no text can pose as another speaker, run as HTML, or load an image."""
+    """Quote or fence a text, so it cannot pose as another speaker, run HTML or load an image."""
     from markdown_it import MarkdownIt  # Slow to import.
 
     text = printable(detail.text)

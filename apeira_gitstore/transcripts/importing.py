@@ -1,4 +1,4 @@
-"""From files to conversations in a store."""
+"""Importing transcript files into a store."""
 
 import asyncio
 import codecs
@@ -37,9 +37,9 @@ _LINES_TO_TRY = 50
 
 
 class Imported(NamedTuple):
-    """`namespace` is below the store's own, and empty if the branches went straight into that.
+    """What importing one conversation changed. `branches` are those created or moved.
 
-    `branches` are those that were made or moved.
+    `namespace` is relative to the store's, and empty if the branches went directly into that.
     """
 
     namespace: str
@@ -57,16 +57,16 @@ class ImportReport:
 
 @dataclass(frozen=True)
 class ImportPlan:
-    """Files with their formats, and how many others a folder held."""
+    """The files to import, with their formats, and how many others in folders were skipped."""
 
     files: dict[Path, str]
-    passed_over: int
+    skipped: int
 
 
 def recognise(paths: Iterable[Path], format: str | None = None) -> ImportPlan:
-    """Raises for a file that was named and is no transcript, before anything is written."""
+    """Detect each file's format, writing nothing. Raise if a given path holds no transcript."""
     files: dict[Path, str] = {}
-    passed_over = 0
+    skipped = 0
     for path in paths:
         inside = sorted(
             each for each in path.rglob("*") if each.is_file() and ".git" not in each.parts
@@ -83,22 +83,24 @@ def recognise(paths: Iterable[Path], format: str | None = None) -> ImportPlan:
                 )
             )
         files |= known
-        passed_over += max(0, len(inside) - len(known))
-    return ImportPlan(files, passed_over)
+        skipped += max(0, len(inside) - len(known))
+    return ImportPlan(files, skipped)
 
 
 async def import_files(
     store: GitStore, plan: ImportPlan, progress: Progress | None = None
 ) -> ImportReport:
-    """Each conversation is written whole, or not at all."""
-    report = ImportReport(left_out=+Counter({"file that is no transcript": plan.passed_over}))
+    """Import the planned files. Each conversation is written whole or not at all."""
+    report = ImportReport(left_out=+Counter({"file that is no transcript": plan.skipped}))
     sizes = await asyncio.to_thread(lambda: [path.stat().st_size for path in plan.files])
     done, total = 0, sum(sizes)
     names = await store.backend.query(lambda view: view.names())
     by_ending = {ending_of(each := name.partition("/")[0]): each for name in names if "/" in name}
     purges = await store.backend.run(_purges)
     for (path, format), size in zip(plan.files.items(), sizes, strict=True):
-        source = Source(path, partial(_tell, progress, done, size, total), report.left_out)
+        source = Source(
+            path, partial(_report_progress, progress, done, size, total), report.left_out
+        )
         conversations = FORMATS[format].read(source)
         while conversation := await asyncio.to_thread(next, conversations, None):
             name = by_ending.setdefault(conversation.ending, conversation.name)
@@ -145,18 +147,21 @@ def _without_redacted_text(history: GitHistory, conversation: Conversation) -> C
 def _without_purged(
     conversation: Conversation, purges: list[ErasureRecord], report: ImportReport
 ) -> Conversation:
-    def is_clear(tip: Node) -> bool:
+    def is_unpurged(tip: Node) -> bool:
         return not any(each.names_entry(r.id) for each in purges for r in tip.all_records())
 
-    clear = {name: tip for name, tip in conversation.branches.items() if is_clear(tip)}
-    if skipped := len(conversation.branches) - len(clear):
+    unpurged = {name: tip for name, tip in conversation.branches.items() if is_unpurged(tip)}
+    if skipped := len(conversation.branches) - len(unpurged):
         report.left_out["branch that was purged from this store"] += skipped
-    return replace(conversation, branches=clear, kept=tuple(filter(is_clear, conversation.kept)))
+    return replace(
+        conversation, branches=unpurged, kept=tuple(filter(is_unpurged, conversation.kept))
+    )
 
 
 def _store(history: GitHistory, conversation: Conversation, name: str, is_alone: bool) -> Imported:
+    """Merge a conversation into the namespace `name`. `is_alone`: only one file is imported."""
     conversation = _without_redacted_text(history, conversation)
-    if conversation.is_ours and _keeps_its_names(history.view(), conversation, is_alone):
+    if conversation.is_native and _keeps_its_names(history.view(), conversation, is_alone):
         name = ""
     within = history.within("/".join(filter(None, (history.ref_names.namespace, name))) or None)
     new_ids: set[str] = set()
@@ -188,7 +193,7 @@ def _store(history: GitHistory, conversation: Conversation, name: str, is_alone:
 
 
 def _keeps_its_names(view: View, conversation: Conversation, is_alone: bool) -> bool:
-    """Our own log keeps its branches' names in an empty store, or in the one it came from."""
+    """Whether a native log needs no namespace: it came from here, or is the store's only one."""
     tips = [view.branch(name) for name in conversation.branches]
     ids = {
         record.id for node in nodes_of(conversation.branches.values()) for record in node.records
@@ -223,6 +228,8 @@ def _beginning(path: Path) -> bytes:
         return file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()
 
 
-def _tell(progress: Progress | None, done: int, size: int, total: int, share: float) -> None:
+def _report_progress(
+    progress: Progress | None, done: int, size: int, total: int, share: float
+) -> None:
     if progress:
         progress(done + round(size * share), total)

@@ -1,4 +1,4 @@
-"""The rule for an import: add to a history what a conversation has and it lacks. Pure."""
+"""The pure rule that merges an imported conversation into a history."""
 
 from collections.abc import Mapping
 
@@ -11,9 +11,11 @@ from apeira_gitstore.transcripts.conversation import MAIN, Conversation
 def merge_import(
     view: View, conversation: Conversation, deleted: Mapping[str, Node], is_shared: bool
 ) -> Change:
-    """Where the source took another way, both become branches.
+    """Compute the change that adds the entries that the history lacks.
 
-    `main` follows the source, unless it was continued here or `is_shared` with a remote.
+    Where the source has diverged from the history, both sides become branches. `main` follows
+    the source, unless it was continued here or `is_shared` with a remote. `deleted` holds the
+    tips of deleted branches, which come back only if the source has added to them.
     """
     return _ImportMerge(view, conversation, deleted, is_shared).change()
 
@@ -35,8 +37,8 @@ class _ImportMerge:
         loose = [e for e in (*conversation.kept, conversation.head) if isinstance(e, Node)]
         nodes = nodes_of([*conversation.branches.values(), *loose])
         self._copies = _attached_to_history(view, nodes, tips)
-        self._theirs = _ids(nodes)
-        self._reached = {name: self._imported(tip) for name, tip in self._existing.items()}
+        self._source_ids = _ids(nodes)
+        self._imported_ids = {name: self._imported(tip) for name, tip in self._existing.items()}
         self._moved: dict[str, Node] = {}
         self._keep = [self._copies[tip] for tip in loose if not _ids(tip.path()) <= self._known]
 
@@ -50,52 +52,55 @@ class _ImportMerge:
         return Change("merge", self._moved, tuple(self._keep))
 
     def _add(self, name: str, tip: Node) -> None:
-        path, is_ours = tip.path(), self._conversation.is_ours
+        path, is_native = tip.path(), self._conversation.is_native
         ids = [record.id for node in path for record in node.records]
         first_new = next((node for node in path if not _ids([node]) <= self._known), None)
-        if not (first_new or is_ours):
+        if not (first_new or is_native):
             return
-        unnamed = (n for n in self._existing if n == MAIN or n.startswith(DERIVED))
-        candidates = [name] if is_ours else [name, *unnamed]
+        auto_named = (n for n in self._existing if n == MAIN or n.startswith(DERIVED))
+        candidates = [name] if is_native else [name, *auto_named]
         extended = [each for each in candidates if self._is_extended_by(each, ids)]
         if name == MAIN and MAIN not in extended and self._may_move_main(ids):
             self._move_main(tip, set(ids))
         elif extended:
-            self._extend(max(extended, key=lambda each: len(self._reached[each])), tip)
+            self._extend(max(extended, key=lambda each: len(self._imported_ids[each])), tip)
         elif name not in self._existing and (first_new or name not in self._deleted):
             self._moved[name] = self._copies[tip]
         elif first_new:
             self._moved[derived_name(first_new)] = self._copies[tip]
 
     def _is_extended_by(self, name: str, ids: list[str]) -> bool:
-        """Whether the source has only added to a branch, whatever was said here meanwhile."""
-        if (reached := self._reached.get(name)) is None:
+        """Whether the source only appended to a branch, ignoring entries that were added here."""
+        if (imported := self._imported_ids.get(name)) is None:
             return False
         tip = self._existing[name]
         ids = [id for id in ids if id not in tip.removed] if tip.removed else ids
-        return ids[: len(reached)] == reached and bool(reached or tip.removed or not tip.target_id)
+        return ids[: len(imported)] == imported and bool(
+            imported or tip.removed or not tip.target_id
+        )
 
     def _extend(self, name: str, tip: Node) -> None:
         old, copy = self._existing[name], self._copies[tip]
-        had = old.removed.union(self._reached.pop(name))
+        had = old.removed.union(self._imported_ids.pop(name))
         new = (tuple(r for r in node.records if r.id not in had) for node in tip.path())
         if groups := [group for group in new if group]:
-            follows = not old.removed and any(each is old for each in copy.ancestry())
-            self._moved[name] = copy if follows else old.extended(groups)
+            fast_forwards = not old.removed and any(each is old for each in copy.ancestry())
+            self._moved[name] = copy if fast_forwards else old.extended(groups)
 
     def _may_move_main(self, ids: list[str]) -> bool:
-        if self._is_shared or self._conversation.is_ours or MAIN not in self._reached:
+        if self._is_shared or self._conversation.is_native or MAIN not in self._imported_ids:
             return False
-        reached, old = self._reached[MAIN], self._existing[MAIN]
-        is_untouched = len(reached) == len(old.all_records()) and not old.removed
-        return is_untouched and not set(reached).isdisjoint(ids)
+        imported, old = self._imported_ids[MAIN], self._existing[MAIN]
+        is_untouched = len(imported) == len(old.all_records()) and not old.removed
+        return is_untouched and not set(imported).isdisjoint(ids)
 
     def _move_main(self, tip: Node, ids: set[str]) -> None:
-        old, reached = self._existing[MAIN], self._reached.pop(MAIN)
+        """Move `main` to `tip`, keeping its old tip as another branch or as kept work."""
+        old, imported = self._existing[MAIN], self._imported_ids.pop(MAIN)
         first_own = next((node for node in old.path() if not _ids([node]) <= ids), None)
         if first_own and (name := derived_name(first_own)) not in self._existing:
             self._moved[name] = self._existing[name] = old
-            self._reached[name] = reached
+            self._imported_ids[name] = imported
         else:
             self._keep.append(old)
         self._moved[MAIN] = self._copies[tip]
@@ -104,14 +109,14 @@ class _ImportMerge:
         return [record.id for record in tip.all_records() if self._is_imported(record)]
 
     def _is_imported(self, record: Record) -> bool:
-        """From this file, or from another of the same conversation."""
-        return record.id in self._theirs or imported_from(record) == self._conversation.ending
+        """Whether a record came from this file, or from another of the same conversation."""
+        return record.id in self._source_ids or imported_from(record) == self._conversation.ending
 
 
 def _attached_to_history(view: View, nodes: list[Node], tips: list[Node]) -> dict[Node, Node]:
-    """The conversation's nodes on the history's root, using the stored ones as far as they go."""
+    """Map each node to a copy on the history's root, reusing stored nodes where they match."""
     stored: dict[tuple[Node | None, tuple[str, ...]], Node] = {}
-    same: dict[Node | None, Node | None] = {None: None}  # Commits without entries are passed over.
+    same: dict[Node | None, Node | None] = {None: None}  # Skips commits that have no entries.
     redacted: dict[str, Record] = {}
     for node in nodes_of(tips):
         redacted |= {record.id: record for record in node.records if is_redacted(record)}

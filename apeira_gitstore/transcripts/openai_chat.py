@@ -1,4 +1,4 @@
-"""OpenAI's chat format: one object with `messages` for each conversation."""
+"""Reading OpenAI's chat format: one object with `messages` for each conversation."""
 
 import hashlib
 import uuid
@@ -44,26 +44,26 @@ def read(source: Source) -> Iterator[Conversation]:
 
 
 def _conversation(line: dict[str, Any], stem: str, copies: Counter[bytes]) -> Conversation:
-    """The format has no ids, so they follow from the content. Equal lines are distinct."""
-    new_entries = _new_entries(line)
+    """Convert one line, deriving ids from its content. Identical lines get different ids."""
+    entries = _new_entries(line)
     content = hashlib.sha256(orjson.dumps(line, option=orjson.OPT_SORT_KEYS)).digest()
     copies[content] += 1
     identity = uuid.uuid5(uuid.UUID(bytes=content[:16]), str(copies[content]))
-    # It has no times either, and that of the import would differ between machines.
+    # The format has no timestamps. Use 0, since the import's time would differ between machines.
     groups = (
         (Record.of(AgentEntry(str(uuid.uuid5(identity, str(index))), type, data, 0, meta=meta)),)
-        for index, (type, data, meta) in enumerate(new_entries)
+        for index, (type, data, meta) in enumerate(entries)
     )
     return Conversation(f"{stem}-{identity.hex[:12]}", {MAIN: new_root().extended(groups)})
 
 
 def _new_entries(conversation: dict[str, Any]) -> list[NewEntry]:
-    """Raises `ValueError` for what is not a conversation."""
+    """Convert a conversation to entries. Raise `ValueError` if it is malformed."""
     messages = conversation.get("messages")
     if not isinstance(messages, list) or not messages:
         raise ValueError('it has no list of "messages"')
     settings = {key: value for key, value in conversation.items() if key != "messages"}
-    new_entries = [NewEntry("import/settings", settings, {})] if settings else []
+    entries = [NewEntry("import/settings", settings, {})] if settings else []
     unanswered: list[str] = []
     for number, message in enumerate(messages, 1):
         try:
@@ -71,10 +71,8 @@ def _new_entries(conversation: dict[str, Any]) -> list[NewEntry]:
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"message {number} is malformed ({error!r})") from None
         extra = {key: value for key, value in message.items() if key not in _UNDERSTOOD}
-        new_entries += (
-            NewEntry("input", item, {"source": extra} if extra else {}) for item in items
-        )
-    return new_entries
+        entries += (NewEntry("input", item, {"source": extra} if extra else {}) for item in items)
+    return entries
 
 
 def _items(message: dict[str, Any], number: int, unanswered: list[str]) -> Iterator[Item]:
@@ -84,7 +82,7 @@ def _items(message: dict[str, Any], number: int, unanswered: list[str]) -> Itera
     elif role == "assistant":
         calls = list(_calls(message, number))
         unanswered[:] = (call["call_id"] for call in calls)
-        yield from _speech(message, keep_empty=not calls)
+        yield from _assistant_items(message, keep_empty=not calls)
         yield from calls
     elif role in ("tool", "function"):
         # The older form has no ids: results come in the order of their calls.
@@ -97,7 +95,7 @@ def _items(message: dict[str, Any], number: int, unanswered: list[str]) -> Itera
         raise ValueError(f"message {number} has the unknown role {role!r}")
 
 
-def _speech(message: dict[str, Any], *, keep_empty: bool) -> Iterator[Item]:
+def _assistant_items(message: dict[str, Any], *, keep_empty: bool) -> Iterator[Item]:
     if reasoning := message.get("reasoning_content"):
         yield {"type": "reasoning", "summary": [{"type": "summary_text", "text": reasoning}]}
     content = _content(message.get("content"))
@@ -121,7 +119,7 @@ def _calls(message: dict[str, Any], number: int) -> Iterator[Item]:
 
 
 def _is_content(content: object) -> bool:
-    """Tool results are sometimes raw JSON instead."""
+    """Whether a tool result is message content, rather than raw JSON."""
     if not isinstance(content, list) or not content:
         return content is None or isinstance(content, str)
     kinds = ("text", "image_url", "file")

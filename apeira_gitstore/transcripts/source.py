@@ -1,4 +1,4 @@
-"""A transcript file as JSON values, read a piece at a time."""
+"""Streaming JSON values from a transcript file."""
 
 import codecs
 import io
@@ -25,7 +25,10 @@ _CHUNK = 2**20
 
 @dataclass
 class Source:
-    """`left_out` counts what has no equivalent, by kind. `problems` are what could not be read."""
+    """A transcript file that is being read.
+
+    `left_out` counts, by kind, what has no equivalent here. `problems` lists unreadable parts.
+    """
 
     path: Path
     on_read: Callable[[float], None] = lambda share: None
@@ -33,7 +36,7 @@ class Source:
     problems: list[str] = field(default_factory=list)
 
     def lines(self) -> Generator[tuple[int, dict[str, Any]], None, None]:
-        """The objects of JSON Lines, each with its line's number."""
+        """Yield each object of a JSON Lines file, with its line number."""
         size = _checked_size(self.path, self.path.stat().st_size)
         with self.path.open("rb") as file:
             for number, line in enumerate(file, 1):
@@ -46,7 +49,7 @@ class Source:
                 self.on_read(file.tell() / size)
 
     def values(self) -> Generator[Any, None, None]:
-        """The items of a JSON list, or its one object, from the file or from an export's zip."""
+        """Yield the items of a JSON list, or a lone object, from the file or an export's zip."""
         with self.reporting("The rest of the file"):
             if not is_zip(self.path):
                 size = _checked_size(self.path, self.path.stat().st_size)
@@ -67,7 +70,7 @@ class Source:
 
     @contextmanager
     def reporting(self, place: str) -> Iterator[None]:
-        """Turn a fault in one part of the file into a problem, so that the rest comes in."""
+        """Record an error in one part of the file in `problems`, so the import can go on."""
         try:
             yield
         except UnicodeDecodeError:

@@ -1,4 +1,4 @@
-"""A history as one HTML file that needs nothing else."""
+"""Rendering a history as one self-contained HTML file."""
 
 import base64
 import hashlib
@@ -19,38 +19,38 @@ from apeira_gitstore.store.git_store import GitStore
 
 
 async def render_page(store: GitStore, progress: Progress | None = None) -> str:
-    """Every branch and all kept work. The page holds their text, secrets and all."""
+    """Render every branch and all kept work as HTML, including any secrets in them."""
     title = well_formed(store.namespace or store.path.name)
     return await store.backend.run(
-        lambda history: _fill({"title": title, **_tree(history, progress)})
+        lambda history: _fill_template({"title": title, **_tree(history, progress)})
     )
 
 
 async def default_page_path(store: GitStore) -> Path:
-    """A place in the store's cache, from where an erasure removes the page too."""
+    """Return a path in the store's cache, so that an erasure removes the page too."""
     return await store.backend.run(lambda history: history.repository.cache_folder / "view.html")
 
 
 def data_in_page(page: str) -> str:
-    """The JSON that a page shows."""
+    """Extract the JSON that is embedded in a rendered page."""
     return page.partition('type="application/json"')[2].partition(">")[2].partition("</script>")[0]
 
 
 def _tree(history: GitHistory, progress: Progress | None) -> dict[str, Any]:
-    """Each entry names its parent by place in the list, and each branch its last entry."""
+    """Build the page's data. An entry's `parent` and a branch's `tip` index into `entries`."""
     tips = named_tips(history, progress)
     nodes = [node for _, node in each_node(tips)]
     contexts = {each.entry.origin: each for each in in_context(nodes)}
     entries: list[dict[str, Any]] = []
-    places: dict[tuple[int, str, bytes], int] = {}
+    indexes: dict[tuple[int, str, bytes], int] = {}
     ends: dict[Node | None, int] = {None: -1}
     for node in nodes:
         parent = ends[node.parent]
         for record in node.records:
             if not is_notable(record.type, data := record.value):
                 continue
-            place = places.setdefault((parent, record.id, record.data), len(entries))
-            if place == len(entries):
+            index = indexes.setdefault((parent, record.id, record.data), len(entries))
+            if index == len(entries):
                 entry, _, tool, turn, _ = contexts[record.origin]
                 entries.append(
                     {
@@ -63,7 +63,7 @@ def _tree(history: GitHistory, progress: Progress | None) -> dict[str, Any]:
                         "failed": kind == "event" or entry.meta.get("error") is True,
                     }
                 )
-            parent = place
+            parent = index
         ends[node] = parent
     branches = [
         {"name": well_formed(named.name), "tip": ends[named.tip], "kept": not named.is_branch}
@@ -78,7 +78,7 @@ def _cost(turn: TurnRecord) -> str:
     return " · ".join(str(each) for each in (turn.model, tokens, seconds) if each)
 
 
-def _fill(data: dict[str, Any]) -> str:
+def _fill_template(data: dict[str, Any]) -> str:
     page, style, script = (
         (files(__package__) / name).read_text("utf-8")
         for name in ("page.html", "style.css", "script.js")
@@ -88,7 +88,7 @@ def _fill(data: dict[str, Any]) -> str:
         script=script,
         style_hash=_digest(style),
         script_hash=_digest(script),
-        data=orjson.dumps(data).decode().replace("<", "\\u003c"),  # So that no text ends its tag.
+        data=orjson.dumps(data).decode().replace("<", "\\u003c"),  # No text can close the tag.
     )
 
 
