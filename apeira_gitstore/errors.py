@@ -1,4 +1,4 @@
-"""The error that `git` and a remote can cause."""
+"""The error raised when `git` or a remote fails."""
 
 import re
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class SyncError(SessionError):
-    """Where only some branches failed, `report` says what happened to each."""
+    """A sync or a `git` command failed. If only some branches did, `report` has each outcome."""
 
     def __init__(
         self, code: SessionErrorCode, message: str, report: "SyncReport | None" = None
@@ -21,6 +21,6 @@ class SyncError(SessionError):
 
 
 def without_credentials(text: str) -> str:
-    """Mask the login and the query of each address, since either can be a token."""
+    """Mask the login and the query of each URL, since either can be a token."""
     text = re.sub(r"://\S*@", "://***@", text)
     return printable(re.sub(r"(://[^\s?]*\?)[^\s']+", r"\1***", text))

@@ -1,4 +1,4 @@
-"""How long work says how far it has come."""
+"""Progress reporting for long operations."""
 
 from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
@@ -6,7 +6,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 Progress = Callable[[int, int], None]
-"""Called with the steps done and the steps in all, on any thread."""
+"""Called with the number of steps done and the total, on any thread."""
 
 
 def counted(items: Collection[T], progress: Progress | None) -> Iterator[T]:

@@ -1,4 +1,4 @@
-"""An entry in words, for commit messages and the terminal."""
+"""Describing an entry as text, for commit messages and the terminal."""
 
 import json
 from typing import Any
@@ -17,7 +17,7 @@ _INPUT_KINDS = {
 
 
 def kind_of_entry(type: str, data: Any) -> str:
-    """One of a few fixed words, so that a custom entry cannot pose as a message."""
+    """Classify an entry with a fixed word, so that a custom entry cannot pose as a message."""
     if type == "input":
         return _INPUT_KINDS.get(kind_of(data), "item")
     if type.startswith(control.PREFIX):
@@ -26,7 +26,7 @@ def kind_of_entry(type: str, data: Any) -> str:
 
 
 def text_of_entry(type: str, data: Any, tool: str | None = None) -> str:
-    """`tool` is the name of the tool that a result came from."""
+    """Render an entry as text. `tool` is the name of the tool that a result came from."""
     match kind_of_entry(type, data), data:
         case "call", _:
             return _call(data)
@@ -53,7 +53,7 @@ def text_of_entry(type: str, data: Any, tool: str | None = None) -> str:
 
 
 def is_notable(type: str, data: Any) -> bool:
-    """False for the events of a turn that went well."""
+    """Whether an entry is worth showing: any but an event, or a failure, abort or reset."""
     name = data.get("type") if isinstance(data, dict) else None
     return type != "event" or name in ("turn.failed", "turn.aborted", "agent.reset")
 

@@ -17,7 +17,7 @@ Kind = Literal["redaction", "purge"]
 
 @dataclass(frozen=True)
 class ErasureRecord:
-    """`entries` are ids, and `names` the digests of what a purge was asked to delete."""
+    """One erasure. `entries` are the ids it affected; `names` are digests of purged names."""
 
     id: str
     kind: Kind
@@ -62,16 +62,16 @@ class ErasureRecord:
         )
 
     def is_old_copy(self, entry_id: str | None, content: bytes) -> bool:
-        """Whether a version of an entry is one that this erasure ended."""
+        """Whether this version of an entry is one that the erasure replaced or destroyed."""
         is_marked = self.kind == "redaction" and self.mark.encode() in content
         return self.names_entry(entry_id) and not is_marked
 
     def covers(self, name: str) -> bool:
-        """Whether this purge named a branch or namespace, or a conversation that it is in."""
+        """Whether this purge named this branch or namespace, or one that contains it."""
         folders = accumulate(name.split("/"), "{}/{}".format) if self.names else ()
         return any(name_digest(self.id, each) in self.names for each in folders)
 
 
 def name_digest(erasure_id: str, name: str) -> str:
-    """Stands for a name within one erasure."""
+    """Hash a branch or namespace name, salted with an erasure's id."""
     return hashlib.sha256(os.fsencode(f"{erasure_id} {name}")).hexdigest()[:16]

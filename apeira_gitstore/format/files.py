@@ -19,7 +19,7 @@ _RANDOM_UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-[45][0-9a-f]{3}-[0-9a-f]{4}-
 
 
 def path_for(position: int, entry: AgentEntry) -> bytes:
-    """Only digits and fixed words reach the path, never the entry's own text."""
+    """Build an entry file's path, from digits and fixed words only, never the entry's text."""
     if position >= 10**18:
         raise SessionError("conflict", "An entry file has the last possible position. Rename it.")
     # Other ids may share their first characters, and names must differ between machines.
@@ -30,13 +30,13 @@ def path_for(position: int, entry: AgentEntry) -> bytes:
 
 
 def position_in(path: bytes) -> int | None:
-    """`None` if the path is not that of an entry file."""
+    """Parse the position from an entry file's path. Return `None` for any other path."""
     match = _PATH.fullmatch(path)
     return int(match[1]) if match else None
 
 
 def label_in(path: bytes) -> bytes:
-    """The kind and the part of the id: what stays of a name when its entry moves."""
+    """Return the kind and id part of a file name, which stay the same when the entry moves."""
     return path.partition(b"-")[2]
 
 
@@ -51,13 +51,13 @@ def encode(entry: AgentEntry) -> bytes:
 
 
 def decode(content: bytes) -> Record:
-    """Raises `ValueError` or `SessionError`: people edit these files."""
+    """Parse an entry file. Raise `ValueError` or `SessionError` if, say, an edit broke it."""
     check_memory_for(len(content))
     return Record.from_json(parse_json(content))
 
 
 def entry_in(path: bytes, content: bytes) -> Record | None:
-    """The entry that a file holds, or `None` if it is another file or does not parse."""
+    """Return the entry in a file, or `None` if it is not an entry file or does not parse."""
     with suppress(ValueError, SessionError):
         return None if position_in(path) is None else decode(content)
     return None

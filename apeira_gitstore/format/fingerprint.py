@@ -1,4 +1,4 @@
-"""Recognising a text again without keeping it."""
+"""Recognising a redacted text without storing it."""
 
 import hashlib
 import os
@@ -32,7 +32,7 @@ class Fingerprint(NamedTuple):
         )
 
     def find(self, content: bytes) -> set[str]:
-        """The spellings that occur in the content."""
+        """Return the spellings that occur in the content."""
         found, sketched = set(), content.translate(_bits(self.salt))
         for length, digest, sketch in self.spellings:
             at = -1

@@ -1,4 +1,4 @@
-"""The entry with which a `GitSession` takes items back, without losing the record of them."""
+"""The entry with which a `GitSession` hides earlier items, while history keeps them."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ _TYPE = "openai-agents/hide"
 
 
 def hide_entry(operation: str, hidden: Sequence[AgentEntry]) -> AgentEntry:
-    """By id, so that it hides nothing that a pull puts before it."""
+    """Build an entry that hides others by id, so that it never hides what a pull inserts."""
     return entry(_TYPE, {"operation": operation, "ids": [each.id for each in hidden]})
 
 

@@ -1,4 +1,4 @@
-"""How an imported entry names its conversation, and how that conversation's branches are named."""
+"""Naming the conversation that an entry was imported into, and its side branches."""
 
 import hashlib
 
@@ -11,12 +11,13 @@ DERIVED = "branch-"
 
 
 def imported_from(record: Record) -> str | None:
-    """The ending of the conversation's name."""
+    """Return the digest that ends the name of the conversation an entry was imported into."""
     ending = orjson.loads(record.meta).get(KEY) if KEY.encode() in record.meta else None
     return ending if isinstance(ending, str) else None
 
 
 def derived_name(first_of_its_own: Node) -> str:
+    """Name an imported side branch after the first entry past its fork point."""
     return DERIVED + digest(str(first_of_its_own.target_id))[:8]
 
 

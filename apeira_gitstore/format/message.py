@@ -26,7 +26,7 @@ def identity(person: Person) -> bytes:
 
 
 def main_entry(entries: Sequence[AgentEntry]) -> AgentEntry:
-    """The entry that a commit is about. Of events alone, the last says the most."""
+    """Pick the entry that a commit is about: the first non-event, or else the last event."""
     return next((each for each in entries if each.type != "event"), entries[-1])
 
 
@@ -38,7 +38,7 @@ def commit_message(entries: Sequence[AgentEntry], tool: str | None) -> str:
     paragraphs = [f"{kind}: {summary or '(empty)'}"]
     if text.strip() != summary:
         body = printable(text[:_BODY_LENGTH]).strip("\n") + ("…" if text[_BODY_LENGTH:] else "")
-        # Indented, no line can pass for a trailer, a comment or the start of a patch.
+        # Indented so that no line is taken for a trailer, a comment or the start of a patch.
         paragraphs.append(textwrap.indent(body, "  "))
     trailers = [
         f"{key}: {first_words(str(value), 300)}" for key, value in _trailers(entries, main, tool)

@@ -1,4 +1,4 @@
-"""The order of a conversation: that in which history added its files."""
+"""The order of a conversation, which is the order in which history added its files."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -8,7 +8,7 @@ from apeira_gitstore.format.files import position_in
 def commits_in_order(
     tips: Iterable[bytes], parents: Callable[[bytes], Iterable[bytes]]
 ) -> Iterator[bytes]:
-    """Each commit once, after its ancestors, and a first parent's before a second's."""
+    """Yield each commit once, after its ancestors, a first parent's before a second's."""
     seen = set()
     stack = [(b"", iter(tips))]
     while stack:
@@ -23,5 +23,5 @@ def commits_in_order(
 
 
 def by_name(paths: Iterable[bytes]) -> list[bytes]:
-    """The order of the entry files that one commit adds."""
+    """Sort the entry files that one commit adds, by position and then by path."""
     return sorted(paths, key=lambda path: (position_in(path), path))

@@ -16,7 +16,7 @@ SHORTEST_TEXT = 4
 MARK = re.compile(r"(\[redacted [0-9a-f]{6}\])")
 
 _MARK_IN_BYTES = re.compile(rb"\[redacted ([0-9a-f]{6})\]")
-_TOO_LONG_FOR_CHANCE = 16
+_TOO_LONG_FOR_CHANCE = 16  # A shorter text can occur in base64 data by chance.
 
 
 def mark_of(erasure_id: str) -> str:
@@ -24,7 +24,7 @@ def mark_of(erasure_id: str) -> str:
 
 
 def marks_in(content: bytes) -> set[str]:
-    """The ids of the redactions that have changed this content."""
+    """Return the ids of the redactions whose marks are in this content."""
     return set(map(bytes.decode, _MARK_IN_BYTES.findall(content)))
 
 
@@ -33,7 +33,7 @@ def is_redacted(record: Record) -> bool:
 
 
 def spellings(texts: Iterable[str]) -> list[str]:
-    """Each text as it is, with other line ends, and inside JSON inside JSON. Longest first."""
+    """List each text as is, with other line ends, and in nested JSON escapes, longest first."""
     forms = set(texts)
     forms |= {end.join(re.split("\r?\n", text)) for text in forms for end in ("\n", "\r\n")}
     for _ in range(3):
@@ -53,13 +53,14 @@ class Redaction:
         return any(each in content for each in self._encoded)
 
     def record(self, record: Record, spared: list[str] | None = None) -> Record:
-        """Redact an entry's data and meta. `spared` gets the opaque strings that were left."""
+        """Redact an entry's data and meta. Skipped opaque strings are appended to `spared`."""
         entry, spared = record.to_entry(), [] if spared is None else spared
         data, meta = self._value(entry.data, spared), self._value(entry.meta, spared)
         return Record.of(replace(entry, data=data, meta=meta))._replace(author=record.author)
 
     def file(self, path: bytes, content: bytes) -> bytes:
         # A file that was edited by hand can spell any character as an escape.
+        """Redact a file. Raise if the text is in a part of an entry that cannot change."""
         if not (self.is_in(content) or b"\\u" in content or b"\\/" in content):
             return content
         if (old := files.entry_in(path, content)) is None:
@@ -90,7 +91,7 @@ class Redaction:
         text = self._outside_marks(self._rewrapped, content.decode(errors="surrogateescape"))
         if quotes_a_redacted_file:
             *cut, last = text.split("…")
-            text = "…".join([*map(self._without_a_beginning, cut), last])
+            text = "…".join([*map(self._redact_truncated, cut), last])
         return text.encode(errors="surrogateescape")
 
     def _value(self, value: Any, spared: list[str], key: str | None = None) -> Any:
@@ -114,8 +115,8 @@ class Redaction:
         parts[::2] = (pattern.sub(self._mark, part) for part in parts[::2])
         return "".join(parts)
 
-    def _without_a_beginning(self, text: str) -> str:
-        """Redact the end of a text, if that is how the erased one begins."""
+    def _redact_truncated(self, text: str) -> str:
+        """Redact the end of a truncated text, if it matches the start of the secret."""
         letters = [(match.start(), match[0]) for match in re.finditer(r"\S", text)]
         packed = "".join(character for _, character in letters)
         for form in ("".join(printable(each).split()) for each in self._spellings):

@@ -1,4 +1,4 @@
-"""The commit that every history starts at. Changing a byte here starts a new format."""
+"""The root commit of every history. Changing a byte here makes a new format version."""
 
 from apeira import SessionError
 

@@ -1,4 +1,4 @@
-"""The text in a JSON value, as a reader would have it."""
+"""Extracting the readable text from a JSON value."""
 
 import re
 from collections.abc import Iterator
@@ -12,14 +12,14 @@ _LONG_BASE64 = re.compile(r"[\w+/=-]{200,}", re.ASCII)
 
 
 def is_opaque(text: str, key: str | None) -> bool:
-    """An image, a file or encrypted reasoning, in which any short text can occur by chance."""
+    """Whether this is a base64 image, file or ciphertext, where short texts occur by chance."""
     return bool(_DATA_URL.fullmatch(text) or (key in _OPAQUE_KEYS and _LONG_BASE64.fullmatch(text)))
 
 
 def strings_in(value: object) -> Iterator[tuple[str | None, str]]:
-    """Each string with the key that it stands under, and each key. JSON in strings is decoded.
+    """Yield `(key, string)` for each string in a value, and `(None, key)` for each key.
 
-    What is opaque is skipped.
+    JSON inside strings is decoded too. Opaque strings are skipped.
     """
     pending: list[tuple[str | None, object]] = [(None, value)]
     while pending:
@@ -36,5 +36,5 @@ def strings_in(value: object) -> Iterator[tuple[str | None, str]]:
 
 
 def readable_text(value: object) -> str:
-    """All the strings of a JSON value as one text, each beside its key."""
+    """Join all the strings of a JSON value into one text, each beside its key."""
     return "\n\0\n".join(f'"{key}": "{text}"' if key else text for key, text in strings_in(value))

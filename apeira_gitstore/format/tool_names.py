@@ -1,4 +1,4 @@
-"""Which tool a call or a result is about. A result names only the id of its call."""
+"""Finding the tool of a call or a result. A result holds only the id of its call."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from apeira.backend import Item, calls_in, kind_of
 
 
 class ToolNames:
-    """Give it the entries in order. `earlier` are the inputs before them, latest first."""
+    """Names the tool of each entry, given in order. `earlier` are prior inputs, latest first."""
 
     def __init__(self, earlier: Iterable[Item] = ()) -> None:
         self._earlier = earlier

@@ -1,1 +1,1 @@
-"""Branches over commits: reading, writing, the cache and the names of refs."""
+"""Conversations stored as commits: reading, writing, the cache and ref names."""

@@ -1,4 +1,4 @@
-"""Who said an entry: the author of the commit that first added it."""
+"""Finding an entry's author, which is that of the commit that first added it."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -13,7 +13,7 @@ from apeira_gitstore.repo.objects import Objects, Oid
 def with_authors(
     objects: Objects, ancestry: Ancestry, tip: Node, nodes: Sequence[Node]
 ) -> list[Group]:
-    """The records of some nodes on the way to `tip`, each with its author."""
+    """Return the records of `nodes`, which lead to `tip`, each with its author set."""
 
     @cache
     def first_commits() -> dict[str, Oid]:

@@ -1,4 +1,4 @@
-"""Conversations on disk, ready to load. Deleting any of it changes no result.
+"""A disk cache of parsed conversations. Any of it can safely be deleted.
 
 A segment is a stretch of one conversation. It is named after the commit at its end, whose history
 cannot change, and it names the commit that it follows.
@@ -37,7 +37,7 @@ class Segment(NamedTuple):
 class Cache:
     def __init__(self, folder: Path, shallow: frozenset[Oid]) -> None:
         self._folder = folder
-        # A segment from before a shallow clone was deepened then fails its check.
+        # Seeding the checksum invalidates every segment when a shallow clone is deepened.
         self._seed = zlib.crc32(b"".join([_LAYOUT, *sorted(shallow)]))
 
     def read(self, commit: Oid) -> Segment | None:
@@ -67,7 +67,7 @@ class Cache:
         paths: Iterable[bytes],
         origins: Iterable[str],
     ) -> None:
-        """`nodes` lead from the commit `base` to another, which removed `paths` and `origins`."""
+        """Save `nodes`, which follow the commit `base`, with the removed paths and origins."""
         tip, records = nodes[-1], [record for node in nodes for record in node.records]
         ids, types, times, _, _, firsts, _ = zip(*records, strict=True) if records else [()] * 7
         texts = [text for record in records for text in (record.data, record.meta)]
@@ -83,7 +83,7 @@ class Cache:
             disk.make_folders(self._folder)
             (file := self._folder / str(tip.key)).write_bytes(content + checksum)
             disk.share(file)
-            # By chance and not by count, so that short-lived processes do their share.
+            # Prune at random, not by a counter, so that short-lived processes prune too.
             if int.from_bytes(checksum) % _BYTES_BETWEEN_PRUNINGS < len(content):
                 self._prune()
 

@@ -1,4 +1,4 @@
-"""What a commit did to the entry files. Trees decide; messages are never read."""
+"""How a commit changed the entry files, judged by its tree and never by its message."""
 
 import stat
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,7 +14,7 @@ from apeira_gitstore.repo.trees import changes
 
 
 class CommitDiff(NamedTuple):
-    """Against the first parent. `added` is in order."""
+    """A commit's entry changes against its first parent. `added` is in conversation order."""
 
     parents: tuple[Oid, ...]
     added: dict[bytes, Oid]
@@ -22,7 +22,7 @@ class CommitDiff(NamedTuple):
 
 
 class CommitDiffs:
-    """Made for one read, and remembers what it has seen for that long."""
+    """Computes and caches commit diffs, for the duration of one read."""
 
     def __init__(self, objects: Objects, ancestry: Ancestry) -> None:
         self._objects = objects
@@ -46,6 +46,7 @@ class CommitDiffs:
         return diff
 
     def present(self, commit: Oid) -> dict[bytes, Oid]:
+        """Map the path of every entry file in a commit's tree to its blob."""
         return self._compare(None, self._objects.commit(commit).tree)[0]
 
     def in_order(self, tip: Oid, among: set[Oid] | None = None) -> Iterator[Oid]:
@@ -71,11 +72,11 @@ class CommitDiffs:
     def origins(self, blobs: Mapping[bytes, Oid]) -> Iterator[str]:
         for blob in blobs.values():
             content = self._objects.blob(blob)
-            with suppress(ValueError, SessionError):  # It may have been removed for that.
+            with suppress(ValueError, SessionError):  # It may have been removed as invalid.
                 yield files.decode(content).origin
 
     def _compare(self, parent: Oid | None, tree: Oid) -> tuple[dict[bytes, Oid], bool]:
-        """The entry files that a tree adds to a commit, and whether it leaves the others be."""
+        """Return the entry files that `tree` adds to `parent`, and whether that is all."""
         old = self._objects.commit(parent).tree if parent else None
         added: dict[bytes, Oid] = {}
         only_adds = True

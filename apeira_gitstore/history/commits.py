@@ -20,7 +20,7 @@ class Version(NamedTuple):
 
 
 def oldest_first(history: GitHistory, tips: Iterable[Oid], skip: Container[Oid] = ()) -> list[Oid]:
-    """Every commit up to the tips, once, after its parents. The walk stops at those in `skip`."""
+    """List the commits reachable from the tips, parents first, stopping at those in `skip`."""
 
     def parents(commit: Oid) -> list[Oid]:
         return [each for each in history.ancestry.parents(commit) if each not in skip]
@@ -29,7 +29,7 @@ def oldest_first(history: GitHistory, tips: Iterable[Oid], skip: Container[Oid] 
 
 
 def commits_beyond(history: GitHistory, tip: Oid, base: Oid | None) -> list[Oid]:
-    """The commits that `tip` leads to and `base` does not, oldest first."""
+    """List the commits in `base..tip`, oldest first."""
     ancestry = history.ancestry
     if base is None:
         return oldest_first(history, [tip])
@@ -37,7 +37,7 @@ def commits_beyond(history: GitHistory, tip: Oid, base: Oid | None) -> list[Oid]
 
 
 def changes_in(history: GitHistory, commit: Oid) -> Iterator[FileChange]:
-    """The files that a commit changes, against each parent in turn."""
+    """Yield the files that a commit changes, against each parent in turn."""
     objects = history.objects
     tree = objects.commit(commit).tree
     for parent in history.ancestry.parents(commit) or (None,):
@@ -45,7 +45,7 @@ def changes_in(history: GitHistory, commit: Oid) -> Iterator[FileChange]:
 
 
 def versions_in(history: GitHistory, commits: Iterable[Oid]) -> Iterator[Version]:
-    """The files that these commits add or edit."""
+    """Yield the files that these commits add or edit."""
     for commit in commits:
         for path, _, new in changes_in(history, commit):
             if new and is_file(new):
@@ -55,5 +55,5 @@ def versions_in(history: GitHistory, commits: Iterable[Oid]) -> Iterator[Version
 
 
 def entry_ids(history: GitHistory, commits: Iterable[Oid]) -> set[str]:
-    """The ids of the entries that these commits add or edit."""
+    """Return the ids of the entries that these commits add or edit."""
     return {each.entry_id for each in versions_in(history, commits) if each.entry_id}

@@ -1,4 +1,4 @@
-"""Everything that a store holds, as one list."""
+"""Listing all of a store's entries and control entries, in order of time."""
 
 import heapq
 

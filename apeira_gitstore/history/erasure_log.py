@@ -1,4 +1,4 @@
-"""What this clone alone knows of erasures. None of it is pushed, and none of it is erased text."""
+"""This clone's local notes on erasures. They are never pushed, and hold no erased text."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,21 +16,21 @@ from apeira_gitstore.repo.repository import Repository
 
 @dataclass
 class Note:
-    """How far one erasure has come in this clone. Branches are named by their digests."""
+    """The progress of one erasure in this clone. Branches are named by their digests."""
 
     made_here: bool = False
     has_old_copies: bool = False
     is_accepted: bool = False
     is_published: bool = False
-    fingerprint: Fingerprint | None = None  # Of the text, or elsewhere of what it seems to be.
+    fingerprint: Fingerprint | None = None  # Of the text, inferred if redacted elsewhere.
     namespace: str = ""
-    previewed: list[str] = field(default_factory=list)  # May be replaced on a remote.
-    unpreviewed: list[str] = field(default_factory=list)  # Seen on a remote, with old copies.
-    finished_on: list[str] = field(default_factory=list)  # Remotes.
+    previewed: list[str] = field(default_factory=list)  # Branches approved for a force-push.
+    unpreviewed: list[str] = field(default_factory=list)  # Remote branches awaiting approval.
+    finished_on: list[str] = field(default_factory=list)  # Remotes where it is complete.
 
 
 class ErasureLog:
-    """Change it only while writing."""
+    """The notes on each erasure, and the commits it rewrote. Change it only while writing."""
 
     def __init__(self, repository: Repository) -> None:
         folder, self._objects = repository.own_folder, repository.objects
@@ -53,7 +53,7 @@ class ErasureLog:
             note.fingerprint = None
 
     def forget_all_but(self, erasure_ids: set[str]) -> None:
-        """Drop the notes of erasures that were killed before they took effect."""
+        """Drop all other notes, left by erasures that were killed before they took effect."""
         self._notes.update(dict.fromkeys(self._notes.read().keys() - erasure_ids))
 
     def fingerprints(self, *, made_here: bool = False) -> dict[str, Fingerprint]:
@@ -71,7 +71,7 @@ class ErasureLog:
         return record
 
     def current(self, commit: Oid) -> Oid:
-        """What erasures have made of a commit, if they have destroyed it."""
+        """Return the commit that replaced one destroyed by erasures, or else the same commit."""
         rewritten, seen = self._rewritten.read(), {commit}
         while commit.decode() in rewritten and not self._objects.holds_any([commit]):
             if (commit := rewritten[commit.decode()].encode()) in seen:
@@ -84,7 +84,7 @@ class ErasureLog:
 
 
 def texts_in(fingerprint: Fingerprint, record: Record) -> set[str]:
-    """The spellings of a remembered text in an entry's JSON, and in the strings that it holds."""
+    """Find the spellings of a fingerprinted text in an entry's JSON and decoded strings."""
     found = fingerprint.find(record.data + record.meta)
     for _, text in strings_in(record.to_json()) if found else ():
         found |= fingerprint.find(text.encode(errors="replace"))

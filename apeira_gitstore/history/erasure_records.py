@@ -17,7 +17,7 @@ Records = dict[str, ErasureRecord]
 
 
 def read_records(history: GitHistory, remote: str | None = None) -> Records:
-    """This clone's records, or a remote's as last fetched, by id and oldest first."""
+    """Read this clone's records, or a remote's as last fetched, by id and oldest first."""
     found = []
     for id, tip in history.tips_under(mirror(ERASURES, remote) if remote else ERASURES).items():
         with suppress(SessionError):  # Anyone who can push can put anything there.
@@ -27,7 +27,7 @@ def read_records(history: GitHistory, remote: str | None = None) -> Records:
 
 
 def known_records(history: GitHistory) -> Records:
-    """This clone's records with those that were only fetched. A restoration wins."""
+    """Merge this clone's records with the fetched ones. A restored record wins."""
     known = read_records(history)
     for remote in history.settings.remote_names():
         for id, record in read_records(history, remote).items():
@@ -41,18 +41,19 @@ def in_force(records: Records) -> list[ErasureRecord]:
 
 
 def write_record(history: GitHistory, record: ErasureRecord) -> Targets:
+    """Add a record's commit, and return the ref update that would publish it."""
     return {ERASURES + record.id: history.writer.add(root.COMMIT, [record.to_record()])}
 
 
 def store_record(history: GitHistory, record: ErasureRecord) -> None:
-    """Write a record that changes no other ref. Call while writing."""
+    """Write and publish a record, changing no other ref. Call while writing."""
     history.publish(lambda _: (write_record(history, record), None))
 
 
 def records_on_branches(
     history: GitHistory, branches: Iterable[tuple[str, Oid, Oid | None]]
 ) -> Records:
-    """The records that release 0.2 wrote, as entries of the branches themselves.
+    """Read the records that release 0.2 wrote as entries of the branches themselves.
 
     Each branch is its full name, its tip, and a commit at which to stop looking.
     """

@@ -1,4 +1,4 @@
-"""A change of the branch rules, as commits and ref updates. Everything here blocks."""
+"""Writing a session's changes as commits and ref updates. Everything here blocks."""
 
 import logging
 from collections.abc import Callable, Iterator, Set
@@ -32,7 +32,7 @@ Targets = dict[str, Value | None]
 logger = logging.getLogger("apeira")
 
 _ATTEMPTS = 20
-_CALL_REACH = 256  # How far back to look for the call that a result answers.
+_CALL_LOOKBACK = 256  # How far back to look for the call that a result answers.
 
 
 class RunBlocking(Protocol):
@@ -66,7 +66,7 @@ class GitHistory:
             self.ref_names = RefNames(self.ref_names.namespace, PRIVATE_HEADS)
 
     def check_is_a_store(self) -> None:
-        """Refuse a repository of code as a whole, unless it has conversations to look at."""
+        """Raise for a code repository with no conversations, unless a namespace is given."""
         names = self.ref_names
         if names.is_beside_code and not (
             names.namespace or self.repository.refs.has_any(names.heads)
@@ -74,11 +74,12 @@ class GitHistory:
             raise location.other_work(self.path)
 
     def is_beside_code(self) -> bool:
+        """Whether this is a code repository, where our branches go under `PRIVATE_HEADS`."""
         if self.repository.refs.has_any(PRIVATE_HEADS):
             return True
         if not self.holds_other_work():
             return False
-        # A branch in no namespace marks a store of its own, whatever is checked out in it.
+        # A conversation branch outside any namespace makes it a store, whatever is checked out.
         branches = self.tips_under(HEADS).items()
         return not any(self.is_ours(tip) for name, tip in branches if "/" not in name)
 
@@ -93,7 +94,7 @@ class GitHistory:
         return not all(map(self.reader.is_conversation, tips))
 
     def within(self, namespace: str | None) -> "GitHistory":
-        """The same repository, seen from another namespace."""
+        """Return this history as seen from another namespace."""
         other = copy(self)
         other.ref_names = self.ref_names.within(namespace)
         return other
@@ -104,7 +105,7 @@ class GitHistory:
         )
 
     def refs(self) -> list[str]:
-        """The refs that may lead to its conversations: branches, private refs and remotes' copies.
+        """List the branches, private refs and remote-tracking refs that may hold conversations.
 
         Erasure records are left out, since they belong to no conversation.
         """
@@ -114,14 +115,14 @@ class GitHistory:
         return [ref for ref in found if names.contains(ref) and describe(ref).kind != "erasures"]
 
     def tips(self, view: GitView | None = None) -> dict[str, Oid]:
-        """Those that do, with their commits. Read through a view, `publish` checks them."""
+        """Map each of `refs` that is a conversation to its tip, read through `view` if given."""
         values = zip(refs := self.refs(), map((view or self.view()).value, refs), strict=True)
         return {ref: tip for ref, tip in values if isinstance(tip, bytes) and self.is_ours(tip)}
 
     def detached_from(self, view: GitView, deleted: Set[str], commit: Oid) -> Targets:
-        """Detach `HEAD` at a commit, if its branch is among these refs.
+        """Return the update that detaches `HEAD` at `commit`, if its branch is being deleted.
 
-        On another branch, the user's next message would land in the wrong conversation.
+        Switching branches instead would send the user's next message to the wrong conversation.
         """
         if view.value("HEAD") not in deleted:
             return {}
@@ -138,13 +139,13 @@ class GitHistory:
         change = rule(view).stored(self.commit)
         if not change.is_empty:
             return dict(self.ref_targets(view, change)), change
-        # A repeat is acknowledged too, and the first try may have failed at its last sync.
+        # An empty change may be the retry of a write that failed at its last fsync.
         for ref in filter(view.value, list(view.values)):
             self.repository.refs.sync(ref)
         return {}, change
 
     def publish(self, plan: Callable[[GitView], tuple[Targets, T]]) -> T:
-        """Set the refs that a plan names, or plan again if Git moves one. Call while writing."""
+        """Set the refs that `plan` returns, replanning if Git moves one. Call while writing."""
         for _ in range(_ATTEMPTS):
             view = self.view()
             targets, outcome = plan(view)
@@ -162,7 +163,7 @@ class GitHistory:
 
     @contextmanager
     def claimed(self, branch: str) -> Iterator[bool]:
-        """Keep turns off a branch for the block. Yields false if one is running there."""
+        """Reserve a branch against turns for the block. Yield false if one is running there."""
         release = self.claim(branch)
         try:
             yield release is not None
@@ -171,11 +172,11 @@ class GitHistory:
                 release()
 
     def names_under(self, prefix: str) -> list[str]:
-        """List the refs in a folder, by the rest of their names."""
+        """List the refs under `prefix`, with the prefix removed."""
         return self.repository.refs.names(prefix)
 
     def tips_under(self, prefix: str) -> dict[str, Oid]:
-        """The commit of each ref in a folder, by the rest of its name."""
+        """Map each ref under `prefix`, with the prefix removed, to its commit."""
         refs = self.repository.refs
         return {name: tip for name in refs.names(prefix) if (tip := refs.resolve(prefix + name))}
 
@@ -194,8 +195,9 @@ class GitHistory:
                 self.publish(lambda _: (targets, None))
 
     def commit(self, parent: Node, node: Node) -> Node:
+        """Write a node's records as a commit on `parent`, and return the stored node."""
         near = (
-            record for each in islice(parent.ancestry(), _CALL_REACH) for record in each.records
+            record for each in islice(parent.ancestry(), _CALL_LOOKBACK) for record in each.records
         )
         earlier = (record.value for record in near if record.type == "input")
         commit = oid_of(parent)
@@ -206,7 +208,7 @@ class GitHistory:
         )
 
     def ref_targets(self, view: GitView, change: Change) -> Iterator[tuple[str, Value | None]]:
-        """In an order in which stopping anywhere loses nothing."""
+        """Yield a change's ref updates, ordered so that stopping partway loses nothing."""
         ref_names = self.ref_names
         for tip in change.keep:
             if tip is not view.root:
@@ -241,13 +243,13 @@ class GitHistory:
 
         if change.operation != "append" or (head is not None and view.head() is None):
             log = view.commit(ref_names.operations) or root.COMMIT
-            yield ref_names.operations, self.writer.add(log, _described(change))
+            yield ref_names.operations, self.writer.add(log, _control_records(change))
 
         if change.outgrown:
             yield f"{ref_names.kept}{change.outgrown.key}", None
 
 
-def _described(change: Change) -> list[Record]:
+def _control_records(change: Change) -> list[Record]:
     controls = [control.for_branch(name, tip) for name, tip in change.branches.items()]
     if change.head is not None:
         controls.append(control.for_head(change.head))

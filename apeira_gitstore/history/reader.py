@@ -1,4 +1,4 @@
-"""From a commit to its conversation, by building on one that is known already."""
+"""Reading the conversation at a commit, building on ancestors that are already loaded."""
 
 from collections.abc import Sequence
 from operator import attrgetter
@@ -25,21 +25,21 @@ _readers: WeakValueDictionary[int, "Reader"] = WeakValueDictionary()
 
 
 def shared_reader(repository: Repository) -> "Reader":
-    """Stores on one path share what has been read. A reader keeps its repository's id in use."""
+    """Return the repository's one reader. It keeps the repository alive, so the `id` is safe."""
     return _readers.get(id(repository)) or _readers.setdefault(
         id(repository), Reader(repository, repository.cache_folder)
     )
 
 
 class Reader:
-    """A commit's history never changes, so nothing that is remembered here can go stale."""
+    """Loads and caches conversations. A commit's history is fixed, so none can go stale."""
 
     def __init__(self, repository: Repository, cache_folder: Path) -> None:
         self._repository = repository
         self._cache_folder = cache_folder
         self._objects = repository.objects
         self.root = Node(None, (), root.COMMIT.decode())
-        self._held = self._largest_load = 0  # Estimates, in bytes.
+        self._bytes_held = self._largest_load = 0  # Estimates, in bytes.
         self._forget(repository.shallow_commits())
 
     def is_conversation(self, commit: Oid) -> bool:
@@ -64,12 +64,12 @@ class Reader:
                 f"The commit {tip.decode()[:12]} is not a conversation: it has no "
                 f"{root.VERSION_FILE.decode()} file. Use another branch or namespace.",
             )
-        held = self._held
+        held = self._bytes_held
         try:
             node = self._load(tip, CommitDiffs(self._objects, self.ancestry))
         except SessionError as error:
             raise _unreadable(tip, error) from error
-        self._largest_load = max(self._largest_load, self._held - held)
+        self._largest_load = max(self._largest_load, self._bytes_held - held)
         return node
 
     def adds_nothing(self, commit: Oid, *, to: Oid) -> bool:
@@ -81,25 +81,28 @@ class Reader:
         )
 
     def checkpoint(self, tip: Node) -> None:
-        """Cache a conversation to its very end, for work that reads many short ones."""
+        """Cache a conversation on disk up to its tip, for work that reads many short ones."""
         if tip.key and tip.key not in self._segment_ends:
             commit = tip.key.encode()
             self._save(tip, self.ancestry.depth(commit), self.removed_paths(commit))
 
     def remember_written(self, commit: Oid, parent: Oid, records: Sequence[Record]) -> Node:
-        """Take in a commit that adds these records at new paths, without reading it back."""
+        """Record a new commit that adds these records at new paths, without reading it back."""
         self.ancestry.note(commit, (parent,))
         return self._add(commit, parent, self._extended(self.load(parent), records))
 
     def removed_paths(self, commit: Oid) -> frozenset[bytes]:
-        """The entry files that a loaded commit's history added and its tree lacks."""
+        """Return the entry files that a loaded commit's history added and its tree lacks."""
         return self._removed.get(commit, _NOTHING)
 
     def refresh(self) -> None:
-        """Call between operations. The limit on memory gives way to a longer conversation."""
+        """Drop what is loaded if it is stale or too large. Call between operations.
+
+        The memory limit is raised by the largest load, so that a long conversation stays loaded.
+        """
         # Deepening a shallow clone is the one way that a commit's history changes.
         shallow = self._repository.shallow_commits()
-        if shallow != self.ancestry.shallow or self._held > MEMORY_BYTES + self._largest_load:
+        if shallow != self.ancestry.shallow or self._bytes_held > MEMORY_BYTES + self._largest_load:
             self._forget(shallow)
 
     def forget(self) -> None:
@@ -116,10 +119,10 @@ class Reader:
         self._conversations: set[Oid] = set()
         self._removed: dict[Oid, frozenset[bytes]] = {}
         self._ids_at: tuple[Node, set[str]] | None = None
-        self._held = self._largest_load = 0
+        self._bytes_held = self._largest_load = 0
 
     def _load(self, tip: Oid, diffs: CommitDiffs) -> Node:
-        """Go back to a known commit, or one that did more than add files, and build on that."""
+        """Walk back to a loaded commit, or one that did more than add files, and build on it."""
         steps: list[tuple[Oid, Segment | None]] = []
         commit = tip
         while commit.decode() not in self._nodes:
@@ -147,10 +150,10 @@ class Reader:
             self._removed[commit] = inherited | segment.removed_paths
         self._segment_ends.add(commit.decode())
         self.ancestry.depths[commit] = segment.depth
-        self._see(segment.records, segment.size)
+        self._count_loaded(segment.records, segment.size)
 
     def _extend(self, commit: Oid, diffs: CommitDiffs) -> bool:
-        """The first parent's conversation, then what the commit adds. False if it is not that."""
+        """Load a commit as its first parent plus what it adds. False if it needs `_rebuild`."""
         parents, added, only_adds = diffs.of(commit)
         # A restored file goes back to where it was first added.
         if not only_adds or not self.removed_paths(parents[0]).isdisjoint(added):
@@ -174,7 +177,7 @@ class Reader:
         return True
 
     def _rebuild(self, tip: Oid, diffs: CommitDiffs) -> None:
-        """The rule in full: the files of the tip's tree, as history added them."""
+        """Load a commit from its whole history, by the ordering rule in `docs/format.md`."""
         present = diffs.present(tip)
         intact = root.COMMIT  # The last commit whose conversation the tip's begins with.
         placed: set[bytes] = set()
@@ -200,7 +203,7 @@ class Reader:
         self._add(tip, intact, node, (frozenset(gone), {*diffs.origins(gone)}))
 
     def _extended(self, tip: Node, records: Sequence[Record]) -> Node:
-        """Taking each id once. The ids on a path are gathered only if one turns up twice."""
+        """Append records, skipping duplicate ids. The tip's ids are collected only if needed."""
         on_path = self._ids_at[1] if self._ids_at and self._ids_at[0] is tip else None
         if on_path is None and not self.seen_ids.isdisjoint(map(_ID, records)):
             on_path = set(map(_ID, tip.all_records()))
@@ -209,7 +212,7 @@ class Reader:
             if on_path is None or record.id not in on_path:
                 fresh.setdefault(record.id, record)
         new = list(fresh.values())
-        self._see(new, sum(len(record.data) for record in new))
+        self._count_loaded(new, sum(len(record.data) for record in new))
         tip = tip.extended(grouped(new))
         if on_path is not None:
             on_path.update(fresh)
@@ -223,7 +226,7 @@ class Reader:
         tip: Node,
         gone: tuple[frozenset[bytes], set[str]] | None = None,
     ) -> Node:
-        """Say that `tip`, which grew from the conversation at `base`, is the one at `commit`."""
+        """Register `tip`, built on the conversation at `base`, as the one at `commit`."""
         key = commit.decode()
         node = Node(tip, (), key) if tip.key else Node(tip.parent, tip.records, key)
         if self._ids_at and self._ids_at[0] is tip:
@@ -240,6 +243,7 @@ class Reader:
         return node
 
     def _save(self, tip: Node, depth: int, removed: frozenset[bytes]) -> None:
+        """Write the nodes since the last cached segment to the disk cache, as a new segment."""
         nodes = [tip]
         while (base := nodes[-1].parent) and base.key not in self._segment_ends:
             nodes.append(base)
@@ -253,9 +257,9 @@ class Reader:
             self._cache.write(base.key.encode(), nodes[::-1], depth, *gone)
             self._segment_ends.add(tip.key)
 
-    def _see(self, records: list[Record], size: int) -> None:
+    def _count_loaded(self, records: list[Record], size: int) -> None:
         self.seen_ids.update(map(_ID, records), map(_ORIGIN, records))
-        self._held += size + _RECORD_OVERHEAD * len(records)
+        self._bytes_held += size + _RECORD_OVERHEAD * len(records)
 
 
 _ID, _ORIGIN = attrgetter("id"), attrgetter("origin")

@@ -24,10 +24,10 @@ _PRIVATE_TRACKING = f"{PRIVATE}remotes/"
 
 
 class RefInfo(NamedTuple):
-    """What the name of a ref says.
+    """The parts of a ref's name.
 
-    `kind` is `branch`, or the folder of `refs/apeira/` or of a namespace's, such as `kept`. `name`
-    is the full name of its branch or namespace, if any. `remote` is set if it mirrors a remote's.
+    `kind` is `branch`, or a folder of private refs such as `kept`. `name` is the full name of its
+    branch or namespace, if any. `remote` is set for a remote-tracking ref.
     """
 
     kind: str
@@ -46,7 +46,7 @@ class RefInfo(NamedTuple):
 
 @dataclass(frozen=True)
 class RefNames:
-    """`heads` is the folder of all branches: `PRIVATE_HEADS` beside code, where Git leaves them."""
+    """Builds a namespace's ref names. `heads` is `PRIVATE_HEADS` in a code repository."""
 
     namespace: str | None
     heads: str = HEADS
@@ -60,7 +60,7 @@ class RefNames:
 
     @property
     def folder(self) -> str:
-        """What the full name of each of its branches starts with."""
+        """The prefix that the namespace adds to its branches' names."""
         return f"{self.namespace}/" if self.namespace else ""
 
     @property
@@ -87,7 +87,7 @@ class RefNames:
 
     @property
     def replaced(self) -> str:
-        """Tips from before a pull. Their entries are on the branch, so they are not kept work."""
+        """The folder of tips that a pull reordered. Not kept work: the branch has the entries."""
         return f"{self.private}replaced/"
 
     @property
@@ -109,15 +109,15 @@ class RefNames:
         return TRASH + self.folder
 
     def tracking(self, remote: str) -> str:
-        """Where the remote's branches are fetched to."""
+        """Return the prefix of a remote's remote-tracking branches."""
         return mirror(self.branches, remote)
 
     def deleted(self, branch: str) -> str:
-        """The last tip of a deleted branch."""
+        """Return the ref that keeps the last tip of a deleted branch."""
         return DELETED + self.digest(branch)
 
     def incoming(self, branch: str) -> str:
-        """What a pull brought while a turn held the branch."""
+        """Return the ref for commits that were pulled while a turn held the branch."""
         return f"{PRIVATE}incoming/{self.digest(branch)}"
 
     def digest(self, branch: str) -> str:
@@ -130,26 +130,26 @@ class RefNames:
 
 
 def mirror(ref: str, remote: str) -> str:
-    """The local ref that mirrors one of a remote."""
+    """Return the remote-tracking ref for a ref on a remote."""
     if ref.startswith(HEADS):
         return f"{_TRACKING}{remote}/{ref.removeprefix(HEADS)}"
     return f"{_PRIVATE_TRACKING}{remote}/{ref.removeprefix(PRIVATE)}"
 
 
 def mirrored(ref: str) -> str:
-    """The inverse of `mirror`."""
+    """Return the ref on the remote that a remote-tracking ref follows. Inverse of `mirror`."""
     if ref.startswith(_TRACKING):
         return HEADS + ref.split("/", 3)[-1]
     return PRIVATE + ref.split("/", 4)[-1]
 
 
 def old_copy(erasure: str, ref: str, tip: Oid) -> str:
-    """Where a ref's tip is kept out of sight, until an erasure is accepted or restored."""
+    """Return the ref that hides a tip from before an erasure, until accepted or restored."""
     return f"{OLD_COPIES}{erasure}/{tip.decode()}/{ref.removeprefix('refs/')}"
 
 
 def original_of(old_copy: str) -> str:
-    """The ref that an old copy was taken from."""
+    """Return the ref that an old copy was taken from."""
     name = old_copy.split("/", 5)[-1]
     return name if name == "HEAD" else f"refs/{name}"
 
@@ -170,5 +170,5 @@ def describe(ref: str) -> RefInfo:
 
 
 def name_for_detached(tip: Node) -> str:
-    """The branch that a sync gives detached work. No other machine arrives at this name."""
+    """Name the branch that a sync creates for detached work, uniquely across machines."""
     return f"detached-{str(tip.key)[:10]}"

@@ -10,18 +10,18 @@ from apeira_gitstore.repo.json_file import JsonFile
 
 
 class SyncState:
-    """Values by a digest of their branch's name, so that a purge leaves no name behind."""
+    """Each remote's last synced state, keyed by branch digest so that a purge leaves no name."""
 
     def __init__(self, own_folder: Path) -> None:
         self._folder = own_folder / "synced"
         self._files: dict[Path, JsonFile] = {}
 
     def of(self, remote: str, url: str) -> JsonFile:
-        """A remote at another address is another remote."""
+        """Return the state file for a remote. Changing its URL starts a new one."""
         return self._file(self._folder / hashlib.sha1(os.fsencode(f"{remote} {url}")).hexdigest())
 
     def with_any_remote(self) -> dict[str, list[object]]:
-        """Collect the values of each key, with every remote and at every address."""
+        """Collect the values of each key across all remotes and URLs."""
         found = defaultdict(list)
         for path in self._folder.glob("?" * 40):
             for key, value in self._file(path).read().items():

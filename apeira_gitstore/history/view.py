@@ -1,4 +1,4 @@
-"""The refs of a store or namespace, as the branch rules see them."""
+"""The refs of a store or namespace, as the `View` that session operations read."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,13 +14,13 @@ from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS, Value
 from apeira_gitstore.repo.repository import Repository
 
-_REPEATS_THE_PAST = ("state", "event", "compact")
+_REPEATS_THE_PAST = ("state", "event", "compact")  # Entry types that can quote earlier text.
 
 
 class GitView:
-    """Reads each ref once, so that a write can check that what it decided on still holds.
+    """A snapshot that reads each ref once, so that a write can check that none has moved.
 
-    Given `unreadable`, it notes there the branches that cannot be read, and passes over them.
+    Given `unreadable`, it records unreadable branches there and skips them instead of raising.
     """
 
     def __init__(
@@ -70,7 +70,7 @@ class GitView:
         tips = {name: self.commit(prefix + name) for name in self._refs.names(prefix)}
         found = []
         for name, tip in tips.items():
-            with self._passing_over(name):
+            with self._skipping_unreadable(name):
                 found += [name] if tip and self._reader.is_conversation(tip) else []
         return found
 
@@ -93,9 +93,9 @@ class GitView:
         return with_authors(self._objects, self._reader.ancestry, tip, nodes)
 
     def storable(self, record: Record) -> Record:
-        """Take out text that was redacted here, which a running agent may still hold.
+        """Remove text that was redacted in this clone, which a running agent may still hold.
 
-        What someone says anew is stored as it is, and a push holds it back.
+        The data of a new message is stored unchanged; a push holds it back instead.
         """
         redacted = self._erasure_log.without_redacted_text(record)
         if redacted is record or record.type in _REPEATS_THE_PAST:
@@ -110,7 +110,7 @@ class GitView:
         return self._reader.load(tip) if tip else self.root
 
     def operations_elsewhere(self) -> Iterator[Node]:
-        """The logs that other clones have shared."""
+        """Yield the operation logs that other clones have shared."""
         return self._tips_under(self.ref_names.shared_logs)
 
     def revisions(self, text: str) -> list[Node]:
@@ -132,12 +132,12 @@ class GitView:
                 yield tip
 
     def _load(self, name: str, commit: Oid | None) -> Node | None:
-        with self._passing_over(name):
+        with self._skipping_unreadable(name):
             return self._reader.load(commit) if commit else None
         return None
 
     @contextmanager
-    def _passing_over(self, name: str) -> Iterator[None]:
+    def _skipping_unreadable(self, name: str) -> Iterator[None]:
         try:
             yield
         except SessionError as error:
@@ -146,7 +146,7 @@ class GitView:
             self._unreadable[self.ref_names.folder + name] = error
 
     def _current_name(self, name: str, last_key: str | None = None) -> str:
-        """What a branch was renamed to, unless its name has stood for another one since."""
+        """Follow a branch through renames, unless the name still means the same branch."""
         prefix, tip = self.ref_names.branches, self.commit(self.ref_names.branches + name)
         if tip and last_key in (None, tip.decode()):
             return name
@@ -163,7 +163,7 @@ class GitView:
         return name
 
     def _tip(self, name: str) -> Oid | None:
-        """As with `git switch`, a branch that only a remote has goes by its plain name."""
+        """Find a branch's tip. As `git switch` does, fall back to a remote-tracking branch."""
         ref = self.ref_names.branches + name
         if local := self.commit(ref):
             return local

@@ -1,4 +1,4 @@
-"""From records to a commit."""
+"""Writing records as commits."""
 
 import os
 import re
@@ -16,12 +16,12 @@ from apeira_gitstore.repo.repository import Repository
 from apeira_gitstore.repo.signing import signer_for
 from apeira_gitstore.repo.trees import subtree, with_files
 
-_LAST_SECOND = 2**32 - 1  # Of the times that every Git tool can show.
+_LAST_SECOND = 2**32 - 1  # The latest time that every Git tool can show.
 _AUTHOR = re.compile(r"([^<>]*)<([^<>]*)> (\d{1,10}) ([+-])([01]\d)([0-5]\d)", re.ASCII)
 
 
 class CommitWriter:
-    """What it adds stays in memory until the repository publishes it."""
+    """Creates commits, which stay in memory until the repository publishes them."""
 
     def __init__(self, repository: Repository, sign: bool) -> None:
         self._repository = repository
@@ -41,7 +41,10 @@ class CommitWriter:
         earlier: Iterable[Item] = (),
         removed: frozenset[bytes] = frozenset(),
     ) -> Oid:
-        """`earlier` are the inputs before it, latest first. `removed` paths are not used again."""
+        """Add a commit with these records on top of `parent`.
+
+        `earlier` are the preceding inputs, latest first. Paths in `removed` are not reused.
+        """
         if parent == root.COMMIT:
             self.add_root()
         tree = self._objects.commit(parent).tree
@@ -86,7 +89,7 @@ class CommitWriter:
             yield next(path for path in paths if path not in removed)
 
     def _last_position(self, tree: Oid | None, folder: bytes = b"") -> int:
-        """The highest position in the tree, which lies in its last folder."""
+        """Find the highest entry position in a tree, by looking in its last folder."""
         items = self._objects.tree(tree)
         if not folder:
             return self._last_position(subtree(items.get(files.FOLDER)), files.FOLDER + b"/")
@@ -108,7 +111,7 @@ class CommitWriter:
 
     @cached_property
     def _user(self) -> dict[str, message.Person]:
-        """Unlike Git's, the default does not publish the names of the account and the machine."""
+        """The author and committer. Unlike Git's, the default reveals no login or host name."""
         name = self._repository.settings.get("user", "name") or "user"
         email = self._repository.settings.get("user", "email") or "user@apeira.invalid"
         return {

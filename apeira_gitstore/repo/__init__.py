@@ -1,1 +1,1 @@
-"""Durable objects, refs and working trees. Only this package imports dulwich. It blocks."""
+"""Blocking, durable access to objects, refs and working trees. Only this imports dulwich."""

@@ -1,4 +1,4 @@
-"""Which commits lead to which. Clocks play no part."""
+"""Ancestry queries on the commit graph. Commit dates are never used."""
 
 import heapq
 from collections.abc import Callable
@@ -22,7 +22,7 @@ class Ancestry:
         return () if commit in self.shallow else self._objects.commit(commit).parents
 
     def depth(self, tip: Oid) -> int:
-        """The length of the longest way back to a root, so less than any descendant's."""
+        """Return the length of the longest path to a root: a commit's generation number."""
         depths = self.depths
         stack = [tip]
         while tip not in depths:
@@ -37,11 +37,11 @@ class Ancestry:
         return depths[tip]
 
     def note(self, commit: Oid, parents: tuple[Oid, ...]) -> None:
-        """Saves reading a commit whose parents the caller knows."""
+        """Record a commit's depth from its known parents, without reading the commit."""
         self.depths[commit] = max(map(self.depth, parents), default=-1) + 1
 
     def split(self, ours: Oid, theirs: Oid) -> tuple[set[Oid], set[Oid]]:
-        """The commits that only the one leads to, and those that only the other does."""
+        """Return the commits reachable only from `ours`, and those only from `theirs`."""
         if ours == theirs:
             return set(), set()
         sides = {ours: _OURS, theirs: _THEIRS}

@@ -17,7 +17,7 @@ SILENCE_SECONDS = 60.0
 DURABLY = ("-c", "core.fsync=all")
 
 # Inside a Git hook, these would point the command at the hook's repository.
-_LOCATING = (
+_REPOSITORY_VARIABLES = (
     "GIT_DIR",
     "GIT_WORK_TREE",
     "GIT_COMMON_DIR",
@@ -49,7 +49,7 @@ class Finished(NamedTuple):
 
     @property
     def reason(self) -> str:
-        """Git's complaint on one line, without its progress meters and hints."""
+        """Git's error message on one line, without its progress meters and hints."""
         lines = (line.strip() for line in self.errors.split("\n") if "\r" not in line.rstrip())
         said = [line for line in lines if not _NOISE.match(line)]
         return " ".join(said[:_MOST_LINES])[:1000].rstrip(".") or "git gave no reason"
@@ -57,20 +57,20 @@ class Finished(NamedTuple):
 
 @dataclass(frozen=True)
 class Git:
-    """Unless `interactive`, it has no terminal to ask on, and is ended when it falls silent."""
+    """Runs `git` in a folder. Unless `interactive`, it cannot prompt and is killed if silent."""
 
     folder: Path | None
     interactive: bool = False
 
     def check(self, *args: str, input: bytes = b"") -> str:
-        """Do local work and return its output, or raise. It blocks."""
+        """Run a local command and return its output, or raise if it fails. This blocks."""
         done = asyncio.run(self.run(*args, patient=True, input=input))
         if not done.succeeded:
             raise SyncError("storage", f"Git failed in {self.folder}: {done.reason}.")
         return done.output
 
     async def run(self, *args: str, patient: bool = False, input: bytes = b"") -> Finished:
-        """`patient` is for local work, which can be long and say nothing."""
+        """Run a command. `patient` turns off the silence timeout, for long local work."""
         # Files, since a pipe stays open for as long as an SSH master or a credential cache lives.
         with TemporaryFile() as source, TemporaryFile() as output, TemporaryFile() as errors:
             os.pwrite(source.fileno(), input, 0)
@@ -79,7 +79,7 @@ class Git:
                 await (
                     process.wait()
                     if patient or self.interactive
-                    else _while_talking(process, errors)
+                    else _wait_unless_silent(process, errors)
                 )
             finally:
                 if process.returncode is None:
@@ -89,7 +89,9 @@ class Git:
     async def _start(
         self, args: tuple[str, ...], source: IO[bytes], output: IO[bytes], errors: IO[bytes]
     ) -> asyncio.subprocess.Process:
-        env = {name: value for name, value in os.environ.items() if name not in _LOCATING}
+        env = {
+            name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES
+        }
         if not self.interactive:
             env = {"SSH_ASKPASS_REQUIRE": "never", **env, **_NO_PROMPTS}
         try:
@@ -109,14 +111,14 @@ class Git:
             ) from None
 
     def _location(self) -> list[str]:
-        """Under `safe.bareRepository=explicit`, Git wants a bare repository named."""
+        """Build the options that select the repository, as `safe.bareRepository` requires."""
         if self.folder is None:
             return []
         is_bare = not (self.folder / ".git").exists()
         return ["-C", str(self.folder), *(["--git-dir=."] if is_bare else [])]
 
     async def _end(self, process: asyncio.subprocess.Process) -> None:
-        """Gently at first, so that Git removes its locks."""
+        """Stop the process, with SIGTERM first so that Git can remove its locks."""
         for each in (signal.SIGTERM, signal.SIGKILL):
             with suppress(ProcessLookupError):
                 (os.kill if self.interactive else os.killpg)(process.pid, each)
@@ -124,7 +126,7 @@ class Git:
                 return
 
 
-async def _while_talking(process: asyncio.subprocess.Process, progress: IO[bytes]) -> None:
+async def _wait_unless_silent(process: asyncio.subprocess.Process, progress: IO[bytes]) -> None:
     said = 0
     while not await _exits(process, SILENCE_SECONDS):
         if said == (said := os.fstat(progress.fileno()).st_size):

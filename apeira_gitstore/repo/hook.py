@@ -22,7 +22,7 @@ exit 1
 
 
 def install_pre_push(git_dir: Path) -> bool:
-    """False if there is one already, which is never replaced."""
+    """Install the hook and return true, unless a `pre-push` hook exists already."""
     hook = git_dir / "hooks" / "pre-push"
     if os.path.lexists(hook):
         return False

@@ -1,4 +1,4 @@
-"""Git's index, kept as ready bytes so that an append does not parse and serialise it anew."""
+"""Git's index, kept encoded so that an append does not parse and serialise it again."""
 
 import hashlib
 import os
@@ -27,12 +27,12 @@ class Index:
 
     def _clear(self) -> None:
         self._entries: dict[bytes, bytes] = {}
-        self._content: bytearray | None = None  # The entries in order, for as long as they are.
+        self._content: bytearray | None = None  # The encoded file, while appends keep it sorted.
         self._racy: list[bytes] = []
-        self._checksum: bytes | None = None  # Of the file that `_entries` stands for.
+        self._checksum: bytes | None = None  # Of the file on disk that `_entries` matches.
 
     def refresh(self) -> bool:
-        """Read the file, unless we wrote it. A damaged one gives an empty index, and false."""
+        """Reload the file unless we wrote it. If missing or damaged, clear and return false."""
         if self._checksum and self._checksum == self._checksum_on_disk():
             return True
         self._clear()
@@ -50,15 +50,16 @@ class Index:
 
     @property
     def is_blank(self) -> bool:
-        """As a power cut leaves a file that was never synced."""
+        """Whether the file exists but lacks its header, as after a power cut before a sync."""
         with suppress(FileNotFoundError), self.path.open("rb", buffering=0) as file:
             return file.read(4) != b"DIRC"
         return False
 
     def expose_edits(self, root: Path) -> None:
-        """Git rereads a file that is as new as the index, and a newer index would end that.
+        """Keep edits to "racily clean" files visible to Git once the index is rewritten.
 
-        So, as Git does, spoil the recorded size of such a file if it has changed.
+        Git rereads only files as new as the index. So, as Git does, zero the recorded size of each
+        such file that has changed.
         """
         since = int(self.path.stat().st_mtime).to_bytes(4) if self._racy else b""
         self._racy = [name for name in self._racy if self._entries.get(name, b"")[_MTIME] >= since]
@@ -73,7 +74,7 @@ class Index:
         return hexlify(entry[_OID]) if entry else None
 
     def put(self, name: bytes, leaf: Leaf, status: os.stat_result | None) -> None:
-        """With no status, Git looks at the file itself."""
+        """Add or replace an entry. Without `status`, Git will compare the file's content."""
         numbers: tuple[int, ...] = (0,) * 6 + (leaf[0], 0, 0, 0)
         if status:
             times = (*divmod(status.st_ctime_ns, 10**9), *divmod(status.st_mtime_ns, 10**9))
@@ -86,7 +87,7 @@ class Index:
         self._entries.pop(name, None)
 
     def encode(self) -> tuple[bytearray, bytes]:
-        """The file, in two parts."""
+        """Return the file's content and its trailing checksum."""
         if self._content is None:
             self._entries = dict(sorted(self._entries.items()))
             self._content = bytearray().join([bytes(_HEADER.size), *self._entries.values()])
@@ -103,7 +104,7 @@ class Index:
         self._entries[name] = entry
 
     def _split(self, content: bytes) -> dict[bytes, bytes]:
-        """Each entry's bytes in our version. Extensions are caches, and are dropped."""
+        """Split the file into version 3 entries, by path. Optional extensions are dropped."""
         _, version, count = _HEADER.unpack_from(content)
         entries, at, name = {}, _HEADER.size, b""
         for _ in range(count):
@@ -113,7 +114,7 @@ class Index:
                 name = content[start : content.index(0, start)]
                 entry = content[at : at + (start - at + len(name) + 8 & ~7)]
                 at += len(entry)
-            else:  # A name is told by how much of the one before it to drop, and what to add.
+            else:  # Version 4 stores how much to cut from the previous name, and a suffix to add.
                 fields, dropped, byte = content[at:start], -1, 128
                 while byte & 128:
                     byte = content[start]
@@ -127,7 +128,7 @@ class Index:
                 )
             entries[name] = entry
         while at < len(content) - _CHECKSUM_SIZE:
-            if content[at : at + 1].islower():  # Such an extension is more than a cache.
+            if content[at : at + 1].islower():  # Lower case marks a required extension.
                 raise SessionError(
                     "storage",
                     f"Cannot update {self.path}: it is split or sparse. "
@@ -150,6 +151,6 @@ def _padded(entry: bytes) -> bytes:
 
 
 def _is_whole(content: bytes) -> bool:
-    """With `index.skipHash`, Git leaves the checksum zero."""
+    """Verify the header and the checksum, which is zero under `index.skipHash`."""
     body, checksum = content[:-_CHECKSUM_SIZE], content[-_CHECKSUM_SIZE:]
     return body.startswith(b"DIRC") and checksum in (hashlib.sha1(body).digest(), bytes(20))

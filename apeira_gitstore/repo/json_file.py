@@ -1,4 +1,4 @@
-"""A JSON object in a file of the clone's own, which is parsed again only once it has changed."""
+"""A JSON object in a file local to this clone, parsed again only when the file changes."""
 
 import json
 import os

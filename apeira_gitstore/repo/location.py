@@ -1,4 +1,4 @@
-"""Finding a repository, and creating one so that a crash or a rival never leaves half of it."""
+"""Finding a repository, and creating one so that a crash or a race never leaves half of it."""
 
 import os
 from pathlib import Path
@@ -29,6 +29,7 @@ def other_files(folder: Path) -> set[str]:
 
 
 def other_work(folder: Path) -> SessionError:
+    """Build the error for a folder or repository that holds something besides conversations."""
     return SessionError(
         "conflict",
         f"{folder} holds other work. Use an empty folder, "
@@ -37,6 +38,7 @@ def other_work(folder: Path) -> SessionError:
 
 
 def ensure_repository(folder: Path, *, bare: bool, may_share: bool) -> None:
+    """Create a repository if there is none. `may_share` allows other files in the folder."""
     if is_repository(folder):
         return
     if folder.is_file():
@@ -47,7 +49,7 @@ def ensure_repository(folder: Path, *, bare: bool, may_share: bool) -> None:
     with disk.locked(folder, os.O_RDONLY):
         if is_repository(folder):
             return
-        # It marks the folder as ours until it becomes HEAD, which makes the repository.
+        # This file marks the folder as ours. Renaming it to HEAD completes the repository.
         head = folder / _UNFINISHED_HEAD
         if not other_files(folder):
             folder.chmod(0o700)

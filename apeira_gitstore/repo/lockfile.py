@@ -18,23 +18,23 @@ from apeira.backend import disk
 
 GIT_LOCK_WAIT_SECONDS = 5.0
 
-_SIGNPOST = ".locks"  # A symbolic link to the file that is locked.
+_TARGET_LINK = ".locks"  # The suffix of a symbolic link to the locked file.
 
 
 class LockFile:
-    """Paths are plain strings here, since every write goes through several of these."""
+    """A Git-compatible lock on a file. Paths are strings for speed: a write takes several."""
 
     def __init__(self, target: str | Path, own_folder: Path) -> None:
         self._target = os.fspath(target)
         self._lock = f"{target}.lock"
         # Relative, so that it still holds after the repository has been moved.
-        self._address = os.path.relpath(target, own_folder)
-        self._proof = f"{own_folder}/{hashlib.sha1(os.fsencode(self._address)).hexdigest()}"
+        self._relative_target = os.path.relpath(target, own_folder)
+        self._proof = f"{own_folder}/{hashlib.sha1(os.fsencode(self._relative_target)).hexdigest()}"
 
     def __enter__(self) -> Self:
-        os.symlink(self._address, self._proof + _SIGNPOST)
+        os.symlink(self._relative_target, self._proof + _TARGET_LINK)
         try:
-            with suppress(FileNotFoundError):  # After a power cut it can be the target itself.
+            with suppress(FileNotFoundError):  # A power cut can leave it linked to the target.
                 os.unlink(self._proof)
             os.close(os.open(self._proof, os.O_WRONLY | os.O_CREAT, 0o666))
             disk.share(self._proof)
@@ -45,11 +45,11 @@ class LockFile:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with suppress(OSError):  # The next writer clears it, and the outcome of this write stands.
+        with suppress(OSError):  # The next writer clears it; do not fail this write over it.
             self.release()
 
     def commit(self, *parts: bytes | bytearray, durably: bool = True) -> None:
-        """Replace the target."""
+        """Replace the locked file's content, by renaming the lock over it."""
         with open(self._proof, "r+b") as file:
             if not durably and sys.platform == "linux":
                 # Otherwise ext4 flushes the file at the rename, and the next sync waits for it.
@@ -83,15 +83,15 @@ class LockFile:
                 os.unlink(self._lock)
         with suppress(FileNotFoundError):
             os.unlink(self._proof)
-        os.unlink(self._proof + _SIGNPOST)
+        os.unlink(self._proof + _TARGET_LINK)
 
 
 def our_locks(own_folder: Path) -> list[LockFile]:
-    """The locks that an Apeira process holds, or held when it died."""
+    """List the locks that an Apeira process holds, or held when it died."""
     locks = []
     with suppress(FileNotFoundError):
         for name in os.listdir(own_folder):
-            if name.endswith(_SIGNPOST):
+            if name.endswith(_TARGET_LINK):
                 target = os.path.normpath(own_folder / os.readlink(own_folder / name))
                 locks.append(LockFile(target, own_folder))
     return locks

@@ -1,4 +1,4 @@
-"""Finding an object on disk: in a pack, loose, or in another repository that lends it."""
+"""Finding an object on disk: packed, loose, or in an alternate object store."""
 
 import hashlib
 import os
@@ -20,12 +20,12 @@ class ObjectLookup:
     def __init__(self, folder: Path) -> None:
         self._top = folder
         self._folders = [folder]
-        self._open: list[Pack] = []  # The last to be of use comes first.
+        self._open: list[Pack] = []  # Most recently used first.
         self._closed: list[Path] = []
         self.saw_damage = False
 
     def find(self, name: bytes) -> Raw | None:
-        """A copy that matches its name. `refresh` brings in the packs that are new."""
+        """Read an object and verify its hash. New packs are seen only after `refresh`."""
         for pack in self._open:
             if raw := self._from_pack(pack, name):
                 return raw
@@ -47,7 +47,7 @@ class ObjectLookup:
         return {name for name in names if name.startswith(prefix)}
 
     def every_copy(self) -> Iterator[tuple[str, Raw | None]]:
-        """Each stored object by its id, with `None` for one, or for a file, that is damaged."""
+        """Yield each stored copy with its id. A damaged object or pack comes with `None`."""
         for path in _indexes(self._top / "pack"):
             with suppress(FileNotFoundError):
                 yield from _every_packed(path)
@@ -85,6 +85,7 @@ class ObjectLookup:
         return raw
 
     def _opening(self) -> Iterator[Pack]:
+        """Open and yield each closed pack, closing others to stay within the limit."""
         for path in self._closed[:]:
             self._closed.remove(path)
             try:

@@ -21,7 +21,7 @@ Oid = bytes
 """An object id, in hexadecimal."""
 
 Leaf = tuple[int, Oid]
-"""The mode and id that a tree gives a name."""
+"""The mode and id of an item in a tree: a file or a subtree."""
 
 Signer = Callable[[bytes], bytes]
 
@@ -34,7 +34,7 @@ _LONGEST_DELTA = 2**15
 
 
 class DamagedObjectError(SessionError):
-    """An object is missing, or is not what its id says."""
+    """An object is missing, malformed, or does not match its id."""
 
     @classmethod
     def of(cls, oid: Oid, problem: str) -> Self:
@@ -43,6 +43,8 @@ class DamagedObjectError(SessionError):
 
 
 class Signature(NamedTuple):
+    """A commit's author or committer line. It is not a cryptographic signature."""
+
     person: bytes
     time: int
     utc_offset: int
@@ -69,7 +71,7 @@ def blob_id(content: bytes) -> Oid:
 
 
 def items_in(content: bytes) -> dict[bytes, Leaf]:
-    """The items of a tree, or of a run of whole items from one."""
+    """Parse a tree's content, or a slice of it that holds whole items."""
     try:
         return {name: (mode, oid) for name, mode, oid in parse_tree(content, 20)}
     except (ObjectFormatException, ValueError) as error:
@@ -77,11 +79,13 @@ def items_in(content: bytes) -> dict[bytes, Leaf]:
 
 
 class Objects:
+    """The object database. Added objects stay in memory until `flushed` writes them."""
+
     def __init__(self, folder: Path) -> None:
         self.packs = PackFolder(folder / "pack")
         self._lookup = ObjectLookup(folder)
         self._unwritten = PackBuilder()
-        # Each commit shares most of its trees with its neighbour.
+        # A cache in two generations, since neighbouring commits share most of their trees.
         self._recent: dict[Oid, Raw] = {}
         self._older: dict[Oid, Raw] = {}
         self.tree = lru_cache(maxsize=64)(self._tree)
@@ -114,7 +118,7 @@ class Objects:
             raise DamagedObjectError.of(oid, "is malformed") from error
 
     def holds_any(self, oids: Iterable[Oid]) -> bool:
-        """On disk now, whatever is remembered."""
+        """Whether any of these objects is on disk now, ignoring the caches."""
         self._lookup.refresh()
         return any(self._lookup.find(unhexlify(oid)) for oid in oids)
 
@@ -122,14 +126,14 @@ class Objects:
         return self._lookup.every_copy()
 
     def peel(self, oid: Oid) -> Oid | None:
-        """The commit that an object is, or that it tags."""
+        """Follow tags to a commit. Return `None` if they lead to another kind of object."""
         kind, content = self._find(oid)
         if kind == Tag.type_num:
             return self.peel(Tag.from_string(content).object[1])
         return oid if kind == Commit.type_num else None
 
     def tag_text(self, oid: Oid) -> bytes:
-        """The message of an annotated tag, and of those that it tags. Other objects have none."""
+        """Join the messages of an annotated tag and the tags it points to. Empty if not a tag."""
         kind, content = self._find(oid)
         if kind != Tag.type_num:
             return b""
@@ -149,7 +153,7 @@ class Objects:
         return self._add(Tree.type_num, tree.as_raw_string())
 
     def add_tree_like(self, base: Oid, shared: int, rest: bytes) -> Oid:
-        """The first `shared` bytes of another tree, then `rest`. In one batch that is a delta."""
+        """Add a tree of `base`'s first `shared` bytes, then `rest`, as a delta if possible."""
         old, base_name = self.tree_content(base), unhexlify(base)
         content = old[:shared] + rest
         if self._unwritten.offset_of(base_name) is None or len(content) > _LONGEST_DELTA:
@@ -180,7 +184,7 @@ class Objects:
 
     @contextmanager
     def flushed(self) -> Iterator[None]:
-        """Put the added objects on disk, for the body to name in refs."""
+        """Write the added objects as a pack, safe from `git gc` while the block updates refs."""
         with self.packs.placing(self._unwritten) if self._unwritten else nullcontext():
             self._unwritten = PackBuilder()
             yield

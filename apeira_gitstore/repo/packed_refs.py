@@ -1,4 +1,4 @@
-"""The `packed-refs` file. It is searched and not parsed, since it may list many thousands."""
+"""The `packed-refs` file, searched rather than parsed, since it may list thousands of refs."""
 
 import os
 import re
@@ -15,7 +15,7 @@ class PackedRefs:
         self._is_sorted = b" sorted " in content[: content.find(b"\n")]
 
     def current(self, path: Path) -> "PackedRefs":
-        """This, unless the file has changed."""
+        """Return this snapshot, or a new one if the file has changed."""
         try:
             if disk.stamp(os.stat(path)) == self._stamp:
                 return self
@@ -30,14 +30,14 @@ class PackedRefs:
         return None if at < 0 else self._content[self._content.rfind(b"\n", 0, at) + 1 : at]
 
     def names(self, prefix: str) -> list[str]:
-        """What follows `prefix` in each name that starts with it."""
+        """List the refs that start with `prefix`, with the prefix removed."""
         wanted = os.fsencode(prefix)
         pattern = re.compile(b" %b(.*)" % re.escape(wanted))
         found = pattern.findall(self._content, *self._range(wanted, wanted + b"\xff"))
         return list(map(os.fsdecode, found))
 
     def has_like(self, prefix: str) -> bool:
-        """Whether any name starts with this, in whatever case."""
+        """Whether any ref starts with `prefix`, ignoring case."""
         return f" {folded(prefix)}" in self._folded
 
     def without(self, name: str) -> bytes:
@@ -49,7 +49,7 @@ class PackedRefs:
         return folded(os.fsdecode(self._content))
 
     def _range(self, low: bytes, high: bytes) -> tuple[int, int]:
-        """A part of the file that holds every name from `low` to before `high`."""
+        """Bisect to a byte range that holds every name with `low <= name < high`."""
         content, start, end = self._content, 0, len(self._content)
         while self._is_sorted and end - start > 4096:
             line = content.find(b"\n", content.find(b" refs/", (start + end) // 2)) + 1

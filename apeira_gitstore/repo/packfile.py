@@ -1,7 +1,7 @@
 """Reading Git's pack and index files, and building packs with dulwich's encoder.
 
-dulwich reads these too, but at several times the cost for each object, and it leaks descriptors
-over a damaged file. Here damage raises one of `DAMAGE`.
+dulwich reads these too, but is several times slower per object, and leaks file descriptors on a
+damaged file. Here damage raises one of `DAMAGE`.
 """
 
 import hashlib
@@ -32,19 +32,19 @@ Buffer = bytes | bytearray | mmap.mmap
 Raw = tuple[int, bytes]
 """An object's type number and content."""
 
-_NAME = 20
+_NAME = 20  # An object's "name" is its binary SHA-1.
 _HEADER_SIZE = 12
 _INDEX_HEADER = b"\xfftOc\0\0\0\2"
 _FANOUT = struct.Struct(">256L")
 _NAMES_START = len(_INDEX_HEADER) + _FANOUT.size
-_FAR = 2**31  # From here on, an offset is in a table of wider ones.
+_LARGE_OFFSET = 2**31  # This bit marks an index into the table of 64-bit offsets.
 _MAPPED_FROM = 2**16  # A smaller file is read whole, and holds no descriptor.
 _REMEMBERED_BYTES = 2**22
 _LONGEST_CHAIN = 10_000
 
 
 class PackBody:
-    """The objects in the body of a pack, some of them deltas against others in it."""
+    """Reads objects from a pack's bytes, resolving deltas against others in the same pack."""
 
     def __init__(self) -> None:
         self._bases: dict[int, Raw] = {}
@@ -78,7 +78,7 @@ class PackBody:
         return found
 
     def _header(self, body: Buffer, offset: int) -> tuple[int, int, int, int | None]:
-        """The type, the size, where the compressed bytes start, and where a delta's base is."""
+        """Parse an object's header into its type, size, data offset and delta base's offset."""
         byte, at = body[offset], offset + 1
         kind, size, shift = byte >> 4 & 7, byte & 15, 4
         while byte & 128:
@@ -107,7 +107,7 @@ class PackBody:
 
 
 class Pack(PackBody):
-    """One on disk. Dropping it closes its files."""
+    """A pack on disk. Its files close when it is garbage-collected."""
 
     def __init__(self, index_path: Path) -> None:
         super().__init__()
@@ -133,8 +133,8 @@ class Pack(PackBody):
         if at < 0:
             return None
         (offset,) = struct.unpack_from(">L", index, self._offsets_start + (at - _NAMES_START) // 5)
-        if offset >= _FAR:
-            wide = self._offsets_start + self._count * 4 + (offset - _FAR) * 8
+        if offset >= _LARGE_OFFSET:
+            wide = self._offsets_start + self._count * 4 + (offset - _LARGE_OFFSET) * 8
             (offset,) = struct.unpack_from(">Q", index, wide)
         return int(offset)
 
@@ -144,15 +144,16 @@ class Pack(PackBody):
         return [table[at : at + _NAME] for at in range(0, len(table), _NAME)]
 
     def located(self) -> list[tuple[int, bytes]]:
-        """The offsets and names, in the order of the pack."""
+        """List each object's offset and name, in pack order."""
         return sorted((self.offset_of(name) or 0, name) for name in self.names())
 
     def is_whole(self) -> bool:
+        """Whether the checksums of the pack and its index are correct."""
         files = (memoryview(self.body), memoryview(self._index))
         return all(hashlib.sha1(each[:-_NAME]).digest() == each[-_NAME:] for each in files)
 
     def movable_entries(self) -> dict[bytes, bytes]:
-        """Each name with its packed bytes, in a form that can stand anywhere in another pack."""
+        """Map each name to its packed bytes, with offset deltas made ref deltas for reuse."""
         body, index = bytes(self.body), bytes(self._index)
         if not self.is_whole():
             raise ValueError("a wrong checksum")
@@ -172,7 +173,7 @@ class Pack(PackBody):
 
 
 class PackBuilder(PackBody):
-    """A pack in the making, which can be read already."""
+    """A pack being built in memory. Its objects can be read before it is finished."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -197,20 +198,20 @@ class PackBuilder(PackBody):
     def add_delta(self, name: bytes, base: bytes, base_size: int, shared: int, rest: bytes) -> None:
         """Add the first `shared` bytes of an object that is in this pack, followed by `rest`.
 
-        dulwich would search for what the caller knows, which makes a bulk append much slower.
+        dulwich would search for the common prefix again, which makes a bulk append much slower.
         """
-        sizes = _number(base_size), _number(shared + len(rest))
+        sizes = _varint(base_size), _varint(shared + len(rest))
         delta = b"%b%b\xf0%b" % (*sizes, shared.to_bytes(3, "little"))
         while rest:
             piece, rest = rest[:127], rest[127:]
             delta += b"%c%b" % (len(piece), piece)
-        # Too short to shrink, so it goes in a stored block and spares setting up a compressor.
+        # Too short to compress, so a stored zlib block saves setting up a compressor.
         block = struct.pack("<3sHH", b"\x78\x01\x01", len(delta), len(delta) ^ 0xFFFF)
         header = pack_object_header(REF_DELTA, base, len(delta), SHA1)
         self._add_packed(name, header + block + delta + zlib.adler32(delta).to_bytes(4))
 
     def add_all(self, entries: dict[bytes, bytes]) -> None:
-        """The first form of an object stays, so deltas from several packs never form a loop."""
+        """Add packed objects. Those already here are skipped, so deltas never form a loop."""
         for name in entries.keys() & self._offsets.keys():
             del entries[name]
         starts = accumulate(map(len, entries.values()), initial=len(self._body))
@@ -241,6 +242,6 @@ def _contents(path: Path) -> Buffer:
 
 
 @lru_cache(maxsize=4096)
-def _number(value: int) -> bytes:
+def _varint(value: int) -> bytes:
     """Encode a size in a delta: seven bits to a byte, the lowest first."""
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _number(value >> 7)
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)

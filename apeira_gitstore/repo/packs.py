@@ -1,4 +1,4 @@
-"""Putting packs on disk durably, and merging ours so that they stay few. Call while writing."""
+"""Writing packs durably, and merging ours so that they stay few. Call while writing."""
 
 import logging
 import math
@@ -25,15 +25,15 @@ _LARGEST_MERGE = 16 * 2**20  # Bounds how long one write can be held up.
 class PackFolder:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._sizes: dict[str, int] = {}  # A pack is named after its content, so these hold.
+        self._sizes: dict[str, int] = {}  # A pack is named after its content, so never stale.
         self._damaged: set[str] = set()
 
     @contextmanager
     def placing(self, builder: PackBuilder) -> Iterator[str]:
-        """Put a pack on disk, at three syncs however many objects it holds.
+        """Write a pack durably, with three fsyncs whatever its size, and yield its name.
 
-        Git deletes a pack that has no index yet, or that no ref leads to yet, unless it is marked.
-        So the mark stays for as long as the body runs.
+        Git deletes a pack that has no index yet, or that no ref leads to yet, so a `.keep` file
+        protects it until the block ends.
         """
         checksum, pack, index = builder.finish()
         name = _PREFIX + checksum
@@ -47,11 +47,11 @@ class PackFolder:
         disk.sync_folder(self._folder)
         self._sizes[name] = len(pack)
         yield name
-        with suppress(OSError):  # `tidy` removes a mark that is left.
+        with suppress(OSError):  # `tidy` removes a leftover `.keep` file.
             os.unlink(f"{base}.keep")
 
     def tidy(self) -> None:
-        """Merging packs of like size copies each object a logarithmic number of times."""
+        """Remove leftovers, and merge packs of like size, so objects are copied O(log n) times."""
         files = os.listdir(self._folder)
         present = set(files)
         ours = {each[:-4] for each in files if each.endswith(".idx") and each.startswith(_PREFIX)}
@@ -80,10 +80,11 @@ class PackFolder:
         return any(self._folder.glob("*.promisor"))
 
     def theirs(self) -> set[str]:
+        """List the packs that Git wrote, as opposed to Apeira."""
         return {each.stem for each in self._folder.glob("pack-*.idx")}
 
     def adopt(self, fetched: Iterable[str], tips: Iterable[bytes]) -> None:
-        """Make ours the new packs that brought these commits, so that pulls do not pile up."""
+        """Rewrite the fetched packs that hold these tips as ours, so that `tidy` merges them."""
         disk.sync_folder(self._folder)  # Git syncs a pack that it has fetched, but not its name.
         names = list(tips)
         for name in self._movable(fetched, os.listdir(self._folder)):
@@ -93,7 +94,7 @@ class PackFolder:
                     self._merge([name])
 
     def _git_is_packing(self) -> bool:
-        """It fails if a pack leaves under it."""
+        """Whether `git gc` or `git maintenance` is running, which fails if a pack disappears."""
         for sign in ("../gc.pid", "maintenance.lock"):
             with suppress(FileNotFoundError):
                 if time.time() - (self._folder.parent / sign).stat().st_mtime < _STALE_SECONDS:
@@ -104,7 +105,7 @@ class PackFolder:
         return os.stat(f"{self._folder}/{name}.pack").st_size
 
     def _movable(self, names: Iterable[str], files: list[str]) -> list[str]:
-        """Git relies on the packs that it has marked, or listed in a multi-pack index."""
+        """List the packs safe to merge: not kept, promisor, damaged or in a multi-pack index."""
         marked = {each.partition(".")[0] for each in files if each.endswith((".keep", ".promisor"))}
         lists = [self._folder / each for each in files if each == "multi-pack-index"]
         if "multi-pack-index.d" in files:

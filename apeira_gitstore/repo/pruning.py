@@ -16,13 +16,13 @@ from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.packfile import Pack
 from apeira_gitstore.repo.repository import Repository
 
-# Git's own caches, which list objects. It does without them, and makes them again.
+# Git's caches that list objects. They are optional, and Git rebuilds them.
 _INDEXES = ("info/commit-graph*", "info/packs", "pack/multi-pack-index*")
 _LEFT_BY_A_KILL = ("pack/tmp_*", "pack/.tmp-*")
 
 
 def unreachable_objects(repository: Repository) -> dict[Oid, str]:
-    """The type of each object that no ref, reflog, stash, index or working tree leads to."""
+    """Map each object that no ref, reflog, stash, index or working tree reaches to its type."""
     options = ("--unreachable", "--connectivity-only", "--no-progress")
     listing = Git(repository.path).check("-c", "core.commitGraph=false", "fsck", *options)
     rows = (line.split() for line in listing.splitlines() if line.startswith("unreachable "))
@@ -30,25 +30,25 @@ def unreachable_objects(repository: Repository) -> dict[Oid, str]:
 
 
 def remove_objects(repository: Repository, unwanted: Set[Oid]) -> None:
-    """Delete every copy of these objects. Stopping anywhere loses no other."""
+    """Delete every copy of these objects. An interruption loses no other object."""
     folder = repository.common_dir / "objects"
     repository.objects.packs.tidy()
     for path in (each for pattern in _INDEXES + _LEFT_BY_A_KILL for each in folder.glob(pattern)):
         shutil.rmtree(path) if path.is_dir() else path.unlink()
-    holders: list[Path] = []
+    affected_packs: list[Path] = []
     others: set[Oid] = set()
     for index in folder.glob("pack/*.idx"):
         if not unwanted.isdisjoint(names := set(map(hexlify, Pack(index).names()))):
-            holders.append(index)
+            affected_packs.append(index)
             others |= names - unwanted if index.with_suffix(".pack").exists() else set()
     if others:
         command = ("pack-objects", "--quiet", "--delta-base-offset", str(folder / "pack/pack"))
         name = Git(repository.path).check(*DURABLY, *command, input=b"\n".join([*others, b""]))
         for marker in (".keep", ".promisor"):
-            if any(index.with_suffix(marker).exists() for index in holders):
+            if any(index.with_suffix(marker).exists() for index in affected_packs):
                 (folder / f"pack/pack-{name.strip()}{marker}").touch()
         disk.sync_folder(folder / "pack")
-    for index in holders:
+    for index in affected_packs:
         # The index goes last, since it is how a second run finds the rest.
         for path in sorted(index.parent.glob(f"{index.stem}.*"), key=index.__eq__):
             path.unlink()

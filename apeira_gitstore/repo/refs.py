@@ -23,7 +23,7 @@ HEADS = "refs/heads/"
 _RENAMED = re.compile(rb"Branch: renamed (\S+) to ")
 
 Value = Oid | str
-"""A commit, or the name of another ref."""
+"""An object id (bytes), or the target of a symbolic ref (str)."""
 
 
 class RefUpdate(NamedTuple):
@@ -59,11 +59,11 @@ class Refs:
         raise SessionError("corrupt", f"The symbolic ref {value!r} is part of a loop.")
 
     def names(self, prefix: str) -> list[str]:
-        """What follows `prefix`, which ends in a slash, in the refs that start with it."""
+        """List the refs under `prefix`, which ends in a slash, with the prefix removed."""
         top = self._path(prefix)
         loose = [
             os.path.join(folder, file).removeprefix(top)
-            for folder, _, files in os.walk(top, onerror=_unless_absent)
+            for folder, _, files in os.walk(top, onerror=_raise_unless_absent)
             for file in files
             if not file.endswith(".lock") and not file.startswith(".")
         ]
@@ -75,7 +75,7 @@ class Refs:
         return any(files for _, _, files in walk) or bool(self._packed().names(prefix))
 
     def remotes(self) -> list[str]:
-        """The remotes that something was fetched from."""
+        """List the remotes that have remote-tracking refs."""
         found: set[str] = set()
         for prefix in ("refs/remotes/", "refs/apeira/remotes/"):
             packed = (name.partition("/")[0] for name in self._packed().names(prefix))
@@ -83,7 +83,7 @@ class Refs:
         return sorted(found)
 
     def clashing_names(self, heads: str, branch: str) -> Iterator[str]:
-        """The branches in `heads` that might clash with a new one, without listing all of them."""
+        """Yield the branches in `heads` that might clash with a new one, without listing all."""
         prefix = heads
         for part in branch.split("/"):
             for found in _alike(part, _list(self._path(prefix))):
@@ -101,7 +101,7 @@ class Refs:
         sync_folder_of(self._path(name))
 
     def renames(self, heads: str) -> dict[str, str]:
-        """The ref that each renamed branch is now. As in Git, its reflog moves and says so."""
+        """Map each renamed branch's old ref to its current one, from the reflogs."""
         logs, found = self._common_dir / "logs", []
         for folder, _, files in os.walk(logs / heads):
             for log in (Path(folder, file) for file in files):
@@ -137,14 +137,14 @@ class Refs:
             self._remove_folders_above(name)
 
     def _remove_folders_above(self, name: str) -> None:
-        """Those that are empty would still spell the name of a purged conversation."""
+        """Remove a ref's empty parent folders, whose names could reveal a purged conversation."""
         for top in (self._common_dir, self._common_dir / "logs"):
             with suppress(OSError):
                 for folder in Path(name).parents[:-3]:
                     (top / folder).rmdir()
 
     def _delete(self, name: str) -> None:
-        """The packed value goes first; otherwise it would show again."""
+        """Delete a ref and its reflog. The packed value goes first, or it would reappear."""
         with self._lock(self._packed_file) as lock:
             if self._packed().get(name):
                 lock.commit(self._packed().without(name))
@@ -186,7 +186,7 @@ def _oid(text: bytes, path: str | Path) -> Oid:
 
 
 def _alike(name: str, names: list[str]) -> list[str]:
-    """Those that differ from `name` at most in case. Folding them all at once is quicker."""
+    """List the names equal to `name` but for case. One bulk check first rules out most calls."""
     wanted = folded(name)
     if f"/{wanted}/" not in folded(f"/{'/'.join(names)}/"):
         return []
@@ -200,13 +200,13 @@ def _list(folder: str) -> list[str]:
         return []
 
 
-def _unless_absent(error: OSError) -> None:
+def _raise_unless_absent(error: OSError) -> None:
     if not isinstance(error, (FileNotFoundError, NotADirectoryError)):
         raise error
 
 
 def _remove_empty_folders(path: str) -> None:
-    """Deleting `a/b` leaves the folder `a` in the way of a ref of that name."""
+    """Remove empty folders at `path`: deleting `a/b` leaves one in the way of the ref `a`."""
     for folder, _, _ in os.walk(path, topdown=False):
         with suppress(FileNotFoundError):
             os.rmdir(folder)

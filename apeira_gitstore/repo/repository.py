@@ -1,4 +1,4 @@
-"""One repository, owned by one thread, and the order in which a write reaches the disk."""
+"""An open repository: its thread, its write lock, crash recovery and the order of writes."""
 
 import logging
 import os
@@ -36,7 +36,7 @@ _opening = threading.Lock()
 
 
 def shared_repository(path: Path) -> "Repository":
-    """Stores on one path share a thread and a set of open packs, however many they are."""
+    """Return this process's `Repository` for a path, so stores share its thread and packs."""
     with _opening:
         key = (os.getpid(), path.resolve())
         repository = _open.get(key)
@@ -46,7 +46,7 @@ def shared_repository(path: Path) -> "Repository":
 
 
 class Repository:
-    """None of this is thread-safe: use it from `thread` only."""
+    """A Git repository on disk. It is not thread-safe: use it from `thread` only."""
 
     def __init__(self, path: Path) -> None:
         self._repo = repo = _open_with_dulwich(path)
@@ -65,17 +65,18 @@ class Repository:
         self._transactions = Transactions(self.refs, self.git_dir)
         self.watcher = Watcher(self.git_dir, self.common_dir)
         self._worktrees: dict[tuple[Path, Path], Worktree] = {}
-        self._anchor = os.open(self.git_dir, os.O_RDONLY)  # Keeps its inode from being reused.
-        weakref.finalize(self, os.close, self._anchor)
+        self._git_dir_fd = os.open(self.git_dir, os.O_RDONLY)  # Prevents reuse of its inode.
+        weakref.finalize(self, os.close, self._git_dir_fd)
         weakref.finalize(self, repo.close)
 
     def was_replaced(self) -> bool:
+        """Whether the Git directory was deleted or replaced since it was opened."""
         with suppress(FileNotFoundError):
-            return not os.path.samestat(os.fstat(self._anchor), self.git_dir.stat())
+            return not os.path.samestat(os.fstat(self._git_dir_fd), self.git_dir.stat())
         return True
 
     def forget_branches(self, names: Set[str]) -> None:
-        """Remove what names these branches in the settings, and as a remote's default branch."""
+        """Remove these branches' config sections, and any remote `HEAD` that points to one."""
         config = self._repo.get_config()
         sections = {(b"branch", os.fsencode(name)) for name in names}
         for _, name in sections.intersection(config.sections()):
@@ -94,7 +95,7 @@ class Repository:
         return next((each for each in self.worktrees() if each.git_dir == self.git_dir), None)
 
     def worktrees(self) -> list[Worktree]:
-        """The main working tree, and those that `git worktree add` made."""
+        """List the main working tree, and those that `git worktree add` made."""
         places = self._main_worktree[:]
         linked = f"{self.common_dir}/worktrees"
         for link in Path(linked).glob("*/gitdir") if os.path.exists(linked) else ():
@@ -114,7 +115,7 @@ class Repository:
             each.has_unfinished_move or each.has_blank_index for each in self.worktrees()
         )
         if is_torn or our_locks(self.own_folder):
-            # Reading does not depend on it, and the next write reports what is in the way.
+            # Reads work without recovery, and the next write will report the error.
             with suppress(OSError, SessionError), self.writing():
                 for worktree in self._worktrees.values():
                     if worktree.has_blank_index:
@@ -122,7 +123,7 @@ class Repository:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Shut out Apeira's other writers, and first mend what a dead one left."""
+        """Hold Apeira's write lock for the block, first repairing what a dead writer left."""
         disk.make_folders(self.own_folder)
         with disk.locked(self.own_folder / "writers", os.O_RDWR | os.O_CREAT):
             for lock in our_locks(self.own_folder):
@@ -138,12 +139,12 @@ class Repository:
                 self.objects.discard()
 
     def publish(self, updates: Sequence[RefUpdate]) -> None:
-        """Objects, then refs, then files: nothing ever names what is not yet on disk."""
+        """Write objects, then refs, then working trees, so nothing points to unwritten data."""
         new = {each.name: each.new for each in updates}
         heads = {worktree: worktree.head() for worktree in self._worktrees.values()}
         with ExitStack() as following:
             for worktree, head in heads.items():
-                if move := self._move_of(worktree, head, new):
+                if move := self._checkout_needed(worktree, head, new):
                     following.enter_context(worktree.moving(*move))
             with self.objects.flushed():
                 self._transactions.apply(updates)
@@ -151,13 +152,13 @@ class Repository:
             if "HEAD" not in new:
                 self._follow_switches(heads, updates)
             self.objects.packs.tidy()
-        except (OSError, SessionError) as error:  # The write stands, and the next one tries again.
+        except (OSError, SessionError) as error:  # The write succeeded; the next one retries.
             logger.info("Tidying up after a write failed: %s", error)
 
     def _follow_switches(
         self, heads: dict[Worktree, Value | None], updates: Sequence[RefUpdate]
     ) -> None:
-        """A `git switch` to a branch while it was being written has checked out its old files."""
+        """Update any working tree that `git switch` moved to a branch while it was written."""
         for worktree, head in heads.items():
             now = worktree.head()
             for name, old, new in updates if now != head else ():
@@ -165,10 +166,10 @@ class Repository:
                     with worktree.moving(self._tree_of(self.refs.resolve(old)), tree):
                         pass
 
-    def _move_of(
+    def _checkout_needed(
         self, worktree: Worktree, head: Value | None, new: dict[str, Value | None]
     ) -> tuple[Oid | None, Oid] | None:
-        """The trees between which a working tree must move, if the updates concern it."""
+        """Return a working tree's old and new tree, or `None` if the updates leave it as is."""
         moves_head = "HEAD" in new and worktree.git_dir == self.git_dir
         if not (moves_head or head in new or worktree.branch_being_rebased() in new):
             return None

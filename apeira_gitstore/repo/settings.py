@@ -1,4 +1,4 @@
-"""A repository's Git settings, as they are at the moment of asking."""
+"""A repository's Git configuration, read afresh on every call."""
 
 import os
 import re
@@ -12,11 +12,11 @@ class Settings:
         self._repo = repo
 
     def get(self, *key: str) -> str | None:
-        """The value that Git would use, as in `get("remote", "origin", "url")`."""
+        """Return the value that Git would use, as in `get("remote", "origin", "url")`."""
         return next(reversed(self.get_all(*key)), None)
 
     def get_all(self, *key: str) -> list[str]:
-        """Every value of a setting, from the system's to the repository's."""
+        """List every value of a setting, from the system's to the repository's."""
         *section, name = map(os.fsencode, key)
         values = StackedConfig(self._files()[::-1]).get_multivar(tuple(section), name)
         return [value.decode(errors="replace") for value in values]
@@ -25,7 +25,7 @@ class Settings:
         return (self.get(*key) or "").lower() in ("true", "yes", "on", "1")
 
     def shared_permissions(self) -> int:
-        """What `core.sharedRepository` lets other users do with a new file."""
+        """Return the mode bits that `core.sharedRepository` gives a new file."""
         value = (self.get("core", "sharedRepository") or "").lower()
         if re.fullmatch("0[0-7]{3}", value):
             return int(value, 8) & 0o666
@@ -38,7 +38,7 @@ class Settings:
         return [os.fsdecode(each[1]) for each in sections if each[0] == b"remote" and each[1:]]
 
     def _files(self) -> list[ConfigFile]:
-        """Read with `includeIf`, which dulwich follows only in the repository's own file."""
+        """Read all config files with `includeIf`, which dulwich follows only in the local one."""
         conditions = self._repo._get_config_condition_matchers()
         paths = (each.path for each in self._repo.get_config_stack().backends if each.path)
         return [

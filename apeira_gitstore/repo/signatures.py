@@ -1,4 +1,4 @@
-"""What Git makes of the signatures of commits."""
+"""Verifying commit signatures with `git`."""
 
 import asyncio
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _UNCHECKED = "Its signature cannot be checked. Import the key, or set gpg.ssh.al
 
 
 def signature_problems(path: Path, commits: Sequence[Oid]) -> dict[str, str]:
-    """For each of these commits that is not validly signed, why not. It blocks."""
+    """Map each commit that is not validly signed to the reason. This blocks."""
     names = [each.decode() for each in commits]
     arguments = ("--no-replace-objects", "log", "--no-walk", "--no-show-signature")
     done = asyncio.run(Git(path).run(*arguments, "--format=%H %G?", *names, patient=True))

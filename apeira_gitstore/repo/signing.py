@@ -11,7 +11,7 @@ from apeira_gitstore.repo.objects import Signer
 
 
 def signer_for(setting: Callable[..., str | None], committer: str) -> Signer:
-    from dulwich import signature  # Few programs sign.
+    from dulwich import signature  # Imported late, since few programs sign.
 
     form, key = setting("gpg", "format") or "openpgp", setting("user", "signingkey")
     program = setting("gpg", form, "program")

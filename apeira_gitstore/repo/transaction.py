@@ -1,4 +1,4 @@
-"""Moving several refs as one. Git renames them one by one, and a kill can come between."""
+"""Updating several refs as one, although a process can be killed between two of them."""
 
 import json
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from apeira_gitstore.repo.refs import RefMoved, Refs, RefUpdate, Value
 
 
 class Transactions:
-    """The plan is written ahead, but not synced: stopping anywhere in one loses nothing."""
+    """Journals updates, to finish after a crash. No fsync, as a partial update loses nothing."""
 
     def __init__(self, refs: Refs, git_dir: Path) -> None:
         self._refs = refs
@@ -26,14 +26,14 @@ class Transactions:
         self._plan.write_text(json.dumps([[*map(_text, each)] for each in updates]))
         try:
             self._refs.update(updates)
-        except RefMoved:  # Before any had moved. Left, the plan could pass for one that began.
+        except RefMoved:  # Nothing was updated, but `finish` could take the plan as begun.
             self._plan.unlink()
             raise
-        with suppress(OSError):  # The write stands.
+        with suppress(OSError):  # The write has succeeded regardless.
             self._plan.unlink()
 
     def finish(self) -> None:
-        """Complete a plan that had begun, and drop one that had not."""
+        """Complete an interrupted update if its first ref was set, and otherwise drop it."""
         try:
             rows = json.loads(self._plan.read_text())
         except ValueError:

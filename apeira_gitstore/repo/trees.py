@@ -1,4 +1,4 @@
-"""Comparing and changing trees, at a cost that follows the change and not their size."""
+"""Diffing and editing trees, at a cost that depends on the change and not on their size."""
 
 import stat
 from binascii import hexlify, unhexlify
@@ -14,7 +14,7 @@ FILE_MODE = 0o100644
 _EMPTY_TREE = b"4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _MAX_DEPTH = 100
 _MAX_REPEATS = 200_000
-_ID = 20  # The bytes that end each item of a tree.
+_ID = 20  # The size of the binary id that ends each item of a tree.
 
 
 class FileChange(NamedTuple):
@@ -24,7 +24,7 @@ class FileChange(NamedTuple):
 
 
 def changes(objects: Objects, old: Oid | None, new: Oid | None) -> list[FileChange]:
-    """The files that differ between two trees, where `None` is the empty tree."""
+    """List the files that differ between two trees, where `None` is the empty tree."""
     found = []
     folders = [(b"", old, new)]
     repeats, seen = 0, set()
@@ -70,13 +70,13 @@ def _differing(
 
 @lru_cache(maxsize=64)
 def _last_item(head: bytes) -> tuple[bytes, int]:
-    """The name and mode, from a tree without its last id. A name used twice gets the mode 0."""
+    """Parse the last name and mode of a tree cut before its last id. A duplicate gets mode 0."""
     name, (mode, oid) = items_in(head + bytes(_ID)).popitem()
     return name, mode if oid == b"0" * 40 else 0
 
 
 def with_leaves(objects: Objects, tree: Oid | None, leaves: Mapping[bytes, Leaf | None]) -> Oid:
-    """Add a tree that is `tree` with these leaves, and without the paths that have `None`."""
+    """Add a copy of `tree` with these paths set, or removed where the leaf is `None`."""
     items = dict(objects.tree(tree))
     below: dict[bytes, dict[bytes, Leaf | None]] = {}
     for path, leaf in leaves.items():
@@ -97,20 +97,20 @@ def with_leaves(objects: Objects, tree: Oid | None, leaves: Mapping[bytes, Leaf 
 
 
 def with_files(objects: Objects, tree: Oid | None, files: Mapping[bytes, bytes]) -> Oid:
-    """Add a tree that is `tree` with these paths and contents."""
+    """Add a copy of `tree` with these files written into it."""
     blobs = {path: objects.add_blob(content) for path, content in files.items()}
     appended = tree and _appended(objects, tree, blobs)
     return appended or with_leaves(objects, tree, {p: (FILE_MODE, b) for p, b in blobs.items()})
 
 
 def _appended(objects: Objects, tree: Oid, blobs: Mapping[bytes, Oid]) -> Oid | None:
-    """The quick way, for files that come last in one folder that exists: no tree is rebuilt."""
+    """Splice in files that sort last in one existing folder, or return `None` if they do not."""
     paths = sorted(blobs)
     folder, _, first = paths[0].rpartition(b"/")
     steps = []
     for name in folder.split(b"/"):
         whole = objects.tree_content(tree)
-        if (at := _id_of_folder(whole, name)) is None:
+        if (at := _folder_id_offset(whole, name)) is None:
             return None
         steps.append((tree, at, whole[at + _ID :]))
         tree = hexlify(whole[at : at + _ID])
@@ -128,8 +128,8 @@ def _appended(objects: Objects, tree: Oid, blobs: Mapping[bytes, Oid]) -> Oid | 
     return tree
 
 
-def _id_of_folder(content: bytes, name: bytes) -> int | None:
-    """Where in a tree the id of a folder is."""
+def _folder_id_offset(content: bytes, name: bytes) -> int | None:
+    """Find the byte offset of a subfolder's id in a tree's content."""
     label = b"40000 %b\0" % name
     end = content.rfind(label) + len(label)
     is_item = end >= len(label) and _last_item(content[:end]) == (name, stat.S_IFDIR)

@@ -1,4 +1,4 @@
-"""Hearing that refs may have changed. A repository has one watcher, however many listen."""
+"""Watching refs for changes. A repository has one watcher, however many listeners."""
 
 import threading
 from collections.abc import Callable
@@ -9,12 +9,12 @@ Listener = Callable[[Exception | None], None]
 _STEP_MS = 20
 _LONGEST_BURST_MS = 100
 _QUIET_MS = 200
-# Some changes make no notice: those on a network mount, and the first in a new folder.
-_QUIET_SPELLS_BETWEEN_LOOKS = 25
+# Poll too, since changes on a network mount, and the first in a new folder, raise no event.
+_TIMEOUTS_PER_POLL = 25
 
 
 class Watcher:
-    """Any thread may use it. Listeners are called on threads of its own."""
+    """Calls listeners, on its own threads, when refs may have changed. It is thread-safe."""
 
     def __init__(self, git_dir: Path, common_dir: Path) -> None:
         # HEAD and packed-refs are replaced by rename, so their folders are watched.
@@ -25,7 +25,7 @@ class Watcher:
         self._changing = threading.Lock()
 
     def add(self, listener: Listener) -> None:
-        """It is called soon after watching has begun, to cover what came just before."""
+        """Add a listener. When watching starts, it is called once to cover earlier changes."""
         with self._changing:
             self._listeners.add(listener)
             if self._threads and all(thread.is_alive() for thread in self._threads):
@@ -65,7 +65,7 @@ class Watcher:
         )
         try:
             for number, changes in enumerate(notices):
-                if changes or number % _QUIET_SPELLS_BETWEEN_LOOKS == 0:
+                if changes or number % _TIMEOUTS_PER_POLL == 0:
                     self._tell(None)
         except (OSError, RuntimeError) as error:
             self._tell(error)

@@ -1,4 +1,4 @@
-"""Keeping a working tree in step with its branch, without touching the user's changes."""
+"""Keeping a working tree up to date with its branch, without touching the user's changes."""
 
 import logging
 import os
@@ -29,7 +29,7 @@ _UNFINISHED = {
     "REVERT_HEAD": "revert",
 }
 _PATH_RULES = (validate_path_element_ntfs, validate_path_element_hfs)
-_PLAIN = re.compile(rb"(\w+/)*[\w-]+\.json")  # Safe without a closer look.
+_SAFE_PATH = re.compile(rb"(\w+/)*[\w-]+\.json")  # Needs no further validation.
 _LONGEST_NAME, _LONGEST_PATH = 255, 1000
 _IN_THE_WAY = b"something other than a file"
 
@@ -42,7 +42,7 @@ class Worktree:
         self._objects = objects
         self._own_folder = own_folder
         self._index = Index(git_dir / "index")
-        self._intent = git_dir / "apeira-moving"  # Exists while the files may lag the ref.
+        self._move_marker = git_dir / "apeira-moving"  # Exists while files may lag the ref.
 
     def head(self) -> Value | None:
         return read_ref_file(self.git_dir / "HEAD")
@@ -54,6 +54,7 @@ class Worktree:
         return None
 
     def check_idle(self) -> None:
+        """Raise if a merge, rebase, cherry-pick or revert is in progress."""
         for marker, command in _UNFINISHED.items():
             if os.access(f"{self.git_dir}/{marker}", os.F_OK):
                 raise SessionError(
@@ -64,33 +65,34 @@ class Worktree:
 
     @contextmanager
     def moving(self, old: Oid | None, new: Oid) -> Iterator[None]:
-        """Refuse if going from one tree to another would lose work; else go, after the body."""
+        """Check out the tree `new` after the block. Raise before it if that would lose work."""
         pending = changes(self._objects, old, new)
         with LockFile(self._index.path, self._own_folder) as lock:
             self._refresh_index(old)
             self._check(pending)
-            self._intent.unlink(missing_ok=True)  # Of an attempt that Git got ahead of.
-            self._intent.symlink_to(os.fsdecode(new + (old or b"")))  # Unlike a file, never torn.
+            self._move_marker.unlink(missing_ok=True)  # Left by an attempt that lost to Git.
+            # A symbolic link, unlike a file, is written atomically.
+            self._move_marker.symlink_to(os.fsdecode(new + (old or b"")))
             yield
             try:
                 self._apply(pending, lock)
-                self._intent.unlink()
-            except OSError as error:  # The write stands: the ref has moved.
+                self._move_marker.unlink()
+            except OSError as error:  # The ref has moved, so the write has succeeded.
                 logger.warning("%s will be updated at the next write: %s", self.root, error)
 
     @property
     def has_unfinished_move(self) -> bool:
-        return self._intent.is_symlink()
+        return self._move_marker.is_symlink()
 
     def finish_move(self, current: Oid | None) -> None:
-        """Finish a move that failed or was killed after the ref had moved to the tree `current`."""
-        intent = os.readlink(bytes(self._intent))
+        """Finish an interrupted checkout, if its target is `current`, the tree of `HEAD`."""
+        intent = os.readlink(bytes(self._move_marker))
         new, old = intent[:40], intent[40:] or None
         with LockFile(self._index.path, self._own_folder) as lock:
             if new == current:
                 self._refresh_index(old)
                 self._apply(changes(self._objects, old, new), lock)
-        self._intent.unlink()
+        self._move_marker.unlink()
 
     @property
     def has_blank_index(self) -> bool:
@@ -102,7 +104,7 @@ class Worktree:
             self._apply([], lock)
 
     def _refresh_index(self, tree: Oid | None) -> None:
-        """Rebuild a damaged one, and the files that a power cut leaves empty or absent."""
+        """Load the index, or rebuild it from `tree`, with any files that a power cut lost."""
         if self._index.refresh() or not tree:
             return
         is_damaged = self._index.path.exists()
@@ -110,12 +112,13 @@ class Worktree:
         for change in changes(self._objects, None, tree):
             if change.new and self._can_write(change):
                 is_lost = self._on_disk(change.path) in (None, blob_id(b""))
-                if is_lost and is_damaged and _PLAIN.fullmatch(change.path):
+                if is_lost and is_damaged and _SAFE_PATH.fullmatch(change.path):
                     self._write(self._top + change.path, change.new)
                 self._index.put(change.path, change.new, None)
 
     def _check(self, pending: list[FileChange]) -> None:
-        # Where a file and a folder trade places, the one that leaves is checked for both.
+        """Raise if a change has an unsafe path or would overwrite uncommitted work."""
+        # Where a file replaces a folder or the reverse, checking the removed one covers both.
         leaving = {change.path for change in pending if not change.new}
         emptied = {folder for path in leaving for folder in _folders_of(path)}
         for change in pending:
@@ -139,7 +142,7 @@ class Worktree:
                 return False
         fits = len(path) <= _LONGEST_PATH and max(map(len, path.split(b"/"))) <= _LONGEST_NAME
         return fits and bool(
-            _PLAIN.fullmatch(path) or all(validate_path(path, r) for r in _PATH_RULES)
+            _SAFE_PATH.fullmatch(path) or all(validate_path(path, r) for r in _PATH_RULES)
         )
 
     def _apply(self, pending: list[FileChange], lock: LockFile) -> None:
@@ -149,15 +152,15 @@ class Worktree:
             status = None
             try:
                 status = self._update_file(change)
-            except OSError as error:  # The index still follows, or `git commit` would drop it.
+            except OSError as error:  # Index the file anyway, or `git commit` would drop it.
                 failure = error
-            except SessionError as error:  # No later try would find the object either.
+            except SessionError as error:  # A retry would not find the object either.
                 logger.warning("%r cannot be checked out: %s", os.fsdecode(change.path), error)
             if change.new:
                 self._index.put(change.path, change.new, status)
             else:
                 self._index.remove(change.path)
-        lock.commit(*self._index.encode(), durably=False)  # As Git does: it holds no history.
+        lock.commit(*self._index.encode(), durably=False)  # Unsynced, as in Git: it has no history.
         if failure:
             raise failure
 
@@ -172,7 +175,7 @@ class Worktree:
         return _is_submodule(change) or self._on_disk(change.path) in (None, *_oids(change))
 
     def _on_disk(self, name: bytes) -> Oid | None:
-        """The id of the file. No symbolic link is followed, so none leads out of the tree."""
+        """Hash a working-tree file. Symbolic links are not followed, as they could lead out."""
         path, mode = self._top[:-1], stat.S_IFDIR
         for part in name.split(b"/"):
             if not stat.S_ISDIR(mode):
@@ -188,7 +191,7 @@ class Worktree:
             return blob_id(file.read())
 
     def _write(self, path: bytes, leaf: Leaf) -> os.stat_result:
-        """By rename, so that a half-written file never passes for the user's edit."""
+        """Write a file by rename, so that a partial write is never taken for the user's edit."""
         mode, content = leaf[0], self._objects.blob(leaf[1])
         if not os.access(folder := os.path.dirname(path), os.F_OK):
             os.makedirs(folder)
@@ -203,7 +206,7 @@ class Worktree:
                 os.open(scratch, flags, 0o777 if mode & stat.S_IXUSR else 0o666), "wb"
             ) as file:
                 file.write(content)
-        # Git compares whole seconds. Dated back, any edit gives the file a time that differs.
+        # Git compares whole seconds. Backdating ensures that any later edit changes the mtime.
         os.utime(scratch, (time.time() - 2,) * 2, follow_symlinks=False)
         os.replace(scratch, path)
         return os.lstat(path)
