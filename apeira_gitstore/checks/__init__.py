@@ -1,1 +1,1 @@
-"""Checks of all that a history ever held: for damage and changes, and for credentials."""
+"""Checks of a store's whole history: for damage and tampering, and for credentials."""

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Credential(NamedTuple):
-    """`text` is as it stands in what was scanned, so that it can be redacted."""
+    """A credential found in a text. `text` is its exact spelling there, for redaction."""
 
     kind: str
     text: str
@@ -47,7 +47,7 @@ _RULES = {
     **{kind: re.compile(f"{_START}({form})", re.ASCII) for kind, form in _TOKENS.items()},
     **{kind: re.compile(form, re.ASCII) for kind, form in _IN_CONTEXT.items()},
 }
-_SIGNS_OF_A_TOKEN = ("sk-", "whsec_", "GOCSPX-", "ya29.", "1//0", "AQ.Ab", ".eyJ", "AKIA", "ASIA")
+_TOKEN_HINTS = ("sk-", "whsec_", "GOCSPX-", "ya29.", "1//0", "AQ.Ab", ".eyJ", "AKIA", "ASIA")
 
 _SECRET_WORD = re.compile(
     r"pass(?:word|wd|phrase)?|pwd|secret|token|key(?:_base)?|auth|credentials?"
@@ -71,7 +71,7 @@ _HASH_OR_UUID = re.compile(r"[0-9a-f-]+")
 _COLOUR = r"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033)\[[\d;]*[A-Za-z]"
 _PLACEHOLDER = re.compile(
     r"\$\{.*|\$[A-Z_]+|\{.*\}|\[.*\]|<.*|%s|%\(.*|\*+|x+|.*(?:\.\.\.|…|\*\*\*|\[redacted).*"
-    r"|\d{2,5}(?:[,;]|[?#].*=).*"  # A port, and an e-mail address further on.
+    r"|\d{2,5}(?:[,;]|[?#].*=).*"  # A URL's port, with an `@` later in its query.
     r"|(?i:\$?(?:my|db|the|top|super)?[_-]?(?:pass(?:word|wd)?|pwd|secret|postgres|mysql|redis"
     r"|root|admin|guest|user|test|minioadmin|mysecretpassword)[_-]?(?:1|123|1234)?)"
     r"|(?is:.{0,20}(?:example|x{8}|your[_-]|change[_-]?(?:me|it|this)|replace[_-]?(?:me|with)"
@@ -80,7 +80,7 @@ _PLACEHOLDER = re.compile(
 
 
 def credentials_in(text: str, patterns: Iterable[re.Pattern[str]] = ()) -> list[Credential]:
-    """The credentials in a text, each once, less placeholders. `patterns` are a team's own."""
+    """Find each credential in a text once, skipping placeholders. `patterns` are the user's own."""
     found: dict[str, str] = {}
     # A terminal's colour code may stand before a token, or inside it.
     for plain in dict.fromkeys(re.sub(_COLOUR, gap, text) for gap in ("", " ")):
@@ -94,7 +94,7 @@ def credentials_in(text: str, patterns: Iterable[re.Pattern[str]] = ()) -> list[
 
 
 def _by_our_rules(text: str) -> Iterator[Credential]:
-    may_hold_a_token = any(sign in text for sign in _SIGNS_OF_A_TOKEN)
+    may_hold_a_token = any(sign in text for sign in _TOKEN_HINTS)
     for kind in _RULES if may_hold_a_token else _IN_CONTEXT:
         yield from (Credential(kind, match[1]) for match in _RULES[kind].finditer(text))
 
@@ -102,7 +102,7 @@ def _by_our_rules(text: str) -> Iterator[Credential]:
 def _by_kingfisher(text: str) -> Iterator[Credential]:
     content = text.encode(errors="replace")
     for finding in _kingfisher().scan(content):
-        # Of a URL it takes the whole, and so takes a placeholder for a password.
+        # Leave URLs to our rule: Kingfisher reports the whole URL, which hides placeholders.
         if finding.visible and not _RULES["a password in a URL"].search(finding.secret):
             span = slice(finding.location["start_offset"], finding.location["end_offset"])
             secret = content[span].decode() if finding.is_base64_encoded else finding.secret
@@ -111,14 +111,14 @@ def _by_kingfisher(text: str) -> Iterator[Credential]:
 
 @cache
 def _kingfisher() -> "Scanner":
-    from kingfisher_sdk import Scanner  # Late, since loading its rules takes half a second.
+    from kingfisher_sdk import Scanner  # Lazy, since loading its rules takes half a second.
 
     return Scanner()
 
 
 def _by_name(text: str) -> Iterator[Credential]:
-    """Values that look secret under a name that says so, as in `.env`, JSON and YAML."""
-    lower = text.encode("ascii", "replace").decode().lower()  # Of the same length as the text.
+    """Find random-looking values under names such as `password`, as in `.env`, JSON and YAML."""
+    lower = text.encode("ascii", "replace").decode().lower()  # Keeps offsets the same as in `text`.
     for word in _SECRET_WORD.finditer(lower):
         if assignment := _VALUE_AFTER_NAME.match(text, word.end()):
             before = _NAME_BEFORE.search(text[max(0, word.start() - 40) : word.start()])
@@ -131,7 +131,7 @@ def _by_name(text: str) -> Iterator[Credential]:
 
 
 def _looks_secret(name: str, value: str, is_literal: bool) -> bool:
-    """`is_literal` says that the value is quoted or in `.env`, and so is no piece of code."""
+    """Whether a named value looks secret. `is_literal` means quoted or in `.env`, so not code."""
     if _PUBLIC_NAME.search(name) or (name == "key" and _HASH_OR_UUID.fullmatch(value)):
         return False
     if _PATH_OR_ADDRESS.fullmatch(value) or (not is_literal and _CODE.fullmatch(value)):
@@ -147,12 +147,13 @@ def _looks_secret(name: str, value: str, is_literal: bool) -> bool:
 
 
 def _is_random(value: str) -> bool:
-    """Whether it has a long run of letters and digits that does not fall into words."""
+    """Whether a value has a long run of letters and digits that does not split into words."""
     runs = re.findall(r"[A-Za-z0-9+/]{12,}", value)
     return any(len(run) < 3.5 * len(re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", run)) for run in runs)
 
 
 def _with_colours(secret: str, text: str) -> str:
+    """Return a secret as `text` spells it, with any terminal colour codes inside it."""
     if secret in text:
         return secret
     match = re.search(f"(?:{_COLOUR})*".join(map(re.escape, secret)), text)

@@ -1,4 +1,4 @@
-"""What must not reach a remote: credentials, and all that was erased. It blocks."""
+"""The check that keeps credentials and erased content out of a push. Blocking I/O."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -13,14 +13,14 @@ from apeira_gitstore.repo.objects import Oid
 
 
 class PushCheck:
-    """What the remote has already, by `remote_tips`, holds nothing back."""
+    """Checks commits before a push. Content that `remote_tips` already reach is let through."""
 
     def __init__(self, history: GitHistory, remote: str, remote_tips: Iterable[Oid] = ()) -> None:
         is_backup = history.settings.is_true("remote", remote, "apeiraPrivateBackup")
         self._history = history
         self._remote_tips = list(remote_tips)
         self._scanner = Scanner(history, credentials=not is_backup)
-        # A redaction of our own goes by its text, since only we can tell which versions had it.
+        # The scanner checks our own redactions by their text, which is more exact than entry ids.
         self._erasures = [
             each
             for each in in_force(known_records(history))
@@ -28,7 +28,7 @@ class PushCheck:
         ]
 
     def objection(self, new: Oid, replaces: Oid | None) -> str | None:
-        """Why a commit or a tag may not be pushed in the place of another, if it may not."""
+        """Return why the commit or tag `new` may not be pushed over `replaces`, or `None`."""
         tip = self._history.objects.peel(new) or root.COMMIT
         commits = commits_beyond(self._history, tip, replaces)
         return self._old_copy_in(commits) or self._secret_in(new, commits)

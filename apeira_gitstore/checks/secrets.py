@@ -1,4 +1,4 @@
-"""Finding credentials and erased text in commits. It blocks."""
+"""Finding credentials and erased text in commits. Blocking I/O."""
 
 import hmac
 import os
@@ -19,15 +19,16 @@ from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import describe
 from apeira_gitstore.repo.objects import Oid
 
-_CUT_SHORT = re.compile(r"(?<!\S)\S+…")  # In a commit message. Its entry has it whole.
+_CUT_SHORT = re.compile(r"(?<!\S)\S+…")  # A word truncated in a commit message.
 _OUR_TRAILERS = re.compile(r"^(?:Entry|Turn|Tokens): \S+(?: in, \d+ out)?$", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
 class Secret:
-    """`finding` stands for the secret's text in this store, and tells nothing of it elsewhere.
+    """A credential or erased text that a scan found, and where. It never holds the text.
 
-    `conversation` is a branch that has it, or the ref of work that has none.
+    `finding` is a salted hash that identifies the text in this clone only.
+    `conversation` is a branch that has it, or else another ref that does.
     """
 
     finding: str
@@ -45,10 +46,13 @@ class Secret:
 
 
 class Scanner:
-    """Made for one check, and reads each commit once. Without `credentials`, finds erased text."""
+    """Finds credentials and erased text, or with `credentials=False` only erased text.
+
+    It caches its results, so make a new one for each check.
+    """
 
     def __init__(self, history: GitHistory, *, credentials: bool = True) -> None:
-        self._texts: dict[str, str] = {}  # Of each finding so far, allowed ones too.
+        self._texts: dict[str, str] = {}  # By finding id, allowed ones too.
         self._history = history
         self._objects = history.objects
         self._finds_credentials = credentials
@@ -57,7 +61,7 @@ class Scanner:
         self._found: dict[Oid, list[tuple[Secret, Oid]]] = {}
 
     def in_commits(self, commits: Iterable[Oid]) -> Iterator[tuple[Secret, Oid]]:
-        """Each secret that is not allowed, with the blob or commit that holds it."""
+        """Yield each secret that is not allowed, with the blob or commit that holds it."""
         for commit in commits:
             if commit not in self._found:
                 self._found[commit] = list(self._in_commit(commit))
@@ -75,7 +79,7 @@ class Scanner:
         return found
 
     def in_document(self, document: str) -> list[str]:
-        """The kinds of secret, allowed ones aside, in an export: JSON Lines, or any other text."""
+        """List the kinds of secret in an export (JSON Lines or any text), except allowed ones."""
         try:
             texts = [readable_text(parse_json(line)) for line in document.split("\n") if line]
         except ValueError:
@@ -84,7 +88,7 @@ class Scanner:
         return sorted({each.kind for each in self._findings(found, b"", None, None)})
 
     def in_store(self) -> list[Secret]:
-        """In every branch, all kept work, and the tags and notes that the hook would check."""
+        """Scan every branch, all kept work, and the tags and notes that the hook would check."""
         history, folder = self._history, self._history.ref_names.folder
         tips = {
             ref: tip
@@ -167,7 +171,7 @@ class Scanner:
         return self._read_allowed()
 
     def _read_allowed(self) -> list[str]:
-        """A random salt, then the findings that the user has allowed."""
+        """Read the salt, followed by the allowed findings. Create the file if it is missing."""
         with suppress(FileNotFoundError):
             if lines := self._file.read_text().split():
                 return lines
@@ -179,7 +183,7 @@ class Scanner:
 
 
 def _text_of_entry(content: bytes) -> str:
-    """All of an entry's file but its id, its type and its time."""
+    """Return the text to scan in an entry's file: all but its id, type and time."""
     fields = parse_json(content).items()
     return readable_text([value for key, value in fields if key not in ("id", "type")])
 
@@ -189,6 +193,7 @@ def _overlap(one: str, other: str) -> bool:
 
 
 def scan(history: GitHistory, allow: Iterable[str]) -> list[Secret]:
+    """Allow the given findings, then list the secrets that remain in the store."""
     if findings := list(allow):
         Scanner(history).allow(findings)
     return Scanner(history).in_store()

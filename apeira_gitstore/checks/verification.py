@@ -1,4 +1,4 @@
-"""`store.verify()`: whether the record is whole, and whether anyone has changed it."""
+"""`store.verify()`: checking history for damage, edits and bad signatures."""
 
 import asyncio
 import os
@@ -29,11 +29,13 @@ FindingKind = Literal[
     "damaged", "malformed", "edited", "removed", "rewritten", "erased", "signature", "cache"
 ]
 
-_COMMITS_IN_A_COMMAND = 200
+_COMMITS_PER_COMMAND = 200
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """A fault, or a change to history, that `verify` found."""
+
     kind: FindingKind
     message: str
     commit: str | None = None
@@ -42,7 +44,7 @@ class Finding:
 
 @dataclass
 class Verification:
-    """`holders` are the branches that lead through the commit that was checked against."""
+    """The result of `verify`. `holders` are the branches that contain the `against` commit."""
 
     findings: list[Finding] = field(default_factory=list)
     objects: int = 0
@@ -62,8 +64,8 @@ async def verify(
         return check.result, check.signed
 
     result, commits = await run(work)
-    for start in range(0, len(commits), _COMMITS_IN_A_COMMAND):
-        batch = commits[start : start + _COMMITS_IN_A_COMMAND]
+    for start in range(0, len(commits), _COMMITS_PER_COMMAND):
+        batch = commits[start : start + _COMMITS_PER_COMMAND]
         problems = await asyncio.to_thread(signature_problems, path, batch)
         result.signed += len(batch) - len(problems)
         result.findings += (Finding("signature", why, name) for name, why in problems.items())
@@ -73,7 +75,7 @@ async def verify(
 
 
 class _Check:
-    """Reads through a repository and a reader of its own, so that nothing remembered is trusted."""
+    """One run of `verify`. It opens its own repository and reader, so as to trust no cache."""
 
     def __init__(self, history: GitHistory, empty_cache: Path, must_be_signed: bool) -> None:
         self.result = Verification()
@@ -159,7 +161,7 @@ class _Check:
                 self._report_change(commit, change)
 
     def _report_change(self, commit: Oid, change: FileChange) -> None:
-        """Only for the first commit to make it: a merge repeats what one of its sides did."""
+        """Report an edited or removed entry, only once: a merge repeats its parents' changes."""
         if change in self._reported or not change.old:
             return
         self._reported.add(change)
@@ -172,6 +174,7 @@ class _Check:
         self._report(kind, f"{author} {kind} {os.fsdecode(change.path)}.", commit, entry_id)
 
     def _check_against(self, noted: str) -> None:
+        """Find the branches that contain a commit noted earlier, and report if none does."""
         if not 7 <= len(noted) <= 40 or noted.strip("0123456789abcdef"):
             raise SessionError("invalid_ref", "Give a commit's id, best all 40 digits of it.")
         commits = list(filter(None, map(self._objects.peel, self._objects.starting_with(noted))))
@@ -187,13 +190,14 @@ class _Check:
             self._report("rewritten", f"No branch leads through it. {fate}", noted.encode())
 
     def _fate_of(self, commit: Oid) -> str:
-        then = set(self._reader.load(commit).all_records())
+        """Describe what became of the entries of a commit that is on no branch."""
+        missing = set(self._reader.load(commit).all_records())
         for tip in self.result.tips.values():
             with self._reporting(tip.encode()):
-                then.difference_update(self._reader.load(tip.encode()).all_records())
-        if not then:
+                missing.difference_update(self._reader.load(tip.encode()).all_records())
+        if not missing:
             return "Its entries are all there, unchanged, as after a pull or a rebase."
-        ids = sorted(record.id for record in then)
+        ids = sorted(record.id for record in missing)
         return f"Entries changed or gone: {', '.join(ids[:5])}{', …' * bool(ids[5:])}."
 
     @contextmanager

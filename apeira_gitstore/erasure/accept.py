@@ -1,4 +1,4 @@
-"""`erasures accept` and `erasures restore`: the two ends of a clone's old copies."""
+"""`erasures accept` and `erasures restore`: destroying or bringing back a clone's old copies."""
 
 from dataclasses import replace
 from itertools import count
@@ -20,12 +20,13 @@ from apeira_gitstore.repo.objects import Oid
 
 
 def old_copies(history: GitHistory, erasure_id: str) -> dict[str, Oid]:
+    """Return the hidden refs that hold an erasure's old copies, with their tips."""
     prefix = f"{OLD_COPIES}{erasure_id}/"
     return {prefix + name: tip for name, tip in history.tips_under(prefix).items()}
 
 
 def accept(history: GitHistory, record: ErasureRecord, options: ErasureOptions) -> Erased:
-    """Destroy this clone's old copies. Branches stay as they are where a remote's has them too."""
+    """Destroy this clone's old copies, except on branches where a remote still has them too."""
     history, id = history.within(None), record.id
     is_own = history.erasure_log.note(id).made_here
 
@@ -33,7 +34,7 @@ def accept(history: GitHistory, record: ErasureRecord, options: ErasureOptions) 
         hidden, copies = old_copies(history, id), EntryVersions(history, [record])
         tips = {ref: tip for ref, tip in history.tips(view).items() if ref not in hidden}
         remotes = {ref: tip for ref, tip in tips.items() if describe(ref).is_fetched}
-        still_old = {
+        old_on_remote = {
             describe(ref)[:2] for ref, tip in remotes.items() if copies.is_old(tip, record)
         }
         rewrite: Rewrite
@@ -45,7 +46,7 @@ def accept(history: GitHistory, record: ErasureRecord, options: ErasureOptions) 
         rewrite.spare(
             tip
             for ref, tip in tips.items()
-            if is_own or ref in remotes or describe(ref)[:2] in still_old
+            if is_own or ref in remotes or describe(ref)[:2] in old_on_remote
         )
         names = {each.name for each in map(describe, map(original_of, hidden)) if each.is_branch}
 
@@ -69,7 +70,7 @@ def accept(history: GitHistory, record: ErasureRecord, options: ErasureOptions) 
 
 
 def restore(history: GitHistory, record: ErasureRecord) -> list[str]:
-    """Bring back the old copies and end the erasure. Returns the branches that this makes."""
+    """Bring back the old copies and undo the erasure. Return the branches that this creates."""
     history, note = history.within(None), history.erasure_log.note(record.id)
     has_copies = old_copies(history, record.id) or any(
         EntryVersions(history, [record]).is_old(tip, record)
@@ -89,7 +90,7 @@ def restore(history: GitHistory, record: ErasureRecord) -> list[str]:
             info = describe(original := original_of(ref))
             if info.is_branch:
                 taken = history.tips_under(history.ref_names.heads) | made
-                if name := _name_for(history, info.name, tip, taken):
+                if name := _restored_name(history, info.name, tip, taken):
                     targets[history.ref_names.heads + name] = made[name] = tip
             elif view.value(original) or original in targets or info.remote:
                 targets[history.ref_names.replaced + tip.decode()] = tip
@@ -105,8 +106,8 @@ def restore(history: GitHistory, record: ErasureRecord) -> list[str]:
         return history.publish(plan)
 
 
-def _name_for(history: GitHistory, name: str, tip: Oid, taken: dict[str, Oid]) -> str | None:
-    """The branch's old name if that is free, and `None` if the tip is back under it already."""
+def _restored_name(history: GitHistory, name: str, tip: Oid, taken: dict[str, Oid]) -> str | None:
+    """Pick a free name for a restored branch, the old one first. `None` if it is already back."""
     for number in count():
         candidate = name + "-restored" * (number > 0) + f"-{number}" * (number > 1)
         if candidate in taken and history.ancestry.contains(taken[candidate], tip):

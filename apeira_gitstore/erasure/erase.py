@@ -1,4 +1,4 @@
-"""Previewing or carrying out a rewrite that destroys what it replaces. Everything here blocks."""
+"""Previewing or running a history rewrite, and destroying what it replaces. Blocking I/O."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -23,8 +23,8 @@ from apeira_gitstore.repo.objects import Oid
 class Erased:
     """What an erasure changed, or in a dry run would change.
 
-    `sharing` are the branches for whose sake a purge spares some entries. `unnamed` are those
-    of `entries` that the erasure does not name: this clone added them to a purged conversation.
+    `sharing` lists other branches that share entries with a purged one; those entries stay.
+    `unnamed` lists the `entries` that this clone added to a conversation purged elsewhere.
     """
 
     id: str
@@ -43,7 +43,7 @@ class Erased:
 
 
 class ErasureOptions(NamedTuple):
-    """With `previewed`, an erasure refuses to take more than that dry run listed."""
+    """How to run an erasure. With `previewed`, it refuses to erase more than that dry run did."""
 
     dry_run: bool = False
     previewed: Erased | None = None
@@ -52,9 +52,10 @@ class ErasureOptions(NamedTuple):
 
 @dataclass
 class ErasurePlan:
-    """`finish` makes its notes, and returns the refs to set together with the others.
+    """A rewrite, with the refs that it applies to and the refs to delete.
 
-    `branches` are more to list: those that only a remote has.
+    `finish` updates the erasure log, and returns more ref updates for the same transaction.
+    `branches` are reported in addition to those that move, such as ones only a remote has.
     """
 
     id: str
@@ -69,7 +70,7 @@ class ErasurePlan:
 def erase(
     history: GitHistory, make_plan: Callable[[GitView], ErasurePlan], options: ErasureOptions
 ) -> Erased:
-    """Move the refs, then the reflogs, then destroy the objects. A second run finishes a first."""
+    """Run a plan: update refs, then reflogs, then delete objects. Safe to rerun after a kill."""
     everything = history.within(None)
     with history.writing(), ExitStack() as claims:
         unreachable = traces.Unreachable(history)

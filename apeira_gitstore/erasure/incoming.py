@@ -1,4 +1,4 @@
-"""What a fetched erasure does here: old copies go out of sight, and nothing is destroyed."""
+"""Applying fetched erasures. Old copies move to hidden refs, and nothing is destroyed."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -21,7 +21,7 @@ from apeira_gitstore.repo.objects import Oid
 
 
 class Sides(NamedTuple):
-    """This clone's refs, the remote's branches by full name, and those that it used to have."""
+    """Our tips by ref, the remote's by full branch name, and synced branches that it has lost."""
 
     ours: dict[str, Oid]
     theirs: dict[str, Oid]
@@ -29,13 +29,13 @@ class Sides(NamedTuple):
 
 
 def take_erasures(history: GitHistory, remote: str, published: Records) -> set[str]:
-    """Apply those of a remote's erasures that are due. Returns the branches that this changes."""
+    """Apply a remote's new or unfinished erasures. Return the branches that this changes."""
     known, changed = read_records(history), set[str]()
     for record in published.values():
         if record.restored_by and not (record.id in known and known[record.id].restored_by):
             with history.writing():
                 history.erasure_log.forget_text(record.id)
-                _adopt(history, [record])
+                _store_published(history, [record])
     records = [e for e in in_force(published) if not (e.id in known and known[e.id].restored_by)]
     new = [each for each in records if each.id not in known]
     due = records and [
@@ -43,7 +43,7 @@ def take_erasures(history: GitHistory, remote: str, published: Records) -> set[s
         *_still_to_apply(history, remote, [e for e in records if e not in new]),
     ]
     batches = [[each] for each in due if each.kind == "purge"]
-    # Together, since the remote's version of an entry has been through all of them.
+    # If any redaction is due, apply all at once: the remote's entries have been through them all.
     batches += [[e for e in records if e.kind == "redaction"]] * (len(due) > len(batches))
     everything = history.within(None)
     for batch in batches:
@@ -51,12 +51,12 @@ def take_erasures(history: GitHistory, remote: str, published: Records) -> set[s
             plan = partial(_plan, everything, remote=remote, batch=batch, new=new, claims=claims)
             changed |= everything.publish(plan)
             _note_copies_in_reflogs(everything, [each for each in batch if each in new])
-            _adopt(history, [each for each in batch if each in new])
+            _store_published(history, [each for each in batch if each in new])
     return changed
 
 
 def _note_copies_in_reflogs(history: GitHistory, records: list[ErasureRecord]) -> None:
-    """After a plain `git pull --rebase`, only a reflog leads to the old copies."""
+    """Note old copies that only a reflog reaches, as after a plain `git pull --rebase`."""
     if not records:
         return
     current = set(oldest_first(history, history.tips().values()))
@@ -67,7 +67,7 @@ def _note_copies_in_reflogs(history: GitHistory, records: list[ErasureRecord]) -
                     note.has_old_copies = True
 
 
-def _adopt(history: GitHistory, records: list[ErasureRecord]) -> None:
+def _store_published(history: GitHistory, records: list[ErasureRecord]) -> None:
     for record in records:
         with history.erasure_log.changing(record.id) as note:
             note.is_published = True
@@ -77,7 +77,7 @@ def _adopt(history: GitHistory, records: list[ErasureRecord]) -> None:
 def _still_to_apply(
     history: GitHistory, remote: str, records: list[ErasureRecord]
 ) -> list[ErasureRecord]:
-    """Those that have a part in how a branch differs from the remote's."""
+    """Select the erasures that explain part of a difference between a branch and the remote's."""
     names, found = history.ref_names, set[str]()
     all_theirs = history.tips_under(names.tracking(remote)) if records else {}
     for name, ours in history.tips_under(names.branches).items() if records else ():
@@ -119,12 +119,13 @@ def _plan(
 
 
 def _replace_redacted(history: GitHistory, records: list[ErasureRecord], sides: Sides) -> Targets:
+    """Return the ref updates that take the remote's redacted entries and hide the old tips."""
     rewrite = Replacement(history, records, sides.theirs.values(), sides.ours.values())
     moving = {
         ref: tip
         for ref, tip in sides.ours.items()
-        # A branch follows the remote's, even one that took in old copies and so has them still.
-        if not ((theirs := _counterpart(ref, sides)) and rewrite.changes(theirs))
+        # Leave a branch alone while the remote's own version of it still has old copies.
+        if not ((theirs := _remote_tip(ref, sides)) and rewrite.changes(theirs))
         if rewrite.changes(tip)
     }
     erasures = {ref: rewrite.erasures_in(tip) for ref, tip in moving.items()}
@@ -150,6 +151,7 @@ def _hide_purged(
     is_new: bool,
     claims: ExitStack,
 ) -> Targets:
+    """Return the ref updates that hide a purged conversation and drop its name from the logs."""
     copies, ours = EntryVersions(history, [record]), sides.ours
     branches = {ref: describe(ref).name for ref in ours if describe(ref).is_branch}
     covered = {ref for ref, name in branches.items() if record.covers(name)}
@@ -159,13 +161,13 @@ def _hide_purged(
 
     elsewhere, going = ids(branches.keys() - covered), set[str]()
     for ref in covered:
-        theirs = _counterpart(ref, sides)
-        # With none of the entries, one that was never synced may be a new conversation.
+        theirs = _remote_tip(ref, sides)
+        # A branch that was never synced and has no purged entry may be a new conversation.
         is_dropped = branches[ref] in sides.dropped or (theirs is None and ids({ref}) <= elsewhere)
-        is_it = (is_new and is_dropped) or (
+        is_purged = (is_new and is_dropped) or (
             copies.is_old(ours[ref], record) and not copies.is_old(theirs, record)
         )
-        if is_it and claims.enter_context(history.claimed(branches[ref])):
+        if is_purged and claims.enter_context(history.claimed(branches[ref])):
             going.add(ref)
     alive = branch_names(branches.keys() - going) | sides.theirs.keys()
     visible = {id for ref in branches.keys() - going for id in copies.of(ours[ref])}
@@ -187,7 +189,7 @@ def _hide_purged(
 
 
 def hide(history: GitHistory, record: ErasureRecord, tips: Mapping[str, Oid]) -> Targets:
-    """The refs that keep these tips out of sight."""
+    """Note these tips as old copies, and return the hidden refs to keep them under."""
     with history.erasure_log.changing(record.id) as note:
         if tips:
             note.has_old_copies, note.is_accepted = True, False
@@ -197,6 +199,6 @@ def hide(history: GitHistory, record: ErasureRecord, tips: Mapping[str, Oid]) ->
     return {old_copy(record.id, ref, tip): tip for ref, tip in tips.items()}
 
 
-def _counterpart(ref: str, sides: Sides) -> Oid | None:
+def _remote_tip(ref: str, sides: Sides) -> Oid | None:
     info = describe(ref)
     return sides.theirs.get(info.name) if info.is_branch else None

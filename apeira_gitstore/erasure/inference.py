@@ -1,4 +1,4 @@
-"""Working out what a mark stands for, from a file before and after.
+"""Guessing the text behind a redaction mark, by comparing a file before and after.
 
 The result may be wrong, so it serves only to hold back a push.
 """
@@ -11,7 +11,7 @@ from apeira_gitstore.format.strings import strings_in
 
 
 def texts_behind(old: bytes, new: bytes) -> Iterator[tuple[str, str]]:
-    """The id of each new mark, with the text that stood in its place."""
+    """Yield the erasure id of each new mark, with the text that it seems to have replaced."""
     for before, after in zip(_strings(old), _strings(new), strict=False):
         marks = [each for each in MARK.finditer(after) if each[0] not in before]
         if not marks or not before.startswith(after[: marks[0].start()]):

@@ -1,4 +1,4 @@
-"""What still holds erased history, and is the user's to change."""
+"""Finding what still holds erased content and must be cleaned up by the user."""
 
 import os
 import shlex
@@ -28,7 +28,7 @@ def git_command(path: Path, *words: str) -> str:
 
 
 def unfinished_remotes(history: GitHistory, erasure_id: str) -> list[Leftover]:
-    """All that were not pushed to since: any may have been given old copies since the fetch."""
+    """List remotes that await `push --redacted`. Any may have gained old copies since a fetch."""
     namespace = history.ref_names.namespace
     words = ["apeira", "-C", str(history.path)]
     words += [*(["--namespace", namespace] if namespace else []), "push", "--redacted"]
@@ -40,28 +40,30 @@ def unfinished_remotes(history: GitHistory, erasure_id: str) -> list[Leftover]:
 
 
 def find_leftovers(rewrite: Rewrite, dry_run: bool) -> Iterator[Leftover]:
-    """Tags, stashes, other namespaces, other working trees, uncommitted files and names."""
+    """Find erased content in tags, stashes, other namespaces, worktrees and uncommitted files."""
     history = rewrite.history
     repository, path = history.repository, history.path
     for ref in ("refs/" + name for name in repository.refs.names("refs/")):
         is_ours = describe(ref).kind != "other" and history.ref_names.contains(ref)
         value = None if is_ours else repository.refs.read(ref)
-        if isinstance(value, bytes) and _leads_to_it(rewrite, value):
+        if isinstance(value, bytes) and _reaches_erased(rewrite, value):
             yield from _ref_leftovers(history, ref)
     for worktree in repository.worktrees():
         head = worktree.head()
         is_ours = dry_run and worktree.root == path and not history.ref_names.namespace
-        if isinstance(head, bytes) and not is_ours and _leads_to_it(rewrite, head):
+        if isinstance(head, bytes) and not is_ours and _reaches_erased(rewrite, head):
             switch = ("switch", "--detach", rewrite.commits[head].decode())
             yield Leftover(f"The working tree {worktree.root}", git_command(worktree.root, *switch))
         elif not history.ref_names.is_beside_code:
             for file in _files_under(worktree.root):
-                is_due = blob_id(content := file.read_bytes()) in rewrite.files and dry_run
-                if not is_due and rewrite.is_erased(content):
+                will_be_rewritten = (
+                    blob_id(content := file.read_bytes()) in rewrite.files and dry_run
+                )
+                if not will_be_rewritten and rewrite.is_erased(content):
                     yield Leftover(f"The uncommitted file {file}", shlex.join(["rm", str(file)]))
 
 
-def _leads_to_it(rewrite: Rewrite, value: Oid) -> bool:
+def _reaches_erased(rewrite: Rewrite, value: Oid) -> bool:
     objects = rewrite.history.objects
     if not (tip := objects.peel(value)) or not rewrite.history.is_ours(tip):
         return False

@@ -1,4 +1,4 @@
-"""The erasures that a clone knows of, and how far each has come."""
+"""Listing the erasures that a clone knows of, with the state of each."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -18,7 +18,7 @@ ErasureState = Literal["unpushed", "incoming", "received", "done", "restored"]
 class Erasure:
     """A redaction or a purge. `time` is in milliseconds, and `entries` are ids.
 
-    `branches` have old copies here. In a `SyncReport`, `remaining` has the remote's that do.
+    `branches` have old copies here. In a `SyncReport`, `remaining` lists remote branches that do.
     """
 
     id: str
@@ -34,7 +34,7 @@ class Erasure:
 
 
 def list_erasures(history: GitHistory, remote: str | None = None) -> list[Erasure]:
-    """Oldest first. With `remote`, only that one counts for whether an erasure was pushed."""
+    """List erasures, oldest first. With `remote`, `unpushed` refers to that remote alone."""
     taken, found = read_records(history), []
     remotes = {remote} if remote else set(history.settings.remote_names())
     for id, record in sorted(known_records(history).items(), key=lambda pair: pair[1].time):
@@ -58,12 +58,12 @@ def list_erasures(history: GitHistory, remote: str | None = None) -> list[Erasur
 
 
 def find_record(history: GitHistory, erasure_id: str) -> ErasureRecord:
-    """The record of an erasure that was made or taken here."""
+    """Return the record of an erasure that was made or pulled here, or raise `not_found`."""
     if record := read_records(history).get(erasure_id):
         return record
-    way_out = (
+    advice = (
         "Pull first" if erasure_id in known_records(history) else "`apeira erasures` lists them"
     )
     raise SessionError(
-        "not_found", f"This clone has not taken an erasure {erasure_id!r}. {way_out}."
+        "not_found", f"This clone has not taken an erasure {erasure_id!r}. {advice}."
     )

@@ -1,4 +1,4 @@
-"""The record and the notes of an erasure that is made in this clone."""
+"""Creating the record and the local note of an erasure that is made in this clone."""
 
 import os
 import time
@@ -14,7 +14,7 @@ from apeira_gitstore.history.ref_names import describe
 
 
 def new_record(history: GitHistory, kind: Kind, options: ErasureOptions) -> ErasureRecord:
-    """A record that names nothing yet. Its id is random, so that it says nothing of the text."""
+    """Create an empty record. Its id is random, so that it reveals nothing about the text."""
     taken = known_records(history)
     ids = (os.urandom(3).hex() for _ in count())
     id = options.previewed.id if options.previewed else next(ids)
@@ -30,7 +30,7 @@ def note_made(
     branches: Iterable[str],
     fingerprint: Fingerprint | None = None,
 ) -> Targets:
-    """Note what the preview listed, and return the ref of the record."""
+    """Note an erasure as made here, with its previewed branches. Return its record's ref update."""
     folder = history.ref_names.folder
     history.erasure_log.forget_all_but(set(read_records(history)))
     with history.erasure_log.changing(record.id) as note:
@@ -41,7 +41,7 @@ def note_made(
 
 
 def unpreviewed_branches(history: GitHistory, erasure_id: str) -> list[str]:
-    """The remotes' branches that took in old copies after the preview, as last fetched."""
+    """List the remote branches that gained old copies after the preview, as last fetched."""
     if not (digests := history.erasure_log.note(erasure_id).unpreviewed):
         return []
     names = {each.name for each in map(describe, history.tips()) if each.is_branch}
@@ -49,7 +49,7 @@ def unpreviewed_branches(history: GitHistory, erasure_id: str) -> list[str]:
 
 
 def approve(history: GitHistory, erasure_id: str) -> None:
-    """Let `push --redacted` replace those branches too, now that a preview has listed them."""
+    """Mark the unpreviewed branches as previewed, so that `push --redacted` may replace them."""
     listed = {name_digest(erasure_id, name) for name in unpreviewed_branches(history, erasure_id)}
     with history.erasure_log.changing(erasure_id) as note:
         note.previewed += listed

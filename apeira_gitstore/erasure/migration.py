@@ -1,4 +1,4 @@
-"""Erasures that release 0.2 carried out in this clone, and noted in `apeira/erasures.json`."""
+"""Migrating the erasures that release 0.2 made in this clone and noted in `erasures.json`."""
 
 from apeira_gitstore.erasure.purge_rewrite import branch_names, names_in_logs
 from apeira_gitstore.format.erasure_record import name_digest
@@ -8,14 +8,14 @@ from apeira_gitstore.history.ref_names import describe
 
 
 def migrate_erasures(history: GitHistory) -> None:
-    """Give each a record of today's kind, so that it can still be pushed, and holds pushes back."""
+    """Give each old erasure a record, so that it can be pushed and blocks pushes of old copies."""
     history, old_notes = history.within(None), history.own_folder / "erasures.json"
     if not old_notes.exists():
         return
     with history.writing():
         tips = history.tips()
         names = branch_names(tips) | {name for _, name in names_in_logs(history, tips)}
-        # A purged branch's record is at the end of what `deleted/` has for it.
+        # A purged branch's record is the last commit of its ref under `deleted/`.
         branches = {history.ref_names.deleted(name): name for name in names}
         branches |= {ref: describe(ref).name for ref in tips if describe(ref).is_branch}
         lines = [(branches.get(ref, ""), tip, None) for ref, tip in tips.items()]

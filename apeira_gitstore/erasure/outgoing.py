@@ -1,6 +1,6 @@
-"""What an erasure is yet to change on a remote.
+"""Working out what our erasures have yet to change on a remote.
 
-A fetch brings back the history that the remote still has. The erasure is applied to the fetched
+A fetch brings back erased history that the remote still has. Erasures are applied to the fetched
 refs at once, so the rest of a sync sees the remote as `push --redacted` will leave it.
 """
 
@@ -37,7 +37,7 @@ class Outdated:
 
 @dataclass
 class Outgoing:
-    """`remaining` has, by erasure, the remote's branches that will hold old copies even so."""
+    """Changes due on a remote. `remaining` lists, by erasure, branches that keep old copies."""
 
     outdated: dict[str, Outdated] = field(default_factory=dict)
     remaining: dict[str, set[str]] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class Outgoing:
 def apply_to_fetched(
     history: GitHistory, remote: str, fetched: Iterable[str], published: Records
 ) -> Outgoing:
-    """Apply to these refs the erasures that were made here, and those that the remote lacks."""
+    """Rewrite fetched refs with the erasures that were made here or that the remote lacks."""
     outgoing, refs, log = Outgoing(), set(fetched), history.erasure_log
     for record in in_force(read_records(history)):
         theirs = published.get(record.id)
@@ -54,7 +54,7 @@ def apply_to_fetched(
             if log.note(record.id).made_here and remote not in log.note(record.id).finished_on:
                 _redact_again(history.within(None), record)
             with history.writing():
-                refs |= _Application(history.within(None), record, refs).run(outgoing)
+                refs |= _FetchedRefsEraser(history.within(None), record, refs).run(outgoing)
     return outgoing
 
 
@@ -83,7 +83,9 @@ def _redact_again(history: GitHistory, record: ErasureRecord) -> None:
         erase(history, make_plan, ErasureOptions())
 
 
-class _Application:
+class _FetchedRefsEraser:
+    """Applies one erasure to the fetched refs that differ from ours."""
+
     def __init__(self, history: GitHistory, record: ErasureRecord, refs: set[str]) -> None:
         self._history, self._record = history, record
         self._note = history.erasure_log.note(record.id)
@@ -93,7 +95,7 @@ class _Application:
         self._fetched = {ref: tip for ref, tip in tips.items() if tip != self._ours(ref)}
 
     def run(self, outgoing: Outgoing) -> set[str]:
-        """Returns the refs that it sets."""
+        """Rewrite the refs, note them in `outgoing`, and return those that changed."""
         history, record = self._history, self._record
         rewrite, targets, remaining = self._purge() if record.kind == "purge" else self._redact()
         unpreviewed = {
@@ -109,29 +111,30 @@ class _Application:
             outdated.erasures.add(record.id)
             outdated.is_previewed &= unpreviewed.isdisjoint(branch_names([ref]))
         old = {ref: tip for ref, tip in self._fetched.items() if ref in targets}
-        if is_agreed := self._note.is_accepted or self._note.made_here:
+        if may_destroy := self._note.is_accepted or self._note.made_here:
             rewrite.run(old.values())
             traces.mark_for_removal(history, rewrite.ended_objects())
-        hidden = {} if is_agreed else hide(history, record, old)
+        hidden = {} if may_destroy else hide(history, record, old)
         with history.erasure_log.changing(record.id) as note:
             note.previewed = self._note.previewed
             digests = (name_digest(record.id, name) for name in unpreviewed)
             note.unpreviewed = sorted({*note.unpreviewed, *digests})
         history.publish(lambda _: (hidden | targets, None))
-        if is_agreed:
+        if may_destroy:
             traces.destroy(history, rewrite)
         return set(targets)
 
     def _redact(self) -> tuple[Rewrite | None, Targets, set[str]]:
+        """Return the rewrite, its ref updates, and the branches that keep old copies."""
         history, record = self._history, self._record
         # A redaction within a namespace leaves the other branches as they are, here and there.
-        holders = {ref: tip for ref, tip in self._fetched.items() if self._signs_of_erased(ref)}
+        holders = {ref: tip for ref, tip in self._fetched.items() if self._erased_content_in(ref)}
         old = {r: t for r, t in holders.items() if not self._is_unredacted_here(r)}
         if not old:
             return None, {}, branch_names(holders)
         rewrite: Rewrite
         if self._note.made_here:
-            texts = {text for ref in old for text in self._signs_of_erased(ref)}
+            texts = {text for ref in old for text in self._erased_content_in(ref)}
             rewrite = TextRewrite(history, record.mark, texts, only=record)
         else:
             own = [tip for ref, tip in history.tips().items() if describe(ref).remote is None]
@@ -139,8 +142,8 @@ class _Application:
         targets = rewrite.moved(old)
         return rewrite, targets, branch_names(holders.keys() - targets.keys())
 
-    def _signs_of_erased(self, ref: str) -> set[str]:
-        """In what is new of a fetched ref: the redacted text, else the ids of old copies."""
+    def _erased_content_in(self, ref: str) -> set[str]:
+        """Find redacted texts, or else ids of old copies, in the commits that only `ref` has."""
         history, fingerprint = self._history, self._note.fingerprint
         commits = commits_beyond(history, self._fetched[ref], self._ours(ref))
         if self._note.made_here and fingerprint:
@@ -156,16 +159,17 @@ class _Application:
         return any(not any(each.values()) for each in versions)
 
     def _purge(self) -> tuple[Rewrite | None, Targets, set[str]]:
+        """Return the rewrite, its ref updates, and the branches that merged purged entries."""
         history, record, fetched = self._history, self._record, self._fetched
-        holders = {ref for ref in fetched if self._signs_of_erased(ref)}
+        holders = {ref for ref in fetched if self._erased_content_in(ref)}
         covered = {
             ref for ref in fetched if (i := describe(ref)).is_branch and record.covers(i.name)
         }
         remote = next((describe(ref).remote for ref in fetched), None)
         is_first = self._note.made_here and remote not in self._note.finished_on
-        taken_in = {ref for ref in holders - covered if describe(ref).is_branch}
-        if not (is_first or holders - taken_in):
-            return None, {}, branch_names(taken_in)
+        merged = {ref for ref in holders - covered if describe(ref).is_branch}
+        if not (is_first or holders - merged):
+            return None, {}, branch_names(merged)
 
         tips = history.tips(self._view)
         covered &= fetched.keys() if is_first else holders
@@ -180,20 +184,20 @@ class _Application:
 
         going = set(filter(is_emptied, covered))
         private = named_after_it(record, fetched, branch_names(others.keys() - going))
-        going |= set(filter(is_emptied, private | holders - taken_in))
+        going |= set(filter(is_emptied, private | holders - merged))
         staying = {ref: tip for ref, tip in tips.items() if ref not in going}
         edited = {
             ref: fetched[ref]
-            for ref in fetched.keys() - going - taken_in
+            for ref in fetched.keys() - going - merged
             if ref in holders or describe(ref).kind in LOGS
         }
         rewrite = PurgeRewrite(history, record, map(fetched.__getitem__, going), staying)
         targets = rewrite.moved(edited) | dict.fromkeys(going)
         targets |= {r: None for r in edited if targets.get(r) == root.COMMIT}
-        return rewrite, targets, branch_names(taken_in)
+        return rewrite, targets, branch_names(merged)
 
     def _ours(self, ref: str) -> Oid | None:
-        """This clone's ref of the same name."""
+        """Return the tip of the local ref that corresponds to a fetched one."""
         info = describe(ref)
         heads = self._history.ref_names.heads
         return self._view.commit(heads + info.name if info.is_branch else mirrored(ref))

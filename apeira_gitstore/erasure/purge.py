@@ -27,6 +27,7 @@ from apeira_gitstore.repo.objects import Oid
 
 
 def purge(history: GitHistory, name: str, options: ErasureOptions) -> Erased:
+    """Delete a branch, or all under `name/`, and destroy the entries that no other branch has."""
     everything, full_name = history.within(None), history.ref_names.folder + name
     if not _Selection(everything, full_name, everything.tips()).branches:
         earlier = [each for each in in_force(read_records(history)) if each.covers(full_name)]
@@ -62,20 +63,20 @@ def purge(history: GitHistory, name: str, options: ErasureOptions) -> Erased:
 
 
 class _Selection:
-    """The branches under a name, deleted ones too, and the refs that go with them."""
+    """The branches to purge under a name, deleted ones too, and the refs that go with them."""
 
     def __init__(self, history: GitHistory, name: str, tips: dict[str, Oid]) -> None:
         self._history, self._name, self._tips = history, name, tips
         names = history.ref_names
         known = {each.name for each in map(describe, tips) if each.kind in ("branch", "trash")}
-        once = {name, *(each for _, each in names_in_logs(history, tips))}
-        known |= {each for each in once if names.deleted(each) in tips}
+        former = {name, *(each for _, each in names_in_logs(history, tips))}
+        known |= {each for each in former if names.deleted(each) in tips}
         self.branches = {each for each in known if f"{each}/".startswith(f"{name}/")}
-        self.going: dict[str, Oid] = {}
-        self.logged: list[Oid] = []
+        self.going: dict[str, Oid] = {}  # Refs to delete.
+        self.logged: list[Oid] = []  # Commits in their reflogs.
 
     def select(self, record: ErasureRecord) -> ErasureRecord:
-        """Fill in `going` and `logged`, and return the record with what it is to name."""
+        """Choose the refs and reflog commits to drop. Return the record, filled in with them."""
         names, tips = self._history.ref_names, self._tips
         alive = branch_names(tips) - self.branches
         # A namespace that loses its last branch loses its abandoned work too.
@@ -97,19 +98,19 @@ class _Selection:
 
         others = {ref: tip for ref, tip in tips.items() if ref not in own}
         spared = self._ids(tip for ref, tip in others.items() if _is_visible(ref))
-        said = [tips[ref] for ref in own if describe(ref).kind not in LOGS]
-        entries = self._ids([*said, *self.logged]) - spared
-        grown = {
+        own_tips = [tips[ref] for ref in own if describe(ref).kind not in LOGS]
+        entries = self._ids([*own_tips, *self.logged]) - spared
+        derived = {
             ref
             for ref, tip in others.items()
             if not _is_visible(ref) and not entries.isdisjoint(self._ids([tip]))
         }
-        entries |= self._ids(tips[ref] for ref in grown) - spared
-        self.going = {ref: tips[ref] for ref in own | grown | tombstones.keys() & tips}
+        entries |= self._ids(tips[ref] for ref in derived) - spared
+        self.going = {ref: tips[ref] for ref in own | derived | tombstones.keys() & tips}
         return replace(record, entries=frozenset(entries))
 
     def sharing(self) -> list[str]:
-        """The branches that begin as the purged ones do. A remote's counts if none is local."""
+        """List branches that share history with the purged ones. A local one hides a remote's."""
         ancestry, heads = self._history.ancestry, self._history.ref_names.heads
         shared = set(oldest_first(self._history, self.going.values())) - {root.COMMIT}
         beginnings = [each for each in shared if shared.isdisjoint(ancestry.parents(each))]

@@ -1,4 +1,4 @@
-"""What a purge does to history, wherever it is applied."""
+"""The history rewrite of a purge, for local and fetched refs alike."""
 
 import os
 import re
@@ -18,9 +18,9 @@ LOGS = ("log", "logs", "active")
 
 
 class PurgeRewrite(Rewrite):
-    """Drops the purged entries, and each commit that only the `going` refs lead to.
+    """Drops the purged entries, and each commit that only the `going` tips reach.
 
-    From the logs among the `staying` refs, it drops what names a purged branch.
+    From the logs among the `staying` refs, it drops the entries that name a purged branch.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class PurgeRewrite(Rewrite):
         parents = self.history.ancestry.parents(commit)
         if commit not in self._dropped and self._dropped.isdisjoint(parents):
             return super().rewrite_commit(commit)
-        self._dropped.add(commit)  # So is what grew from it, which only a reflog leads to.
+        self._dropped.add(commit)  # Descendants go too; only a reflog reaches them.
         self.reworded.add(commit)
         for path, _, new in changes_in(self.history, commit):
             if new and new[1] not in self._kept_blobs and path not in root.FILES:
@@ -83,17 +83,17 @@ def branch_names(refs: Iterable[str]) -> set[str]:
 
 
 def named_after_it(record: ErasureRecord, refs: Iterable[str], alive: set[str]) -> set[str]:
-    """The private refs that bear the name of a purged conversation which has no branch left."""
-    inhabited = {name.rsplit("/", up)[0] for name in alive for up in range(name.count("/") + 1)}
+    """Select the non-branch refs named after a purged conversation that has no branch left."""
+    in_use = {name.rsplit("/", up)[0] for name in alive for up in range(name.count("/") + 1)}
     return {
         ref
         for ref, (kind, name, _) in ((ref, describe(ref)) for ref in refs)
-        if kind != "branch" and name and name not in inhabited and record.covers(name)
+        if kind != "branch" and name and name not in in_use and record.covers(name)
     }
 
 
 def names_in_logs(history: GitHistory, tips: Mapping[str, Oid]) -> Iterator[tuple[str, str]]:
-    """Each control entry's id, with the full name of the branch that it is about."""
+    """Yield each control entry's id, with the full name of the branch that it is about."""
     for ref, tip in tips.items():
         kind, namespace, _ = describe(ref)
         for record in history.reader.load(tip).all_records() if kind in LOGS else ():

@@ -25,21 +25,21 @@ _LONGEST_TEXT = 100_000
 
 
 class TextRewrite(Rewrite):
-    """Redacts texts in every file and message, but only in the entries that `only` names."""
+    """Redacts texts in files and commit messages. With `only`, skips entries it does not name."""
 
     def __init__(
         self, history: GitHistory, mark: str, texts: Iterable[str], only: ErasureRecord | None
     ) -> None:
         super().__init__(history)
         self.redaction = Redaction(mark, texts)
-        self.paths: set[bytes] = set()  # Those that hold the text. It does not rename files.
+        self.paths: set[bytes] = set()  # Paths that contain the text. Files are not renamed.
         self._only = only
 
     def edit_file(self, path: bytes, blob: Oid) -> Oid:
         old = self._objects.blob(blob)
         if files.position_in(path) is None and self.redaction.is_in(path):
             self.paths.add(path)
-        if self._only and (entry := files.entry_in(path, old)) and self._is_left(entry.id):
+        if self._only and (entry := files.entry_in(path, old)) and self._is_exempt(entry.id):
             return blob
         new = self.redaction.file(path, old)
         return blob if new == old else self._objects.add_blob(new)
@@ -51,7 +51,7 @@ class TextRewrite(Rewrite):
         if self._only and edited != text and not touches_an_edit:
             quoted = versions_in(self.history, [commit])
             if any(
-                self._is_left(each.entry_id) and self.is_erased(each.content) for each in quoted
+                self._is_exempt(each.entry_id) and self.is_erased(each.content) for each in quoted
             ):
                 return text
         return edited
@@ -62,11 +62,12 @@ class TextRewrite(Rewrite):
         except SessionError:
             return True
 
-    def _is_left(self, entry_id: str | None) -> bool:
+    def _is_exempt(self, entry_id: str | None) -> bool:
         return bool(self._only and entry_id and not self._only.names_entry(entry_id))
 
 
 def redact(history: GitHistory, text: str, options: ErasureOptions) -> Erased:
+    """Replace a text with a mark in the history of the store or namespace."""
     text = well_formed(text).strip()
     if not SHORTEST_TEXT <= len(text) <= _LONGEST_TEXT or MARK.search(text):
         raise SessionError(
@@ -98,12 +99,12 @@ def redact(history: GitHistory, text: str, options: ErasureOptions) -> Erased:
     erased = erase(history, make_plan, options)
     if erased.branches or history.erasure_log.note(record.id).made_here:
         erased.leftovers[:0] = unfinished_remotes(history, record.id)
-    erased.leftovers += _names_that_hold_it(rewrites[0], record.mark)
+    erased.leftovers += _leftovers_in_names(rewrites[0], record.mark)
     return erased
 
 
 def _tips(history: GitHistory, view: GitView) -> dict[str, Oid]:
-    """The refs of the namespace, and those of its deleted branches, which do not bear its name."""
+    """Return the namespace's tips, including deleted and incoming refs, whose names are hashes."""
     tips = history.tips(view)
     if history.ref_names.namespace:
         commits = set(oldest_first(history, tips.values()))
@@ -113,7 +114,7 @@ def _tips(history: GitHistory, view: GitView) -> dict[str, Oid]:
     return tips
 
 
-def _names_that_hold_it(rewrite: TextRewrite, mark: str) -> Iterator[Leftover]:
+def _leftovers_in_names(rewrite: TextRewrite, mark: str) -> Iterator[Leftover]:
     history = rewrite.history
     path = history.path
     for name in (history.ref_names.folder + each for each in history.view().names()):

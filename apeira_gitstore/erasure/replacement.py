@@ -1,4 +1,4 @@
-"""Taking another history's version of redacted entries, without knowing the text."""
+"""Applying a redaction without knowing its text, by copying another history's redacted entries."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -22,7 +22,7 @@ class EntryVersions:
         self._in_commit = cache(lambda commit: list(self._read(commit)))
 
     def of(self, tip: Oid) -> dict[str, dict[Oid, set[str]]]:
-        """For each entry's id, its blobs with the marks that they bear."""
+        """Map each erased entry's id to its blobs in a history, and each blob to its marks."""
         found: dict[str, dict[Oid, set[str]]] = defaultdict(dict)
         for commit in oldest_first(self._history, [tip]):
             for id, blob, marks in self._in_commit(commit):
@@ -30,7 +30,7 @@ class EntryVersions:
         return found
 
     def is_old(self, tip: Oid | None, record: ErasureRecord) -> bool:
-        """Whether a history has an entry of the erasure, and no version of it with the mark."""
+        """Whether a history has one of the erasure's entries, but no redacted version of it."""
         return tip is not None and any(
             record.names_entry(id) and not any(record.id in each for each in versions.values())
             for id, versions in self.of(tip).items()
@@ -43,10 +43,10 @@ class EntryVersions:
 
 
 class Replacement(Rewrite):
-    """Gives old copies the form that they have in the `sources`, which have been redacted.
+    """Replaces old copies with their redacted versions from the `sources` histories.
 
-    A commit that the sources have too becomes their commit. In any other, the entries are replaced.
-    With `drops`, an entry that the sources do not have is removed.
+    A commit with a twin in the sources becomes that twin. In any other, the entries are replaced.
+    With `drops`, an old copy that has no redacted version is removed.
     """
 
     def __init__(
@@ -67,7 +67,7 @@ class Replacement(Rewrite):
         self._messages: dict[bytes | Oid, bytes] = {}
         self._by_shape: dict[object, list[Oid]] = defaultdict(list)
         self._versions: dict[str, dict[Oid, set[str]]] = defaultdict(dict)
-        self._cleared: set[tuple[Oid, str]] = set()
+        self._known_clean: set[tuple[Oid, str]] = set()
         for commit in oldest_first(history, sources := set(sources)):
             self._by_shape[self._commit_shape(commit, self._objects.commit(commit).parents)].append(
                 commit
@@ -75,12 +75,12 @@ class Replacement(Rewrite):
         for tip in sources | set(own_tips):
             for id, versions in self.copies.of(tip).items():
                 self._versions[id] |= versions if tip in sources else {}
-                # Beside a marked version, one without the mark did not have the text.
+                # If a history has a mark, its unmarked versions never held that text.
                 marks = set().union(*versions.values())
-                self._cleared.update((blob, mark) for blob in versions for mark in marks)
+                self._known_clean.update((blob, mark) for blob in versions for mark in marks)
 
     def erasures_in(self, tip: Oid) -> set[str]:
-        """The ids of the redactions that change a history."""
+        """Return the ids of the redactions that change a history."""
         commits = oldest_first(self.history, [tip])
         changed = (self._gained.get(each, ()) for each in (*commits, *self.blobs_in(commits)))
         return self._records.keys() & set[str]().union(*changed)
@@ -112,9 +112,11 @@ class Replacement(Rewrite):
         lacking = {
             id
             for id, record in self._records.items()
-            if record.is_old_copy(entry.id, content) and (blob, id) not in self._cleared
+            if record.is_old_copy(entry.id, content) and (blob, id) not in self._known_clean
         }
-        better = [b for b, its in versions.items() if its & lacking and self._keeps(marks, its)]
+        better = [
+            b for b, its in versions.items() if its & lacking and self._keeps_redactions(marks, its)
+        ]
         if not better:
             return None if self._drops and lacking else blob
 
@@ -138,19 +140,20 @@ class Replacement(Rewrite):
         return new
 
     def _commit_shape(self, commit: Oid, parents: tuple[Oid, ...]) -> object:
-        """What a redaction leaves of a commit."""
+        """Return the parts of a commit that a redaction keeps, to match it with its twin."""
         text = self._objects.commit_text(commit)
         paths = frozenset((each.path, bool(each.new)) for each in changes_in(self.history, commit))
         return parents, text.author.time, text.committer.time, paths
 
     def _is_twin(self, commit: Oid, other: Oid, marks: set[str]) -> bool:
-        its = self._marks(other)
-        if (its - marks) & self._records.keys():
-            return self._keeps(marks, its)
-        return its == marks and self.blobs_in([commit]) == self.blobs_in([other])
+        """Whether `other` is a redacted or an equivalent version of `commit`, which has `marks`."""
+        theirs = self._marks(other)
+        if (theirs - marks) & self._records.keys():
+            return self._keeps_redactions(marks, theirs)
+        return theirs == marks and self.blobs_in([commit]) == self.blobs_in([other])
 
-    def _keeps(self, old_marks: set[str], new_marks: set[str]) -> bool:
-        """Whether no redaction is undone. Our own are made again in all that is fetched."""
+    def _keeps_redactions(self, old_marks: set[str], new_marks: set[str]) -> bool:
+        """Whether no redaction is lost. Our own may be: they are reapplied after each fetch."""
         log = self.history.erasure_log
         return all(log.note(id).made_here for id in old_marks - new_marks)
 

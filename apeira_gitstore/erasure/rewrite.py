@@ -1,4 +1,4 @@
-"""Writing history again with some files edited or dropped. Subclasses say which."""
+"""Rewriting history with some files edited or dropped."""
 
 import stat
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +16,10 @@ _MAX_DEPTH = 100
 
 
 class Rewrite:
-    """Call while writing. What it makes stays in memory until it is published."""
+    """A history rewrite; subclasses choose the edits.
+
+    Use while writing. New objects stay in memory until they are published.
+    """
 
     def __init__(self, history: GitHistory) -> None:
         self.history = history
@@ -29,22 +32,22 @@ class Rewrite:
         self._untouched_blobs: set[Oid] = set()
 
     def edit_file(self, path: bytes, blob: Oid) -> Oid | None:
-        """What becomes of a file. `None` drops it."""
+        """Return a file's new blob, or `None` to drop the file."""
         raise NotImplementedError
 
     def edit_text(self, commit: Oid, text: CommitText, touches_an_edit: bool) -> CommitText:
-        """What becomes of a commit's message and author."""
+        """Return a commit's new text. `touches_an_edit` says that it changes an edited file."""
         raise NotImplementedError
 
     def is_erased(self, content: bytes) -> bool:
-        """Whether something outside history, such as a working file, holds what is erased."""
+        """Whether content from outside history, such as a working file, holds what is erased."""
         return False
 
     def is_named_in(self, reflog_message: bytes) -> bool:
         return self.is_erased(reflog_message)
 
     def spare(self, tips: Iterable[Oid]) -> None:
-        """Leave these histories as they are, and their files wherever else those occur."""
+        """Exempt these histories from the rewrite, and their blobs wherever else they occur."""
         commits = oldest_first(self.history, tips)
         self.commits |= {each: each for each in commits}
         self._untouched_blobs |= self.blobs_in(commits)
@@ -54,11 +57,12 @@ class Rewrite:
             self.commits[commit] = self.rewrite_commit(commit)
 
     def changes(self, commit: Oid) -> bool:
+        """Rewrite the history up to a commit, and return whether the commit changed."""
         self.run([commit])
         return self.commits[commit] != commit
 
     def moved(self, tips: Mapping[str, Oid]) -> Targets:
-        """The new values of those refs that change. One named after its commit is renamed."""
+        """Rewrite these tips and return the ref updates. A ref named by its commit is renamed."""
         targets: Targets = {}
         for ref, old in tips.items():
             if self.changes(old):
@@ -68,7 +72,7 @@ class Rewrite:
         return targets
 
     def ended_objects(self) -> set[Oid]:
-        """The commits, trees and blobs of the old history that the new one does not use."""
+        """Return the commits, trees and blobs of the old history that the new one replaces."""
         changed = {old: new for old, new in self.commits.items() if old != new}
         old, new = ({*self._objects_of(set(each))} for each in (changed, changed.values()))
         return old - new
@@ -77,6 +81,7 @@ class Rewrite:
         return {new[1] for each in commits for *_, new in changes_in(self.history, each) if new}
 
     def rewrite_commit(self, commit: Oid) -> Oid:
+        """Return a commit's replacement, or its parent if the edits leave it empty."""
         objects = self._objects
         old_tree, old_parents = objects.commit(commit)
         tree, parents = self._tree(b"", old_tree) or old_tree, self.new_parents(commit)
@@ -105,7 +110,7 @@ class Rewrite:
         return tuple(dict.fromkeys(self.commits.get(each, each) for each in parents))
 
     def _tree(self, folder: bytes, tree: Oid) -> Oid | None:
-        """`None` if nothing is left in it."""
+        """Rewrite a tree. Return `None` if nothing is left in it."""
         if folder.count(b"/") > _MAX_DEPTH:
             raise SessionError("corrupt", f"A tree is over {_MAX_DEPTH} folders deep.")
         old = self._objects.tree(tree)
@@ -129,7 +134,7 @@ class Rewrite:
         return self._leaves[path, leaf]
 
     def _objects_of(self, commits: Iterable[Oid]) -> Iterator[Oid]:
-        """Each commit, with the trees and blobs that its first parent does not have there."""
+        """Yield each commit, with the trees and blobs that differ from its first parent's."""
         objects = self._objects
         for commit in commits:
             yield commit

@@ -1,4 +1,4 @@
-"""What holds old history besides refs: reflogs, unreachable objects and caches."""
+"""Removing erased history from reflogs, unreachable objects and caches."""
 
 import shutil
 from collections.abc import Iterable
@@ -17,11 +17,11 @@ from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.pruning import remove_objects, unreachable_objects
 from apeira_gitstore.repo.reflog import encode_reflog, read_reflog
 
-_GITS_SCRATCH_FILES = ("FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "MERGE_MSG", "SQUASH_MSG")
+_GIT_SCRATCH_FILES = ("FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "MERGE_MSG", "SQUASH_MSG")
 
 
 class Unreachable:
-    """What `git branch -D` or a crash left behind. It is rewritten too, and stays unreachable."""
+    """Objects left by `git branch -D` or a crash. They are rewritten too, and stay unreachable."""
 
     def __init__(self, history: GitHistory) -> None:
         self._history = history
@@ -31,7 +31,7 @@ class Unreachable:
         self.commits = _conversations(history, self._of_kind("commit"))
 
     def unreferenced(self, rewrite: Rewrite) -> set[Oid]:
-        """The blobs and tags among them that hold what is erased, and that no commit has."""
+        """Find the blobs and tags that hold erased content and belong to no commit."""
         if self._history.ref_names.is_beside_code:
             return set()
         objects = self._history.objects
@@ -40,35 +40,35 @@ class Unreachable:
         return (blobs | tags) - rewrite.files.keys()
 
     def _of_kind(self, kind: str) -> list[Oid]:
-        return [oid for oid, its in self._kinds.items() if its == kind]
+        return [oid for oid, found in self._kinds.items() if found == kind]
 
 
 def logged_commits(history: GitHistory, reflogs: Iterable[Path] | None = None) -> list[Oid]:
-    """The conversations that some reflogs lead to, by default all of the store's."""
+    """List the conversation commits in the given reflogs, by default all of the store's."""
     paths = _reflogs(history) if reflogs is None else reflogs
     oids = {oid for path in paths for each in read_reflog(path) for oid in each[:2]}
     return _conversations(history, (oid for oid in oids if oid.strip(b"0")))
 
 
 def mark_for_removal(history: GitHistory, objects: set[Oid]) -> None:
-    """Write down what `destroy` is to remove, so that it still knows after a kill."""
+    """Save the ids of the objects for `destroy` to remove, so that a rerun can finish the job."""
     _marked_objects(history).update(dict.fromkeys(map(bytes.decode, objects), True))
 
 
 def destroy(history: GitHistory, rewrite: Rewrite) -> list[Leftover]:
     """Take the old commits out of the reflogs, then remove the marked objects.
 
-    An object that something still leads to stays. Call while writing.
+    An object that is still reachable stays. Call while writing.
     """
     repository, marked = history.repository, _marked_objects(history)
     if not marked.read():
         return []
-    with repository.objects.flushed():  # The commits that only a reflog leads to.
+    with repository.objects.flushed():  # Saves new commits that only a reflog will reach.
         history.erasure_log.note_rewritten({a: b for a, b in rewrite.commits.items() if a != b})
         for path in _reflogs(history):
             _rewrite_reflog(path, rewrite)
     for folder in _own_git_dirs(history):
-        for name in _GITS_SCRATCH_FILES:
+        for name in _GIT_SCRATCH_FILES:
             (folder / name).unlink(missing_ok=True)
         with suppress(FileNotFoundError, KeyError):
             original = folder / "ORIG_HEAD"
@@ -90,7 +90,7 @@ def _marked_objects(history: GitHistory) -> JsonFile:
 
 
 def _conversations(history: GitHistory, commits: Iterable[Oid]) -> list[Oid]:
-    """Those that are conversations, and whole."""
+    """Keep the commits that belong to a conversation and whose history can be read."""
     found, seen = [], set[Oid]()
     for commit in commits:
         with suppress(SessionError):
@@ -101,7 +101,7 @@ def _conversations(history: GitHistory, commits: Iterable[Oid]) -> list[Oid]:
 
 
 def _reflogs(history: GitHistory) -> list[Path]:
-    """Those of the branches, which can outlive them, and of the heads. A stash is left alone."""
+    """List the reflogs of our refs, deleted ones too, and of each HEAD. The stash is left alone."""
     top = history.repository.common_dir / "logs"
     refs = {path: str(path.relative_to(top)) for path in top.glob("refs/**/*")}
     ours = (path for path, ref in refs.items() if history.ref_names.contains(ref))

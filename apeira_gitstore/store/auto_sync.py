@@ -13,12 +13,15 @@ from apeira_gitstore.sync.report import SyncReport
 logger = logging.getLogger("apeira")
 
 FIRST_RETRY_SECONDS = 5.0
-_LAST_RETRY_SECONDS = 300.0
+_MAX_RETRY_SECONDS = 300.0
 _STOP_SECONDS = 15.0
 
 
 def auto_sync(store: GitStore, remote: str | None = None, *, wait: float = 5.0) -> "AutoSync":
-    """A turn waits up to `wait` seconds for its pull, and never for a push."""
+    """Create a plugin that pulls before each turn and syncs in the background after it.
+
+    A turn waits up to `wait` seconds for its pull, and never for a push.
+    """
     return AutoSync(store, remote, wait)
 
 
@@ -36,25 +39,24 @@ class AutoSync:
         self._busy_since: float | None = None
         self._retry: asyncio.TimerHandle | None = None
         self._delay = FIRST_RETRY_SECONDS
-        self._complaint: str | None = None
-        self._erasures_told: set[str] = set()
+        self._last_error_code: str | None = None
+        self._erasures_warned: set[str] = set()
 
     async def before_init(self, agent: object) -> None:
-        """So that a history which only looks empty here is not seeded a second time."""
+        """Pull first, so that a history that exists only on the remote is not seeded again."""
         await self.before_turn(None)
 
     async def before_turn(self, turn: object) -> None:
-        await asyncio.wait([self._start(self._pull)], timeout=self._left_of(self._wait))
+        await asyncio.wait([self._start(self._pull)], timeout=self._time_left(self._wait))
 
     async def on_turn_finish(self, turn: object, event: object) -> None:
         self._start(self._sync)
-        await (
-            self._store.backend.name_detached_work()
-        )  # Now, so that a reset cannot abandon it first.
+        # Not left to the background sync, since a reset could abandon the work first.
+        await self._store.backend.name_detached_work()
 
     async def stop(self, agent: object) -> None:
         _, late = await asyncio.wait(
-            [self._start(self._sync)], timeout=self._left_of(_STOP_SECONDS)
+            [self._start(self._sync)], timeout=self._time_left(_STOP_SECONDS)
         )
         for task in self._tasks:
             task.cancel()
@@ -64,28 +66,28 @@ class AutoSync:
         if late:
             logger.warning("Not synced: the remote did not answer in time. Nothing is lost.")
 
-    def _left_of(self, seconds: float) -> float:
-        """An exchange that has hung for a while already is not waited for anew."""
+    def _time_left(self, seconds: float) -> float:
+        """Return what is left of a timeout, counted from the start of the running exchange."""
         return max(0, seconds - (time.monotonic() - self._busy_since if self._busy_since else 0))
 
     async def _pull(self) -> None:
-        self._tell_of_erasures(await self._store.pull(self._remote))
+        self._warn_of_erasures(await self._store.pull(self._remote))
 
     async def _sync(self) -> None:
-        self._tell_of_erasures(await self._store.sync(self._remote))
-        self._delay, self._complaint = FIRST_RETRY_SECONDS, None
+        self._warn_of_erasures(await self._store.sync(self._remote))
+        self._delay, self._last_error_code = FIRST_RETRY_SECONDS, None
 
-    def _tell_of_erasures(self, report: SyncReport) -> None:
+    def _warn_of_erasures(self, report: SyncReport) -> None:
         for each in report.erasures:
-            if each.state == "received" and each.id not in self._erasures_told:
-                self._erasures_told.add(each.id)
+            if each.state == "received" and each.id not in self._erasures_warned:
+                self._erasures_warned.add(each.id)
                 logger.warning(
                     "%s erased entries that this clone has copies of. See `apeira erasures`.",
                     first_words(each.author, 100),
                 )
 
     def _start(self, work: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
-        """The same work, if it has not begun yet, serves for this call too."""
+        """Queue work in the background, or return its task if it is already waiting."""
         task = self._queued.get(work.__name__)
         if task is None or task.done():
             task = self._queued[work.__name__] = asyncio.create_task(self._attempt(work))
@@ -105,10 +107,10 @@ class AutoSync:
                 self._busy_since = None
 
     def _try_later(self, error: SessionError) -> None:
-        if error.code != self._complaint:
+        if error.code != self._last_error_code:
             logger.warning("Not synced, and will try again: %s", error)
-        self._complaint = error.code
+        self._last_error_code = error.code
         if self._retry:
             self._retry.cancel()
         self._retry = asyncio.get_running_loop().call_later(self._delay, self._start, self._sync)
-        self._delay = min(2 * self._delay, _LAST_RETRY_SECONDS)
+        self._delay = min(2 * self._delay, _MAX_RETRY_SECONDS)

@@ -1,4 +1,4 @@
-"""A repository as sessions use it: the `History` protocol, on the repository's thread."""
+"""The backend that sessions use: the `History` protocol, run on the repository's thread."""
 
 import asyncio
 import os
@@ -57,7 +57,7 @@ class GitBackend:
                 yield
 
     async def pass_over_unreadable(self) -> dict[str, SessionError]:
-        """From now on, leave out the branches that cannot be read, and note them in the result."""
+        """Skip unreadable branches from now on. Return a dict that fills with their errors."""
         unreadable: dict[str, SessionError] = {}
         (await self.open()).unreadable = unreadable
         return unreadable
@@ -68,7 +68,7 @@ class GitBackend:
             await follower.finish_writes()
 
     async def tell_sessions(self) -> None:
-        """Have the sessions take notice of what has happened to their branches."""
+        """Have the attached sessions catch up with changes to their branches."""
         for follower in list(self._followers):
             await follower.follow()
 
@@ -82,9 +82,9 @@ class GitBackend:
 
     @asynccontextmanager
     async def exclusively(self) -> AsyncIterator[None]:
-        """Wait for this clone's other syncs and erasures, and tell the sessions afterwards.
+        """Hold this clone's lock on syncs and erasures, and notify the sessions afterwards.
 
-        An erasure must not remove objects while a fetch is counting on them.
+        An erasure must not remove objects that a running fetch relies on.
         """
         while not (release := await self.run(_claim_syncing)):
             await asyncio.sleep(0.02)

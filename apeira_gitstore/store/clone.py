@@ -1,4 +1,4 @@
-"""`clone_store`: a store from an address."""
+"""`clone_store`: cloning a remote repository as a store."""
 
 import asyncio
 import logging
@@ -52,8 +52,8 @@ async def clone_store(
                 *DURABLY,
                 # A local clone would copy every object, those of deleted work too.
                 *("clone", "--progress", "--no-local", "--origin=origin"),
-                *(("--bare", _fetching(HEADS)) if bare else ()),
-                *map(_fetching, (PRIVATE_HEADS, ERASURES, TRASH, ACTIVE)),
+                *(("--bare", _refspec_option(HEADS)) if bare else ()),
+                *map(_refspec_option, (PRIVATE_HEADS, ERASURES, TRASH, ACTIVE)),
                 "--config=receive.denyCurrentBranch=updateInstead",
                 *("--", os.fspath(url), str(staged)),
             )
@@ -68,7 +68,7 @@ async def clone_store(
     return store
 
 
-def _fetching(folder: str) -> str:
+def _refspec_option(folder: str) -> str:
     return f"--config=remote.origin.fetch=+{folder}*:{mirror(folder, 'origin')}*"
 
 
@@ -80,7 +80,7 @@ def _staging_folder(destination: Path) -> Path:
 
 
 async def _set_up(staged: Path, namespace: str | None, url: str, interactive: bool) -> None:
-    """Make a store of what `git clone` has left: every branch, a head, its upstream, the hook."""
+    """Turn a fresh `git clone` into a store: create branches, and set HEAD, upstream and hook."""
     git = Git(staged, interactive)
     if (await git.run("rev-parse", "--show-object-format")).output.strip() != "sha1":
         raise SyncError("storage", f"Cannot clone: {url} {NEEDS_SHA1}")
@@ -120,7 +120,10 @@ async def _pull(store: GitStore, interactive: bool, request: SyncRequest) -> Non
 
 
 def _choose_head(history: GitHistory) -> str | None:
-    """Check out the latest conversation's active branch. Returns it if Git's head is on it."""
+    """Install the hook, and check out the latest conversation's active branch.
+
+    Return the branch, except in a namespace, whose head is not Git's HEAD.
+    """
     if not history.ref_names.is_beside_code:
         install_pre_push(history.repository.common_dir)
     view = history.view()

@@ -1,4 +1,4 @@
-"""`store.gc()`: what only Git's own packing can save."""
+"""`store.gc()`: repacking a store with `git gc`."""
 
 import asyncio
 import os
@@ -11,6 +11,7 @@ from apeira_gitstore.repo.git_process import DURABLY, Git
 
 
 async def collect(run: RunBlocking, path: Path) -> tuple[int, int]:
+    """Run `git gc` without pruning. Return the objects' size in bytes before and after."""
     if await run(GitHistory.holds_other_work):
         raise SessionError("conflict", f"{path} holds other work too. Run `git gc` there yourself.")
     folder = await run(lambda history: history.repository.common_dir / "objects")

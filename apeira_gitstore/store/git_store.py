@@ -32,7 +32,7 @@ def git_storage(
     bare: bool = False,
     sign: bool = False,
 ) -> "GitStore":
-    """The store at `path`, which its first use opens or creates. Hand it to `create_session`.
+    """Return the store at `path`, for `create_session`. Its first use opens or creates it.
 
     `sign` signs each commit with the user's Git key, as the setting `apeira.sign` does.
     """
@@ -44,8 +44,8 @@ def git_storage(
 class GitStore:
     """A store of conversations, or one namespace of it. Made by `git_storage`.
 
-    In a sync, `remote` defaults to the only one, else `origin`. `kept` takes in deleted and
-    abandoned work, and `interactive` lets Git ask for a password on the terminal.
+    In a sync, `remote` defaults to the setting `apeira.remote`, else the only one, else `origin`.
+    `kept` includes deleted and abandoned work. `interactive` lets Git prompt for a password.
 
     An erasure with `dry_run` only says what it would change. Given that result as `previewed`,
     it refuses to change more.
@@ -57,7 +57,7 @@ class GitStore:
         self.backend = GitBackend(path, namespace, bare, sign)
 
     async def read(self) -> list[AgentEntry]:
-        """The complete log: every entry once, and every branch operation, in order of time."""
+        """Return the complete log: every entry once, and every branch operation, by time."""
         await self.backend.run(GitHistory.check_is_a_store)
         return await self.backend.run(lambda history: complete_log(history.view()))
 
@@ -72,8 +72,8 @@ class GitStore:
     ) -> SyncReport:
         """Send every branch to the remote.
 
-        One that has diverged first takes the remote's entries. `redacted` carries this clone's
-        erasures to the remote. `gone` sends the branches that were deleted on the host.
+        A branch that has diverged is pulled first. `redacted` applies this clone's erasures to
+        the remote. `gone` also sends the branches that were deleted on the host.
         """
         request = SyncRequest(push=True, kept=kept, redacted=redacted, gone=gone)
         return await syncing.exchange(self.backend, remote, interactive, request)
@@ -95,11 +95,11 @@ class GitStore:
     async def status(
         self, remote: str | None = None, *, fetch: bool = True, interactive: bool = False
     ) -> SyncReport:
-        """Compare each branch with the remote's. No branch moves, and no remote is no error."""
+        """Compare each branch with the remote's, without moving any. Works with no remote too."""
         return await syncing.status(self.backend, remote, interactive, fetch)
 
     async def watch(self) -> AsyncGenerator[watch.RefChange, None]:
-        """Changes of the branches and the head from now on, whichever process makes them."""
+        """Yield changes of the branches and the head from now on, whichever process makes them."""
         old = await self.backend.run(watch.Snapshot.of)
         async with aclosing(self.backend.wakeups()) as wakeups:
             async for _ in wakeups:
@@ -113,11 +113,14 @@ class GitStore:
     async def verify(
         self, against: str | None = None, *, signed: bool = False, progress: Progress | None = None
     ) -> verification.Verification:
-        """Check every object, the format and the signatures, and list the changes to the record."""
+        """Check every object, the format and the signatures, and list edits and erasures.
+
+        `against` is a commit that some branch must contain. `signed` requires signed commits.
+        """
         return await verification.verify(self.backend.run, self.path, against, signed, progress)
 
     async def scan(self, *, allow: Iterable[str] = ()) -> list[secrets.Secret]:
-        """The credentials anywhere in the history, less the findings allowed now or earlier."""
+        """List the credentials in the whole history, except findings allowed now or earlier."""
         return await self.backend.run(lambda history: secrets.scan(history, allow))
 
     async def redact(
@@ -129,7 +132,7 @@ class GitStore:
         previewed: Erased | None = None,
         progress: Progress | None = None,
     ) -> Erased:
-        """Replace a text, or a finding of `scan`, in the whole history. This clone forgets it."""
+        """Replace a text, or a finding of `scan`, with a mark in this clone's whole history."""
         if (text is None) == (finding is None):
             raise SessionError("invalid_entry", "Give either a text or a finding.")
 
@@ -152,7 +155,7 @@ class GitStore:
         return await self._erasing(lambda history: purge(history, name, options))
 
     async def erasures(self) -> list[listing.Erasure]:
-        """The redactions and purges that were made here or fetched, oldest first."""
+        """List the redactions and purges that were made here or fetched, oldest first."""
         await self.backend.run(migrate_erasures)
         return await self.backend.run(listing.list_erasures)
 
@@ -164,7 +167,7 @@ class GitStore:
         previewed: Erased | None = None,
         progress: Progress | None = None,
     ) -> Erased:
-        """Destroy this clone's old copies of what an erasure names."""
+        """Destroy this clone's old copies of an erasure's entries."""
         options = ErasureOptions(dry_run, previewed, progress)
         return await self._erasing(lambda h: accept.accept(h, listing.find_record(h, id), options))
 
@@ -173,7 +176,7 @@ class GitStore:
         return await self._erasing(lambda h: accept.restore(h, listing.find_record(h, id)))
 
     async def gc(self) -> tuple[int, int]:
-        """Have Git pack the store tightly. Returns the bytes of its objects before and after."""
+        """Repack the store with `git gc`. Return the objects' size in bytes before and after."""
         return await gc.collect(self.backend.run, self.path)
 
     async def aclose(self) -> None:

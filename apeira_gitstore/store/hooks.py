@@ -32,7 +32,7 @@ async def install_hook(store: GitStore) -> None:
 
 
 async def check_push(store: GitStore, remote: str | None, lines: Iterable[bytes]) -> None:
-    """Raise if a push may not go. `lines` are those that Git gives the hook."""
+    """Raise if a push holds a credential or erased content. `lines` are the hook's stdin."""
     pushed = await store.backend.run(partial(_conversations_among, lines=list(lines)))
     if not pushed:
         return
@@ -56,7 +56,7 @@ async def check_push(store: GitStore, remote: str | None, lines: Iterable[bytes]
 
 
 def _conversations_among(history: GitHistory, lines: list[bytes]) -> list[tuple[Oid, Oid | None]]:
-    """Each commit or tag to check, with what it replaces."""
+    """Parse the hook's input into each commit or tag to check, with the one it replaces."""
     found = []
     for new, ref, old in (line.split()[-3:] for line in lines):
         tip = history.objects.peel(new) if new.strip(b"0") else None
@@ -68,7 +68,10 @@ def _conversations_among(history: GitHistory, lines: list[bytes]) -> list[tuple[
 
 
 def _has_unpublished_redaction(history: GitHistory, new: Oid) -> bool:
-    """Forced without its record, it would look to other clones like a rival edit."""
+    """Whether `new` has the mark of a redaction whose record was not pushed.
+
+    Force-pushed without its record, it would look to other clones like a conflicting edit.
+    """
     records = in_force(read_records(history))
     marks = [e.mark.encode() for e in records if not history.erasure_log.note(e.id).is_published]
     tip = history.objects.peel(new)

@@ -1,4 +1,4 @@
-"""Which repository around a folder holds conversations."""
+"""Finding the store or code repository that contains a folder."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -19,9 +19,9 @@ class Code(NamedTuple):
 
 
 def enclosing_store(folder: Path, namespace: str | None) -> Path | None:
-    """The store that holds a folder.
+    """Find the store that contains a folder.
 
-    A repository of code counts only for a namespace whose first part it holds already.
+    A code repository counts only if it has conversations under the namespace's first component.
     """
     if not (history := _enclosing(folder)):
         return None
@@ -38,7 +38,7 @@ def enclosing_store(folder: Path, namespace: str | None) -> Path | None:
 
 
 def enclosing_code(folder: Path) -> Code | None:
-    """The repository of code that holds a folder, if it has conversations or a remote."""
+    """Find the code repository that contains a folder, if it has conversations or a remote."""
     if not (history := _enclosing(folder)) or not history.is_beside_code():
         return None
     has_some = history.repository.refs.has_any(PRIVATE_HEADS)

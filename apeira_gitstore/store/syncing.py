@@ -22,6 +22,7 @@ logger = logging.getLogger("apeira")
 async def exchange(
     backend: GitBackend, name: str | None, interactive: bool, request: SyncRequest
 ) -> SyncReport:
+    """Run a push, pull or sync. If a branch fails, raise `SyncError` with the full report."""
     remote = await backend.run(partial(Remote.find, name=name, interactive=interactive))
     if request.push:
         await backend.run(remote.check_chosen)
@@ -64,7 +65,7 @@ def _accept_if_opted_in(history: GitHistory) -> None:
 
 
 def _accept_unless_more_would_go(history: GitHistory, record: ErasureRecord) -> None:
-    """Leave it to a person to give up entries that the erasure's author never saw."""
+    """Accept an erasure, unless that would destroy entries that its author never saw."""
     preview = accept(history, record, ErasureOptions(dry_run=True))
     if not preview.unnamed:
         accept(history, record, ErasureOptions(previewed=preview))

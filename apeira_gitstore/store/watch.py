@@ -1,4 +1,4 @@
-"""From notices of the file system to changes of branches and the head."""
+"""Turning file system notifications into changes of branches and the head."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterator
@@ -14,8 +14,9 @@ from apeira_gitstore.sync.branch_status import all_tips
 
 @dataclass(frozen=True, slots=True)
 class RefChange:
-    """`old` and `new` are commits, and `None` where there was or is no such branch.
+    """A move of a branch or the head.
 
+    `old` and `new` are commits, and `None` where there was or is no such branch.
     For the head, `ref` is the branch that it is on now, and `None` when it is detached.
     """
 
@@ -49,7 +50,7 @@ class Snapshot(NamedTuple):
 
 
 async def wakeups(watcher: Watcher) -> AsyncGenerator[None, None]:
-    """Yields at once, then after notices. Those that come while the caller works count as one."""
+    """Yield at once, then after each notification. Those during the caller's work count as one."""
     loop, woken = asyncio.get_running_loop(), asyncio.Event()
     failures: list[Exception] = []
 

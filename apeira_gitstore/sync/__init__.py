@@ -1,1 +1,1 @@
-"""Push, pull and clone. The `git` program carries the commits; this package combines them."""
+"""Push, pull and sync. The `git` program transfers the commits; this package combines them."""

@@ -1,7 +1,7 @@
-"""Carrying which branch each conversation is on. It blocks.
+"""Syncing each conversation's active branch. Blocking I/O.
 
 The remote has one small commit for each conversation that has ever left `main`. If both sides have
-moved since they agreed, the one that syncs later wins.
+switched branch since they last agreed, the one that syncs later wins.
 """
 
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ DEFAULT = "main"
 
 
 def active_on_remote(history: GitHistory, remote: str) -> str | None:
-    """The branch that the remote has this conversation on, as last fetched."""
+    """Return this conversation's active branch on the remote, as last fetched."""
     tip = history.view().commit(mirror(history.ref_names.active, remote))
     with suppress(SessionError):
         match (
@@ -35,7 +35,7 @@ def active_on_remote(history: GitHistory, remote: str) -> str | None:
 def exchange_active(
     history: GitHistory, remote: Remote, tallies: Tallies, *, pull: bool = False, push: bool = False
 ) -> list[Update]:
-    """Take the moves that others made, and return the updates that send ours."""
+    """Follow other clones' branch switches, and return the updates that push ours."""
     agreement, updates, agreed = Agreement(history, remote), [], dict[str, object]()
     after_a_rename = any(each.new_name for each in tallies.values())
 
@@ -57,7 +57,7 @@ def exchange_active(
             agreed[key] = [names.digest(theirs), stamp]
         elif names.digest(ours) != base or on_remote is None:
             if push and view.value(names.tracking(remote.name) + ours):
-                updates.append(Update(names.active, _pointer(each, ours), on_remote))
+                updates.append(Update(names.active, _write_pointer(each, ours), on_remote))
                 report(each, ours)
         # Outside a namespace, the head is the user's checkout, which Git never moves on a pull.
         elif (
@@ -71,6 +71,7 @@ def exchange_active(
 
 
 def _conversations(history: GitHistory, remote: Remote) -> Iterator[GitHistory]:
+    """Yield a history for each namespace in scope that may have an active branch."""
     active = mirror(history.ref_names.active, remote.name)
     own, folder = history.ref_names.private.removesuffix("/"), active.removesuffix("HEAD")
     found = [folder + name for name in history.names_under(folder)]
@@ -89,7 +90,8 @@ def _move_head(history: GitHistory, branch: str) -> None:
     history.update(lambda _: Change("pull", new_head=branch))
 
 
-def _pointer(history: GitHistory, branch: str) -> Oid:
+def _write_pointer(history: GitHistory, branch: str) -> Oid:
+    """Write the commit that names `branch` as the active one."""
     with history.writing():
         commit = history.writer.add(root.COMMIT, [Record.of(entry(*control.for_head(branch)))])
         with history.objects.flushed():

@@ -1,4 +1,4 @@
-"""What a fetched tip does to one branch. Everything here blocks."""
+"""Applying a fetched tip to one local branch. Blocking I/O."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ _TURN_ENDS = ("turn.done", "turn.failed", "turn.aborted")
 
 
 class Applied(NamedTuple):
-    """`after` is fit to push. With `deferred`, the branch itself gets there after a turn."""
+    """A branch's tips around a pull. With `deferred`, it moves to `after` when its turn ends."""
 
     before: Oid | None
     after: Oid
@@ -25,16 +25,16 @@ class Applied(NamedTuple):
 def apply_tip(
     history: GitHistory, branch: str, theirs: Oid | None, *, keep_order: bool = False
 ) -> Applied:
-    """Give a branch the history of `theirs`, then its own. `None` only finds what to push.
+    """Rebase a branch onto `theirs`. With `None`, only find the tip that is safe to push.
 
     With `keep_order`, its own history comes first, then what `theirs` adds.
     """
-    # Claimed inside the writers' lock, so that one pull never takes another for a turn.
+    # Claimed inside the writers' lock, so that one pull never mistakes another for a turn.
     with history.writing(), history.claimed(branch) as is_free:
         applied = history.publish(
             lambda view: _plan(history, view, branch, theirs, is_free, keep_order)
         )
-    # The turn may have ended, and found nothing to apply, just before that was written.
+    # The turn may have ended just before the deferred tip was written, and so have missed it.
     if applied.deferred and apply_deferred(history, branch):
         return applied._replace(deferred=False)
     return applied
@@ -43,7 +43,7 @@ def apply_tip(
 def receive(
     history: GitHistory, branch: str, theirs: Oid | None, tally: Tally, *, keep_order: bool
 ) -> Oid:
-    """Apply a fetched tip, count what it brings, and return the tip that is fit to push."""
+    """Apply a fetched tip, count the entries received, and return the tip that is safe to push."""
     before, after, tally.deferred = apply_tip(history, branch, theirs, keep_order=keep_order)
     if after != before:
         tally.pulled = True
@@ -52,7 +52,7 @@ def receive(
 
 
 def apply_deferred(history: GitHistory, branch: str) -> bool:
-    """Apply a deferred pull. False if there is none, or the branch is held again."""
+    """Apply a deferred pull. Return false if there is none, or the branch is busy again."""
     incoming = history.ref_names.incoming(branch)
 
     def plan(view: GitView) -> tuple[Targets, bool]:
@@ -77,7 +77,7 @@ def _plan(
     ref_names, reader = history.ref_names, history.reader
     ours = view.commit(ref_names.branches + branch)
     if ours:
-        reader.load(ours)  # What cannot be read is not sent.
+        reader.load(ours)  # Raises if it is unreadable, so that it is not pushed.
     if theirs and not reader.is_conversation(theirs):
         raise SessionError(
             "conflict",
@@ -114,6 +114,7 @@ def _plan(
 
 
 def _before_live_turn(tip: Node) -> Node:
+    """Return the last commit before the running turn, or `tip` if no turn is open."""
     for node in tip.ancestry():
         events = [record.value for record in node.records if record.is_event]
         types = [event.get("type") for event in events if isinstance(event, dict)]

@@ -1,4 +1,4 @@
-"""How each branch compares with a remote's, and with what the two last agreed on. It blocks."""
+"""Comparing each branch with the remote's, and with the tip they last agreed on. Blocking I/O."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from apeira_gitstore.sync.report import BranchState
 
 
 class BranchTips(NamedTuple):
-    """A branch here and on the remote. `agreed` is the remote's tip that we last took or sent."""
+    """A branch's local and remote tips. `agreed` is the remote tip last pulled or pushed."""
 
     ours: Oid | None
     theirs: Oid | None
@@ -23,14 +23,14 @@ class BranchTips(NamedTuple):
 
 
 class Trashed(NamedTuple):
-    """A tip that a clone gave up on purpose. `new_name` is a digest, if it renamed the branch."""
+    """The last tip of a deleted or renamed branch. `new_name` is a digest, or empty if deleted."""
 
     tip: Oid
     new_name: str
 
 
 class Agreement:
-    """The last agreed state of a namespace's branches, with one remote."""
+    """Stores the tip of each branch that this clone last pulled from or pushed to one remote."""
 
     def __init__(self, history: GitHistory, remote: Remote) -> None:
         self.file = history.sync_state.of(remote.name, remote.url)
@@ -51,7 +51,7 @@ class Agreement:
 
 
 def all_tips(history: GitHistory, remote: Remote | None) -> dict[str, BranchTips]:
-    """Each branch that is a conversation on either side."""
+    """Return the tips of each conversation branch that exists here or on the remote."""
     ours = history.tips_under(history.ref_names.branches)
     theirs = history.tips_under(history.ref_names.tracking(remote.name)) if remote else {}
     theirs.pop("HEAD", None)
@@ -68,7 +68,7 @@ def all_tips(history: GitHistory, remote: Remote | None) -> dict[str, BranchTips
 
 
 def note_agreements(history: GitHistory, remote: Remote) -> None:
-    """Record each remote tip that its branch here has taken in, whether by us or by plain Git."""
+    """Record as agreed each remote tip that the local branch contains, as after a plain pull."""
     ancestry, view, agreed = history.ancestry, history.view(), {}
     for name, (ours, theirs, known) in all_tips(history, remote).items():
         if theirs and theirs != known:
@@ -81,7 +81,7 @@ def note_agreements(history: GitHistory, remote: Remote) -> None:
 
 
 def inherit_agreements(history: GitHistory, remote: Remote) -> None:
-    """Take over what was agreed under another name or address, if the remote has that tip."""
+    """Reuse tips agreed under another remote name or URL, if this remote contains them."""
     inherited, branches = {}, all_tips(history, remote).items()
     unknown = {name: tips.theirs for name, tips in branches if tips.theirs and not tips.agreed}
     known = history.sync_state.with_any_remote() if unknown else {}
@@ -95,7 +95,7 @@ def inherit_agreements(history: GitHistory, remote: Remote) -> None:
 
 
 def trash_of(history: GitHistory, remote: Remote) -> dict[str, list[Trashed]]:
-    """The remote's trash by branch, as last fetched."""
+    """Return the remote's trash by branch, as last fetched."""
     found = defaultdict(list)
     for ref, tip in history.tips_under(mirror(history.ref_names.trash, remote.name)).items():
         name, _, last = ref.rpartition("/")

@@ -1,7 +1,7 @@
-"""Deleting and renaming a branch across machines. It blocks.
+"""Detecting branches that were deleted or renamed on either side. Blocking I/O.
 
 The clone that does it puts the branch's last tip in the remote's trash, then deletes the branch
-there under a lease. Other clones know from the trash that it was meant.
+there under a lease. The trash tells other clones that the deletion was deliberate.
 """
 
 from contextlib import suppress
@@ -17,7 +17,7 @@ from apeira_gitstore.sync.remote import Remote
 
 
 class Removal(NamedTuple):
-    """What became of a branch on one side. `is_done` is false if this side has added to it."""
+    """A branch's deletion or rename. `is_done` is false if the other side has added to it."""
 
     new_name: str | None = None
     is_done: bool = True
@@ -33,7 +33,7 @@ class Deletions:
         self._adds_nothing = history.reader.adds_nothing
 
     def made_here(self, name: str) -> Removal | None:
-        """Whether the remote's branch is one that was deleted or renamed here."""
+        """Return this clone's deletion or rename of a branch that the remote still has, if any."""
         ours, theirs, agreed = self._branches[name]
         if not (theirs and agreed) or self._still_has(ours, agreed):
             return None
@@ -48,7 +48,7 @@ class Deletions:
         return None
 
     def made_elsewhere(self, name: str) -> Removal | None:
-        """Whether our branch is one that another clone has deleted or renamed."""
+        """Return another clone's deletion or rename of a branch that we still have, if any."""
         ours, theirs, agreed = self._branches[name]
         if not (ours and agreed) or self._still_has(theirs, agreed):
             return None
@@ -67,16 +67,18 @@ class Deletions:
             return False
         return not self._adds_nothing(agreed, to=theirs)
 
-    def _final_name(self, trashed: Trashed, passed: set[str]) -> str | None:
-        """The remote's branch that a chain of renames ends at."""
-        if (name := self._by_digest.get(trashed.new_name)) is None or name in passed:
+    def _final_name(self, trashed: Trashed, visited: set[str]) -> str | None:
+        """Follow a chain of renames to the remote branch that it ends at."""
+        if (name := self._by_digest.get(trashed.new_name)) is None or name in visited:
             return None
         theirs = self._branches[name].theirs if name in self._branches else None
         with suppress(SessionError):
             if theirs and self._adds_nothing(trashed.tip, to=theirs):
                 return name
         later = (each for each in self._trash[name] if self._adds_nothing(trashed.tip, to=each.tip))
-        return next(filter(None, (self._final_name(each, passed | {name}) for each in later)), None)
+        return next(
+            filter(None, (self._final_name(each, visited | {name}) for each in later)), None
+        )
 
     def _still_has(self, tip: Oid | None, agreed: Oid) -> bool:
         return tip is not None and self._history.ancestry.contains(tip, agreed)
@@ -97,5 +99,6 @@ class Deletions:
 
 
 def trash_ref(names: RefNames, name: str, tip: Oid, new_name: str | None) -> str:
+    """Name the trash ref for a branch's last tip. After a rename, it ends in the name's digest."""
     renamed = f"-{names.digest(new_name)}" if new_name else ""
     return f"{names.trash}{name}/{tip.decode()}{renamed}"

@@ -1,4 +1,4 @@
-"""Work on a detached head, which no push of branches would carry. It blocks."""
+"""Finding work on a detached head, and giving it a branch so that it is pushed. Blocking I/O."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -14,7 +14,10 @@ class DetachedWork(NamedTuple):
 
 
 def give_branch(history: GitHistory, tip: Node) -> None:
-    """Unless a turn is running. Sessions at the tip find the branch by its name, and move on."""
+    """Create a branch at a detached tip, unless a turn is running.
+
+    Sessions at the tip find the branch by its name, and switch to it.
+    """
     name = name_for_detached(tip)
 
     def rule(view: View) -> Change:
@@ -30,7 +33,7 @@ def give_branch(history: GitHistory, tip: Node) -> None:
 
 
 def detached_work(history: GitHistory, sessions: Iterable[Position | None]) -> list[DetachedWork]:
-    """At the recorded head, at those of the namespaces within, and where sessions stand."""
+    """Find entries on no branch: at the recorded head, inner namespaces' heads and sessions."""
     heads = [(history, position) for position in (history.view().head(), *sessions)]
     heads += ((inner, inner.view().head()) for inner in _once_detached_within(history))
     found = {tip.key: DetachedWork(owner, tip) for owner, tip in heads if isinstance(tip, Node)}
@@ -38,13 +41,14 @@ def detached_work(history: GitHistory, sessions: Iterable[Position | None]) -> l
 
 
 def _is_only_visited(history: GitHistory, tip: Node) -> bool:
-    """Abandoned work that was checked out, and not added to, is still abandoned."""
+    """Whether a tip was only checked out and not added to, and so is still abandoned work."""
     last = history.view().operations().last(control.CHECKOUT)
     checkout = last.value if last else {}
     return checkout.get("operation") == "checkout" and checkout["target"].get("id") == tip.target_id
 
 
 def _once_detached_within(history: GitHistory) -> Iterator[GitHistory]:
+    """Yield the inner namespaces that have a ref for a detached head."""
     for name in history.names_under(NAMESPACES):
         ref_names = history.ref_names.within(describe(NAMESPACES + name).name)
         is_within = ref_names != history.ref_names and ref_names.branches.startswith(
@@ -55,8 +59,10 @@ def _once_detached_within(history: GitHistory) -> Iterator[GitHistory]:
 
 
 def _has_entries_of_its_own(history: GitHistory, tip: Node) -> bool:
-    said = (node for node in tip.ancestry() if not all(each.is_event for each in node.records))
-    if (last := next(said, None)) is None:
+    non_events = (
+        node for node in tip.ancestry() if not all(each.is_event for each in node.records)
+    )
+    if (last := next(non_events, None)) is None:
         return False
     commit = oid_of(last if last.key else tip)
     return not any(

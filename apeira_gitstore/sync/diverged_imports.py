@@ -1,4 +1,4 @@
-"""A branch that two machines imported from different ways of one conversation. It blocks.
+"""Splitting a branch that two clones imported from different forks of one chat. Blocking I/O.
 
 Putting one side after the other would make a conversation that never took place, such as an answer
 followed by the one that replaced it. So ours becomes a branch of its own.
@@ -15,9 +15,9 @@ from apeira_gitstore.repo.objects import Oid
 
 
 def split_off_our_import(history: GitHistory, branch: str, ours: Oid, theirs: Oid) -> bool:
-    """Give our side a branch of its own. False if the two can be combined as usual."""
+    """Move our side to a new branch and take theirs. False if they can be combined as usual."""
     ref_names, reader = history.ref_names, history.reader
-    if not (first := _first_of_our_way(history, branch, ours, theirs)):
+    if not (first := _first_diverging_node(history, branch, ours, theirs)):
         return False
 
     def plan(view: GitView) -> tuple[Targets, None]:
@@ -37,8 +37,8 @@ def split_off_our_import(history: GitHistory, branch: str, ours: Oid, theirs: Oi
     return True
 
 
-def _first_of_our_way(history: GitHistory, branch: str, ours: Oid, theirs: Oid) -> Node | None:
-    """If each side has entries of this conversation that the other lacks."""
+def _first_diverging_node(history: GitHistory, branch: str, ours: Oid, theirs: Oid) -> Node | None:
+    """Return the first imported node that only we have, if each side has some of its own."""
     only_ours, only_theirs = history.ancestry.split(ours, theirs)
     if not (only_ours and only_theirs and history.reader.is_conversation(theirs)):
         return None
@@ -49,7 +49,7 @@ def _first_of_our_way(history: GitHistory, branch: str, ours: Oid, theirs: Oid) 
 
 
 def _imported_in(history: GitHistory, branch: str, tip: Oid, commits: set[Oid]) -> dict[str, Node]:
-    """Newest first."""
+    """Map the ids of the entries that `commits` imported to their nodes, newest first."""
     nodes = history.reader.load(tip).ancestry()
     return {
         record.id: node

@@ -1,4 +1,4 @@
-"""One push, pull or sync: fetch, combine, send, and again if another machine was quicker."""
+"""One push, pull or sync: fetch, combine and send, retrying if another clone pushed first."""
 
 import asyncio
 import random
@@ -36,18 +36,18 @@ _ATTEMPTS = 12
 
 @dataclass(frozen=True)
 class SyncRequest:
-    """What the user asked for. `GitStore` describes the options."""
+    """The options of a push, pull or sync. `GitStore` describes them."""
 
     pull: bool = False
     push: bool = False
     kept: bool = False
     redacted: bool = False
     gone: bool = False
-    is_fetched: bool = False  # `git clone` has just done it, and asked for any password.
+    is_fetched: bool = False  # Skip the fetch: `git clone` has just done it.
 
 
 class Exchange:
-    """A branch that fails does not stop the others."""
+    """Runs one push, pull or sync with a remote. A branch that fails does not stop the others."""
 
     def __init__(
         self, run: RunBlocking, names: RefNames, remote: Remote, request: SyncRequest
@@ -144,7 +144,7 @@ class Exchange:
         return reports
 
     def erasures(self, history: GitHistory) -> tuple[Erasure, ...]:
-        """Those that are news, or that leave the user something to do."""
+        """List the erasures that this exchange sent or found undone, or that need attention."""
         outgoing = self._fetched.outgoing
         pending = {
             id for each in outgoing.outdated.values() if each.is_previewed for id in each.erasures
@@ -170,7 +170,7 @@ class Exchange:
 def branch_reports(
     history: GitHistory, remote: Remote | None, tallies: Tallies
 ) -> dict[str, BranchReport]:
-    """What happened to each branch, and how it stands now."""
+    """Report what happened to each branch, and its state now."""
     reports, branches = {}, all_tips(history, remote)
     for name in sorted(
         {*branches, *(name for name, each in tallies.items() if each.action != "none")}

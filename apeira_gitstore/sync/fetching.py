@@ -1,4 +1,4 @@
-"""A fetch, and what must follow it before any branch is combined."""
+"""The fetch step of a sync, with the bookkeeping that must precede combining branches."""
 
 from binascii import unhexlify
 from dataclasses import replace
@@ -23,7 +23,7 @@ from apeira_gitstore.sync.remote import Remote
 
 
 class Fetched(NamedTuple):
-    """The remote's erasures, and what ours are yet to change there."""
+    """The remote's erasure records, and what our erasures have yet to change there."""
 
     published: Records
     outgoing: Outgoing
@@ -32,7 +32,7 @@ class Fetched(NamedTuple):
 async def fetch(
     run: RunBlocking, remote: Remote, names: RefNames, with_kept: bool, is_fetched: bool
 ) -> Fetched:
-    """Fetch the remote's refs, unless that is done, and apply this clone's erasures to them."""
+    """Fetch the remote's refs, unless `is_fetched`, and apply this clone's erasures to them."""
     folders = _folders(remote, names)
 
     def before(history: GitHistory) -> tuple[set[str], dict[str, Oid]]:
@@ -56,7 +56,7 @@ async def fetch(
         published = _published(history, remote)
         mirrors = _mirrors(history, remote, with_kept) if read_records(history) else []
         outgoing = apply_to_fetched(history, remote.name, mirrors, published)
-        _keep_what_was_dropped(history, remote, old_tips)
+        _keep_dropped_branches(history, remote, old_tips)
         inherit_agreements(history, remote)
         return Fetched(published, outgoing), not tips and bool(_agreements(history, remote))
 
@@ -71,7 +71,7 @@ async def fetch_erasures(remote: Remote) -> None:
 
 
 def _folders(remote: Remote, names: RefNames) -> dict[str, str]:
-    """The remote's folders of refs that every sync fetches, each with its place here."""
+    """Map each remote ref prefix that every sync fetches to its local prefix."""
     theirs = [ERASURES, names.trash, ACTIVE + names.folder]
     if names.namespace and HEADS not in (remote.heads, names.heads):
         theirs.append(HEADS + names.folder)  # Where release 0.2 pushed them, even beside code.
@@ -80,7 +80,7 @@ def _folders(remote: Remote, names: RefNames) -> dict[str, str]:
 
 
 def _mirrors(history: GitHistory, remote: Remote, with_kept: bool) -> list[str]:
-    """The refs that the fetch has just set."""
+    """List the local refs that the fetch has just set."""
     found = {ref: describe(ref) for ref in history.tips()}
     tracking = history.ref_names.tracking(remote.name)
     return [
@@ -92,6 +92,7 @@ def _mirrors(history: GitHistory, remote: Remote, with_kept: bool) -> list[str]:
 
 
 def _published(history: GitHistory, remote: Remote) -> Records:
+    """Read the remote's erasure records, including those that release 0.2 wrote on branches."""
     records, folder = read_records(history, remote.name), history.ref_names.folder
     differing = [
         (folder + name, theirs, ours)
@@ -104,8 +105,8 @@ def _published(history: GitHistory, remote: Remote) -> Records:
     return records
 
 
-def _keep_what_was_dropped(history: GitHistory, remote: Remote, before: dict[str, Oid]) -> None:
-    """Keep a branch that only the remote had. It could be read here, so it must not vanish."""
+def _keep_dropped_branches(history: GitHistory, remote: Remote, before: dict[str, Oid]) -> None:
+    """Save as kept work each remote-only branch that the fetch has pruned or reset."""
     names, view, reader = history.ref_names, history.view(), history.reader
     now = history.tips_under(names.tracking(remote.name))
     targets: Targets = {

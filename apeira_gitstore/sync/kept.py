@@ -1,4 +1,7 @@
-"""Sharing `refs/apeira/`. Each ref travels under its commit's id, so none collide. It blocks."""
+"""Syncing kept work and logs, for `--kept`. Blocking I/O.
+
+Each ref is shared under its commit's id, so those of different clones never collide.
+"""
 
 import re
 
@@ -6,11 +9,11 @@ from apeira_gitstore.history.git_history import GitHistory, Targets
 from apeira_gitstore.history.ref_names import RefNames, mirror
 from apeira_gitstore.repo.objects import Oid
 
-_TRAVELS = re.compile(r"(ns/[^/]+/)?(?:(kept|replaced|logs)/[0-9a-f]{40}|log)")
+_SHAREABLE = re.compile(r"(ns/[^/]+/)?(?:(kept|replaced|logs)/[0-9a-f]{40}|log)")
 
 
 def refspecs(ref_names: RefNames, remote: str) -> list[str]:
-    """Fetch what travels, and nothing that a remote which is itself a store keeps to itself."""
+    """Return refspecs for the shared refs only: a remote that is a store has private ones too."""
     private = ref_names.private
     stems = [private.removesuffix("/") + "%2F"] if ref_names.namespace else [f"{private}ns/"]
     stems += [f"{private}{kind}" for kind in ("kept/", "replaced/", "log")]
@@ -18,11 +21,13 @@ def refspecs(ref_names: RefNames, remote: str) -> list[str]:
 
 
 def unsent(history: GitHistory, remote: str) -> dict[str, Oid]:
+    """Return the kept work and logs that the remote lacks, by the ref to push each to."""
     private = history.ref_names.private
     return _missing_from(history, private, mirror(private, remote))
 
 
 def take(history: GitHistory, remote: str) -> None:
+    """Create local refs for the fetched kept work and logs that this clone lacks."""
     new = _missing_from(
         history, mirror(history.ref_names.private, remote), history.ref_names.private
     )
@@ -31,13 +36,14 @@ def take(history: GitHistory, remote: str) -> None:
 
 
 def _missing_from(history: GitHistory, source: str, destination: str) -> dict[str, Oid]:
-    present = _travelling(history, destination)
-    return {ref: tip for ref, tip in _travelling(history, source).items() if ref not in present}
+    present = _shareable_tips(history, destination)
+    return {ref: tip for ref, tip in _shareable_tips(history, source).items() if ref not in present}
 
 
-def _travelling(history: GitHistory, prefix: str) -> dict[str, Oid]:
+def _shareable_tips(history: GitHistory, prefix: str) -> dict[str, Oid]:
+    """Return the shareable tips under a prefix, by the ref that each is shared as."""
     return {
         f"{history.ref_names.private}{match[1] or ''}{match[2] or 'logs'}/{tip.decode()}": tip
         for name, tip in history.tips_under(prefix).items()
-        if (match := _TRAVELS.fullmatch(name))
+        if (match := _SHAREABLE.fullmatch(name))
     }

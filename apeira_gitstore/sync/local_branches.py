@@ -1,4 +1,4 @@
-"""Deleting and renaming this clone's branches in the course of a sync. It blocks."""
+"""Deleting and renaming local branches during a sync. Blocking I/O."""
 
 from collections.abc import Callable
 from itertools import count
@@ -22,7 +22,7 @@ class LocalBranches:
         return self._history.view().commit(self._history.ref_names.branches + name)
 
     def delete(self, name: str, expected: Oid | None) -> None:
-        """Delete a branch and keep its entries. A head that is on it stays at its last entry."""
+        """Delete a branch and keep its entries. A head that is on it is detached at its tip."""
 
         history, ref = self._history, self._history.ref_names.branches + name
 
@@ -38,17 +38,17 @@ class LocalBranches:
         self._agreement.update({name: None})
 
     def rename(self, name: str, new_name: str) -> None:
-        """Rename a branch, together with what it last agreed on with the remote."""
+        """Rename a branch, and move its agreed tip to the new name."""
         self._rename(name, new_name)
         self._agreement.update({new_name: self._agreement.get(name), name: None})
 
     def merge_into(self, name: str, other: str) -> None:
-        """Give `other` the entries of a branch, and delete that."""
+        """Append a branch's entries to `other`, then delete the branch."""
         apply_tip(self._history, other, tip := self.tip(name), keep_order=True)
         self.delete(name, tip)
 
     def move_aside(self, name: str) -> str:
-        """Free a name for another branch. Returns the name that this one gets."""
+        """Rename a branch to `NAME-2` or the like, to free its name. Return the new name."""
         self._rename(name, new_name := self.free_name(name))
         self._agreement.update({name: None})
         return new_name

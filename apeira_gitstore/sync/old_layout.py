@@ -1,4 +1,4 @@
-"""Conversations that release 0.2 kept among the branches of a repository of code. It blocks."""
+"""Moving conversations that release 0.2 kept among a code repository's branches. Blocking I/O."""
 
 import os
 from contextlib import suppress
@@ -14,7 +14,7 @@ from apeira_gitstore.sync.apply_fetched import apply_tip
 
 
 def move_local_branches(history: GitHistory) -> None:
-    """Move them out of `refs/heads/`. A working tree that is on one is detached where it is."""
+    """Move conversations out of `refs/heads/`. If one is checked out, detach HEAD there."""
     history = history.within(None)
 
     def plan(view: GitView) -> tuple[Targets, None]:
@@ -37,7 +37,7 @@ def move_local_branches(history: GitHistory) -> None:
 
 
 def take_pushed_branches(history: GitHistory, remote: str) -> None:
-    """Take in the entries that a remote still has among its own branches."""
+    """Pull the conversations that a remote still has under `refs/heads/`, unless erased."""
     names, view = history.ref_names, history.view()
     if not names.is_beside_code:
         return

@@ -1,4 +1,4 @@
-"""The first step of a sync: what changes the set of branches, before entries move. It blocks."""
+"""Syncing deletions, renames and name clashes, before any entries are combined. Blocking I/O."""
 
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.sync.apply_fetched import receive
@@ -14,7 +14,7 @@ from apeira_gitstore.sync.sending import Outbound
 def prepare_branches(history: GitHistory, remote: Remote, tallies: Tallies) -> dict[str, Outbound]:
     """Follow the deletions and renames of other clones, and return the updates that send ours.
 
-    Where two different branches want one name, this clone's gets another.
+    Where two different branches have the same name, the local one is renamed.
     """
     return _Preparation(history, remote, tallies).run()
 
@@ -74,6 +74,7 @@ class _Preparation:
                     self._follow(name, now)
 
     def _follow(self, name: str, name_now: str) -> None:
+        """Repeat another clone's deletion or rename on our branch, now called `name_now`."""
         (ours, _, agreed), removal = self._branches[name], self._made_elsewhere[name]
         other = self._local.tip(removal.new_name) if removal.new_name else None
         if removal.new_name is None:
@@ -88,7 +89,7 @@ class _Preparation:
         self._tallies[name].pulled = True
 
     def _finish_rename(self, name: str, new_name: str) -> str:
-        """Take in what others added under the old name. Returns the branch's final name."""
+        """Pull what others added under the old name. Return the branch's final name."""
         is_freed = new_name in self._made_here
         if new_name in self._moved_aside:
             new_name = self._moved_aside[new_name]

@@ -1,4 +1,4 @@
-"""The `git` command lines for one remote. They touch only the refs that they are given."""
+"""Running `git fetch` and `git push` for one remote, on only the refs that are given."""
 
 import asyncio
 import shlex
@@ -15,13 +15,13 @@ from apeira_gitstore.repo.refs import HEADS
 from apeira_gitstore.repo.repository import NEEDS_SHA1
 
 _LOCK_ATTEMPTS = 5
-_REFS_IN_A_COMMAND = 500
+_REFS_PER_COMMAND = 500
 _ALL_REFUSED = ("pre-receive hook declined", "unpacker error")
-_MOST_SPLITS = 64  # A host that refuses everything is not asked once for each branch.
+_MAX_SPLITS = 64  # A host that refuses everything is not asked once for each branch.
 
 
 class Update(NamedTuple):
-    """One ref of the remote. `None` deletes it. With a `lease`, it must be there, and is forced."""
+    """A ref to push. `new=None` deletes it. A `lease` is the tip for `--force-with-lease`."""
 
     ref: str
     new: Oid | None
@@ -30,7 +30,7 @@ class Update(NamedTuple):
 
 @dataclass(frozen=True)
 class Remote:
-    """`heads` is the folder in which it keeps conversations."""
+    """A Git remote. `heads` is the ref prefix under which it keeps conversations."""
 
     git: Git
     name: str
@@ -39,7 +39,7 @@ class Remote:
 
     @classmethod
     def find(cls, history: GitHistory, name: str | None, interactive: bool) -> "Remote":
-        """The remote of that name, else the one chosen for conversations, else the only one."""
+        """Find the remote by `name`, else by `apeira.remote`, else the only one, else `origin`."""
         settings, path = history.settings, history.path
         names = settings.remote_names()
         chosen = settings.get_all("apeira", "remote")
@@ -91,7 +91,7 @@ class Remote:
             await asyncio.sleep(0.05 * attempt)
             done = await self.git.run(
                 *DURABLY,
-                *("-c", "fetch.unpackLimit=1"),  # One pack to sync, and no loose objects.
+                *("-c", "fetch.unpackLimit=1"),  # One pack to fsync, and no loose objects.
                 *("-c", f"remote.{self.name}.followRemoteHEAD=never"),
                 *("fetch", "--progress", "--prune", "--refmap=", "--no-tags", "--no-filter"),
                 *("--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-maintenance"),
@@ -100,34 +100,34 @@ class Remote:
             if done.succeeded:
                 return
             if not any(sign in done.errors for sign in ("lock ref", "incorrect old value")):
-                break  # Otherwise another fetch was at the same refs.
+                break  # Retry only after a race with another fetch.
         raise self._failure("fetch from", done)
 
     async def is_wiped(self) -> bool:
-        """Whether it has no branch at all, and none that was deleted on purpose."""
+        """Whether the remote has no branches and no Apeira refs, not even in its trash."""
         done = await self.git.run("ls-remote", "--", self.name, f"{HEADS}*", "refs/apeira/*")
         if not done.succeeded:
             raise self._failure("fetch from", done)
         return not done.output.strip()
 
     async def push(self, updates: Sequence[Update]) -> dict[str, str]:
-        """Change refs, by force only under a lease. Returns why any was refused."""
-        starts = range(0, len(updates), _REFS_IN_A_COMMAND)
-        batches = [updates[start : start + _REFS_IN_A_COMMAND] for start in starts]
+        """Push updates, forcing only under a lease. Return the reason for each refused ref."""
+        starts = range(0, len(updates), _REFS_PER_COMMAND)
+        batches = [updates[start : start + _REFS_PER_COMMAND] for start in starts]
         refused: dict[str, str] = {}
         splits = 0
         while batches:
             reasons = await self._push(batch := batches.pop(0))
-            # A host's hook answers for a whole push, so halving finds the refs that it means.
+            # A host's hook rejects a whole push, so bisect to find the refs that it objects to.
             is_blanket = any(sign in why for why in reasons.values() for sign in _ALL_REFUSED)
-            if is_blanket and batch[1:] and (splits := splits + 1) <= _MOST_SPLITS:
+            if is_blanket and batch[1:] and (splits := splits + 1) <= _MAX_SPLITS:
                 batches += batch[: len(batch) // 2], batch[len(batch) // 2 :]
             else:
                 refused |= reasons
         return refused
 
     async def set_upstream(self, branch: str) -> None:
-        """Let a plain `git pull` work. Git's message says what to do if this fails."""
+        """Set a branch's upstream, for plain `git pull`. A failure is ignored: Git will advise."""
         await self.git.run("config", "--", f"branch.{branch}.merge", self.heads + branch)
         await self.git.run("config", "--", f"branch.{branch}.remote", self.name)
 
@@ -142,8 +142,10 @@ class Remote:
             *("--", self.name, *(f"{(new or b'').decode()}:{ref}" for ref, new, _ in updates)),
         )
         rows = (line.split("\t") for line in done.output.split("\n") if line.startswith("!\t"))
-        said = [line[7:].strip() for line in done.errors.split("\n") if line.startswith("remote:")]
-        remark = " ".join(line for line in said if line and "%" not in line)[:500]
+        host_lines = [
+            line[7:].strip() for line in done.errors.split("\n") if line.startswith("remote:")
+        ]
+        remark = " ".join(line for line in host_lines if line and "%" not in line)[:500]
         refused = {refs.partition(":")[2]: f"{why} {remark}".strip() for _, refs, why in rows}
         if not done.succeeded and not refused:
             raise self._failure("push to", done)

@@ -1,6 +1,6 @@
-"""Our commits, made again after theirs.
+"""Replaying our commits on top of the remote's.
 
-Unlike `git rebase`, this knows an entry by its id, whichever file holds it on either side.
+Unlike `git rebase`, this identifies an entry by its id, whichever file holds it on either side.
 """
 
 import os
@@ -26,11 +26,11 @@ Version = Record | Leaf | None
 
 
 def combined(history: GitHistory, ours: Oid, theirs: Oid) -> Oid:
-    """The tip that has their history, then what ours adds to it. Call while writing."""
+    """Rebase `ours` onto `theirs`, or fast-forward, and return the new tip. Call while writing."""
     only_ours, only_theirs = history.ancestry.split(ours, theirs)
     if not only_theirs:
         return ours
-    history.reader.load(theirs)  # A branch that reads is not given up for one that does not.
+    history.reader.load(theirs)  # Fail before replacing our branch with an unreadable one.
     if not only_ours:
         return theirs
     return _Replay(history, ours, only_ours, theirs, only_theirs).run()
@@ -60,11 +60,11 @@ class _Replay:
         self._paths: dict[Subject, set[bytes]] = defaultdict(set)
         for path, _, _ in our_changes + their_changes:
             self._paths[self._subject(path)].add(path)
-        self._wanted = dict(self._ours_that_count(our_changes, their_changes))
+        self._wanted = dict(self._our_winning_versions(our_changes, their_changes))
 
     def run(self) -> Oid:
-        for commit, its_changes in self._commits.items():
-            if leaves := self._leaves_for(its_changes):
+        for commit, edits in self._commits.items():
+            if leaves := self._leaves_for(edits):
                 tree = with_leaves(self._objects, self._tree(self._tip), leaves)
                 self._tip = self._writer.add_copy(commit, tree, self._tip)
         for subject, version in self._wanted.items():
@@ -72,42 +72,48 @@ class _Replay:
                 raise self._conflict(subject)
         return self._tip
 
-    def _ours_that_count(
+    def _our_winning_versions(
         self, our_changes: list[FileChange], their_changes: list[FileChange]
     ) -> Iterator[tuple[Subject, Version]]:
-        """A side that has had the other's version, and moved on from it, has the newer one."""
+        """Yield each subject for which our version wins, with that version. Raise on a conflict.
+
+        A side that once had the other's version, and then changed it, has the newer one.
+        """
         we_had, they_had = self._superseded(our_changes), self._superseded(their_changes)
         for subject, had in we_had.items():
             ours, theirs = (self._version_at(tip, subject) for tip in (self._ours, self._tip))
             we_are_newer, they_are_newer = theirs in had, ours in they_had.get(subject, ())
             if ours == theirs:
-                # An entry that came and went is made again, so that it stays removed everywhere.
-                counts = ours is None and subject not in they_had and any(had)
+                # Replay an entry that we added and removed, so that it stays removed everywhere.
+                ours_wins = ours is None and subject not in they_had and any(had)
             elif we_are_newer != they_are_newer:
-                counts = we_are_newer
+                ours_wins = we_are_newer
             elif isinstance(subject, str) and None in (ours, theirs):
-                counts = ours is None
+                ours_wins = ours is None
             elif self._is_undone(ours) != self._is_undone(theirs):
-                counts = self._is_undone(theirs)
+                ours_wins = self._is_undone(theirs)
             elif _marks(ours) and _marks(theirs) and _marks(ours) != _marks(theirs):
-                counts = False  # Two redactions. The clone that made each applies it to the other.
-            elif _is_one_import(ours, theirs) and not any(had | they_had.get(subject, set())):
-                counts = False
+                ours_wins = (
+                    False  # Two redactions. The clone that made each applies it to the other.
+                )
+            elif _is_same_import(ours, theirs) and not any(had | they_had.get(subject, set())):
+                ours_wins = False
             else:
                 raise self._conflict(subject)
-            if counts:
+            if ours_wins:
                 yield subject, ours
 
     def _is_undone(self, version: Version) -> bool:
-        """Whether it bears the mark of a redaction that was restored before it was pushed."""
+        """Whether a version has the mark of a redaction that was undone by `erasures restore`."""
         marks = _marks(version)
         records = (each for id, each in known_records(self._history).items() if id in marks)
         return any(each.restored_by for each in records)
 
-    def _leaves_for(self, its_changes: list[FileChange]) -> dict[bytes, Leaf | None]:
+    def _leaves_for(self, edits: list[FileChange]) -> dict[bytes, Leaf | None]:
+        """Translate one commit's changes into the files to set or delete on the new tip."""
         leaves: dict[bytes, Leaf | None] = {}
         arriving: dict[Subject, tuple[Record, Leaf]] = {}
-        for path, _, new in its_changes:
+        for path, _, new in edits:
             if (subject := self._subject(path)) not in self._wanted:
                 continue
             version, held = self._version(path, new), self._files_at(self._tip, subject)
@@ -126,7 +132,7 @@ class _Replay:
         return leaves
 
     def _own_changes(self, commit: Oid) -> list[FileChange]:
-        """In the order of the conversation. A merge owns only what no parent had."""
+        """List a commit's changes in conversation order; for a merge, those no parent had."""
         trees = [self._tree(parent) for parent in self._ancestry.parents(commit)]
         first, *rest = (
             {change.path: change for change in changes(self._objects, tree, self._tree(commit))}
@@ -135,6 +141,7 @@ class _Replay:
         return [first[path] for path in _in_order(set(first).intersection(*rest))]
 
     def _superseded(self, file_changes: list[FileChange]) -> dict[Subject, set[Version]]:
+        """Collect, by subject, the versions that these changes replaced."""
         versions: dict[Subject, set[Version]] = defaultdict(set)
         for path, old, _ in file_changes:
             versions[self._subject(path)].add(self._version(path, old))
@@ -146,7 +153,7 @@ class _Replay:
     def _version(self, path: bytes, leaf: Leaf | None) -> Version:
         if leaf and is_file(leaf) and files.position_in(path) is not None:
             content = self._objects.blob(leaf[1])
-            with suppress(ValueError, SessionError):  # A later commit has mended it.
+            with suppress(ValueError, SessionError):  # Malformed, but a later commit fixed it.
                 return files.decode(content)
         return leaf
 
@@ -176,8 +183,8 @@ def _marks(version: Version) -> set[str]:
     return marks_in(version.data + version.meta) if isinstance(version, Record) else set()
 
 
-def _is_one_import(ours: Version, theirs: Version) -> bool:
-    """Two copies of a source, taken at different times. A redacted one is never given up."""
+def _is_same_import(ours: Version, theirs: Version) -> bool:
+    """Whether both versions were imported from one conversation, and ours is not redacted."""
     if not (isinstance(ours, Record) and isinstance(theirs, Record)) or is_redacted(ours):
         return False
     return imported_from(ours) == imported_from(theirs) is not None

@@ -1,4 +1,4 @@
-"""What a push, a pull or a sync has to say."""
+"""The reports that push, pull, sync and status return."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ BranchChange = Literal["deleted", "renamed", "kept", "displaced", "erased", "act
 
 @dataclass(frozen=True, slots=True)
 class BranchReport:
-    """What happened to a branch, and how it stands now. The counts are entries, less events.
+    """What happened to a branch, and its state now. The counts are of entries, without events.
 
     `change` is what one side did to the branch as a whole. `docs/sync.md` lists the values.
     """
@@ -33,9 +33,10 @@ class BranchReport:
 
 @dataclass(frozen=True, slots=True)
 class SyncReport:
-    """`detached` has a commit for each head with work on no branch, which was not sent.
+    """The result of a push, pull, sync or status.
 
-    `erasures` are those that are news, or that leave the user something to do.
+    `detached` lists the commit of each detached head whose work is on no branch, and was not sent.
+    `erasures` lists those that this sync sent or found undone, or that need the user's attention.
     """
 
     remote: str | None
@@ -46,7 +47,7 @@ class SyncReport:
 
 @dataclass
 class Tally:
-    """What has happened to a branch so far."""
+    """A branch's running totals during a sync, from which its `BranchReport` is made."""
 
     pulled: bool = False
     pushed: bool = False
@@ -67,7 +68,7 @@ class Tally:
 
     @contextmanager
     def catching(self) -> Iterator[None]:
-        """Note an error, so that the other branches can go on."""
+        """Record an error instead of raising it, so that the other branches can go on."""
         try:
             yield
         except SessionError as error:

@@ -1,4 +1,4 @@
-"""The push of a sync: what may go, in which order, and what the remote made of it."""
+"""The push step of a sync: checking updates, ordering them and recording the results."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ class Outbound:
 
 
 class Sender:
-    """Sends erasure records, then branches, then deletions. So a kill between them does no harm."""
+    """Pushes erasure records, then branches, then deletions, so that a kill midway is harmless."""
 
     def __init__(
         self, run: RunBlocking, remote: Remote, names: RefNames, fetched: Fetched, tallies: Tallies
@@ -55,7 +55,7 @@ class Sender:
         self._run, self._remote, self._names, self._tallies = run, remote, names, tallies
         self._published, self._outdated = fetched.published, fetched.outgoing.outdated
         self._branches: dict[str, Outbound] = {}
-        self._before: dict[str, Oid | None] = {}  # The tip that each update follows on from.
+        self._before: dict[str, Oid | None] = {}  # The base of each update, to count entries sent.
 
     async def send(self, branches: dict[str, Outbound], *, with_kept: bool, redacted: bool) -> None:
         self._branches = branches
@@ -75,9 +75,9 @@ class Sender:
     def _plan(
         self, history: GitHistory, with_kept: bool, redacted: bool
     ) -> tuple[list[Update], list[Update]]:
-        """The updates of erasure records, and all the others."""
+        """Return the updates of erasure records, and those of other refs that pass the checks."""
         view, tracking = history.view(), self._names.tracking(self._remote.name)
-        # By the ref that mirrors each: the new tip, and the one that it follows on from.
+        # The new tip and its base, by remote-tracking ref.
         wanted = {tracking + name: (e.new, e.theirs) for name, e in self._branches.items()}
         if with_kept:
             unsent = kept.unsent(history, self._remote.name).items()
@@ -91,7 +91,7 @@ class Sender:
         for ref, (new, theirs) in wanted.items():
             outdated = self._outdated.get(ref)
             update = Update(self._remote_ref(ref), new, outdated.on_remote if outdated else theirs)
-            objection = self._erasure_in_the_way(history, ref, new, redacted)
+            objection = self._erasure_objection(history, ref, new, redacted)
             if objection := objection or (check.objection(new, theirs) if new else None):
                 self._fail(update.ref, objection)
             else:
@@ -99,9 +99,10 @@ class Sender:
                 self._before[update.ref] = theirs
         return self._records_to_send(history, redacted), updates
 
-    def _erasure_in_the_way(
+    def _erasure_objection(
         self, history: GitHistory, ref: str, new: Oid | None, redacted: bool
     ) -> str | None:
+        """Return why an unpushed erasure blocks the push of a ref, or `None`."""
         if (outdated := self._outdated.get(ref)) and not outdated.is_previewed:
             return (
                 "The remote's branch took in erased entries after the preview. Run "
@@ -116,7 +117,7 @@ class Sender:
         return PUSH_REDACTED_FIRST if is_held else None
 
     def _records_to_send(self, history: GitHistory, redacted: bool) -> list[Update]:
-        """Those of our erasures if asked, and any that a remote has had but this one lacks."""
+        """Select records that the remote lacks: published ones, and with `redacted` ours too."""
         view, updates, pending = history.view(), [], self._pending()
         for id, record in read_records(history).items():
             note, theirs = history.erasure_log.note(id), self._published.get(id)
@@ -142,7 +143,7 @@ class Sender:
         await self._push(update for update, first in trash.items() if first.ref in trashed)
 
     async def _push(self, updates: Iterable[Update]) -> set[str]:
-        """Returns the refs that the remote took."""
+        """Push updates, note the results, and return the refs that the remote accepted."""
         refused = await self._remote.push(updates := list(updates))
         for ref, reason in refused.items():
             advice = next((a for sign, a in _ADVICE.items() if sign in reason), "Nothing is lost")
@@ -154,6 +155,7 @@ class Sender:
         return {each.ref for each in sent}
 
     def _note_sent(self, history: GitHistory, sent: list[Update]) -> None:
+        """Update the tracking refs, tallies, erasure notes and agreed tips after a push."""
         agreed = {}
         mirrors: Targets = {}
         for ref, new, _ in sent:
@@ -191,11 +193,12 @@ class Sender:
                     note.finished_on.append(self._remote.name)
 
     def _is_in_scope(self, history: GitHistory, erasure_id: str) -> bool:
-        """Whether this sync covers all that an erasure does."""
+        """Whether this sync covers the namespace that an erasure was made in."""
         folder = name_digest(erasure_id, self._names.folder)
         return not self._names.namespace or history.erasure_log.note(erasure_id).namespace == folder
 
     def _pending(self) -> set[str]:
+        """Return the ids of the erasures that have yet to rewrite a ref on the remote."""
         return set[str]().union(*(each.erasures for each in self._outdated.values()))
 
     def _fail(self, ref: str, reason: str) -> None:
