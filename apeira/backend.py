@@ -1,6 +1,6 @@
-"""What the author of a store may use, beyond the public names of `apeira`.
+"""The API for authors of stores, in addition to the public names of `apeira`.
 
-A store is an object whose `backend` is a `History`. A session hands that a function from a `View`
+A store is an object whose `backend` is a `History`. A session passes it a function from a `View`
 to a `Change`, and the store applies the result with no other writer in between. It never decides
 what a fork or a merge means: `rules` does. `docs/architecture.md` describes each group of names.
 """

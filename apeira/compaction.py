@@ -36,7 +36,7 @@ def compact(
     threshold: float = 0.9,
     preserve_entries: int = 0,
 ) -> Plugin:
-    """A plugin that summarises once a request uses over `threshold` of `context_length` tokens."""
+    """Make a plugin that summarises once a request exceeds `threshold * context_length` tokens."""
     if context_length <= 0 or not 0 < threshold <= 1 or preserve_entries < 0:
         raise ValueError(
             "compact() needs context_length > 0, 0 < threshold <= 1 and preserve_entries >= 0."
@@ -46,13 +46,16 @@ def compact(
 
 
 class Summaries:
-    """Shows the model those that a history has, and writes none."""
+    """A plugin that applies existing summaries without writing new ones."""
 
     name: ClassVar[str] = "compact"
     enforce: ClassVar[str] = "pre"  # Other plugins then see the summary as one more input.
 
     def transform_entries(self, turn: Turn, entries: Sequence[AgentEntry]) -> list[AgentEntry]:
-        """A summary lists what it covers, so entries that a rebase put before it stay visible."""
+        """Replace summarised entries with their summaries.
+
+        A summary lists the entries it covers, so others that a rebase put before it stay visible.
+        """
         hidden = {id for each in entries if _is_summary(each) for id in each.data["covers"]}
         start = _after_preamble(entries)
         visible = [each for each in entries[start:] if each.origin not in hidden]
@@ -66,6 +69,8 @@ class Summaries:
 
 @dataclass(frozen=True)
 class Compaction(Summaries):
+    """A plugin that applies summaries, and writes one when the context is nearly full."""
+
     runner: Runner | None
     instructions: str
     token_limit: float
@@ -76,7 +81,7 @@ class Compaction(Summaries):
             await self._compact(turn, self.preserve_entries)
 
     async def on_turn_finish(self, turn: Turn, end: TurnEnd) -> None:
-        """After an overflow no turn can succeed, so this is the only chance to make room."""
+        """Compact after a context overflow, since no turn can succeed until there is room."""
         if end.type == "turn.failed" and isinstance(end.error, ContextOverflowError):
             async with holding(turn.agent.storage):
                 await self._compact(turn, max(self.preserve_entries, 1))
@@ -115,7 +120,7 @@ def _is_summary(each: AgentEntry) -> bool:
 
 
 def _after_preamble(entries: Sequence[AgentEntry]) -> int:
-    """Where the conversation starts. The instructions before it are never summarised."""
+    """Return the index after the leading instructions, which are never summarised."""
     for index, each in enumerate(entries):
         if _is_summary(each):
             return index
@@ -125,7 +130,7 @@ def _after_preamble(entries: Sequence[AgentEntry]) -> int:
 
 
 def _safe_cut(items: Sequence[Item], wanted: int) -> int:
-    """The last place up to `wanted` that is neither inside a reply nor before a call's result."""
+    """Find the last index up to `wanted` that splits neither a reply nor a call from its result."""
     inside: set[int] = set()
     called_at: dict[str, int] = {}
     for index, item in enumerate(items):

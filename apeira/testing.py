@@ -24,7 +24,7 @@ Cue = Answer | Callable[[StepRequest], Answer | Awaitable[Answer]]
 
 
 def scripted(*replies: Cue, stop_when: StopCondition | None = None) -> "ScriptedRunner":
-    """A runner whose model gives these replies, one for each request.
+    """Create a runner whose model gives these replies, one for each request.
 
     A reply is text, an item such as a `tool_call`, a `Usage` to report, an exception to raise,
     a list of those, or a function from the request to one of those.
@@ -33,7 +33,7 @@ def scripted(*replies: Cue, stop_when: StopCondition | None = None) -> "Scripted
 
 
 def tool_call(name: str, /, **arguments: Any) -> AgentFunctionCallInput:
-    """A model's call of the tool `name`."""
+    """Build a model's call of the tool `name`."""
     return {
         "type": "function_call",
         "call_id": f"call_{uuid.uuid4().hex}",
@@ -43,7 +43,7 @@ def tool_call(name: str, /, **arguments: Any) -> AgentFunctionCallInput:
 
 
 class ScriptedRunner:
-    """`requests` holds what the model was sent."""
+    """A runner that plays back scripted replies. `requests` holds what the model was sent."""
 
     name = provider = "scripted"
 

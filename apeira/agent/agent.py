@@ -27,7 +27,7 @@ from apeira.storage.protocols import AgentStorage, MovableStorage, holding
 
 logger = logging.getLogger("apeira")
 
-_UNWIND_SECONDS = 30.0  # For an aborted turn to end. A tool may resist its cancellation.
+_UNWIND_SECONDS = 30.0  # Longest wait for an aborted turn; a tool may ignore cancellation.
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ def create_agent(
     initial_input: Iterable[AgentInput] = (),
     initial_state: Mapping[str, Any] | None = None,
 ) -> "Agent":
-    """An agent whose history is in `storage`, or in memory."""
+    """Create an agent that keeps its history in `storage`, by default in memory."""
     storage = mem() if storage is None else storage
     if not isinstance(storage, AgentStorage):
         raise SessionError(
@@ -58,7 +58,10 @@ def create_agent(
 
 
 class Agent:
-    """Made by `create_agent`. Plain methods act at once; `wait` returns when all is written."""
+    """Runs turns, one at a time, on one history. Made by `create_agent`.
+
+    Sync methods take effect at once and write in the background; `wait` waits for the writes.
+    """
 
     def __init__(
         self,
@@ -87,16 +90,16 @@ class Agent:
         self._initialising = Lock()
         self._pause = Lock()
         self._resetting = False
-        self._announced = self._loaded = False
-        self._unreported: Exception | None = None
+        self._before_init_called = self._loaded = False
+        self._unreported_error: Exception | None = None
         if isinstance(storage, MovableStorage):
             storage.attach(self)
 
     async def init(self) -> None:
-        """Load the state, seed an empty history and start the plugins. The first turn does this."""
+        """Load the state, seed an empty history and start the plugins. Turns call this for you."""
         self._bridge.adopt_current()
-        if not self._announced:
-            self._announced = True
+        if not self._before_init_called:
+            self._before_init_called = True
             await self.plugins.notify("before_init", self)
         async with self._initialising:
             if not self._loaded:
@@ -105,11 +108,11 @@ class Agent:
             await self.plugins.start(self)
 
     def send(self, input: AgentInput) -> str:
-        """Start a turn, or queue the input into the one under way. Returns the turn's id."""
+        """Start a turn, or queue the input into the running one. Return the turn's id."""
         return self._bridge.call(lambda: self._send(input))
 
     def abort(self) -> None:
-        """End the current turn. What it said and did stays in the history."""
+        """End the current turn. Its output so far stays in the history."""
         if turn := self.current_turn:
             self._bridge.call(turn.abort)
 
@@ -125,7 +128,7 @@ class Agent:
             await asyncio.wait(self._jobs)
             await self._channels.drain()
         await self.finish_writes()
-        error, self._unreported = self._unreported, None
+        error, self._unreported_error = self._unreported_error, None
         if error:
             raise error
 
@@ -156,11 +159,11 @@ class Agent:
     @overload
     def subscribe(self, channel: str, listener: Listener) -> Callable[[], None]: ...
     def subscribe(self, channel: str, listener: Listener) -> Callable[[], None]:
-        """Call `listener` with each event of the channel. Returns a function that ends this."""
+        """Call `listener` with each event of the channel. Return a function that unsubscribes."""
         return self._channels.subscribe(channel, listener)
 
     def emit(self, channel: str, event: Any, save: bool = False) -> None:
-        """Deliver an event. One that is saved must be JSON or a dataclass of JSON values."""
+        """Deliver an event. With `save`, also store it; it must be JSON or a dataclass of JSON."""
         self._bridge.call(lambda: self._emit(channel, event, save))
 
     async def __aenter__(self) -> Self:
@@ -170,7 +173,7 @@ class Agent:
     async def __aexit__(self, *_: object) -> None:
         await self.stop()
 
-    # For `run` and for storages.
+    # Internal API, used by `run` and by storages.
 
     def start_turn(
         self, input: AgentInput | None
@@ -188,7 +191,7 @@ class Agent:
 
     @property
     def busy(self) -> bool:
-        if self._resetting:  # Turns that wait behind a reset belong after the move that it makes.
+        if self._resetting:  # Turns queued behind a reset must not block its checkout.
             return False
         live = (turn for turn in self._turns if turn.needs_storage)
         return any(turn is not self.current_turn or not turn.aborted for turn in live)
@@ -261,8 +264,8 @@ class Agent:
         self.emit(events.CHANNEL, event)
 
     def _report(self, turn: RunningTurn, ending: asyncio.Task[events.TurnEnd]) -> None:
-        """Nobody awaits a turn that `send` started, so its failure must surface elsewhere."""
-        self._unreported = self._unreported or turn.write_error
+        """Log a failed `send` turn, which nobody awaits, and keep any write error for `wait`."""
+        self._unreported_error = self._unreported_error or turn.write_error
         if not ending.cancelled():
             log_failure(ending.result())
 

@@ -36,13 +36,13 @@ class Channels:
             subscription.deliver(event)
 
     async def drain(self) -> None:
-        """Wait for async listeners, unless one of them is asking."""
+        """Wait for async listeners to finish. Inside one, return at once to avoid a deadlock."""
         while self._deliveries and not _in_listener.get():
             await asyncio.wait(self._deliveries)
 
 
 class _Subscription:
-    """Calls a listener at once, and awaits what it returns in order, in a task of its own."""
+    """Delivers events to one listener. Async results are awaited in order, in a separate task."""
 
     def __init__(self, listener: Listener, deliveries: set[asyncio.Task[None]]) -> None:
         self._listener = listener
@@ -57,12 +57,12 @@ class _Subscription:
             return
         if inspect.isawaitable(outcome):
             if not self._backlog:
-                task = asyncio.get_running_loop().create_task(self._work_off())
+                task = asyncio.get_running_loop().create_task(self._await_backlog())
                 self._deliveries.add(task)
                 task.add_done_callback(self._finish)
             self._backlog.append(outcome)
 
-    async def _work_off(self) -> None:
+    async def _await_backlog(self) -> None:
         _in_listener.set(True)
         while self._backlog:
             try:

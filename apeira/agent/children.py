@@ -1,4 +1,4 @@
-"""Agents that work for other agents."""
+"""Child agents: forking an agent, and using one as a tool."""
 
 from collections.abc import Iterable
 
@@ -23,7 +23,7 @@ async def fork(
     tools: Iterable[Tool] | None = None,
     plugins: Iterable[Plugin] | None = None,
 ) -> Agent:
-    """A child with the parent's settings and a copy of its history, in `storage` or in memory."""
+    """Create a child agent with the parent's settings and, by default, a copy of its history."""
     if plugins is None:
         plugins = (plugin for plugin in agent.plugins if getattr(plugin, "inherited", True))
     if history:
@@ -41,7 +41,7 @@ async def fork(
     if history:
         if await child.storage.read():
             raise SessionError("exists", "The child's storage is not empty. Pass an empty one.")
-        # Events are the parent's own: a copy would show its live turn as one that was killed.
+        # Skip events: in the copy, the parent's running turn would look like one that crashed.
         entries = [each for each in await agent.storage.read() if each.type != "event"]
         await child.storage.append(*entries)
     await child.init()
@@ -53,7 +53,7 @@ async def fork(
 def as_tool(
     agent: Agent, *, name: str = "ask_agent", description: str = "Give a task to another agent."
 ) -> Tool:
-    """A tool that runs one turn of `agent` and returns its reply."""
+    """Make a tool that runs one turn of `agent` and returns its reply."""
 
     async def ask(input: str) -> str:
         return (await run(agent, user(input))).text

@@ -1,4 +1,4 @@
-"""The one queue through which an agent writes, so that entries are stored in the order made."""
+"""An agent's write queue, which stores entries in the order in which they were made."""
 
 import asyncio
 import logging
@@ -15,32 +15,32 @@ class Journal:
     def __init__(self, storage: AgentStorage) -> None:
         self._storage = storage
         self._staged: list[AgentEntry] = []
-        self._due = False
+        self._write_requested = False
         self._lock = Lock()
         self._writes: set[asyncio.Task[Exception | None]] = set()
 
     def stage(self, *entries: AgentEntry) -> None:
-        """Hold checked entries for the next write, which appends them together."""
+        """Queue validated entries for the next write, which appends them together."""
         self._staged += entries
 
     def write_soon(self) -> None:
-        """Write in the background, or with no loop at the next `finish_writes`."""
-        self._due = True
+        """Start a background write. With no running loop, leave it to `finish_writes`."""
+        self._write_requested = True
         if running_loop():
             self._start_write(last_attempt=False)
 
     async def flush(self, *, last_attempt: bool = False) -> None:
-        """Write what is staged.
+        """Write the staged entries, and raise if that fails.
 
-        What fails is tried again with the next write, unless this is its last attempt: it must
-        not linger, and land on another branch.
+        Failed entries are retried with the next write. With `last_attempt` they are dropped
+        instead, so that they cannot end up on another branch.
         """
-        # Shielded, so that aborting a turn never leaves a write in doubt.
+        # Shielded, so that aborting a turn cannot interrupt a write.
         if error := await asyncio.shield(self._start_write(last_attempt)):
             raise error
 
     async def finish_writes(self) -> None:
-        if self._due:
+        if self._write_requested:
             await self.flush(last_attempt=True)
 
     def _start_write(self, last_attempt: bool) -> asyncio.Task[Exception | None]:
@@ -60,5 +60,5 @@ class Journal:
                 failure = error
             if last_attempt or not failure:
                 del self._staged[: len(batch)]
-                self._due = self._due and bool(self._staged)
+                self._write_requested = self._write_requested and bool(self._staged)
             return failure

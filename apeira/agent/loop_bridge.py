@@ -1,4 +1,4 @@
-"""An agent's event loop, and the way back to it from the threads in which plain tools run."""
+"""Calls into an agent's event loop from other threads, such as those that run sync tools."""
 
 import asyncio
 from collections.abc import Callable
@@ -16,7 +16,7 @@ class LoopBridge:
         self._loop = asyncio.get_running_loop()
 
     def call(self, function: Callable[[], T]) -> T:
-        """Call a function on the loop, and wait for it if that is another thread's."""
+        """Call a function on the agent's loop. From another thread, block until it returns."""
         if self._loop is None or not self._loop.is_running() or self._loop is running_loop():
             return function()
 

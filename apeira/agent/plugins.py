@@ -1,4 +1,4 @@
-"""The order in which plugins are called, and how their answers combine."""
+"""Plugins: the order in which their hooks run, and how the results are combined."""
 
 import inspect
 import logging
@@ -28,7 +28,7 @@ class Plugin(Protocol):
 
 @dataclass(frozen=True)
 class Turn:
-    """The turn that a hook is called for. It is the same object in each of its hooks."""
+    """The turn that a hook is called for. Every hook of one turn gets the same object."""
 
     id: str
     agent: "Agent"
@@ -63,12 +63,12 @@ class Plugins:
         return [hook for plugin in self._plugins if (hook := getattr(plugin, name, None))]
 
     async def collect(self, name: str, *args: object) -> list[Any]:
-        """Every answer other than `None`."""
+        """Call each plugin's hook `name`, and return the results other than `None`."""
         answers = [await call(hook, *args) for hook in self.hooks(name)]
         return [answer for answer in answers if answer is not None]
 
     async def chain(self, name: str, *args: object, value: T) -> T:
-        """Pass a value from hook to hook. One that returns `None` leaves it as it is."""
+        """Pass a value through each hook `name`. One that returns `None` leaves it unchanged."""
         for hook in self.hooks(name):
             if (answer := await call(hook, *args, value)) is None:
                 continue
@@ -87,7 +87,7 @@ class Plugins:
         return await self.chain("transform_entries", turn, value=private)
 
     async def notify(self, name: str, *args: object) -> None:
-        """Call hooks whose failure must not fail the turn."""
+        """Call each plugin's hook `name`, logging errors instead of raising them."""
         for hook in self.hooks(name):
             try:
                 await call(hook, *args)

@@ -15,12 +15,15 @@ from apeira.core.results import TurnResult
 
 
 def run(agent: Agent, input: AgentInput | None = None) -> "Run":
-    """A turn of its own, started by awaiting or iterating. With no input, the history continues."""
+    """Run a new turn once the result is awaited or iterated. With no input, resume the history."""
     return Run(agent, input)
 
 
 class Run(Coroutine[Any, Any, TurnResult]):
-    """A coroutine, so that `asyncio.create_task` and `asyncio.run` take it."""
+    """One turn: await it for its result, or iterate over it for its events.
+
+    It is a `Coroutine` so that `asyncio.create_task` and `asyncio.run` accept it.
+    """
 
     def __init__(self, agent: Agent, input: AgentInput | None) -> None:
         self._agent = agent
@@ -31,7 +34,7 @@ class Run(Coroutine[Any, Any, TurnResult]):
         if self._started:
             raise RuntimeError("This turn has started already; call run() for another.")
         stream = self._events()
-        # `break` only drops the generator, whose own clean-up would come too late.
+        # Abort as soon as `break` drops the generator; its `finally` would run too late.
         weakref.finalize(stream, self._abort).atexit = False
         return stream
 
@@ -43,18 +46,18 @@ class Run(Coroutine[Any, Any, TurnResult]):
             ending.add_done_callback(inbox.put_nowait)
             while (event := await inbox.get()) is not ending:
                 if getattr(event, "turn_id", None) == turn.id:
-                    log_failure(event)  # A loop that looks only for text would never show it.
+                    log_failure(event)  # The caller's loop may ignore `turn.failed`.
                     yield event
         finally:
             unsubscribe()
-            await self._unwind()
+            await self._abort_and_wait()
 
     async def _result(self) -> TurnResult:
         _, ending = self._start()
         try:
             end = await asyncio.shield(ending)
         finally:
-            await self._unwind()
+            await self._abort_and_wait()
         match end:
             case events.TurnDone():
                 return end.result
@@ -70,8 +73,8 @@ class Run(Coroutine[Any, Any, TurnResult]):
         if self._started and not self._started[1].done():
             self._started[0].abort()
 
-    async def _unwind(self) -> None:
-        """End a turn that is still going, and let it store what it has."""
+    async def _abort_and_wait(self) -> None:
+        """Abort the turn if it is still running, and wait for it to store its output."""
         self._abort()
         if self._started and self._agent.current_turn is self._started[0]:
             await asyncio.wait([self._started[1]])

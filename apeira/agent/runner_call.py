@@ -1,4 +1,4 @@
-"""The agent's side of a runner call: output into history, and tools through the plugins."""
+"""The agent's side of a runner call: it records output and runs tools through the plugins."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class RunnerCall:
-    """The `TurnControl` of one call of the runner."""
+    """Implements `TurnControl` for one call of the runner."""
 
     def __init__(self, turn: RunningTurn, plugins: Plugins) -> None:
         self._turn = turn
@@ -43,7 +43,7 @@ class RunnerCall:
         self.output.append(item)
 
     def add_missing(self, output: Sequence[AgentInput]) -> None:
-        """Add the part of a runner's result that it did not add as it went."""
+        """Add the items of a runner's result that it has not already passed to `add`."""
         added = self.output[:]
         for item in output:
             if item in added:
@@ -69,7 +69,7 @@ class RunnerCall:
     ) -> list[AgentFunctionCallOutputInput]:
         await self._turn.flush()
         by_name = {tool.name: tool for tool in tools}
-        # One call's failure lets the others finish: what they did must be recorded.
+        # If one call fails, let the others finish: their effects must be recorded.
         outcomes = await asyncio.gather(
             *(self._answer(call, by_name) for call in calls), return_exceptions=True
         )
@@ -87,7 +87,7 @@ class RunnerCall:
         result = await self._plugins.chain(
             "post_tool_call", self._turn.for_plugins, call, value=result
         )
-        # The stored call is the model's; where a plugin ran another, the record says so.
+        # The history keeps the model's call, so note it if a plugin substituted another.
         meta = {} if call == asked else {"ran": {"name": call.name, "arguments": call.arguments}}
         try:
             item = self._add_result(asked, result, meta)

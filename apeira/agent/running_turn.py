@@ -1,4 +1,4 @@
-"""One turn, from its input to its last event. History is written ahead of every effect."""
+"""One turn, from its input to its last event. Entries are stored before they are acted on."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
@@ -51,7 +51,7 @@ class TurnHost(Protocol):
 
 
 class RunningTurn:
-    """Runs one turn. `for_plugins` is all that hooks see of it."""
+    """Runs one turn. Hooks see only its `for_plugins` attribute."""
 
     def __init__(
         self, host: TurnHost, journal: Journal, for_plugins: Turn, input: AgentInput | None
@@ -67,15 +67,15 @@ class RunningTurn:
         self.metadata = TurnMetadata(())
         self._journal = journal
         self._history: list[AgentEntry] | None = None
-        self._queuing = _event_entry(events.Signal("turn.queued", self.id))
-        self._opening = [] if input is None else [self.input_entry(input)]
+        self._queued_event = _event_entry(events.Signal("turn.queued", self.id))
+        self._opening_entries = [] if input is None else [self.input_entry(input)]
         self._queued: list[AgentEntry] = []
         self._notes: list[AgentEntry] = []
         self._dropped = False
         self._work: asyncio.Task[Any] | None = None
 
     async def execute(self) -> events.TurnEnd:
-        """Run the turn. Failures are returned, as its last event."""
+        """Run the turn and return its last event. A failure is returned, not raised."""
         end: events.TurnEnd = events.Signal("turn.aborted", self.id)
         try:
             if not self._dropped:
@@ -92,7 +92,7 @@ class RunningTurn:
         if isinstance(self._host.storage, MovableStorage):
             await self._host.storage.apply_deferred_pull()
         if not self._dropped:
-            self.aborted = False  # This hook also follows an abort; a new one still ends it.
+            self.aborted = False  # Run the hook even after an abort; a new abort cancels it.
             await self._notify("on_turn_finish", end)
         self.ended = True
         self.emit(end)
@@ -104,7 +104,7 @@ class RunningTurn:
         announcement = _event_entry(event, inputId=queued.id)
         self._queued.append(queued)
         if self._history is None:
-            self._opening.append(announcement)
+            self._opening_entries.append(announcement)
         else:
             self.stage(announcement)
             self._journal.write_soon()
@@ -121,14 +121,14 @@ class RunningTurn:
             self._work.cancel()
 
     def drop(self) -> None:
-        """Abort, and give up the input that is not yet in the history."""
+        """Abort, and discard the input that is not yet in the history."""
         self._dropped = self._history is None
         self._queued.clear()
         self.abort()
 
     @property
     def needs_storage(self) -> bool:
-        """Whether it may yet write to the storage."""
+        """Whether the turn may still write to the storage."""
         return not self._released.is_set()
 
     async def wait_for_last_write(self) -> None:
@@ -157,7 +157,7 @@ class RunningTurn:
         await self._read_history()
         try:
             await self._begin()
-            end = events.TurnDone("turn.done", self.id, await self._abortable(self._converse()))
+            end = events.TurnDone("turn.done", self.id, await self._abortable(self._call_runner()))
         except asyncio.CancelledError:
             end = events.Signal("turn.aborted", self.id)
         except Exception as error:
@@ -173,18 +173,19 @@ class RunningTurn:
         return end
 
     async def _read_history(self) -> None:
+        """Load the history and state, and recover input that a killed process left queued."""
         state, storage = self._host.state, self._host.storage
         revision = state.revision
         await self._host.finish_writes()
         history = list(await storage.read())
-        if isinstance(storage, NoStorage):  # It has forgotten even the seed.
+        if isinstance(storage, NoStorage):  # It did not keep the initial input.
             history = [self.input_entry(item) for item in self._host.initial_input]
         # Another agent or process may have changed the state since this one did.
         if state.revision == revision and (stored := last_state(history)) is not None:
             state.follow(stored)
         self._history, self.metadata = history, TurnMetadata(history)
-        for each in reversed([*_never_drained(history)]):
-            # One that is stored elsewhere was drained after all, and the user has gone back.
+        for each in reversed([*_orphaned_inputs(history)]):
+            # If the input is stored elsewhere, it was drained and the user has since rewound.
             if not (isinstance(storage, MovableStorage) and await storage.knows(each["inputId"])):
                 drained = _event_entry(events.Signal("turn.input_drained", each["turnId"]))
                 queued = self.input_entry(each["input"], {"turn": each["turnId"]})
@@ -192,11 +193,12 @@ class RunningTurn:
 
     async def _begin(self) -> None:
         start = events.Signal("turn.start", self.id)
-        self.stage(self._queuing, _event_entry(start), *self._opening)
+        self.stage(self._queued_event, _event_entry(start), *self._opening_entries)
         await self.flush()
         self.emit(start)
 
-    async def _converse(self) -> TurnResult:
+    async def _call_runner(self) -> TurnResult:
+        """Call the runner, and again for as long as more input is queued."""
         output: list[AgentInput] = []
         usage = Usage()
         while True:
@@ -237,6 +239,7 @@ class RunningTurn:
         return RunnerContext(items, instructions, tools, self.id, entries, control)
 
     def _drain(self) -> None:
+        """Move queued input into the history."""
         if self._queued:
             drained = events.Signal("turn.input_drained", self.id)
             self.stage(_event_entry(drained), *self._queued)
@@ -244,7 +247,7 @@ class RunningTurn:
             self.emit(drained)
 
     async def _abortable(self, work: Coroutine[Any, Any, T]) -> T:
-        """Only work that runs through here is cut short by `abort`; writing history never is."""
+        """Run `work` as a task that `abort` can cancel. History writes are never cancelled."""
         self._work = task = asyncio.create_task(work)
         if self.aborted:
             task.cancel()
@@ -260,8 +263,8 @@ def _event_entry(event: events.AgentEvent, **extra: str) -> AgentEntry:
     return checked(entry("event", events.saved_form(event) | extra))
 
 
-def _never_drained(history: Sequence[AgentEntry]) -> Iterator[dict[str, Any]]:
-    """The input that a killed process left queued, last first."""
+def _orphaned_inputs(history: Sequence[AgentEntry]) -> Iterator[dict[str, Any]]:
+    """Yield the `turn.input_queued` events that a killed process left undrained, newest first."""
     for each in reversed(history):
         match each.data if each.type == "event" else None:
             case {"type": "turn.input_queued", "turnId": str(), "inputId": str(), "input": dict()}:

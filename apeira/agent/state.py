@@ -13,9 +13,10 @@ StateEdit = Callable[[AgentState], Mapping[str, Any]]
 
 
 class State:
-    """Before the stored state is read, and while the branch moves, a change is only noted.
+    """An agent's state, which is saved on every change.
 
-    It is then made again, on the state that is found there.
+    Changes made before the stored state is loaded, or during a branch operation, are not saved
+    yet. They are reapplied afterwards, on top of the state found there.
     """
 
     def __init__(
@@ -31,7 +32,7 @@ class State:
         self.revision = 0
 
     def get(self) -> AgentState:
-        """A copy of the state."""
+        """Return a copy of the state."""
         value: AgentState = json_copy(self._value, "state")
         return value
 
@@ -50,27 +51,28 @@ class State:
         return bool(self._deferred) and not self._loaded
 
     def load(self, stored: AgentState | None) -> None:
-        """Begin at the stored state, else store the initial one."""
+        """Start from the stored state or, if there is none, store the initial one."""
         self._loaded = True
         self.follow(stored)
         if stored is None and self._initial:
             self._save(checked(entry("state", self._initial)))
-        self._redo()
+        self._apply_deferred()
 
     def follow(self, stored: AgentState | None) -> None:
-        """Take on the state of a history, without storing anything."""
+        """Adopt a history's state (the initial one for `None`) without storing anything."""
         self._value = self._initial if stored is None else json_copy(stored, "state")
 
     @contextmanager
     def moving(self) -> Iterator[None]:
+        """Defer saving during a branch operation, then reapply the changes made meanwhile."""
         self._moving = True
         try:
             yield
         finally:
             self._moving = False
-            self._redo()
+            self._apply_deferred()
 
-    def _redo(self) -> None:
+    def _apply_deferred(self) -> None:
         deferred, self._deferred = self._deferred, []
         for change in deferred:
             self._change(change)

@@ -1,4 +1,4 @@
-"""What the history tells of a turn beyond its messages: its model, cost, time and set-up."""
+"""What is recorded about a turn besides its messages: model, usage, duration and setup."""
 
 import hashlib
 import time
@@ -16,10 +16,10 @@ from apeira.core.values import json_text
 
 
 class TurnMetadata:
-    """A set-up is the instructions and the tools.
+    """Collects one turn's metadata. Its "setup" is the instructions and the tools.
 
-    Every turn ends with its digest, so that it can be found even after a pull has put another
-    machine's turns in between. Its text is stored only when it differs from the last.
+    The full setup is stored only when it changes. Every turn ends with the setup's digest, so the
+    setup can be found even after a pull has put another machine's turns in between.
     """
 
     def __init__(self, history: Sequence[AgentEntry]) -> None:
@@ -38,25 +38,25 @@ class TurnMetadata:
         ]
         text = json_text({"instructions": instructions, "tools": described}, "setup")
         digest = hashlib.sha256(text).hexdigest()[:16]
-        is_news = instructions or tools or self._stored_digest
-        self._setup = {"digest": digest, **orjson.loads(text)} if is_news else None
+        worth_recording = instructions or tools or self._stored_digest
+        self._setup = {"digest": digest, **orjson.loads(text)} if worth_recording else None
 
     def note_output(self, meta: Mapping[str, Any]) -> None:
-        """Take in the meta of an entry that has been staged."""
+        """Update the model, usage and stored setup from the meta of a staged entry."""
         self.model = meta.get("model", self.model)
-        with suppress(TypeError):  # A runner of the user's own may mean something else by it.
+        with suppress(TypeError):  # A custom runner's "usage" may have another shape.
             self._usage += Usage(**meta.get("usage", {}))
         if self._setup and "setup" in meta:
             self._stored_digest = self._setup["digest"]
 
     def unstored_setup(self) -> dict[str, Any]:
-        """Meta for the next entry, so that the set-up is stored before any tool runs."""
+        """Return a changed setup as meta for the next entry, to store it before any tool runs."""
         if self._setup is None or self._setup["digest"] == self._stored_digest:
             return {}
         return {"setup": self._setup}
 
     def summary(self) -> dict[str, Any]:
-        """Fields for the turn's last event."""
+        """Return the fields for the turn's last event."""
         known = {"model": self.model, "setup": self._setup and self._setup["digest"]}
         return {
             "usage": asdict(self._usage),

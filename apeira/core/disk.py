@@ -17,7 +17,7 @@ from apeira.core.errors import SessionError
 LOCK_WAIT_SECONDS = 30.0
 
 shared_permissions: ContextVar[int] = ContextVar("shared_permissions", default=0)
-"""The permissions that new files get on top of their own, in a repository that users share."""
+"""Extra permission bits for new files, in a repository that several users share."""
 
 
 def share(path: str | Path) -> None:
@@ -25,8 +25,8 @@ def share(path: str | Path) -> None:
     if bits := shared_permissions.get():
         with suppress(PermissionError, FileNotFoundError):  # Another user has made it, or moved it.
             mode = os.stat(path).st_mode
-            to_enter = (bits & 0o444) >> 2 | stat.S_ISGID if stat.S_ISDIR(mode) else 0
-            os.chmod(path, mode | bits | to_enter)
+            folder_bits = (bits & 0o444) >> 2 | stat.S_ISGID if stat.S_ISDIR(mode) else 0
+            os.chmod(path, mode | bits | folder_bits)
 
 
 def sync(descriptor: int) -> None:
@@ -37,7 +37,7 @@ def sync(descriptor: int) -> None:
 
 
 def sync_folder(folder: str | Path) -> None:
-    """Make the names in a folder durable; syncing a file covers only its contents."""
+    """Flush a folder's entries to disk; syncing a file covers only its contents."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         sync(descriptor)
@@ -55,7 +55,10 @@ def make_folders(folder: Path, mode: int = 0o777) -> None:
 
 
 def write_durably(contents: Mapping[str, bytes] | Mapping[Path, bytes]) -> None:
-    """As new files: one that a killed process left may be a hard link in someone's clone."""
+    """Write files and flush them to disk.
+
+    Existing files are unlinked first: one left by a killed process may be hard-linked in a clone.
+    """
     for path in contents:
         with suppress(FileNotFoundError):
             os.unlink(path)
@@ -64,7 +67,7 @@ def write_durably(contents: Mapping[str, bytes] | Mapping[Path, bytes]) -> None:
         for file, content in zip(files, contents.values(), strict=True):
             file.write(content)
             file.flush()
-            if sys.platform == "linux":  # Starts the writing, so that the syncs overlap.
+            if sys.platform == "linux":  # Start writeback now, so that the syncs overlap.
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         for file in files:
             share(file.name)
@@ -82,12 +85,12 @@ def replace_durably(path: Path, content: bytes, mode: int = 0o600) -> None:
 
 
 def stamp(status: os.stat_result) -> tuple[int, int, int, int]:
-    """A value that changes whenever the file does."""
+    """Return a value that changes whenever the file does."""
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _try_lock(descriptor: int) -> bool:
-    """Lock an open file. The death of the process frees it."""
+    """Try to lock an open file, without waiting. The lock is freed if the process dies."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -96,7 +99,7 @@ def _try_lock(descriptor: int) -> bool:
 
 
 def _unlock_and_close(descriptor: int) -> None:
-    """Closing is not enough: a child that was forked meanwhile shares the lock."""
+    """Unlock, then close. Closing alone would leave the lock held by any forked child."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_UN)
     finally:
@@ -122,12 +125,12 @@ def locked(path: Path, flags: int) -> Iterator[int]:
 
 
 def claim(stem: Path, name: str) -> Callable[[], None] | None:
-    """Hold a lock file for `name` until the returned function is called. `None` if it is held."""
+    """Take a lock file for `name`. Return a function that releases it, or `None` if it is held."""
     path = Path(f"{stem}-{hashlib.sha1(name.encode(errors='replace')).hexdigest()[:16]}")
     make_folders(path.parent)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     share(path)
-    # With no link left, its last holder has removed it since it was opened.
+    # No links means that the previous holder deleted the file after it was opened here.
     if not _try_lock(descriptor) or os.fstat(descriptor).st_nlink == 0:
         os.close(descriptor)
         return None
@@ -142,7 +145,7 @@ def claim(stem: Path, name: str) -> Callable[[], None] | None:
     def release() -> None:
         finalizer()
 
-    finalizer = weakref.finalize(release, free)  # A caller that was cancelled drops `release`.
+    finalizer = weakref.finalize(release, free)  # In case a cancelled caller drops `release`.
     return release
 
 

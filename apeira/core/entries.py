@@ -29,12 +29,12 @@ class AgentEntry:
 
 
 def entry(type: str, data: Any, *, meta: dict[str, Any] | None = None) -> AgentEntry:
-    """A new entry with a random id and the current time."""
+    """Create an entry with a random id and the current time."""
     return AgentEntry(str(uuid.uuid4()), type, data, time.time_ns() // 1_000_000, meta=meta or {})
 
 
 def to_agent_input(entries: Iterable[AgentEntry]) -> list[AgentInput]:
-    """The data of the `input` entries, in order."""
+    """Return the data of the `input` entries, in order."""
     return [each.data for each in entries if each.type == "input"]
 
 

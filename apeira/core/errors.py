@@ -16,7 +16,7 @@ SessionErrorCode = Literal[
 
 
 class ApeiraError(Exception):
-    """The root of Apeira's errors."""
+    """The base class of Apeira's errors."""
 
 
 class SessionError(ApeiraError):
@@ -31,7 +31,7 @@ class SessionError(ApeiraError):
 
 
 class ModelError(ApeiraError):
-    """The model server refused a request or broke off. `status` is the HTTP status, if any."""
+    """A model request was refused or interrupted. `status` is the HTTP status, if any."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)

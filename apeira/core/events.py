@@ -1,4 +1,4 @@
-"""What listeners hear. Comparing `event.type` narrows an `AgentEvent`."""
+"""The events that listeners receive. Comparing `event.type` narrows an `AgentEvent`."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Final, Literal
@@ -21,7 +21,7 @@ BranchChannel = Literal[
 
 @dataclass(frozen=True, slots=True)
 class Signal:
-    """Something happened, and there is no more to say about it."""
+    """An event with no data besides its type and turn."""
 
     type: Literal[
         "turn.queued",
@@ -148,7 +148,7 @@ class BranchEvent:
 
 
 def saved_form(event: AgentEvent) -> dict[str, Any]:
-    """The data of an event's entry. `turnId` is spelled as the TypeScript Apeira reads it."""
+    """Return the data to store for an event. Keys are camelCase, as the TypeScript Apeira reads."""
     data: dict[str, Any] = {"type": event.type}
     if event.turn_id is not None:
         data["turnId"] = event.turn_id

@@ -105,22 +105,22 @@ AgentInput = (
 
 
 def user(content: str | Sequence[ContentPart]) -> AgentUserMessageInput:
-    """A message from the user."""
+    """Build a user message."""
     return {"type": "message", "role": "user", "content": _content(content)}
 
 
 def system(content: str | Sequence[ContentPart]) -> AgentSystemMessageInput:
-    """An instruction that stays in the history."""
+    """Build a system message: an instruction that stays in the history."""
     return {"type": "message", "role": "system", "content": _content(content)}
 
 
 def developer(content: str | Sequence[ContentPart]) -> AgentDeveloperMessageInput:
-    """A note from the application to the model."""
+    """Build a developer message: a note from the application to the model."""
     return {"type": "message", "role": "developer", "content": _content(content)}
 
 
 def assistant(content: str | Sequence[OutputPart]) -> AgentAssistantMessageInput:
-    """A message from the model. Text becomes one `output_text` part."""
+    """Build an assistant message. Text becomes one `output_text` part."""
     if isinstance(content, str):
         content = [{"type": "output_text", "text": content}]
     return {"type": "message", "role": "assistant", "content": list(content)}
@@ -131,13 +131,13 @@ def _content(content: str | Sequence[ContentPart]) -> str | list[ContentPart]:
 
 
 def kind_of(item: Item) -> str:
-    """The role of a message, else the type of the item."""
+    """Return the role of a message, or the type of any other item."""
     kind = item.get("type", "message")
     return str(item.get("role") if kind == "message" else kind)
 
 
 def text_of(content: object) -> str:
-    """The text of a string or of a list of parts."""
+    """Return the text of a string or of a list of parts."""
     if not isinstance(content, list):
         return content if isinstance(content, str) else ""
     parts = (part for part in content if isinstance(part, dict))
@@ -149,7 +149,7 @@ def reasoning_text(item: Item) -> str:
 
 
 def calls_in(message: Item) -> list[AgentFunctionCallInput]:
-    """The `tool_calls` of a Chat Completions message, as items of their own."""
+    """Convert the `tool_calls` of a Chat Completions message to `function_call` items."""
     return [
         {
             "type": "function_call",
@@ -162,7 +162,7 @@ def calls_in(message: Item) -> list[AgentFunctionCallInput]:
 
 
 def check_input(item: Any) -> None:
-    """Refuse what no model could read: once stored, it would fail every later turn."""
+    """Raise `invalid_entry` for a malformed input, which if stored would fail every later turn."""
     match item:
         case {"type": kind} if kind not in ("message", "function_call", "function_call_output"):
             valid = isinstance(kind, str) and kind not in (

@@ -4,7 +4,7 @@ import asyncio
 
 
 class Lock:
-    """Fair, like `asyncio.Lock`, but usable again in a later `asyncio.run`."""
+    """A fair lock like `asyncio.Lock`, but usable again in a later `asyncio.run`."""
 
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None

@@ -1,4 +1,4 @@
-"""Records: entries as storages keep them, checked once and immutable from then on."""
+"""Records: entries as storages keep them, validated once and immutable from then on."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Self
@@ -14,7 +14,7 @@ MAX_ENTRY_BYTES = 32 * 2**20
 
 
 class Record(NamedTuple):
-    """`data` and `meta` are JSON text, so every reader gets a copy of its own.
+    """A validated entry. `data` and `meta` are JSON text, so every reader gets its own copy.
 
     `author` is set on a record that is copied from a commit: its `Name <email> seconds +zone`.
     """
@@ -29,7 +29,7 @@ class Record(NamedTuple):
 
     @classmethod
     def of(cls, entry: AgentEntry) -> Self:
-        """Check an entry and freeze it, or raise `invalid_entry`."""
+        """Validate an entry and make a record of it, or raise `invalid_entry`."""
         _check_shape(entry)
         data = json_text(entry.data, "data")
         meta = json_text(entry.meta, "meta") if entry.meta else b"{}"
@@ -48,7 +48,7 @@ class Record(NamedTuple):
 
     @classmethod
     def from_json(cls, fields: Any) -> Self:
-        """The inverse of `to_json`."""
+        """Validate and load the output of `to_json`."""
         if not isinstance(fields, dict) or not {"id", "type", "timestamp"} <= fields.keys():
             raise _invalid("An entry is an object with id, type, timestamp and data")
         data, meta = fields.get("data"), fields.get("meta", {})
@@ -80,7 +80,7 @@ class Record(NamedTuple):
 
 
 def checked(entry: AgentEntry) -> AgentEntry:
-    """A private copy of the entry, as a storage would return it."""
+    """Validate an entry and return a deep copy, as a storage would return it."""
     return Record.of(entry).to_entry()
 
 
@@ -99,7 +99,7 @@ def without_repeats(
 
 
 def _content(record: Record) -> tuple[str, bytes]:
-    """As text, because Python takes `True` for 1."""
+    """Return the type and data to compare. The data is JSON text, since `True == 1` in Python."""
     return record.type, orjson.dumps(record.value, option=orjson.OPT_SORT_KEYS)
 
 

@@ -23,7 +23,10 @@ class _Slot:
 
 
 def repair(history: Iterable[Item]) -> list[AgentInput]:
-    """Give each call one result, right after the reply that made it, and drop what cannot stand."""
+    """Make a history valid to send: each call gets a unique id and one result, after its reply.
+
+    Drops empty messages, results without a call, and reasoning that no output follows.
+    """
     repaired: list[Item] = []
     used_ids: set[str] = set()
     spare_ids = (f"call_{number}" for number in count(1))
@@ -50,7 +53,7 @@ def from_model(item: Item) -> bool:
 
 
 def _flatten(history: Iterable[Item]) -> Iterator[Item]:
-    """Split calls off their messages. Drop empty messages, and cut-off ones being retried."""
+    """Split calls off their messages. Drop empty messages, and cut-off ones no prompt follows."""
     cut_off: Item | None = None
     for item in history:
         if cut_off and kind_of(item) in _PROMPT_ROLES:
@@ -69,7 +72,7 @@ def _flatten(history: Iterable[Item]) -> Iterator[Item]:
 
 
 def _pair(history: Iterable[Item]) -> list[list[_Slot]]:
-    """Group the items into replies and prompts, and hand each result to its call."""
+    """Group the items into replies and prompts, and attach each result to its call."""
     groups: list[list[_Slot]] = []
     waiting: dict[str, list[_Slot]] = {}
     for _, items in groupby(history, from_model):

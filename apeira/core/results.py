@@ -42,7 +42,7 @@ class RunnerResult:
 
 @dataclass(frozen=True, slots=True)
 class TurnResult:
-    """`usage` is the sum over the turn's requests, `last_usage` that of its last one."""
+    """A turn's output. `usage` is the sum over its requests, `last_usage` that of the last one."""
 
     output: Sequence[AgentInput]
     usage: Usage

@@ -38,7 +38,7 @@ class ToolResult:
 
 @dataclass(frozen=True, slots=True)
 class Tool:
-    """Made by `tool` or `raw_tool`. Calling it calls the function that it was made of."""
+    """A function that a model may call. Made by `tool` or `raw_tool`, and still callable."""
 
     name: str
     description: str
@@ -57,7 +57,7 @@ class Tool:
             )
 
     async def call(self, arguments: str) -> ToolResult:
-        """Run the tool. Whatever goes wrong becomes a result that the model can act on."""
+        """Run the tool on JSON arguments. Errors become results that the model can act on."""
         try:
             parsed = parse_json(arguments.strip() or "{}")
         except ValueError as error:
@@ -76,7 +76,7 @@ class Tool:
 def raw_tool(
     *, name: str, parameters: Mapping[str, Any], execute: Function, description: str = ""
 ) -> Tool:
-    """A tool with a JSON Schema of your own. `execute` gets the arguments as one unchecked dict."""
+    """Make a tool with your own JSON Schema. `execute` gets the arguments as one unchecked dict."""
     return Tool(
         name, description, parameters, lambda arguments: _invoke(execute, arguments), execute
     )

@@ -1,4 +1,4 @@
-"""Which Python values count as JSON, so that whatever is stored comes back equal."""
+"""JSON validation, copying and encoding, so that whatever is stored comes back equal."""
 
 import json
 import math
@@ -13,8 +13,8 @@ from apeira.core.errors import SessionError
 
 MAX_DEPTH = 200
 
-_ALWAYS_FITS = 2**20
-_WORKING_SPACE = 13  # Times its input, which orjson reserves both to write and to parse.
+_MAX_UNCHECKED_BYTES = 2**20
+_MEMORY_FACTOR = 13  # orjson reserves this many times the JSON's size, to write or to parse.
 
 
 def well_formed(text: str) -> str:
@@ -26,9 +26,9 @@ def well_formed(text: str) -> str:
 
 def check_memory_for(size: int) -> None:
     """Raise `MemoryError` unless JSON of this size can be handled. orjson would crash instead."""
-    if size > _ALWAYS_FITS:
+    if size > _MAX_UNCHECKED_BYTES:
         try:
-            with mmap.mmap(-1, _WORKING_SPACE * size), mmap.mmap(-1, _WORKING_SPACE * size):
+            with mmap.mmap(-1, _MEMORY_FACTOR * size), mmap.mmap(-1, _MEMORY_FACTOR * size):
                 pass
         except OSError:
             raise MemoryError from None
@@ -53,22 +53,22 @@ def is_json_object(text: str) -> bool:
 
 
 def json_text(value: Any, name: str) -> bytes:
-    """The value as compact JSON, or `invalid_entry` naming the place in `name`."""
+    """Encode a value as compact JSON, or raise `invalid_entry` as `json_copy` does."""
     with suppress(TypeError):
         text = orjson.dumps(value)
-        # Nearly every value is shallow and plain, which coming back equal shows.
+        # Fast path: a shallow value that survives a round trip is already plain JSON.
         if text.count(b"[") + text.count(b"{") <= MAX_DEPTH and orjson.loads(text) == value:
             return _trimmed(text)
     return _trimmed(orjson.dumps(json_copy(value, name)))
 
 
 def _trimmed(text: bytes) -> bytes:
-    """orjson's results keep their working space, which is over ten times their size."""
+    """Copy orjson's output to free its buffer, which is over ten times the size of the text."""
     return bytes(memoryview(text))
 
 
 def json_copy(value: Any, name: str) -> Any:
-    """Copy a value into plain JSON types, or raise `invalid_entry` naming the place in `name`."""
+    """Copy a value into plain JSON types, or raise `invalid_entry`, calling the value `name`."""
     try:
         return _copy(value, 0)
     except _NotJson as fault:

@@ -1,1 +1,1 @@
-"""Runners: what turns a history into new output."""
+"""Runners: the functions that ask a model and run the tools that it calls."""

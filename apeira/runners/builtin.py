@@ -29,12 +29,12 @@ class RunnerSettings(TypedDict, total=False):
 
 
 def responses(model: str, **settings: Unpack[RunnerSettings]) -> Runner:
-    """A runner for the Responses API."""
+    """Create a runner for the Responses API."""
     return _runner(ResponsesWire, model, **settings)
 
 
 def chat(model: str, **settings: Unpack[RunnerSettings]) -> Runner:
-    """A runner for the Chat Completions API."""
+    """Create a runner for the Chat Completions API."""
     return _runner(ChatWire, model, **settings)
 
 

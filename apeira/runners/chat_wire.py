@@ -89,7 +89,11 @@ class ChatWire:
         self._reply.stream_arguments(call.id, call.fragments[-1])
 
     def _finish_reasoning(self) -> None:
-        """Servers that send `reasoning_content` read it back; others refuse that field."""
+        """Finish the reasoning item that is being streamed, if any.
+
+        Servers that send `reasoning_content` expect it back, and others refuse it. So for the
+        others the text goes in `summary`, which is not sent back.
+        """
         if text := self._reply.streamed("reasoning"):
             item: dict[str, Any] = {"type": "reasoning", "summary": []}
             if self._wants_reasoning_back:
@@ -123,13 +127,13 @@ def chat_messages(history: Sequence[Item]) -> Iterator[dict[str, Any]]:
         elif kind == "function_call_output":
             yield from _tool_messages(list(items))
         else:
-            # Many servers know no developer role, and OpenAI reads the two alike.
+            # Many servers have no developer role, and OpenAI treats it like system.
             role = "user" if kind == "user" else "system"
             yield from ({"role": role, "content": _content(item["content"])} for item in items)
 
 
 def _assistant_message(reply: Sequence[Item]) -> Iterator[dict[str, Any]]:
-    """A whole reply is one message: servers refuse parallel calls spread over several."""
+    """Encode a reply as one message, since servers refuse parallel calls spread over several."""
 
     def text(kind: str) -> str:
         texts = (text_of(item.get("content")) for item in reply if kind_of(item) == kind)
@@ -154,7 +158,7 @@ def _assistant_message(reply: Sequence[Item]) -> Iterator[dict[str, Any]]:
 
 
 def _tool_messages(results: Sequence[Item]) -> Iterator[dict[str, Any]]:
-    """Tool messages hold only text, so their images and files follow in a user message."""
+    """Encode tool results. Tool messages hold only text, so media follow in a user message."""
     media: list[Item] = []
     for result in results:
         output = result["output"]

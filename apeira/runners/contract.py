@@ -1,4 +1,4 @@
-"""What a runner is given."""
+"""The interface between an agent and its runner."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from apeira.core.tools import Tool, ToolCall
 
 @dataclass(frozen=True, slots=True)
 class StepRequest:
-    """One model request. `options` are laid over the runner's own."""
+    """One model request. `options` override the runner's own."""
 
     number: int
     input: Sequence[AgentInput]
@@ -23,11 +23,11 @@ class StepRequest:
 
 
 class TurnControl(Protocol):
-    """What a runner needs to stream, to write ahead and to honour plugins."""
+    """A runner's handle on its turn, to emit events, store output and run tools and hooks."""
 
     @property
     def has_queued_input(self) -> bool:
-        """Whether input is waiting. The runner is called again with it when it returns."""
+        """Whether input is waiting. If so, the runner is called again after it returns."""
 
     def emit(self, event: AgentEvent) -> None: ...
 
@@ -37,19 +37,19 @@ class TurnControl(Protocol):
     async def prepare_step(self, request: StepRequest) -> StepRequest: ...
 
     def note_model(self, name: str) -> None:
-        """Say which model is being asked, for the record of a turn that gets no answer."""
+        """Record which model is being asked, so that it is known even if the request fails."""
 
     async def call_tools(
         self, calls: Sequence[ToolCall], tools: Sequence[Tool]
     ) -> list[AgentFunctionCallOutputInput]:
-        """Run added calls concurrently, writing each result as it arrives."""
+        """Run calls already passed to `add` concurrently, storing each result as it arrives."""
 
     async def finish_step(self, step: Step) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
 class RunnerContext:
-    """`input` is ready to send; `entries` are the entries that it came from."""
+    """A runner's argument. `input` is ready to send, and was built from `entries`."""
 
     input: Sequence[AgentInput]
     instructions: str

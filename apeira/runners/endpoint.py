@@ -58,7 +58,7 @@ class Endpoint:
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[httpx.AsyncClient]:
-        """A client for one turn, so that a runner needs no closing and no particular loop."""
+        """Open a client for one turn, so that a runner needs no closing and works on any loop."""
         if self._url.host == "api.openai.com" and "authorization" not in self._headers:
             raise ModelError(
                 "No API key. Set OPENAI_API_KEY, or point OPENAI_BASE_URL at a local server."
@@ -83,7 +83,7 @@ class Endpoint:
         try:
             async with aclosing(await self._send(client, request)) as response:
                 if not response.is_success or "event-stream" not in _content_type(response):
-                    raise self._refusal(response.status_code, await response.aread())
+                    raise self._response_error(response.status_code, await response.aread())
                 async with aclosing(EventSource(response).aiter_sse()) as stream:
                     async for event in stream:
                         if event.data:
@@ -95,7 +95,7 @@ class Endpoint:
             raise self.failure(f"broke off: {_reason(error)}") from None
 
     def failure(self, what: str, advice: str = "", status: int | None = None) -> ModelError:
-        """An error that is safe to show and to store: servers echo credentials."""
+        """Build an error that is safe to show and store, hiding credentials that servers echo."""
         is_overflow = bool(_CONTEXT_OVERFLOW.search(what))
         if is_overflow:
             advice = (
@@ -103,7 +103,7 @@ class Endpoint:
                 "go back to an earlier entry, or use a model with a larger one."
             )
         for secret in self._secrets:
-            # A placeholder key, like "x", is in many words.
+            # Match a short placeholder key, like "x", only as a whole word.
             edge = r"\b" if len(secret) < 8 else ""
             what = re.sub(edge + re.escape(secret) + edge, "[hidden]", what)
         what = re.sub(r"\bsk-[\w*-]{4,}", "[hidden]", " ".join(what.split()))[:600].rstrip(".")
@@ -127,7 +127,7 @@ class Endpoint:
             await asyncio.sleep(wait)
         return await client.send(request, stream=True)
 
-    def _refusal(self, status: int, body: bytes) -> ModelError:
+    def _response_error(self, status: int, body: bytes) -> ModelError:
         try:
             detail = error_text(parse_json(body))
         except ValueError:
@@ -139,7 +139,7 @@ class Endpoint:
 
 
 def error_text(report: Any) -> str:
-    """The message in any of the shapes that servers give their errors."""
+    """Extract the message from any of the shapes that servers give their errors."""
     match report:
         case {"error": error} if error:
             return error_text(error)
@@ -160,7 +160,7 @@ def _parse_url(text: str) -> httpx.URL:
 
 
 def _secrets(url: httpx.URL, headers: Mapping[str, str]) -> list[str]:
-    """Each credential in each form in which it travels, longest first."""
+    """List the credentials in the URL and headers, raw and encoded, longest first."""
     named = re.compile("auth|key|token|secret|cookie|sig", re.IGNORECASE)
     values = [
         value for name, value in (*url.params.items(), *headers.items()) if named.search(name)

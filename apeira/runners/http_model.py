@@ -1,4 +1,4 @@
-"""A model behind an HTTP endpoint, spoken to in one of the wire formats."""
+"""A model served over HTTP in one of the wire formats."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
@@ -63,7 +63,7 @@ class HttpModel:
         body = {"model": self.name, "stream": True, **self.wire.encode(request)}
         options = {**self.options, **request.options}
         options["tools"] = [*body["tools"], *options.get("tools", ())] or None
-        if not options["tools"]:  # As for a summary. OpenAI refuses these without tools.
+        if not options["tools"]:  # OpenAI refuses these options in a request without tools.
             options |= {"tool_choice": None, "parallel_tool_calls": None}
         return {key: value for key, value in (body | options).items() if value is not None}
 

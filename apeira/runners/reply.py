@@ -41,7 +41,7 @@ class Reply:
         self._emit(events.TextDelta(name, self._turn_id, well_formed(delta)))
 
     def streamed(self, kind: Literal["text", "reasoning"]) -> str:
-        """What has streamed since the last finished item of this kind."""
+        """Return the text streamed since the last finished item of this kind."""
         return "".join(self._streamed[kind])
 
     def start_call(self, call_id: str, name: str) -> None:
@@ -54,7 +54,7 @@ class Reply:
             self._emit(events.ToolCallDelta("tool-call.delta", self._turn_id, call_id, delta))
 
     def finish(self, finished: Item) -> None:
-        """Take a finished item. One that was not streamed is emitted in one piece."""
+        """Add a finished item and emit its end. If it was not streamed, emit it whole first."""
         item = json_copy(finished, "reply")
         check_input(item)
         self.items.append(cast(AgentInput, item))
@@ -73,7 +73,7 @@ class Reply:
                 )
 
     def break_off(self) -> None:
-        """Keep the text of a reply that will not be finished."""
+        """Add any unfinished text as a message with the status `incomplete`."""
         if text := self.streamed("text"):
             self.finish({**assistant(text), "status": "incomplete"})
 

@@ -72,16 +72,19 @@ class ResponsesWire:
 
 
 def _items(history: Sequence[Item]) -> Iterator[Item]:
-    """An item's id ties it to the reasoning before it, so one is sent only with the other."""
+    """Encode a history as input items.
+
+    A reply item's id ties it to the reasoning before it, so it is sent only with that reasoning.
+    """
     after_reasoning = False
     for index, item in enumerate(history):
         kind = kind_of(item)
         if kind == "reasoning":
             following = (history[i] for i in range(index, len(history)))
-            subject = next(each for each in following if kind_of(each) != "reasoning")
-            # Nothing is stored on the server, so a bare id would name nothing.
+            next_item = next(each for each in following if kind_of(each) != "reasoning")
+            # The server stores nothing, so reasoning with only an id cannot be sent back.
             after_reasoning = bool(
-                subject.get("id") if item.get("encrypted_content") else item.get("content")
+                next_item.get("id") if item.get("encrypted_content") else item.get("content")
             )
             if not after_reasoning:
                 continue

@@ -34,7 +34,7 @@ class Model(Protocol):
 
     @property
     def provider(self) -> str:
-        """Who serves the model, and in which format."""
+        """The model's host and API, such as `api.openai.com/responses`."""
 
     def connect(self) -> AbstractAsyncContextManager[Respond]: ...
 
@@ -57,7 +57,7 @@ class StepRunner:
                 )
                 steps.append(await self._step(context, respond, request, authors))
                 history += steps[-1].output
-                if not _wants_another(steps) or context.turn.has_queued_input:
+                if not _needs_another_step(steps) or context.turn.has_queued_input:
                     stop_reason = steps[-1].stop_reason
                 elif stop_when(steps):
                     stop_reason = "stop_when"
@@ -90,15 +90,15 @@ class StepRunner:
 
         calls = _calls_in(reply)
         results = await turn.call_tools(calls, request.tools) if calls else []
-        is_whole = calls and not any(call.cut_off for call in calls)
-        stop_reason = "tool_calls" if is_whole else reply.stop_reason
+        calls_complete = calls and not any(call.cut_off for call in calls)
+        stop_reason = "tool_calls" if calls_complete else reply.stop_reason
         step = Step(request.number, [*reply.items, *results], reply.usage, stop_reason)
         await turn.finish_step(step)
         return step
 
 
 class _Authors:
-    """Which model wrote each reasoning item or the like. Any other would refuse it."""
+    """Tracks which model wrote each provider-specific item, since other models would refuse it."""
 
     def __init__(self, entries: Sequence[AgentEntry]) -> None:
         self._of: dict[bytes, tuple[object, object]] = {}
@@ -128,8 +128,8 @@ def _calls_in(reply: Reply) -> list[ToolCall]:
     ]
 
 
-def _wants_another(steps: Sequence[Step]) -> bool:
-    """A call that hit the token limit gets one more try; a second would only repeat."""
+def _needs_another_step(steps: Sequence[Step]) -> bool:
+    """Whether the model has tool results to read, and has not hit its token limit twice running."""
     answered = any(item["type"] == "function_call_output" for item in steps[-1].output)
     return answered and [step.stop_reason for step in steps[-2:]] != ["length", "length"]
 

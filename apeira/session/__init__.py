@@ -1,1 +1,1 @@
-"""Branches: their rules, written once, and a flat log that can hold them."""
+"""Sessions: the branch rules that all storages share, and branches in an append-only log."""

@@ -1,4 +1,4 @@
-"""The two faces that a session shows an agent: a storage and a plugin."""
+"""The storage and the plugin through which an agent uses a session."""
 
 import asyncio
 import logging
@@ -58,7 +58,7 @@ class BranchStorage:
 
 
 class SessionPlugin:
-    """Keeps `agent.state` at the head, and tells the agent's listeners of branch operations."""
+    """Keeps `agent.state` in step with the head, and emits an event for each branch operation."""
 
     name = "session"
     inherited = False  # A child agent has a history of its own.

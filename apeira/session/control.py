@@ -1,4 +1,4 @@
-"""Control entries: how the complete log tells of branch operations."""
+"""Control entries: the entries that record branch operations in the complete log."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A session's place in a history, and the discipline of moving it."""
+"""A session's position in a history, and the locking that makes it safe to move."""
 
 import asyncio
 import logging
@@ -29,7 +29,7 @@ Claims = Callable[[Position], Position]
 
 @dataclass(frozen=True)
 class Move:
-    """A finished branch operation, or an `update` by others, and where it left the session."""
+    """A finished branch operation, or an outside `update`, and the session's new position."""
 
     operation: str
     position: Position
@@ -38,7 +38,7 @@ class Move:
 
 @dataclass
 class _Attempt:
-    """Where a write found the session, and whether it only adds to what the agents have seen."""
+    """A write's starting position, and whether it appends to the tip that the agents know."""
 
     position: Position
     follows_known_tip: bool = False
@@ -58,9 +58,9 @@ class Cursor:
         self._lock = Lock()
         self._moving = Lock()
         self._in_turn = False
-        self._owes_follow = False
-        self._known: str | None = None  # The last tip that its agents wrote or were told of.
-        self._last_seen: dict[Position, str] = {}  # Its branch, with the key of the tip.
+        self._follow_deferred = False
+        self._known_tip: str | None = None  # Key of the last tip that the agents saw.
+        self._last_seen: dict[Position, str] = {}  # The current branch and its tip's key.
         if self.shared:
             self.shared.attach(self)
 
@@ -71,52 +71,52 @@ class Cursor:
     async def read(self) -> list[AgentEntry]:
         def look(view: View, here: Position) -> list[AgentEntry]:
             tip = tip_of(view, here)
-            self._known = self._known or tip.key
+            self._known_tip = self._known_tip or tip.key
             return self.read_cache.entries(tip)
 
         return await self.query(look)
 
     async def update(self, rule: Rule) -> Change:
         """Apply a change that is allowed during a turn."""
-        # Shielded here and in `move`: a write cannot be recalled, so the position must follow it.
+        # Shielded here and in `move`: a write cannot be cancelled, so the position must follow it.
         return await asyncio.shield(self._update_in_order(rule))
 
     async def move(self, rule: Rule, claims: Claims | None = None) -> Change:
-        """Apply a branch operation. `claims` says which branch it rewrites."""
+        """Apply a branch operation, unless a turn is running. `claims` picks the branch to lock."""
         if any(agent.busy for agent in self.agents):
             raise _busy(self.position)
         await self.finish_writes()
         return await asyncio.shield(self._move(rule, claims))
 
     async def follow(self) -> None:
-        """Tell the agents what others did to the branch. A live turn puts that off."""
-        self._owes_follow = self._in_turn
-        if self._known is None or self._in_turn:
+        """Notify the agents if others have moved the branch. During a turn, defer that."""
+        self._follow_deferred = self._in_turn
+        if self._known_tip is None or self._in_turn:
             return
         with _logging_errors():
-            if (await self.query(current_tip)).key == self._known:
+            if (await self.query(current_tip)).key == self._known_tip:
                 return
             async with self._agents_paused(), self._lock:
                 if self._in_turn:
-                    self._owes_follow = True
-                elif (await self._query(current_tip)).key != self._known:
+                    self._follow_deferred = True
+                elif (await self._query(current_tip)).key != self._known_tip:
                     await self._announce("update")
 
     async def apply_deferred_pull(self) -> None:
         if self.shared and isinstance(self.position, str):
             with _logging_errors():
                 await self.shared.apply_deferred_pull(self.position)
-        if self._owes_follow:
+        if self._follow_deferred:
             await self.follow()
 
     async def finish_writes(self) -> None:
-        """Let background writes land where they were meant to."""
+        """Wait for the agents' background writes, so that they go to the current branch."""
         for agent in list(self.agents):
             await agent.finish_writes()
 
     @asynccontextmanager
     async def hold(self, give_up: Callable[[], bool]) -> AsyncIterator[None]:
-        """Reserve the position for one turn, after any other turn there has ended."""
+        """Lock the current branch for one turn, first waiting for any other turn on it to end."""
         deadline = time.monotonic() + TURN_WAIT_SECONDS
         with ExitStack() as claim:
             while True:
@@ -137,7 +137,7 @@ class Cursor:
         release = await self._history.claim(position if isinstance(position, str) else DETACHED)
         if release:
             until.callback(release)
-        # A detached head is this session's alone: its claim only tells a sync of the turn.
+        # A detached head is private, so it needs no lock; the claim only tells a sync of the turn.
         return release is not None or isinstance(position, Node)
 
     @asynccontextmanager
@@ -162,7 +162,7 @@ class Cursor:
 
     async def _announce(self, operation: str) -> None:
         move = await self._query(lambda view, here: Move(operation, here, current_tip(view, here)))
-        self._known = move.tip.key
+        self._known_tip = move.tip.key
         self.on_move(move)
 
     async def _query(self, look: Callable[[View, Position], T]) -> T:
@@ -187,20 +187,20 @@ class Cursor:
         if isinstance(here, str) and (moved := change.branches.get(here)) and moved.key:
             self._last_seen = {here: moved.key}
         if attempt.follows_known_tip and (tip := change.tip):
-            self._known = tip.key
+            self._known_tip = tip.key
         return change
 
     def _apply(self, rule: Rule, attempt: _Attempt, view: View) -> Change:
         here = attempt.position = self._locate(view, attempt.position)
         change = rule(view, here)
-        # Or a deleted branch would come back, from as much of it as a remote has.
+        # Without this check, a write would recreate a deleted branch from the remote's copy.
         is_deleted = here in self._last_seen and view.tip_key(str(here)) is None
         if is_deleted and change.operation != "fork" and here in change.branches:
             raise SessionError(
                 "not_found", f"The branch {here!r} was deleted. Check out another one."
             )
         is_append = change.operation == "append"
-        attempt.follows_known_tip = is_append and tip_of(view, here).key == self._known
+        attempt.follows_known_tip = is_append and tip_of(view, here).key == self._known_tip
         return change
 
     def _locate(self, view: View, here: Position) -> Position:
@@ -222,7 +222,7 @@ class Cursor:
 
 @contextmanager
 def _logging_errors() -> Iterator[None]:
-    """Nobody waits for this work, and the next read or pull raises the same error."""
+    """Log a `SessionError` in background work. The next read or pull will raise it again."""
     try:
         yield
     except SessionError as error:

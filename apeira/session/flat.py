@@ -21,7 +21,7 @@ _histories: WeakValueDictionary[int, "FlatHistory"] = WeakValueDictionary()
 
 
 def flat_history(storage: AgentStorage) -> "FlatHistory":
-    """The one history of a storage, so that its sessions take turns."""
+    """Return the storage's one `FlatHistory`, so that its sessions share locks."""
     return _histories.setdefault(id(storage), FlatHistory(storage))
 
 
@@ -62,7 +62,7 @@ class FlatHistory:
 
 
 class _NewLines:
-    """The lines for one change."""
+    """Builds the log lines for one change."""
 
     def __init__(self, view: Replay) -> None:
         self._view = view
@@ -71,7 +71,7 @@ class _NewLines:
         self._lines: list[LogLine] = []
 
     def store(self, parent: Node, node: Node) -> Node:
-        """An id has one parent in a flat log, so an entry in a second place is a copy."""
+        """Give a node its key. Entries already in the log get new ids, as an id has one parent."""
         group = tuple(
             record.copied_as(str(uuid.uuid4()))
             if record.id in self._view.log.by_id or record.id in self._ids

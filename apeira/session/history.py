@@ -1,4 +1,4 @@
-"""All that the branch rules need from a storage."""
+"""The interface between the branch rules and a storage."""
 
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,7 @@ Position = str | Node
 """Where a session is: on a branch, or detached at a node."""
 
 DETACHED = "HEAD"
-"""What a turn on a detached head claims. No branch has this name."""
+"""The name that a turn on a detached head passes to `claim`. No branch can have it."""
 
 Operation = Literal[
     "open", "append", "checkout", "fork", "rebase", "merge", "delete", "rename", "clone", "pull"
@@ -21,50 +21,50 @@ Operation = Literal[
 
 
 class View(Protocol):
-    """A history as it is now. Only good inside the function that it was handed to."""
+    """A read-only snapshot of a history, valid only inside the function that receives it."""
 
     @property
     def root(self) -> Node:
         """The empty conversation."""
 
     def head(self) -> Position | None:
-        """The position that was recorded last."""
+        """Return the recorded head, where the next session starts."""
 
     def names(self) -> list[str]: ...
 
     def branch(self, name: str) -> Node | None:
-        """On Git this also finds a branch that only a remote has, which `names` leaves out."""
+        """Return a branch's tip. On Git this finds remote-only branches too, unlike `names`."""
 
     def tip_key(self, name: str) -> str | None:
-        """The key of a branch's tip, without reading it. `None` if only a remote has it."""
+        """Return the key of a branch's tip without loading it. `None` if it is not local."""
 
     def successor(self, position: Position, last_key: str | None = None) -> Position:
-        """Follow a position through renames. `last_key` is where its branch was last seen."""
+        """Follow a position through renames. `last_key` is the last known tip of its branch."""
 
     def with_authors(self, tip: Node, nodes: Sequence[Node]) -> list[Group]:
-        """The records of some nodes on the way to `tip`, with their authors, for copying."""
+        """Return the records of `nodes`, ancestors of `tip`, with authors set for copying."""
 
     def storable(self, record: Record) -> Record:
-        """A new record as it would be stored."""
+        """Return a new record as it would be stored: on Git, possibly with text redacted."""
 
     def kept(self) -> Iterable[Node]:
-        """Tips that are reachable without a branch. Some may lie on a branch too."""
+        """Return the tips that stay reachable without a branch. Some may also be on a branch."""
 
     def revisions(self, text: str) -> list[Node]:
-        """What else the storage knows by this name: on Git, a tag or commits."""
+        """Return the nodes that `text` names as a revision: on Git, a tag or a commit prefix."""
 
     def may_hold(self, origin: str) -> bool:
-        """False only if no node that was handed out holds this entry. Saves a search."""
+        """Whether a node loaded so far may contain this entry. `False` saves a search."""
 
 
 @dataclass(frozen=True)
 class Change:
-    """What an operation does. Its nodes need not be stored yet."""
+    """The updates to branches and head that an operation makes. Its nodes may be unstored."""
 
     operation: Operation
     branches: Mapping[str, Node | None] = field(default_factory=dict)  # None deletes.
-    keep: tuple[Node, ...] = ()  # Tips that must stay reachable, though no branch has them.
-    outgrown: Node | None = None  # An earlier tip that the kept one now leads through.
+    keep: tuple[Node, ...] = ()  # Tips that must stay reachable without a branch.
+    outgrown: Node | None = None  # An ancestor of the kept tip that no longer needs keeping.
     position: Position | None = None  # Where the session goes.
     records_head: bool = True  # Whether that is also where the next session starts.
     new_head: str | None = None  # Where the next session starts, if this one goes elsewhere.
@@ -75,7 +75,7 @@ class Change:
 
     @property
     def tip(self) -> Node | None:
-        """Where an append, a rebase or a merge now ends."""
+        """The new tip after an append, a rebase or a merge."""
         return next(iter(self.branches.values() or self.keep), None)
 
     @property
@@ -83,7 +83,7 @@ class Change:
         return not self.branches and not self.keep and self.head is None
 
     def stored(self, write: Callable[[Node, Node], Node]) -> "Change":
-        """This change, after `write(stored_parent, node)` has stored each node without a key."""
+        """Store each keyless node with `write(stored_parent, node)`; return the updated change."""
         done: dict[Node, Node] = {}
 
         def store(tip: Node) -> Node:
@@ -97,7 +97,7 @@ class Change:
                 tip = done[node] = write(tip, node) if node.records else tip
             return tip
 
-        # The position comes first, so where a flat log must give new ids, others get them.
+        # Store the position first, so that it keeps its ids if a flat log has to copy entries.
         here = self.branches.get(self.position) if isinstance(self.position, str) else self.position
         here = here and store(here)
         return replace(
@@ -109,6 +109,8 @@ class Change:
 
 
 class History(Protocol):
+    """A store's back end: consistent reads, atomic updates and branch locks."""
+
     async def query(self, look: Callable[[View], T]) -> T: ...
 
     async def update(self, rule: Callable[[View], Change]) -> Change:
@@ -118,19 +120,19 @@ class History(Protocol):
         """
 
     async def claim(self, branch: str) -> Callable[[], None] | None:
-        """Reserve a branch until the returned function is called. `None` if it is taken."""
+        """Lock a branch. Return a function that unlocks it, or `None` if it is already locked."""
 
 
 @runtime_checkable
 class Store(Protocol):
-    """A storage that keeps its `History` apart from the methods that its users call."""
+    """A storage that exposes its `History` as `backend`, apart from its user-facing methods."""
 
     @property
     def backend(self) -> History: ...
 
 
 class Follower(Protocol):
-    """A session, as a history that changes under it sees it."""
+    """A session, as seen by a history that notifies it of outside changes."""
 
     @property
     def position(self) -> Position | None: ...
@@ -139,12 +141,12 @@ class Follower(Protocol):
         """Finish the writes that are under way in the background."""
 
     async def follow(self) -> None:
-        """Take notice of what others have done to its branch."""
+        """Catch up with changes that others have made to the session's branch."""
 
 
 @runtime_checkable
 class SharedHistory(Protocol):
-    """A history that is pulled into, and can be watched."""
+    """A history that pulls and other processes can change, and that can be watched."""
 
     def attach(self, follower: Follower) -> None: ...
 
@@ -152,4 +154,4 @@ class SharedHistory(Protocol):
         """Apply a pull that waited for a turn on this branch to end."""
 
     def wakeups(self) -> AsyncGenerator[None, None]:
-        """Yields once it is watching, and then whenever a branch or the head may have moved."""
+        """Yield once watching has begun, then whenever a branch or the head may have moved."""

@@ -26,7 +26,7 @@ def check_name(name: str, kind: str = "branch") -> None:
 
 
 def check_free(name: str, taken: list[str]) -> None:
-    """Refuse a name that could not be a file beside the others, on any file system."""
+    """Refuse a name that is taken, or whose ref file would collide with another on some system."""
     for other in taken:
         if other == name:
             raise SessionError("exists", f"The branch {name!r} exists. Choose another name.")
@@ -42,4 +42,5 @@ def check_free(name: str, taken: list[str]) -> None:
 
 
 def folded(part: str) -> str:
+    """Normalise a name as a case-insensitive file system would."""
     return unicodedata.normalize("NFC", part).casefold()

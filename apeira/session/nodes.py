@@ -10,10 +10,11 @@ Group = tuple[Record, ...]
 
 
 class Node:
-    """At most one entry, with the events that ride along. On Git, one commit.
+    """At most one entry, plus the events stored with it. On Git, one commit.
 
-    `key` is the storage's name for the conversation that ends here, and `None` until it has one.
-    `removed` holds the origins of entries that were taken out on the way, as by `git revert`.
+    `key` is the storage's id for the node, and `None` until it is stored.
+    `target_id` is the id of the last entry up to here that is not an event.
+    `removed` holds the origins of entries removed up to here, as by `git revert`.
     """
 
     __slots__ = ("key", "parent", "records", "removed", "target_id")
@@ -35,7 +36,7 @@ class Node:
         return tip
 
     def ancestry(self) -> Iterator["Node"]:
-        """This node, then each one before it."""
+        """Yield this node, then its ancestors back to the root."""
         node: Node | None = self
         while node:
             yield node
@@ -51,7 +52,7 @@ class Node:
         return [record for node in self.path() for record in node.records]
 
     def with_parent_ids(self) -> Iterator[tuple[Record, str | None]]:
-        """This node's records, each with the id of the entry before it. Events are no parents."""
+        """Yield each of this node's records with the id of the last non-event before it."""
         parent_id = self.parent.target_id if self.parent else None
         for record in self.records:
             yield record, parent_id
@@ -63,7 +64,7 @@ class Node:
         return [record.to_entry(parent_id) for record, parent_id in pairs]
 
     def origins(self) -> list[str]:
-        """What was said, as ids that survive copying. Events do not count."""
+        """List the origins (ids that survive copying) of the entries up to here, except events."""
         return [record.origin for record in self.all_records() if not record.is_event]
 
     def last(self, type: str) -> Record | None:
@@ -75,7 +76,7 @@ class Node:
 
 
 def grouped(records: Sequence[Record]) -> list[Group]:
-    """One group for each entry. Events join the entry after them, else the one before."""
+    """Split records into one group per entry. Events join the next entry, else the previous one."""
     if len(records) == 1:
         return [tuple(records)]
     ends = [index + 1 for index, record in enumerate(records) if not record.is_event]
@@ -84,7 +85,7 @@ def grouped(records: Sequence[Record]) -> list[Group]:
 
 
 def nodes_of(tips: Iterable[Node], seen: set[Node] | None = None) -> list[Node]:
-    """List every node up to the tips, parents first, less those in `seen`, to which it adds."""
+    """List the tips and their ancestors, parents first. Skip those in `seen`, and update it."""
     nodes: list[Node] = []
     seen = set() if seen is None else seen
     for tip in tips:

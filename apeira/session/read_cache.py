@@ -1,4 +1,4 @@
-"""Private copies of a conversation, for a session that reads much the same one again and again."""
+"""A cache that makes repeated reads of a growing conversation fast. Each read gets a copy."""
 
 import sys
 from collections import deque
@@ -13,24 +13,24 @@ from apeira.core.entries import AgentEntry
 from apeira.core.inputs import AgentInput
 from apeira.session.nodes import Node
 
-_LONGEST_SHARED = 40
+_MAX_SHARED_LENGTH = 40
 
 
 class JsonCopier:
-    """Deep copies of a growing list of JSON values, several times quicker than parsing them.
+    """Makes deep copies of a growing list of JSON values, several times faster than parsing.
 
-    Strings cannot change, so only lists and dicts are copied, all in one pass, and then linked.
+    Strings are immutable, so only lists and dicts are copied, all in one pass, and then relinked.
     """
 
     def __init__(self) -> None:
         self._values: list[Any] = []
         self._containers: list[Any] = [self._values]
-        self._owners: list[int] = []  # For each container but the first, which one holds it...
-        self._keys: list[str | int] = []  # ...and where.
+        self._owners: list[int] = []  # For each container but the first, its parent's index...
+        self._keys: list[str | int] = []  # ...and its key in that parent.
         self._shared: dict[str, str] = {}
 
     def append(self, value: Any) -> None:
-        self._note(0, len(self._values), value)
+        self._register(0, len(self._values), value)
         self._values.append(value)
 
     def copy(self) -> list[Any]:
@@ -40,21 +40,21 @@ class JsonCopier:
         values: list[Any] = copies[0]
         return values
 
-    def _note(self, owner: int, key: str | int, value: Any) -> None:
+    def _register(self, owner: int, key: str | int, value: Any) -> None:
         if isinstance(value, (dict, list)):
-            place = len(self._containers)
+            index = len(self._containers)
             self._containers.append(value)
             self._owners.append(owner)
             self._keys.append(key)
             for inner in value.items() if isinstance(value, dict) else enumerate(value):
-                self._note(place, *inner)
-        elif owner and isinstance(value, str) and len(value) <= _LONGEST_SHARED:
-            # A copy touches every string, and one "user" stays in the processor's cache.
+                self._register(index, *inner)
+        elif owner and isinstance(value, str) and len(value) <= _MAX_SHARED_LENGTH:
+            # Copying touches every string, so sharing equal ones saves CPU cache misses.
             self._containers[owner][key] = self._shared.setdefault(value, value)
 
 
 class ReadCache:
-    """Holds the last conversation that was read more than once, ready to copy."""
+    """Caches the last conversation that was read more than once, in a form that is fast to copy."""
 
     def __init__(self) -> None:
         self._last_read: Node | None = None
@@ -84,7 +84,10 @@ class ReadCache:
         return entries
 
     def _extend_to(self, tip: Node) -> bool:
-        """False for a conversation that may be read only this once."""
+        """Extend the cache to `tip`. If that does not continue the last read, clear it instead.
+
+        Return whether the cache can be used. A conversation read only once is not worth caching.
+        """
         new: list[Node] = []
         node = tip if self._last_read else None
         while node and node is not self._last_read:

@@ -1,8 +1,8 @@
-"""The tree that a flat log describes, built up line by line.
+"""Rebuild the tree of nodes and the branches from a flat (append-only) log.
 
-`parentId` skips events, so it cannot say which branch an event belongs to. The control entries
-that Python writes therefore spell the tree out: `steps` lists the new nodes, which follow the node
-`after`, and `tip` is the node meant. In a TypeScript log, an event belongs to the head of its time.
+`parentId` skips events, so it cannot say which branch an event belongs to. Control entries written
+by Python therefore describe the tree: `steps` lists the new nodes, `after` is their parent, and
+`tip` is the target node. In a TypeScript log, an event belongs to the head when it was written.
 """
 
 from collections.abc import Iterable, Sequence
@@ -22,7 +22,7 @@ class Replay:
     def __init__(self, log: LogLines) -> None:
         self.log = log
         self.root = Node(None, (), "")
-        self._read = 0
+        self._lines_read = 0
         self._nodes = {"": self.root}  # By the id of any of their records.
         self._latest: dict[str, Node] = {}  # The newest node for each entry id, events included.
         self._leaves: dict[Node, None] = {}
@@ -66,14 +66,17 @@ class Replay:
         return node.key in self._nodes
 
     def continues(self, log: LogLines) -> bool:
-        """Whether catching up gives what replaying would: a first control entry can alter it."""
-        return log is self.log and (self._last_control is not None or self._read == len(log))
+        """Whether reading only the new lines of `log` gives the same tree as a full replay.
+
+        It may not until there is a control entry: the first one changes how earlier lines are read.
+        """
+        return log is self.log and (self._last_control is not None or self._lines_read == len(log))
 
     def read_new_lines(self) -> None:
         pending: dict[str, LogLine] = {}
         record = None
         try:
-            for line in self.log[self._read :]:
+            for line in self.log[self._lines_read :]:
                 record = line.record
                 if record.type.startswith(control.PREFIX):
                     self._apply(record.type, record.value, pending)
@@ -87,7 +90,7 @@ class Replay:
                 f"The log lacks {error}, needed at or before its entry {record and record.id}. "
                 "Restore the missing line, or remove the lines from that entry on.",
             ) from None
-        self._read = len(self.log)
+        self._lines_read = len(self.log)
 
     def _apply(self, type: str, data: dict[str, Any], pending: dict[str, LogLine]) -> None:
         steps = [tuple(pending.pop(id).record for id in ids) for ids in data.get("steps", ())]
@@ -97,12 +100,12 @@ class Replay:
         for group in steps:
             node = self._add(node, group)
 
-        def meant(entry_id: str | None) -> Node:
+        def node_for(entry_id: str | None) -> Node:
             return self._nodes[data["tip"]] if "tip" in data else self._ending_at(entry_id)
 
         match type:
             case control.REF:
-                self._branches[data["name"]] = meant(data.get("targetId"))
+                self._branches[data["name"]] = node_for(data.get("targetId"))
                 self._renamed.pop(data["name"], None)
             case control.DELETE:
                 self._branches.pop(data["name"], None)
@@ -111,15 +114,17 @@ class Replay:
                     self._renamed |= dict.fromkeys([*earlier, data["name"]], previous["name"])
             case control.CHECKOUT:
                 target = data["target"]
-                self._head = target["name"] if target["type"] == "ref" else meant(target.get("id"))
+                self._head = (
+                    target["name"] if target["type"] == "ref" else node_for(target.get("id"))
+                )
 
     def _infer(self, lines: Iterable[LogLine], *, may_be_plain: bool) -> None:
-        """Place the entries that no control entry placed."""
-        # After a control entry from Python, they are what is left of a torn append.
+        """Add the entries that no control entry lists, inferring their place from `parentId`."""
+        # After a control entry from Python, these are the remains of an interrupted append.
         are_torn = "operation" in (self._last_control or ())
         for record, parent_id in lines:
             head = self._head_tip()
-            # An agent's own log has no branches: it is one detached conversation.
+            # A log written without a session has no branches: it is one detached conversation.
             is_plain = (
                 may_be_plain and self._last_control is None and parent_id in (None, head.target_id)
             )

@@ -15,7 +15,7 @@ Refs = Literal["active", "all"] | Sequence[str]
 
 
 def starting_position(view: View, default_ref: str | None) -> Position | None:
-    """Where a new session starts. `None` means that `default_ref` has to be created."""
+    """Return where a new session starts, or `None` if `default_ref` has to be created first."""
     if (head := view.head()) is not None:
         return head
     # A namespace's head is not cloned with its branches.
@@ -46,7 +46,7 @@ def append(view: View, here: Position, records: Sequence[Record]) -> Change:
 
 def checkout(view: View, here: Position, target: str | None) -> Change:
     position = view.root if target is None else resolve(view, here, target)
-    # A point inside a squash or a merge has no commit until now, so nothing else holds it.
+    # A point inside a squash or a merge has no commit yet, so store it as kept work.
     is_new = isinstance(position, Node) and position.key is None
     return Change("checkout", keep=(tip_of(view, position),) if is_new else (), position=position)
 
@@ -55,7 +55,7 @@ def fork(view: View, here: Position, name: str, from_: str | None, checkout: boo
     check_name(name)
     check_free(name, view.names())
     tip = resolve_tip(view, here, from_)
-    # A sync would put the entries of the remote's branch into this one.
+    # A later sync would mix the remote branch's entries into this one.
     if (remote := view.branch(name)) and not set(remote.origins()) <= set(tip.origins()):
         raise SessionError(
             "exists", f"A remote has a branch {name!r}. Check that out, or choose another name."
@@ -105,7 +105,7 @@ def rename(view: View, here: Position, name: str, new_name: str) -> Change:
 
 @dataclass(frozen=True)
 class Selection:
-    """The part of a history that a clone takes."""
+    """The part of a history to clone."""
 
     branches: dict[str, Node]
     detached: Node | None
@@ -130,8 +130,8 @@ def select(
 
     start = within(from_)
     position = start if checkout is None else within(checkout)
-    loose = [each for each in (start, position) if isinstance(each, Node)]
-    copies = _copied_with_authors(view, [*chosen.values(), *loose])
+    detached = [each for each in (start, position) if isinstance(each, Node)]
+    copies = _copied_with_authors(view, [*chosen.values(), *detached])
     return Selection(
         {name: copies[tip] for name, tip in chosen.items()},
         copies[start] if isinstance(start, Node) else None,
@@ -142,10 +142,10 @@ def select(
 def clone(view: View, selection: Selection) -> Change:
     if view.names() or view.head() is not None or any(True for _ in view.kept()):
         raise SessionError("exists", "The destination holds a history. Clone into an empty one.")
-    loose = [tip for tip in (selection.detached, selection.position) if isinstance(tip, Node)]
+    detached = [tip for tip in (selection.detached, selection.position) if isinstance(tip, Node)]
     copies: dict[Node, Node] = {}
     shared: dict[tuple[Node, Group], Node] = {}
-    for node in nodes_of([*selection.branches.values(), *loose]):
+    for node in nodes_of([*selection.branches.values(), *detached]):
         parent = copies[node.parent] if node.parent else view.root
         copy = shared.setdefault((parent, node.records), Node(parent, node.records))
         copies[node] = copy if node.records else parent
@@ -153,17 +153,17 @@ def clone(view: View, selection: Selection) -> Change:
     return Change(
         "clone",
         {name: copies[tip] for name, tip in selection.branches.items()},
-        keep=tuple(dict.fromkeys(copies[tip] for tip in loose)),
+        keep=tuple(dict.fromkeys(copies[tip] for tip in detached)),
         position=position if isinstance(position, str) else copies[position],
     )
 
 
 def unnamed_tips(view: View) -> list[Node]:
-    """The kept tips that no branch, and no other kept tip, leads through."""
+    """List the kept tips that are not reachable from a branch or from another kept tip."""
     kept = list(view.kept())
-    leading = [*branches(view).values(), *(tip.parent for tip in kept if tip.parent)]
-    passed = {node.key for node in nodes_of(leading)}
-    return [tip for tip in kept if tip.key not in passed and tip.target_id]
+    other_tips = [*branches(view).values(), *(tip.parent for tip in kept if tip.parent)]
+    reachable_keys = {node.key for node in nodes_of(other_tips)}
+    return [tip for tip in kept if tip.key not in reachable_keys and tip.target_id]
 
 
 def _advance(view: View, here: Position, operation: Operation, tip: Node) -> Change:
@@ -186,7 +186,7 @@ def _local_tip(view: View, name: str) -> Node:
 
 
 def _missing_from(view: View, base: Node, other: Node) -> list[Group]:
-    """What `other` has and `base` never had, in order."""
+    """List, in order, the records of `other` that `base` neither has nor has removed."""
     present = base.removed.union(record.origin for record in base.all_records())
     nodes = [node for node in other.path() if any(r.origin not in present for r in node.records)]
     groups = view.with_authors(other, nodes)

@@ -21,7 +21,7 @@ SessionStorage = AgentStorage | Store
 
 @dataclass(frozen=True, slots=True)
 class Head:
-    """`ref` is `None` when detached, and `target_id` when the conversation is empty."""
+    """Where a session is. `ref` is `None` when detached, `target_id` when there are no entries."""
 
     ref: str | None
     target_id: str | None
@@ -46,9 +46,9 @@ class MoveResult:
 def create_session(
     session_storage: SessionStorage, default_ref: str | None = None, *, watch: bool = False
 ) -> "Session":
-    """A session on a Git store or any storage. A new history starts on `default_ref`.
+    """Open a session on a Git store or any storage. A new history starts on `default_ref`.
 
-    With `watch`, its plugin follows what other processes do to its branch.
+    With `watch`, the session's plugin follows changes that other processes make to its branch.
     """
     if watch and not isinstance(_history_of(session_storage), SharedHistory):
         raise SessionError("storage", "Only a Git store can be watched. Leave out `watch`.")
@@ -58,7 +58,10 @@ def create_session(
 
 
 class Session:
-    """Made by `create_session`. A target of `None` is the head, unless stated otherwise."""
+    """Branch operations over a storage, from one head. Made by `create_session`.
+
+    A target of `None` means the head, unless stated otherwise.
+    """
 
     def __init__(
         self, session_storage: SessionStorage, default_ref: str | None, watch: bool
@@ -76,17 +79,17 @@ class Session:
         return await self._query(look)
 
     async def refs(self) -> dict[str, str | None]:
-        """Each branch, with the id of its last entry."""
+        """Map each branch to the id of its last entry."""
         tips = await self._query(lambda view, _: targets.branches(view))
         return {name: tip.target_id for name, tip in tips.items()}
 
     async def kept(self) -> list[str]:
-        """A target for the end of each line of work that no branch leads to."""
+        """List the tips of kept work, which no branch leads to, as targets for `checkout`."""
         tips = await self._query(lambda view, _: rules.unnamed_tips(view))
         return [tip.key for tip in tips if tip.key]
 
     async def path(self, target: str | None = None) -> list[AgentEntry]:
-        """Every entry up to the target, events included."""
+        """Return every entry up to the target, events included."""
         return await self._at(target, self._cursor.read_cache.entries)
 
     async def build_input(self, target: str | None = None) -> list[AgentInput]:
@@ -102,11 +105,11 @@ class Session:
         await self._cursor.move(lambda view, here: rules.checkout(view, here, target))
 
     async def fork(self, name: str, from_: str | None = None, checkout: bool = True) -> None:
-        """Start a branch at `from_`."""
+        """Create a branch at `from_` and, by default, check it out."""
         await self._cursor.move(lambda view, here: rules.fork(view, here, name, from_, checkout))
 
     async def rebase(self, name: str, onto: str) -> MoveResult:
-        """Give the branch `name` the entries of `onto`, then those of its own that remain."""
+        """Replay on top of `onto` the entries of the branch `name` that `onto` lacks."""
         return await self._combine(
             lambda view, here: rules.rebase(view, here, name, onto), name, base=onto, source=name
         )
@@ -124,7 +127,7 @@ class Session:
         )
 
     async def rename(self, name: str, new_name: str) -> None:
-        """Give a branch another name. Sessions that are on it stay with it."""
+        """Rename a branch. Sessions that are on it follow the rename."""
         await self._cursor.move(
             lambda view, here: rules.rename(view, here, name, new_name), claims=lambda _: name
         )
@@ -154,7 +157,7 @@ class Session:
     async def _combine(
         self, rule: Rule, branch: str | None, *, base: str | None, source: str
     ) -> MoveResult:
-        """Apply a rule that leaves `branch` with the entries of `base`, then those of `source`."""
+        """Run a rebase or merge, which puts `source` on top of `base`, and report what moved."""
         before: list[Node] = []
 
         def noting(view: View, here: Position) -> Change:

@@ -1,4 +1,4 @@
-"""Which conversation a target names."""
+"""Resolve a target (a branch, an entry id or a revision) to a position in the history."""
 
 from collections.abc import Iterable, Iterator
 
@@ -30,7 +30,7 @@ def resolve_tip(view: View, here: Position, target: str | None) -> Node:
 
 
 def resolve(view: View, here: Position, target: str) -> Position:
-    """A branch, else an entry id, else a revision of the storage or a unique prefix of an id."""
+    """Resolve a target as a branch, else an entry id, else a revision or a unique id prefix."""
     if target == "HEAD":
         return here
     if is_valid_name(target) and view.branch(target):
@@ -49,7 +49,7 @@ def resolve(view: View, here: Position, target: str) -> Position:
 
 
 def _find(view: View, here: Position, entry_id: str) -> Node | None:
-    """Look on the current branch, then on the others, then in kept history."""
+    """Find an entry's node: on the current branch, else on the others, else in kept work."""
 
     def locate(tip: Node) -> Node | None:
         holding = (node for node in tip.ancestry() if any(r.id == entry_id for r in node.records))
@@ -64,7 +64,7 @@ def _find(view: View, here: Position, entry_id: str) -> Node | None:
             f"The entry {entry_id!r} follows different histories on {_listed(found)}. "
             "Check out one of those branches first.",
         )
-    # Kept history has no branch to choose by, so the fullest version stands for the entry.
+    # Kept work has no branch to disambiguate by, so take the longest history with the entry.
     candidates = found.values() or filter(None, map(locate, view.kept()))
     return max(candidates, key=_length_then_ids, default=None)
 
@@ -81,7 +81,7 @@ def every_record(view: View, here: Position) -> Iterator[Record]:
 
 
 def current_tip(view: View, here: Position) -> Node:
-    """A session whose branch was deleted elsewhere must still be able to leave it."""
+    """Return the tip at `here`, or the root if its branch is gone, so a session can leave it."""
     return here if isinstance(here, Node) else view.branch(here) or view.root
 
 

@@ -1,4 +1,4 @@
-"""A user's own three-method storage, seen as a `Log`."""
+"""An adapter that makes a user's own three-method storage a `Log`."""
 
 from collections.abc import Awaitable, Callable
 
@@ -23,21 +23,21 @@ class ForeignLog(Log):
             lines, result = decide(self._lines)
             if lines:
                 entries = (record.to_entry(parent_id) for record, parent_id in lines)
-                await _reporting(self._storage.append(*entries))
+                await _wrap_errors(self._storage.append(*entries))
             return result
 
     async def clear(self) -> None:
-        await _reporting(self._storage.clear())
+        await _wrap_errors(self._storage.clear())
 
     async def _refresh(self) -> None:
-        entries = await _reporting(self._storage.read())
+        entries = await _wrap_errors(self._storage.read())
         known = len(self._lines)
         if known > len(entries) or (known and entries[known - 1].id != self._lines[-1].record.id):
             self._lines = LogLines()
         self._lines.add(map(LogLine.of, entries[len(self._lines) :]))
 
 
-async def _reporting(call: Awaitable[T]) -> T:
+async def _wrap_errors(call: Awaitable[T]) -> T:
     try:
         return await call
     except ApeiraError:

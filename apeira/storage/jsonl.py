@@ -23,7 +23,7 @@ logger = logging.getLogger("apeira")
 
 
 def jsonl(path: str | os.PathLike[str]) -> AgentStorage:
-    """A durable storage in the file at `path`, which the first append creates."""
+    """Open a durable storage in the JSON Lines file at `path`, which the first append creates."""
     return JsonLinesLog(Path(path).expanduser().absolute())
 
 
@@ -32,7 +32,7 @@ class JsonLinesLog(Log):
         super().__init__()
         self._path = path
         self._lock = threading.Lock()
-        self._forget()
+        self._reset_cache()
 
     async def inspect(self, look: Callable[[LogLines], T]) -> T:
         return await self._in_thread(lambda: self._inspect(look))
@@ -58,7 +58,7 @@ class JsonLinesLog(Log):
             with disk.locked(self._path, os.O_RDONLY) as descriptor:
                 self._refresh(descriptor)
         else:
-            self._forget()
+            self._reset_cache()
         return look(self._lines)
 
     def _extend(self, decide: Extension[T]) -> T:
@@ -68,7 +68,7 @@ class JsonLinesLog(Log):
             lines, result = decide(self._lines)
             if lines:
                 self._write(descriptor, lines)
-                self._read_on(descriptor)
+                self._read_new_lines(descriptor)
             return result
 
     def _clear(self) -> None:
@@ -77,12 +77,12 @@ class JsonLinesLog(Log):
                 self._refresh(descriptor)  # Refuses to empty a file that is not a log.
                 os.ftruncate(descriptor, 0)
                 disk.sync(descriptor)
-        self._forget()
+        self._reset_cache()
 
-    def _forget(self) -> None:
+    def _reset_cache(self) -> None:
         self._lines = LogLines()
         self._end = 0  # Where the last whole line ends.
-        self._checksum = 0  # Of the file up to there. It tells one that grew from one edited.
+        self._checksum = 0  # Of the file up to `_end`, to tell an append from an edit.
         self._torn = b""
         self._stamp: object = None
 
@@ -90,10 +90,10 @@ class JsonLinesLog(Log):
         if disk.stamp(os.fstat(descriptor)) == self._stamp:
             return
         if zlib.crc32(os.pread(descriptor, self._end, 0)) != self._checksum:
-            self._forget()
-        self._read_on(descriptor)
+            self._reset_cache()
+        self._read_new_lines(descriptor)
 
-    def _read_on(self, descriptor: int) -> None:
+    def _read_new_lines(self, descriptor: int) -> None:
         stamp = disk.stamp(os.fstat(descriptor))
         with open(descriptor, "rb", closefd=False) as file:
             file.seek(self._end)
@@ -110,8 +110,8 @@ class JsonLinesLog(Log):
                 except SessionError as error:
                     raise self._corrupt(file, str(error)) from None
                 except ValueError as error:
-                    is_whole = str(error).startswith("Extra data")  # An entry, with more after it.
-                    if is_whole or not text.startswith((b"{", b"\0")) or file.read().strip():
+                    has_extra_data = str(error).startswith("Extra data")  # So it is not cut short.
+                    if has_extra_data or not text.startswith((b"{", b"\0")) or file.read().strip():
                         raise self._corrupt(file, "It is not one JSON value.") from None
                     self._torn = raw
                     logger.warning(
@@ -125,7 +125,7 @@ class JsonLinesLog(Log):
 
     def _write(self, descriptor: int, lines: Sequence[LogLine]) -> None:
         if self._torn:
-            with open(f"{self._path}.torn", "ab", opener=_private) as aside:
+            with open(f"{self._path}.torn", "ab", opener=_open_private) as aside:
                 aside.write(self._torn.rstrip() + b"\n")
             os.ftruncate(descriptor, self._end)
         start = b"\n" if self._end and os.pread(descriptor, 1, self._end - 1) != b"\n" else b""
@@ -158,5 +158,5 @@ def encode_line(line: LogLine) -> bytes:
     return orjson.dumps(fields, option=orjson.OPT_APPEND_NEWLINE)
 
 
-def _private(path: str, flags: int) -> int:
+def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)

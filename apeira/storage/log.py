@@ -1,4 +1,4 @@
-"""The common ground of the built-in storages: a list of records behind a lock."""
+"""The base class of the built-in storages: a list of records behind a lock."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -20,7 +20,7 @@ class LogLine(NamedTuple):
 
 
 class LogLines(list[LogLine]):
-    """A log that only grows. A log that shrinks or changes is a new `LogLines`."""
+    """An append-only list of lines, indexed by id. A log that is rewritten gets a new instance."""
 
     def __init__(self) -> None:
         self.by_id: dict[str, Record] = {}
@@ -35,7 +35,7 @@ Extension = Callable[[LogLines], tuple[Sequence[LogLine], T]]
 
 
 class Log(ABC):
-    """Lets a session decide and write in one step, without copying the log to read it."""
+    """A storage in which a session can read and append atomically, without copying the log."""
 
     def __init__(self) -> None:
         self._lines = LogLines()
@@ -53,7 +53,7 @@ class Log(ABC):
     async def clear(self) -> None: ...
 
     async def claim(self, name: str) -> Callable[[], None] | None:
-        """Reserve a name until the returned function is called. `None` if it is taken."""
+        """Lock a name. Return a function that unlocks it, or `None` if it is already locked."""
         if name in self._claimed:
             return None
         self._claimed.add(name)

@@ -1,4 +1,4 @@
-"""Storages that end with the process."""
+"""Storages that do not outlive the process."""
 
 from collections.abc import Callable
 
@@ -8,12 +8,12 @@ from apeira.storage.protocols import AgentStorage
 
 
 def mem() -> AgentStorage:
-    """A storage in memory."""
+    """Create an in-memory storage."""
     return MemoryLog()
 
 
 def none() -> AgentStorage:
-    """A storage that keeps nothing, so every turn starts afresh."""
+    """Create a storage that keeps nothing, so that every turn starts afresh."""
     return NoStorage()
 
 

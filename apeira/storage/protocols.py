@@ -1,4 +1,4 @@
-"""What an agent asks of a storage."""
+"""The protocols between an agent and its storage."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -12,10 +12,10 @@ class AgentStorage(Protocol):
     """An ordered list of entries."""
 
     async def append(self, *entries: AgentEntry) -> None:
-        """Add all of the entries or none, and return once they are safe."""
+        """Add all of the entries or none, and return once they are stored."""
 
     async def read(self) -> Sequence[AgentEntry]:
-        """Every entry, in order, with all of its fields."""
+        """Return every entry, in order, with all of its fields."""
 
     async def clear(self) -> None:
         """Make `read` return nothing."""
@@ -26,26 +26,26 @@ class AttachedAgent(Protocol):
 
     @property
     def busy(self) -> bool:
-        """Whether a turn is running or waiting to. One that is unwinding from an abort is not."""
+        """Whether a turn is running or queued. An aborted turn that is ending does not count."""
 
     async def finish_writes(self) -> None:
         """Finish the writes that are under way in the background."""
 
     def paused(self) -> AbstractAsyncContextManager[None]:
-        """Finish writing to the present contents, and start no write until this ends."""
+        """Finish pending writes, then hold back new ones until the block exits."""
 
 
 @runtime_checkable
 class MovableStorage(Protocol):
-    """A storage whose contents can be swapped under an agent, and so must know when not to."""
+    """A storage whose contents can switch, as on a checkout, but never during a turn."""
 
     def attach(self, agent: AttachedAgent) -> None: ...
 
     def hold(self, give_up: Callable[[], bool]) -> AbstractAsyncContextManager[None]:
-        """Stay in place and admit no other turn. Waits for one that is running, until `give_up`."""
+        """Lock the storage for one turn. Wait for a running turn, unless `give_up()` is true."""
 
     async def apply_deferred_pull(self) -> None:
-        """Take in what others had to put off while a turn held it."""
+        """Apply the pulls and outside changes that were deferred during a turn."""
 
     async def knows(self, entry_id: str) -> bool:
         """Whether the entry is stored, even if `read` does not return it now."""
@@ -54,4 +54,5 @@ class MovableStorage(Protocol):
 def holding(
     storage: AgentStorage, give_up: Callable[[], bool] = lambda: False
 ) -> AbstractAsyncContextManager[None]:
+    """Lock the storage for one turn, if it is a `MovableStorage`."""
     return storage.hold(give_up) if isinstance(storage, MovableStorage) else nullcontext()
