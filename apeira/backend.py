@@ -28,7 +28,7 @@ from apeira.session.history import (
     Store,
     View,
 )
-from apeira.session.names import check_free, check_name, folded, is_valid_name
+from apeira.session.names import check_free, check_name, fold_case, is_valid_name
 from apeira.session.nodes import Group, Node, grouped, nodes_of
 from apeira.session.read_cache import ReadCache
 from apeira.session.replay import Replay
@@ -65,7 +65,7 @@ __all__ = [
     "control",
     "disk",
     "first_words",
-    "folded",
+    "fold_case",
     "from_model",
     "grouped",
     "is_json_object",

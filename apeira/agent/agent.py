@@ -19,7 +19,7 @@ from apeira.core.entries import AgentEntry, entry, last_state, to_agent_input
 from apeira.core.errors import SessionError
 from apeira.core.inputs import AgentInput
 from apeira.core.locks import Lock
-from apeira.core.records import checked
+from apeira.core.records import validated_copy
 from apeira.core.tools import Tool
 from apeira.runners.contract import Runner
 from apeira.storage.memory import mem
@@ -53,7 +53,7 @@ def create_agent(
     tools = tuple(tools)
     if not all(isinstance(each, Tool) for each in tools):
         raise TypeError("Make each of the tools with @tool or raw_tool.")
-    seed = tuple(checked(entry("input", item)).data for item in initial_input)
+    seed = tuple(validated_copy(entry("input", item)).data for item in initial_input)
     return Agent(runner, instructions, storage, Plugins(plugins), tools, seed, initial_state or {})
 
 
@@ -223,7 +223,7 @@ class Agent:
     def _emit(self, channel: str, event: Any, save: bool) -> None:
         if save:
             data = asdict(event) if is_dataclass(event) and not isinstance(event, type) else event
-            self._save(checked(entry("event", data, meta={"channel": channel})))
+            self._save(validated_copy(entry("event", data, meta={"channel": channel})))
         self._channels.emit(channel, event)
 
     def _enqueue(self, job: Callable[[], Coroutine[Any, Any, T]]) -> asyncio.Task[T]:
@@ -245,10 +245,12 @@ class Agent:
         if self.initial_input and not to_agent_input(history):
             async with holding(self.storage):  # Another agent may be seeding it too.
                 if not to_agent_input(history := await self.storage.read()):
-                    self._journal.stage(*(checked(entry("input", i)) for i in self.initial_input))
-                    await self._journal.flush(last_attempt=True)
+                    self._journal.stage(
+                        *(validated_copy(entry("input", i)) for i in self.initial_input)
+                    )
+                    await self._journal.flush(discard_on_failure=True)
         self.state.load(last_state(history))
-        await self._journal.flush(last_attempt=True)
+        await self._journal.flush(discard_on_failure=True)
 
     async def _reset(self) -> None:
         await self.init()

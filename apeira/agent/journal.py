@@ -27,29 +27,29 @@ class Journal:
         """Start a background write. With no running loop, leave it to `finish_writes`."""
         self._write_requested = True
         if running_loop():
-            self._start_write(last_attempt=False)
+            self._start_write(discard_on_failure=False)
 
-    async def flush(self, *, last_attempt: bool = False) -> None:
+    async def flush(self, *, discard_on_failure: bool = False) -> None:
         """Write the staged entries, and raise if that fails.
 
-        Failed entries are retried with the next write. With `last_attempt` they are dropped
+        Failed entries are retried with the next write. With `discard_on_failure` they are dropped
         instead, so that they cannot end up on another branch.
         """
         # Shielded, so that aborting a turn cannot interrupt a write.
-        if error := await asyncio.shield(self._start_write(last_attempt)):
+        if error := await asyncio.shield(self._start_write(discard_on_failure)):
             raise error
 
     async def finish_writes(self) -> None:
         if self._write_requested:
-            await self.flush(last_attempt=True)
+            await self.flush(discard_on_failure=True)
 
-    def _start_write(self, last_attempt: bool) -> asyncio.Task[Exception | None]:
-        task = asyncio.create_task(self._write(last_attempt))
+    def _start_write(self, discard_on_failure: bool) -> asyncio.Task[Exception | None]:
+        task = asyncio.create_task(self._write(discard_on_failure))
         self._writes.add(task)
         task.add_done_callback(self._writes.discard)
         return task
 
-    async def _write(self, last_attempt: bool) -> Exception | None:
+    async def _write(self, discard_on_failure: bool) -> Exception | None:
         async with self._lock:
             batch, failure = self._staged[:], None
             try:
@@ -58,7 +58,7 @@ class Journal:
             except Exception as error:
                 logger.info("History could not be written: %s", error)
                 failure = error
-            if last_attempt or not failure:
+            if discard_on_failure or not failure:
                 del self._staged[: len(batch)]
                 self._write_requested = self._write_requested and bool(self._staged)
             return failure

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from apeira.core.entries import AgentEntry
-from apeira.core.records import checked
+from apeira.core.records import validated_copy
 
 if TYPE_CHECKING:
     from apeira.agent.agent import Agent
@@ -83,7 +83,7 @@ class Plugins:
         """Return the entries as the plugins would show them to the model."""
         if not self.hooks("transform_entries"):
             return entries
-        private = [checked(each) for each in entries]  # A hook may edit them in place.
+        private = [validated_copy(each) for each in entries]  # A hook may edit them in place.
         return await self.chain("transform_entries", turn, value=private)
 
     async def notify(self, name: str, *args: object) -> None:

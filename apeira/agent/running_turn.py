@@ -1,6 +1,7 @@
 """One turn, from its input to its last event. Entries are stored before they are acted on."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -15,7 +16,7 @@ from apeira.core import events
 from apeira.core.entries import AgentEntry, AgentState, entry, last_state, to_agent_input
 from apeira.core.errors import ApeiraError
 from apeira.core.inputs import AgentInput, developer
-from apeira.core.records import checked
+from apeira.core.records import validated_copy
 from apeira.core.repair import repair
 from apeira.core.results import RunnerResult, TurnResult, Usage
 from apeira.core.tools import Tool
@@ -142,12 +143,12 @@ class RunningTurn:
         self._host.emit(events.CHANNEL, event)
 
     def input_entry(self, item: AgentInput, meta: Mapping[str, Any] | None = None) -> AgentEntry:
-        return checked(entry("input", item, meta={"turn": self.id, **(meta or {})}))
+        return validated_copy(entry("input", item, meta={"turn": self.id, **(meta or {})}))
 
     def stage(self, *entries: AgentEntry) -> None:
         self._journal.stage(*entries)
         if self._history is not None:
-            self._history += map(checked, entries)
+            self._history += map(validated_copy, entries)
 
     async def flush(self) -> None:
         await self._journal.flush()
@@ -166,8 +167,8 @@ class RunningTurn:
         self.stage(*self._notes)
         self._drain()
         ending = self.metadata.summary() | events.saved_form(end)
-        self.stage(checked(entry("event", ending, meta=self.metadata.unstored_setup())))
-        await self._journal.flush(last_attempt=True)
+        self.stage(validated_copy(entry("event", ending, meta=self.metadata.unstored_setup())))
+        await self._journal.flush(discard_on_failure=True)
         if isinstance(end, events.TurnDone):
             await self._notify("on_finish", end.result)
         return end
@@ -230,8 +231,8 @@ class RunningTurn:
         tools = list(agent.tools)
         for extra in await agent.plugins.collect("extend_tools", self.for_plugins):
             tools += extra
-        if len({tool.name for tool in tools}) < len(tools):
-            names = ", ".join(tool.name for tool in tools)
+        uses = Counter(tool.name for tool in tools)
+        if names := ", ".join(name for name, count in uses.items() if count > 1):
             raise ApeiraError(f"Two tools have the same name ({names}). Rename one of them.")
         instructions = "\n\n".join(filter(None, texts))
         self.metadata.note_setup(instructions, tools)
@@ -260,7 +261,7 @@ class RunningTurn:
 
 
 def _event_entry(event: events.AgentEvent, **extra: str) -> AgentEntry:
-    return checked(entry("event", events.saved_form(event) | extra))
+    return validated_copy(entry("event", events.saved_form(event) | extra))
 
 
 def _orphaned_inputs(history: Sequence[AgentEntry]) -> Iterator[dict[str, Any]]:

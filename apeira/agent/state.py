@@ -6,7 +6,7 @@ from typing import Any
 
 from apeira.agent.loop_bridge import LoopBridge
 from apeira.core.entries import AgentEntry, AgentState, entry
-from apeira.core.records import checked
+from apeira.core.records import validated_copy
 from apeira.core.values import json_copy
 
 StateEdit = Callable[[AgentState], Mapping[str, Any]]
@@ -22,7 +22,7 @@ class State:
     def __init__(
         self, initial: Mapping[str, Any], save: Callable[[AgentEntry], None], bridge: LoopBridge
     ) -> None:
-        self._initial: AgentState = checked(entry("state", dict(initial))).data
+        self._initial: AgentState = validated_copy(entry("state", dict(initial))).data
         self._value = self._initial
         self._save = save
         self._bridge = bridge
@@ -55,7 +55,7 @@ class State:
         self._loaded = True
         self.follow(stored)
         if stored is None and self._initial:
-            self._save(checked(entry("state", self._initial)))
+            self._save(validated_copy(entry("state", self._initial)))
         self._apply_deferred()
 
     def follow(self, stored: AgentState | None) -> None:
@@ -78,7 +78,7 @@ class State:
             self._change(change)
 
     def _change(self, change: StateEdit) -> None:
-        saved = checked(entry("state", change(self._value)))
+        saved = validated_copy(entry("state", change(self._value)))
         self._value = json_copy(saved.data, "state")
         self.revision += 1
         if self._loaded and not self._moving:

@@ -158,11 +158,11 @@ def storage_errors(path: Path) -> Iterator[None]:
         raise SessionError("storage", f"Cannot use the history at {path}: {error}") from error
     except MemoryError as error:
         raise SessionError(
-            "storage", f"Out of memory while using {path}, which is intact. Raise the limit."
+            "storage", f"Out of memory while using {path}, which is intact. Allow more memory."
         ) from error
     except UnicodeEncodeError as error:
         if error.encoding == "utf-8":
             raise
         raise SessionError(
-            "storage", f"This locale cannot spell {error.object!r}. Set PYTHONUTF8=1."
+            "storage", f"This locale cannot encode {error.object!r}. Set PYTHONUTF8=1."
         ) from error

@@ -79,7 +79,7 @@ class Record(NamedTuple):
         return self._replace(id=id, meta=orjson.dumps(meta))
 
 
-def checked(entry: AgentEntry) -> AgentEntry:
+def validated_copy(entry: AgentEntry) -> AgentEntry:
     """Validate an entry and return a deep copy, as a storage would return it."""
     return Record.of(entry).to_entry()
 

@@ -108,7 +108,7 @@ class ChatWire:
         if reason not in ("stop", "tool_calls"):
             self._reply.stop_reason = reason
         if reason in ("length", "content_filter"):
-            self._reply.break_off()
+            self._reply.finish_incomplete()
         elif text := self._reply.streamed("text"):
             self._reply.finish(assistant(text))
         for call in self._calls:

@@ -72,7 +72,7 @@ class Reply:
                     events.ToolCallDone("tool-call.done", self._turn_id, call_id, name, arguments)
                 )
 
-    def break_off(self) -> None:
+    def finish_incomplete(self) -> None:
         """Add any unfinished text as a message with the status `incomplete`."""
         if text := self.streamed("text"):
             self.finish({**assistant(text), "status": "incomplete"})

@@ -78,7 +78,7 @@ class StepRunner:
         try:
             await respond(replace(request, input=repair(readable)), reply)
         finally:
-            reply.break_off()
+            reply.finish_incomplete()
             for item in reply.items:
                 meta: dict[str, Any] = {"model": author[1]}
                 if not _is_portable(item):

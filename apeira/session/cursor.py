@@ -205,7 +205,7 @@ class Cursor:
 
     def _locate(self, view: View, here: Position) -> Position:
         """Follow the position through renames, and note where its branch is now."""
-        here = view.successor(here, self._last_seen.get(here))
+        here = view.follow_renames(here, self._last_seen.get(here))
         if isinstance(here, str) and (key := view.tip_key(here)) is not None:
             self._last_seen = {here: key}
         return here

@@ -11,7 +11,7 @@ from apeira.session import control, rules
 from apeira.session.history import Change, T, View
 from apeira.session.nodes import Node
 from apeira.session.replay import Replay, node_in_log
-from apeira.storage.foreign import ForeignLog
+from apeira.storage.foreign import StorageAdapter
 from apeira.storage.jsonl import encode_line
 from apeira.storage.log import Log, LogLine, LogLines
 from apeira.storage.memory import MemoryLog
@@ -34,7 +34,7 @@ async def as_json_lines(selection: rules.Selection) -> bytes:
 
 class FlatHistory:
     def __init__(self, storage: AgentStorage) -> None:
-        self._log = storage if isinstance(storage, Log) else ForeignLog(storage)
+        self._log = storage if isinstance(storage, Log) else StorageAdapter(storage)
         self._replay: Replay | None = None
 
     async def query(self, look: Callable[[View], T]) -> T:

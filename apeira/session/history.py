@@ -38,13 +38,13 @@ class View(Protocol):
     def tip_key(self, name: str) -> str | None:
         """Return the key of a branch's tip without loading it. `None` if it is not local."""
 
-    def successor(self, position: Position, last_key: str | None = None) -> Position:
+    def follow_renames(self, position: Position, last_key: str | None = None) -> Position:
         """Follow a position through renames. `last_key` is the last known tip of its branch."""
 
     def with_authors(self, tip: Node, nodes: Sequence[Node]) -> list[Group]:
         """Return the records of `nodes`, ancestors of `tip`, with authors set for copying."""
 
-    def storable(self, record: Record) -> Record:
+    def prepare_for_storage(self, record: Record) -> Record:
         """Return a new record as it would be stored: on Git, possibly with text redacted."""
 
     def kept(self) -> Iterable[Node]:
@@ -64,7 +64,7 @@ class Change:
     operation: Operation
     branches: Mapping[str, Node | None] = field(default_factory=dict)  # None deletes.
     keep: tuple[Node, ...] = ()  # Tips that must stay reachable without a branch.
-    outgrown: Node | None = None  # An ancestor of the kept tip that no longer needs keeping.
+    superseded_tip: Node | None = None  # An ancestor of the kept tip that no longer needs keeping.
     position: Position | None = None  # Where the session goes.
     records_head: bool = True  # Whether that is also where the next session starts.
     new_head: str | None = None  # Where the next session starts, if this one goes elsewhere.

@@ -33,14 +33,14 @@ def check_free(name: str, taken: list[str]) -> None:
         differing = [
             (a, b) for a, b in zip(name.split("/"), other.split("/"), strict=False) if a != b
         ]
-        if not differing or folded(differing[0][0]) == folded(differing[0][1]):
+        if not differing or fold_case(differing[0][0]) == fold_case(differing[0][1]):
             raise SessionError(
                 "exists",
-                f"The branch {name!r} cannot stand beside {other!r}: one is a folder of the "
+                f"The branch {name!r} conflicts with {other!r}: one is a folder of the "
                 "other, or they differ only in case. Choose another name.",
             )
 
 
-def folded(part: str) -> str:
+def fold_case(part: str) -> str:
     """Normalise a name as a case-insensitive file system would."""
     return unicodedata.normalize("NFC", part).casefold()

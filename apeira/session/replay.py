@@ -44,13 +44,13 @@ class Replay:
     def tip_key(self, name: str) -> str | None:
         return self._branches[name].key if name in self._branches else None
 
-    def successor(self, position: Position, last_key: str | None = None) -> Position:
+    def follow_renames(self, position: Position, last_key: str | None = None) -> Position:
         return self._renamed.get(position, position) if isinstance(position, str) else position
 
     def with_authors(self, tip: Node, nodes: Sequence[Node]) -> list[Group]:
         return [node.records for node in nodes]
 
-    def storable(self, record: Record) -> Record:
+    def prepare_for_storage(self, record: Record) -> Record:
         return record
 
     def kept(self) -> Iterable[Node]:
@@ -85,9 +85,10 @@ class Replay:
                     pending[record.id] = line
             self._infer(pending.values(), may_be_plain=True)
         except (KeyError, TypeError, AttributeError) as error:
+            fault = f"lacks {error}" if isinstance(error, KeyError) else "has a malformed line"
             raise SessionError(
                 "corrupt",
-                f"The log lacks {error}, needed at or before its entry {record and record.id}. "
+                f"The log {fault}, at or before its entry {record and record.id}. "
                 "Restore the missing line, or remove the lines from that entry on.",
             ) from None
         self._lines_read = len(self.log)

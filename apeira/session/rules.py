@@ -32,7 +32,7 @@ def start(view: View, default_ref: str) -> Change:
 
 
 def append(view: View, here: Position, records: Sequence[Record]) -> Change:
-    tip, records = tip_of(view, here), list(map(view.storable, records))
+    tip, records = tip_of(view, here), list(map(view.prepare_for_storage, records))
     on_path: dict[str, Record] = {}
     if any(view.may_hold(record.origin) or view.may_hold(record.id) for record in records):
         on_path = {
@@ -158,7 +158,7 @@ def clone(view: View, selection: Selection) -> Change:
     )
 
 
-def unnamed_tips(view: View) -> list[Node]:
+def dangling_tips(view: View) -> list[Node]:
     """List the kept tips that are not reachable from a branch or from another kept tip."""
     kept = list(view.kept())
     other_tips = [*branches(view).values(), *(tip.parent for tip in kept if tip.parent)]
@@ -172,7 +172,7 @@ def _advance(view: View, here: Position, operation: Operation, tip: Node) -> Cha
         return Change(operation, {here: tip})
     head = view.head()
     is_head = head is None or (isinstance(head, Node) and head.key == here.key)
-    return Change(operation, keep=(tip,), outgrown=here, position=tip, records_head=is_head)
+    return Change(operation, keep=(tip,), superseded_tip=here, position=tip, records_head=is_head)
 
 
 def _local_tip(view: View, name: str) -> Node:
@@ -180,7 +180,7 @@ def _local_tip(view: View, name: str) -> Node:
     if view.tip_key(name) is None:
         raise SessionError(
             "not_found",
-            f"Only a remote has the branch {name!r}. Check it out once, to have it here.",
+            f"Only a remote has the branch {name!r}. Check it out to create a local one.",
         )
     return tip
 

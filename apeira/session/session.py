@@ -85,7 +85,7 @@ class Session:
 
     async def kept(self) -> list[str]:
         """List the tips of kept work, which no branch leads to, as targets for `checkout`."""
-        tips = await self._query(lambda view, _: rules.unnamed_tips(view))
+        tips = await self._query(lambda view, _: rules.dangling_tips(view))
         return [tip.key for tip in tips if tip.key]
 
     async def path(self, target: str | None = None) -> list[AgentEntry]:

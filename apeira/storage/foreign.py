@@ -8,7 +8,7 @@ from apeira.storage.log import Extension, Log, LogLine, LogLines, T
 from apeira.storage.protocols import AgentStorage
 
 
-class ForeignLog(Log):
+class StorageAdapter(Log):
     def __init__(self, storage: AgentStorage) -> None:
         super().__init__()
         self._storage = storage

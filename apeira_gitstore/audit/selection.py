@@ -103,7 +103,7 @@ async def describe(store: GitStore, target: str) -> Detail:
         matching = [record for record in point.records if record.id.startswith(target)]
         wanted = next(iter(matching or [each for each in records if not each.is_event]), None)
         if wanted is None:
-            raise SessionError("not_found", f"Nothing has been said at {target!r}.")
+            raise SessionError("not_found", f"There are no entries at {target!r}.")
         # Read on to a tip that contains the entry, since its turn may end after it.
         named = tip_at(history, None)
         if not _contains(named, point):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from apeira.backend import Node, nodes_of, rules
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import NAMESPACES, describe
+from apeira_gitstore.history.ref_names import NAMESPACES, parse_ref
 from apeira_gitstore.progress import Progress, counted
 
 
@@ -30,7 +30,7 @@ def named_tips(history: GitHistory, progress: Progress | None = None) -> list[Na
     kept = [
         tip
         for each in _histories_with_kept_work(history)
-        for tip in rules.unnamed_tips(each.view())
+        for tip in rules.dangling_tips(each.view())
     ]
     if isinstance(head, Node) and head.target_id:
         tips.append(NamedTip(str(head.key)[:12], head, False, True))
@@ -50,5 +50,5 @@ def _histories_with_kept_work(history: GitHistory) -> Iterator[GitHistory]:
     if history.names_under(history.ref_names.kept):
         yield history
     if not history.ref_names.namespace:
-        found = (describe(NAMESPACES + name) for name in history.names_under(NAMESPACES))
+        found = (parse_ref(NAMESPACES + name) for name in history.names_under(NAMESPACES))
         yield from map(history.within, sorted({each.name for each in found if each.kind == "kept"}))

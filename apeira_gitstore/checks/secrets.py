@@ -5,7 +5,6 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,7 +15,7 @@ from apeira_gitstore.format import files
 from apeira_gitstore.format.strings import readable_text
 from apeira_gitstore.history.commits import changes_in, oldest_first
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import describe
+from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.repo.objects import Oid
 
 _CUT_SHORT = re.compile(r"(?<!\S)\S+…")  # A word truncated in a commit message.
@@ -93,17 +92,17 @@ class Scanner:
         tips = {
             ref: tip
             for ref, tip in history.tips().items()
-            if describe(ref).remote is None and describe(ref).kind != "erased"
+            if parse_ref(ref).remote is None and parse_ref(ref).kind != "erased"
         }
         for prefix in () if folder else ("refs/tags/", "refs/notes/"):
             tips |= {prefix + name: tip for name, tip in history.tips_under(prefix).items()}
         found: dict[object, Secret] = {}
         seen: set[Oid] = set()
-        for ref in sorted(tips, key=lambda ref: not describe(ref).is_branch):
+        for ref in sorted(tips, key=lambda ref: not parse_ref(ref).is_branch):
             commit = self._objects.peel(tips[ref])
             if commit and (history.is_ours(commit) or ref.startswith("refs/notes/")):
                 seen.update(commits := oldest_first(history, [commit], seen))
-                name = describe(ref).name.removeprefix(folder) if describe(ref).is_branch else ref
+                name = parse_ref(ref).name.removeprefix(folder) if parse_ref(ref).is_branch else ref
                 for each in (*dict(self.in_commits(commits)), *self.in_tag(tips[ref])):
                     key = each.finding, each.entry_id or each.path
                     found.setdefault(key, replace(each, conversation=name))
@@ -172,10 +171,10 @@ class Scanner:
 
     def _read_allowed(self) -> list[str]:
         """Read the salt, followed by the allowed findings. Create the file if it is missing."""
-        with suppress(FileNotFoundError):
-            if lines := self._file.read_text().split():
-                return lines
-        self._write(lines := [os.urandom(16).hex()])
+        disk.make_folders(self._file.parent)
+        with disk.locked(self._file.parent, os.O_RDONLY):  # Two first scans must share one salt.
+            if not (lines := self._file.exists() and self._file.read_text().split()):
+                self._write(lines := [os.urandom(16).hex()])
         return lines
 
     def _write(self, lines: list[str]) -> None:

@@ -18,7 +18,7 @@ from apeira_gitstore.history.commits import changes_in, oldest_first
 from apeira_gitstore.history.erasure_records import known_records, records_on_branches
 from apeira_gitstore.history.git_history import GitHistory, RunBlocking
 from apeira_gitstore.history.reader import Reader
-from apeira_gitstore.history.ref_names import describe
+from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.progress import Progress, counted
 from apeira_gitstore.repo.objects import DamagedObjectError, Oid
 from apeira_gitstore.repo.repository import Repository
@@ -129,7 +129,7 @@ class _Check:
 
     def _tips(self) -> Iterator[tuple[str, Oid]]:
         for ref in self._history.refs():
-            if not describe(ref).remote and isinstance(
+            if not parse_ref(ref).remote and isinstance(
                 tip := self._repository.refs.read(ref), bytes
             ):
                 yield ref, tip
@@ -176,7 +176,7 @@ class _Check:
     def _check_against(self, noted: str) -> None:
         """Find the branches that contain a commit noted earlier, and report if none does."""
         if not 7 <= len(noted) <= 40 or noted.strip("0123456789abcdef"):
-            raise SessionError("invalid_ref", "Give a commit's id, best all 40 digits of it.")
+            raise SessionError("invalid_ref", "Give a commit's id, preferably all 40 digits.")
         commits = list(filter(None, map(self._objects.peel, self._objects.starting_with(noted))))
         ancestry = self._reader.ancestry
         with self._reporting(noted.encode()):
@@ -187,7 +187,7 @@ class _Check:
             ]
         if not self.result.holders:
             fate = self._fate_of(commits[0]) if commits else "It is not in this repository."
-            self._report("rewritten", f"No branch leads through it. {fate}", noted.encode())
+            self._report("rewritten", f"No branch contains it. {fate}", noted.encode())
 
     def _fate_of(self, commit: Oid) -> str:
         """Describe what became of the entries of a commit that is on no branch."""

@@ -111,7 +111,7 @@ def describe(erasure: Erasure) -> Iterator[str]:
         case "unpushed":
             yield "  A remote may still hold them. Run `apeira push --redacted`."
         case "incoming":
-            yield "  A pull puts this clone's old copies out of sight, and destroys nothing."
+            yield "  A pull hides this clone's old copies, and destroys nothing."
         case "received":
             yield f"  This clone keeps {copies}, and does not push them."
             yield f"  `apeira erasures accept {id}` destroys them."
@@ -123,7 +123,7 @@ def describe(erasure: Erasure) -> Iterator[str]:
             if erasure.branches:
                 yield f"  `apeira erasures restore {id}` brings back this clone's {copies}."
     if erasure.remaining:
-        yield f"  On the remote, they stay in {_listed(erasure.remaining)}, which took them in."
+        yield f"  On the remote, they remain in {_listed(erasure.remaining)}, which has them too."
         if erasure.kind == "purge":
             yield "  To erase them there too, pull, and purge that."
         elif erasure.made_here:
@@ -153,7 +153,7 @@ async def erase(
     for each in () if as_json else erased.leftovers:
         say(str(each))
     if not (as_json or dry_run) and any("--redacted" not in e.command for e in erased.leftovers):
-        say("Afterwards, run this command again, to destroy what those let go of.")
+        say("Afterwards, run this command again, to destroy the objects that they held.")
     return erased
 
 
@@ -170,7 +170,7 @@ def _preview_lines(erased: Erased) -> list[str]:
     parts = {
         "Entries": [first_words(each, 256)[:8] for each in erased.entries],
         "Of those, the ones that were added here and may exist nowhere else": [
-            first_words(each, 256)[:8] for each in erased.unnamed
+            first_words(each, 256)[:8] for each in erased.added_here
         ],
         "Other files": erased.files,
         "Branches": erased.branches,

@@ -29,7 +29,7 @@ from apeira_gitstore.store import hooks
 @json_option
 @with_locator
 async def verify(locator: StoreLocator, against: str | None, signed: bool, as_json: bool) -> None:
-    """Check that the record is whole, and list the changes to it.
+    """Check the history's integrity, and list the changes to it.
 
     It exits with 1 on any finding.
     """
@@ -78,7 +78,7 @@ async def scan(
         show_json(found)
     elif found:
         page(styled(f"Found {each}") for each in found)
-        note("`apeira redact --finding ID` erases one, and `apeira scan --allow ID` lets it go.")
+        note("`apeira redact --finding ID` erases one, and `apeira scan --allow ID` permits it.")
     else:
         say("Found no other credential." if allow else "Found no credential.")
     if found:
@@ -87,7 +87,7 @@ async def scan(
 
 async def warn_of_credentials(store: GitStore, document: str) -> None:
     if kinds := await store.backend.run(lambda history: Scanner(history).in_document(document)):
-        note(f"What was written holds {', '.join(kinds)}. `apeira scan` says where.", "yellow")
+        note(f"The output holds {', '.join(kinds)}. `apeira scan` says where.", "yellow")
 
 
 @click.command("pre-push")

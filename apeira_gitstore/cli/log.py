@@ -96,7 +96,7 @@ async def show_conversation(session: Session, target: str | None) -> None:
     if rows := list(render.rows(await session.path(target))):
         page(render.conversation(rows))
     else:
-        note("Nothing has been said here. `apeira branch` lists the branches.")
+        note("This conversation is empty. `apeira branch` lists the branches.")
 
 
 def _show_found(found: list[audit.Detail], as_json: bool, with_branches: bool) -> None:
@@ -159,7 +159,7 @@ async def _follow(store: GitStore, target: str | None, where: audit.Filter) -> N
 
 async def _current_name(store: GitStore, target: str) -> str:
     return (
-        str(await store.backend.query(lambda view: view.successor(target)))
+        str(await store.backend.query(lambda view: view.follow_renames(target)))
         if is_valid_name(target)
         else target
     )

@@ -71,7 +71,7 @@ class StoreLocator:
     async def readable_part(self) -> AsyncIterator[GitStore]:
         """Open the store, skipping unreadable branches. If any, list them after and exit 1."""
         async with self.store() as store:
-            unreadable = await store.backend.pass_over_unreadable()
+            unreadable = await store.backend.skip_unreadable()
             try:
                 yield store
             finally:

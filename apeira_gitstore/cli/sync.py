@@ -105,7 +105,7 @@ def _outcome(branch: BranchReport) -> str:
         "pulled": received,
         "pushed": sent,
         "synced": f"{received}, {sent}",
-        "deferred": f"{received}, to follow the turn that is running",
+        "deferred": f"{received}, to be applied after the running turn",
         "failed": f"failed: {branch.error}",
     }.get(branch.action)
     change = {

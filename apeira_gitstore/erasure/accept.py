@@ -7,14 +7,14 @@ from apeira import SessionError
 from apeira.backend import check_free
 from apeira_gitstore.erasure.erase import Erased, ErasureOptions, ErasurePlan, erase
 from apeira_gitstore.erasure.leftovers import unfinished_remotes
-from apeira_gitstore.erasure.making import approve, unpreviewed_branches
+from apeira_gitstore.erasure.local_record import approve, unpreviewed_branches
 from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite
 from apeira_gitstore.erasure.replacement import EntryVersions, Replacement
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.format.erasure_record import ErasureRecord
 from apeira_gitstore.history.erasure_records import write_record
 from apeira_gitstore.history.git_history import GitHistory, Targets
-from apeira_gitstore.history.ref_names import OLD_COPIES, describe, original_of
+from apeira_gitstore.history.ref_names import OLD_COPIES, original_of, parse_ref
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
 
@@ -33,22 +33,22 @@ def accept(history: GitHistory, record: ErasureRecord, options: ErasureOptions) 
     def make_plan(view: GitView) -> ErasurePlan:
         hidden, copies = old_copies(history, id), EntryVersions(history, [record])
         tips = {ref: tip for ref, tip in history.tips(view).items() if ref not in hidden}
-        remotes = {ref: tip for ref, tip in tips.items() if describe(ref).is_fetched}
+        remotes = {ref: tip for ref, tip in tips.items() if parse_ref(ref).is_fetched}
         old_on_remote = {
-            describe(ref)[:2] for ref, tip in remotes.items() if copies.is_old(tip, record)
+            parse_ref(ref)[:2] for ref, tip in remotes.items() if copies.has_old_copies(tip, record)
         }
         rewrite: Rewrite
         if record.kind == "purge":
             rewrite = PurgeRewrite(history, record, hidden.values(), tips)
         else:
-            sources = (tip for ref, tip in tips.items() if describe(ref).kind != "erased")
+            sources = (tip for ref, tip in tips.items() if parse_ref(ref).kind != "erased")
             rewrite = Replacement(history, [record], sources, drops=True)
         rewrite.spare(
             tip
             for ref, tip in tips.items()
-            if is_own or ref in remotes or describe(ref)[:2] in old_on_remote
+            if is_own or ref in remotes or parse_ref(ref)[:2] in old_on_remote
         )
-        names = {each.name for each in map(describe, map(original_of, hidden)) if each.is_branch}
+        names = {each.name for each in map(parse_ref, map(original_of, hidden)) if each.is_branch}
 
         def finish(_: Erased) -> Targets:
             approve(history, id)
@@ -64,7 +64,7 @@ def accept(history: GitHistory, record: ErasureRecord, options: ErasureOptions) 
     if not options.dry_run:
         with history.writing(), history.erasure_log.changing(id) as note:
             note.is_accepted = True
-    erased.unnamed = [each for each in erased.entries if not record.names_entry(each)]
+    erased.added_here = [each for each in erased.entries if not record.names_entry(each)]
     erased.leftovers += unfinished_remotes(history, id) if is_own else []
     return erased
 
@@ -73,7 +73,7 @@ def restore(history: GitHistory, record: ErasureRecord) -> list[str]:
     """Bring back the old copies and undo the erasure. Return the branches that this creates."""
     history, note = history.within(None), history.erasure_log.note(record.id)
     has_copies = old_copies(history, record.id) or any(
-        EntryVersions(history, [record]).is_old(tip, record)
+        EntryVersions(history, [record]).has_old_copies(tip, record)
         for tip in history.tips_under(history.ref_names.heads).values()
     )
     if note.is_published and not (has_copies or record.restored_by):
@@ -87,7 +87,7 @@ def restore(history: GitHistory, record: ErasureRecord) -> list[str]:
         hidden, made = old_copies(history, record.id), dict[str, Oid]()
         targets: Targets = {}
         for ref, tip in hidden.items():
-            info = describe(original := original_of(ref))
+            info = parse_ref(original := original_of(ref))
             if info.is_branch:
                 taken = history.tips_under(history.ref_names.heads) | made
                 if name := _restored_name(history, info.name, tip, taken):

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from apeira import SessionError
 from apeira.backend import control
-from apeira_gitstore.erasure import traces
+from apeira_gitstore.erasure import cleanup
 from apeira_gitstore.erasure.leftovers import Leftover, find_leftovers
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.format import files
 from apeira_gitstore.format.redaction import mark_of
 from apeira_gitstore.history.git_history import GitHistory, Targets
-from apeira_gitstore.history.ref_names import describe
+from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.repo.objects import Oid
@@ -24,7 +24,7 @@ class Erased:
     """What an erasure changed, or in a dry run would change.
 
     `sharing` lists other branches that share entries with a purged one; those entries stay.
-    `unnamed` lists the `entries` that this clone added to a conversation purged elsewhere.
+    `added_here` lists the `entries` that this clone added to a conversation purged elsewhere.
     """
 
     id: str
@@ -34,7 +34,7 @@ class Erased:
     commits: int = 0
     branches: list[str] = field(default_factory=list)
     sharing: list[str] = field(default_factory=list)
-    unnamed: list[str] = field(default_factory=list)
+    added_here: list[str] = field(default_factory=list)
     leftovers: list[Leftover] = field(default_factory=list)
 
     @property
@@ -73,7 +73,7 @@ def erase(
     """Run a plan: update refs, then reflogs, then delete objects. Safe to rerun after a kill."""
     everything = history.within(None)
     with history.writing(), ExitStack() as claims:
-        unreachable = traces.Unreachable(history)
+        unreachable = cleanup.Unreachable(history)
 
         def attempt(view: GitView) -> tuple[Targets, tuple[ErasurePlan, Erased]]:
             claims.close()
@@ -81,8 +81,8 @@ def erase(
             rewrite.may_sign = not options.dry_run
             tips = [*plan.rewritten.values(), *plan.deleted.values()]
             rewrite.run(tips, options.progress)
-            rewrite.run([*traces.logged_commits(history), *unreachable.commits])
-            targets = rewrite.moved(plan.rewritten) | dict.fromkeys(plan.deleted)
+            rewrite.run([*cleanup.reflog_commits(history), *unreachable.commits])
+            targets = rewrite.ref_updates(plan.rewritten) | dict.fromkeys(plan.deleted)
             unreferenced = unreachable.unreferenced(rewrite)
             erased = _summary(history, plan, targets, unreferenced)
             if options.dry_run:
@@ -94,14 +94,14 @@ def erase(
                         "busy", f"A turn is running on {name!r}. Wait for it to end."
                     )
             targets |= plan.finish(erased)
-            traces.mark_for_removal(history, rewrite.ended_objects() | unreferenced)
+            cleanup.mark_for_removal(history, rewrite.replaced_objects() | unreferenced)
             return targets, (plan, erased)
 
         plan, erased = history.publish(attempt)
         if options.dry_run:
             erased.leftovers += find_leftovers(plan.rewrite, dry_run=True)
         else:
-            erased.leftovers += traces.destroy(history, plan.rewrite)
+            erased.leftovers += cleanup.destroy(history, plan.rewrite)
             erased.leftovers += find_leftovers(plan.rewrite, dry_run=False)
         return erased
 
@@ -110,7 +110,7 @@ def _summary(
     history: GitHistory, plan: ErasurePlan, targets: Targets, unreferenced: set[Oid]
 ) -> Erased:
     rewrite, folder = plan.rewrite, history.ref_names.folder
-    moved = [each.name for each in map(describe, targets) if each.is_branch]
+    moved = [each.name for each in map(parse_ref, targets) if each.is_branch]
     branches = sorted({name.removeprefix(folder) for name in (*moved, *plan.branches)})
     entries: dict[str, None] = {}
     others = {f"(the unused object {each.decode()[:12]})" for each in unreferenced}

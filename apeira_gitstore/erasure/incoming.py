@@ -5,9 +5,9 @@ from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
-from apeira_gitstore.erasure.purge_rewrite import LOGS, PurgeRewrite, branch_names, named_after_it
+from apeira_gitstore.erasure.cleanup import reflog_commits
+from apeira_gitstore.erasure.purge_rewrite import LOGS, PurgeRewrite, branch_names, refs_named_after
 from apeira_gitstore.erasure.replacement import EntryVersions, Replacement
-from apeira_gitstore.erasure.traces import logged_commits
 from apeira_gitstore.format import root
 from apeira_gitstore.format.erasure_record import ErasureRecord, name_digest
 from apeira_gitstore.format.fingerprint import Fingerprint
@@ -15,7 +15,7 @@ from apeira_gitstore.format.redaction import marks_in
 from apeira_gitstore.history.commits import commits_beyond, entry_ids, oldest_first, versions_in
 from apeira_gitstore.history.erasure_records import Records, in_force, read_records, store_record
 from apeira_gitstore.history.git_history import GitHistory, Targets
-from apeira_gitstore.history.ref_names import describe, old_copy
+from apeira_gitstore.history.ref_names import old_copy, parse_ref
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
 
@@ -28,7 +28,7 @@ class Sides(NamedTuple):
     dropped: set[str]
 
 
-def take_erasures(history: GitHistory, remote: str, published: Records) -> set[str]:
+def apply_erasures(history: GitHistory, remote: str, published: Records) -> set[str]:
     """Apply a remote's new or unfinished erasures. Return the branches that this changes."""
     known, changed = read_records(history), set[str]()
     for record in published.values():
@@ -60,7 +60,7 @@ def _note_copies_in_reflogs(history: GitHistory, records: list[ErasureRecord]) -
     if not records:
         return
     current = set(oldest_first(history, history.tips().values()))
-    for each in versions_in(history, oldest_first(history, logged_commits(history), current)):
+    for each in versions_in(history, oldest_first(history, reflog_commits(history), current)):
         for record in records:
             if record.is_old_copy(each.entry_id, each.content):
                 with history.erasure_log.changing(record.id) as note:
@@ -102,10 +102,12 @@ def _plan(
     claims.close()
     refs = history.tips(view)
     ours = {
-        r: t for r, t in refs.items() if not describe(r).is_fetched and describe(r).kind != "erased"
+        r: t
+        for r, t in refs.items()
+        if not parse_ref(r).is_fetched and parse_ref(r).kind != "erased"
     }
     theirs = {
-        i.name: t for r, t in refs.items() if (i := describe(r)).is_branch and i.remote == remote
+        i.name: t for r, t in refs.items() if (i := parse_ref(r)).is_branch and i.remote == remote
     }
     url = history.settings.get("remote", remote, "url") or ""
     synced = history.sync_state.of(remote, url).read()
@@ -138,9 +140,9 @@ def _replace_redacted(history: GitHistory, records: list[ErasureRecord], sides: 
                 note.fingerprint = Fingerprint.of(texts)
             if not note.is_accepted:
                 note.has_old_copies |= any(
-                    rewrite.copies.is_old(t, record) for t in sides.ours.values()
+                    rewrite.copies.has_old_copies(t, record) for t in sides.ours.values()
                 )
-    return hidden | rewrite.moved(moving)
+    return hidden | rewrite.ref_updates(moving)
 
 
 def _hide_purged(
@@ -153,11 +155,11 @@ def _hide_purged(
 ) -> Targets:
     """Return the ref updates that hide a purged conversation and drop its name from the logs."""
     copies, ours = EntryVersions(history, [record]), sides.ours
-    branches = {ref: describe(ref).name for ref in ours if describe(ref).is_branch}
+    branches = {ref: parse_ref(ref).name for ref in ours if parse_ref(ref).is_branch}
     covered = {ref for ref, name in branches.items() if record.covers(name)}
 
     def ids(refs: set[str]) -> set[str]:
-        return entry_ids(history, oldest_first(history, map(ours.__getitem__, refs)))
+        return entry_ids(history, map(ours.__getitem__, refs))
 
     elsewhere, going = ids(branches.keys() - covered), set[str]()
     for ref in covered:
@@ -165,27 +167,29 @@ def _hide_purged(
         # A branch that was never synced and has no purged entry may be a new conversation.
         is_dropped = branches[ref] in sides.dropped or (theirs is None and ids({ref}) <= elsewhere)
         is_purged = (is_new and is_dropped) or (
-            copies.is_old(ours[ref], record) and not copies.is_old(theirs, record)
+            copies.has_old_copies(ours[ref], record) and not copies.has_old_copies(theirs, record)
         )
         if is_purged and claims.enter_context(history.claimed(branches[ref])):
             going.add(ref)
     alive = branch_names(branches.keys() - going) | sides.theirs.keys()
     visible = {id for ref in branches.keys() - going for id in copies.of(ours[ref])}
     going |= {history.ref_names.deleted(branches[ref]) for ref in going} & ours.keys()
-    going |= named_after_it(record, ours, alive)
+    going |= refs_named_after(record, ours, alive)
     going |= {
         ref
         for ref in ours.keys() - branches.keys() - {"HEAD"}
         if copies.of(ours[ref]).keys() - visible
     }
-    logs = {r: t for r, t in ours.items() if r not in going and describe(r).kind in LOGS}
+    logs = {r: t for r, t in ours.items() if r not in going and parse_ref(r).kind in LOGS}
     staying = logs | {history.ref_names.heads + name: root.COMMIT for name in alive}
-    moved = PurgeRewrite(history, record, (), staying).moved(logs)
+    moved = PurgeRewrite(history, record, (), staying).ref_updates(logs)
     targets = hide(history, record, {ref: ours[ref] for ref in going | moved.keys() & ours})
     with history.erasure_log.changing(record.id) as note:
         note.has_old_copies |= bool(visible) and not note.is_accepted
     history.sync_state.forget(map(history.ref_names.digest, branch_names(going)))
-    return targets | history.detached_from(view, going, root.COMMIT) | moved | dict.fromkeys(going)
+    return (
+        targets | history.detach_head_if_on(view, going, root.COMMIT) | moved | dict.fromkeys(going)
+    )
 
 
 def hide(history: GitHistory, record: ErasureRecord, tips: Mapping[str, Oid]) -> Targets:
@@ -200,5 +204,5 @@ def hide(history: GitHistory, record: ErasureRecord, tips: Mapping[str, Oid]) ->
 
 
 def _remote_tip(ref: str, sides: Sides) -> Oid | None:
-    info = describe(ref)
+    info = parse_ref(ref)
     return sides.theirs.get(info.name) if info.is_branch else None

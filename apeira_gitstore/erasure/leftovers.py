@@ -8,7 +8,7 @@ from pathlib import Path
 
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import describe
+from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.repo.objects import Oid, blob_id
 
 
@@ -44,10 +44,10 @@ def find_leftovers(rewrite: Rewrite, dry_run: bool) -> Iterator[Leftover]:
     history = rewrite.history
     repository, path = history.repository, history.path
     for ref in ("refs/" + name for name in repository.refs.names("refs/")):
-        is_ours = describe(ref).kind != "other" and history.ref_names.contains(ref)
+        is_ours = parse_ref(ref).kind != "other" and history.ref_names.contains(ref)
         value = None if is_ours else repository.refs.read(ref)
         if isinstance(value, bytes) and _reaches_erased(rewrite, value):
-            yield from _ref_leftovers(history, ref)
+            yield from _ref_leftovers(rewrite, ref)
     for worktree in repository.worktrees():
         head = worktree.head()
         is_ours = dry_run and worktree.root == path and not history.ref_names.namespace
@@ -70,8 +70,8 @@ def _reaches_erased(rewrite: Rewrite, value: Oid) -> bool:
     return rewrite.changes(tip) or rewrite.is_erased(objects.tag_text(value))
 
 
-def _ref_leftovers(history: GitHistory, ref: str) -> Iterator[Leftover]:
-    path = history.path
+def _ref_leftovers(rewrite: Rewrite, ref: str) -> Iterator[Leftover]:
+    history, path = rewrite.history, rewrite.history.path
     if (tag := ref.removeprefix("refs/tags/")) != ref:
         yield Leftover(f"The tag {tag}", git_command(path, "tag", "-d", tag))
         for remote in history.settings.remote_names():
@@ -80,10 +80,10 @@ def _ref_leftovers(history: GitHistory, ref: str) -> Iterator[Leftover]:
             )
     elif ref == "refs/stash":
         yield Leftover("The stash", git_command(path, "stash", "pop"))
-    elif describe(ref).kind == "other":
+    elif parse_ref(ref).kind == "other":
         yield Leftover(ref, git_command(path, "update-ref", "-d", ref))
-    elif describe(ref).kind != "erasures":
-        again = shlex.join(["apeira", "-C", str(path), "redact"])
+    elif parse_ref(ref).kind != "erasures":
+        again = shlex.join(["apeira", "-C", str(path), *rewrite.command])
         yield Leftover(f"{ref}, outside this namespace,", again)
 
 
@@ -91,4 +91,8 @@ def _files_under(top: Path) -> Iterator[Path]:
     for folder, folders, files in os.walk(top):
         folders[:] = set(folders) - {".git"}
         paths = (Path(folder, name) for name in files)
-        yield from (path for path in paths if path.is_file() and not path.is_symlink())
+        yield from (
+            path
+            for path in paths
+            if path.is_file() and not path.is_symlink() and os.access(path, os.R_OK)
+        )

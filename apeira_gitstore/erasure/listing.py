@@ -65,5 +65,5 @@ def find_record(history: GitHistory, erasure_id: str) -> ErasureRecord:
         "Pull first" if erasure_id in known_records(history) else "`apeira erasures` lists them"
     )
     raise SessionError(
-        "not_found", f"This clone has not taken an erasure {erasure_id!r}. {advice}."
+        "not_found", f"This clone has not pulled an erasure {erasure_id!r}. {advice}."
     )

@@ -4,7 +4,7 @@ from apeira_gitstore.erasure.purge_rewrite import branch_names, names_in_logs
 from apeira_gitstore.format.erasure_record import name_digest
 from apeira_gitstore.history.erasure_records import records_on_branches, store_record
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import describe
+from apeira_gitstore.history.ref_names import parse_ref
 
 
 def migrate_erasures(history: GitHistory) -> None:
@@ -17,7 +17,7 @@ def migrate_erasures(history: GitHistory) -> None:
         names = branch_names(tips) | {name for _, name in names_in_logs(history, tips)}
         # A purged branch's record is the last commit of its ref under `deleted/`.
         branches = {history.ref_names.deleted(name): name for name in names}
-        branches |= {ref: describe(ref).name for ref in tips if describe(ref).is_branch}
+        branches |= {ref: parse_ref(ref).name for ref in tips if parse_ref(ref).is_branch}
         lines = [(branches.get(ref, ""), tip, None) for ref, tip in tips.items()]
         for id, record in records_on_branches(history, lines).items():
             with history.erasure_log.changing(id) as note:

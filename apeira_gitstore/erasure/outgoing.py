@@ -7,10 +7,10 @@ refs at once, so the rest of a sync sees the remote as `push --redacted` will le
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from apeira_gitstore.erasure import traces
+from apeira_gitstore.erasure import cleanup
 from apeira_gitstore.erasure.erase import ErasureOptions, ErasurePlan, erase
 from apeira_gitstore.erasure.incoming import hide
-from apeira_gitstore.erasure.purge_rewrite import LOGS, PurgeRewrite, branch_names, named_after_it
+from apeira_gitstore.erasure.purge_rewrite import LOGS, PurgeRewrite, branch_names, refs_named_after
 from apeira_gitstore.erasure.redact import TextRewrite
 from apeira_gitstore.erasure.replacement import EntryVersions, Replacement
 from apeira_gitstore.erasure.rewrite import Rewrite
@@ -21,7 +21,7 @@ from apeira_gitstore.history.commits import commits_beyond, entry_ids, oldest_fi
 from apeira_gitstore.history.erasure_log import texts_in
 from apeira_gitstore.history.erasure_records import Records, in_force, read_records
 from apeira_gitstore.history.git_history import GitHistory, Targets
-from apeira_gitstore.history.ref_names import describe, mirrored
+from apeira_gitstore.history.ref_names import parse_ref, remote_ref
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
 
@@ -113,7 +113,7 @@ class _FetchedRefsEraser:
         old = {ref: tip for ref, tip in self._fetched.items() if ref in targets}
         if may_destroy := self._note.is_accepted or self._note.made_here:
             rewrite.run(old.values())
-            traces.mark_for_removal(history, rewrite.ended_objects())
+            cleanup.mark_for_removal(history, rewrite.replaced_objects())
         hidden = {} if may_destroy else hide(history, record, old)
         with history.erasure_log.changing(record.id) as note:
             note.previewed = self._note.previewed
@@ -121,7 +121,7 @@ class _FetchedRefsEraser:
             note.unpreviewed = sorted({*note.unpreviewed, *digests})
         history.publish(lambda _: (hidden | targets, None))
         if may_destroy:
-            traces.destroy(history, rewrite)
+            cleanup.destroy(history, rewrite)
         return set(targets)
 
     def _redact(self) -> tuple[Rewrite | None, Targets, set[str]]:
@@ -137,9 +137,9 @@ class _FetchedRefsEraser:
             texts = {text for ref in old for text in self._erased_content_in(ref)}
             rewrite = TextRewrite(history, record.mark, texts, only=record)
         else:
-            own = [tip for ref, tip in history.tips().items() if describe(ref).remote is None]
+            own = [tip for ref, tip in history.tips().items() if parse_ref(ref).remote is None]
             rewrite = Replacement(history, [record], own)
-        targets = rewrite.moved(old)
+        targets = rewrite.ref_updates(old)
         return rewrite, targets, branch_names(holders.keys() - targets.keys())
 
     def _erased_content_in(self, ref: str) -> set[str]:
@@ -163,47 +163,49 @@ class _FetchedRefsEraser:
         history, record, fetched = self._history, self._record, self._fetched
         holders = {ref for ref in fetched if self._erased_content_in(ref)}
         covered = {
-            ref for ref in fetched if (i := describe(ref)).is_branch and record.covers(i.name)
+            ref for ref in fetched if (i := parse_ref(ref)).is_branch and record.covers(i.name)
         }
-        remote = next((describe(ref).remote for ref in fetched), None)
+        remote = next((parse_ref(ref).remote for ref in fetched), None)
         is_first = self._note.made_here and remote not in self._note.finished_on
-        merged = {ref for ref in holders - covered if describe(ref).is_branch}
+        merged = {ref for ref in holders - covered if parse_ref(ref).is_branch}
         if not (is_first or holders - merged):
             return None, {}, branch_names(merged)
 
         tips = history.tips(self._view)
         covered &= fetched.keys() if is_first else holders
-        others = {ref: tip for ref, tip in tips.items() if describe(ref).is_branch}
-        elsewhere = self._ids(
-            t for ref, t in others.items() if not record.covers(describe(ref).name)
+        others = {ref: tip for ref, tip in tips.items() if parse_ref(ref).is_branch}
+        elsewhere = entry_ids(
+            self._history,
+            (t for ref, t in others.items() if not record.covers(parse_ref(ref).name)),
         )
 
         def is_emptied(ref: str) -> bool:
-            own = () if describe(ref).kind in LOGS else self._ids([fetched[ref]]) - elsewhere
+            own = (
+                ()
+                if parse_ref(ref).kind in LOGS
+                else entry_ids(self._history, [fetched[ref]]) - elsewhere
+            )
             return all(map(record.names_entry, own))
 
         going = set(filter(is_emptied, covered))
-        private = named_after_it(record, fetched, branch_names(others.keys() - going))
+        private = refs_named_after(record, fetched, branch_names(others.keys() - going))
         going |= set(filter(is_emptied, private | holders - merged))
         staying = {ref: tip for ref, tip in tips.items() if ref not in going}
         edited = {
             ref: fetched[ref]
             for ref in fetched.keys() - going - merged
-            if ref in holders or describe(ref).kind in LOGS
+            if ref in holders or parse_ref(ref).kind in LOGS
         }
         rewrite = PurgeRewrite(history, record, map(fetched.__getitem__, going), staying)
-        targets = rewrite.moved(edited) | dict.fromkeys(going)
+        targets = rewrite.ref_updates(edited) | dict.fromkeys(going)
         targets |= {r: None for r in edited if targets.get(r) == root.COMMIT}
         return rewrite, targets, branch_names(merged)
 
     def _ours(self, ref: str) -> Oid | None:
         """Return the tip of the local ref that corresponds to a fetched one."""
-        info = describe(ref)
+        info = parse_ref(ref)
         heads = self._history.ref_names.heads
-        return self._view.commit(heads + info.name if info.is_branch else mirrored(ref))
-
-    def _ids(self, tips: Iterable[Oid]) -> set[str]:
-        return entry_ids(self._history, oldest_first(self._history, tips))
+        return self._view.commit(heads + info.name if info.is_branch else remote_ref(ref))
 
 
 def _texts_in(history: GitHistory, commit: Oid, fingerprint: Fingerprint) -> set[str]:

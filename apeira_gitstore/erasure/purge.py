@@ -1,27 +1,26 @@
 """`purge`: deleting a conversation, and destroying the entries that no other branch has."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from apeira import SessionError
-from apeira_gitstore.erasure import traces
+from apeira_gitstore.erasure import cleanup
 from apeira_gitstore.erasure.accept import accept
 from apeira_gitstore.erasure.erase import Erased, ErasureOptions, ErasurePlan, erase
 from apeira_gitstore.erasure.leftovers import unfinished_remotes
-from apeira_gitstore.erasure.making import new_record, note_made
+from apeira_gitstore.erasure.local_record import new_record, note_made
 from apeira_gitstore.erasure.purge_rewrite import (
     LOGS,
     PurgeRewrite,
     branch_names,
-    named_after_it,
     names_in_logs,
+    refs_named_after,
 )
 from apeira_gitstore.format import root
 from apeira_gitstore.format.erasure_record import ErasureRecord, name_digest
 from apeira_gitstore.history.commits import entry_ids, oldest_first
 from apeira_gitstore.history.erasure_records import in_force, read_records
 from apeira_gitstore.history.git_history import GitHistory, Targets
-from apeira_gitstore.history.ref_names import describe
+from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
 
@@ -46,7 +45,7 @@ def purge(history: GitHistory, name: str, options: ErasureOptions) -> Erased:
         named = chosen.select(record)
         staying = {ref: tip for ref, tip in tips.items() if ref not in chosen.going}
         rewrite = PurgeRewrite(history, named, [*chosen.going.values(), *chosen.logged], staying)
-        rewrite.spare(tip for ref, tip in staying.items() if describe(ref).kind not in LOGS)
+        rewrite.spare(tip for ref, tip in staying.items() if parse_ref(ref).kind not in LOGS)
         rewrite.run(chosen.logged)
 
         def finish(erased: Erased) -> Targets:
@@ -68,7 +67,7 @@ class _Selection:
     def __init__(self, history: GitHistory, name: str, tips: dict[str, Oid]) -> None:
         self._history, self._name, self._tips = history, name, tips
         names = history.ref_names
-        known = {each.name for each in map(describe, tips) if each.kind in ("branch", "trash")}
+        known = {each.name for each in map(parse_ref, tips) if each.kind in ("branch", "trash")}
         former = {name, *(each for _, each in names_in_logs(history, tips))}
         known |= {each for each in former if names.deleted(each) in tips}
         self.branches = {each for each in known if f"{each}/".startswith(f"{name}/")}
@@ -86,7 +85,7 @@ class _Selection:
         record = replace(record, names=frozenset(name_digest(record.id, each) for each in asked))
 
         own = {ref for ref in tips if branch_names([ref]) & self.branches}
-        own |= named_after_it(record, tips, alive)
+        own |= refs_named_after(record, tips, alive)
         own |= {names.incoming(each) for each in self.branches} & tips.keys()
         tombstones = {names.deleted(each): each for each in self.branches}
         # If the name is in use again, the work of its earlier branch stays, as kept work.
@@ -94,18 +93,18 @@ class _Selection:
             ref for ref in tombstones.keys() & tips if names.heads + tombstones[ref] not in tips
         }
         logs = self._history.repository.common_dir / "logs"
-        self.logged = traces.logged_commits(self._history, (logs / ref for ref in own))
+        self.logged = cleanup.reflog_commits(self._history, (logs / ref for ref in own))
 
         others = {ref: tip for ref, tip in tips.items() if ref not in own}
-        spared = self._ids(tip for ref, tip in others.items() if _is_visible(ref))
-        own_tips = [tips[ref] for ref in own if describe(ref).kind not in LOGS]
-        entries = self._ids([*own_tips, *self.logged]) - spared
+        spared = entry_ids(self._history, (tip for ref, tip in others.items() if _is_visible(ref)))
+        own_tips = [tips[ref] for ref in own if parse_ref(ref).kind not in LOGS]
+        entries = entry_ids(self._history, [*own_tips, *self.logged]) - spared
         derived = {
             ref
             for ref, tip in others.items()
-            if not _is_visible(ref) and not entries.isdisjoint(self._ids([tip]))
+            if not _is_visible(ref) and not entries.isdisjoint(entry_ids(self._history, [tip]))
         }
-        entries |= self._ids(tips[ref] for ref in derived) - spared
+        entries |= entry_ids(self._history, (tips[ref] for ref in derived)) - spared
         self.going = {ref: tips[ref] for ref in own | derived | tombstones.keys() & tips}
         return replace(record, entries=frozenset(entries))
 
@@ -117,14 +116,11 @@ class _Selection:
         return sorted(
             f"{info.remote}/{info.name}" if info.remote else info.name
             for ref, tip in self._tips.items()
-            if (info := describe(ref)).kind == "branch" and ref not in self.going
+            if (info := parse_ref(ref)).kind == "branch" and ref not in self.going
             if not info.remote or heads + info.name not in self._tips
             if any(ancestry.contains(tip, each) for each in beginnings)
         )
 
-    def _ids(self, tips: Iterable[Oid]) -> set[str]:
-        return entry_ids(self._history, oldest_first(self._history, tips))
-
 
 def _is_visible(ref: str) -> bool:
-    return describe(ref).kind in ("branch", "detached")
+    return parse_ref(ref).kind in ("branch", "detached")

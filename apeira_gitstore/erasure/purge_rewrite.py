@@ -10,7 +10,7 @@ from apeira_gitstore.format import files, root
 from apeira_gitstore.format.erasure_record import ErasureRecord
 from apeira_gitstore.history.commits import changes_in, oldest_first
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import describe
+from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.repo.objects import CommitText, Oid, blob_id
 
 LOGS = ("log", "logs", "active")
@@ -31,7 +31,7 @@ class PurgeRewrite(Rewrite):
         staying: Mapping[str, Oid],
     ) -> None:
         super().__init__(history)
-        self._record = record
+        self._record, self.command = record, ("erasures", "accept", record.id)
         kept = oldest_first(history, [root.COMMIT, *staying.values()])
         self._dropped = set(oldest_first(history, going, set(kept)))
         self._kept_blobs = self.blobs_in(kept) if self._dropped else set()
@@ -79,15 +79,15 @@ class PurgeRewrite(Rewrite):
 
 
 def branch_names(refs: Iterable[str]) -> set[str]:
-    return {each.name for each in map(describe, refs) if each.is_branch}
+    return {each.name for each in map(parse_ref, refs) if each.is_branch}
 
 
-def named_after_it(record: ErasureRecord, refs: Iterable[str], alive: set[str]) -> set[str]:
+def refs_named_after(record: ErasureRecord, refs: Iterable[str], alive: set[str]) -> set[str]:
     """Select the non-branch refs named after a purged conversation that has no branch left."""
     in_use = {name.rsplit("/", up)[0] for name in alive for up in range(name.count("/") + 1)}
     return {
         ref
-        for ref, (kind, name, _) in ((ref, describe(ref)) for ref in refs)
+        for ref, (kind, name, _) in ((ref, parse_ref(ref)) for ref in refs)
         if kind != "branch" and name and name not in in_use and record.covers(name)
     }
 
@@ -95,7 +95,7 @@ def named_after_it(record: ErasureRecord, refs: Iterable[str], alive: set[str]) 
 def names_in_logs(history: GitHistory, tips: Mapping[str, Oid]) -> Iterator[tuple[str, str]]:
     """Yield each control entry's id, with the full name of the branch that it is about."""
     for ref, tip in tips.items():
-        kind, namespace, _ = describe(ref)
+        kind, namespace, _ = parse_ref(ref)
         for record in history.reader.load(tip).all_records() if kind in LOGS else ():
             match record.value if record.type.startswith(control.PREFIX) else None:
                 case {"name": str(name)} | {"target": {"name": str(name)}}:

@@ -9,7 +9,12 @@ from apeira import SessionError
 from apeira.backend import well_formed
 from apeira_gitstore.erasure.erase import Erased, ErasureOptions, ErasurePlan, erase
 from apeira_gitstore.erasure.leftovers import Leftover, git_command, unfinished_remotes
-from apeira_gitstore.erasure.making import approve, new_record, note_made, unpreviewed_branches
+from apeira_gitstore.erasure.local_record import (
+    approve,
+    new_record,
+    note_made,
+    unpreviewed_branches,
+)
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.format import files
 from apeira_gitstore.format.erasure_record import ErasureRecord
@@ -17,7 +22,7 @@ from apeira_gitstore.format.fingerprint import Fingerprint
 from apeira_gitstore.format.redaction import MARK, SHORTEST_TEXT, Redaction
 from apeira_gitstore.history.commits import oldest_first, versions_in
 from apeira_gitstore.history.git_history import GitHistory, Targets
-from apeira_gitstore.history.ref_names import describe
+from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import CommitText, Oid
 
@@ -86,7 +91,7 @@ def redact(history: GitHistory, text: str, options: ErasureOptions) -> Erased:
         def finish(erased: Erased) -> Targets:
             for id in earlier:
                 approve(history, id)
-            if not rewrite.moved(tips):
+            if not rewrite.ref_updates(tips):
                 return {}
             versions = versions_in(history, oldest_first(history, tips.values()))
             ids = {each.entry_id for each in versions if each.blob in rewrite.files}
@@ -109,7 +114,7 @@ def _tips(history: GitHistory, view: GitView) -> dict[str, Oid]:
     if history.ref_names.namespace:
         commits = set(oldest_first(history, tips.values()))
         for ref, tip in history.within(None).tips(view).items():
-            if describe(ref).kind in ("deleted", "incoming") and tip in commits:
+            if parse_ref(ref).kind in ("deleted", "incoming") and tip in commits:
                 tips[ref] = tip
     return tips
 

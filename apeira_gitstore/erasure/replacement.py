@@ -29,7 +29,7 @@ class EntryVersions:
                 found[id][blob] = marks
         return found
 
-    def is_old(self, tip: Oid | None, record: ErasureRecord) -> bool:
+    def has_old_copies(self, tip: Oid | None, record: ErasureRecord) -> bool:
         """Whether a history has one of the erasure's entries, but no redacted version of it."""
         return tip is not None and any(
             record.names_entry(id) and not any(record.id in each for each in versions.values())

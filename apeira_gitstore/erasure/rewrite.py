@@ -21,6 +21,8 @@ class Rewrite:
     Use while writing. New objects stay in memory until they are published.
     """
 
+    command: tuple[str, ...] = ("redact",)  # Applies it to what lies outside a namespace.
+
     def __init__(self, history: GitHistory) -> None:
         self.history = history
         self.commits: dict[Oid, Oid] = {root.COMMIT: root.COMMIT}  # Old to new.
@@ -61,7 +63,7 @@ class Rewrite:
         self.run([commit])
         return self.commits[commit] != commit
 
-    def moved(self, tips: Mapping[str, Oid]) -> Targets:
+    def ref_updates(self, tips: Mapping[str, Oid]) -> Targets:
         """Rewrite these tips and return the ref updates. A ref named by its commit is renamed."""
         targets: Targets = {}
         for ref, old in tips.items():
@@ -71,7 +73,7 @@ class Rewrite:
                 targets.setdefault(ref, None)
         return targets
 
-    def ended_objects(self) -> set[Oid]:
+    def replaced_objects(self) -> set[Oid]:
         """Return the commits, trees and blobs of the old history that the new one replaces."""
         changed = {old: new for old, new in self.commits.items() if old != new}
         old, new = ({*self._objects_of(set(each))} for each in (changed, changed.values()))

@@ -7,7 +7,7 @@ import orjson
 from apeira.backend import Node, Record
 
 KEY = "imported"
-DERIVED = "branch-"
+SIDE_BRANCH_PREFIX = "branch-"
 
 
 def imported_from(record: Record) -> str | None:
@@ -16,9 +16,9 @@ def imported_from(record: Record) -> str | None:
     return ending if isinstance(ending, str) else None
 
 
-def derived_name(first_of_its_own: Node) -> str:
+def side_branch_name(first_of_its_own: Node) -> str:
     """Name an imported side branch after the first entry past its fork point."""
-    return DERIVED + digest(str(first_of_its_own.target_id))[:8]
+    return SIDE_BRANCH_PREFIX + digest(str(first_of_its_own.target_id))[:8]
 
 
 def digest(text: str) -> str:

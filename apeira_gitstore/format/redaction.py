@@ -76,8 +76,8 @@ class Redaction:
         if self.is_in(_MARK_IN_BYTES.sub(b"", rest)):
             raise SessionError(
                 "invalid_entry",
-                f"That text is part of the id, the time or the form of the entry {old.id!r}, "
-                "which must stay. Give more of it.",
+                f"That text is part of the id, time or JSON structure of the entry {old.id!r}, "
+                "which must stay. Redact a longer text that includes it.",
             )
         return result
 

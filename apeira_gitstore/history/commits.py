@@ -33,7 +33,7 @@ def commits_beyond(history: GitHistory, tip: Oid, base: Oid | None) -> list[Oid]
     ancestry = history.ancestry
     if base is None:
         return oldest_first(history, [tip])
-    return sorted(ancestry.split(tip, base)[0], key=ancestry.depth)
+    return sorted(ancestry.exclusive_commits(tip, base)[0], key=ancestry.depth)
 
 
 def changes_in(history: GitHistory, commit: Oid) -> Iterator[FileChange]:
@@ -54,6 +54,7 @@ def versions_in(history: GitHistory, commits: Iterable[Oid]) -> Iterator[Version
                 yield Version(path, new[1], content, record.id if record else None)
 
 
-def entry_ids(history: GitHistory, commits: Iterable[Oid]) -> set[str]:
-    """Return the ids of the entries that these commits add or edit."""
-    return {each.entry_id for each in versions_in(history, commits) if each.entry_id}
+def entry_ids(history: GitHistory, tips: Iterable[Oid]) -> set[str]:
+    """Collect the ids of all entries that these histories have ever had."""
+    versions = versions_in(history, oldest_first(history, tips))
+    return {each.entry_id for each in versions if each.entry_id}

@@ -70,7 +70,7 @@ class ErasureLog:
                 record = Redaction(mark_of(id), texts).record(record)
         return record
 
-    def current(self, commit: Oid) -> Oid:
+    def rewritten_commit(self, commit: Oid) -> Oid:
         """Return the commit that replaced one destroyed by erasures, or else the same commit."""
         rewritten, seen = self._rewritten.read(), {commit}
         while commit.decode() in rewritten and not self._objects.holds_any([commit]):

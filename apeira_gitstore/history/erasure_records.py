@@ -10,7 +10,7 @@ from apeira_gitstore.format.erasure_record import ErasureRecord, name_digest
 from apeira_gitstore.format.redaction import marks_in
 from apeira_gitstore.history.commits import commits_beyond, oldest_first, versions_in
 from apeira_gitstore.history.git_history import GitHistory, Targets
-from apeira_gitstore.history.ref_names import ERASURES, mirror
+from apeira_gitstore.history.ref_names import ERASURES, tracking_ref
 from apeira_gitstore.repo.objects import Oid
 
 Records = dict[str, ErasureRecord]
@@ -19,7 +19,9 @@ Records = dict[str, ErasureRecord]
 def read_records(history: GitHistory, remote: str | None = None) -> Records:
     """Read this clone's records, or a remote's as last fetched, by id and oldest first."""
     found = []
-    for id, tip in history.tips_under(mirror(ERASURES, remote) if remote else ERASURES).items():
+    for id, tip in history.tips_under(
+        tracking_ref(ERASURES, remote) if remote else ERASURES
+    ).items():
         with suppress(SessionError):  # Anyone who can push can put anything there.
             records = map(ErasureRecord.parse, history.reader.load(tip).records)
             found += [each for each in records if each and each.id == id]

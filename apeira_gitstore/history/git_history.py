@@ -13,7 +13,7 @@ from apeira.backend import Change, Node, Record, View, check_free, control, disk
 from apeira_gitstore.format import root
 from apeira_gitstore.history.erasure_log import ErasureLog
 from apeira_gitstore.history.reader import shared_reader
-from apeira_gitstore.history.ref_names import PRIVATE, PRIVATE_HEADS, RefNames, describe
+from apeira_gitstore.history.ref_names import PRIVATE, PRIVATE_HEADS, RefNames, parse_ref
 from apeira_gitstore.history.sync_state import SyncState
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.history.writer import CommitWriter
@@ -71,7 +71,7 @@ class GitHistory:
         if names.is_beside_code and not (
             names.namespace or self.repository.refs.has_any(names.heads)
         ):
-            raise location.other_work(self.path)
+            raise location.not_a_store_error(self.path)
 
     def is_beside_code(self) -> bool:
         """Whether this is a code repository, where our branches go under `PRIVATE_HEADS`."""
@@ -112,14 +112,14 @@ class GitHistory:
         names, refs = self.ref_names, self.repository.refs
         folders = (HEADS, "refs/remotes/", PRIVATE)
         found = ["HEAD", *(folder + name for folder in folders for name in refs.names(folder))]
-        return [ref for ref in found if names.contains(ref) and describe(ref).kind != "erasures"]
+        return [ref for ref in found if names.contains(ref) and parse_ref(ref).kind != "erasures"]
 
     def tips(self, view: GitView | None = None) -> dict[str, Oid]:
         """Map each of `refs` that is a conversation to its tip, read through `view` if given."""
         values = zip(refs := self.refs(), map((view or self.view()).value, refs), strict=True)
         return {ref: tip for ref, tip in values if isinstance(tip, bytes) and self.is_ours(tip)}
 
-    def detached_from(self, view: GitView, deleted: Set[str], commit: Oid) -> Targets:
+    def detach_head_if_on(self, view: GitView, deleted: Set[str], commit: Oid) -> Targets:
         """Return the update that detaches `HEAD` at `commit`, if its branch is being deleted.
 
         Switching branches instead would send the user's next message to the wrong conversation.
@@ -131,7 +131,7 @@ class GitHistory:
 
     def update(self, rule: Callable[[View], Change]) -> Change:
         if self.ref_names.is_beside_code and not self.ref_names.namespace:
-            raise location.other_work(self.path)
+            raise location.not_a_store_error(self.path)
         with self.writing():
             return self.publish(partial(self._plan_change, rule))
 
@@ -214,11 +214,7 @@ class GitHistory:
             if tip is not view.root:
                 yield f"{ref_names.kept}{tip.key}", oid_of(tip)
 
-        if is_rename := change.operation == "rename":
-            new_ref, old_ref = (ref_names.branches + name for name in change.branches)
-            commit = view.commit(old_ref) or root.COMMIT
-            self.repository.refs.log_rename(old_ref, new_ref, commit, self.writer.committer)
-
+        is_rename = change.operation == "rename"
         moved, head = dict(change.branches), change.head
         if isinstance(head, str) and head not in moved:
             moved[head] = view.branch(head)  # A remote's branch becomes a local one.
@@ -228,12 +224,18 @@ class GitHistory:
                 branch = ref_names.folder + name
                 check_free(branch, [*self.repository.refs.clashing_names(ref_names.heads, branch)])
             elif change.operation in ("fork", "clone", "rename") and new:
-                raise SessionError("exists", f"{ref} holds other work. Choose another name.")
+                raise SessionError(
+                    "exists", f"{ref} exists, and is no conversation. Choose another name."
+                )
             if new is None:
                 yield ref_names.deleted(name), None if is_rename else view.commit(ref)
                 yield ref_names.incoming(name), None
-                if is_rename and view.value("HEAD") == ref:  # Even from within a namespace.
-                    yield "HEAD", new_ref
+                if is_rename:
+                    new_ref = ref_names.branches + next(iter(moved))
+                    commit = view.commit(ref) or root.COMMIT
+                    self.repository.refs.log_rename(ref, new_ref, commit, self.writer.committer)
+                    if view.value("HEAD") == ref:  # Even from within a namespace.
+                        yield "HEAD", new_ref
             yield ref, oid_of(new) if new else None
 
         if isinstance(head, Node):
@@ -245,8 +247,8 @@ class GitHistory:
             log = view.commit(ref_names.operations) or root.COMMIT
             yield ref_names.operations, self.writer.add(log, _control_records(change))
 
-        if change.outgrown:
-            yield f"{ref_names.kept}{change.outgrown.key}", None
+        if change.superseded_tip:
+            yield f"{ref_names.kept}{change.superseded_tip.key}", None
 
 
 def _control_records(change: Change) -> list[Record]:

@@ -161,7 +161,7 @@ class Reader:
         self.ancestry.note(commit, parents)
         paths, gone = list(added), {}
         if parents[1:]:
-            side = diffs.in_order(commit, self.ancestry.split(commit, parents[0])[0])
+            side = diffs.in_order(commit, self.ancestry.exclusive_commits(commit, parents[0])[0])
             mentioned = {path: blob for each in side for path, blob in diffs.of(each).added.items()}
             paths, tree = (
                 [each for each in mentioned if each in added],

@@ -110,7 +110,7 @@ class RefNames:
 
     def tracking(self, remote: str) -> str:
         """Return the prefix of a remote's remote-tracking branches."""
-        return mirror(self.branches, remote)
+        return tracking_ref(self.branches, remote)
 
     def deleted(self, branch: str) -> str:
         """Return the ref that keeps the last tip of a deleted branch."""
@@ -126,18 +126,18 @@ class RefNames:
 
     def contains(self, ref: str) -> bool:
         """Whether a ref belongs to this namespace or one within it."""
-        return f"{describe(ref).name}/".startswith(self.folder)
+        return f"{parse_ref(ref).name}/".startswith(self.folder)
 
 
-def mirror(ref: str, remote: str) -> str:
+def tracking_ref(ref: str, remote: str) -> str:
     """Return the remote-tracking ref for a ref on a remote."""
     if ref.startswith(HEADS):
         return f"{_TRACKING}{remote}/{ref.removeprefix(HEADS)}"
     return f"{_PRIVATE_TRACKING}{remote}/{ref.removeprefix(PRIVATE)}"
 
 
-def mirrored(ref: str) -> str:
-    """Return the ref on the remote that a remote-tracking ref follows. Inverse of `mirror`."""
+def remote_ref(ref: str) -> str:
+    """Return the ref on the remote that a tracking ref stands for."""
     if ref.startswith(_TRACKING):
         return HEADS + ref.split("/", 3)[-1]
     return PRIVATE + ref.split("/", 4)[-1]
@@ -154,16 +154,16 @@ def original_of(old_copy: str) -> str:
     return name if name == "HEAD" else f"refs/{name}"
 
 
-def describe(ref: str) -> RefInfo:
+def parse_ref(ref: str) -> RefInfo:
     match ref.split("/"):
         case ["refs", "heads", *name] | ["refs", "apeira", "heads", *name]:
             return RefInfo("branch", "/".join(name))
         case ["refs", "remotes", remote, *_] | ["refs", "apeira", "remotes", remote, *_]:
-            return describe(mirrored(ref))._replace(remote=remote)
+            return parse_ref(remote_ref(ref))._replace(remote=remote)
         case ["refs", "apeira", "ns", folder, kind, *_]:
             return RefInfo(kind, unquote(folder))
         case ["refs", "apeira", "erased", *_]:
-            return RefInfo("erased", describe(original_of(ref)).name)
+            return RefInfo("erased", parse_ref(original_of(ref)).name)
         case ["refs", "apeira", kind, *rest]:
             return RefInfo(kind, "/".join(rest[:-1]))
     return RefInfo("detached" if ref == "HEAD" else "other")

@@ -9,7 +9,7 @@ from apeira.backend import Group, Node, Position, Record, control, is_valid_name
 from apeira_gitstore.history.authors import with_authors
 from apeira_gitstore.history.erasure_log import ErasureLog
 from apeira_gitstore.history.reader import Reader
-from apeira_gitstore.history.ref_names import RefNames, mirror, name_for_detached
+from apeira_gitstore.history.ref_names import RefNames, name_for_detached, tracking_ref
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS, Value
 from apeira_gitstore.repo.repository import Repository
@@ -81,18 +81,18 @@ class GitView:
         tip = self.commit(self.ref_names.branches + name)
         return tip.decode() if tip else None
 
-    def successor(self, position: Position, last_key: str | None = None) -> Position:
+    def follow_renames(self, position: Position, last_key: str | None = None) -> Position:
         if isinstance(position, str):
             return self._current_name(position, last_key)
         name = name_for_detached(position)
-        commit = self._erasure_log.current(str(position.key).encode())
+        commit = self._erasure_log.rewritten_commit(str(position.key).encode())
         is_named = self.commit(self.ref_names.branches + name) == commit
         return name if is_named else self._reader.load(commit)
 
     def with_authors(self, tip: Node, nodes: Sequence[Node]) -> list[Group]:
         return with_authors(self._objects, self._reader.ancestry, tip, nodes)
 
-    def storable(self, record: Record) -> Record:
+    def prepare_for_storage(self, record: Record) -> Record:
         """Remove text that was redacted in this clone, which a running agent may still hold.
 
         The data of a new message is stored unchanged; a push holds it back instead.
@@ -150,7 +150,7 @@ class GitView:
         prefix, tip = self.ref_names.branches, self.commit(self.ref_names.branches + name)
         if tip and last_key in (None, tip.decode()):
             return name
-        last = self._erasure_log.current(last_key.encode()) if last_key else None
+        last = self._erasure_log.rewritten_commit(last_key.encode()) if last_key else None
         with suppress(SessionError):  # The commit that it was last seen at may be gone.
             if tip and last and self._reader.ancestry.contains(tip, last):
                 return name
@@ -171,7 +171,7 @@ class GitView:
         theirs, full_name = [ref], self.ref_names.folder + name
         if self.ref_names.is_beside_code and "/" in full_name:
             theirs.append(HEADS + full_name)  # Where release 0.2 pushed it.
-        tips = (self.commit(mirror(each, remote)) for each in theirs for remote in remotes)
+        tips = (self.commit(tracking_ref(each, remote)) for each in theirs for remote in remotes)
         tip = next(filter(None, tips), None)
         deleted = tip and self.commit(self.ref_names.deleted(name))
         return None if tip and deleted and self._reader.adds_nothing(tip, to=deleted) else tip

@@ -11,7 +11,7 @@ from apeira import AgentEntry
 from apeira.backend import Item, Record
 from apeira_gitstore.format import files, message, root
 from apeira_gitstore.format.tool_names import ToolNames
-from apeira_gitstore.repo.objects import Oid, Signature, Signer
+from apeira_gitstore.repo.objects import Identity, Oid, Signer
 from apeira_gitstore.repo.repository import Repository
 from apeira_gitstore.repo.signing import signer_for
 from apeira_gitstore.repo.trees import subtree, with_files
@@ -30,7 +30,7 @@ class CommitWriter:
         self._last_written = b"", 0  # A tree, and the highest position in it.
 
     def add_root(self) -> Oid:
-        founder = Signature(message.identity(message.Person(root.NAME, root.EMAIL)), root.TIME, 0)
+        founder = Identity(message.identity(message.Person(root.NAME, root.EMAIL)), root.TIME, 0)
         tree = with_files(self._objects, None, root.FILES)
         return self._objects.add_commit(tree, (), founder, founder, root.MESSAGE.encode())
 
@@ -69,7 +69,7 @@ class CommitWriter:
         author, _, text, _ = self._objects.commit_text(original)
         return self._add_commit(tree, parent, author, text)
 
-    def _add_commit(self, tree: Oid, parent: Oid, author: Signature, text: bytes) -> Oid:
+    def _add_commit(self, tree: Oid, parent: Oid, author: Identity, text: bytes) -> Oid:
         # `git log --since` goes by the committer's date, and must find a message on its own day.
         committer = author._replace(person=self.committer)
         return self._objects.add_commit(tree, (parent,), author, committer, text, self.signer)
@@ -123,13 +123,13 @@ class CommitWriter:
         }
 
 
-def _signature(person: message.Person, when: int) -> Signature:
-    return Signature(message.identity(person), when, time.localtime(when).tm_gmtoff // 60 * 60)
+def _signature(person: message.Person, when: int) -> Identity:
+    return Identity(message.identity(person), when, time.localtime(when).tm_gmtoff // 60 * 60)
 
 
-def _copied_author(record: Record) -> Signature | None:
+def _copied_author(record: Record) -> Identity | None:
     if not record.author or not (match := _AUTHOR.fullmatch(record.author)):
         return None
     name, email, seconds, sign, hours, minutes = match.groups()
     offset = int(f"{sign}1") * (int(hours) * 60 + int(minutes)) * 60
-    return Signature(message.identity(message.Person(name, email)), int(seconds), offset)
+    return Identity(message.identity(message.Person(name, email)), int(seconds), offset)

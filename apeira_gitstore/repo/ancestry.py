@@ -40,8 +40,8 @@ class Ancestry:
         """Record a commit's depth from its known parents, without reading the commit."""
         self.depths[commit] = max(map(self.depth, parents), default=-1) + 1
 
-    def split(self, ours: Oid, theirs: Oid) -> tuple[set[Oid], set[Oid]]:
-        """Return the commits reachable only from `ours`, and those only from `theirs`."""
+    def exclusive_commits(self, ours: Oid, theirs: Oid) -> tuple[set[Oid], set[Oid]]:
+        """Return the commits reachable only from `ours`, and those only from `git_packs`."""
         if ours == theirs:
             return set(), set()
         sides = {ours: _OURS, theirs: _THEIRS}
@@ -61,4 +61,4 @@ class Ancestry:
         )
 
     def contains(self, tip: Oid, commit: Oid) -> bool:
-        return self.depth(commit) <= self.depth(tip) and not self.split(commit, tip)[0]
+        return self.depth(commit) <= self.depth(tip) and not self.exclusive_commits(commit, tip)[0]

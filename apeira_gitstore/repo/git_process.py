@@ -64,13 +64,13 @@ class Git:
 
     def check(self, *args: str, input: bytes = b"") -> str:
         """Run a local command and return its output, or raise if it fails. This blocks."""
-        done = asyncio.run(self.run(*args, patient=True, input=input))
+        done = asyncio.run(self.run(*args, no_timeout=True, input=input))
         if not done.succeeded:
             raise SyncError("storage", f"Git failed in {self.folder}: {done.reason}.")
         return done.output
 
-    async def run(self, *args: str, patient: bool = False, input: bytes = b"") -> Finished:
-        """Run a command. `patient` turns off the silence timeout, for long local work."""
+    async def run(self, *args: str, no_timeout: bool = False, input: bytes = b"") -> Finished:
+        """Run a command. `no_timeout` turns off the silence timeout, for long local work."""
         # Files, since a pipe stays open for as long as an SSH master or a credential cache lives.
         with TemporaryFile() as source, TemporaryFile() as output, TemporaryFile() as errors:
             os.pwrite(source.fileno(), input, 0)
@@ -78,7 +78,7 @@ class Git:
             try:
                 await (
                     process.wait()
-                    if patient or self.interactive
+                    if no_timeout or self.interactive
                     else _wait_unless_silent(process, errors)
                 )
             finally:

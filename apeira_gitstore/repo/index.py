@@ -43,7 +43,10 @@ class Index:
             return False
         if not _is_whole(content):
             return False
-        self._entries = self._split(content)
+        try:
+            self._entries = self._split(content)
+        except (IndexError, ValueError, struct.error):
+            return False
         since = written.to_bytes(4)
         self._racy = [name for name, entry in self._entries.items() if entry[_MTIME] >= since]
         return True

@@ -28,11 +28,11 @@ def other_files(folder: Path) -> set[str]:
     return set(os.listdir(folder)) - {".git", ".DS_Store", _UNFINISHED_HEAD}
 
 
-def other_work(folder: Path) -> SessionError:
+def not_a_store_error(folder: Path) -> SessionError:
     """Build the error for a folder or repository that holds something besides conversations."""
     return SessionError(
         "conflict",
-        f"{folder} holds other work. Use an empty folder, "
+        f"{folder} holds work other than conversations. Use an empty folder, "
         "or a namespace to keep conversations beside that work.",
     )
 
@@ -54,7 +54,7 @@ def ensure_repository(folder: Path, *, bare: bool, may_share: bool) -> None:
         if not other_files(folder):
             folder.chmod(0o700)
         elif not head.exists() and (bare or not may_share):
-            raise other_work(folder)
+            raise not_a_store_error(folder)
         disk.write_durably({head: b"ref: refs/heads/main\n"})
         git_dir = folder if bare else folder / ".git"
         disk.make_folders(git_dir, 0o700)

@@ -74,7 +74,7 @@ class LockFile:
             except FileExistsError:
                 time.sleep(0.005)
         raise SessionError(
-            "busy", f"Git holds {self._lock}. If no git command is running, delete that file."
+            "busy", f"{self._lock} exists. If no git command is running, delete that file."
         )
 
     def release(self) -> None:

@@ -111,8 +111,8 @@ def _checked(name: bytes, raw: Raw) -> Raw:
 def _every_packed(path: Path) -> Iterator[tuple[str, Raw | None]]:
     try:
         pack = Pack(path)
-        located = pack.located()
-        if not pack.is_whole():
+        located = pack.offsets_and_names()
+        if not pack.checksums_match():
             yield path.stem, None
     except DAMAGE:
         yield path.stem, None

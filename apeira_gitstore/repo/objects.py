@@ -42,7 +42,7 @@ class DamagedObjectError(SessionError):
         return cls("corrupt", f"The Git object {oid.decode()} {problem}. {advice}")
 
 
-class Signature(NamedTuple):
+class Identity(NamedTuple):
     """A commit's author or committer line. It is not a cryptographic signature."""
 
     person: bytes
@@ -55,8 +55,8 @@ class Signature(NamedTuple):
 
 
 class CommitText(NamedTuple):
-    author: Signature
-    committer: Signature
+    author: Identity
+    committer: Identity
     message: bytes
     is_signed: bool
 
@@ -109,8 +109,8 @@ class Objects:
         try:
             commit = Commit.from_string(self._read(oid, Commit.type_num))
             return CommitText(
-                Signature(commit.author, commit.author_time, commit.author_timezone),
-                Signature(commit.committer, commit.commit_time, commit.commit_timezone),
+                Identity(commit.author, commit.author_time, commit.author_timezone),
+                Identity(commit.committer, commit.commit_time, commit.commit_timezone),
                 commit.message or b"",
                 commit.gpgsig is not None,
             )
@@ -167,8 +167,8 @@ class Objects:
         self,
         tree: Oid,
         parents: Sequence[Oid],
-        author: Signature,
-        committer: Signature,
+        author: Identity,
+        committer: Identity,
         message: bytes,
         sign: Signer | None = None,
     ) -> Oid:
@@ -185,7 +185,7 @@ class Objects:
     @contextmanager
     def flushed(self) -> Iterator[None]:
         """Write the added objects as a pack, safe from `git gc` while the block updates refs."""
-        with self.packs.placing(self._unwritten) if self._unwritten else nullcontext():
+        with self.packs.writing_pack(self._unwritten) if self._unwritten else nullcontext():
             self._unwritten = PackBuilder()
             yield
 

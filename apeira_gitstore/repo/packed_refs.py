@@ -5,7 +5,7 @@ import re
 from functools import cached_property
 from pathlib import Path
 
-from apeira.backend import disk, folded
+from apeira.backend import disk, fold_case
 
 
 class PackedRefs:
@@ -38,7 +38,7 @@ class PackedRefs:
 
     def has_like(self, prefix: str) -> bool:
         """Whether any ref starts with `prefix`, ignoring case."""
-        return f" {folded(prefix)}" in self._folded
+        return f" {fold_case(prefix)}" in self._folded
 
     def without(self, name: str) -> bytes:
         line = rb"(?m)^\w+ " + re.escape(os.fsencode(name)) + rb"\n(\^\w+\n)?"
@@ -46,7 +46,7 @@ class PackedRefs:
 
     @cached_property
     def _folded(self) -> str:
-        return folded(os.fsdecode(self._content))
+        return fold_case(os.fsdecode(self._content))
 
     def _range(self, low: bytes, high: bytes) -> tuple[int, int]:
         """Bisect to a byte range that holds every name with `low <= name < high`."""

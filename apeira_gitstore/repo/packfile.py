@@ -143,11 +143,11 @@ class Pack(PackBody):
         table = bytes(self._index[_NAMES_START + low * _NAME : _NAMES_START + high * _NAME])
         return [table[at : at + _NAME] for at in range(0, len(table), _NAME)]
 
-    def located(self) -> list[tuple[int, bytes]]:
+    def offsets_and_names(self) -> list[tuple[int, bytes]]:
         """List each object's offset and name, in pack order."""
         return sorted((self.offset_of(name) or 0, name) for name in self.names())
 
-    def is_whole(self) -> bool:
+    def checksums_match(self) -> bool:
         """Whether the checksums of the pack and its index are correct."""
         files = (memoryview(self.body), memoryview(self._index))
         return all(hashlib.sha1(each[:-_NAME]).digest() == each[-_NAME:] for each in files)
@@ -155,7 +155,7 @@ class Pack(PackBody):
     def movable_entries(self) -> dict[bytes, bytes]:
         """Map each name to its packed bytes, with offset deltas made ref deltas for reuse."""
         body, index = bytes(self.body), bytes(self._index)
-        if not self.is_whole():
+        if not self.checksums_match():
             raise ValueError("a wrong checksum")
         offsets = struct.unpack_from(f">{self._count}L", index, self._offsets_start)
         names = dict(zip(offsets, self.names(), strict=True))

@@ -29,7 +29,7 @@ class PackFolder:
         self._damaged: set[str] = set()
 
     @contextmanager
-    def placing(self, builder: PackBuilder) -> Iterator[str]:
+    def writing_pack(self, builder: PackBuilder) -> Iterator[str]:
         """Write a pack durably, with three fsyncs whatever its size, and yield its name.
 
         Git deletes a pack that has no index yet, or that no ref leads to yet, so a `.keep` file
@@ -79,7 +79,7 @@ class PackFolder:
         """Whether this is a partial clone, whose remote has promised the objects that it lacks."""
         return any(self._folder.glob("*.promisor"))
 
-    def theirs(self) -> set[str]:
+    def git_packs(self) -> set[str]:
         """List the packs that Git wrote, as opposed to Apeira."""
         return {each.stem for each in self._folder.glob("pack-*.idx")}
 
@@ -122,7 +122,7 @@ class PackFolder:
                 logger.warning("%s is damaged. Run `git fsck`.", self._folder / f"{name}.pack")
                 self._damaged.add(name)
                 return
-        with self.placing(builder) as merged:
+        with self.writing_pack(builder) as merged:
             replaced = {*names} - {merged}
         for name in replaced:
             for kind in ("idx", "pack") if name.startswith(_PREFIX) else ("idx", "pack", "rev"):

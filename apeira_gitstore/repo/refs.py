@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from apeira import SessionError
-from apeira.backend import folded
+from apeira.backend import fold_case
 from apeira_gitstore.repo.lockfile import LockFile, sync_folder_of
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.packed_refs import PackedRefs
@@ -187,10 +187,10 @@ def _oid(text: bytes, path: str | Path) -> Oid:
 
 def _alike(name: str, names: list[str]) -> list[str]:
     """List the names equal to `name` but for case. One bulk check first rules out most calls."""
-    wanted = folded(name)
-    if f"/{wanted}/" not in folded(f"/{'/'.join(names)}/"):
+    wanted = fold_case(name)
+    if f"/{wanted}/" not in fold_case(f"/{'/'.join(names)}/"):
         return []
-    return [each for each in names if folded(each) == wanted]
+    return [each for each in names if fold_case(each) == wanted]
 
 
 def _list(folder: str) -> list[str]:

@@ -145,7 +145,7 @@ class Repository:
         with ExitStack() as following:
             for worktree, head in heads.items():
                 if move := self._checkout_needed(worktree, head, new):
-                    following.enter_context(worktree.moving(*move))
+                    following.enter_context(worktree.checking_out(*move))
             with self.objects.flushed():
                 self._transactions.apply(updates)
         try:
@@ -163,7 +163,7 @@ class Repository:
             now = worktree.head()
             for name, old, new in updates if now != head else ():
                 if name == now and (tree := self._tree_of(self.refs.resolve(new))):
-                    with worktree.moving(self._tree_of(self.refs.resolve(old)), tree):
+                    with worktree.checking_out(self._tree_of(self.refs.resolve(old)), tree):
                         pass
 
     def _checkout_needed(
@@ -178,7 +178,8 @@ class Repository:
         after = self.refs.resolve(new.get(target, target) if isinstance(target, str) else target)
         if after is None:
             raise SessionError(
-                "conflict", f"That branch is checked out in {worktree.root}. Leave it there first."
+                "conflict",
+                f"That branch is checked out in {worktree.root}. Switch away from it there.",
             )
         trees = self._tree_of(self.refs.resolve(head)), self.objects.commit(after).tree
         return None if trees[0] == trees[1] else trees

@@ -22,7 +22,7 @@ def signature_problems(path: Path, commits: Sequence[Oid]) -> dict[str, str]:
     """Map each commit that is not validly signed to the reason. This blocks."""
     names = [each.decode() for each in commits]
     arguments = ("--no-replace-objects", "log", "--no-walk", "--no-show-signature")
-    done = asyncio.run(Git(path).run(*arguments, "--format=%H %G?", *names, patient=True))
+    done = asyncio.run(Git(path).run(*arguments, "--format=%H %G?", *names, no_timeout=True))
     grades = dict(line.split() for line in done.output.splitlines())
     problems = {name: _PROBLEMS.get(grades.get(name, ""), _UNCHECKED) for name in names}
     return {name: problem for name, problem in problems.items() if problem}

@@ -64,7 +64,7 @@ class Worktree:
                 )
 
     @contextmanager
-    def moving(self, old: Oid | None, new: Oid) -> Iterator[None]:
+    def checking_out(self, old: Oid | None, new: Oid) -> Iterator[None]:
         """Check out the tree `new` after the block. Raise before it if that would lose work."""
         pending = changes(self._objects, old, new)
         with LockFile(self._index.path, self._own_folder) as lock:

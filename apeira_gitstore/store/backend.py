@@ -16,7 +16,7 @@ from apeira_gitstore.repo import location
 from apeira_gitstore.repo.repository import shared_repository
 from apeira_gitstore.store import watch
 from apeira_gitstore.sync import apply_fetched, old_layout
-from apeira_gitstore.sync.detached import DetachedWork, detached_work, give_branch
+from apeira_gitstore.sync.detached import DetachedWork, create_branch_at, detached_work
 
 T = TypeVar("T")
 
@@ -49,14 +49,14 @@ class GitBackend:
 
     async def apply_deferred_pull(self, branch: str) -> None:
         if await self.run(lambda history: apply_fetched.apply_deferred(history, branch)):
-            await self.tell_sessions()
+            await self.notify_sessions()
 
     async def wakeups(self) -> AsyncGenerator[None, None]:
         async with aclosing(watch.wakeups((await self.open()).repository.watcher)) as wakeups:
             async for _ in wakeups:
                 yield
 
-    async def pass_over_unreadable(self) -> dict[str, SessionError]:
+    async def skip_unreadable(self) -> dict[str, SessionError]:
         """Skip unreadable branches from now on. Return a dict that fills with their errors."""
         unreadable: dict[str, SessionError] = {}
         (await self.open()).unreadable = unreadable
@@ -67,7 +67,7 @@ class GitBackend:
         for follower in list(self._followers):
             await follower.finish_writes()
 
-    async def tell_sessions(self) -> None:
+    async def notify_sessions(self) -> None:
         """Have the attached sessions catch up with changes to their branches."""
         for follower in list(self._followers):
             await follower.follow()
@@ -78,7 +78,7 @@ class GitBackend:
 
     async def name_detached_work(self) -> None:
         for work in await self.detached_work():
-            await self._in_thread(work.history, partial(give_branch, tip=work.tip))
+            await self._in_thread(work.history, partial(create_branch_at, tip=work.tip))
 
     @asynccontextmanager
     async def exclusively(self) -> AsyncIterator[None]:
@@ -94,7 +94,7 @@ class GitBackend:
             yield
         finally:
             release()
-            await self.tell_sessions()
+            await self.notify_sessions()
 
     async def open(self) -> GitHistory:
         # A forked process has none of its parent's threads.

@@ -20,7 +20,7 @@ from apeira_gitstore.history.ref_names import (
     PRIVATE,
     PRIVATE_HEADS,
     TRASH,
-    mirror,
+    tracking_ref,
 )
 from apeira_gitstore.repo.git_process import DURABLY, Git
 from apeira_gitstore.repo.hook import install_pre_push
@@ -69,7 +69,7 @@ async def clone_store(
 
 
 def _refspec_option(folder: str) -> str:
-    return f"--config=remote.origin.fetch=+{folder}*:{mirror(folder, 'origin')}*"
+    return f"--config=remote.origin.fetch=+{folder}*:{tracking_ref(folder, 'origin')}*"
 
 
 def _staging_folder(destination: Path) -> Path:
@@ -93,7 +93,7 @@ async def _set_up(staged: Path, namespace: str | None, url: str, interactive: bo
     store = git_storage(staged, namespace=namespace)
     try:
         if not namespace and (await store.backend.open()).ref_names.is_beside_code:
-            raise SyncError("conflict", f"{url} holds other work. Name a namespace in it.")
+            raise SyncError("conflict", f"{url} holds code. Pass --namespace to clone it.")
         await _pull(store, interactive, SyncRequest(pull=True, is_fetched=not is_private))
         if branch := await store.backend.run(_choose_head):
             remote = await store.backend.run(partial(Remote.find, name="origin", interactive=False))
@@ -103,7 +103,7 @@ async def _set_up(staged: Path, namespace: str | None, url: str, interactive: bo
 
 
 async def _has_refs(git: Git, folder: str) -> bool:
-    return bool((await git.run("for-each-ref", "--count=1", mirror(folder, "origin"))).output)
+    return bool((await git.run("for-each-ref", "--count=1", tracking_ref(folder, "origin"))).output)
 
 
 async def _pull(store: GitStore, interactive: bool, request: SyncRequest) -> None:

@@ -105,7 +105,7 @@ class GitStore:
             async for _ in wakeups:
                 new = await self.backend.run(watch.Snapshot.of)
                 if new != old:
-                    await self.backend.tell_sessions()
+                    await self.backend.notify_sessions()
                 for change in new.changes_since(old):
                     yield change
                 old = new

@@ -16,6 +16,10 @@ from apeira_gitstore.store.git_store import GitStore
 from apeira_gitstore.sync.fetching import fetch_erasures
 from apeira_gitstore.sync.remote import Remote
 
+_UNPUSHED_ERASURE = (
+    "Not pushed: other clones would not learn of the erasure. Run `apeira push --redacted`."
+)
+
 
 async def install_hook(store: GitStore) -> None:
     def work(history: GitHistory) -> None:
@@ -48,7 +52,7 @@ async def check_push(store: GitStore, remote: str | None, lines: Iterable[bytes]
         for new, old in pushed:
             replaced = old and history.has_commit(old) and history.objects.peel(old)
             if old and not replaced and _has_unpublished_redaction(history, new):
-                raise SessionError("conflict", "Not pushed. Run `apeira push --redacted`.")
+                raise SessionError("conflict", _UNPUSHED_ERASURE)
             if refusal := check.objection(new, replaced or None):
                 raise SessionError("conflict", refusal)
 
@@ -62,7 +66,7 @@ def _conversations_among(history: GitHistory, lines: list[bytes]) -> list[tuple[
         tip = history.objects.peel(new) if new.strip(b"0") else None
         if tip and (history.is_ours(tip) or ref.startswith(b"refs/notes/")):
             if ref.startswith(ERASURES.encode()):
-                raise SessionError("conflict", "Not pushed. Run `apeira push --redacted`.")
+                raise SessionError("conflict", _UNPUSHED_ERASURE)
             found.append((new, old if old.strip(b"0") else None))
     return found
 

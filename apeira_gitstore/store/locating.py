@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from apeira import SessionError
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import PRIVATE_HEADS, mirror
+from apeira_gitstore.history.ref_names import PRIVATE_HEADS, tracking_ref
 from apeira_gitstore.repo.location import is_repository
 from apeira_gitstore.repo.refs import HEADS
 from apeira_gitstore.repo.repository import shared_repository
@@ -29,7 +29,9 @@ def enclosing_store(folder: Path, namespace: str | None) -> Path | None:
     if namespace:
         top = namespace.partition("/")[0] + "/"
         folders = [HEADS + top, PRIVATE_HEADS + top]
-        folders += [mirror(each, name) for each in folders for name in repository.refs.remotes()]
+        folders += [
+            tracking_ref(each, name) for each in folders for name in repository.refs.remotes()
+        ]
         if any(any(map(history.is_ours, history.tips_under(each).values())) for each in folders):
             return repository.path
     if history.is_beside_code():

@@ -67,7 +67,7 @@ def _accept_if_opted_in(history: GitHistory) -> None:
 def _accept_unless_more_would_go(history: GitHistory, record: ErasureRecord) -> None:
     """Accept an erasure, unless that would destroy entries that its author never saw."""
     preview = accept(history, record, ErasureOptions(dry_run=True))
-    if not preview.unnamed:
+    if not preview.added_here:
         accept(history, record, ErasureOptions(previewed=preview))
 
 

@@ -11,7 +11,7 @@ from apeira import SessionError, entry
 from apeira.backend import Change, Node, Record, control, is_valid_name
 from apeira_gitstore.format import root
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import NAMESPACES, describe, mirror
+from apeira_gitstore.history.ref_names import NAMESPACES, parse_ref, tracking_ref
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.sync.branch_status import Agreement
 from apeira_gitstore.sync.remote import Remote, Update
@@ -22,7 +22,7 @@ DEFAULT = "main"
 
 def active_on_remote(history: GitHistory, remote: str) -> str | None:
     """Return this conversation's active branch on the remote, as last fetched."""
-    tip = history.view().commit(mirror(history.ref_names.active, remote))
+    tip = history.view().commit(tracking_ref(history.ref_names.active, remote))
     with suppress(SessionError):
         match (
             tip and (checkout := history.reader.load(tip).last(control.CHECKOUT)) and checkout.value
@@ -46,7 +46,7 @@ def exchange_active(
 
     for each in _conversations(history, remote):
         names, view = each.ref_names, each.view()
-        on_remote = view.commit(mirror(names.active, remote.name))
+        on_remote = view.commit(tracking_ref(names.active, remote.name))
         marker = str((view.value(names.operations), view.value(names.head), on_remote))
         key, stamp = names.digest("HEAD"), names.digest(marker)
         base, seen = agreement.file.read().get(key, (names.digest(DEFAULT), None))
@@ -72,7 +72,7 @@ def exchange_active(
 
 def _conversations(history: GitHistory, remote: Remote) -> Iterator[GitHistory]:
     """Yield a history for each namespace in scope that may have an active branch."""
-    active = mirror(history.ref_names.active, remote.name)
+    active = tracking_ref(history.ref_names.active, remote.name)
     own, folder = history.ref_names.private.removesuffix("/"), active.removesuffix("HEAD")
     found = [folder + name for name in history.names_under(folder)]
     found += (
@@ -80,7 +80,7 @@ def _conversations(history: GitHistory, remote: Remote) -> Iterator[GitHistory]:
         for name in history.names_under(NAMESPACES)
         if (ref := NAMESPACES + name).startswith(own)
     )
-    inside = {describe(ref).name for ref in found if history.ref_names.contains(ref)}
+    inside = {parse_ref(ref).name for ref in found if history.ref_names.contains(ref)}
     for name in sorted(inside | {history.ref_names.namespace or ""}):
         if is_valid_name(name) or not (name or history.ref_names.is_beside_code):
             yield history.within(name or None)

@@ -8,7 +8,7 @@ from apeira_gitstore.history.git_history import GitHistory, Targets, oid_of
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.sync.branch_status import entries_gained
-from apeira_gitstore.sync.replay import combined
+from apeira_gitstore.sync.replay import rebase_onto
 from apeira_gitstore.sync.report import Tally
 
 _TURN_ENDS = ("turn.done", "turn.failed", "turn.aborted")
@@ -81,7 +81,7 @@ def _plan(
     if theirs and not reader.is_conversation(theirs):
         raise SessionError(
             "conflict",
-            "The remote's branch of this name holds other work. Use an empty repository, "
+            "The remote's branch of this name is not a conversation. Use an empty repository, "
             "without a README, or a namespace.",
         )
     if ours and not is_free:
@@ -89,7 +89,7 @@ def _plan(
         ours = oid_of(_before_live_turn(reader.load(ours)))
     tip = ours or theirs
     if ours and theirs:
-        tip = combined(history, *((theirs, ours) if keep_order else (ours, theirs)))
+        tip = rebase_onto(history, *((theirs, ours) if keep_order else (ours, theirs)))
     if tip is None:
         raise SessionError("not_found", f"The branch {branch!r} has just been deleted.")
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from apeira_gitstore.format import files
 from apeira_gitstore.history.erasure_records import is_purged_branch
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import mirror
+from apeira_gitstore.history.ref_names import tracking_ref
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.trees import changes
 from apeira_gitstore.sync.remote import Remote
@@ -38,7 +38,7 @@ class Agreement:
 
     def get(self, branch: str) -> Oid | None:
         tip = self.file.read().get(self._history.ref_names.digest(branch))
-        return self._history.erasure_log.current(tip.encode()) if tip else None
+        return self._history.erasure_log.rewritten_commit(tip.encode()) if tip else None
 
     def update(self, tips: Mapping[str, Oid | None]) -> None:
         digest = self._history.ref_names.digest
@@ -97,7 +97,7 @@ def inherit_agreements(history: GitHistory, remote: Remote) -> None:
 def trash_of(history: GitHistory, remote: Remote) -> dict[str, list[Trashed]]:
     """Return the remote's trash by branch, as last fetched."""
     found = defaultdict(list)
-    for ref, tip in history.tips_under(mirror(history.ref_names.trash, remote.name)).items():
+    for ref, tip in history.tips_under(tracking_ref(history.ref_names.trash, remote.name)).items():
         name, _, last = ref.rpartition("/")
         if history.is_ours(tip):
             found[name].append(Trashed(tip, last.partition("-")[2]))
@@ -112,7 +112,7 @@ def state_of(history: GitHistory, tips: BranchTips) -> BranchState:
     if ours is None:
         is_deleted = agreed and adds_nothing(theirs, to=agreed)
         return "deleted" if is_deleted or is_purged_branch(history, theirs) else "behind"
-    only_ours, only_theirs = history.ancestry.split(ours, theirs)
+    only_ours, only_theirs = history.ancestry.exclusive_commits(ours, theirs)
     if only_ours:
         return "diverged" if only_theirs else "ahead"
     return "behind" if only_theirs else "in_step"

@@ -17,10 +17,10 @@ from apeira_gitstore.sync.remote import Remote
 
 
 class Removal(NamedTuple):
-    """A branch's deletion or rename. `is_done` is false if the other side has added to it."""
+    """A branch's deletion or rename. `can_apply` is false if the other side has added to it."""
 
     new_name: str | None = None
-    is_done: bool = True
+    can_apply: bool = True
 
 
 class Deletions:
@@ -39,7 +39,7 @@ class Deletions:
             return None
         names, view = self._history.ref_names, self._history.view()
         if (last := view.commit(names.deleted(name))) and self._adds_nothing(agreed, to=last):
-            return Removal(is_done=self._adds_nothing(theirs, to=last))
+            return Removal(can_apply=self._adds_nothing(theirs, to=last))
         ref = self._renames.get(names.branches + name, "")
         if ref.startswith(names.branches) and (last := view.commit(ref)):
             new_name = ref.removeprefix(names.branches)

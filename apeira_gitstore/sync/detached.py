@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from apeira.backend import DETACHED, Change, Node, Position, View, control
 from apeira_gitstore.history.git_history import GitHistory, oid_of
-from apeira_gitstore.history.ref_names import DELETED, NAMESPACES, describe, name_for_detached
+from apeira_gitstore.history.ref_names import DELETED, NAMESPACES, name_for_detached, parse_ref
 
 
 class DetachedWork(NamedTuple):
@@ -13,7 +13,7 @@ class DetachedWork(NamedTuple):
     tip: Node
 
 
-def give_branch(history: GitHistory, tip: Node) -> None:
+def create_branch_at(history: GitHistory, tip: Node) -> None:
     """Create a branch at a detached tip, unless a turn is running.
 
     Sessions at the tip find the branch by its name, and switch to it.
@@ -50,7 +50,7 @@ def _is_only_visited(history: GitHistory, tip: Node) -> bool:
 def _once_detached_within(history: GitHistory) -> Iterator[GitHistory]:
     """Yield the inner namespaces that have a ref for a detached head."""
     for name in history.names_under(NAMESPACES):
-        ref_names = history.ref_names.within(describe(NAMESPACES + name).name)
+        ref_names = history.ref_names.within(parse_ref(NAMESPACES + name).name)
         is_within = ref_names != history.ref_names and ref_names.branches.startswith(
             history.ref_names.branches
         )

@@ -8,7 +8,7 @@ from itertools import count, takewhile
 
 from apeira import SessionError
 from apeira.backend import Change, Node, tip_of
-from apeira_gitstore.format.imported import derived_name, imported_from
+from apeira_gitstore.format.imported import imported_from, side_branch_name
 from apeira_gitstore.history.git_history import GitHistory, Targets
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
@@ -22,8 +22,8 @@ def split_off_our_import(history: GitHistory, branch: str, ours: Oid, theirs: Oi
 
     def plan(view: GitView) -> tuple[Targets, None]:
         if not is_free or view.commit(ref_names.branches + branch) != ours:
-            raise SessionError("busy", "It is being written to. Sync again afterwards.")
-        tip, base = reader.load(ours), branch[: branch.rfind("/") + 1] + derived_name(first)
+            raise SessionError("busy", "The branch is busy. Sync again afterwards.")
+        tip, base = reader.load(ours), branch[: branch.rfind("/") + 1] + side_branch_name(first)
         names = (base + f"-{number}" * (number > 1) for number in count(1))
         taken = view.names()
         name = next(each for each in names if each not in taken or _has_all(view, each, tip))
@@ -39,7 +39,7 @@ def split_off_our_import(history: GitHistory, branch: str, ours: Oid, theirs: Oi
 
 def _first_diverging_node(history: GitHistory, branch: str, ours: Oid, theirs: Oid) -> Node | None:
     """Return the first imported node that only we have, if each side has some of its own."""
-    only_ours, only_theirs = history.ancestry.split(ours, theirs)
+    only_ours, only_theirs = history.ancestry.exclusive_commits(ours, theirs)
     if not (only_ours and only_theirs and history.reader.is_conversation(theirs)):
         return None
     here = _imported_in(history, branch, ours, only_ours)

@@ -6,13 +6,13 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import partial
 
-from apeira_gitstore.erasure.incoming import take_erasures
+from apeira_gitstore.erasure.incoming import apply_erasures
 from apeira_gitstore.erasure.listing import Erasure, list_erasures
 from apeira_gitstore.erasure.outgoing import Outgoing
 from apeira_gitstore.errors import without_credentials
 from apeira_gitstore.history.erasure_records import in_force, read_records
 from apeira_gitstore.history.git_history import GitHistory, RunBlocking
-from apeira_gitstore.history.ref_names import RefNames, describe
+from apeira_gitstore.history.ref_names import RefNames, parse_ref
 from apeira_gitstore.sync import kept, old_layout
 from apeira_gitstore.sync.active_branch import exchange_active
 from apeira_gitstore.sync.apply_fetched import receive
@@ -29,7 +29,7 @@ from apeira_gitstore.sync.fetching import Fetched, fetch
 from apeira_gitstore.sync.preparing import prepare_branches
 from apeira_gitstore.sync.remote import Remote
 from apeira_gitstore.sync.report import BranchReport, Tallies, Tally
-from apeira_gitstore.sync.sending import PUSH_REDACTED_FIRST, Outbound, Sender
+from apeira_gitstore.sync.sending import PUSH_REDACTED_FIRST, BranchPush, Sender
 
 _ATTEMPTS = 12
 
@@ -55,7 +55,7 @@ class Exchange:
         self.tallies: Tallies = defaultdict(Tally)
         self._run, self._names, self._remote, self._request = run, names, remote, request
         self._fetched = Fetched({}, Outgoing())
-        self._outbound: dict[str, Outbound] = {}
+        self._outbound: dict[str, BranchPush] = {}
         self._news: set[str] = set()  # Erasures that this exchange has sent, or found undone.
 
     async def fetch(self) -> None:
@@ -85,7 +85,7 @@ class Exchange:
         """Bring the branches up to date, and work out what the remote lacks."""
         for tally in self.tallies.values():
             tally.error = None
-        await self._run(self._take_erasures)
+        await self._run(self._apply_erasures)
         await self._run(partial(old_layout.take_pushed_branches, remote=self._remote.name))
         self._outbound = await self._run(
             partial(prepare_branches, remote=self._remote, tallies=self.tallies)
@@ -103,11 +103,11 @@ class Exchange:
             if self._request.kept:
                 await self._run(partial(kept.take, remote=self._remote.name))
 
-    def _take_erasures(self, history: GitHistory) -> None:
+    def _apply_erasures(self, history: GitHistory) -> None:
         in_force_here = {each.id for each in in_force(read_records(history))}
         published = self._fetched.published
         self._news |= {id for id in in_force_here & published.keys() if published[id].restored_by}
-        for name in take_erasures(history, self._remote.name, self._fetched.published):
+        for name in apply_erasures(history, self._remote.name, self._fetched.published):
             if name.startswith(self._names.folder):
                 tally = self.tallies[name.removeprefix(self._names.folder)]
                 tally.pulled, tally.change = True, "erased"
@@ -121,7 +121,7 @@ class Exchange:
             if keep_order:
                 Agreement(history, self._remote).update({name: tips.theirs})
             if tip != tips.theirs:
-                self._outbound[name] = Outbound(tip, tips.theirs)
+                self._outbound[name] = BranchPush(tip, tips.theirs)
 
     def _branch_without_upstream(self, history: GitHistory) -> str | None:
         # A namespace may live in someone's code repository, whose settings are theirs.
@@ -132,13 +132,13 @@ class Exchange:
         upstream = head and history.settings.get("branch", head, "merge")
         if not head or not view.value(tracking + head):
             return None
-        return None if upstream and view.value(tracking + describe(upstream).name) else head
+        return None if upstream and view.value(tracking + parse_ref(upstream).name) else head
 
     def branch_reports(self, history: GitHistory) -> dict[str, BranchReport]:
         reports = branch_reports(history, self._remote, self.tallies)
         for ref, outdated in self._fetched.outgoing.outdated.items():
-            name = describe(ref).name.removeprefix(self._names.folder)
-            if describe(ref).is_branch and outdated.is_previewed:
+            name = parse_ref(ref).name.removeprefix(self._names.folder)
+            if parse_ref(ref).is_branch and outdated.is_previewed:
                 report = reports.get(name, BranchReport("none", "deleted"))
                 reports[name] = replace(report, error=report.error or PUSH_REDACTED_FIRST)
         return reports

@@ -9,7 +9,7 @@ from apeira_gitstore.erasure.migration import migrate_erasures
 from apeira_gitstore.erasure.outgoing import Outgoing, apply_to_fetched
 from apeira_gitstore.history.erasure_records import Records, read_records, records_on_branches
 from apeira_gitstore.history.git_history import GitHistory, RunBlocking, Targets
-from apeira_gitstore.history.ref_names import ACTIVE, ERASURES, RefNames, describe, mirror
+from apeira_gitstore.history.ref_names import ACTIVE, ERASURES, RefNames, parse_ref, tracking_ref
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS
 from apeira_gitstore.sync import kept
@@ -39,7 +39,7 @@ async def fetch(
         migrate_erasures(history)
         note_agreements(history, remote)
         tracking = history.tips_under(names.tracking(remote.name))
-        return history.objects.packs.theirs(), tracking
+        return history.objects.packs.git_packs(), tracking
 
     old_packs, old_tips = await run(before)
     refspecs = [f"+{theirs}*:{ours}*" for theirs, ours in folders.items()]
@@ -50,7 +50,7 @@ async def fetch(
     def after(history: GitHistory) -> tuple[Fetched, bool]:
         tips = history.tips_under(names.tracking(remote.name))
         packs = history.objects.packs
-        if new_packs := packs.theirs() - old_packs:
+        if new_packs := packs.git_packs() - old_packs:
             with history.writing():
                 packs.adopt(new_packs, map(unhexlify, tips.values()))
         published = _published(history, remote)
@@ -67,7 +67,7 @@ async def fetch(
 
 
 async def fetch_erasures(remote: Remote) -> None:
-    await remote.fetch([f"+{ERASURES}*:{mirror(ERASURES, remote.name)}*"])
+    await remote.fetch([f"+{ERASURES}*:{tracking_ref(ERASURES, remote.name)}*"])
 
 
 def _folders(remote: Remote, names: RefNames) -> dict[str, str]:
@@ -75,13 +75,13 @@ def _folders(remote: Remote, names: RefNames) -> dict[str, str]:
     theirs = [ERASURES, names.trash, ACTIVE + names.folder]
     if names.namespace and HEADS not in (remote.heads, names.heads):
         theirs.append(HEADS + names.folder)  # Where release 0.2 pushed them, even beside code.
-    folders = {each: mirror(each, remote.name) for each in theirs}
+    folders = {each: tracking_ref(each, remote.name) for each in theirs}
     return {remote.heads + names.folder: names.tracking(remote.name)} | folders
 
 
 def _mirrors(history: GitHistory, remote: Remote, with_kept: bool) -> list[str]:
     """List the local refs that the fetch has just set."""
-    found = {ref: describe(ref) for ref in history.tips()}
+    found = {ref: parse_ref(ref) for ref in history.tips()}
     tracking = history.ref_names.tracking(remote.name)
     return [
         ref

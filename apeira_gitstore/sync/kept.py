@@ -6,7 +6,7 @@ Each ref is shared under its commit's id, so those of different clones never col
 import re
 
 from apeira_gitstore.history.git_history import GitHistory, Targets
-from apeira_gitstore.history.ref_names import RefNames, mirror
+from apeira_gitstore.history.ref_names import RefNames, tracking_ref
 from apeira_gitstore.repo.objects import Oid
 
 _SHAREABLE = re.compile(r"(ns/[^/]+/)?(?:(kept|replaced|logs)/[0-9a-f]{40}|log)")
@@ -17,19 +17,19 @@ def refspecs(ref_names: RefNames, remote: str) -> list[str]:
     private = ref_names.private
     stems = [private.removesuffix("/") + "%2F"] if ref_names.namespace else [f"{private}ns/"]
     stems += [f"{private}{kind}" for kind in ("kept/", "replaced/", "log")]
-    return [f"+{stem}*:{mirror(stem, remote)}*" for stem in stems]
+    return [f"+{stem}*:{tracking_ref(stem, remote)}*" for stem in stems]
 
 
 def unsent(history: GitHistory, remote: str) -> dict[str, Oid]:
     """Return the kept work and logs that the remote lacks, by the ref to push each to."""
     private = history.ref_names.private
-    return _missing_from(history, private, mirror(private, remote))
+    return _missing_from(history, private, tracking_ref(private, remote))
 
 
 def take(history: GitHistory, remote: str) -> None:
     """Create local refs for the fetched kept work and logs that this clone lacks."""
     new = _missing_from(
-        history, mirror(history.ref_names.private, remote), history.ref_names.private
+        history, tracking_ref(history.ref_names.private, remote), history.ref_names.private
     )
     targets: Targets = {ref: tip for ref, tip in new.items() if history.reader.is_conversation(tip)}
     history.set_refs(targets)

@@ -30,7 +30,7 @@ class LocalBranches:
             if not expected or view.commit(ref) != expected:
                 raise _busy()
             change = Change("delete", {name: None}, keep=(history.reader.load(expected),))
-            return history.detached_from(view, {ref}, expected) | dict(
+            return history.detach_head_if_on(view, {ref}, expected) | dict(
                 history.ref_targets(view, change)
             )
 
@@ -73,4 +73,4 @@ class LocalBranches:
 
 
 def _busy() -> SessionError:
-    return SessionError("busy", "It is being written to. Sync again afterwards.")
+    return SessionError("busy", "The branch is busy. Sync again afterwards.")

@@ -6,7 +6,7 @@ from contextlib import suppress
 from apeira import SessionError
 from apeira_gitstore.history.erasure_records import in_force, is_purged_branch, read_records
 from apeira_gitstore.history.git_history import GitHistory, Targets
-from apeira_gitstore.history.ref_names import mirror
+from apeira_gitstore.history.ref_names import tracking_ref
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS
@@ -42,7 +42,7 @@ def take_pushed_branches(history: GitHistory, remote: str) -> None:
     if not names.is_beside_code:
         return
     erasures = in_force(read_records(history))
-    for name, tip in _conversations(history, mirror(HEADS + names.folder, remote)).items():
+    for name, tip in _conversations(history, tracking_ref(HEADS + names.folder, remote)).items():
         with suppress(SessionError):  # It stays where it is, for plain Git to read.
             had = filter(None, map(view.commit, (names.branches + name, names.deleted(name))))
             entries = history.reader.load(tip).all_records()

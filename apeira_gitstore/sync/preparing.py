@@ -8,10 +8,12 @@ from apeira_gitstore.sync.diverged_imports import split_off_our_import
 from apeira_gitstore.sync.local_branches import LocalBranches
 from apeira_gitstore.sync.remote import Remote
 from apeira_gitstore.sync.report import Tallies
-from apeira_gitstore.sync.sending import Outbound
+from apeira_gitstore.sync.sending import BranchPush
 
 
-def prepare_branches(history: GitHistory, remote: Remote, tallies: Tallies) -> dict[str, Outbound]:
+def prepare_branches(
+    history: GitHistory, remote: Remote, tallies: Tallies
+) -> dict[str, BranchPush]:
     """Follow the deletions and renames of other clones, and return the updates that send ours.
 
     Where two different branches have the same name, the local one is renamed.
@@ -29,7 +31,7 @@ class _Preparation:
         self._made_elsewhere: dict[str, Removal] = {}
         self._moved_aside: dict[str, str] = {}
 
-    def run(self) -> dict[str, Outbound]:
+    def run(self) -> dict[str, BranchPush]:
         for name, tips in self._branches.items():
             if tips.ours != tips.theirs:
                 with self._tallies[name].catching():
@@ -41,7 +43,7 @@ class _Preparation:
                     self._made_here[name] = Removal(self._finish_rename(name, removal.new_name))
                 self._note(name, self._made_here[name])
         return {
-            name: Outbound(self._local.tip(name), self._branches[name].theirs, removal)
+            name: BranchPush(self._local.tip(name), self._branches[name].theirs, removal)
             for name, removal in self._made_here.items()
             if not self._tallies[name].error
         }
@@ -50,7 +52,7 @@ class _Preparation:
         (ours, theirs, _), tally = self._branches[name], self._tallies[name]
         here = self._deletions.made_here(name)
         removal = here or self._deletions.made_elsewhere(name)
-        if removal and removal.is_done:
+        if removal and removal.can_apply:
             (self._made_here if here else self._made_elsewhere)[name] = removal
         elif removal and ours and theirs:  # One side added to it, and the other reused the name.
             self._move_aside(name)

@@ -135,7 +135,7 @@ class Remote:
         setting = f"remote.{self.name}"
         done = await self.git.run(
             *DURABLY,
-            # In a mirror, Git would afterwards set the branch itself to what it had pushed.
+            # In a tracking_ref, Git would afterwards set the branch itself to what it had pushed.
             *("-c", f"{setting}.mirror=false", "-c", f"{setting}.fetch=^refs/*"),
             *("push", "--porcelain", "--progress", "--no-follow-tags", "--no-recurse-submodules"),
             *(f"--force-with-lease={ref}:{lease.decode()}" for ref, _, lease in updates if lease),

@@ -25,9 +25,9 @@ Subject = str | bytes
 Version = Record | Leaf | None
 
 
-def combined(history: GitHistory, ours: Oid, theirs: Oid) -> Oid:
+def rebase_onto(history: GitHistory, ours: Oid, theirs: Oid) -> Oid:
     """Rebase `ours` onto `theirs`, or fast-forward, and return the new tip. Call while writing."""
-    only_ours, only_theirs = history.ancestry.split(ours, theirs)
+    only_ours, only_theirs = history.ancestry.exclusive_commits(ours, theirs)
     if not only_theirs:
         return ours
     history.reader.load(theirs)  # Fail before replacing our branch with an unreadable one.

@@ -9,7 +9,13 @@ from apeira_gitstore.format.erasure_record import name_digest
 from apeira_gitstore.format.redaction import marks_in
 from apeira_gitstore.history.erasure_records import read_records
 from apeira_gitstore.history.git_history import GitHistory, RunBlocking, Targets
-from apeira_gitstore.history.ref_names import ERASURES, RefNames, describe, mirror, mirrored
+from apeira_gitstore.history.ref_names import (
+    ERASURES,
+    RefNames,
+    parse_ref,
+    remote_ref,
+    tracking_ref,
+)
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.sync import kept
 from apeira_gitstore.sync.active_branch import exchange_active
@@ -36,7 +42,7 @@ _ADVICE = {
 
 
 @dataclass(frozen=True)
-class Outbound:
+class BranchPush:
     """A branch's new tip for the remote. With a `removal`, its old tip goes to the trash."""
 
     new: Oid | None
@@ -54,10 +60,12 @@ class Sender:
         self.sent_erasures: set[str] = set()
         self._run, self._remote, self._names, self._tallies = run, remote, names, tallies
         self._published, self._outdated = fetched.published, fetched.outgoing.outdated
-        self._branches: dict[str, Outbound] = {}
+        self._branches: dict[str, BranchPush] = {}
         self._before: dict[str, Oid | None] = {}  # The base of each update, to count entries sent.
 
-    async def send(self, branches: dict[str, Outbound], *, with_kept: bool, redacted: bool) -> None:
+    async def send(
+        self, branches: dict[str, BranchPush], *, with_kept: bool, redacted: bool
+    ) -> None:
         self._branches = branches
         plan = partial(self._plan, with_kept=with_kept, redacted=redacted)
         records, updates = await self._run(plan)
@@ -81,9 +89,9 @@ class Sender:
         wanted = {tracking + name: (e.new, e.theirs) for name, e in self._branches.items()}
         if with_kept:
             unsent = kept.unsent(history, self._remote.name).items()
-            wanted |= {mirror(ref, self._remote.name): (tip, None) for ref, tip in unsent}
+            wanted |= {tracking_ref(ref, self._remote.name): (tip, None) for ref, tip in unsent}
         for ref, each in self._outdated.items():
-            if each.is_previewed and (redacted or describe(ref).is_branch):
+            if each.is_previewed and (redacted or parse_ref(ref).is_branch):
                 wanted.setdefault(ref, (view.commit(ref), view.commit(ref)))
 
         on_remote = history.tips_under(tracking)
@@ -124,7 +132,7 @@ class Sender:
             is_news = theirs is None or (record.restored_by and not theirs.restored_by)
             is_asked = redacted and not record.restored_by and self._is_in_scope(history, id)
             if is_news and (is_asked or (note.is_published and id not in pending)):
-                lease = view.commit(mirror(ERASURES + id, self._remote.name))
+                lease = view.commit(tracking_ref(ERASURES + id, self._remote.name))
                 updates.append(Update(ERASURES + id, view.commit(ERASURES + id), lease))
         return updates
 
@@ -159,9 +167,9 @@ class Sender:
         agreed = {}
         mirrors: Targets = {}
         for ref, new, _ in sent:
-            local = mirror(ref, self._remote.name)
+            local = tracking_ref(ref, self._remote.name)
             mirrors[local] = None  # Beside code, Git may have made one that `git branch` shows.
-            if describe(ref).is_branch:
+            if parse_ref(ref).is_branch:
                 local = self._names.tracking(self._remote.name) + (name := self._branch_of(ref))
                 self._tallies[name].pushed = True
                 if name in self._branches or not new:  # Else only an erasure has changed it.
@@ -202,7 +210,7 @@ class Sender:
         return set[str]().union(*(each.erasures for each in self._outdated.values()))
 
     def _fail(self, ref: str, reason: str) -> None:
-        info = describe(ref)
+        info = parse_ref(ref)
         name = (
             info.name.removeprefix(self._names.folder) if info.kind in ("branch", "trash") else ref
         )
@@ -212,7 +220,9 @@ class Sender:
         return self._remote.heads + self._names.folder + name
 
     def _branch_of(self, ref: str) -> str:
-        return describe(ref).name.removeprefix(self._names.folder)
+        return parse_ref(ref).name.removeprefix(self._names.folder)
 
     def _remote_ref(self, ref: str) -> str:
-        return self._branch_ref(self._branch_of(ref)) if describe(ref).is_branch else mirrored(ref)
+        return (
+            self._branch_ref(self._branch_of(ref)) if parse_ref(ref).is_branch else remote_ref(ref)
+        )

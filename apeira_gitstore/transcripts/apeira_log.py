@@ -56,7 +56,7 @@ def read(source: Source) -> Iterator[Conversation]:
         head = None
     if not named:  # An agent's own log.
         named, head = {make.MAIN: head if isinstance(head, Node) else view.root}, make.MAIN
-    kept = rules.unnamed_tips(view)
+    kept = rules.dangling_tips(view)
     tips = [*named.values(), *([head] if isinstance(head, Node) else [])]
     copies = _copied([*tips, *kept], _restored)
     yield Conversation(

@@ -72,7 +72,7 @@ def named_branches(main: Node, others: Iterable[Node]) -> dict[str, Node]:
         own = nodes_of([tip], seen) or [tip]
         if tip is not main and tip.target_id:
             first = next(node for node in own if node.target_id)
-            branches[imported.derived_name(first)] = tip
+            branches[imported.side_branch_name(first)] = tip
     return branches
 
 

@@ -60,7 +60,7 @@ async def export(
         examples = [example for each in tips if (example := _example(each.tip.entries()))]
         if not examples:
             raise SessionError(
-                "not_found", "There is no reply to learn from here. Name a target, or pass --all."
+                "not_found", "There is no assistant reply to export. Name a target, or pass --all."
             )
         if unanswered := len(tips) - len(examples):
             logger.warning("Branches that were left out because they have no reply: %d", unanswered)

@@ -91,7 +91,7 @@ async def import_files(
     store: GitStore, plan: ImportPlan, progress: Progress | None = None
 ) -> ImportReport:
     """Import the planned files. Each conversation is written whole or not at all."""
-    report = ImportReport(left_out=+Counter({"file that is no transcript": plan.skipped}))
+    report = ImportReport(left_out=+Counter({"file that is not a transcript": plan.skipped}))
     sizes = await asyncio.to_thread(lambda: [path.stat().st_size for path in plan.files])
     done, total = 0, sum(sizes)
     names = await store.backend.query(lambda view: view.names())
@@ -153,9 +153,10 @@ def _without_purged(
     unpurged = {name: tip for name, tip in conversation.branches.items() if is_unpurged(tip)}
     if skipped := len(conversation.branches) - len(unpurged):
         report.left_out["branch that was purged from this store"] += skipped
-    return replace(
-        conversation, branches=unpurged, kept=tuple(filter(is_unpurged, conversation.kept))
-    )
+    head, kept = conversation.head, tuple(filter(is_unpurged, conversation.kept))
+    if not (is_unpurged(head) if isinstance(head, Node) else head in unpurged):
+        head = next(iter(unpurged), MAIN)
+    return replace(conversation, branches=unpurged, head=head, kept=kept)
 
 
 def _store(history: GitHistory, conversation: Conversation, name: str, is_alone: bool) -> Imported:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from apeira.backend import Change, Node, Record, View, branches, nodes_of
-from apeira_gitstore.format.imported import DERIVED, derived_name, imported_from
+from apeira_gitstore.format.imported import SIDE_BRANCH_PREFIX, imported_from, side_branch_name
 from apeira_gitstore.format.redaction import is_redacted
 from apeira_gitstore.transcripts.conversation import MAIN, Conversation
 
@@ -57,7 +57,7 @@ class _ImportMerge:
         first_new = next((node for node in path if not _ids([node]) <= self._known), None)
         if not (first_new or is_native):
             return
-        auto_named = (n for n in self._existing if n == MAIN or n.startswith(DERIVED))
+        auto_named = (n for n in self._existing if n == MAIN or n.startswith(SIDE_BRANCH_PREFIX))
         candidates = [name] if is_native else [name, *auto_named]
         extended = [each for each in candidates if self._is_extended_by(each, ids)]
         if name == MAIN and MAIN not in extended and self._may_move_main(ids):
@@ -67,7 +67,7 @@ class _ImportMerge:
         elif name not in self._existing and (first_new or name not in self._deleted):
             self._moved[name] = self._copies[tip]
         elif first_new:
-            self._moved[derived_name(first_new)] = self._copies[tip]
+            self._moved[side_branch_name(first_new)] = self._copies[tip]
 
     def _is_extended_by(self, name: str, ids: list[str]) -> bool:
         """Whether the source only appended to a branch, ignoring entries that were added here."""
@@ -98,7 +98,7 @@ class _ImportMerge:
         """Move `main` to `tip`, keeping its old tip as another branch or as kept work."""
         old, imported = self._existing[MAIN], self._imported_ids.pop(MAIN)
         first_own = next((node for node in old.path() if not _ids([node]) <= ids), None)
-        if first_own and (name := derived_name(first_own)) not in self._existing:
+        if first_own and (name := side_branch_name(first_own)) not in self._existing:
             self._moved[name] = self._existing[name] = old
             self._imported_ids[name] = imported
         else:

@@ -35,7 +35,7 @@ def signed(data):
 def read_pack():
     with suppress(*DAMAGE):
         pack = Pack(folder / "p.idx")
-        for offset, _ in pack.located():
+        for offset, _ in pack.offsets_and_names():
             with suppress(*DAMAGE):
                 pack.read(offset)
         pack.movable_entries()

@@ -165,7 +165,7 @@ async def test_entries_that_a_remote_branch_has_taken_in_stay_there(drafted, hub
     await here.store.purge("draft")
     await there.session.fork("theirs", from_="draft", checkout=False)
     await sync(there)
-    assert "they stay in theirs" in here.cli("push", "--redacted").stdout
+    assert "they remain in theirs" in here.cli("push", "--redacted").stdout
     assert git(hub, "log", "-1", "--format=%s", "theirs") == f"user: {SECRET}"
     assert git(hub, "branch", "--list", "draft") == ""
 
@@ -175,7 +175,7 @@ async def test_a_redaction_changes_no_remote_branch_that_was_not_previewed(leake
     id = (await here.store.redact(SECRET)).id
     await there.session.fork("theirs", checkout=False)
     await sync(there)
-    assert "they stay in theirs" in here.cli("push", "--redacted").stdout
+    assert "they remain in theirs" in here.cli("push", "--redacted").stdout
     assert git(hub, "rev-parse", "theirs") == there.git("rev-parse", "theirs")
     assert "theirs" in here.cli("erasures", "accept", id, "--yes").stdout
     await here.store.push(redacted=True)
@@ -286,7 +286,7 @@ async def test_what_was_added_after_the_preview_of_a_purge_stays_on_the_remote(d
     await there.say("later")
     await sync(there)
     await here.store.pull()
-    assert "they stay" not in here.cli("push", "--redacted").stdout
+    assert "they remain" not in here.cli("push", "--redacted").stdout
     assert subjects(hub, "draft") == ["user: a", "user: b", "user: later"]
     assert on_remote(hub) == []
 

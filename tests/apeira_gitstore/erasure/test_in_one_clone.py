@@ -288,3 +288,15 @@ async def test_the_command_shows_its_plan_and_asks(repo, on_git):
         terminal.sendline("y")
         terminal.expect("Done")
     assert traces(repo) == []
+
+
+async def test_an_import_does_not_bring_back_a_purged_head(repo, on_git, cli, tmp_path):
+    await say(session := on_git(repo), "a")
+    await session.fork("draft")
+    [leak] = await say(session, SECRET)
+    await session.checkout(leak.id)
+    cli("export", "--format=apeira", "-o", tmp_path / "backup.jsonl")
+    await session.checkout("main")
+    await session.session_storage.purge("draft")
+    cli("import", tmp_path / "backup.jsonl")
+    assert traces(repo) == []

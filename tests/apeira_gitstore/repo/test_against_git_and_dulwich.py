@@ -14,13 +14,13 @@ from dulwich.repo import Repo
 
 from apeira_gitstore.repo.ancestry import Ancestry
 from apeira_gitstore.repo.index import Index
-from apeira_gitstore.repo.objects import Signature
+from apeira_gitstore.repo.objects import Identity
 from apeira_gitstore.repo.refs import RefUpdate
 from apeira_gitstore.repo.repository import Repository
 from apeira_gitstore.repo.trees import FILE_MODE, changes, with_files
 from support import git
 
-SOMEONE = Signature(b"Test User <test@example.com>", 1, 0)
+SOMEONE = Identity(b"Test User <test@example.com>", 1, 0)
 
 
 def pytest_generate_tests(metafunc):
@@ -106,7 +106,7 @@ def test_we_read_what_they_write(ours, dulwich, repo, chance, packer):
 
     # Merged into a pack of ours, Git's deltas must still resolve.
     with ours.writing():
-        ours.objects.packs.adopt(ours.objects.packs.theirs(), [unhexlify(b.id) for b in blobs])
+        ours.objects.packs.adopt(ours.objects.packs.git_packs(), [unhexlify(b.id) for b in blobs])
     assert raw_git(repo, "cat-file", "blob", blobs[-1].id) == blobs[-1].data
     assert "error" not in git(repo, "fsck", "--strict", "--no-dangling")
 
@@ -124,7 +124,7 @@ def test_differences_and_ancestry(ours, dulwich, repo, chance):
         assert paths == sorted(listing.split(b"\0")[:-1])
     for one, other in pairs:
         only_one = set(raw_git(repo, "rev-list", one, b"^" + other).split())
-        assert ancestry.split(one, other)[0] == only_one
+        assert ancestry.exclusive_commits(one, other)[0] == only_one
         assert ancestry.contains(other, one) == (not only_one)
 
 

@@ -72,7 +72,7 @@ async def test_a_namespace_below_one_that_it_holds_is_its_own(project, server):
 
 @pytest.mark.both_transports
 async def test_a_sync_touches_nothing_else(project, machine, hub, url, tmp_path):
-    with raises("conflict", "holds other work"):
+    with raises("conflict", "holds code"):
         await clone_store(url, tmp_path / "copy")
     await clone_store(url, tmp_path / "copy", namespace="chat")
     here, there = project, await machine("copy", namespace="chat")

@@ -50,7 +50,7 @@ async def test_a_pull_applies_after_a_live_turn_and_half_a_turn_is_not_pushed(pa
         assert (await here.store.sync()).branches["main"].action == "deferred"
     else:
         done = await asyncio.to_thread(apeira_process, "-C", here.path, "sync")
-        assert "to follow the turn" in done.stdout
+        assert "after the running turn" in done.stdout
     assert await here.said() == "a b h question"
     assert subjects(hub, "main")[-1] == "user: h"
     gate.open()

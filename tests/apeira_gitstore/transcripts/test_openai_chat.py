@@ -76,7 +76,8 @@ def test_a_refused_import_writes_nothing(repo, file):
     assert not repo.exists()
     code_repository(repo)
     assert (
-        "other work" in apeira("-C", repo, "import", FIXTURES / "weather.jsonl", check=False).stderr
+        "work other than"
+        in apeira("-C", repo, "import", FIXTURES / "weather.jsonl", check=False).stderr
     )
     assert git(repo, "for-each-ref", "--format=%(refname)") == "refs/heads/trunk"
 

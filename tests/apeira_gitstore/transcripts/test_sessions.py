@@ -153,7 +153,7 @@ async def test_a_folder_with_a_subagents_file(store, write, tmp_path):
     report = await store.take(tmp_path / "project")
     agent, parent = sorted((each.namespace for each in report.changed), key=len, reverse=True)
     assert agent.startswith(f"{parent}-agent-")
-    assert report.left_out["file that is no transcript"] == 1
+    assert report.left_out["file that is not a transcript"] == 1
 
 
 def item(**payload):

@@ -10,7 +10,7 @@ from apeira_gitstore.format.erasure_record import ErasureRecord, Kind, name_dige
 from apeira_gitstore.format.fingerprint import Fingerprint
 from apeira_gitstore.history.erasure_records import known_records, read_records, write_record
 from apeira_gitstore.history.git_history import GitHistory, Targets
-from apeira_gitstore.history.ref_names import describe
+from apeira_gitstore.history.ref_names import parse_ref
 
 
 def new_record(history: GitHistory, kind: Kind, options: ErasureOptions) -> ErasureRecord:
@@ -44,7 +44,7 @@ def unpreviewed_branches(history: GitHistory, erasure_id: str) -> list[str]:
     """List the remote branches that gained old copies after the preview, as last fetched."""
     if not (digests := history.erasure_log.note(erasure_id).unpreviewed):
         return []
-    names = {each.name for each in map(describe, history.tips()) if each.is_branch}
+    names = {each.name for each in map(parse_ref, history.tips()) if each.is_branch}
     return [name for name in names if name_digest(erasure_id, name) in digests]
 
 

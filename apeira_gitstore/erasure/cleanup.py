@@ -10,7 +10,7 @@ from apeira_gitstore.erasure.leftovers import Leftover, git_command
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.history.commits import oldest_first
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import describe
+from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.repo.json_file import JsonFile
 from apeira_gitstore.repo.lockfile import LockFile
 from apeira_gitstore.repo.objects import Oid
@@ -43,7 +43,7 @@ class Unreachable:
         return [oid for oid, found in self._kinds.items() if found == kind]
 
 
-def logged_commits(history: GitHistory, reflogs: Iterable[Path] | None = None) -> list[Oid]:
+def reflog_commits(history: GitHistory, reflogs: Iterable[Path] | None = None) -> list[Oid]:
     """List the conversation commits in the given reflogs, by default all of the store's."""
     paths = _reflogs(history) if reflogs is None else reflogs
     oids = {oid for path in paths for each in read_reflog(path) for oid in each[:2]}
@@ -105,7 +105,7 @@ def _reflogs(history: GitHistory) -> list[Path]:
     top = history.repository.common_dir / "logs"
     refs = {path: str(path.relative_to(top)) for path in top.glob("refs/**/*")}
     ours = (path for path, ref in refs.items() if history.ref_names.contains(ref))
-    branches = (path for path in ours if describe(refs[path]).kind != "other")
+    branches = (path for path in ours if parse_ref(refs[path]).kind != "other")
     return [*branches, *(folder / "logs/HEAD" for folder in _own_git_dirs(history))]
 
 
