@@ -31,7 +31,13 @@ STORAGES = ["mem", "jsonl", "own", "bare", "worktree", "namespace"]
 
 
 def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="Run the campaigns at their full counts.")
+    parser.addoption("--slow", action="store_true", help="Run the tests that are marked slow too.")
+    parser.addoption("--full", action="store_true", help="Those too, at their full counts.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not (config.getoption("--slow") or config.getoption("--full")):
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 @pytest.fixture

@@ -65,7 +65,9 @@ def url(hub, request):
 
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("both_transports"):
-        metafunc.parametrize("url", ["path", "http"], indirect=True)
+        metafunc.parametrize(
+            "url", ["path", pytest.param("http", marks=pytest.mark.slow)], indirect=True
+        )
 
 
 @pytest.fixture

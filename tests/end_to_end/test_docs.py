@@ -59,6 +59,7 @@ def test_the_python_examples(page, execute):
         ("import.md", "## Assistant"),
     ],
 )
+@pytest.mark.slow
 def test_the_command_line_examples(execute, page, expected, tmp_path):
     (tmp_path / "fixtures").symlink_to(FIXTURES)
     assert expected in execute("sh", "-ec", examples(PROJECT / "docs" / page, "sh")).stdout

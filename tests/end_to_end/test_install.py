@@ -17,6 +17,7 @@ def pip(*args):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.slow
 def test_the_readme_demo_runs_from_an_installed_package(source, tmp_path):
     checkout, site = tmp_path / "checkout", tmp_path / "site"
     shutil.copytree(PROJECT, checkout, ignore=shutil.ignore_patterns(".*", "demo", "chats"))

@@ -42,6 +42,7 @@ def chat(folder, api, prompt, **options):
 
 
 @pytest.mark.parametrize(("first", "second"), [("responses", "chat"), ("chat", "responses")])
+@pytest.mark.slow
 def test_a_conversation_survives_a_restart_a_fork_and_a_clone(repo, tmp_path, first, second):
     assert python(TURN_WITH_A_TOOL, repo, first, MODEL, URL).communicate()[1] == b""
     apeira_process("-C", repo, "fork", "experiment")
@@ -66,6 +67,7 @@ def test_a_conversation_survives_a_restart_a_fork_and_a_clone(repo, tmp_path, fi
 
 
 @pytest.mark.parametrize("api", ["responses", "chat"])
+@pytest.mark.slow
 def test_a_context_overflow_is_explained(repo, api):
     done = chat(repo, api, "many words " * 5000, check=False)
     assert (done.returncode, "does not fit" in done.stderr) == (1, True)

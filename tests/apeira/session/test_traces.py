@@ -23,6 +23,7 @@ async def labels(session, target=None):
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario["seed"])
+@pytest.mark.slow
 async def test_a_recorded_scenario(scenario, opener, kind):
     open_storage = opener(kind)
     session = create_session(default_ref="main", session_storage=open_storage())

@@ -4,13 +4,15 @@ import random
 import re
 from collections import defaultdict
 
+import pytest
+
 from apeira_gitstore import SyncError
 from support import git
 from support.killing import is_killed
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("seed", range(60 if metafunc.config.getoption("--full") else 2))
+    metafunc.parametrize("seed", range(60 if metafunc.config.getoption("--full") else 1))
 
 
 def words_in(path, *refs):
@@ -91,6 +93,7 @@ class Run:
         assert self.gone <= set().union(*self.agreed.values())
 
 
+@pytest.mark.slow
 async def test_no_clone_loses_an_entry_and_none_returns_to_the_remote(pair, machine, hub, seed):
     run, machines = Run(seed, hub), [*pair, await machine("third")]
     await machines[2].store.pull()

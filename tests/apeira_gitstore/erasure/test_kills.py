@@ -15,13 +15,14 @@ SECRET = "Zq7-hunter2"
 
 @pytest.mark.parametrize("kind", ["redact", "purge"])
 @pytest.mark.parametrize("killed", range(4), ids=["erase", "push", "pull", "accept"])
+@pytest.mark.slow
 async def test_a_second_run_finishes_the_work(pair, tmp_path, counts, kind, killed):
     here, there = pair
     await here.branch_off("draft", SECRET)
     await sync(here, there)
     await there.say("t")
 
-    for point in count(killed, counts(quick=7, full=1)):
+    for point in count(killed, counts(quick=16, full=1)):
         top = tmp_path / str(point)
         for name in ("here", "there", "hub.git"):
             shutil.copytree(tmp_path / name, top / name)

@@ -49,6 +49,7 @@ def released(tmp_path):
 
 @pytest.mark.parametrize("erase", [f"redact({SECRET!r})", "purge('draft')"])
 @pytest.mark.parametrize("is_pushed", [True, False])
+@pytest.mark.slow
 async def test_its_erasures_follow_todays_rules(released, hub, tmp_path, erase, is_pushed):
     released(
         "here = await clone_store('hub.git', 'here')",
@@ -73,6 +74,7 @@ async def test_its_erasures_follow_todays_rules(released, hub, tmp_path, erase, 
     assert await said(create_session(here)) == ["a", "t"]
 
 
+@pytest.mark.slow
 async def test_conversations_beside_code_leave_the_branches(released, hub, tmp_path):
     project = code_repository(tmp_path / "project")
     git(project, "remote", "add", "origin", hub)

@@ -36,6 +36,7 @@ def unpack(repo):
 
 
 @pytest.mark.parametrize("form", ["as written", "after git gc", "loose"])
+@pytest.mark.slow
 async def test_a_flipped_byte(written, counts, form):
     if form == "after git gc":
         git(written, "gc", "--aggressive")

@@ -92,6 +92,7 @@ FAULTS = {
 
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("operation", ["append", "fork"])
+@pytest.mark.slow
 async def test_a_fault_at_each_step(path, open_session, monkeypatch, counts, operation, fault):
     session = open_session()
     await step(session, "first")

@@ -107,6 +107,7 @@ async def assert_mended(path):
 
 
 @pytest.mark.parametrize("kind", JOBS)
+@pytest.mark.slow
 async def test_kills_at_random_moments(path, open_session, counts, kind):
     job, acknowledged = kind(path), []
     await job.prepare(open_session())

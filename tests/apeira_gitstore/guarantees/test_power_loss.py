@@ -65,6 +65,7 @@ class Disk:
 
 @pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="needs /proc")
 @pytest.mark.parametrize("bare", [False, True])
+@pytest.mark.slow
 async def test_no_ref_outruns_its_objects_and_nothing_is_acknowledged_before_its_ref(
     tmp_path, monkeypatch, counts, bare
 ):

@@ -49,6 +49,7 @@ async def write(session, writer, appends):
         await step(session, f"w{writer}-{number}")
 
 
+@pytest.mark.slow
 async def test_processes_that_also_create_the_store(path, open_session, counts):
     appends = counts(quick=12, full=200)
     with git_gc_looping(path):
@@ -66,6 +67,7 @@ async def test_threads(path, open_session, counts):
     await assert_all_there(open_session(), 8, appends)
 
 
+@pytest.mark.slow
 async def test_200_sessions_in_one_loop(path, open_session, counts):
     appends = counts(quick=1, full=8)
     with git_gc_looping(path):

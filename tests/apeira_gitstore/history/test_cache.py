@@ -66,6 +66,7 @@ COMMANDS = [
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 async def test_cached_and_uncached_reads_agree_after_every_git_command(
     repo, tmp_path, on_git, counts, seed
 ):

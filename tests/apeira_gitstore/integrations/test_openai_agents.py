@@ -86,6 +86,7 @@ async def test_the_runner_gets_the_same_from_both_sessions(repo, tmp_path):
 
 
 @pytest.mark.parametrize("kind", [OpenAIChatCompletionsModel, OpenAIResponsesModel])
+@pytest.mark.slow
 async def test_against_a_real_model(repo, kind):
     if not (url := os.environ.get("APEIRA_TEST_BASE_URL")):
         pytest.skip("needs a model server")

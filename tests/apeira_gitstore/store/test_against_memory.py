@@ -6,6 +6,7 @@ import tempfile
 from itertools import count
 from pathlib import Path
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
@@ -120,3 +121,4 @@ async def named(session, target):
 
 TestSideBySide = SideBySide.TestCase
 TestSideBySide.settings = settings(max_examples=60, stateful_step_count=50)
+pytestmark = pytest.mark.slow

@@ -55,6 +55,7 @@ class Run:
 
 
 @pytest.mark.both_transports
+@pytest.mark.slow
 async def test_three_clones_converge(machine, url, seed):
     run = Run(f"{seed} {url.startswith('http')}")
     machines = [await machine(name) for name in "xyz"]
@@ -117,6 +118,7 @@ class BranchRun:
         await getattr(machine.store, self.random.choice(["push", "pull", "sync"]))()
 
 
+@pytest.mark.slow
 async def test_deletions_renames_and_rebases_converge(pair, machine, hub, seed):
     run, machines = BranchRun(seed, hub), [*pair, await machine("third")]
     await machines[2].store.pull()
