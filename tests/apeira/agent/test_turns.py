@@ -173,7 +173,7 @@ async def test_input_that_a_killed_process_left_queued_is_taken_up():
     dying.send(user("u1"))
     await gate.reached()
     dying.send(user("u2"))
-    await dying.settle()
+    await dying.finish_writes()
     survivor = create_agent(runner=scripted("a1", "a2"))
     await survivor.storage.append(*await dying.storage.read())
     await dying.stop()

@@ -74,7 +74,7 @@ def test_openai_is_fit_for_fine_tuning(talked, repo):
     assert [each["role"] for each in main["messages"]] == roles.split()
     assert main["tools"][0]["function"]["description"] == "Adds."
     assert (
-        "no reply"
+        "no assistant reply"
         in apeira("-C", repo, "export", "empty", "--format", "openai", check=False).stderr
     )
 
