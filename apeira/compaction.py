@@ -7,7 +7,7 @@ from itertools import filterfalse
 from typing import ClassVar
 
 from apeira.agent.agent import create_agent
-from apeira.agent.plugins import Plugin, Turn
+from apeira.agent.plugins import Plugin, Turn, changes_nothing
 from apeira.agent.run import run
 from apeira.core.entries import AgentEntry, entry, to_agent_input
 from apeira.core.errors import ContextOverflowError, ModelError
@@ -51,12 +51,16 @@ class Summaries:
     name: ClassVar[str] = "compact"
     enforce: ClassVar[str] = "pre"  # Other plugins then see the summary as one more input.
 
+    @changes_nothing
     def transform_entries(self, turn: Turn, entries: Sequence[AgentEntry]) -> list[AgentEntry]:
         """Replace summarised entries with their summaries.
 
         A summary lists the entries it covers, so others that a rebase put before it stay visible.
         """
-        hidden = {id for each in entries if _is_summary(each) for id in each.data["covers"]}
+        found = [each for each in entries if each.type == "compact" and _is_summary(each)]
+        if not found:
+            return list(entries)
+        hidden = set[str]().union(*(each.data["covers"] for each in found))
         start = _after_preamble(entries)
         visible = [each for each in entries[start:] if each.origin not in hidden]
         summaries = (

@@ -9,8 +9,10 @@ from dataclasses import asdict, is_dataclass
 from typing import Any, Literal, Self, TypeVar, overload
 
 from apeira.agent.channel import Channels, Listener
+from apeira.agent.history import HistoryReader
 from apeira.agent.journal import Journal
 from apeira.agent.loop_bridge import LoopBridge
+from apeira.agent.model_input import ModelInput
 from apeira.agent.plugins import Plugin, Plugins, Turn
 from apeira.agent.running_turn import Instructions, RunningTurn
 from apeira.agent.state import State
@@ -82,6 +84,8 @@ class Agent:
         self.initial_state = initial_state
         self._bridge = LoopBridge()
         self.state = State(initial_state, self._save, self._bridge)
+        self.history = HistoryReader(storage)
+        self.model_input = ModelInput()
         self._journal = Journal(storage)
         self._channels = Channels()
         self._turns: list[RunningTurn] = []
@@ -241,10 +245,10 @@ class Agent:
         self._journal.write_soon()
 
     async def _load(self) -> None:
-        history = await self.storage.read()
+        history = await self.history.read()
         if self.initial_input and not to_agent_input(history):
             async with holding(self.storage):  # Another agent may be seeding it too.
-                if not to_agent_input(history := await self.storage.read()):
+                if not to_agent_input(history := await self.history.read()):
                     self._journal.stage(
                         *(validated_copy(entry("input", i)) for i in self.initial_input)
                     )

@@ -6,7 +6,9 @@ import logging
 from apeira.agent.loop_bridge import running_loop
 from apeira.core.entries import AgentEntry
 from apeira.core.locks import Lock
-from apeira.storage.protocols import AgentStorage
+from apeira.core.records import Record
+from apeira.core.state_updates import updates_in, with_updates_applied
+from apeira.storage.protocols import AgentStorage, BuiltInStorage
 
 logger = logging.getLogger("apeira")
 
@@ -54,7 +56,7 @@ class Journal:
             batch, failure = self._staged[:], None
             try:
                 if batch:
-                    await self._storage.append(*batch)
+                    await self._append(batch)
             except Exception as error:
                 logger.info("History could not be written: %s", error)
                 failure = error
@@ -62,3 +64,11 @@ class Journal:
                 del self._staged[: len(batch)]
                 self._write_requested = self._write_requested and bool(self._staged)
             return failure
+
+    async def _append(self, batch: list[AgentEntry]) -> None:
+        if (updates := updates_in(batch)) and not isinstance(self._storage, BuiltInStorage):
+            states = (each for each in reversed(await self._storage.read()) if each.type == "state")
+            state = next(map(Record.of, states), None)
+            records = with_updates_applied([*map(Record.of, batch)], updates, state, ())
+            batch = [each.to_entry() for each in records]
+        await self._storage.append(*batch)

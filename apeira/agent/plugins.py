@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from apeira.agent.history import Copies
 from apeira.core.entries import AgentEntry
-from apeira.core.records import validated_copy
 
 if TYPE_CHECKING:
     from apeira.agent.agent import Agent
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("apeira")
 
 T = TypeVar("T")
+Hook = TypeVar("Hook", bound=Callable[..., Any])
 
 _RANKS = {"pre": 0, None: 1, "post": 2}
 
@@ -81,10 +82,15 @@ class Plugins:
         self, turn: Turn, entries: Sequence[AgentEntry]
     ) -> Sequence[AgentEntry]:
         """Return the entries as the plugins would show them to the model."""
-        if not self.hooks("transform_entries"):
-            return entries
-        private = [validated_copy(each) for each in entries]  # A hook may edit them in place.
-        return await self.chain("transform_entries", turn, value=private)
+        is_shared = True
+        for hook in self.hooks("transform_entries"):
+            if is_shared and not getattr(hook, "changes_nothing", False):
+                entries, is_shared = list(Copies(entries)), False  # It may edit them in place.
+            if (answer := await call(hook, turn, entries)) is not None:
+                if not isinstance(answer, list):
+                    raise TypeError("transform_entries must return a list or None.")
+                entries = answer
+        return entries
 
     async def notify(self, name: str, *args: object) -> None:
         """Call each plugin's hook `name`, logging errors instead of raising them."""
@@ -93,6 +99,12 @@ class Plugins:
                 await call(hook, *args)
             except Exception:
                 logger.exception("The hook %r failed.", hook)
+
+
+def changes_nothing(hook: Hook) -> Hook:
+    """Mark a `transform_entries` hook that edits no entry in place, and so needs no copies."""
+    hook.changes_nothing = True  # type: ignore[attr-defined]
+    return hook
 
 
 async def call(function: Callable[..., Any], *args: object) -> Any:

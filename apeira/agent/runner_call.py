@@ -6,9 +6,12 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from apeira.agent.authors import readable_by
+from apeira.agent.model_input import ModelInput
 from apeira.agent.plugins import Plugins
 from apeira.agent.plugins import call as call_hook
 from apeira.core import events
+from apeira.core.entries import AgentEntry
 from apeira.core.errors import SessionError
 from apeira.core.inputs import AgentFunctionCallOutputInput, AgentInput
 from apeira.core.results import Step, Usage
@@ -22,7 +25,15 @@ if TYPE_CHECKING:
 class RunnerCall:
     """Implements `TurnControl` for one call of the runner."""
 
-    def __init__(self, turn: RunningTurn, plugins: Plugins) -> None:
+    def __init__(
+        self,
+        turn: RunningTurn,
+        plugins: Plugins,
+        model_input: ModelInput,
+        entries: Sequence[AgentEntry],
+    ) -> None:
+        self._model_input = model_input
+        self._entries = list(entries)  # Those that the model sees.
         self._turn = turn
         self._plugins = plugins
         self.output: list[AgentInput] = []
@@ -40,6 +51,7 @@ class RunnerCall:
         added = self._turn.input_entry(item, {**(meta or {}), **metadata.unstored_setup()})
         self._turn.stage(added)
         metadata.note_output(added.meta)
+        self._entries.append(added)
         self.output.append(item)
 
     def add_missing(self, output: Sequence[AgentInput]) -> None:
@@ -58,6 +70,9 @@ class RunnerCall:
 
     def note_model(self, name: str) -> None:
         self._turn.metadata.model = name
+
+    def sendable(self, items: Sequence[AgentInput], provider: str, model: str) -> list[AgentInput]:
+        return self._model_input.repair_again(readable_by(provider, model, items, self._entries))
 
     async def finish_step(self, step: Step) -> None:
         self.last_usage = step.usage

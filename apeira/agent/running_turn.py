@@ -7,7 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
+from apeira.agent.history import Copies, HistoryReader
 from apeira.agent.journal import Journal
+from apeira.agent.model_input import ModelInput
 from apeira.agent.plugins import Plugins, Turn, call
 from apeira.agent.runner_call import RunnerCall
 from apeira.agent.state import State
@@ -17,7 +19,6 @@ from apeira.core.entries import AgentEntry, AgentState, entry, last_state, to_ag
 from apeira.core.errors import ApeiraError
 from apeira.core.inputs import AgentInput, developer
 from apeira.core.records import validated_copy
-from apeira.core.repair import repair
 from apeira.core.results import RunnerResult, TurnResult, Usage
 from apeira.core.tools import Tool
 from apeira.runners.contract import Runner, RunnerContext
@@ -43,6 +44,8 @@ class TurnHost(Protocol):
     tools: tuple[Tool, ...]
     initial_input: tuple[AgentInput, ...]
     state: State
+    history: HistoryReader
+    model_input: ModelInput
 
     async def init(self) -> None: ...
 
@@ -178,7 +181,7 @@ class RunningTurn:
         state, storage = self._host.state, self._host.storage
         revision = state.revision
         await self._host.finish_writes()
-        history = list(await storage.read())
+        history = await self._host.history.read()
         if isinstance(storage, NoStorage):  # It did not keep the initial input.
             history = [self.input_entry(item) for item in self._host.initial_input]
         # Another agent or process may have changed the state since this one did.
@@ -205,8 +208,10 @@ class RunningTurn:
         while True:
             self._drain()
             await self.flush()
-            control = RunnerCall(self, self._host.plugins)
-            result = await call(self._host.runner, await self._context(control))
+            plugins = self._host.plugins
+            entries = await plugins.visible_entries(self.for_plugins, list(self._history or ()))
+            control = RunnerCall(self, plugins, self._host.model_input, entries)
+            result = await call(self._host.runner, await self._context(control, entries))
             if not isinstance(result, RunnerResult):
                 raise TypeError(
                     f"The runner returned a {type(result).__name__}, not a RunnerResult. "
@@ -222,9 +227,8 @@ class RunningTurn:
                 last_usage = control.last_usage or result.usage or Usage()
                 return TurnResult(output, usage, last_usage, result.stop_reason)
 
-    async def _context(self, control: RunnerCall) -> RunnerContext:
+    async def _context(self, control: RunnerCall, entries: Sequence[AgentEntry]) -> RunnerContext:
         agent = self._host
-        entries = await agent.plugins.visible_entries(self.for_plugins, list(self._history or ()))
         own = agent.instructions
         texts = [await call(own, agent.state.get()) if callable(own) else own]
         texts += await agent.plugins.collect("extend_instructions", self.for_plugins)
@@ -236,8 +240,8 @@ class RunningTurn:
             raise ApeiraError(f"Two tools have the same name ({names}). Rename one of them.")
         instructions = "\n\n".join(filter(None, texts))
         self.metadata.note_setup(instructions, tools)
-        items = repair(to_agent_input(entries))
-        return RunnerContext(items, instructions, tools, self.id, entries, control)
+        items = agent.model_input.build(to_agent_input(entries))
+        return RunnerContext(items, instructions, tools, self.id, Copies(entries), control)
 
     def _drain(self) -> None:
         """Move queued input into the history."""

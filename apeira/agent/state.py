@@ -7,9 +7,8 @@ from typing import Any
 from apeira.agent.loop_bridge import LoopBridge
 from apeira.core.entries import AgentEntry, AgentState, entry
 from apeira.core.records import validated_copy
+from apeira.core.state_updates import StateUpdate
 from apeira.core.values import json_copy
-
-StateEdit = Callable[[AgentState], Mapping[str, Any]]
 
 
 class State:
@@ -28,7 +27,7 @@ class State:
         self._bridge = bridge
         self._loaded = False
         self._moving = False
-        self._deferred: list[StateEdit] = []
+        self._deferred: list[tuple[AgentState, bool]] = []
         self.revision = 0
 
     def get(self) -> AgentState:
@@ -39,12 +38,12 @@ class State:
     def set(self, value: Mapping[str, Any]) -> None:
         """Replace the state."""
         fixed = json_copy(value, "state")
-        self._bridge.call(lambda: self._change(lambda _: fixed))
+        self._bridge.call(lambda: self._change(fixed, is_whole=True))
 
     def update(self, values: Mapping[str, Any]) -> None:
-        """Replace the given keys and keep the others."""
+        """Replace the given keys and keep the others, even those that another agent has stored."""
         fixed = json_copy(values, "state")
-        self._bridge.call(lambda: self._change(lambda state: {**state, **fixed}))
+        self._bridge.call(lambda: self._change(fixed, is_whole=False))
 
     @property
     def awaits_load(self) -> bool:
@@ -74,14 +73,16 @@ class State:
 
     def _apply_deferred(self) -> None:
         deferred, self._deferred = self._deferred, []
-        for change in deferred:
-            self._change(change)
+        for values, is_whole in deferred:
+            self._change(values, is_whole)
 
-    def _change(self, change: StateEdit) -> None:
-        saved = validated_copy(entry("state", change(self._value)))
+    def _change(self, values: AgentState, is_whole: bool) -> None:
+        saved = validated_copy(entry("state", values if is_whole else {**self._value, **values}))
         self._value = json_copy(saved.data, "state")
         self.revision += 1
-        if self._loaded and not self._moving:
+        if not self._loaded or self._moving:
+            self._deferred.append((values, is_whole))
+        elif is_whole:
             self._save(saved)
         else:
-            self._deferred.append(change)
+            self._save(StateUpdate(saved.id, "state", saved.data, saved.timestamp, changes=values))

@@ -8,6 +8,8 @@ from apeira.core.errors import SessionError
 Item = Mapping[str, Any]
 """Any input, including the kinds that only one provider knows."""
 
+PORTABLE_TYPES = frozenset({"message", "function_call", "function_call_output"})
+
 
 class TextPart(TypedDict):
     type: Literal["input_text"]
@@ -134,6 +136,11 @@ def kind_of(item: Item) -> str:
     """Return the role of a message, or the type of any other item."""
     kind = item.get("type", "message")
     return str(item.get("role") if kind == "message" else kind)
+
+
+def is_portable(item: Item) -> bool:
+    """Whether any provider's model can read the item."""
+    return item.get("type", "message") in PORTABLE_TYPES
 
 
 def text_of(content: object) -> str:

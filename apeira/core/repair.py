@@ -27,8 +27,17 @@ def repair(history: Iterable[Item]) -> list[AgentInput]:
 
     Drops empty messages, results without a call, and reasoning that no output follows.
     """
+    return repair_rest(history, set(), set())
+
+
+def repair_rest(
+    history: Iterable[Item], used_ids: set[str], unanswered: set[str]
+) -> list[AgentInput]:
+    """Repair the part of a history from a prompt on, given the call ids that came before.
+
+    Adds its own ids to `used_ids`, and those of its calls that have no result to `unanswered`.
+    """
     repaired: list[Item] = []
-    used_ids: set[str] = set()
     spare_ids = (f"call_{number}" for number in count(1))
     for group in _pair(_flatten(history)):
         results: list[Item] = []
@@ -37,6 +46,8 @@ def repair(history: Iterable[Item]) -> list[AgentInput]:
                 repaired.append(slot.item)
                 continue
             call_id = slot.item["call_id"]
+            if slot.result is None:
+                unanswered.add(call_id)
             while call_id in used_ids or not 0 < len(call_id) <= _MAX_CALL_ID:
                 call_id = next(spare_ids)
             used_ids.add(call_id)
@@ -45,6 +56,10 @@ def repair(history: Iterable[Item]) -> list[AgentInput]:
             results.append({**result, "call_id": call_id})
         repaired += results
     return cast(list[AgentInput], repaired)
+
+
+def is_prompt(item: Item) -> bool:
+    return kind_of(item) in _PROMPT_ROLES
 
 
 def from_model(item: Item) -> bool:
@@ -56,7 +71,7 @@ def _flatten(history: Iterable[Item]) -> Iterator[Item]:
     """Split calls off their messages. Drop empty messages, and cut-off ones no prompt follows."""
     cut_off: Item | None = None
     for item in history:
-        if cut_off and kind_of(item) in _PROMPT_ROLES:
+        if cut_off and is_prompt(item):
             yield cut_off
         cut_off = None
         if kind_of(item) != "assistant":

@@ -39,6 +39,9 @@ class TurnControl(Protocol):
     def note_model(self, name: str) -> None:
         """Record which model is being asked, so that it is known even if the request fails."""
 
+    def sendable(self, items: Sequence[AgentInput], provider: str, model: str) -> list[AgentInput]:
+        """Repair the items, leaving out those that only another provider or model can read."""
+
     async def call_tools(
         self, calls: Sequence[ToolCall], tools: Sequence[Tool]
     ) -> list[AgentFunctionCallOutputInput]:

@@ -1,16 +1,12 @@
 """The step loop: ask the model, run its tools, and ask again."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Protocol
 
-import orjson
-
 from apeira.core import events
-from apeira.core.entries import AgentEntry
-from apeira.core.inputs import Item, kind_of
-from apeira.core.repair import repair
+from apeira.core.inputs import is_portable
 from apeira.core.results import RunnerResult, Step, Usage
 from apeira.core.tools import ToolCall
 from apeira.core.values import is_json_object
@@ -19,8 +15,6 @@ from apeira.runners.reply import Reply
 
 StopCondition = Callable[[Sequence[Step]], bool]
 Respond = Callable[[StepRequest, Reply], Awaitable[None]]
-
-_PORTABLE_TYPES = ("message", "function_call", "function_call_output")
 
 
 def step_count(limit: int) -> StopCondition:
@@ -47,7 +41,6 @@ class StepRunner:
     async def __call__(self, context: RunnerContext) -> RunnerResult:
         stop_when = self.stop_when or step_count(20)
         history = list(context.input)
-        authors = _Authors(context.entries)
         steps: list[Step] = []
         stop_reason = None
         async with self.model.connect() as respond:
@@ -55,7 +48,7 @@ class StepRunner:
                 request = StepRequest(
                     len(steps) + 1, [*history], context.instructions, context.tools
                 )
-                steps.append(await self._step(context, respond, request, authors))
+                steps.append(await self._step(context, respond, request))
                 history += steps[-1].output
                 if not _needs_another_step(steps) or context.turn.has_queued_input:
                     stop_reason = steps[-1].stop_reason
@@ -65,25 +58,23 @@ class StepRunner:
         usage = sum((step.usage for step in steps if step.usage), Usage())
         return RunnerResult(output, usage, stop_reason)
 
-    async def _step(
-        self, context: RunnerContext, respond: Respond, request: StepRequest, authors: "_Authors"
-    ) -> Step:
+    async def _step(self, context: RunnerContext, respond: Respond, request: StepRequest) -> Step:
         turn = context.turn
         request = await turn.prepare_step(request)
-        author = (self.model.provider, request.options.get("model", self.model.name))
-        turn.note_model(author[1])
-        readable = (item for item in request.input if authors.may_read(author, item))
+        provider, model = self.model.provider, request.options.get("model", self.model.name)
+        turn.note_model(model)
         turn.emit(events.Signal("step.start", context.turn_id))
         reply = Reply(context.turn_id, turn.emit)
         try:
-            await respond(replace(request, input=repair(readable)), reply)
+            await respond(
+                replace(request, input=turn.sendable(request.input, provider, model)), reply
+            )
         finally:
             reply.finish_incomplete()
             for item in reply.items:
-                meta: dict[str, Any] = {"model": author[1]}
-                if not _is_portable(item):
-                    meta["provider"] = author[0]
-                    authors.note(item, meta)
+                meta: dict[str, Any] = {"model": model}
+                if not is_portable(item):
+                    meta["provider"] = provider
                 if reply.usage and item is reply.items[-1]:
                     meta["usage"] = asdict(reply.usage)
                 turn.add(item, meta)
@@ -95,24 +86,6 @@ class StepRunner:
         step = Step(request.number, [*reply.items, *results], reply.usage, stop_reason)
         await turn.finish_step(step)
         return step
-
-
-class _Authors:
-    """Tracks which model wrote each provider-specific item, since other models would refuse it."""
-
-    def __init__(self, entries: Sequence[AgentEntry]) -> None:
-        self._of: dict[bytes, tuple[object, object]] = {}
-        for each in entries:
-            if each.type == "input" and (
-                "provider" in each.meta or kind_of(each.data) == "reasoning"
-            ):
-                self.note(each.data, each.meta)
-
-    def note(self, item: Item, meta: Mapping[str, Any]) -> None:
-        self._of[orjson.dumps(item)] = meta.get("provider"), meta.get("model")
-
-    def may_read(self, reader: tuple[object, object], item: Item) -> bool:
-        return _is_portable(item) or self._of.get(orjson.dumps(item), reader) == reader
 
 
 def _calls_in(reply: Reply) -> list[ToolCall]:
@@ -132,7 +105,3 @@ def _needs_another_step(steps: Sequence[Step]) -> bool:
     """Whether the model has tool results to read, and has not hit its token limit twice running."""
     answered = any(item["type"] == "function_call_output" for item in steps[-1].output)
     return answered and [step.stop_reason for step in steps[-2:]] != ["length", "length"]
-
-
-def _is_portable(item: Item) -> bool:
-    return item.get("type", "message") in _PORTABLE_TYPES

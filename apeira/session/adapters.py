@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, aclosing
-from functools import partial
+from types import EllipsisType
 from weakref import WeakSet
 
 from apeira.agent.agent import Agent
@@ -12,11 +12,13 @@ from apeira.core.entries import AgentEntry
 from apeira.core.errors import SessionError
 from apeira.core.events import BranchEvent
 from apeira.core.records import Record
+from apeira.core.state_updates import updates_in
 from apeira.session import control, rules
 from apeira.session.cursor import Cursor, Move
-from apeira.session.history import SharedHistory
+from apeira.session.history import Change, Position, SharedHistory, View
+from apeira.session.nodes import Node, entries_of
 from apeira.session.targets import every_record
-from apeira.storage.protocols import AttachedAgent
+from apeira.storage.protocols import AttachedAgent, NewEntries
 
 logger = logging.getLogger("apeira")
 
@@ -27,16 +29,36 @@ class BranchStorage:
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
 
-    async def append(self, *entries: AgentEntry) -> None:
-        records = [Record.of(each) for each in entries]
+    async def append(self, *entries: AgentEntry, after: str | EllipsisType | None = ...) -> None:
+        """Add all of the entries or none.
+
+        With `after`, raise `conflict` unless that is still the head's `target_id`.
+        """
+        records, updates = [Record.of(each) for each in entries], updates_in(entries)
         if any(record.type.startswith(control.PREFIX) for record in records):
             raise SessionError(
                 "invalid_entry", f"Types that start with {control.PREFIX!r} are reserved."
             )
-        await self._cursor.update(partial(rules.append, records=records))
+
+        def rule(view: View, here: Position) -> Change:
+            change = rules.append(view, here, records, updates)
+            if after is not ... and not change.is_empty:  # A repeat finds its own entries there.
+                rules.check_head(view, here, after)
+            return change
+
+        await self._cursor.update(rule)
 
     async def read(self) -> list[AgentEntry]:
-        return await self._cursor.read()
+        return await self._cursor.read(self._cursor.read_cache.entries)
+
+    async def read_new(self, bookmark: object) -> NewEntries:
+        def take(tip: Node) -> NewEntries:
+            nodes = None if bookmark is None else tip.since(bookmark)
+            return NewEntries(
+                entries_of(tip.path() if nodes is None else nodes), nodes is None, tip
+            )
+
+        return await self._cursor.read(take)
 
     async def clear(self) -> None:
         """Move to an empty detached head. The branch keeps its entries."""

@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 from weakref import WeakSet
 
-from apeira.core.entries import AgentEntry
 from apeira.core.errors import SessionError
 from apeira.core.locks import Lock
 from apeira.session import rules
@@ -17,6 +17,7 @@ from apeira.session.history import DETACHED, Change, History, Position, SharedHi
 from apeira.session.nodes import Node
 from apeira.session.read_cache import ReadCache
 from apeira.session.targets import current_tip, tip_of
+from apeira.session.unborn import WithUnbornBranch
 from apeira.storage.protocols import AttachedAgent
 
 logger = logging.getLogger("apeira")
@@ -55,6 +56,7 @@ class Cursor:
         self.read_cache = ReadCache()
         self._history = history
         self._default_ref = default_ref
+        self._is_unborn = False  # Whether the position is a `default_ref` that is not stored yet.
         self._lock = Lock()
         self._moving = Lock()
         self._in_turn = False
@@ -68,11 +70,13 @@ class Cursor:
         async with self._lock:
             return await self._query(look)
 
-    async def read(self) -> list[AgentEntry]:
-        def look(view: View, here: Position) -> list[AgentEntry]:
+    async def read(self, take: Callable[[Node], T]) -> T:
+        """Read from the current tip on behalf of an agent, which then knows that tip."""
+
+        def look(view: View, here: Position) -> T:
             tip = tip_of(view, here)
             self._known_tip = self._known_tip or tip.key
-            return self.read_cache.entries(tip)
+            return take(tip)
 
         return await self.query(look)
 
@@ -166,13 +170,20 @@ class Cursor:
         self.on_move(move)
 
     async def _query(self, look: Callable[[View, Position], T]) -> T:
-        here = await self._here()
+        def look_here(view: View) -> tuple[Position, bool, T]:
+            name, here = self._default_ref, self.position
+            if here is None or (self._is_unborn and view.tip_key(str(name)) is None):
+                here = rules.starting_position(view, name)
+            if here is None:
+                return (
+                    str(name),
+                    True,
+                    look(cast(View, WithUnbornBranch(view, str(name))), str(name)),
+                )
+            here = self._locate(view, here)
+            return here, False, look(view, here)
 
-        def look_here(view: View) -> tuple[Position, T]:
-            now = self._locate(view, here)
-            return now, look(view, now)
-
-        self.position, seen = await self._history.query(look_here)
+        self.position, self._is_unborn, seen = await self._history.query(look_here)
         return seen
 
     async def _update_in_order(self, rule: Rule) -> Change:
@@ -180,7 +191,18 @@ class Cursor:
             return await self._update(rule)
 
     async def _update(self, rule: Rule) -> Change:
-        attempt = _Attempt(await self._here())
+        if self.position is None or self._is_unborn:
+            # Try the rule first, so that one that fails or changes nothing creates no branch.
+            trial = await self._query(
+                lambda view, here: rule(view, here) if isinstance(view, WithUnbornBranch) else None
+            )
+            if trial and trial.is_empty:
+                return trial
+            if trial:
+                started = await self._history.update(partial(rules.start, name=str(self.position)))
+                self.position, self._is_unborn = started.position, False
+        assert self.position is not None
+        attempt = _Attempt(self.position)
         change = await self._history.update(partial(self._apply, rule, attempt))
         here = attempt.position
         self.position = change.position or here
@@ -209,15 +231,6 @@ class Cursor:
         if isinstance(here, str) and (key := view.tip_key(here)) is not None:
             self._last_seen = {here: key}
         return here
-
-    async def _here(self) -> Position:
-        name = self._default_ref
-        if self.position is None:
-            self.position = await self._history.query(lambda v: rules.starting_position(v, name))
-        if self.position is None and name:
-            self.position = (await self._history.update(lambda v: rules.start(v, name))).position
-        assert self.position is not None
-        return self.position
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """The interface between the branch rules and a storage."""
 
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol, TypeVar, runtime_checkable
 
@@ -37,6 +37,9 @@ class View(Protocol):
 
     def tip_key(self, name: str) -> str | None:
         """Return the key of a branch's tip without loading it. `None` if it is not local."""
+
+    def latest_first(self, name: str) -> Iterator[Record]:
+        """Yield a local branch's records from its end, loading no more than is asked for."""
 
     def follow_renames(self, position: Position, last_key: str | None = None) -> Position:
         """Follow a position through renames. `last_key` is the last known tip of its branch."""

@@ -51,6 +51,14 @@ class Node:
     def all_records(self) -> list[Record]:
         return [record for node in self.path() for record in node.records]
 
+    def latest_first(self) -> Iterator[Record]:
+        return (record for node in self.ancestry() for record in reversed(node.records))
+
+    def since(self, ancestor: object) -> list["Node"] | None:
+        """List the nodes after `ancestor`, oldest first. `None` if it is no ancestor."""
+        nodes = list(takewhile(lambda node: node is not ancestor, self.ancestry()))
+        return None if nodes and nodes[-1].parent is None else nodes[::-1]
+
     def with_parent_ids(self) -> Iterator[tuple[Record, str | None]]:
         """Yield each of this node's records with the id of the last non-event before it."""
         parent_id = self.parent.target_id if self.parent else None
@@ -60,19 +68,22 @@ class Node:
                 parent_id = record.id
 
     def entries(self) -> list[AgentEntry]:
-        pairs = (pair for node in self.path() for pair in node.with_parent_ids())
-        return [record.to_entry(parent_id) for record, parent_id in pairs]
+        return entries_of(self.path())
 
     def origins(self) -> list[str]:
         """List the origins (ids that survive copying) of the entries up to here, except events."""
         return [record.origin for record in self.all_records() if not record.is_event]
 
     def last(self, type: str) -> Record | None:
-        records = (record for node in self.ancestry() for record in reversed(node.records))
-        return next((record for record in records if record.type == type), None)
+        return next((record for record in self.latest_first() if record.type == type), None)
 
     def descends_from(self, other: "Node") -> bool:
         return other.key is not None and any(node.key == other.key for node in self.ancestry())
+
+
+def entries_of(nodes: Iterable[Node]) -> list[AgentEntry]:
+    pairs = (pair for node in nodes for pair in node.with_parent_ids())
+    return [record.to_entry(parent_id) for record, parent_id in pairs]
 
 
 def grouped(records: Sequence[Record]) -> list[Group]:

@@ -11,46 +11,8 @@ import orjson
 
 from apeira.core.entries import AgentEntry
 from apeira.core.inputs import AgentInput
+from apeira.core.json_copier import JsonCopier
 from apeira.session.nodes import Node
-
-_MAX_SHARED_LENGTH = 40
-
-
-class JsonCopier:
-    """Makes deep copies of a growing list of JSON values, several times faster than parsing.
-
-    Strings are immutable, so only lists and dicts are copied, all in one pass, and then relinked.
-    """
-
-    def __init__(self) -> None:
-        self._values: list[Any] = []
-        self._containers: list[Any] = [self._values]
-        self._owners: list[int] = []  # For each container but the first, its parent's index...
-        self._keys: list[str | int] = []  # ...and its key in that parent.
-        self._shared: dict[str, str] = {}
-
-    def append(self, value: Any) -> None:
-        self._register(0, len(self._values), value)
-        self._values.append(value)
-
-    def copy(self) -> list[Any]:
-        copies = [each.copy() for each in self._containers]
-        for owner, key, inner in zip(self._owners, self._keys, copies[1:], strict=True):
-            copies[owner][key] = inner
-        values: list[Any] = copies[0]
-        return values
-
-    def _register(self, owner: int, key: str | int, value: Any) -> None:
-        if isinstance(value, (dict, list)):
-            index = len(self._containers)
-            self._containers.append(value)
-            self._owners.append(owner)
-            self._keys.append(key)
-            for inner in value.items() if isinstance(value, dict) else enumerate(value):
-                self._register(index, *inner)
-        elif owner and isinstance(value, str) and len(value) <= _MAX_SHARED_LENGTH:
-            # Copying touches every string, so sharing equal ones saves CPU cache misses.
-            self._containers[owner][key] = self._shared.setdefault(value, value)
 
 
 class ReadCache:
@@ -88,16 +50,12 @@ class ReadCache:
 
         Return whether the cache can be used. A conversation read only once is not worth caching.
         """
-        new: list[Node] = []
-        node = tip if self._last_read else None
-        while node and node is not self._last_read:
-            new.append(node)
-            node = node.parent
+        new = tip.since(self._last_read) if self._last_read else None
         self._last_read = tip
-        if node is None:
+        if new is None:
             self._clear()
             return False
-        for each in reversed(new) if self._ids else tip.path():
+        for each in new if self._ids else tip.path():
             for record, parent_id in each.with_parent_ids():
                 self._ids.append(record.id)
                 self._types.append(sys.intern(record.type))

@@ -5,7 +5,7 @@ by Python therefore describe the tree: `steps` lists the new nodes, `after` is t
 `tip` is the target node. In a TypeScript log, an event belongs to the head when it was written.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from apeira.core.errors import SessionError
@@ -43,6 +43,9 @@ class Replay:
 
     def tip_key(self, name: str) -> str | None:
         return self._branches[name].key if name in self._branches else None
+
+    def latest_first(self, name: str) -> Iterator[Record]:
+        return self._branches[name].latest_first()
 
     def follow_renames(self, position: Position, last_key: str | None = None) -> Position:
         return self._renamed.get(position, position) if isinstance(position, str) else position

@@ -6,10 +6,11 @@ from typing import Literal
 
 from apeira.core.errors import SessionError
 from apeira.core.records import Record, without_repeats
+from apeira.core.state_updates import NO_UPDATES, StateUpdates, with_updates_applied
 from apeira.session.history import Change, Operation, Position, View
 from apeira.session.names import check_free, check_name
 from apeira.session.nodes import Group, Node, grouped, nodes_of
-from apeira.session.targets import branches, resolve, resolve_tip, tip_of
+from apeira.session.targets import branches, point_before, resolve, resolve_tip, tip_of
 
 Refs = Literal["active", "all"] | Sequence[str]
 
@@ -20,28 +21,44 @@ def starting_position(view: View, default_ref: str | None) -> Position | None:
         return head
     # A namespace's head is not cloned with its branches.
     name = default_ref or "main"
-    if view.branch(name):
+    if view.tip_key(name) is not None or view.branch(name):
         return name
     return None if default_ref else view.root
 
 
-def start(view: View, default_ref: str) -> Change:
-    if (position := starting_position(view, default_ref)) is not None:
+def start(view: View, name: str) -> Change:
+    if (position := starting_position(view, name)) is not None:
         return Change("open", position=position, records_head=False)
-    return Change("open", {default_ref: view.root}, position=default_ref)
+    return Change("open", {name: view.root}, position=name)
 
 
-def append(view: View, here: Position, records: Sequence[Record]) -> Change:
-    tip, records = tip_of(view, here), list(map(view.prepare_for_storage, records))
-    on_path: dict[str, Record] = {}
+def append(
+    view: View, here: Position, records: Sequence[Record], updates: StateUpdates = NO_UPDATES
+) -> Change:
+    tip, on_path = tip_of(view, here), dict[str, Record]()
     if any(view.may_hold(record.origin) or view.may_hold(record.id) for record in records):
         on_path = {
             key: record for record in tip.all_records() for key in (record.id, record.origin)
         }
-    fresh = without_repeats(records, lambda r: on_path.get(r.id) or on_path.get(r.origin))
+    if updates:
+        records = with_updates_applied(records, updates, tip.last("state"), on_path)
+    fresh = without_repeats(
+        map(view.prepare_for_storage, records),
+        lambda record: on_path.get(record.id) or on_path.get(record.origin),
+    )
     if not fresh:
         return Change("append")
     return _advance(view, here, "append", tip.extended(grouped(fresh)))
+
+
+def check_head(view: View, here: Position, expected_id: str | None) -> None:
+    """Raise `conflict` unless the last entry, events aside, is the expected one."""
+    if (found := tip_of(view, here).target_id) != expected_id:
+        raise SessionError(
+            "conflict",
+            f"The branch has moved: its last entry is {found!r}, not {expected_id!r}. "
+            "Nothing was stored. Read it again first.",
+        )
 
 
 def checkout(view: View, here: Position, target: str | None) -> Change:
@@ -51,10 +68,14 @@ def checkout(view: View, here: Position, target: str | None) -> Change:
     return Change("checkout", keep=(tip_of(view, position),) if is_new else (), position=position)
 
 
-def fork(view: View, here: Position, name: str, from_: str | None, checkout: bool) -> Change:
+def fork(
+    view: View, here: Position, name: str, from_: str | None, before: str | None, checkout: bool
+) -> Change:
     check_name(name)
     check_free(name, view.names())
     tip = resolve_tip(view, here, from_)
+    if before is not None:
+        tip = point_before(view, here if from_ is None else tip, before)
     # A later sync would mix the remote branch's entries into this one.
     if (remote := view.branch(name)) and not set(remote.origins()) <= set(tip.origins()):
         raise SessionError(

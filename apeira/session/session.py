@@ -13,6 +13,7 @@ from apeira.session.flat import flat_history
 from apeira.session.history import Change, History, Position, SharedHistory, Store, T, View
 from apeira.session.names import check_name
 from apeira.session.nodes import Node
+from apeira.session.paging import page
 from apeira.storage.memory import NoStorage
 from apeira.storage.protocols import AgentStorage
 
@@ -68,7 +69,7 @@ class Session:
     ) -> None:
         self.session_storage = session_storage
         self._cursor = Cursor(_history_of(session_storage), default_ref)
-        self.storage: AgentStorage = BranchStorage(self._cursor)
+        self.storage = BranchStorage(self._cursor)
         self.plugin = SessionPlugin(self._cursor, watch)
 
     async def head(self) -> Head:
@@ -88,9 +89,20 @@ class Session:
         tips = await self._query(lambda view, _: rules.dangling_tips(view))
         return [tip.key for tip in tips if tip.key]
 
-    async def path(self, target: str | None = None) -> list[AgentEntry]:
-        """Return every entry up to the target, events included."""
-        return await self._at(target, self._cursor.read_cache.entries)
+    async def path(
+        self, target: str | None = None, *, limit: int | None = None, before: str | None = None
+    ) -> list[AgentEntry]:
+        """Return the entries up to the target, events included.
+
+        `before` stops short of the entry with that id. `limit` keeps only the last so many.
+        """
+        if limit is None and before is None:
+            return await self._at(target, self._cursor.read_cache.entries)
+        if limit is not None and limit < 0:
+            raise ValueError("The limit must be 0 or more.")
+        return await self._query(
+            lambda view, here: page(targets.latest_first(view, here, target), limit, before)
+        )
 
     async def build_input(self, target: str | None = None) -> list[AgentInput]:
         return await self._at(target, self._cursor.read_cache.inputs)
@@ -104,9 +116,18 @@ class Session:
         """Move to a branch, detach at an entry, or with no target detach at an empty history."""
         await self._cursor.move(lambda view, here: rules.checkout(view, here, target))
 
-    async def fork(self, name: str, from_: str | None = None, checkout: bool = True) -> None:
-        """Create a branch at `from_` and, by default, check it out."""
-        await self._cursor.move(lambda view, here: rules.fork(view, here, name, from_, checkout))
+    async def fork(
+        self,
+        name: str,
+        from_: str | None = None,
+        checkout: bool = True,
+        *,
+        before: str | None = None,
+    ) -> None:
+        """Create a branch at `from_`, or just before the entry `before`, and check it out."""
+        await self._cursor.move(
+            lambda view, here: rules.fork(view, here, name, from_, before, checkout)
+        )
 
     async def rebase(self, name: str, onto: str) -> MoveResult:
         """Replay on top of `onto` the entries of the branch `name` that `onto` lacks."""

@@ -1,6 +1,7 @@
 """Resolve a target (a branch, an entry id or a revision) to a position in the history."""
 
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 from apeira.core.errors import SessionError
 from apeira.core.records import Record
@@ -29,6 +30,14 @@ def resolve_tip(view: View, here: Position, target: str | None) -> Node:
     return tip_of(view, here if target is None else resolve(view, here, target))
 
 
+def latest_first(view: View, here: Position, target: str | None) -> Iterator[Record]:
+    """Yield the records up to a target, from the end."""
+    name = here if target is None else target
+    if isinstance(name, str) and is_valid_name(name) and view.tip_key(name) is not None:
+        return view.latest_first(name)
+    return resolve_tip(view, here, target).latest_first()
+
+
 def resolve(view: View, here: Position, target: str) -> Position:
     """Resolve a target as a branch, else an entry id, else a revision or a unique id prefix."""
     if target == "HEAD":
@@ -46,6 +55,15 @@ def resolve(view: View, here: Position, target: str) -> Position:
     raise SessionError(
         "not_found", f"{target!r} is not a branch or an entry. Branches: {_listed(view.names())}."
     )
+
+
+def point_before(view: View, here: Position, entry_id: str) -> Node:
+    """Return the conversation just before an entry, without the events that led up to it."""
+    node = _find(view, here, entry_id)
+    if node is None or node.parent is None:
+        raise SessionError("not_found", f"There is no entry {entry_id!r}. Give its whole id.")
+    earlier = tuple(takewhile(lambda record: record.id != entry_id, node.records))
+    return node.parent if all(each.is_event for each in earlier) else Node(node.parent, earlier)
 
 
 def _find(view: View, here: Position, entry_id: str) -> Node | None:

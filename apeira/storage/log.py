@@ -6,6 +6,8 @@ from typing import NamedTuple, TypeVar
 
 from apeira.core.entries import AgentEntry
 from apeira.core.records import Record, without_repeats
+from apeira.core.state_updates import updates_in, with_updates_applied
+from apeira.storage.protocols import NewEntries
 
 T = TypeVar("T")
 
@@ -29,6 +31,11 @@ class LogLines(list[LogLine]):
         for line in lines:
             self.append(line)
             self.by_id[line.record.id] = line.record
+
+
+class _Bookmark(NamedTuple):
+    log: LogLines
+    length: int
 
 
 Extension = Callable[[LogLines], tuple[Sequence[LogLine], T]]
@@ -62,12 +69,25 @@ class Log(ABC):
     async def read(self) -> list[AgentEntry]:
         return await self.inspect(lambda log: [record.to_entry(parent) for record, parent in log])
 
+    async def read_new(self, bookmark: object) -> NewEntries:
+        def look(log: LogLines) -> NewEntries:
+            start = (
+                bookmark.length if isinstance(bookmark, _Bookmark) and bookmark.log is log else 0
+            )
+            entries = [record.to_entry(parent) for record, parent in log[start:]]
+            return NewEntries(entries, start == 0, _Bookmark(log, len(log)))
+
+        return await self.inspect(look)
+
     async def append(self, *entries: AgentEntry) -> None:
-        lines = [LogLine.of(each) for each in entries]
+        lines, updates = [LogLine.of(each) for each in entries], updates_in(entries)
         parents = {record.id: parent_id for record, parent_id in lines}
 
         def decide(log: LogLines) -> tuple[list[LogLine], None]:
-            records = (line.record for line in lines)
+            records = [line.record for line in lines]
+            if updates:
+                state = next((r for r, _ in reversed(log) if r.type == "state"), None)
+                records = with_updates_applied(records, updates, state, log.by_id)
             fresh = without_repeats(records, lambda record: log.by_id.get(record.id))
             return [LogLine(record, parents[record.id]) for record in fresh], None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from apeira.core.entries import AgentEntry
 
@@ -19,6 +19,22 @@ class AgentStorage(Protocol):
 
     async def clear(self) -> None:
         """Make `read` return nothing."""
+
+
+class NewEntries(NamedTuple):
+    """What a storage gained since a bookmark or, if `is_whole`, everything that it holds."""
+
+    entries: list[AgentEntry]
+    is_whole: bool
+    bookmark: object
+
+
+@runtime_checkable
+class BuiltInStorage(Protocol):
+    """A storage that can read only what is new, and that applies a `StateUpdate` itself."""
+
+    async def read_new(self, bookmark: object) -> NewEntries:
+        """Return copies of the entries added since the read that returned `bookmark`."""
 
 
 class AttachedAgent(Protocol):

@@ -20,6 +20,7 @@ from apeira_gitstore.repo.objects import Oid
 LIMIT_BYTES = 2**30
 
 _LAYOUT = b"1"
+_APPENDED = ".appended"
 _BYTES_BETWEEN_PRUNINGS = 2**23
 
 
@@ -86,6 +87,25 @@ class Cache:
             # Prune at random, not by a counter, so that short-lived processes prune too.
             if int.from_bytes(checksum) % _BYTES_BETWEEN_PRUNINGS < len(content):
                 self._prune()
+
+    def appended_since(self, tip: Oid) -> Oid | None:
+        """Return an ancestor since which every commit up to `tip` was a plain append, if noted."""
+        with suppress(OSError):
+            content = (self._folder / f"{tip.decode()}{_APPENDED}").read_bytes()
+            if content[-4:] == self._checksum(b"", content[:-4]):
+                return content[:-4]
+        return None
+
+    def note_appended(self, old: Oid, new: Oid) -> None:
+        """Move the note of `old` on to `new`, or else begin one."""
+        before, after = (f"{self._folder}/{each.decode()}{_APPENDED}" for each in (old, new))
+        with suppress(OSError):
+            try:
+                os.rename(before, after)
+            except FileNotFoundError:
+                disk.make_folders(self._folder)
+                Path(after).write_bytes(old + self._checksum(b"", old))
+                disk.share(after)
 
     def _checksum(self, commit: Oid, content: bytes | memoryview) -> bytes:
         return zlib.crc32(content, zlib.crc32(commit, self._seed)).to_bytes(4)

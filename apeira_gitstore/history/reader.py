@@ -1,6 +1,6 @@
 """Reading the conversation at a commit, building on ancestors that are already loaded."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -71,6 +71,27 @@ class Reader:
             raise _unreadable(tip, error) from error
         self._largest_load = max(self._largest_load, self._bytes_held - held)
         return node
+
+    def latest_first(self, tip: Oid) -> Iterator[Record]:
+        """Yield a conversation's records from its end, from the disk cache as far as it goes."""
+        commit, diffs = tip, CommitDiffs(self._objects, self.ancestry)
+        appended_since = self._cache.appended_since(tip)
+        while commit.decode() not in self._nodes:
+            if segment := self._cache.read(commit):
+                yield from reversed(segment.records)
+                commit, appended_since = segment.base, None
+            elif appended_since and commit != appended_since:
+                parents, added, _ = diffs.of(commit)
+                yield from reversed(diffs.records(added, added))
+                commit = parents[0]
+            else:  # Stock Git may have restored or repeated an entry: only all history can tell.
+                self.checkpoint(self.load(commit))
+        yield from self._nodes[commit.decode()].latest_first()
+
+    def note_appended(self, old: Oid, new: Oid) -> None:
+        """Note on disk that the commits from `old` to `new` only add new entries, in order."""
+        if self.ancestry.depth(new) > SEGMENT_COMMITS:  # A shorter history is quick to load.
+            self._cache.note_appended(old, new)
 
     def adds_nothing(self, commit: Oid, *, to: Oid) -> bool:
         """Whether `to` has every entry of `commit`, in whatever order."""

@@ -81,6 +81,9 @@ class GitView:
         tip = self.commit(self.ref_names.branches + name)
         return tip.decode() if tip else None
 
+    def latest_first(self, name: str) -> Iterator[Record]:
+        return self._reader.latest_first(str(self.tip_key(name)).encode())
+
     def follow_renames(self, position: Position, last_key: str | None = None) -> Position:
         if isinstance(position, str):
             return self._current_name(position, last_key)

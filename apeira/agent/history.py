@@ -1,0 +1,53 @@
+"""An agent's own copy of its history, kept between turns so that each reads only what is new."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+from apeira.core.entries import AgentEntry
+from apeira.core.locks import Lock
+from apeira.core.records import Record
+from apeira.storage.protocols import AgentStorage, BuiltInStorage
+
+
+class HistoryReader:
+    def __init__(self, storage: AgentStorage) -> None:
+        self._storage = storage
+        self._entries: list[AgentEntry] = []
+        self._bookmark: object = None
+        self._lock = Lock()
+
+    async def read(self) -> list[AgentEntry]:
+        """Return the stored entries. They are shared between reads, so users get only `Copies`."""
+        if not isinstance(self._storage, BuiltInStorage):
+            return list(await self._storage.read())
+        async with self._lock:
+            new, is_whole, self._bookmark = await self._storage.read_new(self._bookmark)
+            self._entries = new if is_whole else self._entries + new
+            return self._entries[:]
+
+
+class Copies(Sequence[AgentEntry]):
+    """Copies of some entries, made only if somebody looks at them."""
+
+    def __init__(self, entries: Sequence[AgentEntry]) -> None:
+        self._entries = entries
+
+    @cached_property
+    def _copies(self) -> list[AgentEntry]:
+        return [Record.of(each).to_entry(each.parent_id) for each in self._entries]
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._copies[index]
+
+    def __iter__(self) -> Iterator[AgentEntry]:
+        return iter(self._copies)
+
+    def __eq__(self, other: object) -> bool:
+        return self._copies == other
+
+    def __repr__(self) -> str:
+        return repr(self._copies)
