@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 __all__ = [
     "BranchReport",
+    "ConversationInfo",
     "Erased",
     "Erasure",
     "GitStore",
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from apeira_gitstore.erasure.erase import Erased
     from apeira_gitstore.erasure.listing import Erasure
     from apeira_gitstore.errors import SyncError
+    from apeira_gitstore.history.conversations import ConversationInfo
     from apeira_gitstore.store.auto_sync import auto_sync
     from apeira_gitstore.store.clone import clone_store
     from apeira_gitstore.store.git_store import GitStore, git_storage

@@ -36,6 +36,12 @@ def sync(descriptor: int) -> None:
         os.fsync(descriptor)
 
 
+def start_writeback(descriptor: int) -> None:
+    """Have the disk begin on a file, so that the syncs of several files overlap."""
+    if sys.platform == "linux":
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def sync_folder(folder: str | Path) -> None:
     """Flush a folder's entries to disk; syncing a file covers only its contents."""
     descriptor = os.open(folder, os.O_RDONLY)
@@ -67,8 +73,7 @@ def write_durably(contents: Mapping[str, bytes] | Mapping[Path, bytes]) -> None:
         for file, content in zip(files, contents.values(), strict=True):
             file.write(content)
             file.flush()
-            if sys.platform == "linux":  # Start writeback now, so that the syncs overlap.
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            start_writeback(file.fileno())
         for file in files:
             share(file.name)
             sync(file.fileno())

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from apeira.backend import first_words, kind_of, text_of
 from apeira_gitstore.audit.tips import NamedTip, named_tips
+from apeira_gitstore.history.conversations import first_prompt
 from apeira_gitstore.history.ref_names import RefNames
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.store.git_store import GitStore
@@ -39,13 +39,11 @@ async def list_branches(store: GitStore, progress: Progress | None = None) -> li
 
 def _summary(named: NamedTip, ref_names: RefNames) -> BranchSummary:
     records = named.tip.all_records()
-    items = (record.value for record in records if record.type == "input")
-    prompts = (text_of(item.get("content")) for item in items if kind_of(item) == "user")
     return BranchSummary(
         named.name,
         named.name.rpartition("/")[0],
         named.is_head,
-        first_words(next(filter(None, prompts), ""), 60),
+        first_prompt(records),
         sum(not record.is_event for record in records),
         sum(len(record.data) for record in records),
         max((record.timestamp for record in records), default=0),

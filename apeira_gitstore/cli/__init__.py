@@ -44,6 +44,7 @@ COMMANDS = {
     "scan": ("integrity", "List the credentials in the history, without showing them."),
     "pre-push": ("integrity", "Check a push for credentials, as Git's pre-push hook."),
     "redact": ("erasing", "Erase a text from the whole history, for good."),
+    "expire": ("erasing", "Purge the conversations that have had no new entry for some time."),
     "erasures": (
         "erasing",
         "List the redactions and purges, and accept or undo those of other clones.",

@@ -12,6 +12,7 @@ from apeira_gitstore.cli.erasing import dry_run_option, erase, yes_option
 from apeira_gitstore.cli.output import count, json_option, say, show, show_json, styled
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
+from apeira_gitstore.store.locating import name_of
 
 
 @click.command()
@@ -85,7 +86,7 @@ async def delete(
         raise click.UsageError("--dry-run and --json go with --purge.")
     async with locator.store() as store:
         if purge:
-            erased = await erase(partial(store.purge, name), yes, dry_run, as_json)
+            erased = await erase(partial(store.purge, name_of(name)), yes, dry_run, as_json)
             if as_json:
                 show_json(erased)
             return

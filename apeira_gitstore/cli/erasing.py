@@ -1,7 +1,8 @@
-"""`apeira redact` and `apeira erasures`, and the confirmation shared with `delete --purge`."""
+"""`apeira redact`, `expire` and `erasures`, and the confirmation shared with `delete --purge`."""
 
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from datetime import timedelta
 from functools import partial
 
 import click
@@ -17,6 +18,7 @@ from apeira_gitstore.cli.output import (
     say,
     show_json,
 )
+from apeira_gitstore.cli.parameters import age
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 
 yes_option = click.option("-y", "--yes", is_flag=True, help="Go ahead without asking.")
@@ -45,6 +47,28 @@ async def redact(
         )
     if as_json:
         show_json(erased)
+
+
+@click.command()
+@click.option(
+    "--older-than", metavar="AGE", required=True, callback=age, help="Such as 90d or '12 weeks'."
+)
+@yes_option
+@dry_run_option
+@json_option
+@with_locator
+async def expire(
+    locator: StoreLocator, older_than: timedelta, yes: bool, dry_run: bool, as_json: bool
+) -> None:
+    """Purge the conversations that have had no new entry for some time."""
+    async with locator.store() as store:
+        work = partial(store.expire, older_than)
+        erased = await erase(work, yes, dry_run, as_json, "There is nothing to expire.")
+    if as_json:
+        show_json(erased)
+    elif erased.skipped:
+        skipped = _listed([name or "the store's own branches" for name in erased.skipped])
+        say(f"Old, but left alone as checked out or in a turn: {skipped}")
 
 
 @click.group(invoke_without_command=True)
@@ -168,6 +192,7 @@ def _read_text() -> str:
 
 def _preview_lines(erased: Erased) -> list[str]:
     parts = {
+        "Conversations": erased.conversations,
         "Entries": [first_words(each, 256)[:8] for each in erased.entries],
         "Of those, the ones that were added here and may exist nowhere else": [
             first_words(each, 256)[:8] for each in erased.added_here

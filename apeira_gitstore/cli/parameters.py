@@ -49,6 +49,14 @@ def moment(context: click.Context, option: click.Parameter, text: str | None) ->
     )
 
 
+def age(context: click.Context, option: click.Parameter, text: str) -> timedelta:
+    """Parse `90d` or `90 days`. There is no `m`, which could mean minutes or months."""
+    units = {"h": "hours", "d": "days", "w": "weeks"}
+    if not (match := re.fullmatch(r"(\d{1,5})[ .]?([hdw]|(?:hour|day|week)s?)", text.lower())):
+        raise click.BadParameter("give hours, days or weeks, such as 90d or '12 weeks'")
+    return timedelta(**{units[match[2][0]]: int(match[1])})
+
+
 def _day(text: str) -> date | None:
     """Parse a date or a day's name. A weekday means the latest one before today."""
     today = date.today()

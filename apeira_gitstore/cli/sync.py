@@ -63,7 +63,7 @@ async def status(locator: StoreLocator, remote: str | None, fetch: bool, as_json
     against = f"Compared with {report.remote}:" if report.remote else "It has no remote."
     say(f"The store is {locator.path}. {against}")
     _show_table(
-        {name: (each.error or _comparison(each), "") for name, each in report.branches.items()}
+        {name: (each.error or _comparison(each), "") for name, each in _rows(report).items()}
     )
     for commit in report.detached:
         say(f"The work at {commit[:12]} is on no branch, so a push leaves it out.")
@@ -81,12 +81,17 @@ def _show_changes(report: SyncReport) -> bool:
     """Print what a sync changed or left pending, and return whether there was anything."""
     rows = {
         name: (_outcome(each), _STYLES.get(each.action, ""))
-        for name, each in report.branches.items()
+        for name, each in _rows(report).items()
         if each.action != "none" or each.change or each.state not in ("in_step", "deleted")
     }
     _show_table(rows)
     _show_erasures(report)
     return bool(rows or report.erasures)
+
+
+def _rows(report: SyncReport) -> dict[str, BranchReport]:
+    info = {f"{name} (title, meta)".lstrip(): each for name, each in report.info.items()}
+    return report.branches | info
 
 
 def _show_erasures(report: SyncReport) -> None:
@@ -99,8 +104,7 @@ def _show_table(rows: dict[str, tuple[str, str]]) -> None:
 
 
 def _outcome(branch: BranchReport) -> str:
-    received = f"received {count(branch.received, 'entry', 'entries')}"
-    sent = f"sent {count(branch.sent, 'entry', 'entries')}"
+    received, sent = f"received {_entries(branch.received)}", f"sent {_entries(branch.sent)}"
     done = {
         "pulled": received,
         "pushed": sent,
@@ -125,10 +129,7 @@ def _outcome(branch: BranchReport) -> str:
 
 
 def _comparison(branch: BranchReport) -> str:
-    ahead, behind = (
-        count(number, "entry", "entries") if number else "changes"
-        for number in (branch.ahead, branch.behind)
-    )
+    ahead, behind = _entries(branch.ahead), _entries(branch.behind)
     return {
         "in_step": "up to date",
         "ahead": f"{ahead} to push",
@@ -137,3 +138,7 @@ def _comparison(branch: BranchReport) -> str:
         "deleted": "deleted here, still on the remote",
         "gone": "gone from the remote; `apeira push --gone` sends it again",
     }[branch.state]
+
+
+def _entries(number: int) -> str:
+    return count(number, "entry", "entries") if number else "changes"

@@ -1,6 +1,6 @@
 """Removing erased history from reflogs, unreachable objects and caches."""
 
-import shutil
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -13,10 +13,11 @@ from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.repo.json_file import JsonFile
 from apeira_gitstore.repo.lockfile import LockFile
-from apeira_gitstore.repo.objects import Oid
-from apeira_gitstore.repo.pruning import remove_objects, unreachable_objects
+from apeira_gitstore.repo.objects import BLOB, COMMIT, TAG, Oid
+from apeira_gitstore.repo.pruning import Pruning, unreachable_objects
 from apeira_gitstore.repo.reflog import encode_reflog, read_reflog
 
+_COMMIT = re.compile("[0-9a-f]{40}")
 _GIT_SCRATCH_FILES = ("FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "MERGE_MSG", "SQUASH_MSG")
 
 
@@ -25,21 +26,23 @@ class Unreachable:
 
     def __init__(self, history: GitHistory) -> None:
         self._history = history
-        self._kinds: dict[Oid, str] = {}
-        with suppress(SessionError):  # `destroy` reports it.
-            self._kinds = unreachable_objects(history.repository)
-        self.commits = _conversations(history, self._of_kind("commit"))
+        self._kinds: dict[Oid, int] = {}
+        with suppress(SessionError):  # `remove_marked` reports it.
+            for oid in unreachable_objects(history.repository):
+                with suppress(SessionError):
+                    self._kinds[oid] = history.objects.kind(oid)
+        self.commits = _conversations(history, self._of_kind(COMMIT))
 
     def unreferenced(self, rewrite: Rewrite) -> set[Oid]:
         """Find the blobs and tags that hold erased content and belong to no commit."""
         if self._history.ref_names.is_beside_code:
             return set()
         objects = self._history.objects
-        blobs = {each for each in self._of_kind("blob") if rewrite.is_erased(objects.blob(each))}
-        tags = {each for each in self._of_kind("tag") if rewrite.is_erased(objects.tag_text(each))}
+        blobs = {each for each in self._of_kind(BLOB) if rewrite.is_erased(objects.blob(each))}
+        tags = {each for each in self._of_kind(TAG) if rewrite.is_erased(objects.tag_text(each))}
         return (blobs | tags) - rewrite.files.keys()
 
-    def _of_kind(self, kind: str) -> list[Oid]:
+    def _of_kind(self, kind: int) -> list[Oid]:
         return [oid for oid, found in self._kinds.items() if found == kind]
 
 
@@ -51,18 +54,15 @@ def reflog_commits(history: GitHistory, reflogs: Iterable[Path] | None = None) -
 
 
 def mark_for_removal(history: GitHistory, objects: set[Oid]) -> None:
-    """Save the ids of the objects for `destroy` to remove, so that a rerun can finish the job."""
+    """Save the ids of the objects for `remove_marked`, so that a rerun can finish the job."""
     _marked_objects(history).update(dict.fromkeys(map(bytes.decode, objects), True))
 
 
-def destroy(history: GitHistory, rewrite: Rewrite) -> list[Leftover]:
-    """Take the old commits out of the reflogs, then remove the marked objects.
-
-    An object that is still reachable stays. Call while writing.
-    """
-    repository, marked = history.repository, _marked_objects(history)
-    if not marked.read():
-        return []
+def rewrite_reflogs(history: GitHistory, rewrite: Rewrite) -> None:
+    """Take the old commits out of the reflogs and Git's scratch files. Call while writing."""
+    repository = history.repository
+    if not _marked_objects(history).read():
+        return
     with repository.objects.flushed():  # Saves new commits that only a reflog will reach.
         history.erasure_log.note_rewritten({a: b for a, b in rewrite.commits.items() if a != b})
         for path in _reflogs(history):
@@ -73,16 +73,37 @@ def destroy(history: GitHistory, rewrite: Rewrite) -> list[Leftover]:
         with suppress(FileNotFoundError, KeyError):
             original = folder / "ORIG_HEAD"
             original.write_bytes(rewrite.commits[original.read_bytes().strip()] + b"\n")
-    shutil.rmtree(repository.cache_folder, ignore_errors=True)
+
+
+def remove_marked(history: GitHistory) -> list[Leftover]:
+    """Remove the marked objects, except those that are reachable, and what is cached of them."""
+    repository, marked = history.repository, _marked_objects(history)
+    leftovers = []
     try:
-        unwanted = set(map(str.encode, marked.read())) & unreachable_objects(repository).keys()
-        remove_objects(repository, unwanted)
+        if objects := set(map(str.encode, marked.read())):
+            (pruning := Pruning(repository, objects)).run()
+            if pruning.wanted_again:
+                leftovers.append(Leftover("What was written meanwhile", "The same command again"))
     except SessionError as error:
         return [Leftover(f"The folder of objects ({error})", git_command(repository.path, "fsck"))]
     finally:
+        _clear_cache(history, set(marked.read()))
+    with history.writing():
+        repository.ref_changes.clear()  # It names branches.
+        marked.path.unlink(missing_ok=True)
+    return leftovers
+
+
+def _clear_cache(history: GitHistory, erased: set[str]) -> None:
+    """Delete each cached file, unless it is of a commit that is still there and was not erased."""
+    if erased:
         history.reader.forget()
-    marked.path.unlink()
-    return []
+        files = {path: path.name[:40] for path in history.repository.cache_folder.glob("*")}
+        commits = {each.encode() for each in files.values() if _COMMIT.fullmatch(each)}
+        present = history.objects.on_disk(commits)
+        for path, commit in files.items():
+            if commit in erased or commit.encode() not in present:
+                path.unlink(missing_ok=True)
 
 
 def _marked_objects(history: GitHistory) -> JsonFile:

@@ -1,7 +1,7 @@
 """Previewing or running a history rewrite, and destroying what it replaces. Blocking I/O."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,6 +17,9 @@ from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.repo.refs import RefMoved
+
+_ATTEMPTS, _UNLOCKED_ATTEMPTS = 20, 3
 
 
 @dataclass
@@ -25,6 +28,7 @@ class Erased:
 
     `sharing` lists other branches that share entries with a purged one; those entries stay.
     `added_here` lists the `entries` that this clone added to a conversation purged elsewhere.
+    After `expire`, `conversations` names those that went, and `skipped` those that were in use.
     """
 
     id: str
@@ -36,6 +40,8 @@ class Erased:
     sharing: list[str] = field(default_factory=list)
     added_here: list[str] = field(default_factory=list)
     leftovers: list[Leftover] = field(default_factory=list)
+    conversations: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
 
     @property
     def is_empty(self) -> bool:
@@ -65,45 +71,89 @@ class ErasurePlan:
     deleted: dict[str, Oid] = field(default_factory=dict)
     branches: list[str] = field(default_factory=list)
     sharing: list[str] = field(default_factory=list)
+    skips_busy: bool = False  # Whether a new plan would leave out a branch with a running turn.
 
 
 def erase(
     history: GitHistory, make_plan: Callable[[GitView], ErasurePlan], options: ErasureOptions
 ) -> Erased:
-    """Run a plan: update refs, then reflogs, then delete objects. Safe to rerun after a kill."""
-    everything = history.within(None)
-    with history.writing(), ExitStack() as claims:
-        unreachable = cleanup.Unreachable(history)
+    """Run a plan: update refs, then reflogs, then delete objects. Safe to rerun after a kill.
 
-        def attempt(view: GitView) -> tuple[Targets, tuple[ErasurePlan, Erased]]:
-            claims.close()
-            rewrite = (plan := make_plan(view)).rewrite
-            rewrite.may_sign = not options.dry_run
-            tips = [*plan.rewritten.values(), *plan.deleted.values()]
-            rewrite.run(tips, options.progress)
-            rewrite.run([*cleanup.reflog_commits(history), *unreachable.commits])
-            targets = rewrite.ref_updates(plan.rewritten) | dict.fromkeys(plan.deleted)
-            unreferenced = unreachable.unreferenced(rewrite)
-            erased = _summary(history, plan, targets, unreferenced)
-            if options.dry_run:
-                return {}, (plan, erased)
-            _check_previewed(erased, options.previewed)
-            for name in erased.branches:
-                if not claims.enter_context(everything.claimed(history.ref_names.folder + name)):
-                    raise SessionError(
-                        "busy", f"A turn is running on {name!r}. Wait for it to end."
-                    )
-            targets |= plan.finish(erased)
-            cleanup.mark_for_removal(history, rewrite.replaced_objects() | unreferenced)
-            return targets, (plan, erased)
+    The plan is made beside other writers, and made again if they touch what it changes.
+    """
+    unreachable = cleanup.Unreachable(history)
+    for attempt in range(_ATTEMPTS):
+        with suppress(RefMoved), ExitStack() as held:
+            history.objects.discard()
+            if is_locked := attempt >= _UNLOCKED_ATTEMPTS:
+                held.enter_context(history.writing())
+            run = _Attempt(history, make_plan, options, unreachable)
+            erased, rewrite = run.erased, run.plan.rewrite
+            if not options.dry_run:
+                _check_previewed(erased, options.previewed)
+                if not is_locked:
+                    run.check_still_valid()  # So that little is left to check under the lock.
+                    held.enter_context(history.writing())
+                    run.check_still_valid()
+                run.publish()
+                held.close()
+                erased.leftovers += cleanup.remove_marked(history)
+            erased.leftovers += find_leftovers(rewrite, options.dry_run)
+            return erased
+    raise SessionError("busy", "Git keeps moving these branches. Try again when it has finished.")
 
-        plan, erased = history.publish(attempt)
-        if options.dry_run:
-            erased.leftovers += find_leftovers(plan.rewrite, dry_run=True)
-        else:
-            erased.leftovers += cleanup.destroy(history, plan.rewrite)
-            erased.leftovers += find_leftovers(plan.rewrite, dry_run=False)
-        return erased
+
+class _Attempt:
+    """A plan, carried out in memory. Its methods raise `RefMoved` if it is out of date."""
+
+    def __init__(
+        self,
+        history: GitHistory,
+        make_plan: Callable[[GitView], ErasurePlan],
+        options: ErasureOptions,
+        unreachable: cleanup.Unreachable,
+    ) -> None:
+        self._history, self._view = history, history.view()
+        self._bookmark = history.repository.ref_changes.since(None)[1]
+        self.plan = plan = make_plan(self._view)
+        rewrite = plan.rewrite
+        rewrite.may_sign = not options.dry_run
+        rewrite.run([*plan.rewritten.values(), *plan.deleted.values()], options.progress)
+        rewrite.run([*cleanup.reflog_commits(history), *unreachable.commits])
+        self._targets = rewrite.ref_updates(plan.rewritten) | dict.fromkeys(plan.deleted)
+        unreferenced = unreachable.unreferenced(rewrite)
+        self.erased = _summary(history, plan, self._targets, unreferenced)
+        self._replaced = set() if options.dry_run else rewrite.replaced_objects() | unreferenced
+
+    def check_still_valid(self) -> None:
+        """Check that no writer has since moved one of the refs, or taken in what is erased."""
+        history, now = self._history, self._history.view()
+        moved, self._bookmark = history.repository.ref_changes.since(self._bookmark)
+        if moved is None:
+            raise RefMoved
+        for ref in moved:
+            if (value := now.value(ref)) == self._view.values.get(ref, ...):
+                continue
+            if ref in self._targets or (
+                isinstance(value, bytes)
+                and history.is_ours(value)
+                and self.plan.rewrite.changes(value)
+            ):
+                raise RefMoved
+
+    def publish(self) -> None:
+        """Move the refs, and rewrite the reflogs. Call while writing."""
+        history, view = self._history, self._view
+        everything = history.within(None)
+        for name in self.erased.branches:
+            if everything.has_running_turn(history.ref_names.folder + name):
+                if self.plan.skips_busy:
+                    raise RefMoved
+                raise SessionError("busy", f"A turn is running on {name!r}. Wait for it to end.")
+        targets = self._targets | self.plan.finish(self.erased)
+        cleanup.mark_for_removal(history, self._replaced)
+        history.move_refs(view, targets)
+        cleanup.rewrite_reflogs(history, self.plan.rewrite)
 
 
 def _summary(

@@ -1,6 +1,6 @@
 """Applying fetched erasures. Old copies move to hidden refs, and nothing is destroyed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
@@ -15,17 +15,21 @@ from apeira_gitstore.format.redaction import marks_in
 from apeira_gitstore.history.commits import commits_beyond, entry_ids, oldest_first, versions_in
 from apeira_gitstore.history.erasure_records import Records, in_force, read_records, store_record
 from apeira_gitstore.history.git_history import GitHistory, Targets
-from apeira_gitstore.history.ref_names import old_copy, parse_ref
+from apeira_gitstore.history.ref_names import INFO, old_copy, parse_ref, tracking_ref
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
 
 
 class Sides(NamedTuple):
-    """Our tips by ref, the remote's by full branch name, and synced branches that it has lost."""
+    """Our tips by ref, the remote's by full branch name, and synced branches that it has lost.
+
+    `their_info` has the remote's titles and metadata, by namespace.
+    """
 
     ours: dict[str, Oid]
     theirs: dict[str, Oid]
     dropped: set[str]
+    their_info: dict[str, Oid]
 
 
 def apply_erasures(history: GitHistory, remote: str, published: Records) -> set[str]:
@@ -78,10 +82,9 @@ def _still_to_apply(
     history: GitHistory, remote: str, records: list[ErasureRecord]
 ) -> list[ErasureRecord]:
     """Select the erasures that explain part of a difference between a branch and the remote's."""
-    names, found = history.ref_names, set[str]()
-    all_theirs = history.tips_under(names.tracking(remote)) if records else {}
-    for name, ours in history.tips_under(names.branches).items() if records else ():
-        if (theirs := all_theirs.get(name)) == ours or not history.is_ours(ours):
+    found = set[str]()
+    for ours, theirs in _pairs(history, remote) if records else ():
+        if theirs == ours or not history.is_ours(ours):
             continue
         only_ours = commits_beyond(history, ours, theirs)
         for _, _, content, id in versions_in(history, only_ours):
@@ -89,6 +92,13 @@ def _still_to_apply(
         only_theirs = commits_beyond(history, theirs, ours) if theirs and only_ours else ()
         found.update(*(marks_in(each.content) for each in versions_in(history, only_theirs)))
     return [each for each in records if each.id in found]
+
+
+def _pairs(history: GitHistory, remote: str) -> Iterator[tuple[Oid, Oid | None]]:
+    """Yield the tip of each local branch and info ref, with the remote's."""
+    for folder in (history.ref_names.branches, INFO + history.ref_names.folder):
+        theirs = history.tips_under(tracking_ref(folder, remote))
+        yield from ((tip, theirs.get(name)) for name, tip in history.tips_under(folder).items())
 
 
 def _plan(
@@ -106,13 +116,16 @@ def _plan(
         for r, t in refs.items()
         if not parse_ref(r).is_fetched and parse_ref(r).kind != "erased"
     }
-    theirs = {
-        i.name: t for r, t in refs.items() if (i := parse_ref(r)).is_branch and i.remote == remote
-    }
+    fetched = {info: t for r, t in refs.items() if (info := parse_ref(r)).remote == remote}
+    theirs, their_info = (
+        {info.name: tip for info, tip in fetched.items() if info.kind == kind}
+        for kind in ("branch", "info")
+    )
     url = history.settings.get("remote", remote, "url") or ""
     synced = history.sync_state.of(remote, url).read()
     dropped = branch_names(ours) - theirs.keys()
-    sides = Sides(ours, theirs, {e for e in dropped if history.ref_names.digest(e) in synced})
+    dropped = {each for each in dropped if history.ref_names.digest(each) in synced}
+    sides = Sides(ours, theirs, dropped, their_info)
     if batch[0].kind == "purge":
         targets = _hide_purged(history, view, batch[0], sides, batch[0] in new, claims)
     else:
@@ -122,7 +135,8 @@ def _plan(
 
 def _replace_redacted(history: GitHistory, records: list[ErasureRecord], sides: Sides) -> Targets:
     """Return the ref updates that take the remote's redacted entries and hide the old tips."""
-    rewrite = Replacement(history, records, sides.theirs.values(), sides.ours.values())
+    sources = [*sides.theirs.values(), *sides.their_info.values()]
+    rewrite = Replacement(history, records, sources, sides.ours.values())
     moving = {
         ref: tip
         for ref, tip in sides.ours.items()
@@ -205,4 +219,4 @@ def hide(history: GitHistory, record: ErasureRecord, tips: Mapping[str, Oid]) ->
 
 def _remote_tip(ref: str, sides: Sides) -> Oid | None:
     info = parse_ref(ref)
-    return sides.theirs.get(info.name) if info.is_branch else None
+    return {"branch": sides.theirs, "info": sides.their_info}.get(info.kind, {}).get(info.name)

@@ -53,8 +53,8 @@ def apply_to_fetched(
         if theirs is None or (log.note(record.id).made_here and not theirs.restored_by):
             if log.note(record.id).made_here and remote not in log.note(record.id).finished_on:
                 _redact_again(history.within(None), record)
-            with history.writing():
-                refs |= _FetchedRefsEraser(history.within(None), record, refs).run(outgoing)
+            refs |= _FetchedRefsEraser(history.within(None), record, refs).run(outgoing)
+            history.objects.discard()
     return outgoing
 
 
@@ -113,15 +113,19 @@ class _FetchedRefsEraser:
         old = {ref: tip for ref, tip in self._fetched.items() if ref in targets}
         if may_destroy := self._note.is_accepted or self._note.made_here:
             rewrite.run(old.values())
-            cleanup.mark_for_removal(history, rewrite.replaced_objects())
-        hidden = {} if may_destroy else hide(history, record, old)
-        with history.erasure_log.changing(record.id) as note:
-            note.previewed = self._note.previewed
-            digests = (name_digest(record.id, name) for name in unpreviewed)
-            note.unpreviewed = sorted({*note.unpreviewed, *digests})
-        history.publish(lambda _: (hidden | targets, None))
+        replaced = rewrite.replaced_objects() if may_destroy else set()
+        with history.writing():
+            cleanup.mark_for_removal(history, replaced)
+            hidden = {} if may_destroy else hide(history, record, old)
+            with history.erasure_log.changing(record.id) as note:
+                note.previewed = self._note.previewed
+                digests = (name_digest(record.id, name) for name in unpreviewed)
+                note.unpreviewed = sorted({*note.unpreviewed, *digests})
+            history.publish(lambda _: (hidden | targets, None))
+            if may_destroy:
+                cleanup.rewrite_reflogs(history, rewrite)
         if may_destroy:
-            cleanup.destroy(history, rewrite)
+            cleanup.remove_marked(history)
         return set(targets)
 
     def _redact(self) -> tuple[Rewrite | None, Targets, set[str]]:

@@ -85,11 +85,16 @@ def branch_names(refs: Iterable[str]) -> set[str]:
 def refs_named_after(record: ErasureRecord, refs: Iterable[str], alive: set[str]) -> set[str]:
     """Select the non-branch refs named after a purged conversation that has no branch left."""
     in_use = {name.rsplit("/", up)[0] for name in alive for up in range(name.count("/") + 1)}
-    return {
-        ref
-        for ref, (kind, name, _) in ((ref, parse_ref(ref)) for ref in refs)
-        if kind != "branch" and name and name not in in_use and record.covers(name)
-    }
+    with_branches = {name.rpartition("/")[0] for name in alive}
+
+    def goes(kind: str, name: str) -> bool:
+        if kind in ("trash", "erased"):  # These may be named after a branch.
+            return bool(name) and name not in in_use and record.covers(name)
+        if record.expired(name):
+            return name not in with_branches
+        return bool(name) and name not in in_use and record.covers(f"{name}/")
+
+    return {ref for ref in refs if not (info := parse_ref(ref)).is_branch and goes(*info[:2])}
 
 
 def names_in_logs(history: GitHistory, tips: Mapping[str, Oid]) -> Iterator[tuple[str, str]]:

@@ -18,7 +18,7 @@ _MAX_DEPTH = 100
 class Rewrite:
     """A history rewrite; subclasses choose the edits.
 
-    Use while writing. New objects stay in memory until they are published.
+    New objects stay in memory until they are published, or until the writers' lock is released.
     """
 
     command: tuple[str, ...] = ("redact",)  # Applies it to what lies outside a namespace.

@@ -68,8 +68,17 @@ class ErasureRecord:
 
     def covers(self, name: str) -> bool:
         """Whether this purge named this branch or namespace, or one that contains it."""
-        folders = accumulate(name.split("/"), "{}/{}".format) if self.names else ()
-        return any(name_digest(self.id, each) in self.names for each in folders)
+        names = names_covering(name) if self.names else ()
+        return any(name_digest(self.id, each) in self.names for each in names)
+
+    def expired(self, namespace: str) -> bool:
+        """Whether this purge took this conversation, and left the ones within it."""
+        return name_digest(self.id, f"{namespace}/") in self.names
+
+
+def names_covering(name: str) -> list[str]:
+    """List the names whose purge takes this branch. `N/` takes only the branches directly in N."""
+    return [*accumulate(name.split("/"), "{}/{}".format), name.rpartition("/")[0] + "/"]
 
 
 def name_digest(erasure_id: str, name: str) -> str:

@@ -73,7 +73,7 @@ class ErasureLog:
     def rewritten_commit(self, commit: Oid) -> Oid:
         """Return the commit that replaced one destroyed by erasures, or else the same commit."""
         rewritten, seen = self._rewritten.read(), {commit}
-        while commit.decode() in rewritten and not self._objects.holds_any([commit]):
+        while commit.decode() in rewritten and not self._objects.on_disk([commit]):
             if (commit := rewritten[commit.decode()].encode()) in seen:
                 break
             seen.add(commit)

@@ -32,6 +32,9 @@ Targets = dict[str, Value | None]
 logger = logging.getLogger("apeira")
 
 _ATTEMPTS = 20
+_BRANCHES_SAMPLED = 16
+_MANY_REFS = 100
+_REFS_PER_LOCK = 8
 _CALL_LOOKBACK = 256  # How far back to look for the call that a result answers.
 
 
@@ -80,8 +83,9 @@ class GitHistory:
         if not self.holds_other_work():
             return False
         # A conversation branch outside any namespace makes it a store, whatever is checked out.
-        branches = self.tips_under(HEADS).items()
-        return not any(self.is_ours(tip) for name, tip in branches if "/" not in name)
+        refs = self.repository.refs
+        tips = (refs.resolve(HEADS + name) for name in refs.children(HEADS))
+        return not any(map(self.is_ours, filter(None, tips)))
 
     def holds_other_work(self) -> bool:
         refs = self.repository.refs
@@ -90,13 +94,21 @@ class GitHistory:
         worktree = self.repository.own_worktree()
         if worktree and location.other_files(worktree.root):
             return True
-        tips = filter(None, (refs.resolve(HEADS + name) for name in refs.names(HEADS)))
+        # Opening a store must not read the branches of all its conversations.
+        names = {*refs.children(HEADS), *refs.some_names(HEADS, _BRANCHES_SAMPLED)}
+        tips = filter(None, (refs.resolve(HEADS + name) for name in names))
         return not all(map(self.reader.is_conversation, tips))
 
     def within(self, namespace: str | None) -> "GitHistory":
         """Return this history as seen from another namespace."""
         other = copy(self)
         other.ref_names = self.ref_names.within(namespace)
+        return other
+
+    def on(self, repository: Repository, sign: bool) -> "GitHistory":
+        """Return this history on another lane of its repository."""
+        other = GitHistory(repository, None, sign)
+        other.ref_names = self.ref_names
         return other
 
     def view(self) -> GitView:
@@ -114,9 +126,10 @@ class GitHistory:
         found = ["HEAD", *(folder + name for folder in folders for name in refs.names(folder))]
         return [ref for ref in found if names.contains(ref) and parse_ref(ref).kind != "erasures"]
 
-    def tips(self, view: GitView | None = None) -> dict[str, Oid]:
-        """Map each of `refs` that is a conversation to its tip, read through `view` if given."""
-        values = zip(refs := self.refs(), map((view or self.view()).value, refs), strict=True)
+    def tips(self, view: GitView | None = None, refs: list[str] | None = None) -> dict[str, Oid]:
+        """Map each of `refs()`, or of the given refs, that is a conversation to its tip."""
+        refs = self.refs() if refs is None else refs
+        values = zip(refs, map((view or self.view()).value, refs), strict=True)
         return {ref: tip for ref, tip in values if isinstance(tip, bytes) and self.is_ours(tip)}
 
     def detach_head_if_on(self, view: GitView, deleted: Set[str], commit: Oid) -> Targets:
@@ -130,33 +143,62 @@ class GitHistory:
         return {"HEAD": commit}
 
     def update(self, rule: Callable[[View], Change]) -> Change:
-        if self.ref_names.is_beside_code and not self.ref_names.namespace:
-            raise location.not_a_store_error(self.path)
+        self.check_may_write()
         with self.writing():
-            return self.publish(partial(self._plan_change, rule))
+            change, view = self.publish(partial(self._plan_change, rule))
+        if (ref := self.appended_branch(change)) and change.tip:
+            self.note_appended(RefUpdate(ref, view.value(ref), oid_of(change.tip)))
+        return change
 
-    def _plan_change(self, rule: Callable[[View], Change], view: GitView) -> tuple[Targets, Change]:
+    def appended_branch(self, change: Change) -> str | None:
+        """Return a branch's ref, if the change only appends to that branch."""
+        is_plain = change.operation == "append" and not change.keep and change.head is None
+        names = list(change.branches) if is_plain and self._may_write else []
+        return self.ref_names.branches + names[0] if len(names) == 1 else None
+
+    def note_appended(self, update: RefUpdate) -> None:
+        if isinstance(update.old, bytes) and isinstance(update.new, bytes):
+            self.reader.note_appended(update.old, update.new)
+
+    def check_may_write(self) -> None:
+        if not self._may_write:
+            raise location.not_a_store_error(self.path)
+
+    @property
+    def _may_write(self) -> bool:
+        return bool(self.ref_names.namespace) or not self.ref_names.is_beside_code
+
+    def _plan_change(
+        self, rule: Callable[[View], Change], view: GitView
+    ) -> tuple[Targets, tuple[Change, GitView]]:
         change = rule(view).stored(self.commit)
         if not change.is_empty:
-            return dict(self.ref_targets(view, change)), change
+            return dict(self.ref_targets(view, change)), (change, view)
         # An empty change may be the retry of a write that failed at its last fsync.
         for ref in filter(view.value, list(view.values)):
             self.repository.refs.sync(ref)
-        return {}, change
+        return {}, (change, view)
 
     def publish(self, plan: Callable[[GitView], tuple[Targets, T]]) -> T:
         """Set the refs that `plan` returns, replanning if Git moves one. Call while writing."""
         for _ in range(_ATTEMPTS):
             view = self.view()
             targets, outcome = plan(view)
-            if root.COMMIT in targets.values():
-                self.writer.add_root()
-            updates = [RefUpdate(ref, view.value(ref), new) for ref, new in targets.items()]
             with suppress(RefMoved):
-                if updates:
-                    self.repository.publish([each for each in updates if each.old != each.new])
+                self.move_refs(view, targets)
                 return outcome
         raise SessionError("busy", "Git keeps moving this branch. Try again when it has finished.")
+
+    def move_refs(self, view: GitView, targets: Targets) -> None:
+        """Set refs, or raise `RefMoved` if one is not as `view` read it. Call while writing."""
+        if root.COMMIT in targets.values():
+            self.writer.add_root()
+        if updates := [RefUpdate(ref, view.value(ref), new) for ref, new in targets.items()]:
+            self.repository.publish([each for each in updates if each.old != each.new])
+
+    def has_running_turn(self, branch: str) -> bool:
+        with self.claimed(branch) as is_free:
+            return not is_free
 
     def claim(self, branch: str) -> Callable[[], None] | None:
         return disk.claim(self.own_folder / "turn", HEADS + self.ref_names.folder + branch)
@@ -186,13 +228,21 @@ class GitHistory:
         return root.VERSION_FILE in objects.tree(objects.commit(commit).tree)
 
     def has_commit(self, commit: Oid) -> bool:
-        return self.objects.holds_any([commit])
+        return bool(self.objects.on_disk([commit]))
 
     def set_refs(self, targets: Targets) -> None:
-        """Set refs whatever their values are now."""
-        if targets:
+        """Set unrelated refs, whatever their values are now, letting other writers in between."""
+        view = self.view()
+        due = {ref: value for ref, value in targets.items() if view.value(ref) != value}
+        new = {r: v for r, v in due.items() if isinstance(v, bytes) and not view.value(r)}
+        if len(new) > _MANY_REFS:
             with self.writing():
-                self.publish(lambda _: (targets, None))
+                self.repository.refs.add_packed(new)
+            due = {ref: value for ref, value in due.items() if ref not in new}
+        rest = iter(due.items())
+        while some := dict(islice(rest, _REFS_PER_LOCK)):
+            with self.writing():
+                self.publish(lambda _: (some, None))
 
     def commit(self, parent: Node, node: Node) -> Node:
         """Write a node's records as a commit on `parent`, and return the stored node."""

@@ -151,12 +151,14 @@ class Reader:
             if segment is None and not diffs.of(commit).only_adds:
                 break
             commit = segment.base if segment else diffs.of(commit).parents[0]
+        passed: set[Oid] = set()  # Ancestors of the commit at hand, those that it merged too.
         while steps:
             commit, segment = steps.pop()
             if segment:
                 self._restore(commit, segment)
-            elif not self._extend(commit, diffs):
+            elif not self._extend(commit, diffs, passed):
                 self._rebuild(commit, diffs)
+            passed.add(commit)
         return self._nodes[tip.decode()]
 
     def _restore(self, commit: Oid, segment: Segment) -> None:
@@ -173,7 +175,7 @@ class Reader:
         self.ancestry.depths[commit] = segment.depth
         self._count_loaded(segment.records, segment.size)
 
-    def _extend(self, commit: Oid, diffs: CommitDiffs) -> bool:
+    def _extend(self, commit: Oid, diffs: CommitDiffs, passed: set[Oid]) -> bool:
         """Load a commit as its first parent plus what it adds. False if it needs `_rebuild`."""
         parents, added, only_adds = diffs.of(commit)
         # A restored file goes back to where it was first added.
@@ -182,7 +184,9 @@ class Reader:
         self.ancestry.note(commit, parents)
         paths, gone = list(added), {}
         if parents[1:]:
-            side = diffs.in_order(commit, self.ancestry.exclusive_commits(commit, parents[0])[0])
+            merged = self.ancestry.exclusive_commits(commit, parents[0], passed)[0]
+            passed |= merged
+            side = diffs.in_order(commit, merged)
             mentioned = {path: blob for each in side for path, blob in diffs.of(each).added.items()}
             paths, tree = (
                 [each for each in mentioned if each in added],

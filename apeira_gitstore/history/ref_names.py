@@ -18,6 +18,8 @@ ERASURES = f"{PRIVATE}erasures/"
 OLD_COPIES = f"{PRIVATE}erased/"
 TRASH = f"{PRIVATE}trash/"
 ACTIVE = f"{PRIVATE}active/"
+INFO = f"{PRIVATE}info/"
+OUTGOING = f"{PRIVATE}outgoing/"
 
 _TRACKING = "refs/remotes/"
 _PRIVATE_TRACKING = f"{PRIVATE}remotes/"
@@ -41,7 +43,7 @@ class RefInfo(NamedTuple):
     @property
     def is_fetched(self) -> bool:
         """Whether every fetch sets it to what the remote has."""
-        return self.remote is not None and self.kind in ("branch", "trash", "active")
+        return self.remote is not None and self.kind in ("branch", "trash", "active", "info")
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,11 @@ class RefNames:
     def active(self) -> str:
         """The ref on a remote that says which branch this conversation is on."""
         return f"{ACTIVE}{self.folder}HEAD"
+
+    @property
+    def info(self) -> str:
+        """The ref of this conversation's title and metadata."""
+        return f"{INFO}{self.folder}HEAD"
 
     @property
     def trash(self) -> str:

@@ -1,7 +1,7 @@
 """Ancestry queries on the commit graph. Commit dates are never used."""
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from apeira_gitstore.repo.objects import Objects, Oid
 
@@ -40,8 +40,13 @@ class Ancestry:
         """Record a commit's depth from its known parents, without reading the commit."""
         self.depths[commit] = max(map(self.depth, parents), default=-1) + 1
 
-    def exclusive_commits(self, ours: Oid, theirs: Oid) -> tuple[set[Oid], set[Oid]]:
-        """Return the commits reachable only from `ours`, and those only from `git_packs`."""
+    def exclusive_commits(
+        self, ours: Oid, theirs: Oid, known_to_theirs: Container[Oid] = ()
+    ) -> tuple[set[Oid], set[Oid]]:
+        """Return the commits reachable only from `ours`, and those only from `theirs`.
+
+        `known_to_theirs` are any ancestors of `theirs`, which saves walking down to them.
+        """
         if ours == theirs:
             return set(), set()
         sides = {ours: _OURS, theirs: _THEIRS}
@@ -53,7 +58,8 @@ class Ancestry:
             for parent in self.parents(commit):
                 if parent not in sides:
                     heapq.heappush(deepest, (-self.depth(parent), parent))
-                sides[parent] = sides.get(parent, 0) | sides[commit]
+                known = _THEIRS if parent in known_to_theirs else 0
+                sides[parent] = sides.get(parent, known) | sides[commit]
                 (unshared.discard if sides[parent] == _BOTH else unshared.add)(parent)
         return (
             {commit for commit, side in sides.items() if side == _OURS},

@@ -9,7 +9,8 @@ import hashlib
 import os
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -50,6 +51,15 @@ class LockFile:
 
     def commit(self, *parts: bytes | bytearray, durably: bool = True) -> None:
         """Replace the locked file's content, by renaming the lock over it."""
+        with self.filled(*parts, durably=durably):
+            pass
+        self.rename()
+        if durably:
+            sync_folder_of(self._target)
+
+    @contextmanager
+    def filled(self, *parts: bytes | bytearray, durably: bool = True) -> Iterator[None]:
+        """Write the new content into the lock, and wait for the disk only after the block."""
         with open(self._proof, "r+b") as file:
             if not durably and sys.platform == "linux":
                 # Otherwise ext4 flushes the file at the rename, and the next sync waits for it.
@@ -57,10 +67,13 @@ class LockFile:
             file.writelines(parts)
             file.flush()
             if durably:
+                disk.start_writeback(file.fileno())
+            yield
+            if durably:
                 disk.sync(file.fileno())
+
+    def rename(self) -> None:
         os.replace(self._lock, self._target)
-        if durably:
-            sync_folder_of(self._target)
 
     def _acquire(self) -> None:
         deadline = time.monotonic() + GIT_LOCK_WAIT_SECONDS

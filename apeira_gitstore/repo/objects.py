@@ -25,7 +25,7 @@ Leaf = tuple[int, Oid]
 
 Signer = Callable[[bytes], bytes]
 
-BLOB, TREE = Blob.type_num, Tree.type_num
+BLOB, TREE, COMMIT, TAG = Blob.type_num, Tree.type_num, Commit.type_num, Tag.type_num
 
 _LINKS = re.compile(rb"tree ([0-9a-f]{40})\n((?:parent [0-9a-f]{40}\n)*)")
 _RECENT_OBJECTS = 256
@@ -117,10 +117,10 @@ class Objects:
         except (ObjectFormatException, ValueError) as error:
             raise DamagedObjectError.of(oid, "is malformed") from error
 
-    def holds_any(self, oids: Iterable[Oid]) -> bool:
-        """Whether any of these objects is on disk now, ignoring the caches."""
+    def on_disk(self, oids: Iterable[Oid]) -> set[Oid]:
+        """Select the objects that are on disk now, ignoring the caches."""
         self._lookup.refresh()
-        return any(self._lookup.find(unhexlify(oid)) for oid in oids)
+        return {oid for oid in oids if self._lookup.find(unhexlify(oid))}
 
     def every_copy(self) -> Iterator[tuple[str, Raw | None]]:
         return self._lookup.every_copy()
@@ -131,6 +131,9 @@ class Objects:
         if kind == Tag.type_num:
             return self.peel(Tag.from_string(content).object[1])
         return oid if kind == Commit.type_num else None
+
+    def kind(self, oid: Oid) -> int:
+        return self._find(oid)[0]
 
     def tag_text(self, oid: Oid) -> bytes:
         """Join the messages of an annotated tag and the tags it points to. Empty if not a tag."""

@@ -2,10 +2,14 @@
 
 import os
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
 from apeira.backend import disk, fold_case
+
+_HEADER = b"# pack-refs with: sorted \n"
+_LINE = re.compile(rb"(?m)^(\w+ (.+)\n(?:\^\w+\n)?)")  # A ref, and what its tag points to.
 
 
 class PackedRefs:
@@ -40,9 +44,13 @@ class PackedRefs:
         """Whether any ref starts with `prefix`, ignoring case."""
         return f" {fold_case(prefix)}" in self._folded
 
-    def without(self, name: str) -> bytes:
-        line = rb"(?m)^\w+ " + re.escape(os.fsencode(name)) + rb"\n(\^\w+\n)?"
-        return re.sub(line, b"", self._content)
+    def changed(self, tips: Mapping[str, bytes | None]) -> bytes:
+        """Return the file with these refs set to commits, or removed where the value is `None`."""
+        lines = {name: line for line, name in _LINE.findall(self._content)}
+        for name, tip in zip(map(os.fsencode, tips), tips.values(), strict=True):
+            lines[name] = b"%b %b\n" % (tip, name) if tip else b""
+        header = self._content[: self._content.find(b"\n") + 1] if self._is_sorted else _HEADER
+        return b"".join([header, *map(lines.__getitem__, sorted(lines))])
 
     @cached_property
     def _folded(self) -> str:

@@ -50,8 +50,8 @@ class PackFolder:
         with suppress(OSError):  # `tidy` removes a leftover `.keep` file.
             os.unlink(f"{base}.keep")
 
-    def tidy(self) -> None:
-        """Remove leftovers, and merge packs of like size, so objects are copied O(log n) times."""
+    def remove_leftovers(self) -> tuple[set[str], list[str]]:
+        """Remove what a failed writer left. Return our packs, and the folder's files."""
         files = os.listdir(self._folder)
         present = set(files)
         ours = {each[:-4] for each in files if each.endswith(".idx") and each.startswith(_PREFIX)}
@@ -59,7 +59,12 @@ class PackFolder:
         for each in files:
             name, _, kind = each.partition(".")
             if name.startswith(_PREFIX) and (kind == "keep" or name not in ours):
-                (self._folder / each).unlink(missing_ok=True)  # Left by a writer that failed.
+                (self._folder / each).unlink(missing_ok=True)
+        return ours, files
+
+    def tidy(self) -> None:
+        """Merge packs of like size, so that they stay few and objects are copied O(log n) times."""
+        ours, files = self.remove_leftovers()
         self._sizes = {name: self._sizes.get(name) or self._size(name) for name in ours}
         tiers: dict[int, list[str]] = defaultdict(list)
         for name, size in self._sizes.items():

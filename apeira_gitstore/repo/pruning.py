@@ -1,12 +1,12 @@
 """Destroying chosen objects, and no others. `git gc --prune=now` would take all unreachable ones.
 
-Call while writing.
+The slow steps run beside other writers. Only the last one holds the writers' lock.
 """
 
 import os
 import shutil
-from binascii import hexlify
-from collections.abc import Set
+from binascii import hexlify, unhexlify
+from collections.abc import Iterable, Set
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,45 +16,119 @@ from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.packfile import Pack
 from apeira_gitstore.repo.repository import Repository
 
+EVERYTHING = ("--all", "--reflog", "--indexed-objects")
+
 # Git's caches that list objects. They are optional, and Git rebuilds them.
 _INDEXES = ("info/commit-graph*", "info/packs", "pack/multi-pack-index*")
 _LEFT_BY_A_KILL = ("pack/tmp_*", "pack/.tmp-*")
 
 
-def unreachable_objects(repository: Repository) -> dict[Oid, str]:
-    """Map each object that no ref, reflog, stash, index or working tree reaches to its type."""
-    options = ("--unreachable", "--connectivity-only", "--no-progress")
-    listing = Git(repository.path).check("-c", "core.commitGraph=false", "fsck", *options)
-    rows = (line.split() for line in listing.splitlines() if line.startswith("unreachable "))
-    return {name.encode(): kind for _, kind, name in rows}
+def list_objects(repository: Repository, *options: str, revisions: Iterable[str] = ()) -> str:
+    """Run `git rev-list --objects`. A line is an id, then any path."""
+    command = ("--no-replace-objects", "-c", "core.commitGraph=false", "rev-list", "--objects")
+    lines = os.fsencode("".join(f"{each}\n" for each in revisions))
+    return Git(repository.path).check(
+        *command, "--missing=allow-promisor", *options, "--stdin", input=lines
+    )
 
 
-def remove_objects(repository: Repository, unwanted: Set[Oid]) -> None:
-    """Delete every copy of these objects. An interruption loses no other object."""
+def reachable_objects(
+    repository: Repository, *options: str, revisions: Iterable[str] = ()
+) -> set[Oid]:
+    listing = list_objects(repository, "--no-object-names", *options, revisions=revisions)
+    return set(listing.encode().split())
+
+
+def unreachable_objects(repository: Repository) -> set[Oid]:
+    """Find the objects that no ref, reflog, stash, index or working tree reaches."""
     folder = repository.common_dir / "objects"
-    repository.objects.packs.tidy()
-    for path in (each for pattern in _INDEXES + _LEFT_BY_A_KILL for each in folder.glob(pattern)):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
-    affected_packs: list[Path] = []
-    others: set[Oid] = set()
-    for index in folder.glob("pack/*.idx"):
-        if not unwanted.isdisjoint(names := set(map(hexlify, Pack(index).names()))):
-            affected_packs.append(index)
-            others |= names - unwanted if index.with_suffix(".pack").exists() else set()
-    if others:
-        command = ("pack-objects", "--quiet", "--delta-base-offset", str(folder / "pack/pack"))
-        name = Git(repository.path).check(*DURABLY, *command, input=b"\n".join([*others, b""]))
-        for marker in (".keep", ".promisor"):
-            if any(index.with_suffix(marker).exists() for index in affected_packs):
-                (folder / f"pack/pack-{name.strip()}{marker}").touch()
-        disk.sync_folder(folder / "pack")
-    for index in affected_packs:
-        # The index goes last, since it is how a second run finds the rest.
-        for path in sorted(index.parent.glob(f"{index.stem}.*"), key=index.__eq__):
-            path.unlink()
-    for oid in map(os.fsdecode, unwanted):
-        with suppress(FileNotFoundError):
-            (folder / oid[:2] / oid[2:]).unlink()
-            disk.sync_folder(folder / oid[:2])
-    disk.sync_folder(folder / "pack")
-    repository.objects.close()
+    with repository.writing():  # No pack is being merged, or waiting for its ref.
+        packs = _open_packs(folder.glob("pack/*.idx"))
+    stored = {hexlify(name) for pack in packs for name in pack.names()}
+    stored |= {bytes(each)[-41:].replace(b"/", b"") for each in folder.glob("??/" + "?" * 38)}
+    return stored - reachable_objects(repository, *EVERYTHING)
+
+
+class Pruning:
+    """Deletes every copy of some objects, unless reachable. An interruption loses no other.
+
+    `wanted_again` are those that a writer made reachable while this ran.
+    """
+
+    def __init__(self, repository: Repository, objects: Set[Oid]) -> None:
+        self.wanted_again: set[Oid] = set()
+        self._repository, self._folder = repository, repository.common_dir / "objects"
+        self._bookmark = repository.ref_changes.since(None)[1]
+        self._unwanted = set(objects) - reachable_objects(repository, *EVERYTHING)
+        self._checked_tips: list[str] = []
+        self._is_replaced: dict[Path, bool] = {}  # For each pack that has been looked at.
+
+    def run(self) -> None:
+        self._replace_packs()
+        self._spare_what_writers_reach()
+        with self._repository.writing():
+            self._spare_what_writers_reach()
+            self._repository.objects.packs.remove_leftovers()
+            for pattern in _INDEXES + _LEFT_BY_A_KILL:
+                for path in self._folder.glob(pattern):
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+            self._replace_packs()
+            self._delete()
+        self._repository.objects.close()
+
+    def _spare_what_writers_reach(self) -> None:
+        repository = self._repository
+        moved, self._bookmark = repository.ref_changes.since(self._bookmark)
+        tips = {each.decode() for each in map(repository.refs.resolve, moved or ()) if each}
+        if moved is None:
+            reached = reachable_objects(repository, *EVERYTHING)
+        elif new := tips.difference(self._checked_tips):
+            revisions = [*new, *(f"^{each}" for each in self._checked_tips)]
+            reached = reachable_objects(repository, revisions=revisions)
+            self._checked_tips += new
+        else:
+            return
+        if wanted := self._unwanted & reached:
+            self.wanted_again |= wanted
+            self._unwanted -= wanted
+            self._is_replaced.clear()  # The copies so far lack them.
+
+    def _replace_packs(self) -> None:
+        """Copy the other objects of each pack that holds an unwanted one into a new pack."""
+        unwanted, others = set(map(unhexlify, self._unwanted)), set[bytes]()
+        affected = []
+        for pack in _open_packs({*self._folder.glob("pack/*.idx")} - self._is_replaced.keys()):
+            index = pack.index_path
+            self._is_replaced[index] = not unwanted.isdisjoint(names := pack.names())
+            if self._is_replaced[index]:
+                affected.append(index)
+                others.update(names if index.with_suffix(".pack").exists() else ())
+        if others := others - unwanted:
+            stem = self._folder / "pack/pack"
+            command = ("pack-objects", "--quiet", "--delta-base-offset", str(stem))
+            ids = b"\n".join([*map(hexlify, others), b""])
+            name = Git(self._repository.path).check(*DURABLY, *command, input=ids).strip()
+            self._is_replaced[Path(f"{stem}-{name}.idx")] = False
+            for marker in (".keep", ".promisor"):
+                if any(index.with_suffix(marker).exists() for index in affected):
+                    Path(f"{stem}-{name}{marker}").touch()
+            disk.sync_folder(stem.parent)
+
+    def _delete(self) -> None:
+        for index in (index for index, is_replaced in self._is_replaced.items() if is_replaced):
+            # The index goes last, since it is how a second run finds the rest.
+            for path in sorted(index.parent.glob(f"{index.stem}.*"), key=index.__eq__):
+                path.unlink()
+        for oid in map(os.fsdecode, self._unwanted):
+            with suppress(FileNotFoundError):
+                os.unlink(f"{self._folder}/{oid[:2]}/{oid[2:]}")
+                disk.sync_folder(self._folder / oid[:2])
+        disk.sync_folder(self._folder / "pack")
+
+
+def _open_packs(indexes: Iterable[Path]) -> list[Pack]:
+    packs = []
+    for index in indexes:
+        with suppress(FileNotFoundError):  # It has just been merged into another.
+            packs.append(Pack(index))
+    return packs

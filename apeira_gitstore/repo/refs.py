@@ -7,8 +7,9 @@ either of which can lose a write.
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from itertools import groupby, islice, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,19 +61,27 @@ class Refs:
 
     def names(self, prefix: str) -> list[str]:
         """List the refs under `prefix`, which ends in a slash, with the prefix removed."""
-        top = self._path(prefix)
-        loose = [
-            os.path.join(folder, file).removeprefix(top)
-            for folder, _, files in os.walk(top, onerror=_raise_unless_absent)
-            for file in files
-            if not file.endswith(".lock") and not file.startswith(".")
-        ]
-        return sorted({*loose, *self._packed().names(prefix)})
+        return sorted({*self._loose_names(prefix), *self._packed().names(prefix)})
+
+    def some_names(self, prefix: str, count: int) -> list[str]:
+        """List up to `count` of the refs under `prefix`, without looking for the rest."""
+        loose = list(islice(self._loose_names(prefix), count))
+        return loose + self._packed().names(prefix)[: count - len(loose)]
+
+    def children(self, prefix: str) -> list[str]:
+        """List the refs that are directly in a folder."""
+        _, _, files = next(os.walk(self._path(prefix), onerror=_raise_unless_absent), ("", "", ()))
+        packed = (name for name in self._packed().names(prefix) if "/" not in name)
+        return sorted({*filter(_is_ref_file, files), *packed})
 
     def has_any(self, prefix: str) -> bool:
-        """Whether there is a ref in this folder, without listing them all."""
-        walk = os.walk(self._path(prefix))
-        return any(files for _, _, files in walk) or bool(self._packed().names(prefix))
+        return bool(self.some_names(prefix, 1))
+
+    def has_folder(self, prefix: str, name: str) -> bool:
+        """Whether `prefix` has a folder of refs that is spelt exactly so, on any file system."""
+        folder = f"{prefix}{name}/"
+        is_loose = any(self._loose_names(folder)) and name in _list(self._path(prefix))
+        return is_loose or bool(self._packed().names(folder))
 
     def remotes(self) -> list[str]:
         """List the remotes that have remote-tracking refs."""
@@ -127,14 +136,57 @@ class Refs:
             locks = [held.enter_context(self._lock(self._path(each.name))) for each in updates]
             if any(self.read(each.name) != each.old for each in updates):
                 raise RefMoved
-            for lock, (name, _, new) in zip(locks, updates, strict=True):
-                if new is None:
-                    self._delete(name)
-                else:
+            pairs = zip(locks, updates, strict=True)
+            for is_deletion, run in groupby(pairs, lambda pair: pair[1].new is None):
+                if is_deletion:
+                    self._delete([update.name for _, update in run])
+                    continue
+                for lock, (name, _, new) in run:
                     _remove_empty_folders(self._path(name))
-                    lock.commit(os.fsencode(f"ref: {new}") if isinstance(new, str) else new, b"\n")
+                    lock.commit(_encoded(new))
         for name in (each.name for each in updates if each.new is None):
             self._remove_folders_above(name)
+
+    def update_each(self, updates: Sequence[RefUpdate]) -> dict[str, Exception]:
+        """Move existing refs independently, and return the error of each one that failed.
+
+        Each step is taken for all of them before the next, so that they share the disk's waits.
+        """
+        errors: dict[str, Exception] = {}
+        locks = {each.name: self._lock(self._path(each.name)) for each in updates}
+        filling = {each.name: ExitStack() for each in updates}
+
+        def fill(name: str, old: Value | None, new: Value | None) -> None:
+            held.enter_context(locks[name])
+            if self.read(name) != old:
+                raise RefMoved
+            held.enter_context(filling[name]).enter_context(locks[name].filled(_encoded(new)))
+
+        steps: list[Callable[[RefUpdate], None]] = [
+            lambda each: fill(*each),
+            lambda each: filling[each.name].close(),
+            lambda each: locks[each.name].rename(),
+            lambda each: self.sync(each.name),
+        ]
+        with ExitStack() as held:
+            for step, each in product(steps, updates):
+                try:
+                    if each.name not in errors:
+                        step(each)
+                except (OSError, SessionError, RefMoved) as error:
+                    errors[each.name] = error
+        return errors
+
+    def add_packed(self, tips: Mapping[str, Oid]) -> None:
+        """Create many refs in one write of `packed-refs`. A loose ref of the same name wins."""
+        with self._lock(self._packed_file) as lock:
+            lock.commit(self._packed().changed(tips))
+
+    def remove_packed(self, prefix: str) -> None:
+        """Delete the refs under `prefix` that `add_packed` made."""
+        if names := self._packed().names(prefix):
+            with self._lock(self._packed_file) as lock:
+                lock.commit(self._packed().changed({prefix + name: None for name in names}))
 
     def _remove_folders_above(self, name: str) -> None:
         """Remove a ref's empty parent folders, whose names could reveal a purged conversation."""
@@ -143,17 +195,25 @@ class Refs:
                 for folder in Path(name).parents[:-3]:
                     (top / folder).rmdir()
 
-    def _delete(self, name: str) -> None:
-        """Delete a ref and its reflog. The packed value goes first, or it would reappear."""
+    def _delete(self, names: list[str]) -> None:
+        """Delete refs and their reflogs. Packed values go first, or they would reappear."""
         with self._lock(self._packed_file) as lock:
-            if self._packed().get(name):
-                lock.commit(self._packed().without(name))
-            with suppress(FileNotFoundError):
-                os.unlink(self._path(name))
-        sync_folder_of(self._path(name))
-        # Git could not create `name/x` while this is in the way of its reflog.
-        with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
-            os.unlink(self._common_dir / "logs" / name)
+            if any(map(self._packed().get, names)):
+                lock.commit(self._packed().changed(dict.fromkeys(names)))
+            for name in names:
+                with suppress(FileNotFoundError):
+                    os.unlink(self._path(name))
+        for name in names:
+            self.sync(name)
+            # Git could not create `name/x` while this is in the way of its reflog.
+            with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
+                os.unlink(self._common_dir / "logs" / name)
+
+    def _loose_names(self, prefix: str) -> Iterator[str]:
+        top = self._path(prefix)
+        for folder, _, files in os.walk(top, onerror=_raise_unless_absent):
+            for file in filter(_is_ref_file, files):
+                yield os.path.join(folder, file).removeprefix(top)
 
     def _lock(self, path: str | Path) -> LockFile:
         return LockFile(path, self._own_folder)
@@ -175,6 +235,14 @@ def read_ref_file(path: str | Path) -> Value | None:
     if content.startswith(b"ref: refs/") and b".." not in content:
         return os.fsdecode(content.removeprefix(b"ref: "))
     return _oid(content, path)
+
+
+def _is_ref_file(name: str) -> bool:
+    return not name.endswith(".lock") and not name.startswith(".")
+
+
+def _encoded(value: Value | None) -> bytes:
+    return (value if isinstance(value, bytes) else os.fsencode(f"ref: {value}")) + b"\n"
 
 
 def _oid(text: bytes, path: str | Path) -> Oid:

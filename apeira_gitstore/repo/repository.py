@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Literal, get_args
 
 from dulwich.errors import NotGitRepository
 from dulwich.repo import Repo, UnsupportedExtension, UnsupportedVersion
@@ -18,6 +19,7 @@ from apeira.backend import disk
 from apeira_gitstore.repo.git_process import Git
 from apeira_gitstore.repo.lockfile import our_locks
 from apeira_gitstore.repo.objects import Objects, Oid
+from apeira_gitstore.repo.ref_changes import RefChanges
 from apeira_gitstore.repo.refs import Refs, RefUpdate, Value
 from apeira_gitstore.repo.settings import Settings
 from apeira_gitstore.repo.transaction import Transactions
@@ -26,23 +28,35 @@ from apeira_gitstore.repo.worktree import Worktree
 
 logger = logging.getLogger("apeira")
 
+_FETCHED = ("refs/remotes/", "refs/apeira/remotes/")
+
 NEEDS_SHA1 = (
     "must have SHA-1 objects. Make one with `git init --bare --object-format=sha1`, "
     "or choose SHA-1 on the host."
 )
 
+Lane = Literal["sessions", "listing", "background"]
+"""A kind of work with a thread and caches of its own. Lanes meet only on disk, as processes do."""
+
 _open: weakref.WeakValueDictionary[object, "Repository"] = weakref.WeakValueDictionary()
 _opening = threading.Lock()
 
 
-def shared_repository(path: Path) -> "Repository":
-    """Return this process's `Repository` for a path, so stores share its thread and packs."""
+def shared_repository(path: Path, lane: Lane = "sessions") -> "Repository":
+    """Return this process's `Repository` for a path and lane, so that stores share its caches."""
     with _opening:
-        key = (os.getpid(), path.resolve())
+        key = (os.getpid(), path.resolve(), lane)
         repository = _open.get(key)
         if repository is None or repository.was_replaced():
             repository = _open[key] = Repository(path.resolve())
         return repository
+
+
+def open_lanes(path: Path) -> list["Repository"]:
+    """List the lanes that this process has open on a repository."""
+    with _opening:
+        found = (_open.get((os.getpid(), path, lane)) for lane in get_args(Lane))
+        return [each for each in found if each]
 
 
 class Repository:
@@ -59,9 +73,12 @@ class Repository:
         self.git_dir = Path(repo.controldir()).resolve()
         self.common_dir = Path(repo.commondir()).resolve()
         self.own_folder = self.common_dir / "apeira"
+        self._writers_lock = self.own_folder / "writers"
+        self._queue_lock = self.own_folder / "queue"
         self.cache_folder = self.own_folder / "cache"
         self.objects = Objects(self.common_dir / "objects")
         self.refs = Refs(self.git_dir, self.common_dir, self.own_folder)
+        self.ref_changes = RefChanges(self.own_folder)
         self._transactions = Transactions(self.refs, self.git_dir)
         self.watcher = Watcher(self.git_dir, self.common_dir)
         self._worktrees: dict[tuple[Path, Path], Worktree] = {}
@@ -125,7 +142,10 @@ class Repository:
     def writing(self) -> Iterator[None]:
         """Hold Apeira's write lock for the block, first repairing what a dead writer left."""
         disk.make_folders(self.own_folder)
-        with disk.locked(self.own_folder / "writers", os.O_RDWR | os.O_CREAT):
+        with ExitStack() as held:
+            # A waiter holds the queue, so a writer that comes straight back goes behind it.
+            with disk.locked(self._queue_lock, os.O_RDWR | os.O_CREAT):
+                held.enter_context(disk.locked(self._writers_lock, os.O_RDWR | os.O_CREAT))
             for lock in our_locks(self.own_folder):
                 lock.release()
             if self._transactions.is_unfinished:
@@ -142,15 +162,35 @@ class Repository:
         """Write objects, then refs, then working trees, so nothing points to unwritten data."""
         new = {each.name: each.new for each in updates}
         heads = {worktree: worktree.head() for worktree in self._worktrees.values()}
+        self.ref_changes.note(name for name in new if not name.startswith(_FETCHED))
         with ExitStack() as following:
             for worktree, head in heads.items():
                 if move := self._checkout_needed(worktree, head, new):
                     following.enter_context(worktree.checking_out(*move))
             with self.objects.flushed():
                 self._transactions.apply(updates)
+        self._tidy_up({} if "HEAD" in new else heads, updates)
+
+    def publish_each(self, updates: Sequence[RefUpdate]) -> dict[str, Exception]:
+        """Write the objects once, then move branches that are not checked out, each on its own.
+
+        Return the error of each one that failed. If this raises, none has moved.
+        """
+        heads = {worktree: worktree.head() for worktree in self._worktrees.values()}
+        self.ref_changes.note(each.name for each in updates)
+        with self.objects.flushed():
+            errors = self.refs.update_each(updates)
+        self._tidy_up(heads, [each for each in updates if each.name not in errors])
+        return errors
+
+    def checked_out(self) -> set[Value | None]:
+        """Return what the working trees are on, or are rebasing. Call while writing."""
+        worktrees = self._worktrees.values()
+        return {ref for each in worktrees for ref in (each.head(), each.branch_being_rebased())}
+
+    def _tidy_up(self, heads: dict[Worktree, Value | None], updates: Sequence[RefUpdate]) -> None:
         try:
-            if "HEAD" not in new:
-                self._follow_switches(heads, updates)
+            self._follow_switches(heads, updates)
             self.objects.packs.tidy()
         except (OSError, SessionError) as error:  # The write succeeded; the next one retries.
             logger.info("Tidying up after a write failed: %s", error)

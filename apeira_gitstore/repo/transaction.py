@@ -39,10 +39,13 @@ class Transactions:
         except ValueError:
             rows = []  # Killed while writing it.
         updates = [RefUpdate(name, _value(old), _value(new)) for name, old, new in rows]
-        done = [
-            index for index, each in enumerate(updates) if self._refs.read(each.name) == each.new
+        done = [self._refs.read(each.name) == each.new for each in updates]
+        # Deletions that follow one another are made together, in no order.
+        last_set = max((at for at, each in enumerate(updates) if done[at] and each.new), default=-1)
+        has_begun = any(done) and (done[0] or updates[0].new is None)
+        rest = [
+            each for at, each in enumerate(updates) if has_begun and at > last_set and not done[at]
         ]
-        rest = updates[done[-1] + 1 :] if done[:1] == [0] else []
         if all(self._refs.read(each.name) == each.old for each in rest):
             self._refs.update(rest)
         self._plan.unlink()

@@ -1,54 +1,88 @@
-"""The backend that sessions use: the `History` protocol, run on the repository's thread."""
+"""The backend that sessions use: the `History` protocol, run on the repository's threads."""
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 from apeira import SessionError
 from apeira.backend import Change, Follower, View, disk
+from apeira_gitstore.history import conversation_names, group_commit
+from apeira_gitstore.history.conversations import update_info
 from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.reader import shared_reader
 from apeira_gitstore.repo import location
-from apeira_gitstore.repo.repository import shared_repository
+from apeira_gitstore.repo.repository import Lane, Repository, open_lanes, shared_repository
 from apeira_gitstore.store import watch
 from apeira_gitstore.sync import apply_fetched, old_layout
 from apeira_gitstore.sync.detached import DetachedWork, create_branch_at, detached_work
+from apeira_gitstore.sync.sending import clear_outgoing
 
 T = TypeVar("T")
 
 
 class GitBackend:
-    def __init__(self, path: Path, namespace: str | None, bare: bool, sign: bool) -> None:
-        self._path, self._namespace, self._bare, self._sign = path, namespace, bare, sign
-        self._history: GitHistory | None = None
-        self._followers: WeakSet[Follower] = WeakSet()
+    """Runs work on a store's lanes. A conversation's backend reuses what its store has open."""
 
-    async def run(self, work: Callable[[GitHistory], T]) -> T:
-        """Do blocking work on the repository's thread."""
-        return await self._in_thread(await self.open(), work)
+    def __init__(self, path: Path, namespace: str | None, bare: bool, sign: bool) -> None:
+        self.namespace = namespace
+        self._name = conversation_names.name_of(namespace or "")
+        self._path, self._bare, self._sign = path, bare, sign
+        self._lanes: dict[Lane, GitHistory] = {}
+        self._unreadable: dict[str, SessionError] | None = None
+        self._followers: WeakSet[Follower] = WeakSet()
+        self._children: WeakSet[GitBackend] = WeakSet()
+        self._parent: tuple[GitBackend, str] | None = None  # And the name that it knows this by.
+
+    def conversation(self, name: str) -> "GitBackend":
+        namespace = conversation_names.new_namespace(self.namespace, name)
+        child = GitBackend(self._path, namespace, self._bare, self._sign)
+        child._parent, child._name = (self, name), "/".join(filter(None, [self._name, name]))
+        self._children.add(child)
+        return child
+
+    async def run(self, work: Callable[[GitHistory], T], lane: Lane = "background") -> T:
+        """Do blocking work on a lane's thread, by default beside the sessions' reads and writes."""
+        return await self._in_thread(await self.open(lane), work)
 
     async def query(self, look: Callable[[View], T]) -> T:
         def work(history: GitHistory) -> T:
             history.check_is_a_store()
             return look(history.view())
 
-        return await self.run(work)
+        return await self.run(work, "sessions")
 
     async def update(self, rule: Callable[[View], Change]) -> Change:
-        return await self.run(partial(GitHistory.update, rule=rule))
+        history = await self.open()
+        with disk.storage_errors(self._path):
+            change = await asyncio.wrap_future(group_commit.submit(history, rule))
+        if self._is_shortened and change.branches:
+            await self.update_info({})
+        return change
+
+    async def update_info(self, changes: dict[str, Any]) -> None:
+        name = {"name": self._name} if self._is_shortened else {}
+        await self.run(partial(update_info, changes=changes | name), "sessions")
+
+    @property
+    def _is_shortened(self) -> bool:
+        """Whether the namespace is too short to give the conversation's name back."""
+        return bool(self._parent) and conversation_names.SHORTENED in (self.namespace or "")
 
     async def claim(self, branch: str) -> Callable[[], None] | None:
-        return await self.run(lambda history: history.claim(branch))
+        return await self.run(lambda history: history.claim(branch), "sessions")
 
     def attach(self, follower: Follower) -> None:
         self._followers.add(follower)
 
     async def apply_deferred_pull(self, branch: str) -> None:
-        if await self.run(lambda history: apply_fetched.apply_deferred(history, branch)):
+        if await self.run(
+            lambda history: apply_fetched.apply_deferred(history, branch), "sessions"
+        ):
             await self.notify_sessions()
 
     async def wakeups(self) -> AsyncGenerator[None, None]:
@@ -58,18 +92,19 @@ class GitBackend:
 
     async def skip_unreadable(self) -> dict[str, SessionError]:
         """Skip unreadable branches from now on. Return a dict that fills with their errors."""
-        unreadable: dict[str, SessionError] = {}
-        (await self.open()).unreadable = unreadable
-        return unreadable
+        self._unreadable = {}
+        for history in self._lanes.values():
+            history.unreadable = self._unreadable
+        return self._unreadable
 
     async def finish_session_writes(self) -> None:
         """Wait for the sessions' background writes."""
-        for follower in list(self._followers):
+        for follower in list(self._all_followers()):
             await follower.finish_writes()
 
     async def notify_sessions(self) -> None:
         """Have the attached sessions catch up with changes to their branches."""
-        for follower in list(self._followers):
+        for follower in list(self._all_followers()):
             await follower.follow()
 
     async def detached_work(self) -> list[DetachedWork]:
@@ -91,30 +126,63 @@ class GitBackend:
         try:
             # Git would stop at a lock that a killed writer has left since the store was opened.
             await self.run(lambda history: history.repository.recover())
+            await self.run(clear_outgoing)
             yield
         finally:
             release()
             await self.notify_sessions()
 
-    async def open(self) -> GitHistory:
+    async def forget_erased(self) -> None:
+        """Have every lane in this process drop what it has loaded, and its open packs."""
+        for repository in open_lanes((await self.open()).path):
+            await asyncio.wrap_future(repository.thread.submit(_forget, repository))
+
+    async def open(self, lane: Lane = "sessions") -> GitHistory:
+        history = self._lanes.get(lane)
         # A forked process has none of its parent's threads.
-        if self._history is None or self._history.repository.pid != os.getpid():
-            history = await asyncio.to_thread(self._connect)
-            await self._in_thread(history, GitHistory.open)
-            await self._in_thread(history, old_layout.move_local_branches)
-            self._history = history
-        return self._history
+        if history is None or history.repository.pid != os.getpid():
+            history = self._lanes[lane] = await self._open(lane)
+            history.unreadable = self._unreadable
+        return history
 
     async def close(self) -> None:
-        if self._history:
-            await self.run(lambda history: history.objects.close())
-            self._history = None
+        lanes, self._lanes = self._lanes, {}
+        for history in () if self._parent else lanes.values():
+            if history.repository.pid == os.getpid():
+                await self._in_thread(history, lambda history: history.objects.close())
+
+    async def _open(self, lane: Lane) -> GitHistory:
+        if self._parent:
+            parent, name = self._parent
+            if lane == "sessions":
+                find = partial(
+                    conversation_names.find_namespace, parts=conversation_names.parts_of(name)
+                )
+                self.namespace = await parent.run(find, lane)
+            else:
+                await self.open()
+            return (await parent.open(lane)).within(self.namespace)
+        if lane != "sessions":
+            first = await self.open()
+            with disk.storage_errors(self._path):
+                return first.on(
+                    await asyncio.to_thread(shared_repository, first.path, lane), self._sign
+                )
+        history = await asyncio.to_thread(self._connect)
+        await self._in_thread(history, GitHistory.open)
+        await self._in_thread(history, old_layout.move_local_branches)
+        return history
+
+    def _all_followers(self) -> Iterator[Follower]:
+        yield from self._followers
+        for child in self._children:
+            yield from child._all_followers()
 
     def _connect(self) -> GitHistory:
         with disk.storage_errors(self._path):
-            may_share = self._namespace is not None
+            may_share = self.namespace is not None
             location.ensure_repository(self._path, bare=self._bare, may_share=may_share)
-            return GitHistory(shared_repository(self._path), self._namespace, self._sign)
+            return GitHistory(shared_repository(self._path), self.namespace, self._sign)
 
     async def _in_thread(self, history: GitHistory, work: Callable[[GitHistory], T]) -> T:
         with disk.storage_errors(self._path):
@@ -123,7 +191,15 @@ class GitBackend:
 
 def _run(work: Callable[[GitHistory], T], history: GitHistory) -> T:
     history.reader.refresh()
-    return work(history)
+    try:
+        return work(history)
+    finally:
+        history.objects.discard()  # What a preview has made must not ride with the next write.
+
+
+def _forget(repository: Repository) -> None:
+    shared_reader(repository).forget()
+    repository.objects.close()
 
 
 def _claim_syncing(history: GitHistory) -> Callable[[], None] | None:

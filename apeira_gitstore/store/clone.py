@@ -17,6 +17,7 @@ from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import (
     ACTIVE,
     ERASURES,
+    INFO,
     PRIVATE,
     PRIVATE_HEADS,
     TRASH,
@@ -53,7 +54,7 @@ async def clone_store(
                 # A local clone would copy every object, those of deleted work too.
                 *("clone", "--progress", "--no-local", "--origin=origin"),
                 *(("--bare", _refspec_option(HEADS)) if bare else ()),
-                *map(_refspec_option, (PRIVATE_HEADS, ERASURES, TRASH, ACTIVE)),
+                *map(_refspec_option, (PRIVATE_HEADS, ERASURES, TRASH, ACTIVE, INFO)),
                 "--config=receive.denyCurrentBranch=updateInstead",
                 *("--", os.fspath(url), str(staged)),
             )

@@ -1,24 +1,30 @@
 """`git_storage` and `GitStore`: what a program can do with a whole store."""
 
 import os
-from collections.abc import AsyncGenerator, Callable, Iterable
+import time
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
+from datetime import timedelta
 from pathlib import Path
-from typing import Self, TypeVar
+from types import EllipsisType
+from typing import Any, Self, TypeVar
 
 from apeira import AgentEntry, SessionError
-from apeira.backend import check_name
+from apeira.backend import check_name, json_copy
 from apeira_gitstore.checks import secrets, verification
 from apeira_gitstore.erasure import accept, listing
 from apeira_gitstore.erasure.erase import Erased, ErasureOptions
+from apeira_gitstore.erasure.expire import expire
 from apeira_gitstore.erasure.migration import migrate_erasures
 from apeira_gitstore.erasure.purge import purge
 from apeira_gitstore.erasure.redact import redact
 from apeira_gitstore.history.complete_log import complete_log
+from apeira_gitstore.history.conversations import ConversationInfo, describe
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.store import gc, syncing, watch
 from apeira_gitstore.store.backend import GitBackend
+from apeira_gitstore.store.listing import list_conversations
 from apeira_gitstore.sync.exchange import SyncRequest
 from apeira_gitstore.sync.report import SyncReport
 
@@ -38,7 +44,8 @@ def git_storage(
     """
     if namespace is not None:
         check_name(namespace, "namespace")
-    return GitStore(Path(path).expanduser().absolute(), namespace, bare, sign)
+    path = Path(path).expanduser().absolute()
+    return GitStore(path, GitBackend(path, namespace, bare, sign))
 
 
 class GitStore:
@@ -51,10 +58,43 @@ class GitStore:
     it refuses to change more.
     """
 
-    def __init__(self, path: Path, namespace: str | None, bare: bool, sign: bool) -> None:
+    def __init__(self, path: Path, backend: GitBackend) -> None:
         self.path = path
-        self.namespace = namespace
-        self.backend = GitBackend(path, namespace, bare, sign)
+        self.backend = backend
+
+    @property
+    def namespace(self) -> str | None:
+        return self.backend.namespace
+
+    def conversation(self, name: str) -> "GitStore":
+        """Return the store for one conversation, named by any text. Its first write creates it."""
+        return GitStore(self.path, self.backend.conversation(name))
+
+    async def info(self) -> ConversationInfo | None:
+        """Describe this conversation, or return `None` if it does not exist."""
+        return await self.backend.run(describe, "sessions")
+
+    async def update_info(
+        self, *, title: str | EllipsisType | None = ..., meta: Mapping[str, Any] | None = None
+    ) -> None:
+        """Set the title, or the given keys of the metadata. `None` removes either."""
+        if not isinstance(title, str | EllipsisType | None) or not isinstance(meta, Mapping | None):
+            raise SessionError("invalid_entry", "A title is text, and meta is a JSON object.")
+        changes = {"meta": json_copy(meta or {}, "meta")} | (
+            {} if title is ... else {"title": title}
+        )
+        await self.backend.update_info(changes)
+
+    async def conversations(
+        self, *, prefix: str = "", limit: int | None = None, before: str | None = None
+    ) -> list[ConversationInfo]:
+        """List the conversations whose names start with `prefix`, the latest first.
+
+        For the next page, pass the last one's `cursor` as `before`.
+        """
+        return await self.backend.run(
+            lambda history: list_conversations(history, prefix, limit, before), "listing"
+        )
 
     async def read(self) -> list[AgentEntry]:
         """Return the complete log: every entry once, and every branch operation, by time."""
@@ -140,19 +180,37 @@ class GitStore:
             secret = secrets.Scanner(history).text_of(str(finding)) if text is None else text
             return redact(history, secret, ErasureOptions(dry_run, previewed, progress))
 
-        return await self._erasing(work)
+        return await self._erasing(work, dry_run)
 
     async def purge(
         self,
-        name: str,
+        *names: str,
+        missing_ok: bool = False,
+        dry_run: bool = False,
+        previewed: Erased | None = None,
+        progress: Progress | None = None,
+    ) -> Erased:
+        """Delete branches or conversations, and all under `name/`, for good.
+
+        This destroys the entries that no other branch has.
+        """
+        options = ErasureOptions(dry_run, previewed, progress)
+        return await self._erasing(lambda h: purge(h, names, missing_ok, options), dry_run)
+
+    async def expire(
+        self,
+        older_than: timedelta,
         *,
         dry_run: bool = False,
         previewed: Erased | None = None,
         progress: Progress | None = None,
     ) -> Erased:
-        """Delete a branch, or all under `name/`, and destroy the entries that no other has."""
+        """Purge the conversations that have had no new entry for so long, except those in use."""
+        if older_than < timedelta():
+            raise ValueError("`older_than` is an age, such as timedelta(days=90).")
+        cutoff = round((time.time() - older_than.total_seconds()) * 1000)
         options = ErasureOptions(dry_run, previewed, progress)
-        return await self._erasing(lambda history: purge(history, name, options))
+        return await self._erasing(lambda history: expire(history, cutoff, options), dry_run)
 
     async def erasures(self) -> list[listing.Erasure]:
         """List the redactions and purges that were made here or fetched, oldest first."""
@@ -169,7 +227,9 @@ class GitStore:
     ) -> Erased:
         """Destroy this clone's old copies of an erasure's entries."""
         options = ErasureOptions(dry_run, previewed, progress)
-        return await self._erasing(lambda h: accept.accept(h, listing.find_record(h, id), options))
+        return await self._erasing(
+            lambda h: accept.accept(h, listing.find_record(h, id), options), dry_run
+        )
 
     async def restore_erasure(self, id: str) -> list[str]:
         """Bring this clone's old copies back as branches, and return their names."""
@@ -184,14 +244,18 @@ class GitStore:
         await self.backend.close()
 
     async def __aenter__(self) -> Self:
-        await self.backend.run(GitHistory.check_is_a_store)
+        await self.backend.run(GitHistory.check_is_a_store, "sessions")
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    async def _erasing(self, work: Callable[[GitHistory], T]) -> T:
+    async def _erasing(self, work: Callable[[GitHistory], T], dry_run: bool = False) -> T:
         await self.backend.finish_session_writes()
         async with self.backend.exclusively():
             await self.backend.run(migrate_erasures)
-            return await self.backend.run(work)
+            try:
+                return await self.backend.run(work)
+            finally:
+                if not dry_run:
+                    await self.backend.forget_erased()

@@ -74,7 +74,8 @@ def _accept_unless_more_would_go(history: GitHistory, record: ErasureRecord) -> 
 async def _report(backend: GitBackend, exchange: Exchange, remote: Remote) -> SyncReport:
     branches = await backend.run(exchange.branch_reports)
     erasures = await backend.run(exchange.erasures)
-    return SyncReport(remote.name, branches, await _detached(backend), erasures)
+    info = await backend.run(exchange.info_reports)
+    return SyncReport(remote.name, branches, await _detached(backend), erasures, info)
 
 
 async def _detached(backend: GitBackend) -> tuple[str, ...]:

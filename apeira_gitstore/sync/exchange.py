@@ -10,9 +10,10 @@ from apeira_gitstore.erasure.incoming import apply_erasures
 from apeira_gitstore.erasure.listing import Erasure, list_erasures
 from apeira_gitstore.erasure.outgoing import Outgoing
 from apeira_gitstore.errors import without_credentials
+from apeira_gitstore.history.conversation_names import name_of
 from apeira_gitstore.history.erasure_records import in_force, read_records
 from apeira_gitstore.history.git_history import GitHistory, RunBlocking
-from apeira_gitstore.history.ref_names import RefNames, parse_ref
+from apeira_gitstore.history.ref_names import INFO, RefNames, parse_ref
 from apeira_gitstore.sync import kept, old_layout
 from apeira_gitstore.sync.active_branch import exchange_active
 from apeira_gitstore.sync.apply_fetched import receive
@@ -26,6 +27,7 @@ from apeira_gitstore.sync.branch_status import (
     state_of,
 )
 from apeira_gitstore.sync.fetching import Fetched, fetch
+from apeira_gitstore.sync.info import differing_info, take_info
 from apeira_gitstore.sync.preparing import prepare_branches
 from apeira_gitstore.sync.remote import Remote
 from apeira_gitstore.sync.report import BranchReport, Tallies, Tally
@@ -96,7 +98,11 @@ class Exchange:
             ):
                 with self.tallies[name].catching():
                     await self._run(partial(self._apply, name=name, tips=tips))
-        if self._request.pull:
+        pull = self._request.pull
+        await self._run(
+            partial(take_info, remote=self._remote.name, tallies=self.tallies, pull=pull)
+        )
+        if pull:
             await self._run(
                 partial(exchange_active, remote=self._remote, tallies=self.tallies, pull=True)
             )
@@ -143,6 +149,17 @@ class Exchange:
                 reports[name] = replace(report, error=report.error or PUSH_REDACTED_FIRST)
         return reports
 
+    def info_reports(self, history: GitHistory) -> dict[str, BranchReport]:
+        """Report on each title and metadata that moved, or that differ from the remote's."""
+        differing, reports = differing_info(history, self._remote.name), {}
+        for ref in sorted({*differing, *(name for name in self.tallies if name.startswith(INFO))}):
+            tally = self.tallies[ref]
+            state = state_of(history, differing[ref]) if ref in differing else "in_step"
+            name = name_of(f"{parse_ref(ref).name}/".removeprefix(self._names.folder)[:-1])
+            error = without_credentials(str(tally.error)) if tally.error else None
+            reports[name] = BranchReport(tally.action, state, error=error)
+        return reports
+
     def erasures(self, history: GitHistory) -> tuple[Erasure, ...]:
         """List the erasures that this exchange sent or found undone, or that need attention."""
         outgoing = self._fetched.outgoing
@@ -172,9 +189,8 @@ def branch_reports(
 ) -> dict[str, BranchReport]:
     """Report what happened to each branch, and its state now."""
     reports, branches = {}, all_tips(history, remote)
-    for name in sorted(
-        {*branches, *(name for name, each in tallies.items() if each.action != "none")}
-    ):
+    touched = (name for name, each in tallies.items() if each.action != "none")
+    for name in sorted({*branches, *(name for name in touched if not name.startswith(INFO))}):
         tally, tips = tallies.get(name, Tally()), branches.get(name)
         state = state_of(history, tips) if tips else "deleted"
         if tips and state == "diverged" and tips.theirs == tips.agreed and not tally.error:

@@ -9,7 +9,14 @@ from apeira_gitstore.erasure.migration import migrate_erasures
 from apeira_gitstore.erasure.outgoing import Outgoing, apply_to_fetched
 from apeira_gitstore.history.erasure_records import Records, read_records, records_on_branches
 from apeira_gitstore.history.git_history import GitHistory, RunBlocking, Targets
-from apeira_gitstore.history.ref_names import ACTIVE, ERASURES, RefNames, parse_ref, tracking_ref
+from apeira_gitstore.history.ref_names import (
+    ACTIVE,
+    ERASURES,
+    INFO,
+    RefNames,
+    parse_ref,
+    tracking_ref,
+)
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS
 from apeira_gitstore.sync import kept
@@ -72,7 +79,7 @@ async def fetch_erasures(remote: Remote) -> None:
 
 def _folders(remote: Remote, names: RefNames) -> dict[str, str]:
     """Map each remote ref prefix that every sync fetches to its local prefix."""
-    theirs = [ERASURES, names.trash, ACTIVE + names.folder]
+    theirs = [ERASURES, names.trash, ACTIVE + names.folder, INFO + names.folder]
     if names.namespace and HEADS not in (remote.heads, names.heads):
         theirs.append(HEADS + names.folder)  # Where release 0.2 pushed them, even beside code.
     folders = {each: tracking_ref(each, remote.name) for each in theirs}

@@ -126,20 +126,27 @@ class Remote:
                 refused |= reasons
         return refused
 
+    async def push_all(self, folder: str) -> set[str]:
+        """Push each ref `folder/X` to `refs/X`, without force. Return those that were refused."""
+        return set(await self._run_push([], [f"{folder}*:refs/*"]))
+
     async def set_upstream(self, branch: str) -> None:
         """Set a branch's upstream, for plain `git pull`. A failure is ignored: Git will advise."""
         await self.git.run("config", "--", f"branch.{branch}.merge", self.heads + branch)
         await self.git.run("config", "--", f"branch.{branch}.remote", self.name)
 
     async def _push(self, updates: Sequence[Update]) -> dict[str, str]:
+        leases = [f"--force-with-lease={ref}:{old.decode()}" for ref, _, old in updates if old]
+        return await self._run_push(leases, [f"{(e.new or b'').decode()}:{e.ref}" for e in updates])
+
+    async def _run_push(self, options: list[str], refspecs: list[str]) -> dict[str, str]:
         setting = f"remote.{self.name}"
         done = await self.git.run(
             *DURABLY,
-            # In a tracking_ref, Git would afterwards set the branch itself to what it had pushed.
+            # In a mirror, Git would afterwards set the branch itself to what it had pushed.
             *("-c", f"{setting}.mirror=false", "-c", f"{setting}.fetch=^refs/*"),
             *("push", "--porcelain", "--progress", "--no-follow-tags", "--no-recurse-submodules"),
-            *(f"--force-with-lease={ref}:{lease.decode()}" for ref, _, lease in updates if lease),
-            *("--", self.name, *(f"{(new or b'').decode()}:{ref}" for ref, new, _ in updates)),
+            *(*options, "--", self.name, *refspecs),
         )
         rows = (line.split("\t") for line in done.output.split("\n") if line.startswith("!\t"))
         host_lines = [

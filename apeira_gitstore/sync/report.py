@@ -37,12 +37,14 @@ class SyncReport:
 
     `detached` lists the commit of each detached head whose work is on no branch, and was not sent.
     `erasures` lists those that this sync sent or found undone, or that need the user's attention.
+    `info` has, by conversation, each title and metadata that moved or that have yet to.
     """
 
     remote: str | None
     branches: dict[str, BranchReport] = field(default_factory=dict)
     detached: tuple[str, ...] = ()
     erasures: tuple[Erasure, ...] = ()
+    info: dict[str, BranchReport] = field(default_factory=dict)
 
 
 @dataclass

@@ -11,6 +11,8 @@ from apeira_gitstore.history.erasure_records import read_records
 from apeira_gitstore.history.git_history import GitHistory, RunBlocking, Targets
 from apeira_gitstore.history.ref_names import (
     ERASURES,
+    INFO,
+    OUTGOING,
     RefNames,
     parse_ref,
     remote_ref,
@@ -22,10 +24,12 @@ from apeira_gitstore.sync.active_branch import exchange_active
 from apeira_gitstore.sync.branch_status import Agreement, entries_gained
 from apeira_gitstore.sync.deletions import Removal, trash_ref
 from apeira_gitstore.sync.fetching import Fetched
+from apeira_gitstore.sync.info import unsent_info
 from apeira_gitstore.sync.remote import Remote, Update
 from apeira_gitstore.sync.report import Tallies
 
 PUSH_REDACTED_FIRST = "The remote still holds what was erased here. Run `apeira push --redacted`."
+BULK_FROM = 100
 
 _LOST_A_RACE = (
     "fetch first",
@@ -76,6 +80,7 @@ class Sender:
         await self._remove([each for each in updates if each.ref in removals])
         if redacted and not any(each.is_previewed for each in self._outdated.values()):
             await self._run(self._note_finished)
+        await self._push(await self._run(partial(self._plan_info, redacted=redacted)))
         active = partial(exchange_active, remote=self._remote, tallies=self._tallies)
         if await self._push(await self._run(partial(active, push=True))):
             await self._run(active)
@@ -94,7 +99,18 @@ class Sender:
             if each.is_previewed and (redacted or parse_ref(ref).is_branch):
                 wanted.setdefault(ref, (view.commit(ref), view.commit(ref)))
 
-        on_remote = history.tips_under(tracking)
+        return self._records_to_send(history, redacted), self._checked(history, wanted, redacted)
+
+    def _plan_info(self, history: GitHistory, redacted: bool) -> list[Update]:
+        unsent = unsent_info(history, self._remote.name).items()
+        wanted = {tracking_ref(ref, self._remote.name): (e.ours, e.theirs) for ref, e in unsent}
+        return self._checked(history, wanted, redacted)
+
+    def _checked(
+        self, history: GitHistory, wanted: dict[str, tuple[Oid | None, Oid | None]], redacted: bool
+    ) -> list[Update]:
+        """Return the updates that hold no credential and nothing erased. Fail the others."""
+        on_remote = history.tips_under(self._names.tracking(self._remote.name)) if wanted else {}
         check, updates = PushCheck(history, self._remote.name, on_remote.values()), []
         for ref, (new, theirs) in wanted.items():
             outdated = self._outdated.get(ref)
@@ -105,7 +121,7 @@ class Sender:
             else:
                 updates.append(update)
                 self._before[update.ref] = theirs
-        return self._records_to_send(history, redacted), updates
+        return updates
 
     def _erasure_objection(
         self, history: GitHistory, ref: str, new: Oid | None, redacted: bool
@@ -152,7 +168,9 @@ class Sender:
 
     async def _push(self, updates: Iterable[Update]) -> set[str]:
         """Push updates, note the results, and return the refs that the remote accepted."""
-        refused = await self._remote.push(updates := list(updates))
+        updates = list(updates)
+        created = await self._create_in_bulk(updates)
+        refused = await self._remote.push([each for each in updates if each.ref not in created])
         for ref, reason in refused.items():
             advice = next((a for sign, a in _ADVICE.items() if sign in reason), "Nothing is lost")
             self._fail(ref, f"{self._remote.name!r} refused it: {reason.rstrip('.')}. {advice}.")
@@ -161,6 +179,19 @@ class Sender:
         if sent := [each for each in updates if each.ref not in refused]:
             await self._run(partial(self._note_sent, sent=sent))
         return {each.ref for each in sent}
+
+    async def _create_in_bulk(self, updates: list[Update]) -> set[str]:
+        """Push many new refs by a wildcard, as naming each is quadratic. Return those taken."""
+        new = {ref: tip for ref, tip, lease in updates if tip and not lease}
+        if len(new) <= BULK_FROM:
+            return set()
+        # The branches themselves may have gained entries that were not checked.
+        staged = {OUTGOING + ref.removeprefix("refs/"): tip for ref, tip in new.items()}
+        await self._run(partial(_stage, tips=staged))
+        try:
+            return new.keys() - await self._remote.push_all(OUTGOING)
+        finally:
+            await self._run(clear_outgoing)
 
     def _note_sent(self, history: GitHistory, sent: list[Update]) -> None:
         """Update the tracking refs, tallies, erasure notes and agreed tips after a push."""
@@ -177,6 +208,8 @@ class Sender:
                 if self._outdated.get(local):
                     self._tallies[name].change = "erased"
                 self._tallies[name].sent += entries_gained(history, self._before[ref], new)
+            elif ref.startswith(INFO):
+                self._tallies[ref].pushed = True
             elif ref.startswith(ERASURES):
                 with (
                     history.writing(),
@@ -226,3 +259,15 @@ class Sender:
         return (
             self._branch_ref(self._branch_of(ref)) if parse_ref(ref).is_branch else remote_ref(ref)
         )
+
+
+def clear_outgoing(history: GitHistory) -> None:
+    """Remove the refs that a bulk push has staged, even one that was killed."""
+    if history.names_under(OUTGOING):
+        with history.writing():
+            history.repository.refs.remove_packed(OUTGOING)
+
+
+def _stage(history: GitHistory, tips: dict[str, Oid]) -> None:
+    with history.writing():
+        history.repository.refs.add_packed(tips)

@@ -42,7 +42,7 @@ async def export(
     """Export the head, a target or every branch. The `apeira` format defaults to every branch."""
     if format == "apeira":
         return await apeira_log.write(
-            await store.backend.query(lambda view: _selection(view, target))
+            await store.backend.run(lambda history: _selection(history.view(), target))
         )
 
     def work(history: GitHistory) -> bytes:

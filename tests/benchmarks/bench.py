@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from contestants import messages
+from contestants import Apeira, messages
 
 
 @dataclass
@@ -25,6 +25,7 @@ class Row:
     theirs: list
     limit: float | None = None
     unit: str = "ms"
+    more_is_better: bool = False
 
     @property
     def ratio(self):
@@ -32,7 +33,9 @@ class Row:
 
     @property
     def is_missed(self):
-        return self.limit is not None and self.ratio > self.limit
+        if self.limit is None:
+            return False
+        return self.ratio < self.limit if self.more_is_better else self.ratio > self.limit
 
 
 def p99(samples):
@@ -60,6 +63,20 @@ class Bench:
                 await store.add(messages(batch))
             await store.close()
             draft.rename(original)
+        return self._copy_of(original)
+
+    async def crowd(self, size):
+        """A copy of a store of so many conversations, with two messages in each."""
+        original = self._folder / f"crowd-{size}"
+        if not original.exists():
+            draft = self.place()
+            for number in range(size):
+                await (store := Apeira(draft, f"chat-{number}")).add(messages(2))
+            await store.close()
+            draft.rename(original)
+        return self._copy_of(original)
+
+    def _copy_of(self, original):
         copy = shutil.copytree(original, self.place())
         subprocess.run(["sync"], check=True)
         return copy

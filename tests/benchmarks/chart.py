@@ -7,7 +7,8 @@ def draw(rows, file):
     matplotlib.use("svg")
     from matplotlib import pyplot
 
-    rows = [row for row in rows if "sqlite" in row.against.lower() and row.limit][::-1]
+    costs = [row for row in rows if row.limit and not row.more_is_better]
+    rows = [row for row in costs if "sqlite" in row.against.lower()][::-1]
     labels = [f"{row.work} / {row.against}".replace("`", "") for row in rows]
     colours = ["#1a7f37" if row.ratio <= 1 else "#bc4c00" for row in rows]
     pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "apeira", "font.size": 9}

@@ -93,11 +93,9 @@ class ApeiraWorktree(Apeira):
     bare = False
 
 
-class ApeiraEntries(Apeira):
-    """Reads as an agent's turn does: whole entries, with their ids, times and metadata."""
-
+class ApeiraLastPage(Apeira):
     async def read(self):
-        return apeira.to_agent_input(await self.session.storage.read())
+        return await self.session.path(limit=20)
 
 
 class SQLiteSession:

@@ -23,7 +23,6 @@ from bench import (
 from contestants import (
     AdvancedSQLiteSession,
     Apeira,
-    ApeiraEntries,
     ApeiraWorktree,
     SqliteSaver,
     SQLiteSession,
@@ -56,32 +55,14 @@ async def warm(measure, rounds, **stores):
     return samples
 
 
-async def turns(bench):
-    for size, limit in ((1000, 1), (10_000, 1 / 3)):
-        took = await warm(
-            turn,
-            50,
-            bare=Apeira(await bench.history(Apeira, size)),
-            imported=Apeira(await bench.history(Apeira, size, grown=False)),
-            worktree=ApeiraWorktree(await bench.history(ApeiraWorktree, size)),
-            entries=ApeiraEntries(await bench.history(Apeira, size)),
-            sqlite=SQLiteSession(await bench.history(SQLiteSession, size)),
-        )
-        variants = {
-            "bare": "",
-            "imported": ", imported",
-            "worktree": ", working tree",
-            "entries": ", whole entries",
-        }
-        for name, words in variants.items():
-            yield Row(f"Turn at {size:,}{words}", took[name], SQLITE, took["sqlite"], limit)
+async def checkpoints(bench):
     took = await warm(
         turn,
         20,
         ours=Apeira(await bench.history(Apeira, 10_000)),
         saver=SqliteSaver(await bench.history(SqliteSaver, 10_000, grown=False)),
     )
-    yield Row("Turn at 10,000", took["ours"], "`SqliteSaver`", took["saver"], 1 / 20)
+    yield Row("Read and append at 10,000", took["ours"], "`SqliteSaver`", took["saver"], 1 / 20)
 
 
 async def appends(bench):
@@ -180,11 +161,7 @@ async def crowds(bench):
     async def open_and_append(path):
         return (await in_new_process(Apeira, path, "chat-0"))["seconds"] * 1000
 
-    paths = {"one": bench.place(), "many": bench.place()}
-    for path, conversations in zip(paths.values(), (1, 10_000), strict=True):
-        for number in range(conversations):
-            await (store := Apeira(path, f"chat-{number}")).add(messages(2))
-        await store.close()
+    paths = {"one": await bench.crowd(1), "many": await bench.crowd(10_000)}
     for words in ("", ", after `git gc`"):
         took = await alternating(15, **{k: partial(open_and_append, v) for k, v in paths.items()})
         yield Row(
@@ -208,8 +185,8 @@ async def bulk(bench):
 
     kinds = {"bare": Apeira, "worktree": ApeiraWorktree, "sqlite": SQLiteSession}
     took = await alternating(7, **{name: partial(add_all, kind) for name, kind in kinds.items()})
-    yield Row("Bulk append of 10,000", took["bare"], SQLITE, took["sqlite"], 15)
-    yield Row("Bulk append of 10,000, working tree", took["worktree"], SQLITE, took["sqlite"], 15)
+    yield Row("Bulk append of 10,000", took["bare"], SQLITE, took["sqlite"], 10)
+    yield Row("Bulk append of 10,000, working tree", took["worktree"], SQLITE, took["sqlite"], 10)
 
 
 async def long_run(bench):
@@ -311,7 +288,7 @@ async def start_up(bench):
 
 
 GROUPS = [
-    turns,
+    checkpoints,
     appends,
     cold_reads,
     fresh_clones,

@@ -8,9 +8,12 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
+import rows
+import server_rows
 from bench import Bench, p99
 from chart import draw
-from rows import GROUPS
+
+GROUPS = server_rows.GROUPS + rows.GROUPS
 
 
 def number(value):
@@ -19,7 +22,7 @@ def number(value):
 
 def cell(samples, unit):
     tail = f" ({number(p99(samples))})" if samples[1:] and unit == "ms" else ""
-    return f"{number(statistics.median(samples))}{tail} {unit}"
+    return f"{number(statistics.median(samples))}{tail} {unit}".rstrip()
 
 
 def line(row):
@@ -32,15 +35,15 @@ async def main(groups, folder, chart):
     print("| Work | Apeira | Against | That | Ratio | Target |\n|---|--:|---|--:|--:|--:|")
     for package in ("apeira", "apeira_gitstore"):  # As an installer does.
         compileall.compile_dir(Path(find_spec(package).origin).parent, quiet=1)
-    bench, rows = Bench(folder), []
+    bench, table = Bench(folder), []
     for group in GROUPS:
         if not groups or group.__name__ in groups:
             bench.clear_scratch()
             async for row in group(bench):
                 print(line(row), flush=True)
-                rows.append(row)
+                table.append(row)
     if chart:
-        draw(rows, chart)
+        draw(table, chart)
 
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -29,19 +29,19 @@ async def test_a_second_run_finishes_the_work(pair, tmp_path, counts, kind, kill
         for name in ("here", "there"):
             git(top / name, "remote", "set-url", "origin", top / "hub.git")
         steps = [
-            ("here", kind, {"text": SECRET} if kind == "redact" else {"name": "draft"}),
-            ("here", "push", {"redacted": True}),
-            ("there", "pull", {}),
-            ("there", "accept_erasure", {}),
+            ("here", kind, [SECRET if kind == "redact" else "draft"], {}),
+            ("here", "push", [], {"redacted": True}),
+            ("there", "pull", [], {}),
+            ("there", "accept_erasure", [], {}),
         ]
-        for number, (name, method, options) in enumerate(steps):
+        for number, (name, method, args, options) in enumerate(steps):
             async with git_storage(top / name) as store:
                 if method == "accept_erasure":
                     [erasure] = await store.erasures()
                     options = {"id": erasure.id}
                 if number == killed:
-                    has_finished = not is_killed(point, top / name, method, **options)
-                await getattr(store, method)(**options)
+                    has_finished = not is_killed(point, top / name, method, *args, **options)
+                await getattr(store, method)(*args, **options)
 
         git(top / "hub.git", "gc", "--prune=now")
         for name in ("here", "there", "hub.git"):

@@ -50,7 +50,7 @@ async def test_entries_are_files_in_folders_of_32(repo, on_git):
 
 
 async def test_every_store_starts_at_the_same_commit(repo, on_git):
-    await on_git(repo).head()
+    await on_git(repo).fork("empty")
     assert git(repo, "rev-parse", "main") == "1e96ccc258837a7dd1567cf00d3a8c45078bb1b6"
     assert_healthy(repo)
 

@@ -87,7 +87,7 @@ async def test_ssh_is_the_users_and_has_no_terminal_to_ask_on(machine, hub, tmp_
 
 
 async def test_cancelling_ends_git_and_what_it_started(machine, tmp_path):
-    here = await machine("here")
+    await (here := await machine("here")).say("a")
     script = f"trap 'touch {tmp_path}/ended; exit 1' TERM; touch {tmp_path}/began; sleep 60 & wait"
     hook(here.path / ".git", "pre-push", script)
     pushing = asyncio.create_task(here.store.push())

@@ -1,0 +1,101 @@
+"""The namespace of a conversation, whose name may be any text.
+
+Each part between slashes stays as it is if every file system keeps it apart from other names.
+Otherwise it is percent-encoded, as in a URL, and if that is too long, cut short with a digest.
+"""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import partial
+from urllib.parse import unquote
+
+from apeira import SessionError
+from apeira.backend import is_valid_name
+from apeira_gitstore.history.git_history import GitHistory
+
+SHORTENED = "%%"
+
+_EMPTY = "%"
+_LONGEST_PLAIN_PART, _LONGEST_ESCAPED_PART, _KEPT_OF_A_LONG_PART = 150, 64, 24
+_LONGEST_NAMESPACE = 170  # Leaves room for a branch within the 200 bytes of a full name.
+_LONGEST_FILE_NAME = 255
+_LONGEST_NAME = 10_000
+_MISPLACED = re.compile(r"^[.-]|\.(?=\.|lock$|$)|^@$|^m(?=ain$)")  # `main` is a branch's name.
+
+
+def new_namespace(parent: str | None, name: str) -> str | None:
+    """Return the namespace that a new conversation gets. The name "" is the parent itself."""
+    if len(name) > _LONGEST_NAME:
+        raise SessionError("invalid_ref", f"Give a name of up to {_LONGEST_NAME:,} characters.")
+    namespace = "/".join([*filter(None, [parent]), *map(escape, parts_of(name))])
+    size = len(namespace.encode())
+    as_one_folder = size + 2 * (namespace.count("/") + namespace.count("%"))
+    if name and (size > _LONGEST_NAMESPACE or as_one_folder > _LONGEST_FILE_NAME):
+        raise SessionError(
+            "invalid_ref",
+            f"The name {name[:60]!r}… has too many long parts. Use fewer slashes, or ids.",
+        )
+    return namespace or None
+
+
+def find_namespace(history: GitHistory, parts: Sequence[str]) -> str | None:
+    """Return a conversation's namespace. One that was made as it is spelt, as `Bob`, is found."""
+    namespace, names = history.ref_names.namespace, history.ref_names
+    for part in parts:
+        folder, both = f"{namespace}/" if namespace else "", spellings(part)
+        has_folder = partial(history.repository.refs.has_folder, names.heads + folder)
+        namespace = folder + next(filter(has_folder, both if both[1:] else ()), both[0])
+    return namespace
+
+
+def parts_of(name: str) -> list[str]:
+    return name.split("/") if name else []
+
+
+def spellings(part: str) -> list[str]:
+    """List what a part of a name may be in a ref: escaped, or as it is if that is no other name."""
+    escaped = escape(part)
+    is_literal = (
+        part != escaped
+        and is_valid_name(f"a/{part}")
+        and name_of(part) == part
+        and SHORTENED not in part
+    )
+    return [escaped, part] if is_literal else [escaped]
+
+
+def name_of(namespace: str) -> str:
+    """Return the name of the conversation in a namespace. Shortened parts stay as they are."""
+    return "/".join(map(_unescape, namespace.split("/"))) if "%" in namespace else namespace
+
+
+def escape(part: str) -> str:
+    keeps_letters = unicodedata.is_normalized("NFC", part)
+    escaped = "".join(
+        each if _is_plain(each) and (keeps_letters or each.isascii()) else _percent(each)
+        for each in part
+    )
+    escaped = _MISPLACED.sub(lambda match: _percent(match[0]), escaped) or _EMPTY
+    if len(escaped.encode()) <= (_LONGEST_PLAIN_PART if escaped == part else _LONGEST_ESCAPED_PART):
+        return escaped
+    start = escaped.encode()[:_KEPT_OF_A_LONG_PART].decode(errors="ignore")
+    digest = hashlib.sha256(part.encode(errors="surrogatepass")).hexdigest()[:24]
+    return start + SHORTENED + digest
+
+
+def _unescape(part: str) -> str:
+    try:
+        name = "" if part == _EMPTY else unquote(part, errors="surrogatepass")
+    except UnicodeDecodeError:
+        return part
+    return name if escape(name) == part else part
+
+
+def _is_plain(character: str) -> bool:
+    return character in "_-.@+=," or (character.isalnum() and character == character.casefold())
+
+
+def _percent(character: str) -> str:
+    return "".join(f"%{byte:02X}" for byte in character.encode(errors="surrogatepass"))

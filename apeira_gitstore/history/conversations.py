@@ -1,0 +1,122 @@
+"""Describing a conversation, which is the branches directly in a namespace. Blocking I/O."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from apeira import entry
+from apeira.backend import Node, Record, check_free, first_words, kind_of, nodes_of, text_of
+from apeira_gitstore.format import info, root
+from apeira_gitstore.history.conversation_names import name_of
+from apeira_gitstore.history.git_history import GitHistory, Targets, oid_of
+from apeira_gitstore.history.view import GitView
+
+DEFAULT_BRANCH = "main"
+
+_TITLE_WIDTH = 60
+_TAGGED = re.compile(r"\s*<([\w-]+)[ >]")
+
+
+@dataclass(frozen=True, slots=True)
+class ConversationInfo:
+    """An overview of a conversation. Times are in milliseconds, like an entry's.
+
+    `active_branch` is where a new session starts, and `None` if that is a detached head.
+    `cursor` marks its place in `conversations()`, to pass as `before`.
+    """
+
+    name: str
+    title: str
+    meta: dict[str, Any]
+    created: int
+    updated: int
+    active_branch: str | None
+    cursor: str = field(repr=False)
+
+
+def describe(history: GitHistory, names: Iterable[str] | None = None) -> ConversationInfo | None:
+    """Describe the conversation, or return `None` if it has no branch. `names` are its branches."""
+    view, namespace = history.view(), history.ref_names.namespace or ""
+    branches = _branches(history, view, names)
+    if not branches:
+        return None
+    head, changes = view.head(), _info_tip(history, view)
+    if head is None:
+        head = DEFAULT_BRANCH if DEFAULT_BRANCH in branches else min(branches)
+    tip = head if isinstance(head, Node) else view.branch(head) or view.root
+    times = times_in(history, [tip, changes, *branches.values()])
+    times = times or times_in(history, [view.operations()]) or [0]
+    stored = info.info_from(changes.all_records())
+    return ConversationInfo(
+        name_of(namespace) if stored.name is None else stored.name,
+        first_prompt(tip.all_records()) if stored.title is None else stored.title,
+        stored.meta,
+        min(times),
+        max(times),
+        head if isinstance(head, str) else None,
+        f"{max(times)}:{namespace}",
+    )
+
+
+def times_in(history: GitHistory, tips: Iterable[Node]) -> list[int]:
+    """List the times of the entries up to some tips. If none is known, the tips' commits say."""
+    tips = [tip for tip in tips if tip.key and tip.parent]
+    times = [each.timestamp for node in nodes_of(tips) for each in node.records if each.timestamp]
+    return times or [history.objects.commit_text(oid_of(tip)).committer.time * 1000 for tip in tips]
+
+
+def first_prompt(records: Iterable[Record]) -> str:
+    """Return the first words that the user wrote. A program's `<tagged>` context is passed over."""
+    for item in (record.value for record in records if record.type == "input"):
+        text = text_of(item.get("content")).rstrip() if kind_of(item) == "user" else ""
+        if text and not ((tag := _TAGGED.match(text)) and text.endswith(f"</{tag[1]}>")):
+            return first_words(text.lstrip(), _TITLE_WIDTH)
+    return ""
+
+
+def update_info(history: GitHistory, changes: Mapping[str, Any]) -> None:
+    """Commit the changes that differ from what is stored. A new conversation gets a branch too."""
+    names = history.ref_names
+    changes = Record.of(entry(info.TYPE, dict(changes))).value
+
+    def plan(view: GitView) -> tuple[Targets, None]:
+        targets: Targets = {}
+        if not (_branches(history, view, None) or view.head()):
+            branch, remote_tip = names.folder + DEFAULT_BRANCH, view.branch(DEFAULT_BRANCH)
+            check_free(branch, [*history.repository.refs.clashing_names(names.heads, branch)])
+            targets[names.heads + branch] = oid_of(remote_tip) if remote_tip else root.COMMIT
+        tip = _info_tip(history, view)
+        if new := _differing(changes, info.info_from(tip.all_records())):
+            record = view.prepare_for_storage(Record.of(entry(info.TYPE, new)))
+            targets[names.info] = oid_of(history.commit(tip, Node(tip, (record,))))
+        return targets, None
+
+    history.check_may_write()
+    with history.writing():
+        history.publish(plan)
+
+
+def _differing(changes: Mapping[str, Any], stored: info.Info) -> dict[str, Any]:
+    """Drop the changes that change nothing, since they would undo another machine's."""
+    meta = {
+        key: value
+        for key, value in changes.get("meta", {}).items()
+        if orjson.dumps(value) != orjson.dumps(stored.meta.get(key))
+    }
+    rest = {k: v for k, v in changes.items() if k != "meta" and v != getattr(stored, k)}
+    return rest | ({"meta": meta} if meta else {})
+
+
+def _branches(history: GitHistory, view: GitView, names: Iterable[str] | None) -> dict[str, Node]:
+    prefix = history.ref_names.branches
+    names = history.repository.refs.children(prefix) if names is None else names
+    tips = {name: view.commit(prefix + name) for name in names}
+    reader = history.reader
+    return {n: reader.load(tip) for n, tip in tips.items() if tip and reader.is_conversation(tip)}
+
+
+def _info_tip(history: GitHistory, view: GitView) -> Node:
+    return history.reader.load(view.commit(history.ref_names.info) or root.COMMIT)
