@@ -14,18 +14,25 @@ class ModelInput:
     def __init__(self) -> None:
         self._forget()
 
-    def build(self, items: list[AgentInput]) -> list[AgentInput]:
-        """Return a repaired copy of the items."""
+    def _forget(self) -> None:
+        self._source: list[AgentInput] = []
+        self._repaired = JsonCopier()
+        self._used_ids: set[str] = set()
+        self._unanswered: set[str] = set()
+
+    def build(self, items: list[AgentInput], *, may_change: bool) -> list[AgentInput]:
+        """Return a repaired copy of the items. `may_change` says that users' code has them too."""
+        items = _copied(items) if may_change else items
         rest = items[len(self._source) :]
         if items[: len(self._source)] != self._source or not self._can_follow(rest):
             self._forget()
             rest = items
         last = next((at for at in reversed(range(len(rest))) if is_prompt(rest[at])), None)
         if last is not None:
-            self._source += (settled := _copied(rest[: last + 1]))
-            for item in repair_rest(settled, self._used_ids, self._unanswered):
+            for item in repair_rest(rest[: last + 1], self._used_ids, self._unanswered):
                 self._repaired.append(item)
             rest = rest[last + 1 :]
+        self._source = items[: len(items) - len(rest)]  # The same objects compare at once.
         if not self._can_follow(rest):
             return repair(_copied(items))
         return self._repaired.copy() + repair_rest(_copied(rest), {*self._used_ids}, set())
@@ -43,12 +50,6 @@ class ModelInput:
         """Whether the items leave the remembered part as it is: none answers a call in it."""
         results = (item for item in items if kind_of(item) == "function_call_output")
         return not (self._unanswered and any(r["call_id"] in self._unanswered for r in results))
-
-    def _forget(self) -> None:
-        self._source: list[Item] = []
-        self._repaired = JsonCopier()
-        self._used_ids: set[str] = set()
-        self._unanswered: set[str] = set()
 
 
 def _copied(value: Any) -> Any:

@@ -78,13 +78,18 @@ class Plugins:
             value = answer
         return value
 
+    @property
+    def hands_out_entries(self) -> bool:
+        """Whether a hook may hold on to the entries that `visible_entries` returns."""
+        return not all(hasattr(hook, "changes_nothing") for hook in self.hooks("transform_entries"))
+
     async def visible_entries(
         self, turn: Turn, entries: Sequence[AgentEntry]
     ) -> Sequence[AgentEntry]:
         """Return the entries as the plugins would show them to the model."""
         is_shared = True
         for hook in self.hooks("transform_entries"):
-            if is_shared and not getattr(hook, "changes_nothing", False):
+            if is_shared and not hasattr(hook, "changes_nothing"):
                 entries, is_shared = list(Copies(entries)), False  # It may edit them in place.
             if (answer := await call(hook, turn, entries)) is not None:
                 if not isinstance(answer, list):

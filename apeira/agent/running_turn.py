@@ -23,7 +23,7 @@ from apeira.core.results import RunnerResult, TurnResult, Usage
 from apeira.core.tools import Tool
 from apeira.runners.contract import Runner, RunnerContext
 from apeira.storage.memory import NoStorage
-from apeira.storage.protocols import AgentStorage, MovableStorage, holding
+from apeira.storage.protocols import AgentStorage, BuiltInStorage, MovableStorage, holding
 
 T = TypeVar("T")
 Instructions = str | Callable[[AgentState], str | Awaitable[str]]
@@ -240,7 +240,10 @@ class RunningTurn:
             raise ApeiraError(f"Two tools have the same name ({names}). Rename one of them.")
         instructions = "\n\n".join(filter(None, texts))
         self.metadata.note_setup(instructions, tools)
-        items = agent.model_input.build(to_agent_input(entries))
+        may_change = agent.plugins.hands_out_entries or not isinstance(
+            agent.storage, BuiltInStorage
+        )
+        items = agent.model_input.build(to_agent_input(entries), may_change=may_change)
         return RunnerContext(items, instructions, tools, self.id, Copies(entries), control)
 
     def _drain(self) -> None:

@@ -7,6 +7,7 @@ from apeira.backend import Node, nodes_of, rules
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import NAMESPACES, parse_ref
 from apeira_gitstore.progress import Progress, counted
+from apeira_gitstore.repo.lanes import give_way
 
 
 class NamedTip(NamedTuple):
@@ -43,7 +44,10 @@ def named_tips(history: GitHistory, progress: Progress | None = None) -> list[Na
 def each_node(tips: Iterable[NamedTip]) -> Iterator[tuple[NamedTip, Node]]:
     """Yield each node once, parents first, with the first tip that reaches it."""
     seen: set[Node] = set()
-    return ((named, node) for named in tips for node in nodes_of([named.tip], seen))
+    for named in tips:
+        for node in nodes_of([named.tip], seen):
+            give_way()
+            yield named, node
 
 
 def _histories_with_kept_work(history: GitHistory) -> Iterator[GitHistory]:

@@ -225,7 +225,9 @@ class GitHistory:
     def is_ours(self, commit: Oid) -> bool:
         """Whether a commit is a conversation, in this format version or a newer one."""
         objects = self.objects
-        return root.VERSION_FILE in objects.tree(objects.commit(commit).tree)
+        return self.reader.has_loaded(commit) or root.VERSION_FILE in objects.tree(
+            objects.commit(commit).tree
+        )
 
     def has_commit(self, commit: Oid) -> bool:
         return bool(self.objects.on_disk([commit]))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from apeira import SessionError
@@ -31,6 +32,13 @@ def shared_reader(repository: Repository) -> "Reader":
     )
 
 
+class _Walked(NamedTuple):
+    """The history loaded so far: that of `base`, and the commits `since`, merged ones too."""
+
+    base: Oid
+    since: set[Oid]
+
+
 class Reader:
     """Loads and caches conversations. A commit's history is fixed, so none can go stale."""
 
@@ -42,8 +50,11 @@ class Reader:
         self._bytes_held = self._largest_load = 0  # Estimates, in bytes.
         self._forget(repository.shallow_commits())
 
+    def has_loaded(self, commit: Oid) -> bool:
+        return commit.decode() in self._nodes
+
     def is_conversation(self, commit: Oid) -> bool:
-        if commit.decode() in self._nodes or commit in self._conversations:
+        if self.has_loaded(commit) or commit in self._conversations:
             return True
         try:
             leaf = self._objects.tree(self._objects.commit(commit).tree).get(root.VERSION_FILE)
@@ -76,7 +87,7 @@ class Reader:
         """Yield a conversation's records from its end, from the disk cache as far as it goes."""
         commit, diffs = tip, CommitDiffs(self._objects, self.ancestry)
         appended_since = self._cache.appended_since(tip)
-        while commit.decode() not in self._nodes:
+        while not self.has_loaded(commit):
             if segment := self._cache.read(commit):
                 yield from reversed(segment.records)
                 commit, appended_since = segment.base, None
@@ -146,19 +157,19 @@ class Reader:
         """Walk back to a loaded commit, or one that did more than add files, and build on it."""
         steps: list[tuple[Oid, Segment | None]] = []
         commit = tip
-        while commit.decode() not in self._nodes:
+        while not self.has_loaded(commit):
             steps.append((commit, segment := self._cache.read(commit)))
             if segment is None and not diffs.of(commit).only_adds:
                 break
             commit = segment.base if segment else diffs.of(commit).parents[0]
-        passed: set[Oid] = set()  # Ancestors of the commit at hand, those that it merged too.
+        walked = _Walked(commit, set())
         while steps:
             commit, segment = steps.pop()
-            if segment:
-                self._restore(commit, segment)
-            elif not self._extend(commit, diffs, passed):
-                self._rebuild(commit, diffs)
-            passed.add(commit)
+            if not segment and self._extend(commit, diffs, walked):
+                walked.since.add(commit)
+                continue
+            self._restore(commit, segment) if segment else self._rebuild(commit, diffs)
+            walked = _Walked(commit, set())
         return self._nodes[tip.decode()]
 
     def _restore(self, commit: Oid, segment: Segment) -> None:
@@ -175,7 +186,7 @@ class Reader:
         self.ancestry.depths[commit] = segment.depth
         self._count_loaded(segment.records, segment.size)
 
-    def _extend(self, commit: Oid, diffs: CommitDiffs, passed: set[Oid]) -> bool:
+    def _extend(self, commit: Oid, diffs: CommitDiffs, walked: _Walked) -> bool:
         """Load a commit as its first parent plus what it adds. False if it needs `_rebuild`."""
         parents, added, only_adds = diffs.of(commit)
         # A restored file goes back to where it was first added.
@@ -184,8 +195,8 @@ class Reader:
         self.ancestry.note(commit, parents)
         paths, gone = list(added), {}
         if parents[1:]:
-            merged = self.ancestry.exclusive_commits(commit, parents[0], passed)[0]
-            passed |= merged
+            merged = self.ancestry.exclusive_commits(commit, walked.base, walked.since)[0]
+            walked.since.update(merged)
             side = diffs.in_order(commit, merged)
             mentioned = {path: blob for each in side for path, blob in diffs.of(each).added.items()}
             paths, tree = (

@@ -41,11 +41,11 @@ class Ancestry:
         self.depths[commit] = max(map(self.depth, parents), default=-1) + 1
 
     def exclusive_commits(
-        self, ours: Oid, theirs: Oid, known_to_theirs: Container[Oid] = ()
+        self, ours: Oid, theirs: Oid, stop_at: Container[Oid] = ()
     ) -> tuple[set[Oid], set[Oid]]:
         """Return the commits reachable only from `ours`, and those only from `theirs`.
 
-        `known_to_theirs` are any ancestors of `theirs`, which saves walking down to them.
+        The walk does not enter the commits in `stop_at`.
         """
         if ours == theirs:
             return set(), set()
@@ -56,10 +56,11 @@ class Ancestry:
             _, commit = heapq.heappop(deepest)
             unshared.discard(commit)
             for parent in self.parents(commit):
+                if parent in stop_at:
+                    continue
                 if parent not in sides:
                     heapq.heappush(deepest, (-self.depth(parent), parent))
-                known = _THEIRS if parent in known_to_theirs else 0
-                sides[parent] = sides.get(parent, known) | sides[commit]
+                sides[parent] = sides.get(parent, 0) | sides[commit]
                 (unshared.discard if sides[parent] == _BOTH else unshared.add)(parent)
         return (
             {commit for commit, side in sides.items() if side == _OURS},

@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -21,6 +22,8 @@ GIT_LOCK_WAIT_SECONDS = 5.0
 
 _TARGET_LINK = ".locks"  # The suffix of a symbolic link to the locked file.
 
+_relative = lru_cache(maxsize=256)(os.path.relpath)
+
 
 class LockFile:
     """A Git-compatible lock on a file. Paths are strings for speed: a write takes several."""
@@ -29,7 +32,7 @@ class LockFile:
         self._target = os.fspath(target)
         self._lock = f"{target}.lock"
         # Relative, so that it still holds after the repository has been moved.
-        self._relative_target = os.path.relpath(target, own_folder)
+        self._relative_target = _relative(self._target, str(own_folder))
         self._proof = f"{own_folder}/{hashlib.sha1(os.fsencode(self._relative_target)).hexdigest()}"
 
     def __enter__(self) -> Self:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
+from apeira_gitstore.repo.lanes import give_way
 from apeira_gitstore.repo.packfile import DAMAGE, LARGEST_OBJECT, Pack, Raw
 
 _KINDS = {1: b"commit", 2: b"tree", 3: b"blob", 4: b"tag"}
@@ -26,6 +27,7 @@ class ObjectLookup:
 
     def find(self, name: bytes) -> Raw | None:
         """Read an object and verify its hash. New packs are seen only after `refresh`."""
+        give_way()
         for pack in self._open:
             if raw := self._from_pack(pack, name):
                 return raw
@@ -118,6 +120,7 @@ def _every_packed(path: Path) -> Iterator[tuple[str, Raw | None]]:
         yield path.stem, None
         return
     for offset, name in located:
+        give_way()
         try:
             yield name.hex(), _checked(name, pack.read(offset))
         except DAMAGE:

@@ -28,8 +28,8 @@ Signer = Callable[[bytes], bytes]
 BLOB, TREE, COMMIT, TAG = Blob.type_num, Tree.type_num, Commit.type_num, Tag.type_num
 
 _LINKS = re.compile(rb"tree ([0-9a-f]{40})\n((?:parent [0-9a-f]{40}\n)*)")
-_RECENT_OBJECTS = 256
-_LARGEST_RECENT = 2**16
+_RECENT_OBJECTS = 1024
+_LARGEST_RECENT = 2**14
 _LONGEST_DELTA = 2**15
 
 
@@ -89,7 +89,7 @@ class Objects:
         self._recent: dict[Oid, Raw] = {}
         self._older: dict[Oid, Raw] = {}
         self.tree = lru_cache(maxsize=64)(self._tree)
-        self.commit = lru_cache(maxsize=64)(self._commit)
+        self.commit = lru_cache(maxsize=256)(self._commit)
 
     def blob(self, oid: Oid) -> bytes:
         return self._read(oid, Blob.type_num)

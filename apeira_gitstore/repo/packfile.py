@@ -40,6 +40,7 @@ _NAMES_START = len(_INDEX_HEADER) + _FANOUT.size
 _LARGE_OFFSET = 2**31  # This bit marks an index into the table of 64-bit offsets.
 _MAPPED_FROM = 2**16  # A smaller file is read whole, and holds no descriptor.
 _REMEMBERED_BYTES = 2**22
+_WORTH_COMPRESSING = 300
 _LONGEST_CHAIN = 10_000
 
 
@@ -193,7 +194,7 @@ class PackBuilder(PackBody):
 
     def add(self, name: bytes, kind: int, content: bytes) -> None:
         header = pack_object_header(kind, None, len(content), SHA1)
-        self._add_packed(name, header + zlib.compress(content, 1))
+        self._add_packed(name, header + _deflated(content))
 
     def add_delta(self, name: bytes, base: bytes, base_size: int, shared: int, rest: bytes) -> None:
         """Add the first `shared` bytes of an object that is in this pack, followed by `rest`.
@@ -205,10 +206,8 @@ class PackBuilder(PackBody):
         while rest:
             piece, rest = rest[:127], rest[127:]
             delta += b"%c%b" % (len(piece), piece)
-        # Too short to compress, so a stored zlib block saves setting up a compressor.
-        block = struct.pack("<3sHH", b"\x78\x01\x01", len(delta), len(delta) ^ 0xFFFF)
         header = pack_object_header(REF_DELTA, base, len(delta), SHA1)
-        self._add_packed(name, header + block + delta + zlib.adler32(delta).to_bytes(4))
+        self._add_packed(name, header + _deflated(delta))
 
     def add_all(self, entries: dict[bytes, bytes]) -> None:
         """Add packed objects. Those already here are skipped, so deltas never form a loop."""
@@ -232,6 +231,14 @@ class PackBuilder(PackBody):
         rows = [(name, self._offsets[name], self._crcs[name]) for name in sorted(self._offsets)]
         write_pack_index_v2(index, rows, checksum)
         return checksum.hex(), b"".join([self._body, checksum]), index.getvalue()
+
+
+def _deflated(content: bytes) -> bytes:
+    if len(content) > _WORTH_COMPRESSING:
+        return zlib.compress(content, 1)
+    # A stored block saves setting up a compressor.
+    block = struct.pack("<3sHH", b"\x78\x01\x01", len(content), len(content) ^ 0xFFFF)
+    return block + content + zlib.adler32(content).to_bytes(4)
 
 
 def _contents(path: Path) -> Buffer:

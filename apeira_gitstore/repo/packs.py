@@ -41,7 +41,8 @@ class PackFolder:
         disk.make_folders(self._folder)
         scratch = {kind: f"{self._folder}/tmp_{kind}_apeira" for kind in ("pack", "idx")}
         disk.write_durably({scratch["pack"]: pack, scratch["idx"]: index})
-        os.close(os.open(f"{base}.keep", os.O_WRONLY | os.O_CREAT, 0o666))
+        with suppress(FileExistsError):  # Any content will do, and a link costs less than a file.
+            os.link(scratch["idx"], f"{base}.keep")
         for kind, path in scratch.items():
             os.replace(path, f"{base}.{kind}")
         disk.sync_folder(self._folder)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from apeira import SessionError
 from apeira.backend import fold_case
+from apeira_gitstore.repo.lanes import give_way
 from apeira_gitstore.repo.lockfile import LockFile, sync_folder_of
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.packed_refs import PackedRefs
@@ -46,6 +47,7 @@ class Refs:
         self._packed_refs = PackedRefs(b"")
 
     def read(self, name: str) -> Value | None:
+        give_way()
         # Loose before packed: Git packs a ref before it removes the loose file.
         if loose := read_ref_file(self._path(name)):
             return loose
@@ -212,6 +214,7 @@ class Refs:
     def _loose_names(self, prefix: str) -> Iterator[str]:
         top = self._path(prefix)
         for folder, _, files in os.walk(top, onerror=_raise_unless_absent):
+            give_way()
             for file in filter(_is_ref_file, files):
                 yield os.path.join(folder, file).removeprefix(top)
 

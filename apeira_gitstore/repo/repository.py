@@ -5,11 +5,10 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator, Sequence, Set
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, get_args
+from typing import get_args
 
 from dulwich.errors import NotGitRepository
 from dulwich.repo import Repo, UnsupportedExtension, UnsupportedVersion
@@ -17,6 +16,7 @@ from dulwich.repo import Repo, UnsupportedExtension, UnsupportedVersion
 from apeira import SessionError
 from apeira.backend import disk
 from apeira_gitstore.repo.git_process import Git
+from apeira_gitstore.repo.lanes import Lane, LaneThread, without_giving_way
 from apeira_gitstore.repo.lockfile import our_locks
 from apeira_gitstore.repo.objects import Objects, Oid
 from apeira_gitstore.repo.ref_changes import RefChanges
@@ -35,9 +35,6 @@ NEEDS_SHA1 = (
     "or choose SHA-1 on the host."
 )
 
-Lane = Literal["sessions", "listing", "background"]
-"""A kind of work with a thread and caches of its own. Lanes meet only on disk, as processes do."""
-
 _open: weakref.WeakValueDictionary[object, "Repository"] = weakref.WeakValueDictionary()
 _opening = threading.Lock()
 
@@ -48,7 +45,7 @@ def shared_repository(path: Path, lane: Lane = "sessions") -> "Repository":
         key = (os.getpid(), path.resolve(), lane)
         repository = _open.get(key)
         if repository is None or repository.was_replaced():
-            repository = _open[key] = Repository(path.resolve())
+            repository = _open[key] = Repository(path.resolve(), lane)
         return repository
 
 
@@ -62,14 +59,12 @@ def open_lanes(path: Path) -> list["Repository"]:
 class Repository:
     """A Git repository on disk. It is not thread-safe: use it from `thread` only."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, lane: Lane = "background") -> None:
         self._repo = repo = _open_with_dulwich(path)
         self.path = path
         self.pid = os.getpid()
         self.settings = Settings(repo)
-        self.thread = ThreadPoolExecutor(
-            1, "apeira-git", disk.shared_permissions.set, (self.settings.shared_permissions(),)
-        )
+        self.thread = LaneThread(lane, self.settings.shared_permissions())
         self.git_dir = Path(repo.controldir()).resolve()
         self.common_dir = Path(repo.commondir()).resolve()
         self.own_folder = self.common_dir / "apeira"
@@ -143,6 +138,7 @@ class Repository:
         """Hold Apeira's write lock for the block, first repairing what a dead writer left."""
         disk.make_folders(self.own_folder)
         with ExitStack() as held:
+            held.enter_context(without_giving_way())
             # A waiter holds the queue, so a writer that comes straight back goes behind it.
             with disk.locked(self._queue_lock, os.O_RDWR | os.O_CREAT):
                 held.enter_context(disk.locked(self._writers_lock, os.O_RDWR | os.O_CREAT))

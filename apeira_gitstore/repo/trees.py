@@ -68,7 +68,7 @@ def _differing(
     return [(name, before.get(name), after.get(name)) for name in names]
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def _last_item(head: bytes) -> tuple[bytes, int]:
     """Parse the last name and mode of a tree cut before its last id. A duplicate gets mode 0."""
     name, (mode, oid) = items_in(head + bytes(_ID)).popitem()

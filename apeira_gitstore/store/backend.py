@@ -16,7 +16,8 @@ from apeira_gitstore.history.conversations import update_info
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.reader import shared_reader
 from apeira_gitstore.repo import location
-from apeira_gitstore.repo.repository import Lane, Repository, open_lanes, shared_repository
+from apeira_gitstore.repo.lanes import Lane
+from apeira_gitstore.repo.repository import Repository, open_lanes, shared_repository
 from apeira_gitstore.store import watch
 from apeira_gitstore.sync import apply_fetched, old_layout
 from apeira_gitstore.sync.detached import DetachedWork, create_branch_at, detached_work

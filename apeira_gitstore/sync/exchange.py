@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import partial
 
+from apeira.backend import disk
 from apeira_gitstore.erasure.incoming import apply_erasures
 from apeira_gitstore.erasure.listing import Erasure, list_erasures
 from apeira_gitstore.erasure.outgoing import Outgoing
@@ -92,12 +93,7 @@ class Exchange:
         self._outbound = await self._run(
             partial(prepare_branches, remote=self._remote, tallies=self.tallies)
         )
-        for name, tips in (await self._run(partial(all_tips, remote=self._remote))).items():
-            if tips.ours != tips.theirs and not (
-                name in self._outbound or self.tallies[name].error
-            ):
-                with self.tallies[name].catching():
-                    await self._run(partial(self._apply, name=name, tips=tips))
+        await self._run(self._apply_all)
         pull = self._request.pull
         await self._run(
             partial(take_info, remote=self._remote.name, tallies=self.tallies, pull=pull)
@@ -117,6 +113,15 @@ class Exchange:
             if name.startswith(self._names.folder):
                 tally = self.tallies[name.removeprefix(self._names.folder)]
                 tally.pulled, tally.change = True, "erased"
+
+    def _apply_all(self, history: GitHistory) -> None:
+        for name, tips in all_tips(history, self._remote).items():
+            if tips.ours != tips.theirs and not (
+                name in self._outbound or self.tallies[name].error
+            ):
+                history.reader.refresh()
+                with self.tallies[name].catching(), disk.storage_errors(history.path):
+                    self._apply(history, name, tips)
 
     def _apply(self, history: GitHistory, name: str, tips: BranchTips) -> None:
         pull, push, gone = self._request.pull, self._request.push, self._request.gone

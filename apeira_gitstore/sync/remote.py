@@ -36,6 +36,7 @@ class Remote:
     name: str
     url: str
     heads: str
+    has_usual_refspec: bool
 
     @classmethod
     def find(cls, history: GitHistory, name: str | None, interactive: bool) -> "Remote":
@@ -61,7 +62,12 @@ class Remote:
             raise SyncError(
                 "invalid_ref", f"Set remote.{name}.apeiraBranches to {HEADS} or {PRIVATE_HEADS}."
             )
-        return cls(Git(path, interactive), name, settings.get("remote", name, "url") or "", heads)
+        url, refspecs = (
+            settings.get("remote", name, "url"),
+            settings.get_all("remote", name, "fetch"),
+        )
+        is_usual = f"+{HEADS}*:refs/remotes/{name}/*" in refspecs
+        return cls(Git(path, interactive), name, url or "", heads, is_usual)
 
     def check_chosen(self, history: GitHistory) -> None:
         """Refuse to push from a repository of code to a remote that may be the code's."""
@@ -143,8 +149,10 @@ class Remote:
         setting = f"remote.{self.name}"
         done = await self.git.run(
             *DURABLY,
-            # In a mirror, Git would afterwards set the branch itself to what it had pushed.
+            # Git must not set tracking refs: it is slow to, and in a mirror they are the branches.
             *("-c", f"{setting}.mirror=false", "-c", f"{setting}.fetch=^refs/*"),
+            # It heeds that exclusion only beside a refspec like this, which the usual one hides.
+            *(("-c", f"{setting}.fetch={HEADS}*:{HEADS}*") if self.has_usual_refspec else ()),
             *("push", "--porcelain", "--progress", "--no-follow-tags", "--no-recurse-submodules"),
             *(*options, "--", self.name, *refspecs),
         )

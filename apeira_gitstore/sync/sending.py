@@ -220,7 +220,6 @@ class Sender:
             mirrors[local] = new
             if outdated := self._outdated.pop(local, None):
                 self.sent_erasures |= outdated.erasures
-        # Git does this itself only for branches, and not in a bare or mirror clone.
         history.set_refs(mirrors)
         Agreement(history, self._remote).update(agreed)
 

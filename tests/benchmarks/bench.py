@@ -1,13 +1,13 @@
 """Histories to measure on, and ways to measure."""
 
 import json
+import random
 import re
 import shutil
 import statistics
 import subprocess
 import sys
 import time
-from collections import defaultdict
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -83,10 +83,10 @@ class Bench:
 
 
 async def alternating(rounds, **contestants):
-    """Each contestant's samples. They take turns, so that all meet the same noise."""
-    samples = defaultdict(list)
+    """Each contestant's samples. They take turns in random order, to meet the same noise."""
+    samples, order = {name: [] for name in contestants}, random.Random(0)
     for _ in range(rounds):
-        for name, measure in contestants.items():
+        for name, measure in order.sample([*contestants.items()], len(contestants)):
             samples[name].append(await measure())
     return samples
 

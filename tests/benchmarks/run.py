@@ -5,7 +5,9 @@ import asyncio
 import compileall
 import statistics
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
+from itertools import repeat
 from pathlib import Path
 
 import rows
@@ -31,27 +33,39 @@ def line(row):
     return f"| {' | '.join([row.work, *cells, target])} |"
 
 
-async def main(groups, folder, chart):
-    print("| Work | Apeira | Against | That | Ratio | Target |\n|---|--:|---|--:|--:|--:|")
+async def measure(group, folder):
+    (bench := Bench(folder)).clear_scratch()
+    table = []
+    async for row in group(bench):
+        print(line(row), flush=True)
+        table.append(row)
+    return table
+
+
+def run_group(group, folder):
+    return asyncio.run(measure(group, folder))
+
+
+def main(groups, folder, chart):
+    print(
+        "| Work | Apeira | Against | That | Ratio | Target |\n|---|--:|---|--:|--:|--:|", flush=True
+    )
     for package in ("apeira", "apeira_gitstore"):  # As an installer does.
         compileall.compile_dir(Path(find_spec(package).origin).parent, quiet=1)
-    bench, table = Bench(folder), []
-    for group in GROUPS:
-        if not groups or group.__name__ in groups:
-            bench.clear_scratch()
-            async for row in group(bench):
-                print(line(row), flush=True)
-                table.append(row)
+    chosen = [group for group in GROUPS if not groups or group.__name__ in groups]
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:  # No group inherits a heap.
+        table = [row for rows in fresh.map(run_group, chosen, repeat(folder)) for row in rows]
     if chart:
         draw(table, chart)
 
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("groups", nargs="*", help=f"any of {', '.join(g.__name__ for g in GROUPS)}")
-parser.add_argument(
-    "--folder", type=Path, help="where to work, and keep histories for the next run"
-)
-parser.add_argument("--chart", type=Path, help="write an SVG chart here")
-options = parser.parse_args()
-with tempfile.TemporaryDirectory() as temporary:
-    asyncio.run(main(options.groups, (options.folder or Path(temporary)).absolute(), options.chart))
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(g.__name__ for g in GROUPS)}")
+    parser.add_argument(
+        "--folder", type=Path, help="where to work, and keep histories for the next run"
+    )
+    parser.add_argument("--chart", type=Path, help="write an SVG chart here")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        main(options.groups, (options.folder or Path(temporary)).absolute(), options.chart)

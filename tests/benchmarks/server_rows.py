@@ -10,12 +10,13 @@ import apeira
 from apeira_gitstore import audit, git_storage
 from bench import Row, alternating, command, in_new_process, timed
 from contestants import Apeira, ApeiraLastPage, ApeiraWorktree, SQLiteSession, messages
-from whole_turns import ApeiraAgent, ApeiraRequest, SdkAgent, converse, counting_syncs, sdk_sessions
 
 SDK = "`Runner.run` on `SQLiteSession`"
 
 
 async def whole_turns(bench):
+    from agent_turns import ApeiraAgent, ApeiraRequest, SdkAgent, counting_syncs
+
     for size, limit in ((20, 1.2), (200, 0.8), (1000, 0.4), (10_000, 0.08)):
         ours = partial(bench.history, ApeiraWorktree, size)
         samples = {}
@@ -44,6 +45,8 @@ async def whole_turns(bench):
 
 
 async def at_once(bench):
+    from agent_turns import converse, counting_syncs, sdk_sessions
+
     async def turns_a_second(kind):
         sessions, start = sdk_sessions(kind, bench.place(), 50), time.perf_counter()
         with counting_syncs() as calls:

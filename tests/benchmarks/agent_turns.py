@@ -12,6 +12,8 @@ from apeira_gitstore import git_storage
 from apeira_gitstore.openai_agents import GitSession
 from contestants import messages, text
 
+agents.set_tracing_disabled(True)
+
 
 class ApeiraAgent:
     def __init__(self, path, plugins=()):
@@ -22,7 +24,7 @@ class ApeiraAgent:
 
     def new_agent(self):
         async def runner(context):
-            return await scripted(text())(context)
+            return await scripted(apeira.assistant(text()))(context)
 
         return apeira.create_agent(
             runner=runner, storage=self.session.storage, plugins=self.plugins
