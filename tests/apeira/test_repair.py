@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apeira import StepRequest, assistant, developer, user
+from apeira.agent.model_input import ModelInput
 from apeira.core.repair import INTERRUPTED, repair
 from apeira.runners.chat_wire import ChatWire
 from apeira.runners.responses_wire import ResponsesWire
@@ -71,3 +72,17 @@ def test_any_history_becomes_acceptable_and_is_itself_unchanged(history):
     check_responses(ResponsesWire.encode(request), set())
     assert repair(repaired) == repaired
     assert history == before
+
+
+@given(st.lists(st.lists(items, max_size=4), max_size=8), st.lists(items, max_size=3), st.data())
+def test_repairing_turn_by_turn_equals_repairing_all(turns, output, data):
+    model_input, history = ModelInput(), []
+    for added in turns:
+        kept = data.draw(st.sampled_from([len(history)] * 3 + [len(history) // 2]))
+        history = history[:kept] + added
+        built = model_input.build(history, may_change=False)
+        assert built == repair(history)
+        assert model_input.repair_again(built + output) == repair(built + output)
+        for item in built:
+            item["content"] = "changed by a runner"
+        assert model_input.repair_again(built) == repair(built)

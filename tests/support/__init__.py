@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, contextmanager
 from pathlib import Path
@@ -38,7 +39,8 @@ def git(folder, *args, check=True, **options):
 
 
 def assert_healthy(folder, *options):
-    assert git(folder, "fsck", "--strict", *options) == ""
+    unborn = "notice: HEAD points to an unborn branch (main)"  # Only namespaces were written.
+    assert git(folder, "fsck", "--strict", *options) in ("", unborn)
     if (Path(folder) / ".git").exists():
         assert git(folder, "status", "--porcelain") == ""
 
@@ -178,3 +180,14 @@ async def steps(session, target=None):
 
 async def step(session, name):
     await say(session, f"{name} asks", f"{name} answers")
+
+
+async def together(store, *writes):
+    """Run writes so that all are waiting when the store's thread comes to the first."""
+    history, go = await store.backend.open(), threading.Event()
+    history.repository.thread.submit(go.wait)
+    outcomes = asyncio.gather(*writes, return_exceptions=True)
+    for _ in range(10):  # Enough turns of the loop for each to reach the queue.
+        await asyncio.sleep(0)
+    go.set()
+    return await outcomes

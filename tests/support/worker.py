@@ -29,6 +29,13 @@ async def append(step, to=session):
     )
 
 
+members = [create_session(store.conversation(name), "main") for name in "abc"]
+
+
+async def group(step):
+    await asyncio.gather(*(append(step, each) for each in members))
+
+
 async def fork(step):
     await session.fork(step, from_="long" if int(step.split("-")[1]) % 2 else "main")
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from apeira import ToolResult, as_tool, create_agent, fork, run, to_agent_input, tool, user
+from apeira import ToolResult, as_tool, create_agent, entry, fork, run, to_agent_input, tool, user
 from apeira.testing import scripted, tool_call
 from support import outline, raises
 
@@ -178,3 +178,42 @@ async def test_an_agent_serves_as_a_tool():
     agent = create_agent(runner=runner, tools=[as_tool(helper, name="atlas")])
     outputs = [item.get("output") for item in (await run(agent, user("go"))).output]
     assert outputs[1::2] == ["Oslo", "Error: RuntimeError: lost"]
+
+
+@pytest.mark.parametrize("place", ["input", "entries", "transform_entries", "prepare_step"])
+async def test_what_a_runner_or_a_hook_changes_in_place_does_not_outlast_its_turn(place):
+    model, seen = scripted(*"ABC"), []
+
+    def spoil(items):
+        seen.append([item["content"] for item in items if item.get("role") == "user"])
+        for item in items:
+            item["content"] = "spoilt"
+
+    async def runner(context):
+        if place in ("input", "entries"):
+            spoil(context.input if place == "input" else [each.data for each in context.entries])
+        return await model(context)
+
+    hooks = {
+        "transform_entries": lambda turn, entries: spoil([each.data for each in entries]),
+        "prepare_step": lambda turn, request: spoil(request.input),
+    }
+    plugin = SimpleNamespace(name="spoiler", **{k: v for k, v in hooks.items() if k == place})
+    agent = create_agent(runner=runner, plugins=[plugin])
+    for text in "abc":
+        await run(agent, user(text))
+    assert seen == [["a"], ["a", "b"], ["a", "b", "c"]]
+
+
+async def test_an_entry_that_a_hook_keeps_and_edits_is_sent_as_it_is_now():
+    note, model = entry("input", user("")), scripted(*"AB")
+
+    def transform_entries(turn, entries):
+        note.data["content"] += "!"
+        return [note, *entries]
+
+    plugin = SimpleNamespace(name="notes", transform_entries=transform_entries)
+    agent = create_agent(runner=model, plugins=[plugin])
+    for text in "ab":
+        await run(agent, user(text))
+    assert [request.input[0]["content"] for request in model.requests] == ["!", "!!"]

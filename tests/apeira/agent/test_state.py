@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from apeira import create_agent, mem, run, tool, user
+from apeira import create_agent, create_session, mem, run, tool, user
 from apeira.testing import scripted, tool_call
 from support import ListStorage, raises
 
@@ -96,3 +96,23 @@ async def test_a_change_right_after_a_reported_failure_is_not_lost():
     agent.state.set({"n": 2})
     await agent.wait()
     assert await stored(storage) == [{"n": 2}]
+
+
+@pytest.mark.parametrize("with_session", [True, False])
+@pytest.mark.parametrize("kind", ["mem", "jsonl", "own"])
+async def test_update_keeps_the_keys_that_another_agent_stored(opener, kind, with_session):
+    reopen = opener(kind)
+
+    def storage():
+        return create_session(reopen(), "main").storage if with_session else reopen()
+
+    one, other = (create_agent(runner=scripted(), storage=storage()) for _ in range(2))
+    async with one, other:
+        one.state.set({"title": "Old", "dropped": 1})
+        await one.wait()
+        other.state.set({"title": "Renamed"})
+        await other.wait()
+        one.state.update({"order": "A1"})
+        one.state.update({"paid": True})
+    async with create_agent(runner=scripted(), storage=storage()) as later:
+        assert later.state.get() == {"title": "Renamed", "order": "A1", "paid": True}

@@ -11,9 +11,9 @@ from itertools import count
 
 import pytest
 
-from apeira import SessionError, create_agent, run, tool, user
+from apeira import SessionError, create_agent, create_session, run, tool, user
 from apeira.testing import scripted, tool_call
-from support import git, raises, said, say, step, steps
+from support import assert_healthy, git, raises, said, say, step, steps, together
 
 CHANGES = {"os.rename", "os.link", "os.symlink", "os.mkdir", "os.remove", "os.rmdir", "os.utime"}
 LOOKS = {"os.listdir", "os.scandir", "fcntl.flock"}
@@ -126,6 +126,32 @@ async def test_a_fault_at_each_step(path, open_session, monkeypatch, counts, ope
     assert refusals >= 3
     assert await steps(open_session()) == history
     assert git(path, "fsck", "--strict", "--no-dangling") == ""
+    assert list(path.rglob("*.lock")) == []
+
+
+@pytest.mark.parametrize("fault", [name for name, message in FAULTS.items() if message])
+@pytest.mark.slow
+async def test_a_fault_at_each_step_of_a_group(path, open_session, monkeypatch, counts, fault):
+    store = open_session().session_storage
+    sessions = [create_session(store.conversation(name), "main") for name in "abc"]
+    for each in sessions:
+        await step(each, "first")
+    refusals = 0
+    for nth in count(0, counts(quick=3, full=1)):
+        name, trouble = f"hit{nth}", Fault(fault, nth)
+        work = together(store, *(step(each, name) for each in sessions))
+        errors = (await trouble.meet(work, monkeypatch)).result()
+        for session, error in zip(sessions, errors, strict=True):
+            await step(session, f"next{nth}")
+            assert FAULTS[fault] in str(error) if error else name in await steps(session)
+        refusals += any(errors)
+        if not trouble.struck:
+            break
+    assert refusals >= 3
+    for name, session in zip("abc", sessions, strict=True):
+        on_disk = git(path, "log", "--format=%s", f"{name}/main").count("asks")
+        assert on_disk == len(await steps(session))
+    assert_healthy(path, "--no-dangling")
     assert list(path.rglob("*.lock")) == []
 
 

@@ -132,7 +132,7 @@ async def test_a_forged_tree_writes_nothing_outside_and_blocks_nothing(
     (outside := tmp_path / "outside").mkdir()
     hub, session = tmp_path / "hub.git", on_git(repo)
     await on_git(hub, bare=True).checkout("main")
-    await session.head()
+    await session.checkout("main")
     git(repo, "remote", "add", "origin", hub)
     forge = Forger(hub)
     for items in TREES[tree](forge, outside):

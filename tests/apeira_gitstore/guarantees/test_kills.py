@@ -38,6 +38,15 @@ class Append(Job):
         assert set(acknowledged) <= set(await steps(session))
 
 
+class Group(Job):
+    name = "group"
+
+    async def check(self, session, acknowledged, begun):
+        for name in "abc":
+            member = create_session(session.session_storage.conversation(name), "main")
+            assert set(acknowledged) <= set(await steps(member))
+
+
 class Fork(Job):
     name = "fork"
 
@@ -94,7 +103,7 @@ class Maintenance(Append):
     seconds = 0.08
 
 
-JOBS = [Append, Fork, Rebase, Pull, Import, Maintenance]
+JOBS = [Append, Group, Fork, Rebase, Pull, Import, Maintenance]
 
 
 async def assert_mended(path):

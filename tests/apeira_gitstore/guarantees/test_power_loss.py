@@ -9,7 +9,7 @@ import pytest
 
 from apeira import create_session
 from apeira_gitstore import git_storage
-from support import git, step, steps
+from support import git, step, steps, together
 
 
 class Disk:
@@ -92,6 +92,16 @@ async def test_no_ref_outruns_its_objects_and_nothing_is_acknowledged_before_its
                 await session.fork("deep/side")
             await step(session, f"s{number}")
             acknowledged.append(((await session.head()).ref, f"s{number}"))
+            note_outcomes()
+        members = {name: create_session(store.conversation(name), "main") for name in "abc"}
+
+        async def acknowledge(name, label):
+            await step(members[name], label)
+            acknowledged.append((f"{name}/main", label))
+
+        for number in range(3):  # The first round creates them, and the others are groups.
+            writes = (acknowledge(name, f"g{number}") for name in members)
+            assert await together(store, *writes) == [None] * 3
             note_outcomes()
         await store.aclose()
     disk.close()

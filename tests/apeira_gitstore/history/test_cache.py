@@ -29,6 +29,13 @@ async def read_anew(repo, copy, *, with_cache):
         return tip.entries(), tip.removed
 
 
+async def last_page_anew(repo, copy, limit):
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(repo / ".git", copy / ".git")
+    async with git_storage(copy) as store:
+        return await create_session(store).path(limit=limit)
+
+
 def by_the_rule(repo):
     """The ids that `docs/format.md` gives, worked out with the `git` program alone."""
     rows = [line.split() for line in git(repo, "rev-list", "--parents", "HEAD").split("\n")]
@@ -93,6 +100,8 @@ async def test_cached_and_uncached_reads_agree_after_every_git_command(
         cached = await read_anew(repo, tmp_path / "copy", with_cache=True)
         assert cached == await read_anew(repo, tmp_path / "copy", with_cache=False), command
         assert cached[0] == entries
+        for limit in (1, 3, 1000):
+            assert await last_page_anew(repo, tmp_path / "copy", limit) == entries[-limit:], command
 
 
 @pytest.fixture
@@ -114,6 +123,29 @@ async def test_only_new_commits_are_read(repo, tmp_path, on_git, commits_read, h
     entries, _ = await read_anew(repo, tmp_path / "copy", with_cache=True)
     assert len(entries) == 43
     assert len(commits_read) == (3 if how == "--ff-only" else 4)
+
+
+async def test_the_last_page_reads_no_more_than_it_needs(repo, tmp_path, on_git, monkeypatch):
+    monkeypatch.setattr(reader, "SEGMENT_COMMITS", 8)
+    session = on_git(repo)
+    for number in range(43):
+        await say(session, str(number))
+    whole, read, segments = await session.path(), cache.Cache.read, []
+    monkeypatch.setattr(
+        cache.Cache, "read", lambda *args: segments.append(read(*args)) or segments[-1]
+    )
+    assert await last_page_anew(repo, tmp_path / "copy", 6) == whole[-6:]
+    assert len(list(filter(None, segments))) == 1
+
+
+async def test_a_page_puts_a_restored_entry_in_its_old_place(repo, tmp_path, on_git):
+    await say(session := on_git(repo), *"abcd")
+    git(repo, "revert", "--no-edit", "HEAD")
+    removal = git(repo, "rev-parse", "HEAD")
+    await say(session, "e")
+    git(repo, "revert", "--no-edit", removal)
+    [last] = await last_page_anew(repo, tmp_path / "copy", 1)
+    assert last.data["content"] == "e"
 
 
 async def test_a_damaged_cache_is_rebuilt(repo, tmp_path, on_git):

@@ -1,0 +1,140 @@
+"""Appends that are committed together, and long work that runs beside them."""
+
+import asyncio
+import os
+import threading
+from datetime import timedelta
+from functools import partial
+
+import pytest
+
+from apeira import create_session, entry, user
+from apeira_gitstore import audit, git_storage
+from apeira_gitstore.repo import lockfile, pruning
+from support import assert_healthy, git, holders, raises, said, say, step, steps, together, worker
+
+
+@pytest.fixture
+def store(path):
+    return git_storage(path, bare=path.suffix == ".git")
+
+
+@pytest.fixture
+async def sessions(store):
+    made = [create_session(store.conversation(name), "main") for name in "abcd"]
+    for name, each in zip("abcd", made, strict=True):
+        await step(each, f"first-{name}")
+    return made
+
+
+async def test_a_group_shares_its_pack(store, sessions, monkeypatch):
+    syncs, fsync = [], os.fsync
+    monkeypatch.setattr(os, "fsync", lambda file: syncs.append(file) or fsync(file))
+    monkeypatch.setattr("apeira_gitstore.repo.packs._PACKS_IN_A_TIER", 100)
+    await together(store, *(step(each, "next") for each in sessions))
+    assert len(syncs) == 3 + 2 * len(sessions)
+
+
+async def test_each_failure_in_a_group_is_its_own(store, path, sessions, monkeypatch):
+    monkeypatch.setattr(lockfile, "GIT_LOCK_WAIT_SECONDS", 0.02)
+    a, b, c, d = sessions
+    await (also_a := create_session(store.conversation("a"))).head()
+    (lock := next(path.glob("**/refs/heads/c")) / "main.lock").touch()
+    stale = b.storage.append(entry("input", user("late")), after=None)
+    work = step(a, "one"), stale, step(c, "locked"), step(also_a, "two"), step(d, "three")
+    results = await together(store, *work)
+    assert [each and each.code for each in results] == [None, "conflict", "busy", None, None]
+    lock.unlink()
+    assert [(await steps(each))[1:] for each in sessions] == [["one", "two"], [], [], ["three"]]
+    assert_healthy(path, "--no-dangling")
+
+
+def pausing(loop, meanwhile):
+    """A function for another thread, which waits once while the event loop does something."""
+    once = threading.Lock()
+
+    def pause(*_):
+        if once.acquire(blocking=False):
+            asyncio.run_coroutine_threadsafe(meanwhile(), loop).result(30)
+
+    return pause
+
+
+@pytest.mark.parametrize("job", ["verify", "search", "purge", "expire"])
+async def test_long_work_holds_up_no_conversation(store, sessions, job):
+    async def meanwhile():
+        await step(sessions[0], "during")
+        await store.conversation("new").update_info(title="New")
+        assert len(await store.conversations()) == 5
+
+    progress = pausing(asyncio.get_running_loop(), meanwhile)
+    if job == "expire":
+        await asyncio.sleep(0.002)
+        assert (await store.expire(timedelta(), progress=progress)).conversations == [*"bcd"]
+    else:
+        work = {"verify": store.verify, "search": partial(audit.search, store, "x")}
+        await work.get(job, partial(store.purge, "b"))(progress=progress)
+    assert await steps(sessions[0]) == ["first-a", "during"]
+
+
+async def test_a_fork_made_during_a_purge_keeps_its_entries(store, path, sessions):
+    async def meanwhile():
+        await create_session(store).fork("saved/main", "b/main", checkout=False)
+        await step(sessions[1], "private")
+
+    erased = await store.purge("b", progress=pausing(asyncio.get_running_loop(), meanwhile))
+    assert (erased.sharing, len(erased.entries)) == (["saved/main"], 2)
+    assert await steps(create_session(git_storage(path, namespace="saved"))) == ["first-b"]
+    assert holders(path, "private") == []
+    assert_healthy(path, "--no-dangling")
+
+
+async def test_a_purge_stops_if_more_arrives_than_was_previewed(store, sessions):
+    preview = await store.purge("b", dry_run=True)
+    progress = pausing(asyncio.get_running_loop(), partial(step, sessions[1], "late"))
+    with raises("conflict", "more to erase"):
+        await store.purge("b", previewed=preview, progress=progress)
+    assert await steps(sessions[1]) == ["first-b", "late"]
+
+
+async def test_a_text_that_is_copied_during_its_redaction_goes_too(store, path, sessions):
+    progress = pausing(asyncio.get_running_loop(), partial(say, sessions[2], "also first-b"))
+    erased = await store.redact("first-b", progress=progress)
+    assert (await said(sessions[2]))[-1] == f"also {erased.mark}"
+    assert holders(path, "first-b") == []
+
+
+async def test_objects_that_a_writer_takes_up_again_are_not_removed(
+    store, path, sessions, monkeypatch
+):
+    commit, replace_packs = git(path, "rev-parse", "b/main"), pruning.Pruning._replace_packs
+    rescue = partial(create_session(store).fork, "saved", commit, checkout=False)
+    pause = pausing(asyncio.get_running_loop(), rescue)
+    monkeypatch.setattr(
+        pruning.Pruning, "_replace_packs", lambda self: (replace_packs(self), pause())
+    )
+    [leftover] = (await store.purge("b")).leftovers
+    assert "meanwhile" in leftover.holder
+    assert "first-b asks" in git(path, "log", "--patch", "saved")
+    assert_healthy(path, "--no-dangling")
+
+
+@pytest.mark.slow
+async def test_purges_beside_other_processes_lose_nothing(store, path, counts):
+    rounds = counts(quick=6, full=60)
+    with worker("group", path, "w") as process:
+        begun = [process.stdout.readline().strip()]
+        for number in range(rounds):
+            await say(
+                create_session(store.conversation(f"doomed-{number}"), "main"), "secret words"
+            )
+            assert (await store.purge(f"doomed-{number}")).leftovers == []
+        process.kill()
+        begun += process.stdout.read().split()
+        assert process.stderr.read() == ""
+    for name in "abc":
+        session = create_session(git_storage(path, namespace=name))
+        assert set(begun[:-1]) <= set(await steps(session))
+    assert holders(path, "secret words", "doomed") == []
+    await step(session, "last")
+    assert_healthy(path, "--no-dangling")
