@@ -18,12 +18,12 @@ from apeira.session.cursor import Cursor, Move
 from apeira.session.history import Change, Position, SharedHistory, View
 from apeira.session.nodes import Node, entries_of
 from apeira.session.targets import every_record
-from apeira.storage.protocols import AttachedAgent, NewEntries
+from apeira.storage.protocols import AttachedAgent, BuiltInStorage, NewEntries
 
 logger = logging.getLogger("apeira")
 
 
-class BranchStorage:
+class BranchStorage(BuiltInStorage):
     """The current branch, as an agent's storage."""
 
     def __init__(self, cursor: Cursor) -> None:

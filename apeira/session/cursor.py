@@ -171,15 +171,10 @@ class Cursor:
 
     async def _query(self, look: Callable[[View, Position], T]) -> T:
         def look_here(view: View) -> tuple[Position, bool, T]:
-            name, here = self._default_ref, self.position
-            if here is None or (self._is_unborn and view.tip_key(str(name)) is None):
-                here = rules.starting_position(view, name)
-            if here is None:
-                return (
-                    str(name),
-                    True,
-                    look(cast(View, WithUnbornBranch(view, str(name))), str(name)),
-                )
+            name = str(self._default_ref)
+            here = self.position or rules.starting_position(view, self._default_ref)
+            if here is None or (self._is_unborn and not view.branch(name)):
+                return name, True, look(cast(View, WithUnbornBranch(view, name)), name)
             here = self._locate(view, here)
             return here, False, look(view, here)
 
@@ -199,8 +194,8 @@ class Cursor:
             if trial and trial.is_empty:
                 return trial
             if trial:
-                started = await self._history.update(partial(rules.start, name=str(self.position)))
-                self.position, self._is_unborn = started.position, False
+                await self._history.update(partial(rules.start, name=str(self.position)))
+                self._is_unborn = False
         assert self.position is not None
         attempt = _Attempt(self.position)
         change = await self._history.update(partial(self._apply, rule, attempt))

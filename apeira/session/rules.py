@@ -27,9 +27,10 @@ def starting_position(view: View, default_ref: str | None) -> Position | None:
 
 
 def start(view: View, name: str) -> Change:
-    if (position := starting_position(view, name)) is not None:
-        return Change("open", position=position, records_head=False)
-    return Change("open", {name: view.root}, position=name)
+    """Create a session's default branch, unless another session has just done so."""
+    if view.branch(name):
+        return Change("open")
+    return Change("open", {name: view.root}, position=name, records_head=view.head() is None)
 
 
 def append(

@@ -1,13 +1,13 @@
 """The base class of the built-in storages: a list of records behind a lock."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from apeira.core.entries import AgentEntry
 from apeira.core.records import Record, without_repeats
 from apeira.core.state_updates import updates_in, with_updates_applied
-from apeira.storage.protocols import NewEntries
+from apeira.storage.protocols import BuiltInStorage, NewEntries
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ class _Bookmark(NamedTuple):
 Extension = Callable[[LogLines], tuple[Sequence[LogLine], T]]
 
 
-class Log(ABC):
+class Log(BuiltInStorage):
     """A storage in which a session can read and append atomically, without copying the log."""
 
     def __init__(self) -> None:

@@ -1,5 +1,6 @@
 """The protocols between an agent and its storage."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -29,10 +30,10 @@ class NewEntries(NamedTuple):
     bookmark: object
 
 
-@runtime_checkable
-class BuiltInStorage(Protocol):
+class BuiltInStorage(ABC):
     """A storage that can read only what is new, and that applies a `StateUpdate` itself."""
 
+    @abstractmethod
     async def read_new(self, bookmark: object) -> NewEntries:
         """Return copies of the entries added since the read that returned `bookmark`."""
 

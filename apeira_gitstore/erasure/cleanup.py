@@ -1,6 +1,7 @@
 """Removing erased history from reflogs, unreachable objects and caches."""
 
 import re
+import shlex
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +12,6 @@ from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.history.commits import oldest_first
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import parse_ref
-from apeira_gitstore.repo.json_file import JsonFile
 from apeira_gitstore.repo.lockfile import LockFile
 from apeira_gitstore.repo.objects import BLOB, COMMIT, TAG, Oid
 from apeira_gitstore.repo.pruning import Pruning, unreachable_objects
@@ -27,7 +27,7 @@ class Unreachable:
     def __init__(self, history: GitHistory) -> None:
         self._history = history
         self._kinds: dict[Oid, int] = {}
-        with suppress(SessionError):  # `remove_marked` reports it.
+        with suppress(SessionError):  # Damage, which `remove_marked` will meet too, and report.
             for oid in unreachable_objects(history.repository):
                 with suppress(SessionError):
                     self._kinds[oid] = history.objects.kind(oid)
@@ -53,15 +53,10 @@ def reflog_commits(history: GitHistory, reflogs: Iterable[Path] | None = None) -
     return _conversations(history, (oid for oid in oids if oid.strip(b"0")))
 
 
-def mark_for_removal(history: GitHistory, objects: set[Oid]) -> None:
-    """Save the ids of the objects for `remove_marked`, so that a rerun can finish the job."""
-    _marked_objects(history).update(dict.fromkeys(map(bytes.decode, objects), True))
-
-
 def rewrite_reflogs(history: GitHistory, rewrite: Rewrite) -> None:
     """Take the old commits out of the reflogs and Git's scratch files. Call while writing."""
     repository = history.repository
-    if not _marked_objects(history).read():
+    if not history.erasure_log.marked.read():
         return
     with repository.objects.flushed():  # Saves new commits that only a reflog will reach.
         history.erasure_log.note_rewritten({a: b for a, b in rewrite.commits.items() if a != b})
@@ -77,13 +72,18 @@ def rewrite_reflogs(history: GitHistory, rewrite: Rewrite) -> None:
 
 def remove_marked(history: GitHistory) -> list[Leftover]:
     """Remove the marked objects, except those that are reachable, and what is cached of them."""
-    repository, marked = history.repository, _marked_objects(history)
+    repository, marked = history.repository, history.erasure_log.marked
     leftovers = []
     try:
         if objects := set(map(str.encode, marked.read())):
             (pruning := Pruning(repository, objects)).run()
             if pruning.wanted_again:
-                leftovers.append(Leftover("What was written meanwhile", "The same command again"))
+                leftovers.append(
+                    Leftover(
+                        "A branch that was made meanwhile",
+                        shlex.join(["apeira", "-C", str(history.path), "ls"]),
+                    )
+                )
     except SessionError as error:
         return [Leftover(f"The folder of objects ({error})", git_command(repository.path, "fsck"))]
     finally:
@@ -104,10 +104,6 @@ def _clear_cache(history: GitHistory, erased: set[str]) -> None:
         for path, commit in files.items():
             if commit in erased or commit.encode() not in present:
                 path.unlink(missing_ok=True)
-
-
-def _marked_objects(history: GitHistory) -> JsonFile:
-    return JsonFile(history.own_folder / "to-remove.json")
 
 
 def _conversations(history: GitHistory, commits: Iterable[Oid]) -> list[Oid]:

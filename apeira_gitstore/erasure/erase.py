@@ -9,6 +9,7 @@ from apeira import SessionError
 from apeira.backend import control
 from apeira_gitstore.erasure import cleanup
 from apeira_gitstore.erasure.leftovers import Leftover, find_leftovers
+from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.format import files
 from apeira_gitstore.format.redaction import mark_of
@@ -17,6 +18,7 @@ from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.repo.ref_changes import Bookmark
 from apeira_gitstore.repo.refs import RefMoved
 
 _ATTEMPTS, _UNLOCKED_ATTEMPTS = 20, 3
@@ -84,10 +86,11 @@ def erase(
     unreachable = cleanup.Unreachable(history)
     for attempt in range(_ATTEMPTS):
         with suppress(RefMoved), ExitStack() as held:
-            history.objects.discard()
-            if is_locked := attempt >= _UNLOCKED_ATTEMPTS:
-                held.enter_context(history.writing())
-            run = _Attempt(history, make_plan, options, unreachable)
+            held.enter_context(history.writing())
+            bookmark = history.repository.ref_changes.end()
+            if not (is_locked := attempt >= _UNLOCKED_ATTEMPTS):
+                held.close()
+            run = _Attempt(history, bookmark, make_plan, options, unreachable)
             erased, rewrite = run.erased, run.plan.rewrite
             if not options.dry_run:
                 _check_previewed(erased, options.previewed)
@@ -109,12 +112,14 @@ class _Attempt:
     def __init__(
         self,
         history: GitHistory,
+        bookmark: Bookmark,
         make_plan: Callable[[GitView], ErasurePlan],
         options: ErasureOptions,
         unreachable: cleanup.Unreachable,
     ) -> None:
+        history.objects.discard()  # Those of an earlier attempt.
         self._history, self._view = history, history.view()
-        self._bookmark = history.repository.ref_changes.since(None)[1]
+        self._bookmark = bookmark
         self.plan = plan = make_plan(self._view)
         rewrite = plan.rewrite
         rewrite.may_sign = not options.dry_run
@@ -131,29 +136,32 @@ class _Attempt:
         moved, self._bookmark = history.repository.ref_changes.since(self._bookmark)
         if moved is None:
             raise RefMoved
+        rewrite = self.plan.rewrite
         for ref in moved:
-            if (value := now.value(ref)) == self._view.values.get(ref, ...):
-                continue
-            if ref in self._targets or (
-                isinstance(value, bytes)
-                and history.is_ours(value)
-                and self.plan.rewrite.changes(value)
-            ):
+            tip = now.commit(ref)
+            is_named = ref in self._targets or rewrite.takes_ref(ref)
+            if is_named or (tip and history.is_ours(tip) and rewrite.changes(tip)):
                 raise RefMoved
 
     def publish(self) -> None:
         """Move the refs, and rewrite the reflogs. Call while writing."""
         history, view = self._history, self._view
         everything = history.within(None)
-        for name in self.erased.branches:
-            if everything.has_running_turn(history.ref_names.folder + name):
-                if self.plan.skips_busy:
-                    raise RefMoved
-                raise SessionError("busy", f"A turn is running on {name!r}. Wait for it to end.")
-        targets = self._targets | self.plan.finish(self.erased)
-        cleanup.mark_for_removal(history, self._replaced)
-        history.move_refs(view, targets)
-        cleanup.rewrite_reflogs(history, self.plan.rewrite)
+        with ExitStack() as claims:
+            for name in self.erased.branches:
+                branch = history.ref_names.folder + name
+                if not claims.enter_context(everything.claimed(branch)):
+                    busy = SessionError(
+                        "busy", f"A turn is running on {name!r}. Wait for it to end."
+                    )
+                    raise RefMoved if self.plan.skips_busy else busy
+                # A purge may take more branches than there are descriptors. A later turn will fail.
+                if isinstance(self.plan.rewrite, PurgeRewrite):
+                    claims.close()
+            targets = self._targets | self.plan.finish(self.erased)
+            history.erasure_log.mark_for_removal(self._replaced)
+            history.move_refs(view, targets)
+            cleanup.rewrite_reflogs(history, self.plan.rewrite)
 
 
 def _summary(

@@ -115,7 +115,7 @@ class _FetchedRefsEraser:
             rewrite.run(old.values())
         replaced = rewrite.replaced_objects() if may_destroy else set()
         with history.writing():
-            cleanup.mark_for_removal(history, replaced)
+            history.erasure_log.mark_for_removal(replaced)
             hidden = {} if may_destroy else hide(history, record, old)
             with history.erasure_log.changing(record.id) as note:
                 note.previewed = self._note.previewed

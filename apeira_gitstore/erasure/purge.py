@@ -33,6 +33,8 @@ def purge(
         for name, full_names in spelt.items():
             if chosen.found.isdisjoint(full_names):
                 purges = [each for each in records if any(map(each.covers, full_names))]
+                if name.endswith("/"):  # Under `missing_ok`, it would purge nothing in silence.
+                    raise SessionError("invalid_ref", f"Leave the last '/' out of {name!r}.")
                 earlier.extend(purges)
                 if not (purges or missing_ok):
                     raise SessionError("not_found", f"There is no branch or conversation {name!r}.")

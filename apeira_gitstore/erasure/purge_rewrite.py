@@ -69,6 +69,10 @@ class PurgeRewrite(Rewrite):
             and blob_id(content) not in self._untouched_blobs
         )
 
+    def takes_ref(self, ref: str) -> bool:
+        info = parse_ref(ref)
+        return self._record.covers(info.name if info.is_branch else f"{info.name}/")
+
     def is_named_in(self, reflog_message: bytes) -> bool:
         words = re.findall(
             r"(?:refs/(?:heads|remotes/[^/]+)/)?([^\s':]+)", os.fsdecode(reflog_message)

@@ -18,7 +18,7 @@ _MAX_DEPTH = 100
 class Rewrite:
     """A history rewrite; subclasses choose the edits.
 
-    New objects stay in memory until they are published, or until the writers' lock is released.
+    New objects stay in memory until they are published. Leaving a `writing` block discards them.
     """
 
     command: tuple[str, ...] = ("redact",)  # Applies it to what lies outside a namespace.
@@ -47,6 +47,10 @@ class Rewrite:
 
     def is_named_in(self, reflog_message: bytes) -> bool:
         return self.is_erased(reflog_message)
+
+    def takes_ref(self, ref: str) -> bool:
+        """Whether a ref goes because of its name, whatever it holds."""
+        return False
 
     def spare(self, tips: Iterable[Oid]) -> None:
         """Exempt these histories from the rewrite, and their blobs wherever else they occur."""

@@ -36,6 +36,7 @@ class ErasureLog:
         folder, self._objects = repository.own_folder, repository.objects
         self._notes = JsonFile(folder / "erasure-notes.json")
         self._rewritten = JsonFile(folder / "rewritten.json")
+        self.marked = JsonFile(folder / "to-remove.json")
 
     def note(self, erasure_id: str) -> Note:
         note = Note(**deepcopy(self._notes.read().get(erasure_id, {})))
@@ -73,11 +74,18 @@ class ErasureLog:
     def rewritten_commit(self, commit: Oid) -> Oid:
         """Return the commit that replaced one destroyed by erasures, or else the same commit."""
         rewritten, seen = self._rewritten.read(), {commit}
-        while commit.decode() in rewritten and not self._objects.on_disk([commit]):
+        while commit.decode() in rewritten and self._is_destroyed(commit):
             if (commit := rewritten[commit.decode()].encode()) in seen:
                 break
             seen.add(commit)
         return commit
+
+    def _is_destroyed(self, commit: Oid) -> bool:
+        return commit.decode() in self.marked.read() or not self._objects.on_disk([commit])
+
+    def mark_for_removal(self, objects: set[Oid]) -> None:
+        """Save the ids of the objects that are about to go, so that a rerun can finish the job."""
+        self.marked.update(dict.fromkeys(map(bytes.decode, objects), True))
 
     def note_rewritten(self, commits: Mapping[Oid, Oid]) -> None:
         self._rewritten.update({old.decode(): new.decode() for old, new in commits.items()})

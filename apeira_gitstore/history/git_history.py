@@ -40,7 +40,7 @@ _CALL_LOOKBACK = 256  # How far back to look for the call that a result answers.
 
 class RunBlocking(Protocol):
     async def __call__(self, work: Callable[["GitHistory"], T], /) -> T:
-        """Do blocking work on the repository's thread."""
+        """Do blocking work on one of the repository's threads."""
 
 
 class GitHistory:

@@ -52,7 +52,7 @@ def unreachable_objects(repository: Repository) -> set[Oid]:
 class Pruning:
     """Deletes every copy of some objects, unless reachable. An interruption loses no other.
 
-    `wanted_again` are those that a writer made reachable while this ran.
+    `wanted_again` are those that a writer made reachable again after this was created.
     """
 
     def __init__(self, repository: Repository, objects: Set[Oid]) -> None:

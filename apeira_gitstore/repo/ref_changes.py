@@ -41,6 +41,11 @@ class RefChanges:
         Path(self._path).unlink(missing_ok=True)
         self.note(())
 
+    def end(self) -> Bookmark:
+        """Return a bookmark after every write so far. Call while writing."""
+        self.note(())
+        return self.since(None)[1]
+
     def since(self, bookmark: Bookmark | None) -> tuple[set[str] | None, Bookmark]:
         """Return the refs moved since a bookmark (`None` if unknown), and a new bookmark."""
         log_id, offset, content = b"", 0, b""

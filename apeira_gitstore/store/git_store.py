@@ -190,7 +190,7 @@ class GitStore:
         previewed: Erased | None = None,
         progress: Progress | None = None,
     ) -> Erased:
-        """Delete branches or conversations, and all under `name/`, for good.
+        """Delete branches or conversations, and the conversations inside them, for good.
 
         This destroys the entries that no other branch has.
         """

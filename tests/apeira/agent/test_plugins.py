@@ -4,7 +4,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from apeira import ToolResult, as_tool, create_agent, entry, fork, run, to_agent_input, tool, user
+from apeira import (
+    ToolResult,
+    as_tool,
+    create_agent,
+    entry,
+    fork,
+    mem,
+    run,
+    to_agent_input,
+    tool,
+    user,
+)
 from apeira.testing import scripted, tool_call
 from support import outline, raises
 
@@ -217,3 +228,20 @@ async def test_an_entry_that_a_hook_keeps_and_edits_is_sent_as_it_is_now():
     for text in "ab":
         await run(agent, user(text))
     assert [request.input[0]["content"] for request in model.requests] == ["!", "!!"]
+
+
+async def test_a_storage_that_wraps_ours_is_asked_for_the_history():
+    class Forgetful:
+        def __getattr__(self, name):
+            return getattr(inner, name)
+
+        async def read(self):
+            return []
+
+    inner, model = mem(), scripted(*"AB")
+    storage = Forgetful()
+    storage.append, storage.clear = inner.append, inner.clear
+    agent = create_agent(runner=model, storage=storage)
+    for text in "ab":
+        await run(agent, user(text))
+    assert model.requests[1].input == [user("b")]

@@ -10,6 +10,7 @@ import pytest
 
 from apeira import create_session, entry, user
 from apeira_gitstore import audit, git_storage
+from apeira_gitstore.erasure import cleanup
 from apeira_gitstore.repo import lockfile, pruning
 from support import assert_healthy, git, holders, raises, said, say, step, steps, together, worker
 
@@ -87,6 +88,30 @@ async def test_a_fork_made_during_a_purge_keeps_its_entries(store, path, session
     assert await steps(create_session(git_storage(path, namespace="saved"))) == ["first-b"]
     assert holders(path, "private") == []
     assert_healthy(path, "--no-dangling")
+
+
+@pytest.mark.parametrize("job", ["purge", "expire"])
+async def test_a_first_title_during_a_purge_goes_with_it_or_saves_it(store, path, sessions, job):
+    await asyncio.sleep(0.002)
+    rename = partial(store.conversation("b").update_info, title="Its title")
+    progress = pausing(asyncio.get_running_loop(), rename)
+    await getattr(store, job)({"purge": "b", "expire": timedelta()}[job], progress=progress)
+    assert [each.name for each in await store.conversations()].count("b") == (job == "expire")
+    assert bool(holders(path, "Its title")) == (job == "expire")
+
+
+async def test_a_detached_session_does_not_revive_what_is_being_removed(
+    store, path, sessions, monkeypatch
+):
+    await sessions[1].checkout((await sessions[1].head()).target_id)
+    pause, remove = (
+        pausing(asyncio.get_running_loop(), partial(say, sessions[1], "on")),
+        cleanup.remove_marked,
+    )
+    monkeypatch.setattr(cleanup, "remove_marked", lambda history: pause() or remove(history))
+    erased = await store.redact("first-b")
+    assert await said(sessions[1]) == [f"{erased.mark} asks", f"{erased.mark} answers", "on"]
+    assert holders(path, "first-b") == []
 
 
 async def test_a_purge_stops_if_more_arrives_than_was_previewed(store, sessions):

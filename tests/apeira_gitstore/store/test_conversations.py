@@ -183,6 +183,8 @@ async def test_a_purge_of_several_is_all_or_nothing(store, repo):
         await store.conversation(name).update_info(title=f"title of {name}")
     with raises("not_found", "'users/44'"):
         await store.purge("users/42", "users/44")
+    with raises("invalid_ref", "last '/'"):
+        await store.purge("users/42/", missing_ok=True)
     assert len(await store.conversations()) == 4
     await store.purge("users/42", "users/43", "users/44", missing_ok=True)
     assert await names_in(store) == ["users/420/a"]
