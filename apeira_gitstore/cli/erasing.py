@@ -67,8 +67,7 @@ async def expire(
     if as_json:
         show_json(erased)
     elif erased.skipped:
-        skipped = _listed([name or "the store's own branches" for name in erased.skipped])
-        say(f"Old, but left alone as checked out or in a turn: {skipped}")
+        say(f"Old, but left alone as checked out or in a turn: {_listed(erased.skipped)}")
 
 
 @click.group(invoke_without_command=True)

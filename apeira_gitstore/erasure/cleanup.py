@@ -12,6 +12,7 @@ from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.history.commits import oldest_first
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import parse_ref
+from apeira_gitstore.repo.git_process import Git
 from apeira_gitstore.repo.lockfile import LockFile
 from apeira_gitstore.repo.objects import BLOB, COMMIT, TAG, Oid
 from apeira_gitstore.repo.pruning import Pruning, unreachable_objects
@@ -84,6 +85,8 @@ def remove_marked(history: GitHistory) -> list[Leftover]:
                         shlex.join(["apeira", "-C", str(history.path), "ls"]),
                     )
                 )
+        if (repository.common_dir / "info/refs").exists():  # `git gc` lists every branch there.
+            Git(repository.path).check("update-server-info", "--force")
     except SessionError as error:
         return [Leftover(f"The folder of objects ({error})", git_command(repository.path, "fsck"))]
     finally:

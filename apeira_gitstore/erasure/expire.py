@@ -1,17 +1,18 @@
 """`expire`: purging the conversations that nobody has added to for some time."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from apeira.backend import DETACHED
 from apeira_gitstore.erasure import cleanup
 from apeira_gitstore.erasure.erase import Erased, ErasureOptions
 from apeira_gitstore.erasure.purge import NothingToPurge, purge_selected
-from apeira_gitstore.erasure.purge_rewrite import LOGS
+from apeira_gitstore.erasure.purge_rewrite import LOGS, names_in_logs
 from apeira_gitstore.erasure.purge_selection import Selection
 from apeira_gitstore.history.conversation_names import parts_of
-from apeira_gitstore.history.conversations import describe, times_in
+from apeira_gitstore.history.conversations import full_name, times_in
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import parse_ref
+from apeira_gitstore.history.ref_names import TRASH, parse_ref
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
 
@@ -19,25 +20,29 @@ from apeira_gitstore.repo.objects import Oid
 def expire(history: GitHistory, cutoff: int, options: ErasureOptions) -> Erased:
     """Purge each conversation whose last entry is before `cutoff`, unless it is in use.
 
-    The store's own branches, which are in no namespace, always count as in use.
+    The store's own branches, which are in no namespace, never expire.
     """
-    expired: dict[str, str] = {}  # Names, by namespace.
+    expired: list[str] = []
     skipped: list[str] = []
 
     def select(view: GitView) -> Selection:
         expired.clear()
         skipped.clear()
+        folders: list[str] = []
         for namespace, tips in _tips_by_conversation(history, view).items():
-            conversation = history.within(namespace or None)
             history.reader.refresh()
-            if _last_activity(history, tips) >= cutoff or not (info := describe(conversation)):
+            if not namespace or _last_activity(history, tips) >= cutoff:
                 continue
-            name = "/".join(parts_of(info.name)[history.ref_names.folder.count("/") :])
-            if not namespace or _is_in_use(conversation, view, tips):
+            conversation = history.within(namespace)
+            name = "/".join(
+                parts_of(full_name(conversation))[history.ref_names.folder.count("/") :]
+            )
+            if _is_in_use(conversation, view, tips):
                 skipped.append(name)
             elif not options.previewed or name in previewed:
-                expired[namespace] = name
-        return Selection(history.within(None), view, [f"{each}/" for each in expired])
+                expired.append(name)
+                folders += {f"{each}/" for each in (namespace, *map(_namespace_of, tips))}
+        return Selection(history.within(None), view, folders)
 
     previewed = set(options.previewed.conversations if options.previewed else ())
     try:
@@ -46,20 +51,43 @@ def expire(history: GitHistory, cutoff: int, options: ErasureOptions) -> Erased:
         erased = Erased("", "")
         if not options.dry_run:  # This finishes what a killed run left.
             erased.leftovers += cleanup.remove_marked(history)
-    erased.conversations, erased.skipped = sorted(expired.values()), sorted(skipped)
+    erased.conversations, erased.skipped = sorted(expired), sorted(skipped)
     return erased
 
 
 def _tips_by_conversation(history: GitHistory, view: GitView) -> dict[str, dict[str, Oid]]:
-    """Group the refs by namespace. Fetched ones count, as another machine may have carried on."""
+    """Group the refs by conversation. Fetched ones count: another machine may have carried on.
+
+    A deleted branch counts under its old name.
+    """
+    whole = history.within(None)
+    tips = history.tips(view)
+    logs = tips | whole.tips(view, [whole.ref_names.operations])
+    for name in {name for _, name in names_in_logs(history, logs)}:
+        last = view.commit(whole.ref_names.deleted(name))
+        if last and name.startswith(history.ref_names.folder):
+            tips[f"{TRASH}{name}/{last.decode()}"] = last
     found = defaultdict[str, dict[str, Oid]](dict)
-    for ref, tip in history.tips(view).items():
-        kind, name, _ = parse_ref(ref)
-        if kind in ("branch", "trash"):
-            found[name.rpartition("/")[0]][ref] = tip
-        elif kind != "erased" and name:
-            found[name][ref] = tip
+    for ref, tip in tips.items():
+        if (info := parse_ref(ref)).kind != "erased" and info.name:
+            found[_namespace_of(ref)][ref] = tip
+    for namespace in sorted(found, key=len, reverse=True):
+        outer = (namespace.rsplit("/", up)[0] for up in range(1, namespace.count("/") + 1))
+        owner = next((each for each in (*outer, "") if each in found), namespace)
+        if owner != namespace and _is_only_a_folder(found[namespace]):
+            found[owner] |= found.pop(namespace)
     return found
+
+
+def _namespace_of(ref: str) -> str:
+    kind, name, _ = parse_ref(ref)
+    return name.rpartition("/")[0] if kind in ("branch", "trash") else name
+
+
+def _is_only_a_folder(refs: Iterable[str]) -> bool:
+    """Whether these are only branches with a slash in their names, such as `edit/1`."""
+    infos = map(parse_ref, refs)
+    return all(i.kind in ("branch", "trash") and not i.name.endswith("/main") for i in infos)
 
 
 def _last_activity(history: GitHistory, tips: dict[str, Oid]) -> int:

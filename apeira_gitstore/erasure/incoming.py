@@ -6,7 +6,13 @@ from functools import partial
 from typing import NamedTuple
 
 from apeira_gitstore.erasure.cleanup import reflog_commits
-from apeira_gitstore.erasure.purge_rewrite import LOGS, PurgeRewrite, branch_names, refs_named_after
+from apeira_gitstore.erasure.purge_rewrite import (
+    LOGS,
+    PurgeRewrite,
+    agreement_keys,
+    branch_names,
+    refs_named_after,
+)
 from apeira_gitstore.erasure.replacement import EntryVersions, Replacement
 from apeira_gitstore.format import root
 from apeira_gitstore.format.erasure_record import ErasureRecord, name_digest
@@ -200,7 +206,7 @@ def _hide_purged(
     targets = hide(history, record, {ref: ours[ref] for ref in going | moved.keys() & ours})
     with history.erasure_log.changing(record.id) as note:
         note.has_old_copies |= bool(visible) and not note.is_accepted
-    history.sync_state.forget(map(history.ref_names.digest, branch_names(going)))
+    history.sync_state.forget(agreement_keys(branch_names(going), going))
     return (
         targets | history.detach_head_if_on(view, going, root.COMMIT) | moved | dict.fromkeys(going)
     )

@@ -194,6 +194,8 @@ class _FetchedRefsEraser:
         going = set(filter(is_emptied, covered))
         private = refs_named_after(record, fetched, branch_names(others.keys() - going))
         going |= set(filter(is_emptied, private | holders - merged))
+        # Whoever changed it last, a title does not outlive its conversation.
+        going |= {ref for ref in private if parse_ref(ref).kind == "info"}
         staying = {ref: tip for ref, tip in tips.items() if ref not in going}
         edited = {
             ref: fetched[ref]

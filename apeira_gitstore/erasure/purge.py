@@ -7,9 +7,10 @@ from apeira_gitstore.erasure.accept import accept
 from apeira_gitstore.erasure.erase import Erased, ErasureOptions, ErasurePlan, erase
 from apeira_gitstore.erasure.leftovers import unfinished_remotes
 from apeira_gitstore.erasure.local_record import new_record, note_made
-from apeira_gitstore.erasure.purge_rewrite import LOGS, PurgeRewrite
+from apeira_gitstore.erasure.purge_rewrite import LOGS, PurgeRewrite, agreement_keys
 from apeira_gitstore.erasure.purge_selection import Selection
-from apeira_gitstore.history.conversation_names import find_namespace, spellings
+from apeira_gitstore.format.erasure_record import ErasureRecord
+from apeira_gitstore.history.conversation_names import find_namespaces, spellings
 from apeira_gitstore.history.erasure_records import in_force, read_records
 from apeira_gitstore.history.git_history import GitHistory, Targets
 from apeira_gitstore.history.ref_names import parse_ref
@@ -26,23 +27,27 @@ def purge(
     """Purge each branch or conversation of these names, and all under `name/`."""
     spelt = {name: _full_names(history, name) for name in names}
     everything, records = history.within(None), in_force(read_records(history))
-    earlier = []
+
+    def purges_of(name: str) -> list[ErasureRecord]:
+        return [each for each in records if any(map(each.covers, spelt[name]))]
 
     def select(view: GitView) -> Selection:
         chosen = Selection(everything, view, set[str]().union(*spelt.values()))
-        for name, full_names in spelt.items():
-            if chosen.found.isdisjoint(full_names):
-                purges = [each for each in records if any(map(each.covers, full_names))]
-                if name.endswith("/"):  # Under `missing_ok`, it would purge nothing in silence.
-                    raise SessionError("invalid_ref", f"Leave the last '/' out of {name!r}.")
-                earlier.extend(purges)
-                if not (purges or missing_ok):
-                    raise SessionError("not_found", f"There is no branch or conversation {name!r}.")
+        if branches := {
+            e for n in names for e in _branches_not_meant(n, spelt[n], chosen, missing_ok)
+        }:
+            chosen = Selection(everything, view, chosen.found - branches)
+        for name in (name for name in names if chosen.found.isdisjoint(spelt[name])):
+            if name.endswith("/"):  # Under `missing_ok`, it would purge nothing in silence.
+                raise SessionError("invalid_ref", f"Leave the last '/' out of {name!r}.")
+            if not (missing_ok or purges_of(name)):
+                raise SessionError("not_found", f"There is no branch or conversation {name!r}.")
         return chosen
 
     try:
         return purge_selected(history, select, options)
     except NothingToPurge:
+        earlier = [record for name in names for record in purges_of(name)]
         # This finishes what a killed run left.
         return accept(history, earlier[-1], options) if earlier else Erased("", "")
 
@@ -58,7 +63,7 @@ def purge_selected(
     record, names = new_record(history, "purge", options), history.ref_names.within(None)
 
     def make_plan(view: GitView) -> ErasurePlan:
-        if not (chosen := select(view)).branches:
+        if not (chosen := select(view)).found:
             raise NothingToPurge
         if (head := str(view.value("HEAD")).removeprefix(names.heads)) in chosen.branches:
             raise SessionError(
@@ -71,7 +76,7 @@ def purge_selected(
         rewrite.run(chosen.logged)
 
         def finish(erased: Erased) -> Targets:
-            history.sync_state.forget(map(names.digest, chosen.branches))
+            history.sync_state.forget(agreement_keys(chosen.branches, chosen.going))
             history.repository.forget_branches(chosen.branches)
             return note_made(history, named, erased.branches)
 
@@ -83,11 +88,26 @@ def purge_selected(
     return erased
 
 
+def _branches_not_meant(
+    name: str, spelt: set[str], chosen: Selection, missing_ok: bool
+) -> set[str]:
+    """Find the branch `b` of `a`, if the name `a/b` is a conversation's too, and so means that."""
+    branches = chosen.branches & spelt if "/" in name else set()
+    is_conversation = not spelt.isdisjoint(chosen.found - branches)
+    if branches and missing_ok and not is_conversation:
+        raise SessionError(
+            "ambiguous",
+            f"{name!r} is no conversation, but a branch of one. To purge that branch, "
+            "leave out `missing_ok`.",
+        )
+    return branches if is_conversation else set()
+
+
 def _full_names(history: GitHistory, name: str) -> set[str]:
     """Return how a name may be spelt in a ref, as a conversation or as a branch."""
     if not name:
         raise SessionError("invalid_ref", "Give the name of a branch or a conversation.")
     *folders, last = parts = name.split("/")
-    found = {history.ref_names.folder + "/".join(spellings(part)[-1] for part in parts)}
-    parent = find_namespace(history, folders)
-    return found | {f"{parent}/{each}" if parent else each for each in spellings(last)}
+    as_spelt = history.ref_names.folder + "/".join(spellings(part)[-1] for part in parts)
+    parents = [f"{each}/" if each else "" for each in find_namespaces(history, folders)]
+    return {as_spelt, *(parent + each for parent in parents for each in spellings(last))}

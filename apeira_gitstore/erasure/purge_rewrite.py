@@ -10,7 +10,7 @@ from apeira_gitstore.format import files, root
 from apeira_gitstore.format.erasure_record import ErasureRecord
 from apeira_gitstore.history.commits import changes_in, oldest_first
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import parse_ref
+from apeira_gitstore.history.ref_names import RefNames, parse_ref
 from apeira_gitstore.repo.objects import CommitText, Oid, blob_id
 
 LOGS = ("log", "logs", "active")
@@ -84,6 +84,12 @@ class PurgeRewrite(Rewrite):
 
 def branch_names(refs: Iterable[str]) -> set[str]:
     return {each.name for each in map(parse_ref, refs) if each.is_branch}
+
+
+def agreement_keys(branches: Iterable[str], going: Iterable[str]) -> list[str]:
+    """List what a sync must forget: the branches, and the active branch where a log goes too."""
+    heads = (f"{info.name}/HEAD" for info in map(parse_ref, going) if info.kind in LOGS)
+    return [*map(RefNames(None).digest, (*branches, *heads))]
 
 
 def refs_named_after(record: ErasureRecord, refs: Iterable[str], alive: set[str]) -> set[str]:

@@ -21,6 +21,8 @@ from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.pruning import list_objects
 
+_OWN_KINDS = ("info", "log", "kept", "detached")
+
 
 class Selection:
     """The branches to purge under some names, deleted ones too, and the refs that go with them.
@@ -36,7 +38,10 @@ class Selection:
         former = {*names, *(each for _, each in names_in_logs(history, tips))}
         known |= {each for each in former if history.ref_names.deleted(each) in tips}
         self.branches = {each for each in known if self._names.intersection(names_covering(each))}
-        self.found = self._names & {name for each in self.branches for name in names_covering(each)}
+        # A conversation whose branches are gone may still have a title, a log or kept work.
+        remains = {f"{i.name}/" for i in map(parse_ref, tips) if i.kind in _OWN_KINDS and i.name}
+        covering = (name for each in self.branches | remains for name in names_covering(each))
+        self.found = self._names.intersection(covering)
         self.going: dict[str, Oid] = {}  # Refs to delete.
         self.logged: list[Oid] = []  # Commits in their reflogs.
 

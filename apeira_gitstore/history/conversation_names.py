@@ -8,7 +8,6 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Sequence
-from functools import partial
 from urllib.parse import unquote
 
 from apeira import SessionError
@@ -18,7 +17,7 @@ from apeira_gitstore.history.git_history import GitHistory
 SHORTENED = "%%"
 
 _EMPTY = "%"
-_LONGEST_PLAIN_PART, _LONGEST_ESCAPED_PART, _KEPT_OF_A_LONG_PART = 150, 64, 24
+_LONGEST_PART, _KEPT_OF_A_LONG_PART = 140, 24
 _LONGEST_NAMESPACE = 170  # Leaves room for a branch within the 200 bytes of a full name.
 _LONGEST_FILE_NAME = 255
 _LONGEST_NAME = 10_000
@@ -31,8 +30,7 @@ def new_namespace(parent: str | None, name: str) -> str | None:
         raise SessionError("invalid_ref", f"Give a name of up to {_LONGEST_NAME:,} characters.")
     namespace = "/".join([*filter(None, [parent]), *map(escape, parts_of(name))])
     size = len(namespace.encode())
-    as_one_folder = size + 2 * (namespace.count("/") + namespace.count("%"))
-    if name and (size > _LONGEST_NAMESPACE or as_one_folder > _LONGEST_FILE_NAME):
+    if name and (size > _LONGEST_NAMESPACE or _size_as_one_folder(namespace) > _LONGEST_FILE_NAME):
         raise SessionError(
             "invalid_ref",
             f"The name {name[:60]!r}… has too many long parts. Use fewer slashes, or ids.",
@@ -40,14 +38,30 @@ def new_namespace(parent: str | None, name: str) -> str | None:
     return namespace or None
 
 
-def find_namespace(history: GitHistory, parts: Sequence[str]) -> str | None:
-    """Return a conversation's namespace. One that was made as it is spelt, as `Bob`, is found."""
-    namespace, names = history.ref_names.namespace, history.ref_names
+def find_namespaces(history: GitHistory, parts: Sequence[str]) -> list[str]:
+    """List the namespaces that a name stands for: those that exist, or else the one it would get.
+
+    One that was made as it is spelt, such as `Bob`, counts. So there may be several.
+    """
+    folders, heads = [history.ref_names.folder], history.ref_names.heads
     for part in parts:
-        folder, both = f"{namespace}/" if namespace else "", spellings(part)
-        has_folder = partial(history.repository.refs.has_folder, names.heads + folder)
-        namespace = folder + next(filter(has_folder, both if both[1:] else ()), both[0])
-    return namespace
+        options = [(folder, each) for folder in folders for each in spellings(part)]
+        has_folder = history.repository.refs.has_folder
+        existing = [(f, each) for f, each in options if options[1:] and has_folder(heads + f, each)]
+        folders = [f"{folder}{each}/" for folder, each in existing or options[:1]]
+    return [each.removesuffix("/") for each in folders]
+
+
+def find_namespace(history: GitHistory, name: str) -> str | None:
+    """Return a conversation's namespace, or raise `ambiguous`."""
+    first, *others = find_namespaces(history, parts_of(name))
+    if others:
+        raise SessionError(
+            "ambiguous",
+            f"{name!r} is both the namespace {first!r} and {others[0]!r}. Open each with "
+            "`git_storage(path, namespace=...)`, or move one's branches with `apeira rename`.",
+        )
+    return first or None
 
 
 def parts_of(name: str) -> list[str]:
@@ -78,11 +92,16 @@ def escape(part: str) -> str:
         for each in part
     )
     escaped = _MISPLACED.sub(lambda match: _percent(match[0]), escaped) or _EMPTY
-    if len(escaped.encode()) <= (_LONGEST_PLAIN_PART if escaped == part else _LONGEST_ESCAPED_PART):
+    if _size_as_one_folder(escaped) <= _LONGEST_PART:
         return escaped
     start = escaped.encode()[:_KEPT_OF_A_LONG_PART].decode(errors="ignore")
     digest = hashlib.sha256(part.encode(errors="surrogatepass")).hexdigest()[:24]
     return start + SHORTENED + digest
+
+
+def _size_as_one_folder(namespace: str) -> int:
+    """Count the bytes of the folder of a namespace's private refs, which escapes it once more."""
+    return len(namespace.encode()) + 2 * (namespace.count("/") + namespace.count("%"))
 
 
 def _unescape(part: str) -> str:

@@ -51,7 +51,7 @@ def describe(history: GitHistory, names: Iterable[str] | None = None) -> Convers
     times = times or times_in(history, [view.operations()]) or [0]
     stored = info.info_from(changes.all_records())
     return ConversationInfo(
-        name_of(namespace) if stored.name is None else stored.name,
+        stored.name or name_of(namespace),
         first_prompt(tip.all_records()) if stored.title is None else stored.title,
         stored.meta,
         min(times),
@@ -59,6 +59,12 @@ def describe(history: GitHistory, names: Iterable[str] | None = None) -> Convers
         head if isinstance(head, str) else None,
         f"{max(times)}:{namespace}",
     )
+
+
+def full_name(history: GitHistory) -> str:
+    """Return the conversation's name, even if it has no branch."""
+    stored = info.info_from(_info_tip(history, history.view()).all_records())
+    return stored.name or name_of(history.ref_names.namespace or "")
 
 
 def times_in(history: GitHistory, tips: Iterable[Node]) -> list[int]:
@@ -91,6 +97,8 @@ def update_info(history: GitHistory, changes: Mapping[str, Any]) -> None:
         tip = _info_tip(history, view)
         if new := _differing(changes, info.info_from(tip.all_records())):
             record = view.prepare_for_storage(Record.of(entry(info.TYPE, new)))
+            if new.keys() == {"name"}:  # Bookkeeping, which must not count as activity.
+                record = record._replace(timestamp=0)
             targets[names.info] = oid_of(history.commit(tip, Node(tip, (record,))))
         return targets, None
 

@@ -33,6 +33,7 @@ class GitBackend:
         self.namespace = namespace
         self._name = conversation_names.name_of(namespace or "")
         self._path, self._bare, self._sign = path, bare, sign
+        self._has_stored_name = False
         self._lanes: dict[Lane, GitHistory] = {}
         self._unreadable: dict[str, SessionError] | None = None
         self._followers: WeakSet[Follower] = WeakSet()
@@ -59,10 +60,12 @@ class GitBackend:
 
     async def update(self, rule: Callable[[View], Change]) -> Change:
         history = await self.open()
+        rule = partial(_without_slashes, rule) if self._parent and self.namespace else rule
         with disk.storage_errors(self._path):
             change = await asyncio.wrap_future(group_commit.submit(history, rule))
-        if self._is_shortened and change.branches:
+        if self._is_shortened and change.branches and not self._has_stored_name:
             await self.update_info({})
+            self._has_stored_name = True
         return change
 
     async def update_info(self, changes: dict[str, Any]) -> None:
@@ -156,9 +159,7 @@ class GitBackend:
         if self._parent:
             parent, name = self._parent
             if lane == "sessions":
-                find = partial(
-                    conversation_names.find_namespace, parts=conversation_names.parts_of(name)
-                )
+                find = partial(conversation_names.find_namespace, name=name)
                 self.namespace = await parent.run(find, lane)
             else:
                 await self.open()
@@ -196,6 +197,17 @@ def _run(work: Callable[[GitHistory], T], history: GitHistory) -> T:
         return work(history)
     finally:
         history.objects.discard()  # What a preview has made must not ride with the next write.
+
+
+def _without_slashes(rule: Callable[[View], Change], view: View) -> Change:
+    """Refuse a new branch that would be taken for a conversation within this one."""
+    change = rule(view)
+    for name in change.branches:
+        if "/" in name and view.tip_key(name) is None:
+            raise SessionError(
+                "invalid_ref", f"In a conversation, {name!r} cannot name a branch. Use '-' for '/'."
+            )
+    return change
 
 
 def _forget(repository: Repository) -> None:

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from apeira import SessionError
 from apeira.backend import printable
-from apeira_gitstore.history.conversation_names import find_namespace, parts_of
+from apeira_gitstore.history.conversation_names import find_namespaces, parts_of
 from apeira_gitstore.history.conversations import ConversationInfo, describe
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import parse_ref
@@ -39,8 +39,9 @@ def list_conversations(
     if limit is not None and limit < 0:
         raise ValueError("The limit must be 0 or more.")
     index = _indexes.setdefault(history.repository, _Index())
-    namespace = find_namespace(history, prefix.split("/")[:-1])
-    folder, depth = f"{namespace}/" if namespace else "", history.ref_names.folder.count("/")
+    folders = [f"{each}/" for each in find_namespaces(history, prefix.split("/")[:-1]) if each]
+    folder = folders[0] if len(folders) == 1 else history.ref_names.folder
+    depth = history.ref_names.folder.count("/")
     index.update(history.within(None), folder)
     start = 0 if before is None else bisect_right(index.ranks, _rank(before))
     namespaces = (index.ranks[at][1] for at in range(start, len(index.ranks)))

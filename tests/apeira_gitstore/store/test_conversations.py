@@ -240,7 +240,7 @@ async def test_expire_skips_what_is_in_use(store, repo, on_git):
 
     storage, runner = session_on(store, "busy").storage, scripted(tool_call("expire"), "done")
     await run(create_agent(runner=runner, storage=storage, tools=[expire]), user("go"))
-    assert (results[0].conversations, results[0].skipped) == (["idle"], ["", "busy"])
+    assert (results[0].conversations, results[0].skipped) == (["idle"], ["busy"])
     assert await names_in(store) == ["busy", ""]
 
 
@@ -253,3 +253,55 @@ async def test_the_expire_command_previews_and_asks(store, cli, as_json):
     assert as_json("expire", "--older-than", "12 weeks", "--yes")["conversations"] == ["Trip: Oslo"]
     assert "nothing to expire" in cli("expire", "--older-than=90d").stdout
     assert await names_in(store) == ["recent"]
+
+
+async def test_an_old_chat_expires_whatever_its_name_and_even_if_deleted(store, repo):
+    for name in ("Long " * 50, "deleted"):
+        await said_long_ago(store, name, "old words")
+    await create_session(store).delete("deleted/main")
+    assert (await store.expire(DAY)).conversations == ["Long " * 50, "deleted"]
+    assert holders(repo, "old words", "deleted/", "Long") == []
+
+
+async def test_a_branch_with_a_slash_ages_with_its_conversation(store, repo, on_git):
+    for name in ("", "live", "old"):
+        await said_long_ago(store, name, "first")
+        session = on_git(repo, namespace=name or None)
+        await session.fork("edit/1", checkout=False)
+        if name != "old":
+            await say(session, "fresh")
+    with raises("invalid_ref", "Use '-' for '/'"):
+        await session_on(store, "live").fork("edit/2")
+    assert (await store.expire(DAY)).conversations == ["old"]
+    left = {"main", "edit/1", "live/main", "live/edit/1"}
+    assert set(await create_session(store).refs()) == left
+
+
+async def test_a_name_that_could_be_a_branch_means_the_conversation(store):
+    for name in ("a", "a/main"):
+        await say(session_on(store, name), "hi")
+    await store.purge("a/main")
+    with raises("ambiguous", "a branch of one"):
+        await store.purge("a/main", missing_ok=True)
+    assert await names_in(store) == ["a"]
+
+
+async def test_a_purge_finds_a_title_without_a_branch_and_names_that_gc_listed(store, repo):
+    await store.conversation("user-7").update_info(title="Private")
+    git(repo, "gc")
+    git(repo, "branch", "-m", "user-7/main", "other/main")
+    await store.purge("user-7", "other")
+    assert holders(repo, "Private", "user-7") == []
+
+
+async def test_one_name_in_two_spellings_is_not_guessed_at(store, repo, on_git):
+    for name in ("Users/1", "Users/both"):
+        await say(session_on(store, name), "hi")
+    for name in ("Users/2", "Users/both"):
+        await say(on_git(repo, namespace=name), "hi")
+    assert sorted(await names_in(store, prefix="Users/")) == [
+        f"Users/{n}" for n in (1, 2, "both", "both")
+    ]
+    assert await store.conversation("Users/2").info()
+    with raises("ambiguous", "apeira rename"):
+        await store.conversation("Users/both").info()

@@ -153,7 +153,7 @@ async def test_packs_and_open_files_stay_few(repo, on_git):
     sessions = [on_git(repo, namespace=f"chat-{number}") for number in range(100)]
     await asyncio.gather(*(say(session, "a") for session in sessions))
     assert [await said(on_git(repo, namespace=f"chat-{n}")) for n in range(100)] == [["a"]] * 100
-    assert len(list(repo.glob(".git/objects/pack/*.pack"))) <= 17
+    assert len(list(repo.glob(".git/objects/pack/*.pack"))) <= 22  # Up to 11 in each of two tiers.
     assert len(os.listdir("/dev/fd")) - before < 100
     assert git(repo, "fsck", "--strict", "--no-dangling", "--no-progress").count("error") == 0
 

@@ -52,13 +52,15 @@ async def test_a_credential_in_metadata_stays_here(pair, chats, hub):
 
 
 @pytest.mark.parametrize("how", ["redact", "purge", "expire"])
-@pytest.mark.parametrize("has_changed_it", [False, True])
+@pytest.mark.parametrize("has_changed_it", [False, True, "and pushed"])
 async def test_an_erased_title_goes_everywhere_and_stays_away(
     pair, chats, hub, how, has_changed_it
 ):
     here, there = pair
     if has_changed_it:
         await chats[1].update_info(meta={"pinned": True})
+    if has_changed_it == "and pushed":
+        await there.store.push()
     target = {"redact": SECRET, "purge": "users/42", "expire": timedelta()}[how]
     erased = await getattr(here.store, how)(target)
     await here.store.push(redacted=True)
@@ -70,20 +72,26 @@ async def test_an_erased_title_goes_everywhere_and_stays_away(
     for chat in chats:
         info = await chat.info()
         if how == "redact":
-            assert (info.title, "pinned" in info.meta) == (f"Oslo {erased.mark}", has_changed_it)
+            assert (info.title, "pinned" in info.meta) == (
+                f"Oslo {erased.mark}",
+                bool(has_changed_it),
+            )
         else:
             assert info is None
 
 
-async def test_a_restored_conversation_has_its_title(pair, chats):
+async def test_a_restored_conversation_has_its_title_and_active_branch(pair, chats):
     here, there = pair
+    await create_session(chats[0]).fork("edit")
+    await sync(*pair)
     erased = await here.store.purge(NAME)
     await here.store.push(redacted=True)
     await there.store.pull()
     assert await chats[1].info() is None
     await there.store.restore_erasure(erased.id)
     await sync(there, here)
-    assert [(await chat.info()).title for chat in chats] == [f"Oslo {SECRET}"] * 2
+    for info in [await chat.info() for chat in chats]:
+        assert (info.title, info.active_branch) == (f"Oslo {SECRET}", "edit")
 
 
 async def test_expire_counts_what_another_machine_has_added(pair):
