@@ -8,7 +8,7 @@ pytest.register_assert_rewrite("support")
 
 from apeira import chat, create_session, jsonl, mem, responses
 from apeira_gitstore import git_storage
-from support import ListStorage, code_repository
+from support import APEIRA, ListStorage, code_repository
 from support.strict_server import StrictServer
 
 settings.register_profile(
@@ -54,6 +54,7 @@ def isolated(tmp_path_factory, monkeypatch, pytestconfig):
         if name.startswith(("GIT_", "OPENAI_", "XDG_", "APEIRA_")) and "_TEST_" not in name:
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("PATH", os.path.dirname(APEIRA), prepend=os.pathsep)
     # Or each new home would compile the credential scanner's rules again.
     monkeypatch.setenv("KF_RULE_CACHE_DIR", str(pytestconfig.cache.mkdir("scanner-rules")))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")

@@ -1,15 +1,13 @@
 """The examples in the README and the manual run, each page as one program."""
 
-import os
 import re
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from support import APEIRA, FIXTURES, PROJECT
+from support import FIXTURES, PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
 
@@ -28,7 +26,6 @@ def examples(page, language):
 @pytest.fixture
 def execute(server, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
-    monkeypatch.setenv("PATH", str(Path(APEIRA).parent), prepend=os.pathsep)
 
     def execute(*command, stdin=""):
         done = subprocess.run(command, input=stdin, cwd=tmp_path, capture_output=True, text=True)

@@ -164,7 +164,7 @@ async def test_many_watching_sessions_share_one_watcher(repo):
     agents = [agent_on(session) for session in sessions]
     for agent in agents:
         await agent.init()
-    writer = create_session(git_storage(repo, namespace="n149"))
+    writer = create_session(git_storage(repo, namespace="n149"), "main")
     await writer.storage.append(entry("state", {"n": 149}))
     await eventually(lambda: agents[-1].updates)
     for agent in agents:
