@@ -221,7 +221,7 @@ async def long_run(bench):
 async def searches(bench):
     async def grep(*, cached):
         if not cached:
-            shutil.rmtree(path / "apeira/cache")
+            shutil.rmtree(path / "apeira/cache", ignore_errors=True)
         return await timed(command(APEIRA, "-C", path, "grep", "needle"))
 
     path = bench.place()
