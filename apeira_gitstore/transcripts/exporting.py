@@ -41,6 +41,7 @@ async def export(
 ) -> bytes:
     """Export the head, a target or every branch. The `apeira` format defaults to every branch."""
     if format == "apeira":
+        await store.backend.run(GitHistory.check_is_a_store)
         return await apeira_log.write(
             await store.backend.run(lambda history: _selection(history.view(), target))
         )

@@ -84,4 +84,4 @@ async def test_list_page_stream_edit_and_delete_a_user(client, tmp_path):
     assert await prompts(trip) == await get("Ann/chats") == []
     assert holders(tmp_path / "chats", "first words", "better words", "%41nn") == []
     assert (await get("bo/chats"))[0]["name"] == "users/bo/0"
-    assert_healthy(tmp_path / "chats", "--no-dangling")
+    assert_healthy(tmp_path / "chats", "--no-dangling", only_namespaces=True)

@@ -20,6 +20,7 @@ from apeira_gitstore.cli import main
 PROJECT = Path(__file__).parents[2]
 FIXTURES = PROJECT / "fixtures"
 APEIRA = str(Path(sys.executable).with_name("apeira"))
+UNBORN = "notice: HEAD points to an unborn branch (main)"
 
 
 def sample(name):
@@ -38,9 +39,9 @@ def git(folder, *args, check=True, **options):
     return (done.stdout + done.stderr).rstrip("\n")
 
 
-def assert_healthy(folder, *options):
-    unborn = "notice: HEAD points to an unborn branch (main)"  # Only namespaces were written.
-    assert git(folder, "fsck", "--strict", *options) in ("", unborn)
+def assert_healthy(folder, *options, only_namespaces=False):
+    report = git(folder, "fsck", "--strict", *options)
+    assert report == "" or (only_namespaces and report == UNBORN)
     if (Path(folder) / ".git").exists():
         assert git(folder, "status", "--porcelain") == ""
 

@@ -47,7 +47,7 @@ async def test_each_failure_in_a_group_is_its_own(store, path, sessions, monkeyp
     assert [each and each.code for each in results] == [None, "conflict", "busy", None, None]
     lock.unlink()
     assert [(await steps(each))[1:] for each in sessions] == [["one", "two"], [], [], ["three"]]
-    assert_healthy(path, "--no-dangling")
+    assert_healthy(path, "--no-dangling", only_namespaces=True)
 
 
 def pausing(loop, meanwhile):
@@ -87,7 +87,7 @@ async def test_a_fork_made_during_a_purge_keeps_its_entries(store, path, session
     assert (erased.sharing, len(erased.entries)) == (["saved/main"], 2)
     assert await steps(create_session(git_storage(path, namespace="saved"))) == ["first-b"]
     assert holders(path, "private") == []
-    assert_healthy(path, "--no-dangling")
+    assert_healthy(path, "--no-dangling", only_namespaces=True)
 
 
 @pytest.mark.parametrize("job", ["purge", "expire"])
@@ -141,7 +141,7 @@ async def test_objects_that_a_writer_takes_up_again_are_not_removed(
     [leftover] = (await store.purge("b")).leftovers
     assert "meanwhile" in leftover.holder
     assert "first-b asks" in git(path, "log", "--patch", "saved")
-    assert_healthy(path, "--no-dangling")
+    assert_healthy(path, "--no-dangling", only_namespaces=True)
 
 
 @pytest.mark.slow
@@ -162,4 +162,4 @@ async def test_purges_beside_other_processes_lose_nothing(store, path, counts):
         assert set(begun[:-1]) <= set(await steps(session))
     assert holders(path, "secret words", "doomed") == []
     await step(session, "last")
-    assert_healthy(path, "--no-dangling")
+    assert_healthy(path, "--no-dangling", only_namespaces=True)

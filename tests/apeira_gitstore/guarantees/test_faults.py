@@ -151,7 +151,7 @@ async def test_a_fault_at_each_step_of_a_group(path, open_session, monkeypatch, 
     for name, session in zip("abc", sessions, strict=True):
         on_disk = git(path, "log", "--format=%s", f"{name}/main").count("asks")
         assert on_disk == len(await steps(session))
-    assert_healthy(path, "--no-dangling")
+    assert_healthy(path, "--no-dangling", only_namespaces=True)
     assert list(path.rglob("*.lock")) == []
 
 

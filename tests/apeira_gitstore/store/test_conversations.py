@@ -61,7 +61,7 @@ async def test_any_text_is_a_name(store, repo):
     for number, name in enumerate(NAMES):
         info = await again.conversation(name).info()
         assert (info.name, info.title) == (name, f"in {number}")
-    assert_healthy(repo)
+    assert_healthy(repo, only_namespaces=True)
     await store.purge("Ab", "x" * 300)
     assert set(NAMES) - set(await names_in(store)) == {"Ab", "x" * 300}
     await store.purge("%41b")
@@ -225,7 +225,7 @@ async def test_expire_takes_only_old_conversations(store, repo):
     await store.expire(90 * DAY, previewed=preview)
     assert set(await names_in(store)) == {"outer/inner", "forked", "renamed", "reset", "late"}
     assert holders(repo, "old words", "outer words", "ns/outer/") == []
-    assert_healthy(repo, "--no-dangling")
+    assert_healthy(repo, "--no-dangling", only_namespaces=True)
 
 
 async def test_expire_skips_what_is_in_use(store, repo, on_git):

@@ -148,12 +148,15 @@ async def test_a_store_made_anew_on_the_same_path_is_a_new_store(repo, on_git):
     assert_healthy(repo)
 
 
-async def test_packs_and_open_files_stay_few(repo, on_git):
+# How appends fall into groups depends on timing, so each of two tiers may end with its 11 packs.
+@pytest.mark.parametrize(("largest_group", "most_packs"), [(1, 17), (64, 22)])
+async def test_packs_and_open_files_stay_few(repo, on_git, monkeypatch, largest_group, most_packs):
+    monkeypatch.setattr("apeira_gitstore.history.group_commit._LARGEST_GROUP", largest_group)
     before = len(os.listdir("/dev/fd"))
     sessions = [on_git(repo, namespace=f"chat-{number}") for number in range(100)]
     await asyncio.gather(*(say(session, "a") for session in sessions))
     assert [await said(on_git(repo, namespace=f"chat-{n}")) for n in range(100)] == [["a"]] * 100
-    assert len(list(repo.glob(".git/objects/pack/*.pack"))) <= 22  # Up to 11 in each of two tiers.
+    assert len(list(repo.glob(".git/objects/pack/*.pack"))) <= most_packs
     assert len(os.listdir("/dev/fd")) - before < 100
     assert git(repo, "fsck", "--strict", "--no-dangling", "--no-progress").count("error") == 0
 

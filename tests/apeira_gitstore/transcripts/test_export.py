@@ -5,7 +5,9 @@ from markdown_it import MarkdownIt
 
 from apeira import assistant, create_agent, create_session, entry, jsonl, run, tool, user
 from apeira.testing import scripted, tool_call
-from support import FIXTURES, apeira, said, say
+from apeira_gitstore import git_storage
+from apeira_gitstore.transcripts.exporting import export
+from support import FIXTURES, apeira, code_repository, raises, said, say
 from support.strict_server import check_chat
 
 
@@ -117,3 +119,8 @@ async def test_in_markdown_text_poses_as_no_speaker_and_runs_as_no_html(repo, on
         False,
         False,
     )
+
+
+async def test_a_repository_of_code_is_not_exported_as_an_empty_log(tmp_path):
+    with raises("conflict", "other than conversations"):
+        await export(git_storage(code_repository(tmp_path / "code")), "apeira")
