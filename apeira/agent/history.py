@@ -23,7 +23,9 @@ class HistoryReader:
             return list(await self._storage.read())
         async with self._lock:
             new, is_whole, self._bookmark = await self._storage.read_new(self._bookmark)
-            self._entries = new if is_whole else self._entries + new
+            if is_whole:
+                self._entries.clear()
+            self._entries += new
             return self._entries[:]
 
 

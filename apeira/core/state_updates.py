@@ -2,15 +2,12 @@
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from types import MappingProxyType
 
 from apeira.core.entries import AgentEntry, AgentState
 from apeira.core.records import Record
 
 StateUpdates = Mapping[str, AgentState]
 """The keys that each state entry changes, by its id."""
-
-NO_UPDATES: StateUpdates = MappingProxyType({})
 
 
 @dataclass(frozen=True, slots=True)

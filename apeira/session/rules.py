@@ -6,7 +6,7 @@ from typing import Literal
 
 from apeira.core.errors import SessionError
 from apeira.core.records import Record, without_repeats
-from apeira.core.state_updates import NO_UPDATES, StateUpdates, with_updates_applied
+from apeira.core.state_updates import StateUpdates, with_updates_applied
 from apeira.session.history import Change, Operation, Position, View
 from apeira.session.names import check_free, check_name
 from apeira.session.nodes import Group, Node, grouped, nodes_of
@@ -33,9 +33,7 @@ def start(view: View, name: str) -> Change:
     return Change("open", {name: view.root}, position=name, records_head=view.head() is None)
 
 
-def append(
-    view: View, here: Position, records: Sequence[Record], updates: StateUpdates = NO_UPDATES
-) -> Change:
+def append(view: View, here: Position, records: Sequence[Record], updates: StateUpdates) -> Change:
     tip, on_path = tip_of(view, here), dict[str, Record]()
     if any(view.may_hold(record.origin) or view.may_hold(record.id) for record in records):
         on_path = {

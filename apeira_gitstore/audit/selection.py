@@ -99,7 +99,7 @@ async def describe(store: GitStore, target: str) -> Detail:
 
     def work(history: GitHistory) -> Detail:
         point = tip_at(history, target).tip
-        records = [record for node in point.ancestry() for record in reversed(node.records)]
+        records = list(point.latest_first())
         matching = [record for record in point.records if record.id.startswith(target)]
         wanted = next(iter(matching or [each for each in records if not each.is_event]), None)
         if wanted is None:

@@ -9,10 +9,10 @@ from apeira_gitstore.erasure.erase import Erased, ErasureOptions
 from apeira_gitstore.erasure.purge import NothingToPurge, purge_selected
 from apeira_gitstore.erasure.purge_rewrite import LOGS, names_in_logs
 from apeira_gitstore.erasure.purge_selection import Selection
-from apeira_gitstore.history.conversation_names import parts_of
+from apeira_gitstore.history.conversation_names import relative_name
 from apeira_gitstore.history.conversations import full_name, times_in
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import TRASH, parse_ref
+from apeira_gitstore.history.ref_names import TRASH, enclosing_namespaces, parse_ref
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
 
@@ -34,14 +34,14 @@ def expire(history: GitHistory, cutoff: int, options: ErasureOptions) -> Erased:
             if not namespace or _last_activity(history, tips) >= cutoff:
                 continue
             conversation = history.within(namespace)
-            name = "/".join(
-                parts_of(full_name(conversation))[history.ref_names.folder.count("/") :]
-            )
+            name = relative_name(history, full_name(conversation))
             if _is_in_use(conversation, view, tips):
                 skipped.append(name)
             elif not options.previewed or name in previewed:
                 expired.append(name)
-                folders += {f"{each}/" for each in (namespace, *map(_namespace_of, tips))}
+                folders += {
+                    f"{each}/" for each in (namespace, *(parse_ref(ref).namespace for ref in tips))
+                }
         return Selection(history.within(None), view, folders)
 
     previewed = set(options.previewed.conversations if options.previewed else ())
@@ -70,18 +70,13 @@ def _tips_by_conversation(history: GitHistory, view: GitView) -> dict[str, dict[
     found = defaultdict[str, dict[str, Oid]](dict)
     for ref, tip in tips.items():
         if (info := parse_ref(ref)).kind != "erased" and info.name:
-            found[_namespace_of(ref)][ref] = tip
+            found[info.namespace][ref] = tip
     for namespace in sorted(found, key=len, reverse=True):
-        outer = (namespace.rsplit("/", up)[0] for up in range(1, namespace.count("/") + 1))
-        owner = next((each for each in (*outer, "") if each in found), namespace)
+        outer = reversed(enclosing_namespaces(namespace))
+        owner = next((each for each in outer if each in found), namespace)
         if owner != namespace and _is_only_a_folder(found[namespace]):
             found[owner] |= found.pop(namespace)
     return found
-
-
-def _namespace_of(ref: str) -> str:
-    kind, name, _ = parse_ref(ref)
-    return name.rpartition("/")[0] if kind in ("branch", "trash") else name
 
 
 def _is_only_a_folder(refs: Iterable[str]) -> bool:

@@ -10,7 +10,7 @@ from apeira_gitstore.format import files, root
 from apeira_gitstore.format.erasure_record import ErasureRecord
 from apeira_gitstore.history.commits import changes_in, oldest_first
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import RefNames, parse_ref
+from apeira_gitstore.history.ref_names import RefNames, enclosing_namespaces, parse_ref
 from apeira_gitstore.repo.objects import CommitText, Oid, blob_id
 
 LOGS = ("log", "logs", "active")
@@ -94,7 +94,7 @@ def agreement_keys(branches: Iterable[str], going: Iterable[str]) -> list[str]:
 
 def refs_named_after(record: ErasureRecord, refs: Iterable[str], alive: set[str]) -> set[str]:
     """Select the non-branch refs named after a purged conversation that has no branch left."""
-    in_use = {name.rsplit("/", up)[0] for name in alive for up in range(name.count("/") + 1)}
+    in_use = alive.union(*map(enclosing_namespaces, alive))
     with_branches = {name.rpartition("/")[0] for name in alive}
 
     def goes(kind: str, name: str) -> bool:

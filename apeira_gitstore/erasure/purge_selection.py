@@ -1,9 +1,8 @@
 """Choosing the branches, refs and entries that a purge destroys."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import replace
-from itertools import accumulate
 
 from apeira_gitstore.erasure import cleanup
 from apeira_gitstore.erasure.purge_rewrite import (
@@ -16,7 +15,7 @@ from apeira_gitstore.format import files, root
 from apeira_gitstore.format.erasure_record import ErasureRecord, name_digest, names_covering
 from apeira_gitstore.history.commits import changes_in, entry_ids, oldest_first
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import parse_ref
+from apeira_gitstore.history.ref_names import enclosing_namespaces, parse_ref
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.pruning import list_objects
@@ -48,7 +47,7 @@ class Selection:
     def select(self, record: ErasureRecord) -> ErasureRecord:
         """Choose the refs and reflog commits to drop. Return the record, filled in with them."""
         alive = branch_names(self.tips) - self.branches
-        in_use = {folder for each in alive for folder in _folders_of(each)}
+        in_use = {folder for each in alive for folder in enclosing_namespaces(each)}
         # A namespace that loses its last branch loses its abandoned work too.
         emptied = {each.rpartition("/")[0] for each in self.found & self.branches} - in_use - {""}
         digests = (name_digest(record.id, each) for each in self.found | emptied)
@@ -131,15 +130,12 @@ def _split_refs(
         name.rpartition("/")[0] if "/" in name and name in branches else name.removesuffix("/")
         for name in names
     }
-    around = {"", *(folder for each in folders for folder in _folders_of(each))}
+    around = {"", *(folder for each in folders for folder in enclosing_namespaces(each))}
     near: list[str] = []
     far: list[str] = []
     for ref, (_, name, _) in refs.items():
-        is_near = name in around or name in folders or not folders.isdisjoint(_folders_of(name))
+        is_near = (
+            name in around or name in folders or not folders.isdisjoint(enclosing_namespaces(name))
+        )
         (near if is_near else far).append(ref)
     return near, far
-
-
-def _folders_of(name: str) -> Iterable[str]:
-    """List the namespaces that contain a name, the store's own too."""
-    return ["", *accumulate(name.split("/")[:-1], "{}/{}".format)]

@@ -64,6 +64,11 @@ def find_namespace(history: GitHistory, name: str) -> str | None:
     return first or None
 
 
+def relative_name(history: GitHistory, name: str) -> str:
+    """Turn a conversation's whole name into the one that it has within a namespace."""
+    return "/".join(parts_of(name)[history.ref_names.folder.count("/") :])
+
+
 def parts_of(name: str) -> list[str]:
     return name.split("/") if name else []
 

@@ -8,13 +8,12 @@ from typing import Any
 import orjson
 
 from apeira import entry
-from apeira.backend import Node, Record, check_free, first_words, kind_of, nodes_of, text_of
+from apeira.backend import Node, Record, first_words, kind_of, nodes_of, text_of
 from apeira_gitstore.format import info, root
 from apeira_gitstore.history.conversation_names import name_of
 from apeira_gitstore.history.git_history import GitHistory, Targets, oid_of
+from apeira_gitstore.history.ref_names import DEFAULT_BRANCH
 from apeira_gitstore.history.view import GitView
-
-DEFAULT_BRANCH = "main"
 
 _TITLE_WIDTH = 60
 _TAGGED = re.compile(r"\s*<([\w-]+)[ >]")
@@ -91,9 +90,10 @@ def update_info(history: GitHistory, changes: Mapping[str, Any]) -> None:
     def plan(view: GitView) -> tuple[Targets, None]:
         targets: Targets = {}
         if not (_branches(history, view, None) or view.head()):
-            branch, remote_tip = names.folder + DEFAULT_BRANCH, view.branch(DEFAULT_BRANCH)
-            check_free(branch, [*history.repository.refs.clashing_names(names.heads, branch)])
-            targets[names.heads + branch] = oid_of(remote_tip) if remote_tip else root.COMMIT
+            history.check_branch_is_free(DEFAULT_BRANCH)
+            targets[names.branches + DEFAULT_BRANCH] = oid_of(
+                view.branch(DEFAULT_BRANCH) or view.root
+            )
         tip = _info_tip(history, view)
         if new := _differing(changes, info.info_from(tip.all_records())):
             record = view.prepare_for_storage(Record.of(entry(info.TYPE, new)))

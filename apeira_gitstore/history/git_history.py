@@ -239,7 +239,7 @@ class GitHistory:
         new = {r: v for r, v in due.items() if isinstance(v, bytes) and not view.value(r)}
         if len(new) > _MANY_REFS:
             with self.writing():
-                self.repository.refs.add_packed(new)
+                self.repository.refs.update_packed(new)
             due = {ref: value for ref, value in due.items() if ref not in new}
         rest = iter(due.items())
         while some := dict(islice(rest, _REFS_PER_LOCK)):
@@ -259,6 +259,11 @@ class GitHistory:
             written, commit, [each._replace(author=None) for each in node.records]
         )
 
+    def check_branch_is_free(self, name: str) -> None:
+        """Raise `exists` if a new branch would clash with one in any namespace."""
+        branch = self.ref_names.folder + name
+        check_free(branch, [*self.repository.refs.clashing_names(self.ref_names.heads, branch)])
+
     def ref_targets(self, view: GitView, change: Change) -> Iterator[tuple[str, Value | None]]:
         """Yield a change's ref updates, ordered so that stopping partway loses nothing."""
         ref_names = self.ref_names
@@ -273,8 +278,7 @@ class GitHistory:
         for name, new in moved.items():
             ref = ref_names.branches + name
             if view.value(ref) is None:
-                branch = ref_names.folder + name
-                check_free(branch, [*self.repository.refs.clashing_names(ref_names.heads, branch)])
+                self.check_branch_is_free(name)
             elif change.operation in ("fork", "clone", "rename") and new:
                 raise SessionError(
                     "exists", f"{ref} exists, and is no conversation. Choose another name."

@@ -165,10 +165,13 @@ class Reader:
         walked = _Walked(commit, set())
         while steps:
             commit, segment = steps.pop()
-            if not segment and self._extend(commit, diffs, walked):
+            if segment:
+                self._restore(commit, segment)
+            elif self._extend(commit, diffs, walked):
                 walked.since.add(commit)
                 continue
-            self._restore(commit, segment) if segment else self._rebuild(commit, diffs)
+            else:
+                self._rebuild(commit, diffs)
             walked = _Walked(commit, set())
         return self._nodes[tip.decode()]
 

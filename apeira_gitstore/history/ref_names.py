@@ -3,12 +3,15 @@
 import hashlib
 import os
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from apeira.backend import Node
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS
+
+DEFAULT_BRANCH = "main"
 
 PRIVATE = "refs/apeira/"
 PRIVATE_HEADS = f"{PRIVATE}heads/"
@@ -39,6 +42,11 @@ class RefInfo(NamedTuple):
     @property
     def is_branch(self) -> bool:
         return self.kind == "branch"
+
+    @property
+    def namespace(self) -> str:
+        """The namespace that the ref is directly in, and "" for the store's own."""
+        return self.name.rpartition("/")[0] if self.kind in ("branch", "trash") else self.name
 
     @property
     def is_fetched(self) -> bool:
@@ -174,6 +182,11 @@ def parse_ref(ref: str) -> RefInfo:
         case ["refs", "apeira", kind, *rest]:
             return RefInfo(kind, "/".join(rest[:-1]))
     return RefInfo("detached" if ref == "HEAD" else "other")
+
+
+def enclosing_namespaces(name: str) -> list[str]:
+    """List the namespaces that contain a name, from the store's own, "", inwards."""
+    return ["", *accumulate(name.split("/")[:-1], "{}/{}".format)]
 
 
 def name_for_detached(tip: Node) -> str:

@@ -22,6 +22,7 @@ from apeira_gitstore.repo.packed_refs import PackedRefs
 from apeira_gitstore.repo.reflog import Entry, encode_reflog, read_reflog
 
 HEADS = "refs/heads/"
+TRACKING_FOLDERS = ("refs/remotes/", "refs/apeira/remotes/")
 _RENAMED = re.compile(rb"Branch: renamed (\S+) to ")
 
 Value = Oid | str
@@ -88,7 +89,7 @@ class Refs:
     def remotes(self) -> list[str]:
         """List the remotes that have remote-tracking refs."""
         found: set[str] = set()
-        for prefix in ("refs/remotes/", "refs/apeira/remotes/"):
+        for prefix in TRACKING_FOLDERS:
             packed = (name.partition("/")[0] for name in self._packed().names(prefix))
             found.update(_list(self._path(prefix)), packed)
         return sorted(found)
@@ -179,16 +180,10 @@ class Refs:
                     errors[each.name] = error
         return errors
 
-    def add_packed(self, tips: Mapping[str, Oid]) -> None:
-        """Create many refs in one write of `packed-refs`. A loose ref of the same name wins."""
+    def update_packed(self, tips: Mapping[str, Oid | None]) -> None:
+        """Set or remove many refs in one write of `packed-refs`. A loose ref of the name wins."""
         with self._lock(self._packed_file) as lock:
             lock.commit(self._packed().changed(tips))
-
-    def remove_packed(self, prefix: str) -> None:
-        """Delete the refs under `prefix` that `add_packed` made."""
-        if names := self._packed().names(prefix):
-            with self._lock(self._packed_file) as lock:
-                lock.commit(self._packed().changed({prefix + name: None for name in names}))
 
     def _remove_folders_above(self, name: str) -> None:
         """Remove a ref's empty parent folders, whose names could reveal a purged conversation."""

@@ -20,15 +20,13 @@ from apeira_gitstore.repo.lanes import Lane, LaneThread, without_giving_way
 from apeira_gitstore.repo.lockfile import our_locks
 from apeira_gitstore.repo.objects import Objects, Oid
 from apeira_gitstore.repo.ref_changes import RefChanges
-from apeira_gitstore.repo.refs import Refs, RefUpdate, Value
+from apeira_gitstore.repo.refs import TRACKING_FOLDERS, Refs, RefUpdate, Value
 from apeira_gitstore.repo.settings import Settings
 from apeira_gitstore.repo.transaction import Transactions
 from apeira_gitstore.repo.watcher import Watcher
 from apeira_gitstore.repo.worktree import Worktree
 
 logger = logging.getLogger("apeira")
-
-_FETCHED = ("refs/remotes/", "refs/apeira/remotes/")
 
 NEEDS_SHA1 = (
     "must have SHA-1 objects. Make one with `git init --bare --object-format=sha1`, "
@@ -158,7 +156,7 @@ class Repository:
         """Write objects, then refs, then working trees, so nothing points to unwritten data."""
         new = {each.name: each.new for each in updates}
         heads = {worktree: worktree.head() for worktree in self._worktrees.values()}
-        self.ref_changes.note(name for name in new if not name.startswith(_FETCHED))
+        self.ref_changes.note(name for name in new if not name.startswith(TRACKING_FOLDERS))
         with ExitStack() as following:
             for worktree, head in heads.items():
                 if move := self._checkout_needed(worktree, head, new):

@@ -16,6 +16,7 @@ from apeira_gitstore.format import root
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import (
     ACTIVE,
+    DEFAULT_BRANCH,
     ERASURES,
     INFO,
     PRIVATE,
@@ -29,7 +30,7 @@ from apeira_gitstore.repo.refs import HEADS
 from apeira_gitstore.repo.repository import NEEDS_SHA1
 from apeira_gitstore.store.git_store import GitStore, git_storage
 from apeira_gitstore.store.syncing import exchange
-from apeira_gitstore.sync.active_branch import DEFAULT, active_on_remote
+from apeira_gitstore.sync.active_branch import active_on_remote
 from apeira_gitstore.sync.exchange import SyncRequest
 from apeira_gitstore.sync.remote import Remote
 
@@ -139,7 +140,11 @@ def _choose_head(history: GitHistory) -> str | None:
     latest = max([name for name in names if "/" not in name] or names, key=last_activity)
     folder = latest[: latest.rfind("/") + 1]
     inner = history.within((history.ref_names.folder + folder).removesuffix("/") or None)
-    choices = [folder + (active_on_remote(inner, "origin") or DEFAULT), folder + DEFAULT, latest]
+    choices = [
+        folder + (active_on_remote(inner, "origin") or DEFAULT_BRANCH),
+        folder + DEFAULT_BRANCH,
+        latest,
+    ]
     branch = next(each for each in choices if each in names)
     with suppress(SessionError):  # It cannot be read, and the pull has said so.
         if view.head_name() != branch:

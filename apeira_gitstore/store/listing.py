@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from apeira import SessionError
 from apeira.backend import printable
-from apeira_gitstore.history.conversation_names import find_namespaces, parts_of
+from apeira_gitstore.history.conversation_names import find_namespaces, relative_name
 from apeira_gitstore.history.conversations import ConversationInfo, describe
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import parse_ref
@@ -41,12 +41,11 @@ def list_conversations(
     index = _indexes.setdefault(history.repository, _Index())
     folders = [f"{each}/" for each in find_namespaces(history, prefix.split("/")[:-1]) if each]
     folder = folders[0] if len(folders) == 1 else history.ref_names.folder
-    depth = history.ref_names.folder.count("/")
     index.update(history.within(None), folder)
     start = 0 if before is None else bisect_right(index.ranks, _rank(before))
     namespaces = (index.ranks[at][1] for at in range(start, len(index.ranks)))
     inside = (index.rows[each].info for each in namespaces if each.startswith(folder))
-    named = ((each, "/".join(parts_of(each.name)[depth:])) for each in inside)
+    named = ((each, relative_name(history, each.name)) for each in inside)
     page = islice(((each, name) for each, name in named if name.startswith(prefix)), limit)
     return [replace(each, name=name, meta=deepcopy(each.meta)) for each, name in page]
 
@@ -68,8 +67,7 @@ class _Index:
         moved, bookmark = history.repository.ref_changes.since(self._bookmark)
         if moved is None:
             self._read_at.clear()
-        for kind, name, _ in map(parse_ref, moved or ()):
-            namespace = name.rpartition("/")[0] if kind == "branch" else name
+        for namespace in {parse_ref(ref).namespace for ref in moved or ()}:
             if any(map(namespace.startswith, self._read_at)):
                 self._update_one(history, namespace, None)
         self._bookmark = bookmark

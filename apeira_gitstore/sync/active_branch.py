@@ -11,13 +11,11 @@ from apeira import SessionError, entry
 from apeira.backend import Change, Node, Record, control, is_valid_name
 from apeira_gitstore.format import root
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import NAMESPACES, parse_ref, tracking_ref
+from apeira_gitstore.history.ref_names import DEFAULT_BRANCH, NAMESPACES, parse_ref, tracking_ref
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.sync.branch_status import Agreement
 from apeira_gitstore.sync.remote import Remote, Update
 from apeira_gitstore.sync.report import Tallies
-
-DEFAULT = "main"
 
 
 def active_on_remote(history: GitHistory, remote: str) -> str | None:
@@ -49,10 +47,13 @@ def exchange_active(
         on_remote = view.commit(tracking_ref(names.active, remote.name))
         marker = str((view.value(names.operations), view.value(names.head), on_remote))
         key, stamp = names.digest("HEAD"), names.digest(marker)
-        base, seen = agreement.file.read().get(key, (names.digest(DEFAULT), None))
+        base, seen = agreement.file.read().get(key, (names.digest(DEFAULT_BRANCH), None))
         if seen == stamp and not after_a_rename:
             continue
-        ours, theirs = view.head_name() or DEFAULT, active_on_remote(each, remote.name) or DEFAULT
+        ours, theirs = (
+            view.head_name() or DEFAULT_BRANCH,
+            active_on_remote(each, remote.name) or DEFAULT_BRANCH,
+        )
         if ours == theirs or "/" in ours:
             agreed[key] = [names.digest(theirs), stamp]
         elif names.digest(ours) != base or on_remote is None:

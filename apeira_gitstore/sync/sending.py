@@ -1,6 +1,6 @@
 """The push step of a sync: checking updates, ordering them and recording the results."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -110,7 +110,9 @@ class Sender:
         self, history: GitHistory, wanted: dict[str, tuple[Oid | None, Oid | None]], redacted: bool
     ) -> list[Update]:
         """Return the updates that hold no credential and nothing erased. Fail the others."""
-        on_remote = history.tips_under(self._names.tracking(self._remote.name)) if wanted else {}
+        if not wanted:
+            return []
+        on_remote = history.tips_under(self._names.tracking(self._remote.name))
         check, updates = PushCheck(history, self._remote.name, on_remote.values()), []
         for ref, (new, theirs) in wanted.items():
             outdated = self._outdated.get(ref)
@@ -262,11 +264,10 @@ class Sender:
 
 def clear_outgoing(history: GitHistory) -> None:
     """Remove the refs that a bulk push has staged, even one that was killed."""
-    if history.names_under(OUTGOING):
-        with history.writing():
-            history.repository.refs.remove_packed(OUTGOING)
+    if names := history.names_under(OUTGOING):
+        _stage(history, {OUTGOING + name: None for name in names})
 
 
-def _stage(history: GitHistory, tips: dict[str, Oid]) -> None:
+def _stage(history: GitHistory, tips: Mapping[str, Oid | None]) -> None:
     with history.writing():
-        history.repository.refs.add_packed(tips)
+        history.repository.refs.update_packed(tips)
