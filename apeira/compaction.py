@@ -62,13 +62,16 @@ class Summaries:
             return list(entries)
         hidden = set[str]().union(*(each.data["covers"] for each in found))
         start = _after_preamble(entries)
+        preamble = entries[:start]
+        if any("replacement" in each.data for each in found):  # It repeats what is needed of that.
+            preamble = [each for each in preamble if each.origin not in hidden]
         visible = [each for each in entries[start:] if each.origin not in hidden]
         summaries = (
-            replace(each, type="input", data=user(_PREFACE + each.data["summary"]))
-            for each in visible
-            if _is_summary(each)
+            replace(each, type="input", data=item)
+            for each in filter(_is_summary, visible)
+            for item in each.data.get("replacement") or [user(_PREFACE + each.data["summary"])]
         )
-        return [*entries[:start], *summaries, *filterfalse(_is_summary, visible)]
+        return [*preamble, *summaries, *filterfalse(_is_summary, visible)]
 
 
 @dataclass(frozen=True)
@@ -95,12 +98,12 @@ class Compaction(Summaries):
         visible = await turn.agent.plugins.visible_entries(turn, await storage.read())
         inputs = [each for each in visible[_after_preamble(visible) :] if each.type == "input"]
         items = to_agent_input(inputs)
-        cut = _safe_cut(items, len(items) - preserved)
+        cut = _safe_cut(inputs, len(items) - preserved)
         while cut:
             try:
                 text = await self._summarise(self.runner or turn.agent.runner, items[:cut])
             except Exception as error:
-                cut = _safe_cut(items, cut // 2) if isinstance(error, ContextOverflowError) else 0
+                cut = _safe_cut(inputs, cut // 2) if isinstance(error, ContextOverflowError) else 0
                 if not cut:
                     logger.warning("Compaction failed and will be tried again: %s", error)
             else:
@@ -117,9 +120,10 @@ class Compaction(Summaries):
 
 
 def _is_summary(each: AgentEntry) -> bool:
+    """Whether any model can read this summary. An imported one may be encrypted, with no text."""
     match each.data if each.type == "compact" else None:
-        case {"summary": str(), "covers": list()}:
-            return True
+        case {"summary": str(text), "covers": list()}:
+            return bool(text)
     return False
 
 
@@ -133,12 +137,15 @@ def _after_preamble(entries: Sequence[AgentEntry]) -> int:
     return len(entries)
 
 
-def _safe_cut(items: Sequence[Item], wanted: int) -> int:
-    """Find the last index up to `wanted` that splits neither a reply nor a call from its result."""
+def _safe_cut(inputs: Sequence[AgentEntry], wanted: int) -> int:
+    """Find the last index up to `wanted` that splits no reply, summary, or call from its result."""
+    items: Sequence[Item] = to_agent_input(inputs)
     inside: set[int] = set()
     called_at: dict[str, int] = {}
     for index, item in enumerate(items):
         if index and from_model(item) and from_model(items[index - 1]):
+            inside.add(index)
+        if index and inputs[index].id == inputs[index - 1].id:
             inside.add(index)
         if kind_of(item) == "function_call":
             called_at[item["call_id"]] = index

@@ -16,7 +16,17 @@ DETACHED = "HEAD"
 """The name that a turn on a detached head passes to `claim`. No branch can have it."""
 
 Operation = Literal[
-    "open", "append", "checkout", "fork", "rebase", "merge", "delete", "rename", "clone", "pull"
+    "open",
+    "append",
+    "checkout",
+    "fork",
+    "rebase",
+    "merge",
+    "delete",
+    "rename",
+    "clone",
+    "pull",
+    "import",
 ]
 
 

@@ -10,7 +10,7 @@ import orjson
 from apeira import ApeiraError
 from apeira.backend import Record
 from apeira_gitstore.audit.tips import each_node, named_tips
-from apeira_gitstore.format.description import is_notable, kind_of_entry, text_of_entry
+from apeira_gitstore.format.description import is_notable, shown_kind, text_of_entry
 from apeira_gitstore.format.strings import strings_in
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.progress import Progress
@@ -59,7 +59,7 @@ def _hit(record: Record, pattern: re.Pattern[str], branch: str) -> Hit | None:
             start = text.rfind("\n", 0, match.start()) + 1
             line = text[start:].partition("\n")[0]
             span = match.start() - start, min(match.end() - start, len(line))
-            kind = kind_of_entry(record.type, data)
+            kind = shown_kind(record.to_entry())
             return Hit(branch, record.id, kind, record.timestamp, line, *span)
     return None
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from apeira import AgentEntry, Usage
 from apeira.backend import Node
-from apeira_gitstore.format.description import kind_of_entry
+from apeira_gitstore.format.description import shown_kind
 from apeira_gitstore.format.tool_names import ToolNames
 
 Outcome = Literal["done", "failed", "aborted", "unfinished", "unknown"]
@@ -75,7 +75,7 @@ class _ContextTracker:
         turn, setup = self._state_after.get(node.parent, (None, None))
         for record, parent_id in node.with_parent_ids():
             entry = record.to_entry(parent_id)
-            kind = kind_of_entry(entry.type, entry.data)
+            kind = shown_kind(entry)
             turn = self._turn_of(entry, kind, turn)
             if isinstance(entry.meta.get("setup"), dict):
                 setup = self._setups[str(entry.meta["setup"].get("digest"))] = entry.meta["setup"]

@@ -1,12 +1,12 @@
 """`apeira import` and `apeira export`."""
 
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import get_args
 
 import click
 
-from apeira import create_session
 from apeira.backend import disk, first_words, printable
 from apeira_gitstore.cli.integrity import warn_of_credentials
 from apeira_gitstore.cli.output import (
@@ -21,11 +21,11 @@ from apeira_gitstore.cli.output import (
 )
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
-from apeira_gitstore.store.git_store import git_storage
 from apeira_gitstore.transcripts import exporting
-from apeira_gitstore.transcripts.importing import FORMATS, ImportReport, import_files, recognise
+from apeira_gitstore.transcripts.formats import FORMATS, recognise
+from apeira_gitstore.transcripts.importing import ImportReport, check_out_first, import_files
 
-_MOST_LISTED = 20
+_MOST_LISTED = 5
 
 
 @click.command("import")
@@ -37,10 +37,11 @@ _MOST_LISTED = 20
     type=click.Path(exists=True, path_type=Path),
 )
 @click.option("--format", type=click.Choice(list(FORMATS)), help="Default: whatever each file is.")
+@click.option("-v", "--verbose", is_flag=True, help="Also list each conversation, and bookkeeping.")
 @json_option
 @with_locator
 async def import_(
-    locator: StoreLocator, paths: tuple[Path, ...], format: str | None, as_json: bool
+    locator: StoreLocator, paths: tuple[Path, ...], format: str | None, verbose: bool, as_json: bool
 ) -> None:
     """Bring in the conversations of transcript files, or of folders of them.
 
@@ -50,46 +51,30 @@ async def import_(
     async with locator.creating() as store:
         with progress_bar("Importing") as progress:
             report = await import_files(store, plan, progress)
-        # Check out the first conversation, so `log`, `chat` and plain Git have something to show.
-        if is_new and report.changed and (first := report.changed[0].namespace):
-            inner = "/".join(filter(None, (locator.namespace, first)))
-            if branch := (
-                await create_session(git_storage(locator.path, namespace=inner)).head()
-            ).ref:
-                await create_session(store).checkout(f"{first}/{branch}")
+        if is_new:
+            await check_out_first(store, report)
     if as_json:
         show_json({**vars(report), "changed": [each._asdict() for each in report.changed]})
     else:
-        _summarise(report, locator.namespace)
+        summarise(report, locator.namespace, verbose)
     if report.problems:
         raise click.exceptions.Exit(1)
 
 
-def _summarise(report: ImportReport, namespace: str | None) -> None:
-    rows = [
-        (
-            "/".join(filter(None, (namespace, each.namespace))) or "(no namespace)",
-            count(each.entries, "entry", "entries"),
-            first_words(", ".join(each.branches), 60),
-        )
-        for each in report.changed[:_MOST_LISTED]
-    ]
-    show(table(rows + [("…", "", "")] * (len(report.changed) > _MOST_LISTED)))
-    changed = {each.namespace for each in report.changed}  # Several files may add to one.
-    summary = f"Imported {count(len(changed), 'conversation', 'conversations')}"
-    say(
-        f"{summary}; {report.unchanged:,} already in the store."
-        if report.unchanged
-        else f"{summary}."
-    )
-    if report.left_out:
-        say("Left out:")
-        show(
-            table(
-                [(f"  {n:,}", first_words(kind, 80)) for kind, n in report.left_out.most_common()],
-                [0],
-            )
-        )
+def summarise(report: ImportReport, namespace: str | None, verbose: bool) -> None:
+    added = Counter[str]()
+    for each in report.changed:  # Several files may add to one conversation.
+        added[each.namespace] += each.entries
+    if verbose or len(added) <= _MOST_LISTED:
+        names = ("/".join(filter(None, (namespace, each))) or "(no namespace)" for each in added)
+        sizes = (count(number, "new entry", "new entries") for number in added.values())
+        show(table(list(zip(names, sizes, strict=True))))
+    known = f"; {report.unchanged:,} already in the store" * bool(report.unchanged)
+    say(f"Imported {count(len(added), 'conversation', 'conversations')}{known}.")
+    for heading, kinds in (("Left out:", report.left_out), ("Bookkeeping:", report.bookkeeping)):
+        if kinds and (verbose or kinds is report.left_out):
+            say(heading)
+            show(table([(f"  {n:,}", first_words(k, 80)) for k, n in kinds.most_common()], [0]))
     for problem in report.problems:
         note(problem, "red")
 

@@ -3,7 +3,9 @@
 import json
 from typing import Any
 
+from apeira import AgentEntry
 from apeira.backend import Item, calls_in, control, kind_of, reasoning_text, text_of
+from apeira_gitstore.format.injected import is_injected
 
 _INPUT_KINDS = {
     "user": "user",
@@ -25,6 +27,12 @@ def kind_of_entry(type: str, data: Any) -> str:
     return type if type in ("state", "event", "compact") else "custom"
 
 
+def shown_kind(entry: AgentEntry) -> str:
+    """Classify an entry for people, to whom a message that a program injected is `context`."""
+    is_context = entry.type == "input" and is_injected(entry.data, entry.meta)
+    return "context" if is_context else kind_of_entry(entry.type, entry.data)
+
+
 def text_of_entry(type: str, data: Any, tool: str | None = None) -> str:
     """Render an entry as text. `tool` is the name of the tool that a result came from."""
     match kind_of_entry(type, data), data:
@@ -44,7 +52,7 @@ def text_of_entry(type: str, data: Any, tool: str | None = None) -> str:
         case "event", {"type": str(name)}:
             return name
         case "compact", {"summary": str(summary)}:
-            return summary
+            return summary or "(encrypted)"
         case "branch", _:
             return _operation(data)
         case "custom", _:

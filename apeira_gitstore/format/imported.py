@@ -4,7 +4,7 @@ import hashlib
 
 import orjson
 
-from apeira.backend import Node, Record
+from apeira.backend import Record
 
 KEY = "imported"
 SIDE_BRANCH_PREFIX = "branch-"
@@ -16,9 +16,14 @@ def imported_from(record: Record) -> str | None:
     return ending if isinstance(ending, str) else None
 
 
-def side_branch_name(first_of_its_own: Node) -> str:
+def ending_of(name: str) -> str:
+    """Return the end of a conversation's name: for an import, the digest of its source's id."""
+    return name[-12:] or "/"
+
+
+def side_branch_name(first_own_id: str) -> str:
     """Name an imported side branch after the first entry past its fork point."""
-    return SIDE_BRANCH_PREFIX + digest(str(first_of_its_own.target_id))[:8]
+    return SIDE_BRANCH_PREFIX + digest(first_own_id)[:8]
 
 
 def digest(text: str) -> str:

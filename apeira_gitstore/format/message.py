@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from apeira import AgentEntry
 from apeira.backend import first_words, printable
-from apeira_gitstore.format.description import kind_of_entry, text_of_entry
+from apeira_gitstore.format.description import shown_kind, text_of_entry
 
 _SUBJECT_WIDTH = 72
 _BODY_LENGTH = 2000
@@ -32,7 +32,7 @@ def main_entry(entries: Sequence[AgentEntry]) -> AgentEntry:
 
 def commit_message(entries: Sequence[AgentEntry], tool: str | None) -> str:
     main = main_entry(entries)
-    kind = kind_of_entry(main.type, main.data)
+    kind = shown_kind(main)
     text = text_of_entry(main.type, main.data, tool)
     summary = first_words(text, _SUBJECT_WIDTH - len(kind) - 2)
     paragraphs = [f"{kind}: {summary or '(empty)'}"]
@@ -47,9 +47,11 @@ def commit_message(entries: Sequence[AgentEntry], tool: str | None) -> str:
 
 
 def author_of(main: AgentEntry, user: Person, tool: str | None) -> Person:
-    match kind_of_entry(main.type, main.data):
+    match shown_kind(main):
         case "assistant" | "reasoning" | "call" | "item" | "compact":
             return Person("assistant", "assistant@apeira.invalid")
+        case "context":
+            return Person("context", "context@apeira.invalid")
         case "result":
             return Person(tool or "tool", "tool@apeira.invalid")
     return user

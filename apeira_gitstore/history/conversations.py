@@ -1,15 +1,17 @@
 """Describing a conversation, which is the branches directly in a namespace. Blocking I/O."""
 
 import re
+import uuid
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import orjson
 
 from apeira import entry
-from apeira.backend import Node, Record, first_words, kind_of, nodes_of, text_of
+from apeira.backend import Node, Record, first_words, nodes_of
 from apeira_gitstore.format import info, root
+from apeira_gitstore.format.injected import is_prompt, typed_text
 from apeira_gitstore.history.conversation_names import name_of
 from apeira_gitstore.history.git_history import GitHistory, Targets, oid_of
 from apeira_gitstore.history.ref_names import DEFAULT_BRANCH
@@ -62,7 +64,7 @@ def describe(history: GitHistory, names: Iterable[str] | None = None) -> Convers
 
 def full_name(history: GitHistory) -> str:
     """Return the conversation's name, even if it has no branch."""
-    stored = info.info_from(_info_tip(history, history.view()).all_records())
+    stored = stored_info(history, history.view())
     return stored.name or name_of(history.ref_names.namespace or "")
 
 
@@ -75,36 +77,56 @@ def times_in(history: GitHistory, tips: Iterable[Node]) -> list[int]:
 
 def first_prompt(records: Iterable[Record]) -> str:
     """Return the first words that the user wrote. A program's `<tagged>` context is passed over."""
-    for item in (record.value for record in records if record.type == "input"):
-        text = text_of(item.get("content")).rstrip() if kind_of(item) == "user" else ""
+    for record in (each for each in records if each.type == "input"):
+        item = record.value
+        text = typed_text(item) if is_prompt(item, orjson.loads(record.meta)) else ""
         if text and not ((tag := _TAGGED.match(text)) and text.endswith(f"</{tag[1]}>")):
-            return first_words(text.lstrip(), _TITLE_WIDTH)
+            return first_words(text, _TITLE_WIDTH)
     return ""
+
+
+def stored_info(history: GitHistory, view: GitView) -> info.Info:
+    return info.info_from(_info_tip(history, view).all_records())
 
 
 def update_info(history: GitHistory, changes: Mapping[str, Any]) -> None:
     """Commit the changes that differ from what is stored. A new conversation gets a branch too."""
-    names = history.ref_names
-    changes = Record.of(entry(info.TYPE, dict(changes))).value
 
     def plan(view: GitView) -> tuple[Targets, None]:
         targets: Targets = {}
         if not (_branches(history, view, None) or view.head()):
             history.check_branch_is_free(DEFAULT_BRANCH)
-            targets[names.branches + DEFAULT_BRANCH] = oid_of(
-                view.branch(DEFAULT_BRANCH) or view.root
-            )
-        tip = _info_tip(history, view)
-        if new := _differing(changes, info.info_from(tip.all_records())):
-            record = view.prepare_for_storage(Record.of(entry(info.TYPE, new)))
-            if new.keys() == {"name"}:  # Bookkeeping, which must not count as activity.
-                record = record._replace(timestamp=0)
-            targets[names.info] = oid_of(history.commit(tip, Node(tip, (record,))))
-        return targets, None
+            start = view.branch(DEFAULT_BRANCH) or view.root
+            targets[history.ref_names.branches + DEFAULT_BRANCH] = oid_of(start)
+        return targets | info_update(history, view, changes), None
 
     history.check_may_write()
     with history.writing():
         history.publish(plan)
+
+
+def info_update(
+    history: GitHistory, view: GitView, changes: Mapping[str, Any], imported_at: int | None = None
+) -> Targets:
+    """Add a commit of the changes that differ, and return the ref update that would publish it.
+
+    An import's changes get the source's time, and an id that is the same on every machine.
+    """
+    record, tip = Record.of(entry(info.TYPE, dict(changes))), _info_tip(history, view)
+    if imported_at is not None:
+        record = history.erasure_log.without_redacted_text(record)
+    if not (new := _differing(record.value, info.info_from(tip.all_records()))):
+        return {}
+    change = entry(info.TYPE, new)
+    if imported_at is not None:
+        identity = ascii([history.ref_names.namespace, tip.target_id, imported_at, new])
+        change = replace(
+            change, id=str(uuid.uuid5(uuid.NAMESPACE_OID, identity)), timestamp=imported_at
+        )
+    elif new.keys() == {"name"}:  # Bookkeeping, which must not count as activity.
+        change = replace(change, timestamp=0)
+    record = view.prepare_for_storage(Record.of(change))
+    return {history.ref_names.info: oid_of(history.commit(tip, Node(tip, (record,))))}
 
 
 def _differing(changes: Mapping[str, Any], stored: info.Info) -> dict[str, Any]:

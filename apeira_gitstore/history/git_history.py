@@ -246,6 +246,20 @@ class GitHistory:
             with self.writing():
                 self.publish(lambda _: (some, None))
 
+    def create_refs(self, targets: Targets) -> bool:
+        """Write the added objects and create many refs in one step. False if one exists."""
+        with self.writing():
+            taken = self.repository.checked_out()
+            if any(ref in taken or self.repository.refs.read(ref) for ref in targets):
+                return False
+            if len(targets) > _MANY_REFS:
+                self.repository.publish_packed(
+                    {r: v for r, v in targets.items() if isinstance(v, bytes)}
+                )
+            else:
+                self.move_refs(self.view(), targets)
+        return True
+
     def commit(self, parent: Node, node: Node) -> Node:
         """Write a node's records as a commit on `parent`, and return the stored node."""
         near = (

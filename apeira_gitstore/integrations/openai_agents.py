@@ -14,7 +14,6 @@ from apeira.backend import Change, ReadCache, Record, View, grouped
 from apeira_gitstore.format.hiding import hide_entry, without_hidden
 from apeira_gitstore.format.imported import digest
 from apeira_gitstore.store.git_store import git_storage
-from apeira_gitstore.transcripts.conversation import slug
 
 _BRANCH = "main"
 _OTHER_ITEM = "openai-agents/item"
@@ -94,4 +93,5 @@ def _namespace(session_id: str) -> str:
     """
     if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,99}", session_id):
         return f"agents/{session_id}"
-    return f"agents/{slug(session_id)}.{digest(ascii(session_id))}"
+    words = re.sub(r"[\W_]+", "-", session_id.lower())[:40].strip("-") or "chat"
+    return f"agents/{words}.{digest(ascii(session_id))}"

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -176,6 +176,13 @@ class Repository:
             errors = self.refs.update_each(updates)
         self._tidy_up(heads, [each for each in updates if each.name not in errors])
         return errors
+
+    def publish_packed(self, tips: Mapping[str, Oid]) -> None:
+        """Write objects, then new refs that are not checked out, all in `packed-refs`."""
+        self.ref_changes.note(tips)
+        with self.objects.flushed():
+            self.refs.update_packed(tips)
+        self._tidy_up({}, [])
 
     def checked_out(self) -> set[Value | None]:
         """Return what the working trees are on, or are rebasing. Call while writing."""

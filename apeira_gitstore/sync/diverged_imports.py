@@ -23,7 +23,10 @@ def split_off_our_import(history: GitHistory, branch: str, ours: Oid, theirs: Oi
     def plan(view: GitView) -> tuple[Targets, None]:
         if not is_free or view.commit(ref_names.branches + branch) != ours:
             raise SessionError("busy", "The branch is busy. Sync again afterwards.")
-        tip, base = reader.load(ours), branch[: branch.rfind("/") + 1] + side_branch_name(first)
+        tip, base = (
+            reader.load(ours),
+            branch[: branch.rfind("/") + 1] + side_branch_name(str(first.target_id)),
+        )
         names = (base + f"-{number}" * (number > 1) for number in count(1))
         taken = view.names()
         name = next(each for each in names if each not in taken or _has_all(view, each, tip))

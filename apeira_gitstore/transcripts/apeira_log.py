@@ -28,7 +28,7 @@ from apeira.backend import (
 )
 from apeira_gitstore.format.imported import digest
 from apeira_gitstore.transcripts import conversation as make
-from apeira_gitstore.transcripts.conversation import Conversation
+from apeira_gitstore.transcripts.conversation import Log
 from apeira_gitstore.transcripts.source import Source
 
 
@@ -36,9 +36,9 @@ def fits(first: dict[str, Any]) -> bool:
     return {"id", "type", "timestamp", "data"} <= first.keys()
 
 
-def read(source: Source) -> Iterator[Conversation]:
+def read(source: Source) -> Iterator[Log]:
     lines = LogLines()
-    for number, fields in source.lines():
+    for number, fields in source.lines(fits):
         with source.reporting(f"Line {number}"):
             lines.add([LogLine(Record.from_json(fields), fields.get("parentId"))])
     if not (
@@ -59,12 +59,11 @@ def read(source: Source) -> Iterator[Conversation]:
     kept = rules.dangling_tips(view)
     tips = [*named.values(), *([head] if isinstance(head, Node) else [])]
     copies = _copied([*tips, *kept], _restored)
-    yield Conversation(
-        f"{make.slug(source.path.stem)}-{digest(entries[0].id)}",
+    yield Log(
+        f"apeira-{digest(entries[0].id)}",
         {name: copies[tip] for name, tip in named.items()},
         copies[head] if isinstance(head, Node) else head or next(iter(named)),
         tuple(copies[tip] for tip in kept if tip not in tips),
-        is_native=True,
     )
 
 

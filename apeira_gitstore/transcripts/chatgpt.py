@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from apeira.backend import Item, Node, text_of
+from apeira_gitstore.format import injected, items
 from apeira_gitstore.format.imported import digest
 from apeira_gitstore.transcripts import conversation as make
+from apeira_gitstore.transcripts.chatgpt_citations import with_links
 from apeira_gitstore.transcripts.conversation import Conversation, NewEntry
 from apeira_gitstore.transcripts.source import Source
 
 _ROLES = ("user", "assistant", "system", "developer")
-_ABOUT = ("title", "conversation_id", "gizmo_id", "default_model_slug")
 _WORTH_KEEPING = (
     "attachments",
     "citations",
@@ -25,25 +27,20 @@ def fits(first: dict[str, Any]) -> bool:
 
 
 def read(source: Source) -> Iterator[Conversation]:
-    for number, fields in enumerate(source.values(), 1):
-        found = None
-        with source.reporting(f"Conversation {number}"):
-            found = _conversation(fields, source, number)
-        if found:
-            yield found
+    return source.conversations(fits, partial(_conversation, source))
 
 
-def _conversation(fields: dict[str, Any], source: Source, number: int) -> Conversation:
+def _conversation(source: Source, fields: dict[str, Any]) -> Conversation:
     mapping = fields["mapping"]
-    identity = f"chatgpt {fields.get('conversation_id') or fields.get('id') or sorted(mapping)[:1]}"
+    id = fields.get("conversation_id") or fields.get("id")
+    identity = f"chatgpt {id or sorted(mapping)[:1]}"
     children: dict[str | None, list[str]] = defaultdict(list)
     for key, node in mapping.items():
         children[node.get("parent") if node.get("parent") in mapping else None].append(key)
 
-    name = f"{make.slug(str(fields.get('title') or ''))}-{digest(identity)}"
-    began = make.milliseconds(fields.get("create_time")) or 0
-    about = NewEntry("import/source", {key: fields[key] for key in _ABOUT if fields.get(key)}, {})
-    start = make.with_entries(make.new_root(), [about], name, identity, began)
+    name, model = f"chatgpt-{digest(identity)}", fields.get("default_model_slug")
+    began = updated = make.milliseconds(fields.get("create_time"))
+    start = make.new_root()
     ends: dict[str, Node] = {}
     # Order by links, not times: a child can be older than its parent, or have no time.
     pending: list[tuple[str, Node, int, str | None]] = [
@@ -52,14 +49,15 @@ def _conversation(fields: dict[str, Any], source: Source, number: int) -> Conver
     while pending:
         key, tip, time, call_id = pending.pop()
         absorbed = [key]
-        with source.reporting(f"The message {key!r} of conversation {number}"):
+        with source.reporting(f"The message {key!r} of the conversation {id}"):
             if message := mapping[key].get("message"):
                 time = make.milliseconds(message.get("create_time")) or time
-                entries = _new_entries(message, digest(key), call_id, source)
+                updated = max(updated, time)
+                entries = _new_entries(message, key, call_id, model, source)
                 first = key
                 while _is_result(entries) and (later := _next_result(mapping, children[key])):
                     entries, key = (
-                        _joined(entries, _new_entries(later[1], "", call_id, source)),
+                        _joined(entries, _new_entries(later[1], "", call_id, model, source)),
                         later[0],
                     )
                     absorbed.append(key)
@@ -73,7 +71,15 @@ def _conversation(fields: dict[str, Any], source: Source, number: int) -> Conver
 
     leaves = [tip for key, tip in ends.items() if not children[key]]
     main = ends.get(fields.get("current_node") or "") or (leaves or [start])[-1]
-    return Conversation(name, make.named_branches(main, leaves))
+    return Conversation(
+        name,
+        list(dict.fromkeys([main, *leaves])),
+        str(fields.get("title") or "") or None,
+        make.present(source="chatgpt", gpt=fields.get("gizmo_id")),
+        began=began,
+        updated=max(updated, make.milliseconds(fields.get("update_time"))),
+        session=id and str(id),
+    )
 
 
 def _is_result(entries: list[NewEntry]) -> bool:
@@ -89,7 +95,7 @@ def _next_result(mapping: dict[str, Any], keys: list[str]) -> tuple[str, dict[st
 
 def _joined(entries: list[NewEntry], later: list[NewEntry]) -> list[NewEntry]:
     """Join two messages from a tool into one result, since a model takes one per call."""
-    [(type, item, meta)], [(_, more, more_meta)] = entries, later
+    [(type, item, meta, _)], [(_, more, more_meta, _)] = entries, later
     texts = (text_of(each["output"]) for each in (item, more))
     if "source" in more_meta:
         meta.setdefault("source", {}).setdefault("more", []).append(more_meta["source"])
@@ -97,13 +103,16 @@ def _joined(entries: list[NewEntry], later: list[NewEntry]) -> list[NewEntry]:
 
 
 def _new_entries(
-    message: dict[str, Any], own_id: str, call_id: str | None, source: Source
+    message: dict[str, Any], key: str, call_id: str | None, model: object, source: Source
 ) -> list[NewEntry]:
     role, content = message["author"]["role"], message.get("content") or {}
     details, recipient = message.get("metadata") or {}, message.get("recipient") or "all"
     meta: dict[str, Any] = {}
-    if role == "assistant" and details.get("model_slug"):
-        meta["model"] = details["model_slug"]
+    model = details.get("model_slug") or details.get("default_model_slug") or model
+    if role == "assistant" and model and model != "auto":
+        meta["model"] = model
+    if role == "user" and details.get("is_visually_hidden_from_conversation"):
+        meta[injected.KEY] = True
     extra = {key: details[key] for key in _WORTH_KEEPING if details.get(key)}
     if media := [part for part in content.get("parts") or () if isinstance(part, dict)]:
         extra["parts"] = media
@@ -111,14 +120,20 @@ def _new_entries(
         meta["source"] = extra
 
     parts = list(_parts(content))
+    if role == "assistant" and recipient == "all":
+        parts = [items.text_part(with_links(each["text"], details)) for each in parts]
+    if images := sum("asset_pointer" in each for each in media):
+        source.left_out["image or file that is not in the export's JSON"] += images
     if thoughts := content.get("thoughts"):
-        item = make.reasoning(_lines(each, "summary", "content") for each in thoughts)
+        item = items.reasoning(_lines(each, "summary", "content") for each in thoughts)
     elif role == "assistant" and recipient != "all":
-        item = make.call(f"call_{own_id}", recipient, "\n".join(part["text"] for part in parts))
+        item = items.call(
+            f"call_{digest(key)}", recipient, "\n".join(part["text"] for part in parts)
+        )
     elif role == "tool" and call_id:
-        item = make.result(call_id, parts)
+        item = items.result(call_id, parts)
     elif role in _ROLES and parts:
-        item = make.message(role, parts)
+        item = items.message(role, parts)
     elif parts or any(
         value for key, value in content.items() if key not in ("content_type", "parts")
     ):
@@ -128,13 +143,13 @@ def _new_entries(
     elif extra.keys() - {"is_visually_hidden_from_conversation"}:
         return [NewEntry("chatgpt/message", {"author": message["author"]}, meta)]
     else:
-        source.left_out["empty ChatGPT message"] += 1
+        source.bookkeeping["empty ChatGPT message"] += 1
         return []
     return [NewEntry("input", item, meta)]
 
 
 def _lines(fields: dict[str, Any], *keys: str) -> str:
-    return "\n".join(make.as_text(fields[key]) for key in keys if fields.get(key))
+    return "\n".join(items.as_text(fields[key]) for key in keys if fields.get(key))
 
 
 def _parts(content: dict[str, Any]) -> Iterator[Item]:
@@ -145,4 +160,4 @@ def _parts(content: dict[str, Any]) -> Iterator[Item]:
             kind = str(part.get("content_type", "file")).removesuffix("_asset_pointer")
             part = part.get("text") or f"[{kind}: {part.get('asset_pointer', 'not in the export')}]"
         if part:
-            yield make.text_part(make.as_text(part))
+            yield items.text_part(items.as_text(part))

@@ -1,232 +1,202 @@
-"""Reading Claude Code's session files: one line per message block, linked by `parentUuid`.
+"""Reading a Claude Code session: its file, and those beside it that it depends on.
 
-Two lines with the same parent are usually not a fork, but parallel tool calls or metadata.
-A fork is a new prompt or reply at a point that already has one after it.
+A fork copies its session's lines under another session id, so a conversation is named after its
+first message.
 """
 
-from collections import Counter, defaultdict
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from contextlib import suppress
+from functools import partial
+from itertools import takewhile
+from pathlib import Path
 
-from apeira.backend import Item, Node
+from apeira.backend import Node, disk, kind_of, text_of
 from apeira_gitstore.format.imported import digest
 from apeira_gitstore.transcripts import conversation as make
+from apeira_gitstore.transcripts import json_files, resumed
+from apeira_gitstore.transcripts.claude_lines import as_message, is_message, side_requests
+from apeira_gitstore.transcripts.claude_tree import SessionTree, parents_first
 from apeira_gitstore.transcripts.conversation import Conversation, NewEntry
-from apeira_gitstore.transcripts.source import Source
+from apeira_gitstore.transcripts.source import Line, Source
 
-Line = dict[str, Any]
+FULL_OUTPUT = "import/tool-output"
 
-
-@dataclass(eq=False)
-class _Link:
-    """A message line, linked to the next in its thread. `starts`: it begins a prompt or reply."""
-
-    tip: Node
-    starts: bool = False
-    reply_id: str | None = None
-    next: "_Link | None" = None
-
-    def end(self, *, before_a_start: bool) -> "_Link":
-        link = self
-        while link.next and not (before_a_start and link.next.starts):
-            link = link.next
-        return link
+_TITLES = {
+    "summary": (1, "summary"),
+    "ai-title": (2, "aiTitle"),
+    "custom-title": (3, "customTitle"),
+}
+_SAVED_OUTPUT = re.compile(
+    r"<persisted-output>\n.*?[/\\]([\w-]+)[/\\]tool-results[/\\]([\w-]+\.\w+)$", re.MULTILINE
+)
+_LONGEST_OUTPUT = 16 * 2**20
 
 
-def fits(first: Line) -> bool:
-    return "type" in first and bool({"sessionId", "parentUuid", "leafUuid"} & first.keys())
+def fits(line: Line) -> bool:
+    return "type" in line and bool({"sessionId", "parentUuid", "leafUuid"} & line.keys())
 
 
-def read(source: Source) -> Iterator[Conversation]:
-    lines = [(number, _unqueued(line)) for number, line in source.lines()]
-    name = _name(next((line for _, line in lines if _is_message(line)), {}))
-    tree = _Tree(source, name)
-    for number, line in _parents_first(lines):
-        with source.reporting(f"Line {number}"):
-            tree.add(line)
-    if tree.main:
-        main, *leaves = (each.end(before_a_start=False).tip for each in (tree.main, *tree.forks))
-        yield Conversation(name, make.named_branches(main, leaves))
-
-
-class _Tree:
-    def __init__(self, source: Source, name: str) -> None:
-        self.main: _Link | None = None
-        self._name = name
-        self._source = source
-        self._root = _Link(make.new_root())
-        self.forks = [self._root]
-        self._links: dict[object, _Link] = {}
-        self._last: dict[bool, _Link] = {}  # The latest link, keyed by `isSidechain`.
-        self._seen: dict[object, list[object]] = defaultdict(list)
-        self._time = 0
-        self._counted: dict[str, Counter[str]] = defaultdict(Counter)
-
-    def add(self, line: Line) -> None:
-        is_side, uuid = bool(line.get("isSidechain")), line.get("uuid")
-        self._time = make.milliseconds(line.get("timestamp")) or self._time
-        parent = self._parent_of(line, is_side)
-        if not _is_message(line):
-            kind = " ".join(filter(None, map(str, [line.get("type"), line.get("subtype") or ""])))
-            self._source.left_out[f"Claude Code {kind} line"] += 1
-            self._links.setdefault(uuid or object(), parent)
-            return
-        if line["message"] in (earlier := self._seen[uuid]) and uuid:
-            self._source.left_out["repeated Claude Code line"] += 1
-            return
-        blocks, reply_id = _blocks(line["message"].get("content")), _reply_id(line)
-        last = parent.end(before_a_start=True)
-        continues_reply = any(each.get("type") == "tool_result" for each in blocks) or (
-            reply_id is not None and reply_id in (parent.reply_id, last.reply_id)
-        )
-        if continues_reply:
-            last = last.end(before_a_start=False)
-        entries = list(self._new_entries(line, blocks, last.tip))
-        tip = make.with_entries(
-            last.tip,
-            entries,
-            self._name,
-            f"claude {uuid or self._time} {len(earlier)}",
-            self._time,
-        )
-        earlier.append(line["message"])
-        starts = not (continues_reply or line.get("isMeta"))
-        link = _Link(tip, starts, last.reply_id if continues_reply else reply_id)
-        if last.next:
-            self.forks.append(link)
-        else:
-            last.next = link
-        self._links[uuid or object()] = self._last[is_side] = link
-        self.main = self._last.get(False, link)
-
-    def _parent_of(self, line: Line, is_side: bool) -> _Link:
-        """Find a line's parent. If it is missing, use the previous line to keep the thread."""
-        parent_id = line.get("parentUuid") or line.get("logicalParentUuid")
-        if parent_id is None and line.get("type") == "user" and "parentUuid" in line:
-            return self._root
-        return self._links.get(parent_id) or self._last.get(is_side) or self._root
-
-    def _new_entries(self, line: Line, blocks: list[Item], before: Node) -> Iterator[NewEntry]:
-        role, message = line["type"], line["message"]
-        if line.get("isCompactSummary"):
-            yield make.summary("\n".join(each.get("text", "") for each in blocks), before)
-            return
-        entries: list[NewEntry] = []
-        parts: list[Item] = []
-        for block in [*blocks, {}]:
-            if part := _part(block):
-                parts.append(part)
-                continue
-            if parts:
-                entries.append(NewEntry("input", make.message(role, parts), {}))
-                parts = []
-            entries += [_block_entry(block, line)] if block else []
-        if not entries:
-            self._source.left_out["empty Claude Code message"] += 1
-        for entry in entries:
-            if role == "assistant" and message.get("model") not in (None, "<synthetic>"):
-                entry.meta["model"] = message["model"]
-            if entry is entries[-1] and (usage := self._new_usage(line)):
-                entry.meta["usage"] = usage
-            yield entry
-
-    def _new_usage(self, line: Line) -> dict[str, int]:
-        """Return the usage that this line adds to its reply's running total.
-
-        Storing increments keeps an entry the same when the file later grows.
-        """
-        counted = self._counted[reply_id] if (reply_id := _reply_id(line)) else Counter()
-        new = Counter(_usage(line["message"].get("usage") or {})) - counted
-        counted += new
-        return dict(new)
-
-
-def _name(first_message: Line) -> str:
-    session = str(first_message.get("sessionId") or first_message.get("uuid"))
-    agent = first_message.get("isSidechain") and first_message.get("agentId")
-    # A subagent has its parent's session id.
-    return f"claude-{digest(session)}" + f"-agent-{digest(f'{session} {agent}')}" * bool(agent)
-
-
-def _unqueued(line: Line) -> Line:
-    """Turn a prompt that was queued during a turn, stored as an attachment, into a user line."""
-    match line.get("attachment"):
-        case {"type": "queued_command", "prompt": prompt}:
-            return {**line, "type": "user", "message": {"content": prompt}}
-    return line
-
-
-def _parents_first(lines: list[tuple[int, Line]]) -> Iterator[tuple[int, Line]]:
-    """Yield the lines in file order, but delay any that precedes its parent until after it."""
-    to_come = Counter(str(line.get("uuid")) for _, line in lines if line.get("uuid"))
-    waiting: dict[str, list[tuple[int, Line]]] = defaultdict(list)
-    for pair in lines:
-        parent = str(pair[1].get("parentUuid"))
-        if to_come[parent] and parent != pair[1].get("uuid"):
-            waiting[parent].append(pair)
-            continue
-        ready = [pair]
-        for each in ready:
-            yield each
-            to_come[uuid := str(each[1].get("uuid"))] = 0
-            ready += waiting.pop(uuid, ())
-    yield from sorted((pair for pairs in waiting.values() for pair in pairs), key=lambda p: p[0])
-
-
-def _is_message(line: Line) -> bool:
-    return line.get("type") in ("user", "assistant") and isinstance(line.get("message"), dict)
-
-
-def _reply_id(line: Line) -> str | None:
-    return str(line["message"].get("id") or "") or None
-
-
-def _blocks(content: Any) -> list[Item]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else list(content or ())
-
-
-def _part(block: Item) -> Item | None:
-    match block:
-        case {"type": "text", "text": str(text)}:
-            return make.text_part(text)
-        case {"type": "image", "source": {"media_type": str(kind), "data": str(data)}}:
-            return {
-                "type": "input_image",
-                "image_url": f"data:{kind};base64,{data}",
-                "detail": "auto",
-            }
+def stamp(source: Source) -> object:
+    """Return what changes when the session's other files do."""
+    with suppress(OSError):
+        return disk.stamp(_side_requests_file(source.path).stat())
     return None
 
 
-def _block_entry(block: Item, line: Line) -> NewEntry:
-    match block.get("type"):
-        case "thinking":
-            return NewEntry("input", make.reasoning([block.get("thinking") or ""]), {})
-        case "tool_use":
-            item = make.call(str(block.get("id") or ""), block["name"], block.get("input") or {})
-            return NewEntry("input", item, {})
-        case "tool_result":
-            content = block.get("content")
-            inner = _blocks([content] if isinstance(content, dict) else content)
-            parts = [_part(each) or make.text_part(make.as_text(each)) for each in inner]
-            call_id = str(block.get("tool_use_id") or line.get("sourceToolUseID") or "")
-            return NewEntry(
-                "input",
-                make.result(call_id, parts),
-                {"error": True} if block.get("is_error") else {},
-            )
-    return NewEntry("claude-code/block", block, {})
+def read(source: Source) -> Iterator[Conversation]:
+    lines = []
+    for number, line in source.lines(fits):
+        with source.reporting(f"Line {number}"):
+            lines.append((number, as_message(line)))
+    messages = [(number, line) for number, line in lines if is_message(line)]
+    if not messages:
+        return
+    first, last = _first_message(lines) or messages[0][1], messages[-1][1]
+    earlier = [] if source.bookmark else _lines_before_fork(source, lines)
+    about = source.bookmark["about"] if source.bookmark else _about(source, first, earlier, lines)
+    name, session = about["name"], about["session"]
 
-
-def _usage(counts: dict[str, Any]) -> dict[str, int]:
-    """Convert Anthropic's token counts, which exclude cached input from `input_tokens`."""
-    fresh, written, cached, output = (
-        int(counts.get(f"{kind}_tokens") or 0)
-        for kind in ("input", "cache_creation_input", "cache_read_input", "output")
+    identity = (lambda line: line.get("uuid")) if about["is_alone"] else _original_uuid
+    tree = SessionTree(source, name, identity, partial(_full_outputs, source))
+    for number, line in [*parents_first(earlier), *parents_first(lines)]:
+        with source.reporting(f"Line {number}"):
+            tree.add(line)
+    if not (tips := tree.tips()):
+        return
+    title, about["title_rank"] = _title(source, lines, about.get("title_rank", 0))
+    tips[0] = _with_side_requests(source, tips[0], name)
+    if prompts := [number for number, line in messages if _is_typed(line)]:
+        source.set_bookmark(prompts[-1], about=about)
+    meta = {"source": "claude-code", "folder": first.get("cwd") if not source.bookmark else None}
+    times = (make.milliseconds(line.get("timestamp")) for _, line in lines)
+    yield Conversation(
+        name,
+        tips,
+        title,
+        make.present(**meta, git_branch=last.get("gitBranch"), parent=about["parent"]),
+        began=next(filter(None, times), 0),
+        updated=tree.time,
+        session=session,
+        branch=about["branch"],
+        is_tail=bool(source.bookmark),
     )
+
+
+def _about(
+    source: Source, first: Line, earlier: list[tuple[int, Line]], lines: list[tuple[int, Line]]
+) -> Line:
+    """Work out which conversation a session belongs to."""
+    session, context = str(first.get("sessionId") or first.get("uuid")), source.context
+    own_name = context.stored_name(f"claude-{digest(session)}")
+    origin = next(filter(None, (resumed.origin_of(line) for _, line in earlier + lines)), None)
+    parent = None
+    if agent := first.get("isSidechain") and first.get("agentId"):
+        parent = own_name or _name_of_session(source, session)  # It has its parent's session id.
+        name = "/".join(filter(None, [parent, f"agent-{digest(f'{session} {agent}')}"]))
+    else:
+        name = origin.namespace if origin else own_name or _name(_first_message(earlier) or first)
+        context.sessions[session] = name
     return {
-        "input_tokens": fresh + written + cached,
-        "output_tokens": output,
-        "cached_tokens": cached,
+        "name": name,
+        "session": session,
+        "parent": parent,
+        "branch": origin and origin.branch,
+        "is_alone": bool(own_name),  # As a fork is, if release 0.2 imported it.
     }
+
+
+def _title(source: Source, lines: list[tuple[int, Line]], least: int) -> tuple[str | None, int]:
+    """Return the latest title of the highest rank, if that is at least `least`, and the rank."""
+    of_a_subagent = Source(source.path.with_suffix(".meta.json")).values()
+    title = next(
+        (each.get("description") for each in of_a_subagent if isinstance(each, dict)), None
+    )
+    for _, line in lines:
+        rank, key = _TITLES.get(str(line.get("type")), (-1, ""))
+        if rank >= least and line.get(key):
+            title, least = line[key], rank
+    return title and str(title), least
+
+
+def _name(first_message: Line) -> str:
+    identity = _original_uuid(first_message) or first_message.get("sessionId")
+    return f"claude-{digest(f'claude {identity}')}"
+
+
+def _name_of_session(source: Source, session: str) -> str:
+    """Return the name of the conversation of a subagent's parent."""
+    if session not in source.context.sessions:
+        for file in (folder / f"{Path(session).name}.jsonl" for folder in source.path.parents):
+            if file.is_file():
+                next(read(Source(file, source.context)), None)
+                break
+    return source.context.sessions.get(session, f"claude-{digest(session)}")
+
+
+def _original_uuid(line: Line) -> object:
+    match line.get("forkedFrom"):
+        case {"messageUuid": str(uuid)}:
+            return uuid
+    return line.get("uuid")
+
+
+def _first_message(lines: list[tuple[int, Line]]) -> Line | None:
+    said = (line for _, line in lines if is_message(line) and "sentAs" not in line)
+    return next(said, None)
+
+
+def _is_typed(line: Line) -> bool:
+    is_text = line["type"] == "user" and isinstance(line["message"].get("content"), str)
+    marks = ("isMeta", "isSidechain", "isCompactSummary", "attachment", resumed.KEY)
+    return is_text and not any(map(line.get, marks))
+
+
+def _lines_before_fork(source: Source, lines: list[tuple[int, Line]]) -> list[tuple[int, Line]]:
+    """Find what a fork lacks: it copies its session from the last compaction on."""
+    start = next((line for _, line in lines if line.get("uuid")), {})
+    if not (start.get("subtype") == "compact_boundary" and start.get("logicalParentUuid")):
+        return []
+    wanted = str(start["uuid"]).encode()
+    for file in sorted(set(source.path.parent.glob("*.jsonl")) - {source.path}):
+        other = Source(file, source.context)
+        with other.reporting("The file"):
+            if any(wanted in line for line in json_files.lines(file)):
+                before = takewhile(lambda p: p[1].get("uuid") != start["uuid"], other.lines(fits))
+                earlier = [(number, as_message(line)) for number, line in before]
+                if _first_message(earlier):
+                    return _lines_before_fork(other, earlier) + earlier
+    source.left_out["start of a fork whose original is gone"] += 1
+    return []
+
+
+def _full_outputs(source: Source, entries: list[NewEntry]) -> list[NewEntry]:
+    """Read the tool outputs that the model got only a preview of, from `tool-results/`."""
+    found = []
+    for item in (each.data for each in entries if each.type == "input" and not each.id):
+        is_result = kind_of(item) == "function_call_output"
+        if not (saved := is_result and _SAVED_OUTPUT.match(text_of(item["output"]))):
+            continue
+        # The path in the text is another machine's, or anything that a tool chose to print.
+        files = (each / saved[1] / "tool-results" / saved[2] for each in source.path.parents[:3])
+        file = next((each for each in files if each.is_file() and not each.is_symlink()), None)
+        if file and file.stat().st_size <= _LONGEST_OUTPUT:
+            output = file.read_bytes().decode(errors="replace")
+            found.append(NewEntry(FULL_OUTPUT, {"call_id": item["call_id"], "output": output}, {}))
+        else:
+            source.left_out["whole tool output that is missing or over 16 MiB"] += 1
+    return found
+
+
+def _side_requests_file(session: Path) -> Path:
+    return session.with_suffix("") / "subagents/model-calls/calls.jsonl.record"
+
+
+def _with_side_requests(source: Source, tip: Node, name: str) -> Node:
+    if (file := _side_requests_file(source.path)).is_file():
+        with source.reporting(str(file)):
+            lines = [line for _, line in Source(file).lines(fits)]
+            for line, usage in side_requests(lines):
+                time = make.milliseconds(line.get("timestamp"))
+                tip = make.with_entries(tip, [usage], name, f"claude {line['uuid']}", time)
+    return tip

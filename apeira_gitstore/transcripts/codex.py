@@ -1,199 +1,213 @@
-"""Reading Codex CLI's rollouts: the items that the model saw, and events that echo their text."""
+"""Reading a Codex thread. A rewind or a fork starts a file that points into an earlier one."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
 
-from apeira.backend import Item, Node, from_model, kind_of, reasoning_text, text_of
+from apeira.backend import Node, kind_of
+from apeira_gitstore.format import injected, items
 from apeira_gitstore.format.imported import digest
+from apeira_gitstore.transcripts import codex_lines as rows
 from apeira_gitstore.transcripts import conversation as make
+from apeira_gitstore.transcripts import resumed
+from apeira_gitstore.transcripts.codex_files import file_id, fits, header_of, rollouts_of, title_of
+from apeira_gitstore.transcripts.codex_lines import Rollout, Row, State
 from apeira_gitstore.transcripts.conversation import Conversation, NewEntry
-from apeira_gitstore.transcripts.source import Source
+from apeira_gitstore.transcripts.source import Line, NeedsWholeFile, Source
 
-Line = dict[str, Any]
-
-_KINDS = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
-_ROLLBACK = "rollback"
-_CONTEXT = ("<environment_context>", "<user_instructions>", "<turn_aborted>", "# AGENTS.md")
-_ECHOES = {"user_message": "user", "agent_message": "assistant", "agent_reasoning": "reasoning"}
-_ABOUT = ("id", "cwd", "git", "cli_version", "model_provider", "instructions", "base_instructions")
-_COUNTS = {
-    "input_tokens": "input_tokens",
-    "output_tokens": "output_tokens",
-    "cached_tokens": "cached_input_tokens",
-    "reasoning_tokens": "reasoning_output_tokens",
-}
+__all__ = ["fits", "read", "stamp"]
 
 
-@dataclass
-class _Row:
-    number: int
-    time: int
-    entry: NewEntry
-    is_echo: bool = False
-
-
-def fits(first: Line) -> bool:
-    is_early_header = {"id", "timestamp", "instructions"} <= first.keys()
-    is_line = "payload" in first and first.get("type") in _KINDS
-    return is_early_header or is_line or "record_type" in first
+def stamp(source: Source) -> object:
+    """Return what changes when the session's other files do."""
+    return title_of(source)
 
 
 def read(source: Source) -> Iterator[Conversation]:
-    rollout = _Rollout(source)
-    for number, line in source.lines():
-        with source.reporting(f"Line {number}"):
-            rollout.add(number, line)
-    rows = list(_without_echoes(rollout.rows, source))
-    if not any(row.entry.type == "input" for row in rows):
+    header = header_of(source.path)
+    files = _segments(source, header)
+    if source.path != files[-1] and files[-1] in source.context.files:
+        return  # The thread is read with its last file.
+    if source.path != files[-1]:
+        files = files[: files.index(source.path) + 1]
+    name = source.bookmark["name"] if source.bookmark else _name(source, header)
+    thread = _Thread(source, name, header, files)
+    if not thread.has_input:
         return
-    identity = f"codex {rollout.session_id or (rows[0].time, _content_digest(rows[0].entry))}"
-    name, tip, copies = f"codex-{digest(identity)}", make.new_root(), Counter[str]()
-    before_prompts: list[Node] = []
-    undone: list[Node] = []
-    for row in rows:
-        if row.entry.type == _ROLLBACK:
-            if row.entry.data > 0 and (taken_back := before_prompts[-row.entry.data :]):
-                undone.append(tip)
-                tip, before_prompts = taken_back[0], before_prompts[: -len(taken_back)]
-            continue
-        before_prompts += [tip] * _is_prompt(row.entry)
-        # Ids derive from content, so an event and the item that later repeats it get the same id.
-        copies[gist := _content_digest(row.entry)] += 1
-        with source.reporting(f"Line {row.number}"):
-            entry = make.summary(row.entry.data, tip) if row.entry.type == "compact" else row.entry
-            tip = make.with_entries(
-                tip, [entry], name, f"{identity} {copies[gist]} {gist}", row.time
-            )
-    yield Conversation(name, make.named_branches(tip, undone))
+    git, parent, origin = header.get("git") or {}, _parent_id(header), resumed.origin_of(header)
+    meta = make.present(
+        source="codex",
+        folder=header.get("cwd"),
+        git_branch=isinstance(git, dict) and git.get("branch"),
+        parent=parent and _name_of_thread(source, parent),
+    )
+    yield Conversation(
+        thread.name,
+        thread.tips[::-1],
+        title_of(source),
+        meta,
+        began=make.milliseconds(header_of(files[0]).get("timestamp")),
+        updated=thread.time,
+        session=header.get("id") and str(header["id"]),
+        branch=origin and origin.branch,
+        is_tail=bool(source.bookmark),
+    )
 
 
-class _Rollout:
-    def __init__(self, source: Source) -> None:
-        self.rows: list[_Row] = []
-        self.session_id: object = None
-        self._source = source
-        self._model: object = None
-        self._time = 0
-        self._total: object = None
+def _segments(source: Source, header: Line) -> list[Path]:
+    """List the files of a rollout's thread. Another with its id and no base is only a copy."""
+    files = rollouts_of(source, header.get("id"))
+    later = [each for each in files if len(files) > 1 and header_of(each).get("history_base")]
+    if not header.get("history_base"):
+        return [source.path, *later]
+    first = [each for each in files if each not in later and each != source.path][:1]
+    return first + (later if source.path in later else [source.path])
 
-    def add(self, number: int, line: Line) -> None:
-        self._time = make.milliseconds(line.get("timestamp")) or self._time
-        kind, payload = line.get("type"), line.get("payload")
-        if not isinstance(payload, dict):  # Early rollouts have a header, then bare items.
-            kind = "response_item" if kind else "session_meta" if "id" in line else "state"
-            payload = line
-        if entry := self._entry_for(kind, payload):
-            if entry.type == "event" or (entry.type == "input" and from_model(entry.data)):
-                entry.meta.update({"model": self._model} if self._model else {})
-            is_echo = kind == "event_msg" and entry.type == "input"
-            self.rows.append(_Row(number, self._time, entry, is_echo))
 
-    def _entry_for(self, kind: object, payload: Line) -> NewEntry | None:
-        match kind, payload:
-            case "response_item", _:
-                return self._item(payload)
-            case "session_meta", _ if self.session_id is None:
-                self.session_id = payload.get("id") or ""
-                return NewEntry(
-                    "import/source", {k: payload[k] for k in _ABOUT if payload.get(k)}, {}
-                )
-            case "compacted", {"message": str(text)} if text:
-                return NewEntry("compact", text, {})
-            case "event_msg", {"type": str(name)} if name in _ECHOES:
-                text, role = payload.get("message") or payload.get("text") or "", _ECHOES[name]
-                said = make.message(role, [make.text_part(text)])
-                return NewEntry(
-                    "input", make.reasoning([text]) if role == "reasoning" else said, {}
-                )
-            case "event_msg", {"type": "token_count", "info": dict(info)}:
-                if usage := self._usage(info):
-                    return NewEntry("event", {"type": "codex.usage"}, {"usage": usage})
-            case "event_msg", {"type": "thread_rolled_back", "num_turns": int(turns)}:
-                return NewEntry(_ROLLBACK, turns, {})
-            case "turn_context", _:
-                self._model = payload.get("model") or self._model
-        self._source.left_out[
-            f"Codex {payload.get('type') if kind == 'event_msg' else kind} line"
-        ] += 1
+def _name(source: Source, header: Line) -> str | None:
+    """Name a thread's conversation. A fork is in its original's, and a subagent inside it."""
+    if origin := resumed.origin_of(header):
+        return origin.namespace
+    if not header.get("id"):
         return None
-
-    def _usage(self, info: Line) -> dict[str, int] | None:
-        """Return the last request's usage, or `None` if it is missing or repeats a report."""
-        before, self._total = self._total, info.get("total_token_usage")
-        if not (last := info.get("last_token_usage")) or (before and before == self._total):
-            return None
-        return {ours: int(last.get(theirs) or 0) for ours, theirs in _COUNTS.items()}
-
-    def _item(self, fields: Line) -> NewEntry:
-        call_id = str(fields.get("call_id") or fields.get("id") or "")
-        match fields.get("type"):
-            case "message":
-                item = make.message(fields["role"], list(self._parts(fields.get("content"))))
-            case "reasoning":
-                parts = [*(fields.get("summary") or ()), *(fields.get("content") or ())]
-                sealed = {key: fields[key] for key in ["encrypted_content"] if fields.get(key)}
-                item = {**make.reasoning(each.get("text") or "" for each in parts), **sealed}
-            case "function_call" | "custom_tool_call":
-                item = make.call(
-                    call_id, fields["name"], fields.get("arguments", fields.get("input"))
-                )
-            case "local_shell_call":
-                item = make.call(call_id, "local_shell", fields.get("action"))
-            case "function_call_output" | "custom_tool_call_output":
-                item = make.result(call_id, list(self._parts(fields.get("output"))))
-            case _:
-                return NewEntry("codex/item", fields, {})
-        return NewEntry("input", item, {})
-
-    def _parts(self, content: object) -> Iterator[Item]:
-        for part in content if isinstance(content, list) else [content or ""]:
-            match part:
-                case {"type": "input_text" | "output_text" | "text", "text": str(text)}:
-                    yield make.text_part(text)
-                case {"type": "input_image", "image_url": str(url)}:
-                    yield {"type": "input_image", "image_url": url, "detail": "auto"}
-                case {"type": "input_image"}:
-                    self._source.left_out["Codex image with no data"] += 1
-                case _:
-                    yield make.text_part(make.as_text(part))
+    ending = digest(f"codex {header['id']}")
+    if stored := source.context.stored_name(ending):
+        return stored
+    if parent := _parent_id(header):
+        return "/".join(filter(None, [_name_of_thread(source, parent), f"agent-{ending}"]))
+    original = header.get("forked_from_id")
+    return _name_of_thread(source, original) if original else f"codex-{ending}"
 
 
-def _without_echoes(rows: list[_Row], source: Source) -> Iterator[_Row]:
-    """Drop the events that only repeat an item's text."""
-    said: Counter[tuple[str, str]] = Counter()
-    for row in rows:
-        if row.entry.type == "input" and not row.is_echo:
-            item = row.entry.data
-            parts = item.get("summary") or item.get("content")
-            texts = [text_of([part]) for part in parts] if isinstance(parts, list) else []
-            said.update({(kind_of(item), text.strip()) for text in (_text(item), *texts)})
-    for index, row in enumerate(rows):
-        key = (kind_of(row.entry.data), _text(row.entry.data).strip()) if row.is_echo else None
-        near = (each.entry for each in rows[max(0, index - 1) : index + 2] if not each.is_echo)
-        if key and (said[key] > 0 or not key[1] or any(_begins_with(each, *key) for each in near)):
-            said[key] -= 1
-            source.left_out["Codex event that repeats an item"] += 1
-        else:
-            yield row
+def _name_of_thread(source: Source, id: object) -> str | None:
+    files = rollouts_of(source, id)
+    return _name(source, header_of(files[0]) if files else {"id": id})
 
 
-def _begins_with(entry: NewEntry, kind: str, text: str) -> bool:
-    """Whether an item starts with an event's text. It may add more, such as citations."""
-    is_alike = entry.type == "input" and kind_of(entry.data) == kind
-    return is_alike and _text(entry.data).strip().startswith(text)
+def _parent_id(header: Line) -> object:
+    match header.get("source"):
+        case {"subagent": {"thread_spawn": {"parent_thread_id": id}}}:
+            return id
+    return header.get("parent_thread_id")
 
 
-def _is_prompt(entry: NewEntry) -> bool:
-    is_users = entry.type == "input" and kind_of(entry.data) == "user"
-    return is_users and not _text(entry.data).lstrip().startswith(_CONTEXT)
+class _Point(NamedTuple):
+    """A row, and the history up to it."""
+
+    row: Row
+    tip: Node
 
 
-def _text(item: Item) -> str:
-    return reasoning_text(item) if kind_of(item) == "reasoning" else text_of(item.get("content"))
+class _Thread:
+    """The lines of history in a thread's files. The last of `tips` is the current one.
+
+    An entry's id comes from its content, and from how often the thread has had that before.
+    """
+
+    def __init__(self, source: Source, name: str | None, header: Line, files: list[Path]) -> None:
+        self.tips: list[Node] = []
+        self.has_input, self.time = False, 0
+        self._source, self._name, self._id = source, name, header.get("id")
+        self._copies = Counter[str](source.bookmark["copies"] if source.bookmark else {})
+        self._points: dict[object, list[_Point]] = {}
+        for file in files[-1:] if source.bookmark else files:
+            self._read(source if file == source.path else source.sibling(file))
+
+    @property
+    def name(self) -> str:
+        return f"codex-{digest(f'codex {self._id}')}" if self._name is None else self._name
+
+    def _read(self, source: Source) -> None:
+        header = {} if source.bookmark else header_of(source.path)
+        base = self._base(header)
+        state = State(**source.bookmark["state"]) if source.bookmark else State()
+        rollout = Rollout(source, State(**vars(base[-1].row.state)) if base else state)
+        for number, line in source.lines(fits):
+            with source.reporting(f"Line {number}"):
+                rollout.add(number, line)
+        own, copied = list(rollout.rows()), deque(self._copied(header))
+        self._id = self._id or (own and (own[0].time, own[0].gist))
+        self.has_input |= bool(base) or any(row.entry.type == "input" for row in own)
+        self.time = rollout.time
+        last_prompt = next(filter(_is_typed, reversed(own)), None)
+        points = self._points[file_id(source.path) or self._id] = list(base)
+        tip = base[-1].tip if base else make.new_root()
+        for row in own:
+            if row is last_prompt:
+                counts = {"copies": dict(self._copies), "state": vars(row.state)}
+                source.set_bookmark(row.number, name=self.name, **counts)
+            self._copies[row.gist] += row.entry.type != rows.ROLLBACK
+            if copied and _is_copy(row, copied[0].row):
+                tip = copied.popleft().tip
+            else:
+                copied.clear()
+                with source.reporting(f"Line {row.number}"):
+                    tip = self._extended(tip, row)
+            points.append(_Point(row, tip))
+        self.tips.append(tip)
+
+    def _extended(self, tip: Node, row: Row) -> Node:
+        kind, data, meta, id = entry = row.entry
+        if self._source.bookmark and kind in (rows.ROLLBACK, rows.COMPACTION):
+            raise NeedsWholeFile
+        match kind:
+            case rows.DROPPED:
+                return tip
+            case rows.ROLLBACK:
+                if undone := list(islice(make.prompts_before(tip), max(0, data))):
+                    self.tips.append(tip)
+                    return undone[-1].parent or tip
+                return tip
+            case rows.FAILURE:
+                entry = make.failure(data["failure"], tip, meta.get("model"))
+            case rows.ABORT:
+                entry = make.abort(tip)
+            case rows.COMPACTION:
+                sent = meta["replacement"] or [items.message("user", [items.text_part(data)])]
+                entry = make.summary(data, sent, tip)._replace(id=id)
+        key = f"codex {self._id} {self._copies[row.gist]} {row.gist}"
+        return make.with_entries(tip, [entry], self.name, key, row.time)
+
+    def _base(self, header: Line) -> list[_Point]:
+        """Return the history that a file continues."""
+        if not isinstance(base := header.get("history_base"), dict):
+            return []
+        id, end = base.get("thread_id"), base.get("end_ordinal_exclusive")
+        points = self._points.get(id) or self._points_in(id, header)
+        if not points:
+            self._source.left_out["start of a Codex thread whose earlier file is missing"] += 1
+        return [each for each in points if each.row.ordinal < int(end or 0)]
+
+    def _copied(self, header: Line) -> list[_Point]:
+        """Return the history that an older kind of fork copies into its own file."""
+        original = header.get("forked_from_id")
+        # Release 0.2 gave a fork a conversation and entries of its own.
+        is_alone = self.name == f"codex-{digest(f'codex {self._id}')}"
+        return [] if header.get("history_base") or is_alone else self._points_in(original, header)
+
+    def _points_in(self, id: object, header: Line) -> list[_Point]:
+        """Read another thread, for the file that has this id."""
+        files = rollouts_of(self._source, id) if id else []
+        if not files or (first := header_of(files[0])).get("id") == header.get("id"):
+            return []
+        other = _Thread(Source(files[0], self._source.context), self.name, first, files)
+        return other._points.get(id, [])
 
 
-def _content_digest(entry: NewEntry) -> str:
-    text = entry.type == "input" and _text(entry.data).strip()
-    return digest(f"{kind_of(entry.data)} {text}" if text else make.as_text(entry.data))
+def _is_typed(row: Row) -> bool:
+    entry: NewEntry = row.entry
+    is_users = entry.type == "input" and kind_of(entry.data) == "user" and not row.is_echo
+    return (
+        is_users and not entry.id and injected.is_prompt(entry.data, {"imported": "", **entry.meta})
+    )
+
+
+def _is_copy(row: Row, original: Row) -> bool:
+    if row.entry.type == "import/source":
+        return original.entry.type == row.entry.type
+    return (row.gist, row.entry.meta.get("usage")) == (
+        original.gist,
+        original.entry.meta.get("usage"),
+    )

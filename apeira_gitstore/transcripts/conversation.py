@@ -1,49 +1,61 @@
-"""The common form that every transcript format is read into, and helpers to build it."""
+"""The common form that every transcript format is read into."""
 
 import hashlib
-import json
-import re
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+import orjson
+
 from apeira import AgentEntry
-from apeira.backend import Item, Node, Position, Record, is_json_object, nodes_of
-from apeira_gitstore.format import imported
+from apeira.backend import Item, Node, Position, Record
+from apeira_gitstore.format import imported, injected
 
 MAIN = "main"
+OMITTED = "omitted"  # Holds the place of a stored entry that `resume` left out of a file.
 
 
 @dataclass(frozen=True)
 class Conversation:
-    """A parsed conversation that is not stored yet. The file determines all of it, ids included.
+    """A parsed conversation that is not stored yet. Its source determines all of it, ids included.
 
-    `is_native` marks Apeira's own log, whose branch names were chosen by people.
+    `tips` are the ends of its lines of history, starting with the one that its program would
+    resume. `began` and `updated` are the source's times. `session` is the program's id for the
+    file, which differs in a fork. `branch` is the one that the file was resumed from.
+    `is_tail` says that only the end of the file was read, from a message that is stored.
     """
 
     name: str
-    branches: dict[str, Node]
-    head: Position = MAIN
-    kept: tuple[Node, ...] = ()
-    is_native: bool = False
+    tips: list[Node]
+    title: str | None = None
+    meta: dict[str, Any] = field(default_factory=dict)
+    began: int = 0
+    updated: int = 0
+    session: str | None = None
+    branch: str | None = None
+    is_tail: bool = False
 
-    @property
-    def ending(self) -> str:
-        return ending_of(self.name)
+
+@dataclass(frozen=True)
+class Log:
+    """Apeira's own log, whose branches were named by people."""
+
+    name: str
+    branches: dict[str, Node]
+    head: Position
+    kept: tuple[Node, ...]
 
 
 class NewEntry(NamedTuple):
+    """An entry that has no id yet, unless `resume` wrote it into the file with its own."""
+
     type: str
     data: Any
     meta: dict[str, Any]
-
-
-def ending_of(name: str) -> str:
-    """Return the digest that ends a conversation's name. It survives renaming the source."""
-    return name[-12:]
+    id: str | None = None
 
 
 def new_root() -> Node:
@@ -53,85 +65,76 @@ def new_root() -> Node:
 def with_entries(
     tip: Node, new_entries: Iterable[NewEntry], name: str, key: str, timestamp: int
 ) -> Node:
-    """Append entries to `tip`, marked as imported from the conversation `name`.
+    """Append entries to `tip`, marked as imported into the conversation `name`.
 
     Their ids derive from `key`, which identifies the source's message, so reimports match.
     """
-    id_space = uuid.UUID(bytes=hashlib.sha256(key.encode(errors="replace")).digest()[:16])
-    for index, (type, data, meta) in enumerate(new_entries):
-        meta = {**meta, imported.KEY: ending_of(name)}
-        entry = AgentEntry(str(uuid.uuid5(id_space, str(index))), type, data, timestamp, meta=meta)
-        tip = Node(tip, (Record.of(entry),))
+    id_space = hashlib.sha256(key.encode(errors="replace")).digest()[:16]
+    for index, (type, data, meta, id) in enumerate(new_entries):
+        id = id or str(
+            uuid.UUID(bytes=hashlib.sha1(b"%b%d" % (id_space, index)).digest()[:16], version=5)
+        )
+        meta = {**meta, imported.KEY: imported.ending_of(name)}
+        tip = Node(tip, (Record.of(AgentEntry(id, type, data, timestamp, meta=meta)),))
     return tip
 
 
-def named_branches(main: Node, others: Iterable[Node]) -> dict[str, Node]:
-    """Name the tips: `main`, and each other one after the first entry that it does not share."""
-    branches, seen = {MAIN: main}, set(main.ancestry())
-    for tip in dict.fromkeys(others):
-        own = nodes_of([tip], seen) or [tip]
-        if tip is not main and tip.target_id:
-            first = next(node for node in own if node.target_id)
-            branches[imported.side_branch_name(first)] = tip
-    return branches
+def prompts_before(tip: Node) -> Iterator[Node]:
+    """Yield the nodes of what the user typed, the latest first."""
+    for node in tip.ancestry():
+        inputs = (each for each in node.records if each.type == "input")
+        if any(injected.is_prompt(each.value, orjson.loads(each.meta)) for each in inputs):
+            yield node
 
 
-def slug(text: str) -> str:
-    return re.sub(r"[\W_]+", "-", text.lower())[:40].strip("-") or "chat"
+def failure(text: str, before: Node, model: object = None) -> NewEntry:
+    """Build the event that says that the latest turn failed."""
+    error = {"type": "ModelError", "message": text}
+    return _turn_end({"type": "turn.failed", "error": error}, before, model)
 
 
-def milliseconds(moment: object) -> int | None:
-    """Convert Unix seconds or ISO 8601 (UTC by default) to milliseconds. `None` if invalid."""
+def abort(before: Node) -> NewEntry:
+    return _turn_end({"type": "turn.aborted"}, before, None)
+
+
+def _turn_end(event: dict[str, Any], before: Node, model: object) -> NewEntry:
+    prompt = next(prompts_before(before), None)
+    return NewEntry("event", event | present(turnId=prompt and prompt.target_id, model=model), {})
+
+
+def usage_event(source: str, meta: dict[str, Any]) -> NewEntry:
+    """Build an event for a request's tokens, where no message can carry them."""
+    return NewEntry("event", {"type": f"{source}.usage"}, meta)
+
+
+def summary(
+    text: str, replacement: list[Item], before: Node, preserved: Iterable[str] = ()
+) -> NewEntry:
+    """Build a summary that stands for every input up to `before`, but for the `preserved` ids.
+
+    `replacement` is what the program sends in their place.
+    """
+    covered, inputs = set(preserved), []
+    for record in before.all_records():
+        if record.type == "compact" and (earlier := record.value)["summary"]:
+            covered.update(earlier["covers"])
+        if record.type in ("input", "compact", OMITTED):
+            inputs.append(record.id)
+    covers = [id for id in inputs if id not in covered]
+    return NewEntry("compact", {"summary": text, "covers": covers, "replacement": replacement}, {})
+
+
+def present(**fields: object) -> dict[str, Any]:
+    """Return the fields that have a value."""
+    return {key: value for key, value in fields.items() if value}
+
+
+def milliseconds(moment: object) -> int:
+    """Convert Unix seconds or ISO 8601 (UTC by default) to milliseconds, or to 0 if invalid."""
     with suppress(ValueError, OverflowError):
         if isinstance(moment, str):
             parsed = datetime.fromisoformat(moment)
             moment = (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
         if isinstance(moment, (int, float)) and 0 < moment < 2**40:
             return round(moment * 1000)
-    return None
-
-
-def as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def text_part(text: str) -> Item:
-    return {"type": "input_text", "text": text}
-
-
-def message(role: str, parts: list[Item]) -> Item:
-    """Build a message. An assistant's can hold only text, so its images become "[image]"."""
-    if role == "assistant":
-        texts = (part.get("text", "[image]") for part in parts)
-        return {
-            "type": "message",
-            "role": role,
-            "content": [{"type": "output_text", "text": t} for t in texts],
-        }
-    return {"type": "message", "role": role, "content": _content(parts)}
-
-
-def reasoning(texts: Iterable[str]) -> Item:
-    return {"type": "reasoning", "summary": [{"type": "summary_text", "text": t} for t in texts]}
-
-
-def call(call_id: str, name: str, arguments: object) -> Item:
-    """Build a tool call. Servers need a JSON object as arguments, so others go under `input`."""
-    text = as_text(arguments)
-    text = text if is_json_object(text) else as_text({"input": arguments})
-    return {"type": "function_call", "call_id": call_id, "name": name, "arguments": text}
-
-
-def result(call_id: str, parts: list[Item]) -> Item:
-    return {"type": "function_call_output", "call_id": call_id, "output": _content(parts)}
-
-
-def summary(text: str, before: Node) -> NewEntry:
-    """Build a summary entry that covers every input up to `before`, as `compact()` does."""
-    inputs = [each.id for each in before.all_records() if each.type in ("input", "compact")]
-    return NewEntry("compact", {"summary": text, "covers": inputs}, {})
-
-
-def _content(parts: list[Item]) -> str | list[Item]:
-    is_plain = len(parts) <= 1 and all("text" in part for part in parts)
-    return "".join(part["text"] for part in parts) if is_plain else parts
+    return 0

@@ -1,236 +1,220 @@
 """Importing transcript files into a store."""
 
-import asyncio
-import codecs
+import os
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from apeira import ApeiraError, SessionError
-from apeira.backend import Change, Node, View, branches, nodes_of
-from apeira_gitstore.erasure.migration import migrate_erasures
-from apeira_gitstore.format.erasure_record import ErasureRecord
-from apeira_gitstore.history.erasure_records import in_force, known_records
+from apeira import SessionError, create_session
+from apeira.backend import nodes_of
+from apeira_gitstore.format.imported import ending_of
 from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import enclosing_namespaces
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.store.git_store import GitStore
-from apeira_gitstore.transcripts import apeira_log, chatgpt, claude_code, codex, openai_chat
-from apeira_gitstore.transcripts.conversation import MAIN, Conversation, ending_of
-from apeira_gitstore.transcripts.merge_import import merge_import
-from apeira_gitstore.transcripts.source import Source, is_zip
+from apeira_gitstore.transcripts.conversation import Conversation, Log
+from apeira_gitstore.transcripts.file_notes import FileNote, FileNotes, checksum_of, stamp_of
+from apeira_gitstore.transcripts.formats import FORMATS, ImportPlan
+from apeira_gitstore.transcripts.projects import Project
+from apeira_gitstore.transcripts.source import ImportContext, NeedsWholeFile, Source
+from apeira_gitstore.transcripts.storing import Imported, Importer
 
-FORMATS = {
-    "chatgpt": chatgpt,
-    "openai": openai_chat,
-    "apeira": apeira_log,
-    "codex": codex,
-    "claude-code": claude_code,
-}
-
-_SUFFIXES = (".json", ".jsonl", ".zip")
-_LINES_TO_TRY = 50
-
-
-class Imported(NamedTuple):
-    """What importing one conversation changed. `branches` are those created or moved.
-
-    `namespace` is relative to the store's, and empty if the branches went directly into that.
-    """
-
-    namespace: str
-    entries: int
-    branches: list[str]
+_BATCH_ENTRIES = 4000
+_BATCH_BYTES = 2**24
 
 
 @dataclass
 class ImportReport:
+    """`left_out` counts what a person would miss, and `bookkeeping` the programs' own records."""
+
     changed: list[Imported] = field(default_factory=list)
     unchanged: int = 0
     left_out: Counter[str] = field(default_factory=Counter)
+    bookkeeping: Counter[str] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class ImportPlan:
-    """The files to import, with their formats, and how many others in folders were skipped."""
-
-    files: dict[Path, str]
-    skipped: int
-
-
-def recognise(paths: Iterable[Path], format: str | None = None) -> ImportPlan:
-    """Detect each file's format, writing nothing. Raise if a given path holds no transcript."""
-    files: dict[Path, str] = {}
-    skipped = 0
-    for path in paths:
-        inside = sorted(
-            each for each in path.rglob("*") if each.is_file() and ".git" not in each.parts
-        )
-        found = {each: _format_of(each, format) for each in inside if each.suffix in _SUFFIXES}
-        found = found if path.is_dir() else {path: _format_of(path, format)}
-        if not (known := {each: name for each, name in found.items() if name}):
-            raise ApeiraError(
-                f"{path} holds no conversation. Expected UTF-8 text in "
-                + (
-                    f"the format {format}."
-                    if format
-                    else f"one of the formats {', '.join(FORMATS)}."
-                )
-            )
-        files |= known
-        skipped += max(0, len(inside) - len(known))
-    return ImportPlan(files, skipped)
 
 
 async def import_files(
     store: GitStore, plan: ImportPlan, progress: Progress | None = None
 ) -> ImportReport:
     """Import the planned files. Each conversation is written whole or not at all."""
-    report = ImportReport(left_out=+Counter({"file that is not a transcript": plan.skipped}))
-    sizes = await asyncio.to_thread(lambda: [path.stat().st_size for path in plan.files])
-    done, total = 0, sum(sizes)
-    names = await store.backend.query(lambda view: view.names())
-    by_ending = {ending_of(each := name.partition("/")[0]): each for name in names if "/" in name}
-    purges = await store.backend.run(_purges)
-    for (path, format), size in zip(plan.files.items(), sizes, strict=True):
-        source = Source(
-            path, partial(_report_progress, progress, done, size, total), report.left_out
-        )
-        conversations = FORMATS[format].read(source)
-        while conversation := await asyncio.to_thread(next, conversations, None):
-            name = by_ending.setdefault(conversation.ending, conversation.name)
-            if not (conversation := _without_purged(conversation, purges, report)).branches:
-                continue
-            is_alone = len(plan.files) == 1
-            try:
-                imported = await store.backend.run(
-                    partial(_store, conversation=conversation, name=name, is_alone=is_alone)
+    run = await store.backend.run(lambda history: _Import(history, plan, progress))
+    steps = run.steps()
+    while await store.backend.run(lambda _: next(steps, False)):
+        pass
+    return run.report
+
+
+async def check_out_first(store: GitStore, report: ImportReport) -> None:
+    """Check out an imported conversation, so that `log`, `chat` and Git have something to show."""
+    for name in (each.namespace for each in report.changed if each.namespace):
+        info = await store.conversation(name).info()
+        if info and info.active_branch and "parent" not in info.meta:
+            await create_session(store).checkout(f"{name}/{info.active_branch}")
+            return
+
+
+@dataclass
+class _File:
+    """A file that has been opened. Its note is written once all that it holds is stored."""
+
+    source: Source
+    note: FileNote
+    is_complete: bool = True
+
+
+class _Import:
+    """Reads files, and stores their conversations in batches, to wait for the disk less."""
+
+    def __init__(self, history: GitHistory, plan: ImportPlan, progress: Progress | None) -> None:
+        self.report = ImportReport(problems=list(plan.problems))
+        self.report.bookkeeping += {"file that is not a transcript": plan.skipped}
+        self._history, self._plan, self._progress = history, plan, progress
+        self._importer = Importer(history, self.report.left_out)
+        self._notes = FileNotes(history.repository.cache_folder, history.ref_names.namespace)
+        self._names = _conversations_in(history)
+        stored = {ending_of(name): name for name in sorted(self._names)}
+        self._context = ImportContext(plan.files.keys(), stored)
+        self._batch: list[tuple[Conversation, _File]] = []
+        self._batch_size = 0.0  # As a share of the limit.
+        self._finished: list[_File] = []
+        self._seen: set[str] = set()
+
+    def steps(self) -> Iterator[bool]:
+        """Do the import, pausing after each batch so that it can be cancelled."""
+        files = _in_order(self._plan.files)
+        done, total = 0, sum(files.values())
+        for path, size in files.items():
+            source = Source(path, self._context, self._progress_in(done, size, total))
+            yield from self._import(source, may_skip=True)
+            done += size
+        self._flush()
+        self.report.unchanged = len(self._seen - {each.namespace for each in self.report.changed})
+
+    def _import(self, source: Source, *, may_skip: bool) -> Iterator[bool]:
+        format, file = self._plan.files[source.path], None
+        with source.reporting("The file"):
+            stamp, size = stamp_of(source, format)
+            old = self._notes.read(source.path) if may_skip else None
+            old = old if old and self._names.issuperset(old.conversations) else None
+            if old and old.stamp == stamp:
+                self._seen.update(old.conversations)
+                source.problems += old.problems
+            else:
+                if old and old.size < size and not old.problems and source.path.suffix != ".zst":
+                    is_appended = old.checksum == checksum_of(source.path, old.size)
+                    source.bookmark = old.bookmark if is_appended else None
+                file = _File(
+                    source, FileNote(stamp, size, checksum_of(source.path, size), [], [], None)
                 )
-            except SessionError as error:
-                if error.code == "storage":
-                    raise
-                source.problems.append(f"The conversation {name} was skipped: {error}")
-                continue
-            report.changed += [imported] * bool(imported.branches or imported.entries)
-            report.unchanged += not (imported.branches or imported.entries)
-        report.problems += (f"{path}: {problem}" for problem in source.problems)
-        done += size
-    return report
+        if file is None:
+            self.report.problems += (f"{source.path}: {each}" for each in source.problems)
+            return
+        try:
+            for conversation in _read(source, format):
+                self._add(conversation, file)
+                if self._batch_size >= 1:
+                    self._flush()
+                    yield True
+        except NeedsWholeFile:
+            yield from self._import(
+                Source(source.path, self._context, source.on_read), may_skip=False
+            )
+        else:
+            self._finished.append(file)
+
+    def _add(self, found: Conversation | Log, file: _File) -> None:
+        name = found.name
+        if isinstance(found, Conversation) and found.branch:  # Resumed: it names its namespace.
+            name = f"{name}/".removeprefix(self._history.ref_names.folder)[:-1]
+        else:
+            name = self._context.stored.setdefault(ending_of(name), name)
+        if isinstance(found, Log):
+            log = replace(found, name=name)
+            self._attempt(
+                name, file, lambda: self._importer.store_log(log, len(self._plan.files) == 1)
+            )
+            return
+        conversation = replace(found, name=name, meta=found.meta | self._project_of(found))
+        if conversation.is_tail:
+            self._attempt(name, file, lambda: self._importer.store(conversation))
+        else:
+            records = [each for node in nodes_of(conversation.tips) for each in node.records]
+            self._batch_size += len(records) / _BATCH_ENTRIES
+            self._batch_size += sum(len(each.data) for each in records) / _BATCH_BYTES
+            self._batch.append((conversation, file))
+
+    def _project_of(self, conversation: Conversation) -> dict[str, Any]:
+        folder = Path(str(conversation.meta.get("folder")))
+        if conversation.is_tail or not (folder.is_absolute() and os.path.isdir(folder)):
+            return {}
+        return self._context.once(Project.at, folder).as_meta()
+
+    def _flush(self) -> None:
+        # An original comes before its forks, so that it gets `main`.
+        batch = sorted(self._batch, key=lambda each: (each[0].began, each[0].updated))
+        self._batch, self._batch_size = [], 0
+        new: dict[str, tuple[Conversation, _File]] = {}
+        for pair in batch:
+            if pair[0].name and pair[0].name not in self._names:
+                new.setdefault(pair[0].name, pair)
+        if outcomes := self._importer.store_new([each for each, _ in new.values()]):
+            for outcome, (_, file) in zip(outcomes, new.values(), strict=True):
+                self._record(outcome, file)
+        for pair in batch:
+            conversation, file = pair
+            if not (outcomes and new.get(conversation.name) is pair):
+                self._attempt(conversation.name, file, lambda: self._importer.store(conversation))  # noqa: B023
+        while self._finished:
+            self._finish(self._finished.pop(0))
+
+    def _attempt(self, name: str, file: _File, store: Callable[[], Imported | None]) -> None:
+        try:
+            self._record(store(), file)
+        except SessionError as error:
+            if error.code == "storage":
+                raise
+            file.source.problems.append(f"The conversation {name} was skipped: {error}")
+            file.is_complete = False
+
+    def _record(self, outcome: Imported | None, file: _File) -> None:
+        if outcome:
+            self._names.add(outcome.namespace)
+            self._seen.add(outcome.namespace)
+            file.note.conversations.append(outcome.namespace)
+            self.report.changed += [outcome] * bool(outcome.branches or outcome.entries)
+
+    def _finish(self, file: _File) -> None:
+        source = file.source
+        self.report.left_out += source.left_out
+        self.report.bookkeeping += source.bookkeeping
+        self.report.problems += (f"{source.path}: {problem}" for problem in source.problems)
+        if file.is_complete:
+            bookmark = source.next_bookmark if file.note.conversations else None
+            note = replace(file.note, problems=source.problems, bookmark=bookmark)
+            self._notes.write(source.path, note)
+
+    def _progress_in(self, done: int, size: int, total: int) -> Callable[[int], None]:
+        progress = self._progress
+        return lambda offset: progress(done + min(offset, size), total) if progress else None
 
 
-def _purges(history: GitHistory) -> list[ErasureRecord]:
-    migrate_erasures(history)
-    return [each for each in in_force(known_records(history)) if each.kind == "purge"]
+def _read(source: Source, format: str) -> Iterator[Conversation | Log]:
+    with source.reporting("The rest of the file"):
+        yield from FORMATS[format].read(source)
 
 
-def _without_redacted_text(history: GitHistory, conversation: Conversation) -> Conversation:
-    if not history.erasure_log.fingerprints(made_here=True):
-        return conversation
-    head, copies = conversation.head, dict[Node, Node]()
-    loose = [*conversation.kept, *([head] if isinstance(head, Node) else [])]
-    for node in nodes_of([*conversation.branches.values(), *loose]):
-        records = tuple(map(history.erasure_log.without_redacted_text, node.records))
-        copies[node] = Node(node.parent and copies[node.parent], records)
-    return replace(
-        conversation,
-        branches={name: copies[tip] for name, tip in conversation.branches.items()},
-        head=copies[head] if isinstance(head, Node) else head,
-        kept=tuple(copies[tip] for tip in conversation.kept),
-    )
+def _conversations_in(history: GitHistory) -> set[str]:
+    """List the namespaces that have a branch, here or as fetched, without reading any."""
+    names = history.ref_names
+    folders = [names.branches, *map(names.tracking, history.repository.refs.remotes())]
+    return {enclosing_namespaces(n)[-1] for each in folders for n in history.names_under(each)}
 
 
-def _without_purged(
-    conversation: Conversation, purges: list[ErasureRecord], report: ImportReport
-) -> Conversation:
-    def is_unpurged(tip: Node) -> bool:
-        return not any(each.names_entry(r.id) for each in purges for r in tip.all_records())
-
-    unpurged = {name: tip for name, tip in conversation.branches.items() if is_unpurged(tip)}
-    if skipped := len(conversation.branches) - len(unpurged):
-        report.left_out["branch that was purged from this store"] += skipped
-    head, kept = conversation.head, tuple(filter(is_unpurged, conversation.kept))
-    if not (is_unpurged(head) if isinstance(head, Node) else head in unpurged):
-        head = next(iter(unpurged), MAIN)
-    return replace(conversation, branches=unpurged, head=head, kept=kept)
-
-
-def _store(history: GitHistory, conversation: Conversation, name: str, is_alone: bool) -> Imported:
-    """Merge a conversation into the namespace `name`. `is_alone`: only one file is imported."""
-    conversation = _without_redacted_text(history, conversation)
-    if conversation.is_native and _keeps_its_names(history.view(), conversation, is_alone):
-        name = ""
-    within = history.within("/".join(filter(None, (history.ref_names.namespace, name))) or None)
-    new_ids: set[str] = set()
-
-    def rule(view: View) -> Change:
-        claims.close()
-        last = {
-            each: within.view().commit(within.ref_names.deleted(each))
-            for each in conversation.branches
-        }
-        deleted = {each: history.reader.load(tip) for each, tip in last.items() if tip}
-        refs = history.repository.refs
-        is_shared = any(
-            refs.read(within.ref_names.tracking(each) + MAIN) for each in refs.remotes()
-        )
-        change = merge_import(view, conversation, deleted, is_shared)
-        nodes = nodes_of([*filter(None, change.branches.values()), *change.keep])
-        new_ids.update(r.id for n in nodes if n.key is None for r in n.records if not r.is_event)
-        for branch in change.branches:
-            if not claims.enter_context(within.claimed(branch)):
-                raise SessionError("busy", f"A turn is running on {branch!r}. Import again later.")
-        return change
-
-    with ExitStack() as claims:
-        change = within.update(rule)
-    for tip in filter(None, change.branches.values()):
-        history.reader.checkpoint(tip)
-    return Imported(name, len(new_ids), list(change.branches))
-
-
-def _keeps_its_names(view: View, conversation: Conversation, is_alone: bool) -> bool:
-    """Whether a native log needs no namespace: it came from here, or is the store's only one."""
-    tips = [view.branch(name) for name in conversation.branches]
-    ids = {
-        record.id for node in nodes_of(conversation.branches.values()) for record in node.records
-    }
-    if any(record.id in ids for node in nodes_of(filter(None, tips)) for record in node.records):
-        return True
-    return is_alone and not any(tip.target_id for tip in branches(view).values())
-
-
-def _format_of(path: Path, forced: str | None) -> str | None:
-    source = Source(path)
-    candidates = [forced] if forced else [name for name in FORMATS if name != "chatgpt"]
-    if forced in (None, "chatgpt") and _may_be_an_export(path):
-        with closing(source.values()) as values:
-            if isinstance(first := next(values, None), dict) and chatgpt.fits(first):
-                return "chatgpt"
-    if forced == "chatgpt" or is_zip(path) or _beginning(path).startswith(b"["):
-        return None
-    with closing(source.lines()) as lines:
-        for _, line in islice(lines, _LINES_TO_TRY):
-            if name := next((each for each in candidates if FORMATS[each].fits(line)), None):
-                return name
-    return forced if forced and next(FORMATS[forced].read(source), None) else None
-
-
-def _may_be_an_export(path: Path) -> bool:
-    return is_zip(path) or _beginning(path).startswith((b"[", b"{"))
-
-
-def _beginning(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()
-
-
-def _report_progress(
-    progress: Progress | None, done: int, size: int, total: int, share: float
-) -> None:
-    if progress:
-        progress(done + round(size * share), total)
+def _in_order(files: dict[Path, str]) -> dict[Path, int]:
+    """Give the files' sizes, oldest file first, but those of subagents last."""
+    statuses = {path: path.stat() for path in files if path.exists()}
+    order = sorted(statuses, key=lambda p: (p.name.startswith("agent-"), statuses[p].st_mtime))
+    return {path: statuses[path].st_size for path in order}

@@ -1,135 +1,187 @@
-"""The pure rule that merges an imported conversation into a history."""
+"""The pure rule that merges an imported conversation into the branches that a store has.
 
-from collections.abc import Mapping
+A branch only grows. Each line of history in the source continues the branch that ends on one of
+its messages. If there is none, it gets a new branch from the last message that is stored.
+"""
 
-from apeira.backend import Change, Node, Record, View, branches, nodes_of
-from apeira_gitstore.format.imported import SIDE_BRANCH_PREFIX, imported_from, side_branch_name
-from apeira_gitstore.format.redaction import is_redacted
-from apeira_gitstore.transcripts.conversation import MAIN, Conversation
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import chain, count, takewhile
+from typing import NamedTuple
+
+import orjson
+
+from apeira.backend import Node, Record, kind_of, nodes_of
+from apeira_gitstore.format import injected
+from apeira_gitstore.format.imported import (
+    SIDE_BRANCH_PREFIX,
+    ending_of,
+    imported_from,
+    side_branch_name,
+)
+from apeira_gitstore.transcripts.conversation import MAIN, OMITTED, Conversation
+from apeira_gitstore.transcripts.source import NeedsWholeFile
+
+
+class Merged(NamedTuple):
+    """The branches that moved, and the one that has the source's current line of history."""
+
+    branches: dict[str, Node]
+    current: str | None
+    new_entries: int
 
 
 def merge_import(
-    view: View, conversation: Conversation, deleted: Mapping[str, Node], is_shared: bool
-) -> Change:
-    """Compute the change that adds the entries that the history lacks.
+    root: Node,
+    branches: Mapping[str, Node],
+    unnamed: Iterable[Node],
+    conversation: Conversation,
+    *,
+    is_fork: bool,
+) -> Merged:
+    """Add what the branches lack.
 
-    Where the source has diverged from the history, both sides become branches. `main` follows
-    the source, unless it was continued here or `is_shared` with a remote. `deleted` holds the
-    tips of deleted branches, which come back only if the source has added to them.
+    `unnamed` are deleted branches and kept work, which come back only if the source adds to them.
+    A fork's first messages start a branch, since its original may go on too.
     """
-    return _ImportMerge(view, conversation, deleted, is_shared).change()
+    merge = _Merge(root, [*branches.items(), *((None, tip) for tip in unnamed)], conversation)
+    current, *others = conversation.tips
+    merge.current = merge.add(current, is_current=True, is_fork=is_fork)
+    for tip in others:
+        merge.add(tip, is_current=False, is_fork=is_fork)
+    return Merged(merge.moved, merge.current, merge.new_entries)
 
 
-class _ImportMerge:
+@dataclass(eq=False)
+class _Branch:
+    """`end` is the id of its last message or summary that came from the source."""
+
+    name: str | None
+    tip: Node
+    end: str | None = None
+    ids: set[str] = field(default_factory=set)
+
+
+class _Merge:
     def __init__(
-        self, view: View, conversation: Conversation, deleted: Mapping[str, Node], is_shared: bool
+        self, root: Node, tips: list[tuple[str | None, Node]], conversation: Conversation
     ) -> None:
-        self._conversation = conversation
-        self._deleted = deleted
-        self._is_shared = is_shared
-        self._existing, head = branches(view), view.head()
-        for name in conversation.branches:
-            if name not in self._existing and (remote := view.branch(name)):
-                self._existing[name] = remote
-        tips = [*self._existing.values(), *view.kept(), *([head] if isinstance(head, Node) else [])]
-        self._is_first = not tips
-        self._known = _ids(nodes_of([*tips, *deleted.values()])).union(*(t.removed for t in tips))
-        loose = [e for e in (*conversation.kept, conversation.head) if isinstance(e, Node)]
-        nodes = nodes_of([*conversation.branches.values(), *loose])
-        self._copies = _attached_to_history(view, nodes, tips)
-        self._source_ids = _ids(nodes)
-        self._imported_ids = {name: self._imported(tip) for name, tip in self._existing.items()}
-        self._moved: dict[str, Node] = {}
-        self._keep = [self._copies[tip] for tip in loose if not _ids(tip.path()) <= self._known]
+        self.moved: dict[str, Node] = {}
+        self.current: str | None = None
+        self.new_entries = 0
+        self._root, self._conversation = root, conversation
+        self._is_message = cache(_is_message)
+        self._in_source = {r.id for node in nodes_of(conversation.tips) for r in node.records}
+        self._removed = frozenset[str]().union(*(tip.removed for _, tip in tips))
+        self._stored: dict[str, Record] = {}
+        self._holders: dict[str, list[_Branch]] = defaultdict(list)
+        self._branches = [_Branch(name, tip) for name, tip in tips]
+        for branch in self._branches:
+            self._note(branch, branch.tip.all_records())
 
-    def change(self) -> Change:
-        for name, tip in self._conversation.branches.items():
-            self._add(name, tip)
-        head = self._conversation.head
-        position = self._copies[head] if isinstance(head, Node) else head
-        if self._is_first:
-            return Change("clone", self._moved, tuple(self._keep), position=position)
-        return Change("merge", self._moved, tuple(self._keep))
-
-    def _add(self, name: str, tip: Node) -> None:
-        path, is_native = tip.path(), self._conversation.is_native
-        ids = [record.id for node in path for record in node.records]
-        first_new = next((node for node in path if not _ids([node]) <= self._known), None)
-        if not (first_new or is_native):
-            return
-        auto_named = (n for n in self._existing if n == MAIN or n.startswith(SIDE_BRANCH_PREFIX))
-        candidates = [name] if is_native else [name, *auto_named]
-        extended = [each for each in candidates if self._is_extended_by(each, ids)]
-        if name == MAIN and MAIN not in extended and self._may_move_main(ids):
-            self._move_main(tip, set(ids))
-        elif extended:
-            self._extend(max(extended, key=lambda each: len(self._imported_ids[each])), tip)
-        elif name not in self._existing and (first_new or name not in self._deleted):
-            self._moved[name] = self._copies[tip]
-        elif first_new:
-            self._moved[side_branch_name(first_new)] = self._copies[tip]
-
-    def _is_extended_by(self, name: str, ids: list[str]) -> bool:
-        """Whether the source only appended to a branch, ignoring entries that were added here."""
-        if (imported := self._imported_ids.get(name)) is None:
-            return False
-        tip = self._existing[name]
-        ids = [id for id in ids if id not in tip.removed] if tip.removed else ids
-        return ids[: len(imported)] == imported and bool(
-            imported or tip.removed or not tip.target_id
+    def add(self, tip: Node, *, is_current: bool, is_fork: bool) -> str | None:
+        """Merge one line of history, and return the name of the branch that has it."""
+        line = [record for record in tip.all_records() if record.id not in self._removed]
+        messages = [at for at, record in enumerate(line) if self._is_message(record)]
+        branch, shared = self._closest([line[at].id for at in messages], line)
+        if self._conversation.is_tail and not shared:
+            raise NeedsWholeFile
+        start = messages[shared - 1] + 1 if shared else 0
+        # Context cannot be put back in its place, but events and summaries say what they are about.
+        late = [r for r in line[:start] if r.type != "input" and r.id not in self._stored]
+        has_news = shared < len(messages)
+        first_new = messages[shared] if has_news else len(line)
+        may_continue = (
+            branch and branch.name and not (has_news and (is_fork or branch.name == self.current))
         )
+        if branch and may_continue and self._continues(branch, line, first_new):
+            self._append(branch, late + line[start:])
+            return branch.name
+        is_rewound = branch and branch.name and is_current and branch.end in self._in_source
+        if has_news or is_rewound or not (branch or self._branches):
+            first = next((r.id for r in line[start:] if not r.is_event), f"{tip.target_id} end")
+            base = self._fork_point(branch, line, start)
+            self._branches.append(branch := _Branch(self._new_name(first, is_current), base))
+            self._note(branch, base.all_records())
+            self._append(branch, late + line[start:])
+            self.moved[str(branch.name)] = branch.tip
+        elif branch and branch.name:
+            self._append(branch, [r for r in line if r.is_event and r.id not in self._stored])
+        return branch.name if branch else None
 
-    def _extend(self, name: str, tip: Node) -> None:
-        old, copy = self._existing[name], self._copies[tip]
-        had = old.removed.union(self._imported_ids.pop(name))
-        new = (tuple(r for r in node.records if r.id not in had) for node in tip.path())
-        if groups := [group for group in new if group]:
-            fast_forwards = not old.removed and any(each is old for each in copy.ancestry())
-            self._moved[name] = copy if fast_forwards else old.extended(groups)
+    def _closest(self, messages: list[str], line: list[Record]) -> tuple[_Branch | None, int]:
+        """Find the branch that has the most of these messages, counting from the first."""
 
-    def _may_move_main(self, ids: list[str]) -> bool:
-        if self._is_shared or self._conversation.is_native or MAIN not in self._imported_ids:
-            return False
-        imported, old = self._imported_ids[MAIN], self._existing[MAIN]
-        is_untouched = len(imported) == len(old.all_records()) and not old.removed
-        return is_untouched and not set(imported).isdisjoint(ids)
+        def shared(branch: _Branch) -> int:
+            return sum(1 for _ in takewhile(branch.ids.__contains__, messages))
 
-    def _move_main(self, tip: Node, ids: set[str]) -> None:
-        """Move `main` to `tip`, keeping its old tip as another branch or as kept work."""
-        old, imported = self._existing[MAIN], self._imported_ids.pop(MAIN)
-        first_own = next((node for node in old.path() if not _ids([node]) <= ids), None)
-        if first_own and (name := side_branch_name(first_own)) not in self._existing:
-            self._moved[name] = self._existing[name] = old
-            self._imported_ids[name] = imported
-        else:
-            self._keep.append(old)
-        self._moved[MAIN] = self._copies[tip]
+        known = sum(1 for _ in takewhile(self._stored.__contains__, messages))
+        holders = self._holders[messages[known - 1]] if known else []
+        counts = {branch: shared(branch) for branch in holders}
+        if not known or max(counts.values()) < known:
+            counts = {branch: shared(branch) for branch in self._branches}
+        most = max(counts.values(), default=0)
+        ids = {record.id for record in line}
 
-    def _imported(self, tip: Node) -> list[str]:
-        return [record.id for record in tip.all_records() if self._is_imported(record)]
+        def rank(branch: _Branch) -> tuple[bool, ...]:
+            is_open = self._is_open(branch)
+            is_preferred = branch.name == self._conversation.branch
+            return is_open and branch.end in ids, bool(branch.name), is_preferred, is_open
 
-    def _is_imported(self, record: Record) -> bool:
-        """Whether a record came from this file, or from another of the same conversation."""
-        return record.id in self._source_ids or imported_from(record) == self._conversation.ending
+        return max((b for b, n in counts.items() if n == most), key=rank, default=None), most
+
+    def _is_open(self, branch: _Branch) -> bool:
+        """Whether an import may add to a branch. It leaves a person's own fork alone."""
+        name = branch.name or ""
+        if name in (MAIN, self._conversation.branch) or name.startswith(SIDE_BRANCH_PREFIX):
+            return True
+        return bool(name) and [b for b in self._holders[branch.end or ""] if b.name] == [branch]
+
+    def _continues(self, branch: _Branch, line: list[Record], first_new: int) -> bool:
+        if branch.end is None:
+            return self._is_open(branch) and bool(branch.tip.removed or not branch.tip.target_id)
+        return self._is_open(branch) and any(r.id == branch.end for r in line[:first_new])
+
+    def _fork_point(self, branch: _Branch | None, line: list[Record], start: int) -> Node:
+        """Return the last stored node before the line's first new message."""
+        path = branch.tip.path() if branch else [self._root]
+        before = {record.id for record in line[:start] if not record.is_event}
+        holding = (i for i, node in enumerate(path) if any(r.id in before for r in node.records))
+        at = max(holding, default=0)
+        between = {r.id for r in takewhile(lambda r: not self._is_message(r), line[start:])}
+        following = takewhile(lambda node: {r.id for r in node.records} <= between, path[at + 1 :])
+        return [path[at], *following][-1]
+
+    def _new_name(self, first_own_id: str, is_current: bool) -> str:
+        taken, base = {each.name for each in self._branches}, side_branch_name(first_own_id)
+        is_first = is_current and not any(taken)
+        names = chain([MAIN] * is_first, [base], (f"{base}-{number}" for number in count(2)))
+        return next(name for name in names if name not in taken)
+
+    def _append(self, branch: _Branch, records: list[Record]) -> None:
+        """Append the records that a branch lacks. One that is stored keeps its stored form."""
+        lacking = (r for r in records if r.id not in branch.ids and r.type != OMITTED)
+        if new := [self._stored.get(r.id, r) for r in lacking]:
+            self.new_entries += sum(not (r.is_event or r.id in self._stored) for r in new)
+            self.moved[str(branch.name)] = branch.tip = branch.tip.extended((r,) for r in new)
+            self._note(branch, new)
+
+    def _note(self, branch: _Branch, records: list[Record]) -> None:
+        for record in records:
+            self._stored.setdefault(record.id, record)
+            self._holders[record.id].append(branch)
+            branch.ids.add(record.id)
+        ending = ending_of(self._conversation.name)
+        for record in reversed(records):
+            is_sources = record.id in self._in_source or imported_from(record) == ending
+            if is_sources and (record.type == "compact" or self._is_message(record)):
+                branch.end = record.id
+                break
 
 
-def _attached_to_history(view: View, nodes: list[Node], tips: list[Node]) -> dict[Node, Node]:
-    """Map each node to a copy on the history's root, reusing stored nodes where they match."""
-    stored: dict[tuple[Node | None, tuple[str, ...]], Node] = {}
-    same: dict[Node | None, Node | None] = {None: None}  # Skips commits that have no entries.
-    redacted: dict[str, Record] = {}
-    for node in nodes_of(tips):
-        redacted |= {record.id: record for record in node.records if is_redacted(record)}
-        same[node] = node if node.records or not node.parent else same[node.parent]
-        stored.setdefault((same[node.parent], tuple(r.id for r in node.records)), node)
-    copies: dict[Node, Node] = {}
-    for node in nodes:
-        parent = copies[node.parent] if node.parent else view.root
-        twin = stored.get((parent, tuple(record.id for record in node.records)))
-        records = tuple(redacted.get(record.id, record) for record in node.records)
-        copies[node] = (twin or Node(parent, records)) if records else parent
-    return copies
-
-
-def _ids(nodes: list[Node]) -> set[str]:
-    return {record.id for node in nodes for record in node.records}
+def _is_message(record: Record) -> bool:
+    """Whether every reading of the source has this entry, in any release and after a resume."""
+    is_input = record.type == "input" and kind_of(record.value) != "reasoning"
+    return is_input and not orjson.loads(record.meta).get(injected.KEY)

@@ -10,15 +10,9 @@ import orjson
 
 from apeira import AgentEntry, assistant
 from apeira.backend import Item, Record, json_copy, text_of
-from apeira_gitstore.transcripts.conversation import (
-    MAIN,
-    Conversation,
-    NewEntry,
-    as_text,
-    new_root,
-    slug,
-)
-from apeira_gitstore.transcripts.source import Source
+from apeira_gitstore.format.items import as_text
+from apeira_gitstore.transcripts.conversation import Conversation, NewEntry, new_root, present
+from apeira_gitstore.transcripts.source import Source, reason_for
 
 _UNDERSTOOD = {
     *("role", "content", "refusal", "reasoning_content"),
@@ -35,15 +29,15 @@ def fits(first: dict[str, Any]) -> bool:
 
 def read(source: Source) -> Iterator[Conversation]:
     copies: Counter[bytes] = Counter()
-    for number, line in source.lines():
+    for place, line in source.objects(fits):
         found = None
-        with source.reporting(f"Line {number}"):
-            found = _conversation(json_copy(line, "line"), slug(source.path.stem), copies)
+        with source.reporting(place):
+            found = _conversation(json_copy(line, "line"), source.path.name, copies)
         if found:
             yield found
 
 
-def _conversation(line: dict[str, Any], stem: str, copies: Counter[bytes]) -> Conversation:
+def _conversation(line: dict[str, Any], file: str, copies: Counter[bytes]) -> Conversation:
     """Convert one line, deriving ids from its content. Identical lines get different ids."""
     entries = _new_entries(line)
     content = hashlib.sha256(orjson.dumps(line, option=orjson.OPT_SORT_KEYS)).digest()
@@ -52,9 +46,10 @@ def _conversation(line: dict[str, Any], stem: str, copies: Counter[bytes]) -> Co
     # The format has no timestamps. Use 0, since the import's time would differ between machines.
     groups = (
         (Record.of(AgentEntry(str(uuid.uuid5(identity, str(index))), type, data, 0, meta=meta)),)
-        for index, (type, data, meta) in enumerate(entries)
+        for index, (type, data, meta, _) in enumerate(entries)
     )
-    return Conversation(f"{stem}-{identity.hex[:12]}", {MAIN: new_root().extended(groups)})
+    meta = {"source": "openai", "file": file}
+    return Conversation(f"openai-{identity.hex[:12]}", [new_root().extended(groups)], meta=meta)
 
 
 def _new_entries(conversation: dict[str, Any]) -> list[NewEntry]:
@@ -69,9 +64,10 @@ def _new_entries(conversation: dict[str, Any]) -> list[NewEntry]:
         try:
             items = list(_items(message, number, unanswered))
         except (KeyError, TypeError, AttributeError) as error:
-            raise ValueError(f"message {number} is malformed ({error!r})") from None
+            raise ValueError(f"in message {number}, {reason_for(error)}") from None
         extra = {key: value for key, value in message.items() if key not in _UNDERSTOOD}
-        entries += (NewEntry("input", item, {"source": extra} if extra else {}) for item in items)
+        model = message["role"] == "assistant" and conversation.get("model")
+        entries += (NewEntry("input", item, present(source=extra, model=model)) for item in items)
     return entries
 
 

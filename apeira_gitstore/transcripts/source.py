@@ -1,125 +1,172 @@
-"""Streaming JSON values from a transcript file."""
+"""A transcript file that is being read, and what its reader has to say about it."""
 
 import codecs
-import io
 import json
-import re
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator, Iterator, Set
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, TypeVar
 
-from apeira import ApeiraError, SessionError
-from apeira.backend import parse_json
+from zstandard import ZstdError
 
-MAX_BYTES = 2**30
+from apeira import SessionError
+from apeira_gitstore.format.imported import ending_of
+from apeira_gitstore.transcripts import json_files
 
-_IN_AN_EXPORT = re.compile(r"(.*/)?conversations(-\d+)?\.json")
-_NEXT_VALUE = re.compile(r"[^\s,]")
-_CHUNK = 2**20
+T = TypeVar("T")
+
+Line = dict[str, Any]
+
+_MISSHAPEN = (IndexError, TypeError, AttributeError, OverflowError)
+_UNREADABLE = (ValueError, SessionError, zipfile.BadZipFile, zlib.error, ZstdError, RuntimeError)
+
+
+class NeedsWholeFile(Exception):
+    """What was added to a file cannot be understood without its earlier lines."""
+
+
+@dataclass
+class ImportContext:
+    """What the readers of one import share.
+
+    `stored` has the store's conversations by the ends of their names, and `sessions` the
+    conversation of each session that has been read.
+    """
+
+    files: Set[Path] = frozenset()
+    stored: dict[str, str] = field(default_factory=dict)
+    sessions: dict[str, str] = field(default_factory=dict)
+    _remembered: dict[object, Any] = field(default_factory=dict)
+
+    def stored_name(self, name: str) -> str | None:
+        return self.stored.get(ending_of(name))
+
+    def once(self, look: Callable[[Path], T], path: Path) -> T:
+        """Return `look(path)`, computing it once in this import."""
+        if (look, path) not in self._remembered:
+            self._remembered[look, path] = look(path)
+        found: T = self._remembered[look, path]
+        return found
 
 
 @dataclass
 class Source:
-    """A transcript file that is being read.
+    """A file to read, and the outcome.
 
-    `left_out` counts, by kind, what has no equivalent here. `problems` lists unreadable parts.
+    `left_out` counts, by kind, what a person would miss, and `bookkeeping` the program's own
+    records. `problems` lists the unreadable parts. `bookmark` is where the last import says to
+    read on from, and `next_bookmark` where the next one should.
     """
 
     path: Path
-    on_read: Callable[[float], None] = lambda share: None
+    context: ImportContext = field(default_factory=ImportContext)
+    on_read: Callable[[int], None] = lambda offset: None
+    bookmark: dict[str, Any] | None = None
+    next_bookmark: dict[str, Any] | None = None
     left_out: Counter[str] = field(default_factory=Counter)
+    bookkeeping: Counter[str] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
+    _offsets: dict[int, int] = field(default_factory=dict, init=False)
 
-    def lines(self) -> Generator[tuple[int, dict[str, Any]], None, None]:
-        """Yield each object of a JSON Lines file, with its line number."""
-        size = _checked_size(self.path, self.path.stat().st_size)
-        with self.path.open("rb") as file:
-            for number, line in enumerate(file, 1):
-                fields = None
-                if text := line.removeprefix(codecs.BOM_UTF8).strip():
-                    with self.reporting(f"Line {number}"):
-                        fields = _object(parse_json(text.decode(errors="surrogatepass")))
-                if fields is not None:
-                    yield number, fields
-                self.on_read(file.tell() / size)
+    def sibling(self, path: Path) -> "Source":
+        """Return a source for another file of the same session, which reports to this one."""
+        return replace(self, path=path, bookmark=None)
+
+    def set_bookmark(self, number: int, **state: object) -> None:
+        """Have the next import start at a line that has been read, with the reader's state."""
+        self.next_bookmark = {"line": number, "offset": self._offsets[number], **state}
+
+    def lines(self, fits: Callable[[Line], bool]) -> Generator[tuple[int, Line], None, None]:
+        """Yield each object of a JSON Lines file, with its line number.
+
+        Of a broken line, yield the whole objects in it that `fits` accepts.
+        """
+        start = self.bookmark or {"line": 1, "offset": 0}
+        offset = start["offset"]
+        with self.reporting("The rest of the file"):
+            for number, line in enumerate(json_files.lines(self.path, offset), start["line"]):
+                self._offsets[number] = offset
+                self.on_read(offset := offset + len(line))
+                yield from ((number, each) for each in self._objects(number, line, fits))
+
+    def first_line(self, fits: Callable[[Line], bool]) -> Line:
+        with closing(Source(self.path).lines(fits)) as lines:
+            return next((line for _, line in lines if fits(line)), {})
 
     def values(self) -> Generator[Any, None, None]:
-        """Yield the items of a JSON list, or a lone object, from the file or an export's zip."""
+        """Yield the items of a JSON list, or lone objects, from the file or an export's zip."""
         with self.reporting("The rest of the file"):
-            if not is_zip(self.path):
-                size = _checked_size(self.path, self.path.stat().st_size)
-                with self.path.open("rb") as file:
-                    for value in _values(file):
-                        yield value
-                        self.on_read(file.tell() / size)
-                return
-            with zipfile.ZipFile(self.path) as archive:
-                members = [m for m in archive.infolist() if _IN_AN_EXPORT.fullmatch(m.filename)]
-                size, done = _checked_size(self.path, sum(each.file_size for each in members)), 0
-                for member in members:
-                    with archive.open(member) as packed:
-                        for value in _values(packed):
-                            yield value
-                            self.on_read((done + packed.tell()) / size)
-                    done += member.file_size
+            for value, offset in json_files.values(self.path):
+                yield value
+                self.on_read(offset)
+
+    def objects(self, fits: Callable[[Line], bool]) -> Iterator[tuple[str, Any]]:
+        """Yield the values of a file in either JSON or JSON Lines, each with its place."""
+        if json_files.is_one_document(self.path):
+            return ((f"Item {number}", each) for number, each in enumerate(self.values(), 1))
+        return ((f"Line {number}", each) for number, each in self.lines(fits))
+
+    def conversations(self, fits: Callable[[Line], bool], read: Callable[[Line], T]) -> Iterator[T]:
+        """Read each conversation of a chat service's export."""
+        for number, fields in enumerate(self.values(), 1):
+            if not (isinstance(fields, dict) and fits(fields)):
+                self.left_out["item that is no conversation"] += 1
+                continue
+            found = []
+            with self.reporting(f"Conversation {number}"):
+                found.append(read(fields))
+            yield from found
 
     @contextmanager
     def reporting(self, place: str) -> Iterator[None]:
         """Record an error in one part of the file in `problems`, so the import can go on."""
         try:
             yield
-        except UnicodeDecodeError:
-            self.problems.append(f"{place} was skipped: it is not UTF-8.")
-        except json.JSONDecodeError as error:
-            self.problems.append(f"{place} was skipped: it is not JSON ({_fault(error)}).")
-        except (ValueError, SessionError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
-            self.problems.append(f"{place} was skipped: {str(error).rstrip('.')}.")
-        except (LookupError, TypeError, AttributeError, OverflowError) as error:
-            self.problems.append(f"{place} was skipped: it is malformed ({error!r}).")
+        except (OSError, KeyError, *_UNREADABLE, *_MISSHAPEN) as error:
+            self.problems.append(f"{place} was skipped: {reason_for(error)}.")
+
+    def _objects(self, number: int, line: bytes, fits: Callable[[Line], bool]) -> list[Line]:
+        # A power cut can leave NULs where a write never arrived.
+        text = line.removeprefix(codecs.BOM_UTF8).strip(b"\0 \t\r\n")
+        try:
+            return [json_files.parse_object(text)] if text else []
+        except ValueError as error:
+            whole, has_debris = json_files.objects_among_debris(text, fits)
+            if not (whole or line.endswith(b"\n")) and json_files.is_cut_short(error):
+                self.left_out["last line that is not finished"] += 1
+            elif has_debris or not whole:
+                place = f"Part of line {number}" if whole else f"Line {number}"
+                self.problems.append(f"{place} was skipped: {reason_for(error)}.")
+            return whole
 
 
-def is_zip(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) == b"PK\3\4"
+def reason_for(error: Exception) -> str:
+    """Say what is wrong with a part of a file, in words that need no Python."""
+    match error:
+        case UnicodeDecodeError():
+            return "it is not UTF-8"
+        case json.JSONDecodeError():
+            fault = error.msg.lower().removesuffix(" at").removesuffix(" starting")
+            return f"it is not JSON ({fault})"
+        case KeyError():
+            return f'it has no "{error.args[0]}"'
+        case OSError():
+            return str(error.strerror or error).lower()
+        case RecursionError():
+            return "it is nested too deeply"
+        case ZstdError() | zlib.error():
+            return "its compressed data is damaged"
+        case _ if isinstance(error, _MISSHAPEN):
+            return "one of its fields has the wrong type"
+    return str(error).rstrip(".")
 
 
-def _values(file: IO[bytes]) -> Iterator[Any]:
-    with io.TextIOWrapper(file, "utf-8-sig", errors="surrogatepass", newline="") as text:
-        decoder, buffer = json.JSONDecoder(), text.read(_CHUNK).lstrip()
-        is_list = buffer.startswith("[")
-        at = int(is_list)
-        while True:
-            at = found.start() if (found := _NEXT_VALUE.search(buffer, at)) else len(buffer)
-            if is_list and buffer.startswith("]", at):
-                return
-            try:
-                value, at = decoder.raw_decode(buffer, at)
-            except json.JSONDecodeError:
-                if more := text.read(max(_CHUNK, len(buffer) - at)):  # Doubling keeps it linear.
-                    buffer, at = buffer[at:] + more, 0
-                    continue
-                if is_list or at < len(buffer):
-                    raise
-                return
-            yield value
-
-
-def _fault(error: json.JSONDecodeError) -> str:
-    return error.msg.lower().removesuffix(" at").removesuffix(" starting")
-
-
-def _object(value: object) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise ValueError("it is not a JSON object")
-    return value
-
-
-def _checked_size(path: Path, size: int) -> int:
-    if size > MAX_BYTES:
-        raise ApeiraError(f"{path} holds over 1 GiB of text. Split it, and import the parts.")
-    return size or 1
+def count_of(value: object) -> int:
+    """Read a number of tokens."""
+    if not isinstance(value, int | float | None):
+        raise ValueError("a count of tokens in it is not a number")
+    return int(value or 0)

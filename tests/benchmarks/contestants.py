@@ -62,6 +62,28 @@ def write_chatgpt_export(path, conversations):
         file.write("]")
 
 
+def write_claude_session(path, session, turns, start=0, folder="/src"):
+    """Append turns of four lines, in each of which the model writes a file of its own."""
+
+    def lines(turn):
+        code = "".join(f"value_{session}_{turn}_{row} = compute({row})\n" for row in range(20))
+        written = {"file_path": f"{folder}/{session}_{turn}.py", "content": code}
+        call = {"type": "tool_use", "id": f"c{turn}", "name": "Write", "input": written}
+        result = {"type": "tool_result", "tool_use_id": f"c{turn}", "content": text()}
+        for step, content in enumerate([text(), [call], [result], text()], 4 * turn):
+            role, id = ["user", "assistant"][step % 2], f"{session}-{step}"
+            reply = {"id": id, "model": "claude", "usage": {"input_tokens": 9}} if step % 2 else {}
+            parent = f"{session}-{step - 1}" if step else None
+            links = {"uuid": id, "parentUuid": parent, "sessionId": str(session), "cwd": folder}
+            said = {"role": role, "content": content, **reply}
+            yield {"type": role, **links, "timestamp": 1.7e9 + step, "message": said}
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        for turn in range(start, start + turns):
+            file.writelines(json.dumps(each) + "\n" for each in lines(turn))
+
+
 class Apeira:
     bare = True
 

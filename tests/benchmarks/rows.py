@@ -28,6 +28,7 @@ from contestants import (
     SQLiteSession,
     messages,
     write_chatgpt_export,
+    write_claude_session,
 )
 
 APEIRA = Path(sys.executable).with_name("apeira")
@@ -274,6 +275,16 @@ async def imports(bench):
     yield Row("Its peak memory", [peak], "the file", file, 5, "MB")
 
 
+async def unchanged_files(bench):
+    folder = bench.place()
+    for number in range(1000):
+        write_claude_session(folder / f"{number}.jsonl", number, turns=15)
+    importing = partial(command, APEIRA, "-C", bench.place(), "import", folder)
+    first = [await timed(importing())]
+    again = [await timed(importing()) for _ in range(5)]
+    yield Row("Import of 1,000 unchanged session files", again, "their first import", first, 0.1)
+
+
 async def start_up(bench):
     commands = {
         "asyncio": (sys.executable, "-c", "import asyncio"),
@@ -299,5 +310,6 @@ GROUPS = [
     long_run,
     searches,
     imports,
+    unchanged_files,
     start_up,
 ]

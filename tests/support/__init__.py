@@ -19,13 +19,14 @@ from apeira_gitstore.cli import main
 
 PROJECT = Path(__file__).parents[2]
 FIXTURES = PROJECT / "fixtures"
+SAMPLES = PROJECT.parent / "shared" / "transcripts"
 APEIRA = str(Path(sys.executable).with_name("apeira"))
 UNBORN = "notice: HEAD points to an unborn branch (main)"
 
 
 def sample(name):
     """Other people's transcripts are not part of the project."""
-    path = PROJECT.parent / "shared" / "transcripts" / name
+    path = SAMPLES / name
     if not path.exists():
         pytest.skip("needs the sample transcripts")
     return path

@@ -1,15 +1,30 @@
 """What release 0.2 stored opens whole. That release is run from the project's own history."""
 
+import json
 import os
 import subprocess
 import sys
 import tarfile
+from collections import Counter
 
 import pytest
 
 from apeira import create_session
 from apeira_gitstore import git_storage
-from support import PROJECT, apeira, code_repository, git, holders, raises, said, say
+from support import (
+    FIXTURES,
+    PROJECT,
+    SAMPLES,
+    apeira,
+    code_repository,
+    git,
+    holders,
+    raises,
+    said,
+    say,
+)
+from support.session_files import ROLLOUT, exchanges, header, line, write_lines
+from support.session_files import said as codex_said
 
 RELEASE = "0526185"
 SECRET = "Zq7-hunter2"
@@ -103,3 +118,47 @@ async def test_conversations_beside_code_leave_the_branches(released, hub, tmp_p
     await mate.pull()
     assert await said(create_session(mate)) == ["a", "from a mate", "unpushed", "later"]
     assert git(hub, "branch", "--format=%(refname:short)") == "trunk"
+
+
+def test_importing_again_what_it_imported_makes_no_doubles(released, tmp_path):
+    reminder = {
+        "type": "attachment",
+        "uuid": "r",
+        "parentUuid": "a",
+        "rendered": [{"content": "Hint"}],
+    }
+    error = line("e", "b", "assistant", "API Error", "m", isApiErrorMessage=True)
+    claude = [line("a", None, "user", "a"), reminder, line("b", "r", "user", "b"), error]
+    sealed = {"type": "compacted", "payload": {"message": "", "replacement_history": []}}
+    files = {
+        "s.jsonl": claude,
+        "s/subagents/agent-1.jsonl": list(exchanges("task", isSidechain=True, agentId="1")),
+        "f.jsonl": [{**each, "sessionId": "f"} for each in [*claude, *exchanges("x", parent="e")]],
+        "t.jsonl": [*ROLLOUT, sealed, codex_said("assistant", "Again.")],
+        "u.jsonl": [header("u", forked_from_id="s1"), *ROLLOUT],
+    }
+    for name, lines in files.items():
+        write_lines(tmp_path / "files" / name, lines)
+    paths = [str(tmp_path / "files"), str(FIXTURES / "weather.jsonl")]
+    paths += [str(each) for each in SAMPLES.glob("c[ho]*/*")] + list(
+        map(str, SAMPLES.glob("claude_code/*"))
+    )
+    released(
+        "from pathlib import Path",
+        "from apeira_gitstore.transcripts.importing import import_files, recognise",
+        f"await import_files(git_storage('store'), recognise(map(Path, {paths!r})))",
+    )
+
+    def contents():
+        rows = json.loads(apeira("-C", tmp_path / "store", "log", "--all", "--json").stdout)
+        said = Counter(
+            row["text"] for row in rows if row["kind"] in ("user", "assistant", "call", "result")
+        )
+        return git(tmp_path / "store", "branch"), said
+
+    branches, before = contents()
+    apeira("-C", tmp_path / "store", "import", *paths)
+    assert contents() == (branches, before)
+    write_lines(tmp_path / "files/s.jsonl", [*claude, *exchanges("c", parent="e")])
+    apeira("-C", tmp_path / "store", "import", *paths)
+    assert contents() == (branches, before + Counter(["c", "c!"]))

@@ -1,12 +1,14 @@
-import json
 from itertools import count
 
 import pytest
 
 from apeira import create_agent, create_session, run, user
-from apeira_gitstore import git_storage
-from apeira_gitstore.transcripts.importing import import_files, recognise
+from apeira_gitstore import audit, git_storage
+from apeira_gitstore.transcripts.formats import recognise
+from apeira_gitstore.transcripts.importing import import_files
 from support import outline
+from support.coding_agents import what_apeira_sends
+from support.session_files import write_lines
 
 
 class Store:
@@ -28,6 +30,23 @@ class Store:
             name.split("/")[-1]: outline(await self.session.build_input(name)) for name in names
         }
 
+    async def info(self):
+        [info] = [each for each in await self.store.conversations() if "parent" not in each.meta]
+        return info
+
+    async def conversation(self):
+        return self.store.conversation((await self.info()).name)
+
+    async def active(self):
+        return outline(await create_session(await self.conversation()).build_input())
+
+    async def sends(self):
+        """The texts that a model would get before the next prompt."""
+        return [text for _, text in await what_apeira_sends(await self.conversation(), "?")][:-1]
+
+    async def totals(self):
+        return (await audit.stats(self.store)).total
+
     async def go_on(self, runner):
         for name in await self.session.refs():
             await self.session.checkout(name)
@@ -48,9 +67,4 @@ def store(new_store):
 
 @pytest.fixture
 def write(tmp_path):
-    def write(lines, name="session.jsonl"):
-        (file := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        file.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
-        return file
-
-    return write
+    return lambda lines, name="session.jsonl": write_lines(tmp_path / name, lines)

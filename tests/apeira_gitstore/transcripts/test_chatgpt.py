@@ -3,9 +3,9 @@ import zipfile
 
 import pytest
 
-from apeira import ApeiraError
-from apeira_gitstore.transcripts import source
-from support import apeira_process, git, said, say
+from apeira import ApeiraError, create_session
+from apeira_gitstore.transcripts import json_files
+from support import apeira_process, assert_healthy, git, said, say
 
 
 def node(parent, role, content, time=None, **fields):
@@ -31,15 +31,16 @@ def export(current="b", title="A trip", id="c1", **more):
 async def test_each_leaf_is_a_branch_in_the_order_of_its_links(store, write):
     report = await store.take(write([[export()]]))
     other, main = (await store.entries()).values()
-    imported = {"imported": report.changed[0].namespace.removeprefix("a-trip-")}
+    imported = {"imported": report.changed[0].namespace.removeprefix("chatgpt-")}
     assert [(e.timestamp, e.meta) for e in main] == [
-        (1000, imported),
         (10_000, imported),
         (5500, {"model": "gpt-4o", **imported}),
     ]
-    assert (other[-1].timestamp, other[:2]) == (10_000, main[:2])
-    assert report.left_out == {"empty ChatGPT message": 1}
-    assert report.changed[0].namespace.startswith("a-trip-")
+    assert (other[-1].timestamp, other[:1]) == (10_000, main[:1])
+    assert (report.bookkeeping, report.left_out) == ({"empty ChatGPT message": 1}, {})
+    info = await store.info()
+    assert (info.title, info.meta["source"], info.meta["sessions"]) == ("A trip", "chatgpt", ["c1"])
+    assert (info.created, info.updated) == (5500, 10_000)
 
 
 async def test_tools_images_and_content_without_parts(store, write, server, api):
@@ -89,12 +90,86 @@ async def test_a_later_export_adds_only_what_is_new(store, write):
 REGENERATED = export("c", c=node("q", "assistant", "Bodø."))
 
 
-async def test_main_follows_a_regenerated_answer_as_in_a_first_import(new_store, write):
-    later, fresh = new_store(), new_store()
-    for store, conversation in ((later, export()), (later, REGENERATED), (fresh, REGENERATED)):
+async def test_the_active_branch_follows_the_source_and_no_branch_changes_direction(store, write):
+    for conversation, answer in (
+        (export(), "Bergen"),
+        (REGENERATED, "Bodø"),
+        (export("a"), "Oslo"),
+    ):
         await store.take(write([conversation]))
-    assert (await later.outlines())["main"] == ["user: Where to?", "assistant: Bodø."]
-    assert await later.entries() == await fresh.entries()
+        assert await store.active() == ["user: Where to?", f"assistant: {answer}."]
+    assert (await store.outlines())["main"][-1] == "assistant: Bergen."
+
+
+async def test_a_checkout_and_a_title_made_here_hold_until_the_source_changes(store, write):
+    await store.take(write([REGENERATED]))
+    conversation = await store.conversation()
+    other, *_ = await create_session(conversation).refs()
+    await create_session(conversation).checkout(other)
+    await conversation.update_info(title="Mine")
+    await store.take(write([REGENERATED], "again.json"))
+    assert ((info := await store.info()).active_branch, info.title) == (other, "Mine")
+    await store.take(
+        write([export("n", "Theirs", c=REGENERATED["mapping"]["c"], n=node("c", "user", "?"))])
+    )
+    assert ((info := await store.info()).active_branch, info.title) == ("main", "Theirs")
+
+
+async def test_an_older_export_changes_nothing(store, write):
+    await store.take(write([export("c", "New", c=node("q", "assistant", "Bodø.", 50))]))
+    assert (await store.take(write([export()]))).changed == []
+    assert ((await store.info()).title, (await store.active())[-1]) == ("New", "assistant: Bodø.")
+
+
+async def test_two_machines_that_saw_different_titles_have_one_conversation(new_store, write):
+    here, there = new_store(), new_store()
+    await there.take(write([export()]))
+    await here.take(write([export(title="Renamed")]))
+    git(here.path, "remote", "add", "origin", there.path)
+    await here.store.sync()
+    assert await here.info() == await there.info()
+    assert len(await here.entries()) == 2
+
+
+async def test_citation_markers_become_links(store, write):
+    cite, unknown = (f"\ue200cite\ue202turn0search{n}\ue201" for n in (0, 1))
+    city = '\ue200entity\ue202["city","Oslo",0]\ue201'
+    text = f"🍐 Pears【3†source】 ripen.{cite} In \ue203{city}\ue204.{unknown}"
+    page = {"title": "A [page]", "url": "https://example.com/a (1)"}
+    details = {
+        "citations": [{"start_ix": 8, "metadata": page}],
+        "content_references": [
+            {"matched_text": cite, "alt": "([B](https://example.com/b))"},
+            {"matched_text": " ", "alt": "Sources"},
+        ],
+    }
+    await store.take(write([export("n", n=node("q", "assistant", text, metadata=details))]))
+    assert (await store.sends())[-1] == (
+        r"🍐 Pears ([A \[page\]](https://example.com/a%20%281%29)) ripen. "
+        "([B](https://example.com/b)) In Oslo."
+    )
+
+
+async def test_a_model_that_is_given_only_for_the_conversation_counts(store, write):
+    await store.take(write([{**export("a"), "default_model_slug": "gpt-x"}]))
+    assert (await create_session(await store.conversation()).path())[-1].meta["model"] == "gpt-x"
+
+
+async def test_an_export_in_a_zip_in_a_zip_with_other_items(store, tmp_path):
+    with zipfile.ZipFile(inner := tmp_path / "inner.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("conversations-000.json", json.dumps([{"user": 1}, None, export()]))
+    with zipfile.ZipFile(outer := tmp_path / "outer.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.write(inner, "Activity/Conversations.zip")
+    report = await store.take(outer)
+    assert (len(report.changed), report.problems) == (1, [])
+    assert report.left_out == {"item that is no conversation": 2}
+
+
+async def test_many_conversations_are_written_together(store, write):
+    report = await store.take(write([[export(id=str(n)) for n in range(60)]]))
+    assert len(report.changed) == len(await store.store.conversations()) == 60
+    assert_healthy(store.path, only_namespaces=True)
+    assert (await store.take(write([[export(id=str(n)) for n in range(61)]]))).unchanged == 60
 
 
 @pytest.mark.parametrize("exports", [(export(), REGENERATED), (REGENERATED, export())])
@@ -123,11 +198,12 @@ async def test_a_main_that_was_pushed_stays(store, write, tmp_path):
     assert (outlines["main"][-1], outlines[new][-1]) == ("assistant: Bergen.", "assistant: Bodø.")
 
 
-def test_a_title_that_the_locale_cannot_spell_is_a_clear_error(repo, write, monkeypatch):
+def test_a_title_need_not_be_in_the_locale(repo, write, monkeypatch):
     for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
         monkeypatch.setenv(name, value)
-    done = apeira_process("-C", repo, "import", write([export(title="Tromsø")]), check=False)
-    assert ("Set PYTHONUTF8=1" in done.stderr, "Traceback" in done.stderr) == (True, False)
+    assert (
+        "Imported 1" in apeira_process("-C", repo, "import", write([export(title="Tromsø")])).stdout
+    )
 
 
 async def test_what_was_purged_is_not_brought_back(store, write):
@@ -155,11 +231,11 @@ async def test_a_zip_indentation_and_small_chunks_change_nothing(new_store, tmp_
             "conversations-001.json", "\ufeff" + json.dumps(conversations[1:], indent=1)
         )
     await (first := new_store()).take(plain)
-    monkeypatch.setattr(source, "_CHUNK", 7)
+    monkeypatch.setattr(json_files, "_CHUNK", 7)
     await (second := new_store()).take(zipped)
     assert len(await first.entries()) == 9
     assert await first.entries() == await second.entries()
-    monkeypatch.setattr(source, "MAX_BYTES", 100)
+    monkeypatch.setattr(json_files, "MAX_BYTES", 100)
     for each in (plain, zipped):
         with pytest.raises(ApeiraError, match="over 1 GiB"):
             await first.take(each)
@@ -171,4 +247,4 @@ async def test_of_a_torn_export_the_whole_conversations_come_in(store, tmp_path)
     )
     report = await store.take(file)
     assert len(report.changed) == 1
-    assert ["Conversation 2" in report.problems[0], "The rest" in report.problems[1]] == [True] * 2
+    assert ["The rest" in each for each in report.problems] == [True]

@@ -3,8 +3,9 @@ import json
 import pytest
 
 from apeira import ApeiraError, to_agent_input
+from apeira_gitstore import audit
 from apeira_gitstore.transcripts import openai_chat
-from apeira_gitstore.transcripts.importing import recognise
+from apeira_gitstore.transcripts.formats import recognise
 from apeira_gitstore.transcripts.source import Source
 from support import FIXTURES, apeira, assert_healthy, code_repository, git, outline, sample
 
@@ -17,7 +18,7 @@ def file(tmp_path):
 
 
 def read(file):
-    return {each.name: each.branches["main"].entries() for each in openai_chat.read(Source(file))}
+    return {each.name: each.tips[0].entries() for each in openai_chat.read(Source(file))}
 
 
 def items_of(file, *messages):
@@ -34,7 +35,7 @@ def test_each_conversation_gets_a_namespace_and_a_second_import_adds_only_the_ne
     (file := file.with_name("Renamed.jsonl")).write_bytes(WEATHER * 3)
     assert "Imported 1 conversation; 2 already" in apeira("-C", repo, "import", file).stdout
     names = git(repo, "branch", "--list", "*/main", "--format=%(refname:short)").split()
-    assert [each.rpartition("-")[0] for each in names] == ["renamed", "trip-notes", "trip-notes"]
+    assert [each.rpartition("-")[0] for each in names] == ["openai"] * 3
     assert_healthy(repo)
 
 
@@ -120,6 +121,32 @@ def test_real_files_come_in_whole(name):
         assert entries[0].data == source
 
 
-def test_names_and_ids_are_those_that_version_0_1_0_gave():
+def test_digests_and_ids_are_those_that_version_0_1_0_gave():
     [(name, entries)] = read(FIXTURES / "weather.jsonl").items()
-    assert (name, entries[0].id[:8]) == ("weather-8de172e3852f", "aeb236a0")
+    assert (name, entries[0].id[:8]) == ("openai-8de172e3852f", "aeb236a0")
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_list_gives_the_same_conversations_as_lines(file, indent):
+    file.write_bytes(WEATHER * 2)
+    (listed := file.with_suffix(".json")).write_text(
+        json.dumps([json.loads(WEATHER)] * 2, indent=indent)
+    )
+    assert recognise([listed]).files == {listed: "openai"}
+    assert read(listed) == read(file)
+
+
+@pytest.mark.parametrize(
+    ("call", "reason"), [({"function": {}}, 'it has no "name"'), (5, "has the wrong type")]
+)
+def test_a_message_shows_no_python_error(repo, file, call, reason):
+    bad = {"messages": [{"role": "assistant", "tool_calls": [call]}]}
+    file.write_bytes(WEATHER + json.dumps(bad).encode() + b"\n")
+    error = apeira("-C", repo, "import", file, check=False).stderr
+    assert (reason in error, "Error" in error) == (True, False)
+
+
+async def test_a_model_that_is_given_for_the_whole_conversation_counts(store, write):
+    said = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    await store.take(write([{"model": "gpt-x", "messages": said}]))
+    assert list((await audit.stats(store.store)).by_model) == ["gpt-x"]

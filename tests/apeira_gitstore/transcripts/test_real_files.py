@@ -16,6 +16,9 @@ FILES = [
     "openai_chat/azure-legacy-function-call.jsonl",
     "openai_chat/foundry-stock-toolcall.jsonl",
     "apeira/trip.jsonl",
+    "claude_ai/openwebui-importer-thinking.json",
+    "claude_ai/osteele-cooking.json",
+    "pi/letta-trajectory-v3.jsonl",
 ]
 
 

@@ -1,0 +1,217 @@
+"""Writing imported conversations into a store. Blocking I/O."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from apeira import SessionError
+from apeira.backend import Change, Node, View, branches, control, nodes_of
+from apeira_gitstore.erasure.migration import migrate_erasures
+from apeira_gitstore.format.imported import imported_from
+from apeira_gitstore.format.info import Info
+from apeira_gitstore.history.conversations import info_update, stored_info
+from apeira_gitstore.history.erasure_records import in_force, known_records
+from apeira_gitstore.history.git_history import GitHistory, Targets
+from apeira_gitstore.history.ref_names import tracking_ref
+from apeira_gitstore.history.view import GitView
+from apeira_gitstore.transcripts.conversation import MAIN, Conversation, Log
+from apeira_gitstore.transcripts.imported_info import info_changes
+from apeira_gitstore.transcripts.merge_import import Merged, merge_import
+from apeira_gitstore.transcripts.merge_log import merge_log
+
+
+class Imported(NamedTuple):
+    """What importing one conversation changed. `branches` are those created or moved.
+
+    `namespace` is relative to the store's, and empty if the branches went directly into that.
+    """
+
+    namespace: str
+    entries: int
+    branches: list[str]
+
+
+class Importer:
+    """Stores conversations, without what has been erased. `left_out` counts that."""
+
+    def __init__(self, history: GitHistory, left_out: Counter[str]) -> None:
+        migrate_erasures(history)
+        self._history, self._left_out = history, left_out
+        self._purges = [each for each in in_force(known_records(history)) if each.kind == "purge"]
+
+    def store_new(self, conversations: list[Conversation]) -> list[Imported | None] | None:
+        """Write conversations that the store lacks in one step. `None` if that cannot be done."""
+        history, targets = self._history, Targets()
+        left_out, outcomes = self._left_out.copy(), list[Imported | None]()
+        with suppress(SessionError):
+            for each in map(self._without_erased, conversations):
+                within = self._within(each.name)
+                own, outcome = (
+                    self._plan(within, within.view(), each, None) if each.tips else ({}, None)
+                )
+                targets |= own
+                outcomes.append(outcome)
+            if not targets or history.create_refs(targets):
+                for outcome in filter(None, outcomes):
+                    self._cache(outcome)
+                return outcomes
+        history.objects.discard()
+        self._left_out.clear()
+        self._left_out.update(left_out)
+        return None
+
+    def store(self, conversation: Conversation) -> Imported | None:
+        """Merge a conversation into its namespace. `None` if all of it has been purged."""
+        if not (conversation := self._without_erased(conversation)).tips:
+            return None
+        within = self._within(conversation.name)
+        within.check_may_write()
+        with ExitStack() as claims, within.writing():
+            outcome = within.publish(lambda view: self._plan(within, view, conversation, claims))
+        return self._cache(outcome)
+
+    def store_log(self, log: Log, is_alone: bool) -> Imported | None:
+        """Merge a log into its namespace. `is_alone`: only one file is imported."""
+        loose = [each for each in (*log.kept, log.head) if isinstance(each, Node)]
+        clean = self._cleaner([*log.branches.values(), *loose])
+        named = {name: tip for name, each in log.branches.items() if (tip := clean(each))}
+        if not named:
+            return None
+        head = clean(log.head) if isinstance(log.head, Node) else log.head in named and log.head
+        log = Log(
+            log.name, named, head or next(iter(named)), tuple(filter(None, map(clean, log.kept)))
+        )
+        name = "" if _keeps_its_names(self._history.view(), log, is_alone) else log.name
+        within, new_ids = self._within(name), set[str]()
+
+        def rule(view: View) -> Change:
+            last = {each: within.view().commit(within.ref_names.deleted(each)) for each in named}
+            change = merge_log(view, log, {n: within.reader.load(t) for n, t in last.items() if t})
+            nodes = nodes_of([*filter(None, change.branches.values()), *change.keep])
+            new_ids.update(
+                r.id for n in nodes if n.key is None for r in n.records if not r.is_event
+            )
+            _claim(within, list(change.branches), claims)
+            return change
+
+        with ExitStack() as claims:
+            change = within.update(rule)
+        return self._cache(Imported(name, len(new_ids), list(change.branches)))
+
+    def _cache(self, outcome: Imported) -> Imported:
+        """Save the moved branches in the disk cache while they are still loaded."""
+        view = self._within(outcome.namespace).view()
+        for tip in filter(None, map(view.branch, outcome.branches)):
+            self._history.reader.checkpoint(tip)
+        return outcome
+
+    def _within(self, name: str) -> GitHistory:
+        return self._history.within((self._history.ref_names.folder + name).rstrip("/") or None)
+
+    def _plan(
+        self,
+        history: GitHistory,
+        view: GitView,
+        conversation: Conversation,
+        claims: ExitStack | None,
+    ) -> tuple[Targets, Imported]:
+        named, info = _branches(history, view), stored_info(history, view)
+        unnamed = [*view.kept(), *_deleted_tips(history, view)]
+        merged = merge_import(
+            view.root, named, unnamed, conversation, is_fork=_is_fork(conversation, info)
+        )
+        if claims:
+            _claim(history, list(merged.branches), claims)
+        active = view.head_name() or MAIN
+        is_latest = conversation.updated >= _time_of_last_import(named.get(active, view.root))
+        # Outside a namespace, the head is the user's checkout.
+        follows = is_latest and history.ref_names.namespace and _has_moved_on(view, merged)
+        head = merged.current if follows and (merged.current != active or not named) else None
+        targets: Targets = {}
+        if merged.branches or head:
+            is_append = not head and merged.branches.keys() <= named.keys()
+            change = Change("append" if is_append else "import", merged.branches, new_head=head)
+            targets |= history.ref_targets(view, change.stored(history.commit))
+        if named or merged.branches:
+            changes = info_changes(conversation, info, is_latest, has_added=bool(merged.branches))
+            last = max((r.timestamp for tip in conversation.tips for r in tip.records), default=0)
+            targets |= info_update(history, view, changes, last)
+        moved = list(merged.branches or filter(None, [head]))
+        return targets, Imported(conversation.name, merged.new_entries, moved)
+
+    def _without_erased(self, conversation: Conversation) -> Conversation:
+        tips = filter(None, map(self._cleaner(conversation.tips), conversation.tips))
+        return replace(conversation, tips=list(tips))
+
+    def _cleaner(self, tips: list[Node]) -> Callable[[Node], Node | None]:
+        """Return a function that gives a tip without redacted text, or `None` if it was purged."""
+        log, copies = self._history.erasure_log, dict[Node | None, Node | None]({None: None})
+        if not (self._purges or log.fingerprints(made_here=True)):
+            return lambda tip: tip
+        for node in nodes_of(tips):
+            is_purged = any(p.names_entry(r.id) for p in self._purges for r in node.records)
+            if not is_purged and node.parent in copies:
+                records = tuple(map(log.without_redacted_text, node.records))
+                copies[node] = Node(copies[node.parent], records)
+        self._left_out.update(
+            ["branch that was purged from this store"] * sum(t not in copies for t in tips)
+        )
+        return copies.get
+
+
+def _branches(history: GitHistory, view: GitView) -> dict[str, Node]:
+    """Return a conversation's own branches, including those that have only been fetched."""
+    names, refs = history.ref_names, history.repository.refs
+    folders = [names.branches, *map(names.tracking, refs.remotes())]
+    found = sorted({name for folder in folders for name in refs.children(folder)} - {"HEAD"})
+    return {name: tip for name in found if (tip := view.branch(name))}
+
+
+def _deleted_tips(history: GitHistory, view: GitView) -> Iterator[Node]:
+    names = history.ref_names
+    deletions = (each for each in view.operations().latest_first() if each.type == control.DELETE)
+    refs = [names.deleted(name) for name in {MAIN, *(each.value["name"] for each in deletions)}]
+    for remote in history.repository.refs.remotes() if names.namespace else ():
+        trash = tracking_ref(names.trash, remote)
+        refs += (trash + name for name in history.names_under(trash))
+    return (history.reader.load(tip) for tip in map(view.commit, refs) if tip)
+
+
+def _is_fork(conversation: Conversation, info: Info) -> bool:
+    sessions = info.meta.get("sessions")
+    is_known = not isinstance(sessions, list) or conversation.session in sessions
+    return not (is_known or conversation.branch or conversation.session is None)
+
+
+def _has_moved_on(view: GitView, merged: Merged) -> bool:
+    """Whether the source has added to its current line, or has switched since the last import."""
+    checkouts = (
+        each.value for each in view.operations().latest_first() if each.type == control.CHECKOUT
+    )
+    imported = (
+        each["target"].get("name") for each in checkouts if each.get("operation") == "import"
+    )
+    return merged.current in merged.branches or merged.current != next(imported, MAIN)
+
+
+def _time_of_last_import(tip: Node) -> int:
+    imported = (each for each in tip.latest_first() if not each.is_event and imported_from(each))
+    return next((each.timestamp for each in imported), 0)
+
+
+def _claim(history: GitHistory, names: list[str], claims: ExitStack) -> None:
+    claims.close()
+    for name in names:
+        if not claims.enter_context(history.claimed(name)):
+            raise SessionError("busy", f"A turn is running on {name!r}. Import again later.")
+
+
+def _keeps_its_names(view: View, log: Log, is_alone: bool) -> bool:
+    """Whether a log needs no namespace: it came from here, or is the store's only conversation."""
+    tips = [view.branch(name) for name in log.branches]
+    ids = {record.id for node in nodes_of(log.branches.values()) for record in node.records}
+    if any(record.id in ids for node in nodes_of(filter(None, tips)) for record in node.records):
+        return True
+    return is_alone and not any(tip.target_id for tip in branches(view).values())
