@@ -2,18 +2,21 @@
 
 from apeira.agent.agent import Agent, create_agent
 from apeira.agent.children import as_tool, fork
+from apeira.agent.hooks import Hooks
 from apeira.agent.plugins import Plugin, Turn
 from apeira.agent.run import Run, run
 from apeira.compaction import compact
+from apeira.core.approvals import Decision, approve, reject
 from apeira.core.entries import AgentEntry, AgentState, entry, to_agent_input
 from apeira.core.errors import (
     AbortError,
     ApeiraError,
     ContextOverflowError,
     ModelError,
+    OutputError,
     SessionError,
 )
-from apeira.core.events import AgentEvent, BranchEvent
+from apeira.core.events import AgentEvent, BranchEvent, TurnEnd
 from apeira.core.inputs import (
     AgentAssistantMessageInput,
     AgentDeveloperMessageInput,
@@ -31,7 +34,8 @@ from apeira.core.inputs import (
 )
 from apeira.core.results import RunnerResult, Step, TurnResult, Usage
 from apeira.core.tools import Tool, ToolCall, ToolResult, raw_tool, tool
-from apeira.runners.builtin import chat, responses
+from apeira.mcp import mcp_tools
+from apeira.runners.builtin import chat, messages, responses
 from apeira.runners.contract import Runner, RunnerContext, StepRequest
 from apeira.runners.steps import step_count
 from apeira.session.session import Head, MoveResult, Session, create_session
@@ -58,9 +62,12 @@ __all__ = [
     "BranchEvent",
     "ContentPart",
     "ContextOverflowError",
+    "Decision",
     "Head",
+    "Hooks",
     "ModelError",
     "MoveResult",
+    "OutputError",
     "Plugin",
     "Run",
     "Runner",
@@ -74,8 +81,10 @@ __all__ = [
     "ToolCall",
     "ToolResult",
     "Turn",
+    "TurnEnd",
     "TurnResult",
     "Usage",
+    "approve",
     "as_tool",
     "assistant",
     "chat",
@@ -86,9 +95,12 @@ __all__ = [
     "entry",
     "fork",
     "jsonl",
+    "mcp_tools",
     "mem",
+    "messages",
     "none",
     "raw_tool",
+    "reject",
     "responses",
     "run",
     "step_count",

@@ -5,17 +5,22 @@ to a `Change`, and the store applies the result with no other writer in between.
 what a fork or a merge means: `rules` does. `docs/architecture.md` describes each group of names.
 """
 
-from apeira.compaction import Summaries
+from apeira.compaction import Summaries, with_summaries
 from apeira.core import disk
+from apeira.core.approvals import APPROVAL
 from apeira.core.entries import last_state
 from apeira.core.errors import SessionErrorCode
-from apeira.core.inputs import Item, calls_in, kind_of, reasoning_text, text_of
+from apeira.core.events import USAGE_EVENT
+from apeira.core.hiding import hide_entry, without_hidden
+from apeira.core.inputs import Item, calls_in, is_portable, kind_of, reasoning_text, text_of
 from apeira.core.locks import Lock
 from apeira.core.records import Record
 from apeira.core.repair import from_model, repair
 from apeira.core.text import first_words, printable
 from apeira.core.values import check_memory_for, is_json_object, json_copy, parse_json, well_formed
-from apeira.runners.chat_wire import chat_messages
+from apeira.runners.anthropic_blocks import ANTHROPIC_BLOCK, anthropic_blocks
+from apeira.runners.chat_requests import chat_messages
+from apeira.runners.services import ANTHROPIC, OPENAI, Service
 from apeira.session import control, rules
 from apeira.session.flat import as_json_lines
 from apeira.session.history import (
@@ -36,7 +41,12 @@ from apeira.session.targets import branches, resolve, resolve_tip, tip_of
 from apeira.storage.log import LogLine, LogLines
 
 __all__ = [
+    "ANTHROPIC",
+    "ANTHROPIC_BLOCK",
+    "APPROVAL",
     "DETACHED",
+    "OPENAI",
+    "USAGE_EVENT",
     "Change",
     "Follower",
     "Group",
@@ -50,11 +60,13 @@ __all__ = [
     "ReadCache",
     "Record",
     "Replay",
+    "Service",
     "SessionErrorCode",
     "SharedHistory",
     "Store",
     "Summaries",
     "View",
+    "anthropic_blocks",
     "as_json_lines",
     "branches",
     "calls_in",
@@ -68,7 +80,9 @@ __all__ = [
     "fold_case",
     "from_model",
     "grouped",
+    "hide_entry",
     "is_json_object",
+    "is_portable",
     "is_valid_name",
     "json_copy",
     "kind_of",
@@ -84,4 +98,6 @@ __all__ = [
     "text_of",
     "tip_of",
     "well_formed",
+    "with_summaries",
+    "without_hidden",
 ]

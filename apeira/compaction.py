@@ -53,25 +53,29 @@ class Summaries:
 
     @changes_nothing
     def transform_entries(self, turn: Turn, entries: Sequence[AgentEntry]) -> list[AgentEntry]:
-        """Replace summarised entries with their summaries.
+        return with_summaries(entries)
 
-        A summary lists the entries it covers, so others that a rebase put before it stay visible.
-        """
-        found = [each for each in entries if each.type == "compact" and _is_summary(each)]
-        if not found:
-            return list(entries)
-        hidden = set[str]().union(*(each.data["covers"] for each in found))
-        start = _after_preamble(entries)
-        preamble = entries[:start]
-        if any("replacement" in each.data for each in found):  # It repeats what is needed of that.
-            preamble = [each for each in preamble if each.origin not in hidden]
-        visible = [each for each in entries[start:] if each.origin not in hidden]
-        summaries = (
-            replace(each, type="input", data=item)
-            for each in filter(_is_summary, visible)
-            for item in each.data.get("replacement") or [user(_PREFACE + each.data["summary"])]
-        )
-        return [*preamble, *summaries, *filterfalse(_is_summary, visible)]
+
+def with_summaries(entries: Sequence[AgentEntry]) -> list[AgentEntry]:
+    """Replace summarised entries with their summaries.
+
+    A summary lists the entries it covers, so others that a rebase put before it stay visible.
+    """
+    found = [each for each in entries if each.type == "compact" and _is_summary(each)]
+    if not found:
+        return list(entries)
+    hidden = set[str]().union(*(each.data["covers"] for each in found))
+    start = _after_preamble(entries)
+    preamble = entries[:start]
+    if any("replacement" in each.data for each in found):  # It repeats what is needed of that.
+        preamble = [each for each in preamble if each.origin not in hidden]
+    visible = [each for each in entries[start:] if each.origin not in hidden]
+    summaries = (
+        replace(each, type="input", data=item)
+        for each in filter(_is_summary, visible)
+        for item in each.data.get("replacement") or [user(_PREFACE + each.data["summary"])]
+    )
+    return [*preamble, *summaries, *filterfalse(_is_summary, visible)]
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,8 @@ class Compaction(Summaries):
     preserve_entries: int
 
     async def on_finish(self, turn: Turn, result: TurnResult) -> None:
-        if result.last_usage.total_tokens > self.token_limit:
+        # A summary must not come between a waiting call and its result.
+        if result.last_usage.total_tokens > self.token_limit and result.stop_reason != "approval":
             await self._compact(turn, self.preserve_entries)
 
     async def on_turn_finish(self, turn: Turn, end: TurnEnd) -> None:

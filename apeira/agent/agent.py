@@ -17,12 +17,14 @@ from apeira.agent.plugins import Plugin, Plugins, Turn
 from apeira.agent.running_turn import Instructions, RunningTurn
 from apeira.agent.state import State
 from apeira.core import events
+from apeira.core.approvals import Decision, pending_calls
 from apeira.core.entries import AgentEntry, entry, last_state, to_agent_input
 from apeira.core.errors import SessionError
 from apeira.core.inputs import AgentInput
 from apeira.core.locks import Lock
 from apeira.core.records import validated_copy
-from apeira.core.tools import Tool
+from apeira.core.tools import Tool, ToolCall
+from apeira.core.typed_output import OutputType
 from apeira.runners.contract import Runner
 from apeira.storage.memory import mem
 from apeira.storage.protocols import AgentStorage, MovableStorage, holding
@@ -115,6 +117,10 @@ class Agent:
         """Start a turn, or queue the input into the running one. Return the turn's id."""
         return self._bridge.call(lambda: self._send(input))
 
+    async def pending(self) -> list[ToolCall]:
+        """List the calls that wait for approval, going by the stored history."""
+        return pending_calls(await self.history.read())
+
     def abort(self) -> None:
         """End the current turn. Its output so far stays in the history."""
         if turn := self.current_turn:
@@ -179,10 +185,13 @@ class Agent:
 
     # Internal API, used by `run` and by storages.
 
+    def save_with_next_write(self, channel: str, event: Any) -> None:
+        self._journal.stage(validated_copy(entry("event", event, meta={"channel": channel})))
+
     def start_turn(
-        self, input: AgentInput | None
+        self, input: AgentInput | Decision | None, output_type: OutputType | None = None
     ) -> tuple[RunningTurn, asyncio.Task[events.TurnEnd]]:
-        turn = RunningTurn(self, self._journal, Turn(str(uuid.uuid4()), self), input)
+        turn = RunningTurn(self, self._journal, Turn(str(uuid.uuid4()), self), input, output_type)
         ending = self._enqueue(turn.execute)
         self._turns.append(turn)
         ending.add_done_callback(lambda _: self._turns.remove(turn))
@@ -217,7 +226,8 @@ class Agent:
                 yield
 
     def _send(self, input: AgentInput) -> str:
-        if turn := next((turn for turn in self._turns if turn.accepts_input), None):
+        is_decision = isinstance(input, Decision)  # It cannot join a turn.
+        if not is_decision and (turn := next((t for t in self._turns if t.accepts_input), None)):
             turn.queue(input)
             return turn.id
         turn, ending = self.start_turn(input)

@@ -1,6 +1,7 @@
 """Which model wrote each provider-specific item, since other models would refuse it."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from operator import methodcaller
 
 import orjson
@@ -15,14 +16,25 @@ def readable_by(
     """Leave out the items that, going by the entries, are only for another provider or model."""
     if PORTABLE_TYPES.issuperset(map(methodcaller("get", "type", "message"), items)):
         return items
-    authors = {
-        orjson.dumps(each.data): (each.meta.get("provider"), each.meta.get("model"))
-        for each in entries
-        if each.type == "input" and ("provider" in each.meta or kind_of(each.data) == "reasoning")
-    }
-    reader = provider, model
-    return [
-        item
-        for item in items
-        if is_portable(item) or authors.get(orjson.dumps(item), reader) == reader
-    ]
+    is_readable: dict[bytes, bool] = {}
+    for each in entries:
+        if each.type == "input" and ("provider" in each.meta or kind_of(each.data) == "reasoning"):
+            is_own = (each.meta.get("provider"), each.meta.get("model")) == (provider, model)
+            key = orjson.dumps(each.data)
+            is_readable[key] = is_own or is_readable.get(key, False)
+    return [e for e in items if is_portable(e) or is_readable.get(orjson.dumps(e), True)]
+
+
+class CallsMadeBy:
+    """The ids of a model's calls in a history, collected only if somebody asks."""
+
+    def __init__(self, model: str, entries: Sequence[AgentEntry]) -> None:
+        self._model, self._entries = model, entries
+
+    @cached_property
+    def _ids(self) -> set[object]:
+        own = (e for e in self._entries if e.type == "input" and e.meta.get("model") == self._model)
+        return {each.data.get("call_id") for each in own if "imported" not in each.meta}
+
+    def __contains__(self, call_id: object) -> bool:
+        return call_id in self._ids

@@ -6,7 +6,7 @@ from apeira.agent.agent import Agent, create_agent
 from apeira.agent.plugins import Plugin
 from apeira.agent.run import run
 from apeira.agent.running_turn import Instructions
-from apeira.core.errors import SessionError
+from apeira.core.errors import ApeiraError, SessionError
 from apeira.core.inputs import user
 from apeira.core.tools import Tool, tool
 from apeira.runners.contract import Runner
@@ -56,6 +56,8 @@ def as_tool(
     """Make a tool that runs one turn of `agent` and returns its reply."""
 
     async def ask(input: str) -> str:
-        return (await run(agent, user(input))).text
+        if (result := await run(agent, user(input))).stop_reason == "approval":
+            raise ApeiraError("the agent has stopped, since one of its tools needs approval.")
+        return result.text
 
     return tool(ask, name=name, description=description)

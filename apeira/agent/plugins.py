@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from apeira.agent.history import Copies
+from apeira.agent.hooks import check_hook_names
 from apeira.core.entries import AgentEntry
+from apeira.core.hiding import without_hidden
 
 if TYPE_CHECKING:
     from apeira.agent.agent import Agent
@@ -87,7 +89,7 @@ class Plugins:
         self, turn: Turn, entries: Sequence[AgentEntry]
     ) -> Sequence[AgentEntry]:
         """Return the entries as the plugins would show them to the model."""
-        is_shared = True
+        entries, is_shared = without_hidden(entries), True
         for hook in self.hooks("transform_entries"):
             if is_shared and not hasattr(hook, "changes_nothing"):
                 entries, is_shared = list(Copies(entries)), False  # It may edit them in place.
@@ -120,6 +122,7 @@ async def call(function: Callable[..., Any], *args: object) -> Any:
 def _rank(plugin: Plugin) -> int:
     if not isinstance(getattr(plugin, "name", None), str):
         raise TypeError(f"A plugin is an object with a `name` and hooks; {plugin!r} has no name.")
+    check_hook_names(plugin, plugin.name)
     enforce = getattr(plugin, "enforce", None)
     if enforce not in _RANKS:
         raise ValueError(f'The plugin {plugin.name} must set enforce to "pre", "post" or None.')

@@ -9,14 +9,21 @@ from typing import Any
 from apeira.agent.agent import Agent, log_failure
 from apeira.agent.running_turn import RunningTurn
 from apeira.core import events
+from apeira.core.approvals import Decision
 from apeira.core.errors import AbortError
 from apeira.core.inputs import AgentInput
 from apeira.core.results import TurnResult
+from apeira.core.typed_output import OutputType
 
 
-def run(agent: Agent, input: AgentInput | None = None) -> "Run":
-    """Run a new turn once the result is awaited or iterated. With no input, resume the history."""
-    return Run(agent, input)
+def run(
+    agent: Agent, input: AgentInput | Decision | None = None, *, output_type: Any = None
+) -> "Run":
+    """Run a new turn once the result is awaited or iterated. With no input, resume the history.
+
+    `output_type` is any type that pydantic can validate, for the result's `value`.
+    """
+    return Run(agent, input, None if output_type is None else OutputType(output_type))
 
 
 class Run(Coroutine[Any, Any, TurnResult]):
@@ -25,7 +32,10 @@ class Run(Coroutine[Any, Any, TurnResult]):
     It is a `Coroutine` so that `asyncio.create_task` and `asyncio.run` accept it.
     """
 
-    def __init__(self, agent: Agent, input: AgentInput | None) -> None:
+    def __init__(
+        self, agent: Agent, input: AgentInput | Decision | None, output_type: OutputType | None
+    ) -> None:
+        self._output_type = output_type
         self._agent = agent
         self._input = input
         self._started: tuple[RunningTurn, asyncio.Task[events.TurnEnd]] | None = None
@@ -66,7 +76,7 @@ class Run(Coroutine[Any, Any, TurnResult]):
         raise AbortError("The turn was aborted.")
 
     def _start(self) -> tuple[RunningTurn, asyncio.Task[events.TurnEnd]]:
-        self._started = self._started or self._agent.start_turn(self._input)
+        self._started = self._started or self._agent.start_turn(self._input, self._output_type)
         return self._started
 
     def _abort(self) -> None:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
-from apeira.agent.authors import readable_by
+from apeira.agent.authors import CallsMadeBy, readable_by
 from apeira.agent.model_input import ModelInput
 from apeira.agent.plugins import Plugins
 from apeira.agent.plugins import call as call_hook
 from apeira.core import events
+from apeira.core.approvals import APPROVAL, AwaitingApproval, request_data
 from apeira.core.entries import AgentEntry
 from apeira.core.errors import SessionError
 from apeira.core.inputs import AgentFunctionCallOutputInput, AgentInput
 from apeira.core.results import Step, Usage
+from apeira.core.tasks import to_the_end
 from apeira.core.tools import Tool, ToolCall, ToolResult
 from apeira.runners.contract import StepRequest
 
@@ -37,6 +40,7 @@ class RunnerCall:
         self._turn = turn
         self._plugins = plugins
         self.output: list[AgentInput] = []
+        self.usage = Usage()
         self.last_usage: Usage | None = None
 
     @property
@@ -74,7 +78,14 @@ class RunnerCall:
     def sendable(self, items: Sequence[AgentInput], provider: str, model: str) -> list[AgentInput]:
         return self._model_input.repair_again(readable_by(provider, model, items, self._entries))
 
+    def calls_made_by(self, model: str) -> Container[str]:
+        return CallsMadeBy(model, self._entries)
+
+    def add_usage(self, usage: Usage) -> None:
+        self._turn.metadata.note_output({"usage": asdict(usage)})
+
     async def finish_step(self, step: Step) -> None:
+        self.usage += step.usage or Usage()
         self.last_usage = step.usage
         self.emit(events.StepDone("step.done", self._turn.id, step))
         await self._plugins.collect("on_step_finish", self._turn.for_plugins, step)
@@ -88,17 +99,37 @@ class RunnerCall:
         outcomes = await asyncio.gather(
             *(self._answer(call, by_name) for call in calls), return_exceptions=True
         )
-        results = []
-        for outcome in outcomes:
+        for outcome in sorted(outcomes, key=lambda each: isinstance(each, AwaitingApproval)):
             if isinstance(outcome, BaseException):
                 raise outcome
-            results.append(outcome)
-        return results
+        return [each for each in outcomes if not isinstance(each, BaseException)]
+
+    async def run_approved(self, call: ToolCall, tools: Sequence[Tool]) -> None:
+        await self._answer(call, {tool.name: tool for tool in tools}, is_approved=True)
+
+    def add_rejection(self, call: ToolCall, reason: str) -> None:
+        self._add_result(
+            call, ToolResult.error(f"the user rejected this call. {reason}".strip()), {}
+        )
 
     async def _answer(
-        self, asked: ToolCall, tools: Mapping[str, Tool]
+        self, asked: ToolCall, tools: Mapping[str, Tool], *, is_approved: bool = False
     ) -> AgentFunctionCallOutputInput:
-        call, result = await self._execute(asked, tools)
+        # The hooks have seen an approved call, and what was approved is what runs.
+        call, result = (asked, None) if is_approved else await self._checked(asked, tools)
+        if result is None:
+            tool = tools[call.name]
+            if not is_approved and await tool.needs_approval(call.arguments):
+                self._turn.stage_entry(APPROVAL, request_data(replace(call, call_id=asked.call_id)))
+                raise AwaitingApproval
+            if self._turn.aborted:
+                raise asyncio.CancelledError
+            result = await tool.call(call.arguments)
+        return await to_the_end(self._record(asked, call, result))
+
+    async def _record(
+        self, asked: ToolCall, call: ToolCall, result: ToolResult
+    ) -> AgentFunctionCallOutputInput:
         result = await self._plugins.chain(
             "post_tool_call", self._turn.for_plugins, call, value=result
         )
@@ -122,9 +153,10 @@ class RunnerCall:
         )
         return item
 
-    async def _execute(
+    async def _checked(
         self, call: ToolCall, tools: Mapping[str, Tool]
-    ) -> tuple[ToolCall, ToolResult]:
+    ) -> tuple[ToolCall, ToolResult | None]:
+        """Pass a call through the hooks. Return it with its result, if no tool is to run."""
         if call.cut_off:
             return call, ToolResult.error("the reply hit its token limit inside these arguments")
         for hook in self._plugins.hooks("pre_tool_call"):
@@ -139,7 +171,7 @@ class RunnerCall:
         if call.name not in tools:
             known = ", ".join(tools) or "none"
             return call, ToolResult.error(f"there is no tool {call.name!r}. Tools: {known}.")
-        return call, await tools[call.name].call(call.arguments)
+        return call, None
 
     def _add_result(
         self, call: ToolCall, result: ToolResult, meta: dict[str, Any]

@@ -5,22 +5,31 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from typing import Any, Protocol, TypeVar
 
+from apeira.agent.deciding import call_to_decide, carry_out, reject_waiting_calls
 from apeira.agent.history import Copies, HistoryReader
 from apeira.agent.journal import Journal
 from apeira.agent.model_input import ModelInput
 from apeira.agent.plugins import Plugins, Turn, call
 from apeira.agent.runner_call import RunnerCall
+from apeira.agent.spending import Spent, enclosing_turn
 from apeira.agent.state import State
 from apeira.agent.turn_metadata import TurnMetadata
 from apeira.core import events
+from apeira.core.approvals import (
+    AwaitingApproval,
+    Decision,
+    pending_calls,
+)
 from apeira.core.entries import AgentEntry, AgentState, entry, last_state, to_agent_input
-from apeira.core.errors import ApeiraError
-from apeira.core.inputs import AgentInput, developer
+from apeira.core.errors import ApeiraError, OutputError, SessionError
+from apeira.core.inputs import AgentInput, developer, user
 from apeira.core.records import validated_copy
 from apeira.core.results import RunnerResult, TurnResult, Usage
-from apeira.core.tools import Tool
+from apeira.core.tools import Tool, ToolCall
+from apeira.core.typed_output import ATTEMPTS, OutputType
 from apeira.runners.contract import Runner, RunnerContext
 from apeira.storage.memory import NoStorage
 from apeira.storage.protocols import AgentStorage, BuiltInStorage, MovableStorage, holding
@@ -58,7 +67,12 @@ class RunningTurn:
     """Runs one turn. Hooks see only its `for_plugins` attribute."""
 
     def __init__(
-        self, host: TurnHost, journal: Journal, for_plugins: Turn, input: AgentInput | None
+        self,
+        host: TurnHost,
+        journal: Journal,
+        for_plugins: Turn,
+        input: AgentInput | Decision | None,
+        output_type: OutputType | None = None,
     ) -> None:
         self.id = for_plugins.id
         self.for_plugins = for_plugins
@@ -72,7 +86,13 @@ class RunningTurn:
         self._journal = journal
         self._history: list[AgentEntry] | None = None
         self._queued_event = _event_entry(events.Signal("turn.queued", self.id))
-        self._opening_entries = [] if input is None else [self.input_entry(input)]
+        self._decision = input if isinstance(input, Decision) else None
+        self._has_input = not (input is None or isinstance(input, Decision))
+        self._opening_entries = (
+            [] if input is None or isinstance(input, Decision) else [self.input_entry(input)]
+        )
+        self._output_type = output_type
+        self._spent: list[Spent] = []
         self._queued: list[AgentEntry] = []
         self._notes: list[AgentEntry] = []
         self._dropped = False
@@ -81,6 +101,8 @@ class RunningTurn:
     async def execute(self) -> events.TurnEnd:
         """Run the turn and return its last event. A failure is returned, not raised."""
         end: events.TurnEnd = events.Signal("turn.aborted", self.id)
+        outer = enclosing_turn.get()
+        enclosing_turn.set(self)
         try:
             if not self._dropped:
                 await self._host.init()
@@ -99,8 +121,18 @@ class RunningTurn:
             self.aborted = False  # Run the hook even after an abort; a new abort cancels it.
             await self._notify("on_turn_finish", end)
         self.ended = True
+        if outer and self._spent:
+            await outer.add_spent(self._spent, self._host)
         self.emit(end)
         return end
+
+    async def add_spent(self, spent: list[Spent], by: object) -> None:
+        """Record the tokens of an agent that has run inside this turn."""
+        if by is not self._host and self._history is not None and not self.ended:
+            self._spent += spent
+            self.stage(*(each.entry_for(self.id) for each in spent))
+            with suppress(SessionError):  # The turn's next write tries again, and reports it.
+                await self.flush()
 
     def queue(self, input: AgentInput) -> None:
         event = events.InputQueued("turn.input_queued", self.id, input)
@@ -139,6 +171,11 @@ class RunningTurn:
         await self._released.wait()
 
     @property
+    def history(self) -> Sequence[AgentEntry]:
+        """The stored entries, then those that this turn has staged."""
+        return self._history or ()
+
+    @property
     def has_queued_input(self) -> bool:
         return bool(self._queued)
 
@@ -153,15 +190,22 @@ class RunningTurn:
         if self._history is not None:
             self._history += map(validated_copy, entries)
 
+    def stage_entry(self, type: str, data: Any) -> AgentEntry:
+        self.stage(staged := validated_copy(entry(type, data, meta={"turn": self.id})))
+        return staged
+
     async def flush(self) -> None:
         await self._journal.flush()
 
     async def _run(self) -> events.TurnEnd:
         end: events.TurnEnd
         await self._read_history()
+        decided = await call_to_decide(self, self._decision) if self._decision else None
         try:
             await self._begin()
-            end = events.TurnDone("turn.done", self.id, await self._abortable(self._call_runner()))
+            end = events.TurnDone(
+                "turn.done", self.id, await self._abortable(self._converse(decided))
+            )
         except asyncio.CancelledError:
             end = events.Signal("turn.aborted", self.id)
         except Exception as error:
@@ -169,6 +213,8 @@ class RunningTurn:
         self.accepts_input = False
         self.stage(*self._notes)
         self._drain()
+        usage = end.result.usage if isinstance(end, events.TurnDone) else self.metadata.usage
+        self._spent += [Spent(self.id, self.metadata.model, usage)] * bool(usage.total_tokens)
         ending = self.metadata.summary() | events.saved_form(end)
         self.stage(validated_copy(entry("event", ending, meta=self.metadata.unstored_setup())))
         await self._journal.flush(discard_on_failure=True)
@@ -197,59 +243,100 @@ class RunningTurn:
 
     async def _begin(self) -> None:
         start = events.Signal("turn.start", self.id)
-        self.stage(self._queued_event, _event_entry(start), *self._opening_entries)
+        self.stage(self._queued_event, _event_entry(start))
+        if self._has_input:
+            reject_waiting_calls(self)
+        self.stage(*self._opening_entries)
         await self.flush()
         self.emit(start)
 
-    async def _call_runner(self) -> TurnResult:
-        """Call the runner, and again for as long as more input is queued."""
-        output: list[AgentInput] = []
-        usage = Usage()
+    async def _converse(self, decided: ToolCall | None) -> TurnResult:
+        """Call the runner, and again for as long as input is queued or its reply is not valid."""
+        output = (
+            await carry_out(self, self._host.history, self._decision, decided)
+            if self._decision and decided
+            else []
+        )
+        usage, last_usage, value, attempts = Usage(), Usage(), None, count(1)
         while True:
             self._drain()
             await self.flush()
-            plugins = self._host.plugins
-            entries = await plugins.visible_entries(self.for_plugins, list(self._history or ()))
-            control = RunnerCall(self, plugins, self._host.model_input, entries)
-            result = await call(self._host.runner, await self._context(control, entries))
-            if not isinstance(result, RunnerResult):
-                raise TypeError(
-                    f"The runner returned a {type(result).__name__}, not a RunnerResult. "
-                    "Pass a runner such as responses(model=...)."
-                )
-            control.add_missing(result.output)
-            output += control.output
-            usage += result.usage or Usage()
-            if self.aborted:  # The runner swallowed its cancellation.
-                raise asyncio.CancelledError
-            if not self._queued:
-                self.accepts_input = False
+            if self.aborted or pending_calls(self.history):
+                stop_reason = "approval"
+            else:
+                control, result = await self._call_runner()
+                output, usage = output + control.output, usage + (result.usage or Usage())
                 last_usage = control.last_usage or result.usage or Usage()
-                return TurnResult(output, usage, last_usage, result.stop_reason)
+                stop_reason = result.stop_reason
+            if self.aborted:  # During an approved call, which is seen through.
+                raise asyncio.CancelledError
+            if self._queued:
+                continue
+            if self._output_type and stop_reason != "approval":
+                try:
+                    value = self._output_type.parse(
+                        TurnResult(control.output, usage, usage, "").text
+                    )
+                except OutputError as error:
+                    if next(attempts) == ATTEMPTS:
+                        raise
+                    self.stage(
+                        self.input_entry(user(f"{error}\nAnswer again."), {"injected": True})
+                    )
+                    continue
+            self.accepts_input = False
+            return TurnResult(output, usage, last_usage, stop_reason, value)
+
+    async def _call_runner(self) -> tuple[RunnerCall, RunnerResult]:
+        entries = await self._host.plugins.visible_entries(self.for_plugins, self.history)
+        control = self.control(entries)
+        try:
+            result = await call(self._host.runner, await self._context(control, entries))
+        except AwaitingApproval:
+            result = RunnerResult([], control.usage, "approval")
+        if not isinstance(result, RunnerResult):
+            raise TypeError(
+                f"The runner returned a {type(result).__name__}, not a RunnerResult. "
+                "Pass a runner such as responses(model=...)."
+            )
+        control.add_missing(result.output)
+        if self.aborted:  # The runner swallowed its cancellation.
+            raise asyncio.CancelledError
+        return control, result
+
+    def control(self, entries: Sequence[AgentEntry] = ()) -> RunnerCall:
+        return RunnerCall(self, self._host.plugins, self._host.model_input, entries)
+
+    async def tools(self) -> list[Tool]:
+        tools = list(self._host.tools)
+        for extra in await self._host.plugins.collect("extend_tools", self.for_plugins):
+            tools += extra
+        uses = Counter(tool.name for tool in tools)
+        if names := ", ".join(name for name, number in uses.items() if number > 1):
+            raise ApeiraError(f"Two tools have the same name ({names}). Rename one of them.")
+        return tools
 
     async def _context(self, control: RunnerCall, entries: Sequence[AgentEntry]) -> RunnerContext:
         agent = self._host
         own = agent.instructions
         texts = [await call(own, agent.state.get()) if callable(own) else own]
         texts += await agent.plugins.collect("extend_instructions", self.for_plugins)
-        tools = list(agent.tools)
-        for extra in await agent.plugins.collect("extend_tools", self.for_plugins):
-            tools += extra
-        uses = Counter(tool.name for tool in tools)
-        if names := ", ".join(name for name, count in uses.items() if count > 1):
-            raise ApeiraError(f"Two tools have the same name ({names}). Rename one of them.")
+        texts += [self._output_type.instructions] if self._output_type else []
+        tools = await self.tools()
         instructions = "\n\n".join(filter(None, texts))
         self.metadata.note_setup(instructions, tools)
         may_change = agent.plugins.hands_out_entries or not isinstance(
             agent.storage, BuiltInStorage
         )
         items = agent.model_input.build(to_agent_input(entries), may_change=may_change)
-        return RunnerContext(items, instructions, tools, self.id, Copies(entries), control)
+        schema = self._output_type.schema if self._output_type else None
+        return RunnerContext(items, instructions, tools, self.id, Copies(entries), control, schema)
 
     def _drain(self) -> None:
         """Move queued input into the history."""
         if self._queued:
             drained = events.Signal("turn.input_drained", self.id)
+            reject_waiting_calls(self)
             self.stage(_event_entry(drained), *self._queued)
             self._queued.clear()
             self.emit(drained)

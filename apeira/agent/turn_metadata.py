@@ -24,7 +24,7 @@ class TurnMetadata:
 
     def __init__(self, history: Sequence[AgentEntry]) -> None:
         self.model: object = None
-        self._usage = Usage()
+        self.usage = Usage()
         self._began = time.monotonic()
         stored = (each.meta["setup"] for each in reversed(history) if "setup" in each.meta)
         last = next(stored, None)
@@ -45,7 +45,7 @@ class TurnMetadata:
         """Update the model, usage and stored setup from the meta of a staged entry."""
         self.model = meta.get("model", self.model)
         with suppress(TypeError):  # A custom runner's "usage" may have another shape.
-            self._usage += Usage(**meta.get("usage", {}))
+            self.usage += Usage(**meta.get("usage", {}))
         if self._setup and "setup" in meta:
             self._stored_digest = self._setup["digest"]
 
@@ -59,7 +59,7 @@ class TurnMetadata:
         """Return the fields for the turn's last event."""
         known = {"model": self.model, "setup": self._setup and self._setup["digest"]}
         return {
-            "usage": asdict(self._usage),
+            "usage": asdict(self.usage),
             "durationMs": round((time.monotonic() - self._began) * 1000),
             **{key: value for key, value in known.items() if value},
         }

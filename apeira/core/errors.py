@@ -42,5 +42,9 @@ class ContextOverflowError(ModelError):
     """The request did not fit the model's context."""
 
 
+class OutputError(ModelError):
+    """The model's replies did not fit the `output_type`."""
+
+
 class AbortError(ApeiraError):
     """The awaited turn was aborted or interrupted."""

@@ -7,6 +7,7 @@ from apeira.core.entries import AgentState
 from apeira.core.inputs import AgentInput, ContentPart
 from apeira.core.results import Step, TurnResult
 
+USAGE_EVENT = "usage"  # Stored, for the tokens of an agent that ran inside a turn.
 CHANNEL: Final = "apeira"
 BranchChannel = Literal[
     "session.checkout",

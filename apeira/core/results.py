@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
+from typing import Any
 
 from apeira.core.inputs import AgentInput, Item, kind_of, text_of
 
@@ -42,12 +43,16 @@ class RunnerResult:
 
 @dataclass(frozen=True, slots=True)
 class TurnResult:
-    """A turn's output. `usage` is the sum over its requests, `last_usage` that of the last one."""
+    """A turn's output. `usage` is the sum over its requests, `last_usage` that of the last one.
+
+    `value` is the validated reply, if the turn was run with an `output_type`.
+    """
 
     output: Sequence[AgentInput]
     usage: Usage
     last_usage: Usage
     stop_reason: str
+    value: Any = None
 
     @property
     def text(self) -> str:

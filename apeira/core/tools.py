@@ -1,17 +1,26 @@
 """Functions that a model may call."""
 
 import asyncio
+import contextvars
 import inspect
 import json
+import logging
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, get_type_hints, overload
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, get_type_hints, overload
 
 from apeira.core.inputs import ContentPart
-from apeira.core.values import parse_json
+from apeira.core.tasks import to_the_end
+from apeira.core.values import is_json_object, parse_json
 
 Function = Callable[..., Any]
+Guard = bool | Callable[..., bool | Awaitable[bool]]
+P = ParamSpec("P")
+R = TypeVar("R")
+
+logger = logging.getLogger("apeira")
 
 _PART_TYPES = ("input_text", "input_image", "input_file")
 
@@ -45,6 +54,11 @@ class Tool:
     parameters: Mapping[str, Any]
     execute: Callable[[dict[str, Any]], Awaitable[Any]]
     function: Function
+    guard: Callable[[dict[str, Any]], Awaitable[bool]] | None = None
+
+    @property
+    def __wrapped__(self) -> Function:  # For `inspect.signature`.
+        return self.function
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -55,6 +69,16 @@ class Tool:
                 f"Model servers refuse the tool name {self.name!r}. "
                 "Pass name= with up to 64 ASCII letters, digits, '_' or '-'."
             )
+
+    async def needs_approval(self, arguments: str) -> bool:
+        """Whether a call must wait for a person. If the guard fails, it must."""
+        if self.guard is None or not is_json_object(arguments := arguments.strip() or "{}"):
+            return False  # Without an object, the tool does not run.
+        try:
+            return await self.guard(parse_json(arguments))
+        except Exception:
+            logger.exception("needs_approval of the tool %s failed.", self.name)
+            return True
 
     async def call(self, arguments: str) -> ToolResult:
         """Run the tool on JSON arguments. Errors become results that the model can act on."""
@@ -68,30 +92,63 @@ class Tool:
             return _as_result(await self.execute(parsed))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             task = asyncio.current_task()
-            if task and task.cancelling():  # An abort, not a fault of the tool's own.
-                raise asyncio.CancelledError from None
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise  # An abort, and not the tool's own fault.
             return ToolResult.error(f"{type(error).__name__}: {error}")
 
 
+class FunctionTool(Tool, Generic[P, R]):
+    """A tool that a type checker knows to have its function's signature."""
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+
 def raw_tool(
-    *, name: str, parameters: Mapping[str, Any], execute: Function, description: str = ""
+    *,
+    name: str,
+    parameters: Mapping[str, Any],
+    execute: Function,
+    description: str = "",
+    needs_approval: Guard = False,
 ) -> Tool:
-    """Make a tool with your own JSON Schema. `execute` gets the arguments as one unchecked dict."""
-    return Tool(
-        name, description, parameters, lambda arguments: _invoke(execute, arguments), execute
-    )
+    """Make a tool with your own JSON Schema. Its functions get one unchecked dict."""
+
+    async def guard(arguments: dict[str, Any]) -> bool:
+        return not callable(needs_approval) or bool(await _invoke(needs_approval, arguments))
+
+    run = partial(_invoke, execute)
+    return Tool(name, description, parameters, run, execute, guard if needs_approval else None)
 
 
 @overload
-def tool(function: Function, /, *, name: str = ..., description: str = ...) -> Tool: ...
-@overload
-def tool(*, name: str = ..., description: str = ...) -> Callable[[Function], Tool]: ...
 def tool(
-    function: Function | None = None, /, *, name: str = "", description: str = ""
-) -> Tool | Callable[[Function], Tool]:
-    """Make a tool of a typed function. Its docstring describes it and its types are enforced."""
+    function: Callable[P, R],
+    /,
+    *,
+    name: str = ...,
+    description: str = ...,
+    needs_approval: Guard = ...,
+) -> FunctionTool[P, R]: ...
+@overload
+def tool(
+    *, name: str = ..., description: str = ..., needs_approval: Guard = ...
+) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+def tool(
+    function: Function | None = None,
+    /,
+    *,
+    name: str = "",
+    description: str = "",
+    needs_approval: Guard = False,
+) -> Any:
+    """Make a tool of a typed function. Its docstring describes it and its types are enforced.
+
+    A function for `needs_approval` gets the validated arguments that it names, else a dict.
+    """
     if function is None:
-        return lambda function: tool(function, name=name, description=description)
+        return partial(tool, name=name, description=description, needs_approval=needs_approval)
 
     import pydantic  # Slow to import, and many programs have no tools.
 
@@ -116,8 +173,24 @@ def tool(
             return ToolResult.error(f"invalid arguments: {'; '.join(faults)}")
         return await _invoke(function, **{names[field]: value for field, value in values})
 
+    async def guard(arguments: dict[str, Any]) -> bool:
+        try:
+            values = {names[field]: value for field, value in model.model_validate(arguments)}
+        except pydantic.ValidationError:
+            return False  # The tool does not run, and the model is told why.
+        return not callable(needs_approval) or bool(await _invoke(_given(needs_approval, values)))
+
     description = description or inspect.getdoc(function) or ""
-    return Tool(model.__name__, description, model.model_json_schema(), execute, function)
+    about = (model.__name__, description, model.model_json_schema())
+    return FunctionTool(*about, execute, function, guard if needs_approval else None)
+
+
+def _given(function: Function, values: dict[str, Any]) -> Callable[[], Any]:
+    parameters = inspect.signature(function).parameters
+    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return partial(function, **values)
+    named = {name: value for name, value in values.items() if name in parameters}
+    return partial(function, **named) if named or not parameters else partial(function, values)
 
 
 async def _invoke(function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -130,7 +203,9 @@ async def _invoke(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         except StopIteration as error:  # A future cannot carry it, and would never finish.
             raise RuntimeError("the tool raised StopIteration") from error
 
-    value = await asyncio.to_thread(in_thread)
+    # A thread cannot be stopped, so wait for its result even after an abort.
+    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+    value = await to_the_end(loop.run_in_executor(None, context.run, in_thread))
     return await value if inspect.isawaitable(value) else value
 
 

@@ -1,4 +1,4 @@
-"""`responses()` and `chat()`: the step loop over each of OpenAI's wire formats."""
+"""`responses()`, `chat()` and `messages()`: the step loop over each wire format."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from apeira.runners.chat_wire import ChatWire
 from apeira.runners.contract import Runner
+from apeira.runners.messages_wire import MessagesWire
 from apeira.runners.responses_wire import ResponsesWire
 from apeira.runners.steps import StepRunner, StopCondition
 
@@ -38,6 +39,11 @@ def chat(model: str, **settings: Unpack[RunnerSettings]) -> Runner:
     return _runner(ChatWire, model, **settings)
 
 
+def messages(model: str, **settings: Unpack[RunnerSettings]) -> Runner:
+    """Create a runner for Anthropic's Messages API."""
+    return _runner(MessagesWire, model, **settings)
+
+
 def _runner(
     wire: type[Wire],
     model: str,
@@ -56,9 +62,10 @@ def _runner(
     from apeira.runners.http_model import HttpModel
 
     endpoint = Endpoint(
-        base_url or os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1",
+        wire.service,
+        wire.service.base_url(base_url),
         wire.path,
-        (os.environ.get("OPENAI_API_KEY", "") if api_key is None else api_key).strip(),
+        (os.environ.get(wire.service.key_variable, "") if api_key is None else api_key).strip(),
         headers or {},
         timeout,
         max_retries,

@@ -1,17 +1,25 @@
-"""The wire format of the Chat Completions API."""
+"""The wire format of the Chat Completions API. `chat_requests` encodes the messages."""
 
+import json
+import re
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import Any, ClassVar
 
-from apeira.core.errors import ModelError
-from apeira.core.inputs import Item, assistant, kind_of, text_of
-from apeira.core.repair import from_model
+from apeira.core.inputs import assistant, text_of
 from apeira.core.results import Usage
+from apeira.core.values import is_json_object
+from apeira.runners.chat_requests import ATTACHED, REASONING_FIELDS, request_messages
 from apeira.runners.contract import StepRequest
-from apeira.runners.reply import Reply
+from apeira.runners.reply import Reply, ReplyFailed
+from apeira.runners.services import OPENAI, Service
+
+_FAILURES = re.compile(r"error|insufficient|malformed|abort|fail")
+_CUT_OFF = {
+    **dict.fromkeys(("length", "model_length", "max_tokens"), "length"),
+    **dict.fromkeys(("content_filter", "safety", "recitation", "sensitive"), "content_filter"),
+}
+_FINISHED = re.compile(r"stop|tool|function_call|eos|end_turn|complete")
 
 
 @dataclass
@@ -19,23 +27,37 @@ class _Call:
     id: str
     name: str
     fragments: list[str] = field(default_factory=list)
+    attached: dict[str, Any] = field(default_factory=dict)
 
 
 class ChatWire:
     path: ClassVar[str] = "chat/completions"
+    service: ClassVar[Service] = OPENAI
+    optional_fields: ClassVar[tuple[str, ...]] = (
+        "reasoning_content",
+        "reasoning",
+        "response_format",
+        "stream_options",
+    )
 
     def __init__(self, reply: Reply) -> None:
         self.finished = False
         self._reply = reply
         self._calls: list[_Call] = []
         self._call_at: dict[int | None, _Call] = {}
-        self._wants_reasoning_back = False
+        self._reasoning_field: str | None = None
+        self._attached: dict[str, Any] = {}
 
     @staticmethod
-    def encode(request: StepRequest) -> dict[str, Any]:
-        system = [{"role": "system", "content": request.instructions}]
+    def encode(request: StepRequest, objected: set[str]) -> dict[str, Any]:
+        schema = {"name": "reply", "schema": request.output_schema}
+        options = {
+            "stream_options": {"include_usage": True},
+            "response_format": request.output_schema
+            and {"type": "json_schema", "json_schema": schema},
+        }
         return {
-            "messages": [*(system if request.instructions else ()), *chat_messages(request.input)],
+            "messages": request_messages(request, objected),
             "tools": [
                 {
                     "type": "function",
@@ -47,7 +69,7 @@ class ChatWire:
                 }
                 for tool in request.tools
             ],
-            "stream_options": {"include_usage": True},
+            **{key: value for key, value in options.items() if key not in objected},
         }
 
     def decode(self, event: dict[str, Any]) -> None:
@@ -62,52 +84,71 @@ class ChatWire:
             if not choice.get("index"):
                 self._take_delta(choice.get("delta") or {})
                 if reason := choice.get("finish_reason"):
-                    self._finish(reason)
+                    self._finish(reason.lower())
+
+    def end(self) -> None:
+        """Finish at `[DONE]`. Some servers give no finish reason, or give it before their calls."""
+        self._finish("stop")
 
     def _take_delta(self, delta: dict[str, Any]) -> None:
-        self._wants_reasoning_back |= bool(delta.get("reasoning_content"))
-        self._reply.stream(
-            "reasoning", delta.get("reasoning_content") or delta.get("reasoning", "")
-        )
-        if text := delta.get("content") or delta.get("refusal"):
-            self._finish_reasoning()
-            self._reply.stream("text", text)
+        if name := next((each for each in REASONING_FIELDS if delta.get(each)), None):
+            self._reasoning_field = name
+            self._reply.stream("reasoning", delta[name])
+        if extra := delta.get("extra_content"):
+            self._attached["extra_content"] = extra
+        for detail in delta.get("reasoning_details") or ():
+            _join_detail(self._attached.setdefault("reasoning_details", []), detail)
+        content = delta.get("content") or delta.get("refusal") or ()
+        for part in [{"text": content}] if isinstance(content, str) else content:
+            self._reply.stream("reasoning", text_of(part.get("thinking")))
+            if text := part.get("text"):
+                self._finish_reasoning()
+                self._reply.stream("text", text)
         for fragment in delta.get("tool_calls") or ():
             self._finish_reasoning()
             self._take_call_fragment(fragment)
 
     def _take_call_fragment(self, fragment: dict[str, Any]) -> None:
-        function = fragment.get("function") or {}
-        call = self._call_at.get(fragment.get("index"))
-        # Some servers number every call 0, so a new id with a name also starts a call.
-        if call is None or (function.get("name") and (fragment.get("id") or call.id) != call.id):
-            call = _Call(fragment.get("id") or f"call_{uuid.uuid4().hex}", function["name"])
-            self._call_at[fragment.get("index")] = call
+        function, index = fragment.get("function") or {}, fragment.get("index")
+        id, name, arguments = fragment.get("id"), function.get("name"), function.get("arguments")
+        call = self._call_at.get(index)
+        # Some servers number every call 0, or not at all, or give no ids.
+        is_complete = call and arguments and name and is_json_object("".join(call.fragments))
+        if call is None or is_complete or (name and id and id != call.id):
+            call = self._call_at[index] = _Call(id or f"call_{uuid.uuid4().hex}", function["name"])
             self._calls.append(call)
             self._reply.start_call(call.id, call.name)
-        call.fragments.append(function.get("arguments") or "")
+        call.fragments.append(
+            json.dumps(arguments) if isinstance(arguments, dict) else arguments or ""
+        )
         self._reply.stream_arguments(call.id, call.fragments[-1])
+        call.attached |= {
+            k: v for k, v in fragment.items() if v and k not in ("index", "id", "type", "function")
+        }
 
     def _finish_reasoning(self) -> None:
-        """Finish the reasoning item that is being streamed, if any.
-
-        Servers that send `reasoning_content` expect it back, and others refuse it. So for the
-        others the text goes in `summary`, which is not sent back.
-        """
+        """Finish the reasoning that is being streamed. `content` is sent back, `summary` is not."""
         if text := self._reply.streamed("reasoning"):
             item: dict[str, Any] = {"type": "reasoning", "summary": []}
-            if self._wants_reasoning_back:
+            if self._reasoning_field:
                 item["content"] = [{"type": "reasoning_text", "text": text}]
             else:
                 item["summary"] = [{"type": "summary_text", "text": text}]
+            if self._reasoning_field == "reasoning":
+                item[ATTACHED] = {"field": "reasoning"}
             self._reply.finish(item)
 
     def _finish(self, reason: str) -> None:
+        if _FAILURES.search(reason):
+            raise ReplyFailed(f"stopped in the middle of its reply, with the reason {reason!r}")
         self.finished = True
         self._finish_reasoning()
-        if reason not in ("stop", "tool_calls"):
-            self._reply.stop_reason = reason
-        if reason in ("length", "content_filter"):
+        calls = [each.attached for each in self._calls]
+        if self._attached or any(calls):
+            attached = {"message": self._attached, "calls": calls}
+            self._reply.finish({"type": "reasoning", "summary": [], ATTACHED: attached})
+        if not _FINISHED.search(reason):
+            self._reply.stop_reason = _CUT_OFF.get(reason, reason)
             self._reply.finish_incomplete()
         elif text := self._reply.streamed("text"):
             self._reply.finish(assistant(text))
@@ -117,80 +158,17 @@ class ChatWire:
                 {"type": "function_call", "call_id": call.id, "name": call.name}
                 | {"arguments": arguments}
             )
-        self._calls.clear()
+        self._calls, self._call_at, self._attached = [], {}, {}
 
 
-def chat_messages(history: Sequence[Item]) -> Iterator[dict[str, Any]]:
-    for kind, items in groupby(history, lambda item: from_model(item) or kind_of(item)):
-        if kind is True:
-            yield from _assistant_message(list(items))
-        elif kind == "function_call_output":
-            yield from _tool_messages(list(items))
-        else:
-            # Many servers have no developer role, and OpenAI treats it like system.
-            role = "user" if kind == "user" else "system"
-            yield from ({"role": role, "content": _content(item["content"])} for item in items)
-
-
-def _assistant_message(reply: Sequence[Item]) -> Iterator[dict[str, Any]]:
-    """Encode a reply as one message, since servers refuse parallel calls spread over several."""
-
-    def text(kind: str) -> str:
-        texts = (text_of(item.get("content")) for item in reply if kind_of(item) == kind)
-        return "\n\n".join(filter(None, texts))
-
-    message: dict[str, Any] = {"role": "assistant", "content": text("assistant") or None}
-    calls = [
-        {
-            "id": item["call_id"],
-            "type": "function",
-            "function": {"name": item["name"], "arguments": item["arguments"]},
-        }
-        for item in reply
-        if kind_of(item) == "function_call"
-    ]
-    if calls:
-        message["tool_calls"] = calls
-    if reasoning := text("reasoning"):
-        message["reasoning_content"] = reasoning
-    if calls or message["content"]:
-        yield message
-
-
-def _tool_messages(results: Sequence[Item]) -> Iterator[dict[str, Any]]:
-    """Encode tool results. Tool messages hold only text, so media follow in a user message."""
-    media: list[Item] = []
-    for result in results:
-        output = result["output"]
-        yield {"role": "tool", "tool_call_id": result["call_id"], "content": text_of(output)}
-        if isinstance(output, list):
-            media += (part for part in output if "text" not in part)
-    if media:
-        note = {"type": "input_text", "text": "Attachments from the tool results above:"}
-        yield {"role": "user", "content": _content([note, *media])}
-
-
-def _content(content: str | Iterable[Item]) -> str | list[Item]:
-    return content if isinstance(content, str) else [_part(part) for part in content]
-
-
-def _part(part: Item) -> Item:
-    def fields(*keys: str) -> dict[str, Any]:
-        return {key: part[key] for key in keys if part.get(key)}
-
-    match part["type"]:
-        case "input_text" | "output_text":
-            return {"type": "text", "text": part["text"]}
-        case "input_image" if part.get("image_url"):
-            return {
-                "type": "image_url",
-                "image_url": {"url": part["image_url"], **fields("detail")},
-            }
-        case "input_file" if fields("file_data", "file_id"):
-            return {"type": "file", "file": fields("filename", "file_data", "file_id")}
-        case "input_image" | "input_file":
-            raise ModelError(
-                "The chat API takes neither an image by file_id nor a file by file_url, "
-                "and this conversation holds one. Continue it with responses()."
-            )
-    return part
+def _join_detail(details: list[dict[str, Any]], piece: dict[str, Any]) -> None:
+    """Add a piece of OpenRouter's `reasoning_details`. A signature is of a whole text."""
+    last = details[-1] if details else {}
+    key = next(
+        (each for each in ("text", "summary") if piece.get("type") == f"reasoning.{each}"), None
+    )
+    if key and all(last.get(each) == piece.get(each) for each in ("type", "index")):
+        text = (last.get(key) or "") + (piece.get(key) or "")
+        last |= {name: value for name, value in piece.items() if value} | {key: text}
+    else:
+        details.append(dict(piece))

@@ -1,25 +1,30 @@
 """The interface between an agent and its runner."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from apeira.core.entries import AgentEntry
 from apeira.core.events import AgentEvent
 from apeira.core.inputs import AgentFunctionCallOutputInput, AgentInput
-from apeira.core.results import RunnerResult, Step
+from apeira.core.results import RunnerResult, Step, Usage
 from apeira.core.tools import Tool, ToolCall
 
 
 @dataclass(frozen=True, slots=True)
 class StepRequest:
-    """One model request. `options` override the runner's own."""
+    """One model request. `options` override the runner's own.
+
+    `own_call_ids` are those of the input's calls that this model made.
+    """
 
     number: int
     input: Sequence[AgentInput]
     instructions: str
     tools: Sequence[Tool]
     options: Mapping[str, Any] = field(default_factory=dict)
+    output_schema: Mapping[str, Any] | None = None
+    own_call_ids: Container[str] = ()
 
 
 class TurnControl(Protocol):
@@ -42,10 +47,19 @@ class TurnControl(Protocol):
     def sendable(self, items: Sequence[AgentInput], provider: str, model: str) -> list[AgentInput]:
         """Repair the items, leaving out those that only another provider or model can read."""
 
+    def calls_made_by(self, model: str) -> Container[str]:
+        """Return the ids of the calls in the history that a model made."""
+
+    def add_usage(self, usage: Usage) -> None:
+        """Count the tokens of a request that gave no item to carry them."""
+
     async def call_tools(
         self, calls: Sequence[ToolCall], tools: Sequence[Tool]
     ) -> list[AgentFunctionCallOutputInput]:
-        """Run calls already passed to `add` concurrently, storing each result as it arrives."""
+        """Run calls already passed to `add` concurrently, storing each result as it arrives.
+
+        If one waits for approval, this raises to end the turn. Let that pass.
+        """
 
     async def finish_step(self, step: Step) -> None: ...
 
@@ -60,6 +74,7 @@ class RunnerContext:
     turn_id: str
     entries: Sequence[AgentEntry]
     turn: TurnControl
+    output_schema: Mapping[str, Any] | None = None
 
 
 Runner = Callable[[RunnerContext], Awaitable[RunnerResult]]

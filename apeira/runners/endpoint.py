@@ -19,14 +19,19 @@ from httpx_sse import EventSource
 
 from apeira.core.errors import ContextOverflowError, ModelError
 from apeira.core.values import json_copy, parse_json
+from apeira.runners.server_errors import error_text, is_overflow
+from apeira.runners.services import Service
 
 DONE = object()
 """Stands for the `[DONE]` event."""
 
 _LONGEST_RETRY_WAIT = 60.0
-_CONTEXT_OVERFLOW = re.compile(r"context[ _](size|length|window)|prompt is too long", re.IGNORECASE)
+_TO_FIT = (
+    "The conversation does not fit the model's context: "
+    "go back to an earlier entry, or use a model with a larger one."
+)
 _ADVICE = {
-    401: "Check the API key (OPENAI_API_KEY).",
+    401: "Check the API key ({}).",
     403: "Check that the API key may use this model.",
     404: "Check the model name and the base URL; some servers offer only the chat API.",
     429: "Wait and try again, or check the account's quota.",
@@ -36,6 +41,7 @@ _ADVICE = {
 class Endpoint:
     def __init__(
         self,
+        service: Service,
         base_url: str,
         path: str,
         api_key: str,
@@ -46,10 +52,10 @@ class Endpoint:
     ) -> None:
         base = _parse_url(base_url)
         self.host = base.netloc.decode()
-        self._url = base.copy_with(path=f"{base.path.rstrip('/')}/{path}")
+        folder = base.path.rstrip("/").removesuffix(service.version_path) + service.version_path
+        self._service, self._url = service, base.copy_with(path=f"{folder}/{path}")
         self._headers = {"content-type": "application/json", "accept": "text/event-stream"}
-        if api_key:
-            self._headers["authorization"] = f"Bearer {api_key}"
+        self._headers |= service.headers(api_key)
         self._headers |= {name.lower(): value.strip() for name, value in headers.items()}
         self._secrets = _secrets(base, self._headers)
         self._timeout = httpx.Timeout(timeout, connect=5.0)
@@ -59,9 +65,11 @@ class Endpoint:
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[httpx.AsyncClient]:
         """Open a client for one turn, so that a runner needs no closing and works on any loop."""
-        if self._url.host == "api.openai.com" and "authorization" not in self._headers:
+        service, has_key = self._service, self._headers.keys() & {"authorization", "x-api-key"}
+        if self._url.host == httpx.URL(service.default_url).host and not has_key:
             raise ModelError(
-                "No API key. Set OPENAI_API_KEY, or point OPENAI_BASE_URL at a local server."
+                f"No API key. Set {service.key_variable}, "
+                f"or point {service.url_variable} at a local server."
             )
         if not all(value.isascii() and value.isprintable() for value in self._headers.values()):
             raise ModelError("The API key or a header holds a character that HTTP cannot send.")
@@ -94,21 +102,22 @@ class Endpoint:
         except httpx.HTTPError as error:
             raise self.failure(f"broke off: {_reason(error)}") from None
 
+    def reported_failure(
+        self, what: str, report: Any, advice: str = "", status: int | None = None
+    ) -> ModelError:
+        what = f"{what}: {error_text(report) or 'no details'}"
+        if is_overflow(report, status):
+            return ContextOverflowError(str(self.failure(what, _TO_FIT)), status)
+        return self.failure(what, advice, status)
+
     def failure(self, what: str, advice: str = "", status: int | None = None) -> ModelError:
         """Build an error that is safe to show and store, hiding credentials that servers echo."""
-        is_overflow = bool(_CONTEXT_OVERFLOW.search(what))
-        if is_overflow:
-            advice = (
-                "The conversation does not fit the model's context: "
-                "go back to an earlier entry, or use a model with a larger one."
-            )
         for secret in self._secrets:
             # Match a short placeholder key, like "x", only as a whole word.
             edge = r"\b" if len(secret) < 8 else ""
             what = re.sub(edge + re.escape(secret) + edge, "[hidden]", what)
         what = re.sub(r"\bsk-[\w*-]{4,}", "[hidden]", " ".join(what.split()))[:600].rstrip(".")
-        kind = ContextOverflowError if is_overflow else ModelError
-        return kind(f"The model server at {self.host} {what}. {advice}".strip(), status)
+        return ModelError(f"The model server at {self.host} {what}. {advice}".strip(), status)
 
     async def _send(self, client: httpx.AsyncClient, request: httpx.Request) -> httpx.Response:
         for attempt in range(self._max_retries):
@@ -129,23 +138,13 @@ class Endpoint:
 
     def _response_error(self, status: int, body: bytes) -> ModelError:
         try:
-            detail = error_text(parse_json(body))
+            report = parse_json(body)
         except ValueError:
-            detail = body.decode(errors="replace")
-        advice = _ADVICE.get(status, "")
+            report = body.decode(errors="replace")
+        advice = _ADVICE.get(status, "").format(self._service.key_variable)
         if status < 400:
             advice = "That is not an event stream: check the base URL, which usually ends in /v1."
-        return self.failure(f"answered HTTP {status}: {detail or 'no details'}", advice, status)
-
-
-def error_text(report: Any) -> str:
-    """Extract the message from any of the shapes that servers give their errors."""
-    match report:
-        case {"error": error} if error:
-            return error_text(error)
-        case {"message": str(message)} | str(message):
-            return message
-    return str(report)
+        return self.reported_failure(f"answered HTTP {status}", report, advice, status)
 
 
 def _parse_url(text: str) -> httpx.URL:

@@ -1,16 +1,19 @@
 """A model served over HTTP in one of the wire formats."""
 
+import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar, Protocol
 
 import httpx
 
+from apeira.core.errors import ModelError
 from apeira.runners.contract import StepRequest
-from apeira.runners.endpoint import DONE, Endpoint, error_text
-from apeira.runners.reply import Reply
+from apeira.runners.endpoint import DONE, Endpoint
+from apeira.runners.reply import Reply, ReplyFailed
+from apeira.runners.services import Service
 from apeira.runners.steps import Respond
 
 
@@ -18,14 +21,22 @@ class Wire(Protocol):
     """Encodes one request and decodes its stream into a `Reply`."""
 
     path: ClassVar[str]
+    service: ClassVar[Service]
+    optional_fields: ClassVar[tuple[str, ...]]
+    """Fields that some servers refuse and others need, and that a request can do either way."""
+
     finished: bool
 
     def __init__(self, reply: Reply) -> None: ...
 
     @staticmethod
-    def encode(request: StepRequest) -> dict[str, Any]: ...
+    def encode(request: StepRequest, objected: set[str]) -> dict[str, Any]:
+        """Encode a request, doing the opposite of the usual for the fields in `objected`."""
 
     def decode(self, event: dict[str, Any]) -> None: ...
+
+    def end(self) -> None:
+        """Take note of the event `[DONE]`."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,7 @@ class HttpModel:
     wire: type[Wire]
     endpoint: Endpoint
     options: Mapping[str, Any]
+    _objected: set[str] = field(default_factory=set, init=False)
 
     @property
     def provider(self) -> str:
@@ -45,24 +57,51 @@ class HttpModel:
             yield partial(self._respond, client)
 
     async def _respond(self, client: httpx.AsyncClient, request: StepRequest, reply: Reply) -> None:
+        """Send a request. If the server objects to an optional field by name, try the other way."""
+        objected, tried = set(self._objected), set[str]()
+        while True:
+            try:
+                await self._stream(client, self._body(request, objected), reply)
+            except ModelError as error:
+                words = set(re.findall(r"\w+", str(error))) - tried
+                name = next((each for each in self.wire.optional_fields if each in words), None)
+                if not name or error.status not in (400, 422):
+                    raise
+                tried.add(name)
+                if self._body(request, objected) == self._body(
+                    request, objected := objected ^ {name}
+                ):
+                    raise
+            else:
+                self._objected.clear()
+                self._objected.update(objected)
+                return
+
+    async def _stream(self, client: httpx.AsyncClient, body: dict[str, Any], reply: Reply) -> None:
         wire = self.wire(reply)
-        async with aclosing(self.endpoint.stream(client, self._body(request))) as stream:
+        async with aclosing(self.endpoint.stream(client, body)) as stream:
             try:
                 async for event in stream:
                     if event is DONE:
+                        wire.end()
                         break
                     if report := _failure_in(event):
-                        raise self.endpoint.failure(f"failed: {error_text(report)}")
+                        raise self.endpoint.reported_failure("failed", report)
                     wire.decode(event)
+            except ReplyFailed as error:
+                raise self.endpoint.failure(str(error), "Try again.") from None
             except (ValueError, LookupError, TypeError, AttributeError) as error:
-                raise self.endpoint.failure(f"sent a malformed event: {error!r}") from None
+                raise self.endpoint.failure(f"sent a malformed event: {error}") from None
         if not wire.finished:
             raise self.endpoint.failure("ended the stream before the reply was complete")
 
-    def _body(self, request: StepRequest) -> dict[str, Any]:
-        body = {"model": self.name, "stream": True, **self.wire.encode(request)}
+    def _body(self, request: StepRequest, objected: set[str]) -> dict[str, Any]:
+        body = {"model": self.name, "stream": True, **self.wire.encode(request, objected)}
         options = {**self.options, **request.options}
         options["tools"] = [*body["tools"], *options.get("tools", ())] or None
+        for key in ("text", "output_config"):  # These hold the schema beside a user's settings.
+            if body.get(key) and options.get(key):
+                options[key] = {**options[key], **body[key]}
         if not options["tools"]:  # OpenAI refuses these options in a request without tools.
             options |= {"tool_choice": None, "parallel_tool_calls": None}
         return {key: value for key, value in (body | options).items() if value is not None}

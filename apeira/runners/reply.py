@@ -17,12 +17,17 @@ from apeira.core.results import Usage
 from apeira.core.values import json_copy, well_formed
 
 
+class ReplyFailed(Exception):
+    """A stream that began well has ended in a failure."""
+
+
 class Reply:
     """Collects finished items, and emits each one's start, deltas and end in that order."""
 
     def __init__(self, turn_id: str, emit: Callable[[events.AgentEvent], None]) -> None:
         self.items: list[AgentInput] = []
         self.usage: Usage | None = None
+        self.cache_writes = 0
         self.stop_reason = "stop"
         self._turn_id = turn_id
         self._emit = emit

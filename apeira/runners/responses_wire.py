@@ -3,15 +3,25 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
-from apeira.core.inputs import Item, assistant, kind_of
-from apeira.core.repair import from_model
+from apeira.core.inputs import Item, is_portable, kind_of, text_of
+from apeira.core.repair import INTERRUPTED, from_model
 from apeira.core.results import Usage
 from apeira.runners.contract import StepRequest
 from apeira.runners.reply import Reply
+from apeira.runners.services import OPENAI, Service
+
+_EXITED = {"type": "exit", "exit_code": 1}
+_INTERRUPTED_OUTPUTS: dict[str, Item] = {
+    "custom_tool_call": {"output": INTERRUPTED},
+    "apply_patch_call": {"status": "failed", "output": INTERRUPTED},
+    "shell_call": {"output": [{"stdout": "", "stderr": INTERRUPTED, "outcome": _EXITED}]},
+}
 
 
 class ResponsesWire:
     path: ClassVar[str] = "responses"
+    service: ClassVar[Service] = OPENAI
+    optional_fields: ClassVar[tuple[str, ...]] = ("json_schema",)
 
     def __init__(self, reply: Reply) -> None:
         self.finished = False
@@ -19,10 +29,12 @@ class ResponsesWire:
         self._call_ids: dict[str, str] = {}
 
     @staticmethod
-    def encode(request: StepRequest) -> dict[str, Any]:
+    def encode(request: StepRequest, objected: set[str]) -> dict[str, Any]:
+        schema = {"type": "json_schema", "name": "reply", "schema": request.output_schema}
+        is_typed = request.output_schema and "json_schema" not in objected
         return {
             "instructions": request.instructions or None,
-            "input": list(_items(request.input)),
+            "input": list(_items(_paired(request.input))),
             "tools": [
                 {
                     "type": "function",
@@ -34,6 +46,7 @@ class ResponsesWire:
                 for tool in request.tools
             ],
             "store": False,
+            "text": {"format": {**schema, "strict": False}} if is_typed else None,
         }
 
     def decode(self, event: dict[str, Any]) -> None:
@@ -60,6 +73,9 @@ class ResponsesWire:
                 reply.stop_reason = "length" if reason in (None, "max_output_tokens") else reason
                 self._finish(event["response"])
 
+    def end(self) -> None:
+        """Do nothing: only a terminal event ends a reply."""
+
     def _finish(self, response: dict[str, Any]) -> None:
         self.finished = True
         if usage := response.get("usage"):
@@ -81,7 +97,7 @@ def _items(history: Sequence[Item]) -> Iterator[Item]:
         kind = kind_of(item)
         if kind == "reasoning":
             following = (history[i] for i in range(index, len(history)))
-            next_item = next(each for each in following if kind_of(each) != "reasoning")
+            next_item = next((each for each in following if kind_of(each) != "reasoning"), {})
             # The server stores nothing, so reasoning with only an id cannot be sent back.
             after_reasoning = bool(
                 next_item.get("id") if item.get("encrypted_content") else item.get("content")
@@ -90,9 +106,42 @@ def _items(history: Sequence[Item]) -> Iterator[Item]:
                 continue
         elif not from_model(item):
             after_reasoning = False
-        sent = {"type": "message", **item}
-        if kind == "assistant" and isinstance(item["content"], str):
-            sent["content"] = assistant(item["content"])["content"]
-        if kind in ("assistant", "function_call") and not after_reasoning:
-            sent.pop("id", None)
-        yield sent
+        yield _encoded(item, after_reasoning)
+
+
+def _encoded(item: Item, with_id: bool) -> Item:
+    """Give an item the fields that servers which check against OpenAI's types ask for."""
+    sent, kind = {"type": "message", **item}, kind_of(item)
+    if kind in ("assistant", "function_call") and not with_id:
+        sent.pop("id", None)
+    if kind == "assistant" and "id" not in sent:  # Only the plain form needs no id.
+        sent.pop("status", None)
+        return sent | {"content": text_of(item["content"])}
+    if kind == "assistant":
+        text = {"type": "output_text", "text": text_of(item["content"]), "annotations": []}
+        return {"status": "completed", **sent, "content": [text]}
+    if kind == "user" and isinstance(item["content"], list):
+        sent["content"] = [
+            {"detail": "auto", **part} if part["type"] == "input_image" else part
+            for part in item["content"]
+        ]
+    return sent
+
+
+def _paired(history: Sequence[Item]) -> Sequence[Item]:
+    """Give an output to each call of a kind that `repair` does not know, or else drop the call."""
+    others = [e for e in history if not is_portable(e) and e.get("call_id")]
+    calls = {each["call_id"] for each in others if each["type"].endswith("_call")}
+    answered = {each["call_id"] for each in others if each["type"].endswith("_output")}
+    if calls == answered:
+        return history
+    paired: list[Item] = []
+    for item in history:
+        if is_portable(item) or item.get("call_id") not in calls ^ answered:
+            paired.append(item)
+        elif output := _INTERRUPTED_OUTPUTS.get(item["type"]):
+            paired += (
+                item,
+                {"type": f"{item['type']}_output", "call_id": item["call_id"], **output},
+            )
+    return paired

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Protocol
 
 from apeira.core import events
+from apeira.core.approvals import AwaitingApproval
 from apeira.core.inputs import is_portable
 from apeira.core.results import RunnerResult, Step, Usage
 from apeira.core.tools import ToolCall
@@ -46,7 +47,12 @@ class StepRunner:
         async with self.model.connect() as respond:
             while stop_reason is None:
                 request = StepRequest(
-                    len(steps) + 1, [*history], context.instructions, context.tools
+                    len(steps) + 1,
+                    [*history],
+                    context.instructions,
+                    context.tools,
+                    {},
+                    context.output_schema,
                 )
                 steps.append(await self._step(context, respond, request))
                 history += steps[-1].output
@@ -66,8 +72,9 @@ class StepRunner:
         turn.emit(events.Signal("step.start", context.turn_id))
         reply = Reply(context.turn_id, turn.emit)
         try:
+            items = turn.sendable(request.input, provider, model)
             await respond(
-                replace(request, input=turn.sendable(request.input, provider, model)), reply
+                replace(request, input=items, own_call_ids=turn.calls_made_by(model)), reply
             )
         finally:
             reply.finish_incomplete()
@@ -77,10 +84,17 @@ class StepRunner:
                     meta["provider"] = provider
                 if reply.usage and item is reply.items[-1]:
                     meta["usage"] = asdict(reply.usage)
+                    meta |= {"cacheWrites": reply.cache_writes} if reply.cache_writes else {}
                 turn.add(item, meta)
+            if reply.usage and not reply.items:
+                turn.add_usage(reply.usage)
 
         calls = _calls_in(reply)
-        results = await turn.call_tools(calls, request.tools) if calls else []
+        try:
+            results = await turn.call_tools(calls, request.tools) if calls else []
+        except AwaitingApproval:
+            await turn.finish_step(Step(request.number, reply.items, reply.usage, "approval"))
+            raise
         calls_complete = calls and not any(call.cut_off for call in calls)
         stop_reason = "tool_calls" if calls_complete else reply.stop_reason
         step = Step(request.number, [*reply.items, *results], reply.usage, stop_reason)

@@ -34,7 +34,10 @@ class Detail:
 
 @dataclass(frozen=True, slots=True)
 class Filter:
-    """Conditions that an entry must all meet. `model` and `failed` match whole turns."""
+    """Conditions that an entry must all meet.
+
+    `model` matches whole turns. `failed` matches those, and a tool's error with its call.
+    """
 
     roles: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
@@ -47,16 +50,20 @@ class Filter:
 
     def admits(self, each: EntryInContext) -> bool:
         role = "tool" if each.kind in ("call", "result") else each.kind
-        seconds, turn = each.entry.timestamp / 1000, each.turn
+        turn = each.turn
         return (
             (not self.roles or role in self.roles or each.kind in self.roles)
             and (not self.tools or each.tool in self.tools)
             and (
                 not self.model or self.model in (each.entry.meta.get("model"), turn and turn.model)
             )
-            and (not self.since or seconds >= self.since.timestamp())
-            and (not self.until or 0 < seconds < self.until.timestamp())
-            and (not self.failed or (turn is not None and turn.outcome == "failed"))
+            and self.has_time(each.entry.timestamp)
+        )
+
+    def has_time(self, timestamp: int) -> bool:
+        is_too_early = self.since and timestamp / 1000 < self.since.timestamp()
+        return not is_too_early and (
+            not self.until or 0 < timestamp / 1000 < self.until.timestamp()
         )
 
 
@@ -73,15 +80,16 @@ async def select(
     def work(history: GitHistory) -> list[Detail]:
         tips = named_tips(history, progress) if everything else [tip_at(history, target)]
         owners = {node: named for named, node in each_node(tips)}
+        entries = in_context(owners)
         admitted = (
             e
-            for e in in_context(owners)
+            for e in (_failures(entries) if where.failed else entries)
             if is_notable(e.entry.type, e.entry.data) and where.admits(e)
         )
         found = []
         for named, group in groupby(admitted, lambda each: owners[each.node]):
             entries = list(group)
-            authors = _authors(history, named, [each.node for each in entries])
+            authors = authors_of(history, named, [each.node for each in entries])
             found += [Detail.of(each, named.name, authors[each.entry.id]) for each in entries]
         if where.author:
             found = [e for e in found if where.author.casefold() in (e.author or "").casefold()]
@@ -113,7 +121,7 @@ async def describe(store: GitStore, target: str) -> Detail:
             each for each in in_context(named.tip.path()) if each.entry.origin == wanted.origin
         )
         each = next(found)
-        return Detail.of(each, named.name, _authors(history, named, [each.node])[each.entry.id])
+        return Detail.of(each, named.name, authors_of(history, named, [each.node])[each.entry.id])
 
     return await store.backend.run(work)
 
@@ -126,7 +134,20 @@ def tip_at(history: GitHistory, target: str | None) -> NamedTip:
     return NamedTip(name, resolve_tip(view, head, target), False, target is None)
 
 
-def _authors(history: GitHistory, named: NamedTip, nodes: list[Node]) -> dict[str, str | None]:
+def _failures(entries: list[EntryInContext]) -> list[EntryInContext]:
+    """Select the entries of failed turns, and each failed tool result with its call."""
+    calls, failed = {}, set()
+    for at, each in enumerate(entries):
+        if each.kind == "call":
+            calls[each.entry.data["call_id"]] = at
+        elif each.kind == "result" and each.entry.meta.get("error") is True:
+            failed |= {at, calls.get(each.entry.data["call_id"], at)}
+        if each.turn and each.turn.outcome == "failed":
+            failed.add(at)
+    return [entries[at] for at in sorted(failed)]
+
+
+def authors_of(history: GitHistory, named: NamedTip, nodes: list[Node]) -> dict[str, str | None]:
     """Map the id of each entry in `nodes` to its author, as `Name <email>`."""
     records = (each for group in history.view().with_authors(named.tip, nodes) for each in group)
     return {each.id: each.author and each.author.rsplit(" ", 2)[0] for each in records}

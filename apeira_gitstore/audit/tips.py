@@ -17,6 +17,7 @@ class NamedTip(NamedTuple):
     tip: Node
     is_branch: bool
     is_head: bool
+    namespace: str = ""  # Within the store's own.
 
 
 def named_tips(history: GitHistory, progress: Progress | None = None) -> list[NamedTip]:
@@ -27,15 +28,17 @@ def named_tips(history: GitHistory, progress: Progress | None = None) -> list[Na
     for name in counted(view.names(), progress):
         if tip := view.branch(name):
             history.reader.checkpoint(tip)
-            tips.append(NamedTip(name, tip, True, name == head))
+            tips.append(NamedTip(name, tip, True, name == head, name.rpartition("/")[0]))
     kept = [
-        tip
+        (tip, each.ref_names.folder.removeprefix(history.ref_names.folder)[:-1])
         for each in _histories_with_kept_work(history)
         for tip in rules.dangling_tips(each.view())
     ]
     if isinstance(head, Node) and head.target_id:
         tips.append(NamedTip(str(head.key)[:12], head, False, True))
-    tips += (NamedTip(str(tip.key)[:12], tip, False, False) for tip in kept if tip is not head)
+    tips += (
+        NamedTip(str(tip.key)[:12], tip, False, False, n) for tip, n in kept if tip is not head
+    )
     return sorted(
         tips, key=lambda named: (not named.is_head, not named.is_branch, named.name != "main")
     )
@@ -53,6 +56,8 @@ def each_node(tips: Iterable[NamedTip]) -> Iterator[tuple[NamedTip, Node]]:
 def _histories_with_kept_work(history: GitHistory) -> Iterator[GitHistory]:
     if history.names_under(history.ref_names.kept):
         yield history
-    if not history.ref_names.namespace:
-        found = (parse_ref(NAMESPACES + name) for name in history.names_under(NAMESPACES))
-        yield from map(history.within, sorted({each.name for each in found if each.kind == "kept"}))
+    found = (parse_ref(NAMESPACES + name) for name in history.names_under(NAMESPACES))
+    names = {each.name for each in found if each.kind == "kept"}
+    yield from map(
+        history.within, sorted(n for n in names if n.startswith(history.ref_names.folder))
+    )

@@ -1,12 +1,13 @@
 """Reconstructing turns from their entries."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from apeira import AgentEntry, Usage
-from apeira.backend import Node
+from apeira.backend import USAGE_EVENT, Node
 from apeira_gitstore.format.description import shown_kind
 from apeira_gitstore.format.tool_names import ToolNames
 
@@ -24,6 +25,7 @@ class TurnRecord:
     """What the history records about one turn.
 
     An `unfinished` turn is running or was killed. An `unknown` one was imported or appended.
+    `usage` includes the requests of its child agents and its compaction.
     """
 
     id: str
@@ -37,13 +39,17 @@ class TurnRecord:
 
 
 class EntryInContext(NamedTuple):
-    """An entry with its turn and node. For a call or a result, `tool` is the tool's name."""
+    """An entry with its turn and node. For a call or a result, `tool` is the tool's name.
+
+    `usage` has the tokens that this entry is the first to report.
+    """
 
     entry: AgentEntry
     kind: str
     tool: str | None
     turn: TurnRecord | None
     node: Node
+    usage: Usage | None = None
 
 
 def in_context(nodes: Iterable[Node]) -> list[EntryInContext]:
@@ -67,6 +73,7 @@ class _ContextTracker:
         self._turns: dict[str, TurnRecord] = {}
         self._setups: dict[str, dict[str, Any]] = {}
         self._tools = ToolNames()
+        self._itemised = defaultdict[str, Usage](Usage)
         self._seen: set[str] = set()
         self._versions: set[tuple[str, bytes]] = set()
         self._state_after: dict[Node | None, tuple[TurnRecord | None, dict[str, Any] | None]] = {}
@@ -80,12 +87,13 @@ class _ContextTracker:
             if isinstance(entry.meta.get("setup"), dict):
                 setup = self._setups[str(entry.meta["setup"].get("digest"))] = entry.meta["setup"]
             tool = self._tools.of(entry.type, entry.data)
+            usage = usage_in(entry.meta)
             if turn and record.origin not in self._seen:
-                self._update_turn(turn, entry, setup)
+                usage = self._update_turn(turn, entry, setup)
             self._seen.add(record.origin)
             if (version := (record.origin, record.data)) not in self._versions:
                 self._versions.add(version)
-                yield EntryInContext(entry, kind, tool, turn, node)
+                yield EntryInContext(entry, kind, tool, turn, node, usage)
         self._state_after[node] = turn, setup
 
     def _turn_of(self, entry: AgentEntry, kind: str, last: TurnRecord | None) -> TurnRecord | None:
@@ -98,22 +106,35 @@ class _ContextTracker:
 
     def _update_turn(
         self, turn: TurnRecord, entry: AgentEntry, setup: dict[str, Any] | None
-    ) -> None:
+    ) -> Usage | None:
+        """Add an entry to its turn, and return the tokens that no earlier entry has reported."""
         event = _event(entry)
-        if isinstance(model := entry.meta.get("model") or event.get("model"), str):
-            turn.model = model
-        turn.usage += usage_in(entry.meta) or Usage()
+        model, usage = (
+            entry.meta.get("model") or event.get("model"),
+            usage_in(entry.meta) or Usage(),
+        )
+        if event.get("type") != USAGE_EVENT:
+            turn.model = model if isinstance(model, str) else turn.model
+            self._itemised[turn.id] += usage
         if event.get("type") == "turn.start":
             turn.outcome = "unfinished"
         if turn.outcome == "unfinished":
             turn.setup = setup
         if outcome := _OUTCOMES.get(str(event.get("type"))):
-            turn.outcome, turn.usage = outcome, usage_in(event) or turn.usage
+            turn.outcome = outcome
+            usage += _beyond(usage_in(event), self._itemised[turn.id])
             turn.duration_ms = (
                 duration if type(duration := event.get("durationMs")) is int else None
             )
             turn.error = error if isinstance(error := event.get("error"), dict) else None
             turn.setup = self._setups.get(str(event.get("setup")))
+        turn.usage += usage
+        return usage if usage.total_tokens else None
+
+
+def _beyond(total: Usage | None, counted: Usage) -> Usage:
+    pairs = zip(astuple(total or Usage()), astuple(counted), strict=True)
+    return Usage(*(max(0, whole - part) for whole, part in pairs))
 
 
 def _event(entry: AgentEntry) -> dict[str, Any]:

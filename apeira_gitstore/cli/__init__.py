@@ -13,6 +13,9 @@ import click
 # Each command's module, and the first line of its help.
 COMMANDS = {
     "chat": ("chat", "Talk to a model on the current branch."),
+    "capture": ("capture", "Keep the sessions of Claude Code, Codex, Gemini CLI and pi."),
+    "resume": ("resume", "Continue a conversation in Claude Code or Codex, in this project."),
+    "blame": ("blame", "Show which prompt led to each line of a file that an agent wrote."),
     "import": (
         "importing",
         "Bring in the conversations of transcript files, or of folders of them.",
@@ -22,11 +25,14 @@ COMMANDS = {
         "Write the conversation at the head, or at TARGET, for another program.",
     ),
     "log": ("log", "Show the conversation at the head, or at TARGET."),
-    "ls": ("inspecting", "List the conversations and their branches, the latest first."),
+    "ls": ("ls", "List the conversations, the latest first."),
     "show": ("inspecting", "Show one entry in full, with the turn that it is part of."),
     "diff": ("inspecting", "Compare two conversations, and their states."),
-    "grep": ("inspecting", "Search every conversation for a regular expression."),
-    "stats": ("inspecting", "Count turns, failures, tool calls and tokens, by model and by day."),
+    "grep": ("inspecting", "Search every conversation, or one, for a regular expression."),
+    "stats": (
+        "stats",
+        "Count turns, failures, tool calls, tokens and cost, in all or in one conversation.",
+    ),
     "view": ("inspecting", "Write every branch to one HTML file, and open it."),
     "branch": ("branches", "List the branches, and work that has none."),
     "fork": ("branches", "Start the branch NAME."),

@@ -6,21 +6,24 @@ from functools import partial
 import click
 from rich.text import Text
 
-from apeira import MoveResult, Session, create_session
+from apeira import MoveResult, Session, SessionError, create_session
+from apeira_gitstore import audit
 from apeira_gitstore.cli import render
 from apeira_gitstore.cli.erasing import dry_run_option, erase, yes_option
 from apeira_gitstore.cli.output import count, json_option, say, show, show_json, styled
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
+from apeira_gitstore.cli.targets import as_target, narrowed, optional_target
 from apeira_gitstore.store.locating import name_of
 
 
 @click.command()
+@click.argument("name", required=False, type=Target())
 @with_locator
-async def branch(locator: StoreLocator) -> None:
+async def branch(locator: StoreLocator, name: str | None) -> None:
     """List the branches, and work that has none."""
-    async with locator.session() as session:
-        await show_branches(session)
+    async with locator.store() as store:
+        await show_branches(create_session(await narrowed(store, name)))
 
 
 @click.command()
@@ -30,8 +33,10 @@ async def branch(locator: StoreLocator) -> None:
 @with_locator
 async def fork(locator: StoreLocator, name: str, from_: str | None, checkout: bool) -> None:
     """Start the branch NAME."""
-    async with locator.session() as session:
-        await session.fork(name, from_, checkout)
+    async with locator.store() as store:
+        await (session := create_session(store)).fork(
+            name, await optional_target(store, from_), checkout
+        )
         say(await describe_head(session) if checkout else f"Created the branch {name}.")
 
 
@@ -43,8 +48,8 @@ async def checkout(locator: StoreLocator, target: str | None, empty: bool) -> No
     """Move to a branch, an entry, a tag or a commit."""
     if empty == (target is not None):
         raise click.UsageError("Give either TARGET or --empty.")
-    async with locator.session() as session:
-        await session.checkout(target)
+    async with locator.store() as store:
+        await (session := create_session(store)).checkout(await optional_target(store, target))
         say(await describe_head(session))
 
 
@@ -54,8 +59,9 @@ async def checkout(locator: StoreLocator, target: str | None, empty: bool) -> No
 @with_locator
 async def rebase(locator: StoreLocator, name: str, onto: str) -> None:
     """Put the entries of the branch NAME after those of ONTO."""
-    async with locator.session() as session:
-        result = await session.rebase(name, onto)
+    async with locator.store() as store:
+        name, onto = await as_target(store, name), await as_target(store, onto)
+        result = await create_session(store).rebase(name, onto)
     say(f"{name} now follows {onto}: {_moved(result)} moved." if result.changed else _NOTHING)
 
 
@@ -64,8 +70,8 @@ async def rebase(locator: StoreLocator, name: str, onto: str) -> None:
 @with_locator
 async def merge(locator: StoreLocator, name: str) -> None:
     """Add the entries of NAME that the head lacks."""
-    async with locator.session() as session:
-        result = await session.merge(name)
+    async with locator.store() as store:
+        result = await create_session(store).merge(name := await as_target(store, name))
     say(f"Added {_moved(result)} from {name}." if result.changed else _NOTHING)
 
 
@@ -86,11 +92,19 @@ async def delete(
         raise click.UsageError("--dry-run and --json go with --purge.")
     async with locator.store() as store:
         if purge:
-            erased = await erase(partial(store.purge, name_of(name)), yes, dry_run, as_json)
+            try:
+                erased = await erase(partial(store.purge, name_of(name)), yes, dry_run, as_json)
+            except SessionError as error:
+                whole = error.code == "not_found" and await audit.find_conversation(store, name)
+                if not whole or whole == name:
+                    raise
+                if yes:  # Run again, the same part could mean another conversation.
+                    raise click.UsageError(f"With --yes, give the whole name: {whole}") from None
+                erased = await erase(partial(store.purge, name_of(whole)), yes, dry_run, as_json)
             if as_json:
                 show_json(erased)
             return
-        await create_session(store).delete(name)
+        await create_session(store).delete(name := await as_target(store, name))
     say(f"Deleted the branch {name}. `apeira branch` shows any work that only it had.")
 
 
@@ -100,8 +114,8 @@ async def delete(
 @with_locator
 async def rename(locator: StoreLocator, name: str, new_name: str) -> None:
     """Give the branch NAME another name."""
-    async with locator.session() as session:
-        await session.rename(name, new_name)
+    async with locator.store() as store:
+        await create_session(store).rename(name := await as_target(store, name), new_name)
     say(f"Renamed {name} to {new_name}.")
 
 

@@ -1,71 +1,110 @@
 """`apeira chat`."""
 
+import base64
+import mimetypes
 import sys
+from pathlib import Path
+from typing import Any
 
 import click
 
 import apeira
-from apeira.backend import Summaries
+from apeira.backend import Item
 from apeira_gitstore import auto_sync
+from apeira_gitstore.cli.chat_settings import RUNNERS
 from apeira_gitstore.cli.conversation import TerminalChat
 from apeira_gitstore.cli.output import note
+from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
+from apeira_gitstore.cli.targets import as_target
+from apeira_gitstore.format import items
 
-_RUNNERS = {"responses": apeira.responses, "chat": apeira.chat}
 _INTERRUPTED = 130
+_LARGEST_ATTACHMENT = 20 * 2**20
+
+_file = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command()
 @click.argument("prompt", required=False)
-@click.option(
-    "--model", envvar="APEIRA_MODEL", default="gpt-5.5", show_default=True, show_envvar=True
-)
+@click.option("-c", "--conversation", metavar="NAME", type=Target(), help="Move to this one first.")
+@click.option("--new", "is_new", is_flag=True, help="Begin a new conversation.")
+@click.option("-m", "--model", help="Default: $APEIRA_MODEL, else gpt-5.5.")
 @click.option("--base-url", metavar="URL", help="Default: $OPENAI_BASE_URL, else OpenAI's.")
 @click.option(
-    "--api",
-    type=click.Choice(list(_RUNNERS)),
-    envvar="APEIRA_API",
-    default="responses",
-    show_default=True,
-    show_envvar=True,
+    "--api", type=click.Choice(list(RUNNERS)), help="Default: $APEIRA_API, else responses."
 )
-@click.option("--instructions", default="", help="The system prompt.")
+@click.option("-s", "--instructions", help="The system prompt.")
+@click.option(
+    "-a", "--attach", "files", multiple=True, type=_file, help="A text file, an image or a PDF."
+)
+@click.option(
+    "--mcp",
+    metavar="FILE",
+    type=_file,
+    help="Use the servers of an .mcp.json, asking before each call.",
+)
 @click.option("--sync", is_flag=True, help="Pull before each turn, and push after it.")
 @with_locator
 async def chat(
     locator: StoreLocator,
+    /,
     prompt: str | None,
-    model: str,
-    base_url: str | None,
-    api: str,
-    instructions: str,
+    conversation: str | None,
+    is_new: bool,
+    files: tuple[Path, ...],
+    mcp: Path | None,
     sync: bool,
+    **given: Any,
 ) -> None:
     """Talk to a model on the current branch.
 
-    With PROMPT or piped input, run one turn. The API key comes from $OPENAI_API_KEY.
+    With PROMPT or piped input, run one turn. A conversation keeps its model, server and
+    instructions. The API key comes from $OPENAI_API_KEY, or for messages $ANTHROPIC_API_KEY.
     """
-    runner = _RUNNERS[api](model, base_url=base_url)
-    text = _single_prompt(prompt)
+    if conversation and is_new:
+        raise click.UsageError("Give either --conversation or --new.")
+    if given["base_url"]:
+        apeira.chat("", base_url=given["base_url"])  # Refuse a bad address before making a store.
+    text, attachments = _single_prompt(prompt), [*map(_attachment, files)]
+    try:
+        tools = [apeira.mcp_tools(mcp, needs_approval=True)] if mcp else []
+    except ImportError as error:
+        raise click.ClickException(str(error)) from None
     async with locator.creating() as store:
-        if sync and (await store.status(fetch=False)).remote is None:
-            await store.pull()  # Fail now, with advice on adding a remote.
+        if sync:
+            await store.pull()  # The settings may have changed elsewhere.
         session = apeira.create_session(store, default_ref="main")
-        agent = apeira.create_agent(
-            instructions=instructions,
-            runner=runner,
-            storage=session.storage,
-            plugins=[session.plugin, Summaries(), *([auto_sync(store)] if sync else [])],
-        )
-        async with agent:
-            conversation = TerminalChat(agent, session)
+        if conversation:
+            await session.checkout(await as_target(store, conversation))
+        plugins = [*tools, *([auto_sync(store)] if sync else [])]
+        async with await TerminalChat.open(store, session, plugins, given, is_new) as terminal:
+            terminal.attachments = attachments
             if text is None:
                 from apeira_gitstore.cli.repl import repl  # The line editor is slow to import.
 
-                note(f"{model}, recorded in {locator.path}. /help lists the commands.")
-                await repl(conversation)
-            elif not await conversation.turn(text):
+                note(
+                    f"{terminal.description}, recorded in {locator.path}. /help lists the commands."
+                )
+                await repl(terminal)
+            elif not await terminal.turn(text):
                 raise click.exceptions.Exit(_INTERRUPTED)
+
+
+def _attachment(file: Path) -> Item:
+    if file.stat().st_size > _LARGEST_ATTACHMENT:
+        raise click.ClickException(f"{file} is over 20 MiB. Attach a part of it.")
+    kind, content = mimetypes.guess_type(file)[0] or "", file.read_bytes()
+    if kind in ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"):
+        return items.media_part(kind, base64.b64encode(content).decode(), file.name)
+    try:
+        return items.text_part(
+            f"\n\nAttached: {file.name}\n{content.decode('utf-8-sig')}".replace("\r\n", "\n")
+        )
+    except UnicodeDecodeError:
+        raise click.ClickException(
+            f"{file} is no image, PDF or UTF-8 text. Convert it first."
+        ) from None
 
 
 def _single_prompt(argument: str | None) -> str | None:

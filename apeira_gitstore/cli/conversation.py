@@ -1,76 +1,207 @@
-"""Running turns in a terminal, with streamed output and Ctrl-C to interrupt."""
+"""A chat in a terminal: its settings, its turns, approvals, and Ctrl-C to interrupt."""
 
 import asyncio
-import os
 import signal
 import sys
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import count
+from typing import Any, Self
 
 import click
 
-from apeira import AbortError, Agent, AgentEntry, AgentEvent, Session, run, user
-from apeira.backend import kind_of, printable
+import apeira
+from apeira import (
+    AbortError,
+    AgentEntry,
+    AgentInput,
+    ContextOverflowError,
+    Decision,
+    ModelError,
+    Plugin,
+    Session,
+    TurnResult,
+)
+from apeira.backend import Item, hide_entry, printable
+from apeira_gitstore import GitStore
+from apeira_gitstore.cli.chat_settings import CHANNEL, ChatSettings, choose, recorded_in, trust
 from apeira_gitstore.cli.output import note
+from apeira_gitstore.cli.streaming import ReplyPrinter
+from apeira_gitstore.cli.targets import as_target
+from apeira_gitstore.format import items
+from apeira_gitstore.format.injected import is_prompt
+
+_SETTINGS = ("model", "baseUrl", "api", "instructions", "contextLength")
+_NOTHING_GIVEN = dict.fromkeys(("model", "base_url", "api", "instructions"))
 
 
 class TerminalChat:
-    def __init__(self, agent: Agent, session: Session) -> None:
-        self.session = session
-        self._agent = agent
-        agent.subscribe("apeira", _print_event)
+    """`attachments` go with the next prompt."""
+
+    def __init__(
+        self,
+        store: GitStore,
+        session: Session,
+        plugins: Sequence[Plugin],
+        settings: ChatSettings,
+        configured: Mapping[str, str | None],
+    ) -> None:
+        self.session, self.settings = session, settings
+        self.attachments: list[Item] = []
+        self._store, self._configured = store, configured
+        if not (length := configured["contextLength"] or "128000").isdecimal() or not int(length):
+            raise click.ClickException("Set apeira.contextLength to a number of tokens.")
+        self._agent = apeira.create_agent(
+            runner=settings.runner(),
+            storage=session.storage,
+            plugins=[session.plugin, apeira.compact(context_length=int(length)), *plugins],
+        )
+        self._agent.subscribe("apeira", ReplyPrinter())
+
+    @classmethod
+    async def open(
+        cls,
+        store: GitStore,
+        session: Session,
+        plugins: Sequence[Plugin],
+        given: Mapping[str, Any],
+        is_new: bool,
+    ) -> Self:
+        configured = await store.backend.run(
+            lambda history: {key: history.settings.get("apeira", key) for key in _SETTINGS}
+        )
+        own = recorded_in(await session.path())
+        settings = choose(given, {} if is_new else own, configured.get, own if is_new else None)
+        terminal = cls(store, session, plugins, settings, configured)
+        if is_new:
+            await terminal.begin_another()
+        return terminal
+
+    async def __aenter__(self) -> Self:
+        await self._agent.init()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._agent.stop()
+
+    @property
+    def description(self) -> str:
+        return f"{self.settings.model} at {self.settings.host}"
+
+    def use_model(self, model: str) -> None:
+        self.settings = replace(self.settings, model=model)
+
+    async def begin_another(self) -> None:
+        name = f"chat-{time.strftime('%Y-%m-%d')}-{uuid.uuid4().hex[:6]}"
+        await self.session.checkout(None)
+        await self.session.fork(f"{name}/main")
+        note(f"Began the conversation {name}.")
+
+    async def checkout(self, target: str) -> None:
+        """Move to a target, and take up the settings that the conversation has there."""
+        own_branch = await self.branch_name(target)
+        is_own = own_branch in await self.session.refs()
+        target = own_branch if is_own else await as_target(self._store, target)
+        if own := recorded_in(await self.session.path(target)):
+            is_same_server = own.get("base_url") in (None, self.settings.for_history()["base_url"])
+            given = (
+                {"base_url": self.settings.base_url} if is_same_server and "base_url" in own else {}
+            )
+            self.settings = choose(_NOTHING_GIVEN | given, own, self._configured.get)
+        await self.session.checkout(target)
+
+    async def branch_name(self, name: str) -> str:
+        """Return the full name that keeps a new branch in the current conversation."""
+        head = (await self.session.head()).ref or ""
+        return name if "/" in name else head[: head.rfind("/") + 1] + name
 
     async def turn(self, text: str | None) -> bool:
         """Run a turn. Return `False` if the user interrupted it, and raise if it failed."""
-        loop = asyncio.get_running_loop()
-        loop.add_signal_handler(signal.SIGINT, self._agent.interrupt)
+        parts, self.attachments = self.attachments, []
+        prompt: Any = (
+            None if text is None else items.message("user", [items.text_part(text), *parts])
+        )
         try:
-            result = await run(self._agent, None if text is None else user(text))
+            await self._ask_about_calls(await self._answer(prompt, bool(parts)))
         except AbortError:
             note("Interrupted.")
             return False
-        finally:
-            loop.remove_signal_handler(signal.SIGINT)
-        if result.stop_reason != "stop":
-            note(f"The reply stopped early ({result.stop_reason}).")
-        elif not result.text:
-            note("The model sent an empty reply.")
         return True
+
+    async def take_up_waiting_calls(self) -> None:
+        if await self._agent.pending():
+            await self.turn(None)
 
     async def retry(self) -> None:
         """Resume a failed turn, or answer the last prompt again, forking to keep any answer."""
         path = await self.session.path()
-        asked = [each for each in path if each.type == "input" and kind_of(each.data) == "user"]
-        if not asked:
+        if not (asked := _last_prompt(path)):
             note("There is no prompt to answer again.")
             return
-        if path[-1].id != asked[-1].id and not _is_failure(path[-1]):
-            taken = await self.session.refs()
-            name = next(name for n in count(1) if (name := f"retry-{n}") not in taken)
-            await self.session.fork(name, from_=asked[-1].id)
+        if path[-1].id != asked.id and not _is_failure(path[-1]):
+            taken, stem = await self.session.refs(), await self.branch_name("retry")
+            name = next(name for n in count(1) if (name := f"{stem}-{n}") not in taken)
+            await self.session.fork(name, from_=asked.id)
             note(f"Answering again on the new branch {name}.")
         await self.turn(None)
+
+    async def _answer(self, prompt: AgentInput | None, has_attachments: bool) -> TurnResult:
+        """Run a turn. A prompt that the server cannot take is hidden, so that later ones can go."""
+        try:
+            try:
+                return await self._run(prompt)
+            except ContextOverflowError:  # The agent has compacted since.
+                return await self._run(None)
+        except ModelError as error:
+            is_refused = has_attachments and error.status in (400, 413, 415, 422, 500)
+            if is_refused or isinstance(error, ContextOverflowError):
+                path = await self.session.path()
+                turn = path[path.index(asked) :] if (asked := _last_prompt(path)) else []
+                refused = (each for each in turn if each.type == "input")
+                await self.session.storage.append(hide_entry("refused", refused))
+                note("That message stays in the history, but will not be sent again.")
+            raise
+
+    async def _ask_about_calls(self, result: TurnResult) -> None:
+        while result.stop_reason == "approval":
+            call, *_ = await self._agent.pending()
+            if not sys.stdin.isatty():
+                note(f"{call.name} waits for approval. Run `apeira chat` in a terminal to decide.")
+                return
+            is_approved = click.confirm(printable(f"Run {call.name}({call.arguments})?"), err=True)
+            result = await self._run(
+                (apeira.approve if is_approved else apeira.reject)(call.call_id)
+            )
+        if result.stop_reason != "stop":
+            note(f"The reply stopped early ({result.stop_reason}).")
+        elif not result.text:
+            note("The model sent an empty reply.")
+
+    async def _run(self, input: AgentInput | Decision | None) -> TurnResult:
+        agent, settings, loop = self._agent, self.settings, asyncio.get_running_loop()
+        agent.runner, agent.instructions = settings.runner(), settings.instructions
+        trust(settings)
+        if (recorded := recorded_in(path := await self.session.path())) != settings.for_history():
+            if (
+                _last_prompt(path)
+                and recorded.get("base_url") != settings.for_history()["base_url"]
+            ):
+                note(f"This conversation goes on with {self.description}.")
+            agent.save_with_next_write(CHANNEL, settings.for_history())
+        loop.add_signal_handler(signal.SIGINT, agent.interrupt)
+        try:
+            return await apeira.run(agent, input)
+        finally:
+            loop.remove_signal_handler(signal.SIGINT)
+
+
+def _last_prompt(path: Sequence[AgentEntry]) -> AgentEntry | None:
+    return next(
+        (e for e in reversed(path) if e.type == "input" and is_prompt(e.data, e.meta)), None
+    )
 
 
 def _is_failure(last: AgentEntry) -> bool:
     return last.type == "event" and isinstance(last.data, dict) and "error" in last.data
-
-
-def _print_event(event: AgentEvent) -> None:
-    if event.type == "text.delta":
-        _write(event.delta)
-    elif event.type == "text.done":
-        _write("\n")
-    elif event.type == "reasoning.delta" and sys.stderr.isatty():
-        note(event.delta, end="")
-    elif event.type == "reasoning.done" and sys.stderr.isatty():
-        note("")
-    elif event.type == "tool-call.done":
-        note(f"{event.name}({event.arguments})")
-
-
-def _write(text: str) -> None:
-    try:
-        click.echo(printable(text), nl=False)
-    except BrokenPipeError:  # The pipe has closed, but the reply should still be recorded.
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), sys.stdout.fileno())

@@ -21,11 +21,16 @@ from apeira_gitstore.cli.output import (
 )
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
+from apeira_gitstore.cli.targets import optional_target
 from apeira_gitstore.transcripts import exporting
 from apeira_gitstore.transcripts.formats import FORMATS, recognise
 from apeira_gitstore.transcripts.importing import ImportReport, check_out_first, import_files
 
 _MOST_LISTED = 5
+
+verbose_option = click.option(
+    "-v", "--verbose", is_flag=True, help="Also list each conversation, and bookkeeping."
+)
 
 
 @click.command("import")
@@ -37,7 +42,7 @@ _MOST_LISTED = 5
     type=click.Path(exists=True, path_type=Path),
 )
 @click.option("--format", type=click.Choice(list(FORMATS)), help="Default: whatever each file is.")
-@click.option("-v", "--verbose", is_flag=True, help="Also list each conversation, and bookkeeping.")
+@verbose_option
 @json_option
 @with_locator
 async def import_(
@@ -101,6 +106,7 @@ async def export(
     if target and everything:
         raise click.UsageError("Give either TARGET or --all.")
     async with locator.store() as store:
+        target = await optional_target(store, target)
         content = await exporting.export(store, format, target, everything=everything)
         await warn_of_credentials(store, content.decode())
     if output:

@@ -1,23 +1,22 @@
-"""`apeira ls`, `show`, `diff`, `grep`, `stats` and `view`."""
+"""`apeira show`, `diff`, `grep` and `view`."""
 
 import json
 import re
-import shlex
 from collections.abc import Iterator
-from dataclasses import astuple
 from pathlib import Path
 
 import click
 from rich.console import RenderableType
 from rich.text import Text
 
-from apeira.backend import disk, first_words, printable
+from apeira.backend import disk, first_words
 from apeira_gitstore import audit
 from apeira_gitstore.cli import render
 from apeira_gitstore.cli.integrity import warn_of_credentials
 from apeira_gitstore.cli.output import (
     count,
     json_option,
+    markdown,
     minute,
     note,
     page,
@@ -29,49 +28,11 @@ from apeira_gitstore.cli.output import (
 )
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
-from apeira_gitstore.store.locating import enclosing_code
+from apeira_gitstore.cli.targets import as_target, narrowed
 from apeira_gitstore.viewer.page import data_in_page, default_page_path, render_page
 
 _SHARED_SHOWN = 3
 _AROUND_A_MATCH = 60
-
-
-@click.command()
-@json_option
-@with_locator
-async def ls(locator: StoreLocator, as_json: bool) -> None:
-    """List the conversations and their branches, the latest first."""
-    if not as_json:
-        _point_to_conversations_beside_code(locator)
-    async with locator.readable_part() as store:
-        with progress_bar("Reading") as progress:
-            branches = await audit.list_branches(store, progress)
-        show_json(branches) if as_json else page(table(list(map(_row, branches)), numbers=(1, 2)))
-
-
-def _row(branch: audit.BranchSummary) -> list[str | tuple[str, str]]:
-    return [
-        (f"{'*' if branch.is_head else ' '} {branch.branch}", "bold cyan" * branch.is_head),
-        count(branch.entries, "entry", "entries"),
-        f"{-(-branch.bytes // 1000):,} kB",
-        (minute(branch.last_activity), "dim"),
-        # Outside refs/heads, plain Git needs the full ref name.
-        *([] if branch.ref.startswith("refs/heads/") else [(branch.ref, "dim")]),
-        branch.first_words,
-    ]
-
-
-def _point_to_conversations_beside_code(locator: StoreLocator) -> None:
-    if not (found := enclosing_code((locator.given or Path.cwd()).expanduser().absolute())):
-        return
-    command = shlex.join(["apeira", "-C", str(found.path)])
-    if not found.has_conversations:
-        hint = f"Git does not clone conversations. `{command} pull` gets any that the remote has."
-        if locator.path.resolve() == found.path:
-            raise click.ClickException(hint)
-        note(hint)
-    elif locator.path.resolve() != found.path:
-        note(f"This repository has conversations of its own. `{command} ls` lists them.")
 
 
 @click.command()
@@ -81,7 +42,7 @@ def _point_to_conversations_beside_code(locator: StoreLocator) -> None:
 async def show(locator: StoreLocator, target: str, as_json: bool) -> None:
     """Show one entry in full, with the turn that it is part of."""
     async with locator.store() as store:
-        detail = await audit.describe(store, target)
+        detail = await audit.describe(store, await as_target(store, target))
     show_json(detail) if as_json else page(_in_full(detail))
 
 
@@ -105,25 +66,20 @@ def _in_full(detail: audit.Detail) -> Iterator[RenderableType]:
         [((name, "dim"), first_words(value, 500)) for name, value in facts.items() if value]
     )
     yield styled()
-    if detail.kind in ("user", "assistant", "system", "developer", "reasoning", "compact"):
-        yield _markdown(detail.text)
+    if detail.kind in (
+        "user",
+        "assistant",
+        "system",
+        "developer",
+        "context",
+        "reasoning",
+        "compact",
+    ):
+        yield markdown(detail.text)
     else:
         yield styled(json.dumps(entry.data, indent=2, ensure_ascii=False))
     if instructions := setup.get("instructions"):
         yield from (styled(), styled(("Instructions", "dim")), styled(str(instructions)))
-
-
-def _markdown(text: str) -> RenderableType:
-    """Render Markdown, showing HTML, entities and link definitions as is, so none is hidden."""
-    from markdown_it import MarkdownIt  # These are slow to import.
-    from rich.markdown import Markdown
-
-    rendered = Markdown("", hyperlinks=False)
-    parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
-    rendered.parsed = parser.disable(["entity", "reference", "image", "autolink"]).parse(
-        printable(text)
-    )
-    return rendered
 
 
 @click.command()
@@ -134,7 +90,9 @@ def _markdown(text: str) -> RenderableType:
 async def diff(locator: StoreLocator, a: str, b: str, as_json: bool) -> None:
     """Compare two conversations, and their states."""
     async with locator.store() as store:
-        comparison = await audit.compare(store, a, b)
+        comparison = await audit.compare(
+            store, await as_target(store, a), await as_target(store, b)
+        )
     show_json(comparison) if as_json else page(_compared(comparison, a, b))
 
 
@@ -164,21 +122,29 @@ def _compared(comparison: audit.Comparison, a: str, b: str) -> Iterator[Text]:
 
 @click.command()
 @click.argument("pattern")
+@click.argument("name", required=False, type=Target())
 @click.option("-i", "--ignore-case", is_flag=True, help="Whatever the case.")
 @click.option("-F", "--fixed-strings", is_flag=True, help="PATTERN is plain text.")
 @json_option
 @with_locator
 async def grep(
-    locator: StoreLocator, pattern: str, ignore_case: bool, fixed_strings: bool, as_json: bool
+    locator: StoreLocator,
+    pattern: str,
+    name: str | None,
+    ignore_case: bool,
+    fixed_strings: bool,
+    as_json: bool,
 ) -> None:
-    """Search every conversation for a regular expression.
+    """Search every conversation, or one, for a regular expression.
 
     It shows each entry once, kept work included, and exits with 1 if there is none.
     """
     pattern = re.escape(pattern) if fixed_strings else pattern
     async with locator.readable_part() as store:
         with progress_bar("Searching") as progress:
-            hits = await audit.search(store, pattern, ignore_case=ignore_case, progress=progress)
+            hits = await audit.search(
+                await narrowed(store, name), pattern, ignore_case=ignore_case, progress=progress
+            )
         show_json(hits) if as_json else page(map(_hit_line, hits))
     if not hits:
         raise click.exceptions.Exit(1)
@@ -195,34 +161,6 @@ def _hit_line(hit: audit.Hit) -> Text:
         (hit.line[hit.start : hit.end][:500], "bold red"),
         hit.line[hit.end : end] + after,
     )
-
-
-@click.command()
-@json_option
-@with_locator
-async def stats(locator: StoreLocator, as_json: bool) -> None:
-    """Count turns, failures, tool calls and tokens, by model and by day."""
-    async with locator.readable_part() as store:
-        with progress_bar("Counting") as progress:
-            found = await audit.stats(store, progress)
-        show_json(found) if as_json else page(_totals(found))
-
-
-def _totals(found: audit.Stats) -> Iterator[Text]:
-    columns = ("Turns", "Failures", "Tool calls", "Tokens in", "Tokens out")
-    rows: list[list[str | tuple[str, str]]] = []
-    for title, groups in (
-        ("Model", found.by_model),
-        ("Day", found.by_day | {"Total": found.total}),
-    ):
-        if rows:
-            rows.append([""] * 6)
-        rows.append([(each, "bold") for each in (title, *columns)])
-        rows += (
-            [first_words(name, 60), *(f"{n:,}" for n in astuple(each))]
-            for name, each in groups.items()
-        )
-    return table(rows, numbers=range(1, 6))
 
 
 @click.command()

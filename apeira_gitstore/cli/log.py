@@ -13,6 +13,7 @@ from apeira import Head, Session, SessionError, create_session
 from apeira.backend import is_valid_name
 from apeira_gitstore import GitStore, audit
 from apeira_gitstore.cli import graph, render
+from apeira_gitstore.cli.blame import show_turns_behind
 from apeira_gitstore.cli.branches import fork_command
 from apeira_gitstore.cli.output import (
     json_option,
@@ -23,10 +24,22 @@ from apeira_gitstore.cli.output import (
     show_json,
     styled,
 )
-from apeira_gitstore.cli.parameters import Target, moment
+from apeira_gitstore.cli.parameters import Target, since_option, until_option
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
+from apeira_gitstore.cli.targets import optional_target
 
-_ROLES = ("user", "assistant", "system", "developer", "reasoning", "tool", "state", "event")
+_ROLES = (
+    "user",
+    "assistant",
+    "system",
+    "developer",
+    "context",
+    "reasoning",
+    "tool",
+    "approval",
+    "state",
+    "event",
+)
 
 
 @click.command()
@@ -36,11 +49,11 @@ _ROLES = ("user", "assistant", "system", "developer", "reasoning", "tool", "stat
 @click.option("--tool", "tools", metavar="NAME", multiple=True, help="Its calls and results.")
 @click.option("--author", metavar="TEXT", help="What someone said, by part of the name or address.")
 @click.option("--model", metavar="NAME", help="The turns of this model.")
-@click.option(
-    "--since", callback=moment, metavar="WHEN", help="Such as 2030-01-31, tuesday or '3 hours ago'."
-)
-@click.option("--until", callback=moment, metavar="WHEN", help="A day counts to its end.")
-@click.option("--failed", is_flag=True, help="The turns that failed.")
+@since_option
+@until_option
+@click.option("--failed", is_flag=True, help="The turns that failed, and the calls that did.")
+@click.option("--full", "in_full", is_flag=True, help="Unfold context and long instructions.")
+@click.option("--commit", metavar="REV", help="The turns behind a commit of this project's code.")
 @click.option("-n", "last", type=click.IntRange(min=0), metavar="N", help="The last N entries.")
 @click.option("--graph", "as_graph", is_flag=True, help="Draw a tree, one line for each entry.")
 @click.option("-f", "--follow", is_flag=True, help="Go on to show entries as they arrive.")
@@ -51,6 +64,8 @@ async def log(
     /,
     target: str | None,
     everything: bool,
+    commit: str | None,
+    in_full: bool,
     as_graph: bool,
     follow: bool,
     as_json: bool,
@@ -59,6 +74,11 @@ async def log(
     """Show the conversation at the head, or at TARGET."""
     where = audit.Filter(**parts)
     is_filtered = where != audit.Filter()
+    if commit is not None:
+        if is_filtered or target or everything or as_graph or follow:
+            raise click.UsageError("--commit goes only with --json.")
+        await show_turns_behind(locator, commit, as_json)
+        return
     if target and everything:
         raise click.UsageError("Give either TARGET or --all.")
     if as_graph and (is_filtered or as_json or follow):
@@ -68,7 +88,7 @@ async def log(
             "--follow shows one conversation as text. Leave out --all and --json."
         )
     async with locator.readable_part() if everything else locator.store() as store:
-        session = create_session(store)
+        session, target = create_session(store), await optional_target(store, target)
         if follow:
             await _follow(store, target, where)
         elif (
@@ -80,12 +100,12 @@ async def log(
                 f"The namespace {locator.namespace!r} holds no conversation. "
                 "`apeira ls` without --namespace lists them all."
             )
-        elif is_filtered or as_json:
+        elif is_filtered or as_json or (in_full and not as_graph):
             with progress_bar("Reading") as progress:
                 found = await audit.select(
                     store, target, where, everything=everything, progress=progress
                 )
-            _show_found(found, as_json, everything)
+            _show_found(found, as_json, everything, in_full)
         elif everything or as_graph:
             await _show_whole(session, target, everything, as_graph)
         else:
@@ -96,14 +116,16 @@ async def show_conversation(session: Session, target: str | None) -> None:
     if rows := list(render.rows(await session.path(target))):
         page(render.conversation(rows))
     else:
-        note("This conversation is empty. `apeira branch` lists the branches.")
+        note("This conversation is empty. `apeira ls` lists the others, and `log NAME` shows one.")
 
 
-def _show_found(found: list[audit.Detail], as_json: bool, with_branches: bool) -> None:
+def _show_found(
+    found: list[audit.Detail], as_json: bool, with_branches: bool, in_full: bool
+) -> None:
     def lines() -> Iterator[Text]:
         for branch, details in groupby(found, lambda each: each.branch):
             yield from [styled((branch, "bold cyan"))] * with_branches
-            yield from render.conversation(map(render.Row.of, details))
+            yield from render.conversation(map(render.Row.of, details), in_full=in_full)
 
     if as_json:
         show_json(found)

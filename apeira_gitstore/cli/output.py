@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from itertools import zip_longest
 
 import click
 from rich.cells import cell_len
@@ -54,6 +55,19 @@ def _rendered(lines: Iterable[RenderableType]) -> Iterator[str]:
         yield captured.get()
 
 
+def markdown(text: str) -> RenderableType:
+    """Render Markdown, showing HTML, entities and link definitions as is, so none is hidden."""
+    from markdown_it import MarkdownIt  # These are slow to import.
+    from rich.markdown import Markdown
+
+    rendered = Markdown("", hyperlinks=False)
+    parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+    rendered.parsed = parser.disable(["entity", "reference", "image", "autolink"]).parse(
+        printable(text)
+    )
+    return rendered
+
+
 def show_json(value: object) -> None:
     """Print JSON, escaped to ASCII so that it cannot control the terminal."""
     click.echo(json.dumps(value, default=asdict, indent=2))
@@ -64,7 +78,10 @@ def table(
 ) -> Iterator[Text]:
     """Align rows in columns. `numbers` are the indexes of the right-aligned columns."""
     cells = [[styled(cell) for cell in row] for row in rows]
-    widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*cells, strict=True)]
+    widths = [
+        max(cell_len(cell.plain) for cell in column)
+        for column in zip_longest(*cells, fillvalue=Text())
+    ]
     for row in cells:
         for index, cell in enumerate(row):
             cell.align("right" if index in numbers else "left", widths[index])

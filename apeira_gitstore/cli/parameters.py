@@ -49,6 +49,14 @@ def moment(context: click.Context, option: click.Parameter, text: str | None) ->
     )
 
 
+since_option = click.option(
+    "--since", callback=moment, metavar="WHEN", help="Such as 2030-01-31, tuesday or '3 hours ago'."
+)
+until_option = click.option(
+    "--until", callback=moment, metavar="WHEN", help="A day counts to its end."
+)
+
+
 def age(context: click.Context, option: click.Parameter, text: str) -> timedelta:
     """Parse `90d` or `90 days`. There is no `m`, which could mean minutes or months."""
     units = {"h": "hours", "d": "days", "w": "weeks"}

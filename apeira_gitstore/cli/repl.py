@@ -2,6 +2,7 @@
 
 import re
 
+import click
 from prompt_toolkit import PromptSession
 from prompt_toolkit.history import InMemoryHistory
 
@@ -13,6 +14,8 @@ from apeira_gitstore.cli.log import show_conversation
 from apeira_gitstore.cli.output import note, say
 
 _HELP = """\
+/new                 begin a new conversation
+/model [NAME]        show the model, or change it
 /fork NAME [TARGET]  start a branch here, or at TARGET
 /checkout TARGET     move to a branch or an entry
 /branch              list the branches
@@ -27,6 +30,7 @@ async def repl(conversation: TerminalChat) -> None:
     earlier = await session.build_input()
     prompts = [text_of(item.get("content")) for item in earlier if kind_of(item) == "user"]
     editor: PromptSession[str] = PromptSession(history=InMemoryHistory(prompts))
+    await conversation.take_up_waiting_calls()
     ref = (await session.head()).ref
     while True:
         try:
@@ -43,18 +47,25 @@ async def repl(conversation: TerminalChat) -> None:
             elif line.strip():
                 await conversation.turn(line)
             ref = (await session.head()).ref
-        except ApeiraError as error:
+        except (ApeiraError, click.ClickException) as error:
             note(f"Error: {error}", "red")
 
 
 async def _command(conversation: TerminalChat, words: list[str]) -> None:
     session = conversation.session
     match words:
+        case ["/new"]:
+            await conversation.begin_another()
+        case ["/model"] | ["/model", _]:
+            conversation.use_model(words[1] if words[1:] else conversation.settings.model)
+            say(conversation.description)
         case ["/fork", name] | ["/fork", name, _]:
-            await session.fork(name, from_=words[2] if words[2:] else None)
+            await session.fork(
+                await conversation.branch_name(name), from_=words[2] if words[2:] else None
+            )
             say(await describe_head(session))
         case ["/checkout", target]:
-            await session.checkout(target)
+            await conversation.checkout(target)
             say(await describe_head(session))
         case ["/branch"]:
             await show_branches(session)
@@ -64,7 +75,10 @@ async def _command(conversation: TerminalChat, words: list[str]) -> None:
             await conversation.retry()
         case ["/help"]:
             say(_HELP)
-        case ["/fork" | "/checkout" | "/branch" | "/log" | "/retry" as name, *_]:
+        case [
+            "/new" | "/model" | "/fork" | "/checkout" | "/branch" | "/log" | "/retry" as name,
+            *_,
+        ]:
             usage = next(line for line in _HELP.splitlines() if line.startswith(name))
             note(f"Usage: {usage}", "red")
         case _:

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec
 
 import click
-import platformdirs
 
 from apeira import ApeiraError, Session, create_session
 from apeira.backend import printable
+from apeira_gitstore.capture.settings import Settings
 from apeira_gitstore.cli.output import note
 from apeira_gitstore.store.git_store import GitStore, git_storage
-from apeira_gitstore.store.locating import enclosing_store, is_repository
+from apeira_gitstore.store.locating import Project, default_store, enclosing_store, is_repository
 
 P = ParamSpec("P")
 
@@ -32,8 +32,7 @@ class StoreLocator:
 
     @cached_property
     def path(self) -> Path:
-        default = platformdirs.user_data_path("apeira") / "conversations"
-        found = self.given or enclosing_store(Path.cwd(), self.namespace) or default
+        found = self.given or enclosing_store(Path.cwd(), self.namespace) or default_store()
         return found.expanduser().absolute()
 
     @property
@@ -84,6 +83,16 @@ class StoreLocator:
     async def session(self) -> AsyncIterator[Session]:
         async with self.store() as store:
             yield create_session(store)
+
+
+async def store_of_project(locator: StoreLocator, folder: Path) -> tuple[StoreLocator, Project]:
+    """Return the store that holds the sessions of the project in a folder, and that project."""
+    project = await asyncio.to_thread(Project.at, folder)
+    if locator.given:
+        return locator, project
+    settings = Settings.load()
+    path, namespace = settings.destination_of(project) or settings.own_store
+    return StoreLocator(path, locator.namespace or namespace), project
 
 
 def with_locator(

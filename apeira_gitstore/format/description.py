@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from apeira import AgentEntry
-from apeira.backend import Item, calls_in, control, kind_of, reasoning_text, text_of
+from apeira.backend import APPROVAL, Item, calls_in, control, kind_of, reasoning_text, text_of
 from apeira_gitstore.format.injected import is_injected
 
 _INPUT_KINDS = {
@@ -29,6 +29,8 @@ def kind_of_entry(type: str, data: Any) -> str:
 
 def shown_kind(entry: AgentEntry) -> str:
     """Classify an entry for people, to whom a message that a program injected is `context`."""
+    if entry.type == APPROVAL:
+        return "approval"
     is_context = entry.type == "input" and is_injected(entry.data, entry.meta)
     return "context" if is_context else kind_of_entry(entry.type, entry.data)
 
@@ -55,6 +57,11 @@ def text_of_entry(type: str, data: Any, tool: str | None = None) -> str:
             return summary or "(encrypted)"
         case "branch", _:
             return _operation(data)
+        case "custom", {"status": status, "name": _, "arguments": _} if type == APPROVAL:
+            who, why = data.get("by"), data.get("reason")
+            return f"{status}{f' by {who}' * bool(who)}: {_call(data)}{f': {why}' * bool(why)}"
+        case "custom", {"output": str(output)} if type == "import/tool-output":
+            return output
         case "custom", _:
             return f"{type} {_json(data)}"
     return _json(data)

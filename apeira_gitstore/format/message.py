@@ -50,6 +50,8 @@ def author_of(main: AgentEntry, user: Person, tool: str | None) -> Person:
     match shown_kind(main):
         case "assistant" | "reasoning" | "call" | "item" | "compact":
             return Person("assistant", "assistant@apeira.invalid")
+        case "approval" if isinstance(main.data, dict) and main.data.get("status") == "requested":
+            return Person("assistant", "assistant@apeira.invalid")
         case "context":
             return Person("context", "context@apeira.invalid")
         case "result":

@@ -62,6 +62,17 @@ def describe(history: GitHistory, names: Iterable[str] | None = None) -> Convers
     )
 
 
+def namespaces_in(history: GitHistory) -> set[str]:
+    """List the namespaces within this one that have a branch, here or as fetched."""
+    names = history.ref_names
+    folders = [names.branches, *map(names.tracking, history.repository.refs.remotes())]
+    return {name.rpartition("/")[0] for each in folders for name in history.names_under(each)}
+
+
+def tips_of(history: GitHistory) -> list[Node]:
+    return list(_branches(history, history.view(), None).values())
+
+
 def full_name(history: GitHistory) -> str:
     """Return the conversation's name, even if it has no branch."""
     stored = stored_info(history, history.view())

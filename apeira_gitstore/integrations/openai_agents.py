@@ -10,8 +10,7 @@ from agents.memory import SessionSettings
 from agents.memory.session_settings import coerce_session_settings, resolve_session_limit
 
 from apeira import AgentEntry, SessionError, entry
-from apeira.backend import Change, ReadCache, Record, View, grouped
-from apeira_gitstore.format.hiding import hide_entry, without_hidden
+from apeira.backend import Change, ReadCache, Record, View, grouped, hide_entry, without_hidden
 from apeira_gitstore.format.imported import digest
 from apeira_gitstore.store.git_store import git_storage
 

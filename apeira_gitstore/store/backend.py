@@ -47,6 +47,13 @@ class GitBackend:
         self._children.add(child)
         return child
 
+    def within(self, namespace: str) -> "GitBackend":
+        full_name = "/".join(filter(None, [self.namespace, namespace]))
+        child = GitBackend(self._path, full_name or None, self._bare, self._sign)
+        child._unreadable = self._unreadable
+        self._children.add(child)
+        return child
+
     async def run(self, work: Callable[[GitHistory], T], lane: Lane = "background") -> T:
         """Do blocking work on a lane's thread, by default beside the sessions' reads and writes."""
         return await self._in_thread(await self.open(lane), work)

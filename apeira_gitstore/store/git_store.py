@@ -70,6 +70,10 @@ class GitStore:
         """Return the store for one conversation, named by any text. Its first write creates it."""
         return GitStore(self.path, self.backend.conversation(name))
 
+    def within(self, namespace: str) -> "GitStore":
+        """Return the store of a namespace inside this one, spelt as it is in branch names."""
+        return GitStore(self.path, self.backend.within(namespace))
+
     async def info(self) -> ConversationInfo | None:
         """Describe this conversation, or return `None` if it does not exist."""
         return await self.backend.run(describe, "sessions")

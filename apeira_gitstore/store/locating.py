@@ -3,20 +3,34 @@
 from pathlib import Path
 from typing import NamedTuple
 
+import platformdirs
+
 from apeira import SessionError
 from apeira_gitstore.history.conversation_names import name_of
 from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.projects import Project
 from apeira_gitstore.history.ref_names import PRIVATE_HEADS, tracking_ref
 from apeira_gitstore.repo.location import is_repository
 from apeira_gitstore.repo.refs import HEADS
 from apeira_gitstore.repo.repository import shared_repository
 
-__all__ = ["enclosing_code", "enclosing_store", "is_repository", "name_of"]
+__all__ = [
+    "Project",
+    "default_store",
+    "enclosing_code",
+    "enclosing_store",
+    "is_repository",
+    "name_of",
+]
 
 
 class Code(NamedTuple):
     path: Path
     has_conversations: bool
+
+
+def default_store() -> Path:
+    return platformdirs.user_data_path("apeira") / "conversations"
 
 
 def enclosing_store(folder: Path, namespace: str | None) -> Path | None:

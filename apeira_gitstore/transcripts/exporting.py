@@ -19,12 +19,12 @@ from apeira.backend import (
     repair,
     resolve,
     rules,
+    without_hidden,
 )
 from apeira_gitstore.audit.selection import Detail, tip_at
 from apeira_gitstore.audit.tips import named_tips
 from apeira_gitstore.audit.turns import in_context
 from apeira_gitstore.format.description import is_notable
-from apeira_gitstore.format.hiding import without_hidden
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.store.git_store import GitStore
 from apeira_gitstore.transcripts import apeira_log
@@ -129,7 +129,15 @@ def _quoted(detail: Detail) -> Iterator[str]:
     quote = [f"> {line}".rstrip() for line in text.split("\n")]
     blocks = MarkdownIt().parse("\n".join(quote))
     kinds = {token.type for block in blocks for token in (block, *(block.children or ()))}
-    is_prose = detail.kind in ("user", "assistant", "system", "developer", "reasoning", "compact")
+    is_prose = detail.kind in (
+        "user",
+        "assistant",
+        "system",
+        "developer",
+        "context",
+        "reasoning",
+        "compact",
+    )
     if is_prose and not kinds & {"html_block", "html_inline", "image"}:
         yield from quote
     else:

@@ -10,14 +10,14 @@ from typing import Any
 from apeira import SessionError, create_session
 from apeira.backend import nodes_of
 from apeira_gitstore.format.imported import ending_of
+from apeira_gitstore.history.conversations import namespaces_in
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import enclosing_namespaces
+from apeira_gitstore.history.projects import Project
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.store.git_store import GitStore
 from apeira_gitstore.transcripts.conversation import Conversation, Log
 from apeira_gitstore.transcripts.file_notes import FileNote, FileNotes, checksum_of, stamp_of
 from apeira_gitstore.transcripts.formats import FORMATS, ImportPlan
-from apeira_gitstore.transcripts.projects import Project
 from apeira_gitstore.transcripts.source import ImportContext, NeedsWholeFile, Source
 from apeira_gitstore.transcripts.storing import Imported, Importer
 
@@ -34,6 +34,13 @@ class ImportReport:
     left_out: Counter[str] = field(default_factory=Counter)
     bookkeeping: Counter[str] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
+
+    def add(self, other: "ImportReport") -> None:
+        self.changed += other.changed
+        self.unchanged += other.unchanged
+        self.left_out += other.left_out
+        self.bookkeeping += other.bookkeeping
+        self.problems += other.problems
 
 
 async def import_files(
@@ -74,7 +81,7 @@ class _Import:
         self._history, self._plan, self._progress = history, plan, progress
         self._importer = Importer(history, self.report.left_out)
         self._notes = FileNotes(history.repository.cache_folder, history.ref_names.namespace)
-        self._names = _conversations_in(history)
+        self._names = namespaces_in(history)
         stored = {ending_of(name): name for name in sorted(self._names)}
         self._context = ImportContext(plan.files.keys(), stored)
         self._batch: list[tuple[Conversation, _File]] = []
@@ -204,13 +211,6 @@ class _Import:
 def _read(source: Source, format: str) -> Iterator[Conversation | Log]:
     with source.reporting("The rest of the file"):
         yield from FORMATS[format].read(source)
-
-
-def _conversations_in(history: GitHistory) -> set[str]:
-    """List the namespaces that have a branch, here or as fetched, without reading any."""
-    names = history.ref_names
-    folders = [names.branches, *map(names.tracking, history.repository.refs.remotes())]
-    return {enclosing_namespaces(n)[-1] for each in folders for n in history.names_under(each)}
 
 
 def _in_order(files: dict[Path, str]) -> dict[Path, int]:

@@ -51,7 +51,7 @@ def _tree(history: GitHistory, progress: Progress | None) -> dict[str, Any]:
                 continue
             index = indexes.setdefault((parent, record.id, record.data), len(entries))
             if index == len(entries):
-                entry, _, tool, turn, _ = contexts[record.origin]
+                entry, _, tool, turn, *_ = contexts[record.origin]
                 entries.append(
                     {
                         "id": record.id,

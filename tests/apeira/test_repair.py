@@ -68,8 +68,8 @@ def test_any_history_becomes_acceptable_and_is_itself_unchanged(history):
     before = copy.deepcopy(history)
     repaired = repair([user("start"), *history])
     request = StepRequest(1, repaired, "", [])
-    check_chat(ChatWire.encode(request), set())
-    check_responses(ResponsesWire.encode(request), set())
+    check_chat(ChatWire.encode(request, set()), set())
+    check_responses(ResponsesWire.encode(request, set()), set())
     assert repair(repaired) == repaired
     assert history == before
 

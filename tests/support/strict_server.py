@@ -116,7 +116,7 @@ def check_chat(body, issued):
         assert not unanswered, "a call without its result"
         assert message["role"] in ("system", "user", "assistant"), "unknown role"
         assert message["content"] is not None or message.get("tool_calls"), "an empty message"
-        assert message.get("reasoning_content", None) in {None, *issued}, "foreign reasoning"
+        assert message.get("reasoning_content", None) in {None, "", *issued}, "foreign reasoning"
         for call in message.get("tool_calls", ()):
             assert isinstance(json.loads(call["function"]["arguments"]), dict), "arguments"
             assert call["id"] not in unanswered, "repeated call id"

@@ -16,8 +16,6 @@ from apeira.runners.contract import RunnerContext, StepRequest
 from apeira.runners.reply import Reply
 from apeira.runners.steps import Respond, StepRunner, StopCondition
 
-__all__ = ["ScriptedRunner", "scripted", "tool_call"]
-
 Part = str | AgentInput | Usage | Exception
 Answer = Part | Sequence[Part]
 Cue = Answer | Callable[[StepRequest], Answer | Awaitable[Answer]]

@@ -1,0 +1,85 @@
+"""Calls that wait for a person. The history alone says which they are, so any process can tell."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from apeira.core.entries import AgentEntry
+from apeira.core.inputs import kind_of
+from apeira.core.tools import ToolCall
+
+APPROVAL = "apeira/approval"
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """An answer to a waiting call, to pass to `run`. Made by `approve` or `reject`."""
+
+    call_id: str
+    is_approved: bool
+    reason: str = ""
+    by: str | None = None
+
+
+def approve(call_id: str, *, by: str | None = None) -> Decision:
+    """Let a waiting call run. `by` records who decided, where that is not the Git identity."""
+    return Decision(call_id, True, by=by)
+
+
+def reject(call_id: str, reason: str = "", *, by: str | None = None) -> Decision:
+    """Refuse a waiting call. The model is told the reason."""
+    return Decision(call_id, False, reason, by)
+
+
+class AwaitingApproval(Exception):
+    """Ends a runner's call: every tool that could run has run, and the others wait."""
+
+
+def request_data(call: ToolCall) -> dict[str, Any]:
+    return {
+        "status": "requested",
+        "callId": call.call_id,
+        "name": call.name,
+        "arguments": call.arguments,
+    }
+
+
+def decision_data(call: ToolCall, decision: Decision) -> dict[str, Any]:
+    details = {
+        key: value for key, value in (("reason", decision.reason), ("by", decision.by)) if value
+    }
+    status = "approved" if decision.is_approved else "rejected"
+    return request_data(call) | {"status": status, **details}
+
+
+def pending_calls(history: Sequence[AgentEntry]) -> list[ToolCall]:
+    """List the calls that have a request, and no decision, result or prompt after it."""
+    waiting, settled = [], set()
+    for each in reversed(history):
+        match each.type, each.data:
+            case "input", item if kind_of(item) == "user":
+                break
+            case "input", {"type": "function_call_output", "call_id": call_id}:
+                settled.add(call_id)
+            case type, {"callId": str(id), "name": str(name), "arguments": str(text)} if (
+                type == APPROVAL
+            ):
+                if id not in settled and each.data.get("status") == "requested":
+                    waiting.append(ToolCall(id, name, text))
+                settled.add(id)
+    return waiting[::-1]
+
+
+def first_decision(history: Sequence[AgentEntry], call_id: str) -> AgentEntry | None:
+    """Return the decision that counts for a call's latest request."""
+    found = None
+    for each in reversed(history):
+        if (
+            each.type == APPROVAL
+            and isinstance(each.data, dict)
+            and each.data.get("callId") == call_id
+        ):
+            if each.data.get("status") == "requested":
+                break
+            found = each
+    return found

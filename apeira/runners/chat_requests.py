@@ -1,0 +1,131 @@
+"""Encoding a history as Chat Completions messages, in the shape that the strictest servers take."""
+
+import hashlib
+import re
+import string
+from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import groupby, takewhile
+from typing import Any
+
+from apeira.core.errors import ModelError
+from apeira.core.inputs import Item, kind_of, text_of
+from apeira.core.repair import from_model
+from apeira.runners.contract import StepRequest
+
+ATTACHED = "attached"  # On a reasoning item: what a server put on its message and its calls.
+REASONING_FIELDS = ("reasoning_content", "reasoning")
+
+_DIGITS = string.ascii_letters + string.digits
+_SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
+
+
+def request_messages(request: StepRequest, objected: set[str]) -> list[dict[str, Any]]:
+    """Encode a request, with one system message, first.
+
+    A reasoning field that the server has objected to is dropped, or added where it was wanted.
+    """
+    messages = list(chat_messages(request.input))
+    leading = list(takewhile(lambda each: each["role"] == "system", messages))
+    texts = [request.instructions, *(text_of(each["content"]) for each in leading)]
+    del messages[: len(leading)]
+    wants_reasoning = any("reasoning_content" in each for each in messages)
+    for message in messages:
+        if message["role"] == "system":
+            note = f"<system-reminder>\n{text_of(message['content'])}\n</system-reminder>"
+            message |= {"role": "user", "content": note}
+        for field in objected.intersection(REASONING_FIELDS):
+            message.pop(field, None)
+        if "tool_calls" in message and wants_reasoning != ("reasoning_content" in objected):
+            message.setdefault("reasoning_content", "")
+        _shorten_foreign_ids(message, request.own_call_ids)
+    system = "\n\n".join(filter(None, texts))
+    return [{"role": "system", "content": system}] * bool(system) + messages
+
+
+def _shorten_foreign_ids(message: dict[str, Any], own: Container[str]) -> None:
+    """Give another model's calls ids of nine letters and digits, the only kind that all accept."""
+    places = [(call, "id") for call in message.get("tool_calls", ())]
+    for holder, key in [(message, "tool_call_id")] if message["role"] == "tool" else places:
+        if holder[key] not in own and not _SHORT_ID.fullmatch(holder[key]):
+            number = int.from_bytes(hashlib.sha256(holder[key].encode()).digest())
+            holder[key] = "".join(_DIGITS[number // 62**place % 62] for place in range(9))
+
+
+def chat_messages(history: Sequence[Item]) -> Iterator[dict[str, Any]]:
+    for kind, items in groupby(history, lambda item: from_model(item) or kind_of(item)):
+        if kind is True:
+            yield from _assistant_message(list(items))
+        elif kind == "function_call_output":
+            yield from _tool_messages(list(items))
+        else:
+            # Many servers have no developer role, and OpenAI treats it like system.
+            role = "user" if kind == "user" else "system"
+            yield from ({"role": role, "content": _content(item["content"])} for item in items)
+
+
+def _assistant_message(reply: Sequence[Item]) -> Iterator[dict[str, Any]]:
+    """Encode a reply as one message, since servers refuse parallel calls spread over several."""
+
+    def text(kind: str) -> str:
+        texts = (text_of(item.get("content")) for item in reply if kind_of(item) == kind)
+        return "\n\n".join(filter(None, texts))
+
+    message: dict[str, Any] = {"role": "assistant", "content": text("assistant") or None}
+    calls: list[dict[str, Any]] = [
+        {
+            "id": item["call_id"],
+            "type": "function",
+            "function": {"name": item["name"], "arguments": item["arguments"]},
+        }
+        for item in reply
+        if kind_of(item) == "function_call"
+    ]
+    if calls:
+        message["tool_calls"] = calls
+    attached = {key: value for item in reply for key, value in item.get(ATTACHED, {}).items()}
+    if reasoning := text("reasoning"):
+        message["reasoning" if attached.get("field") else "reasoning_content"] = reasoning
+    message |= attached.get("message", {})
+    for call, extra in zip(calls, attached.get("calls", ()), strict=False):
+        call |= extra
+    if calls or message["content"]:
+        yield message
+
+
+def _tool_messages(results: Sequence[Item]) -> Iterator[dict[str, Any]]:
+    """Encode tool results. Tool messages hold only text, so media follow in a user message."""
+    media: list[Item] = []
+    for result in results:
+        output = result["output"]
+        yield {"role": "tool", "tool_call_id": result["call_id"], "content": text_of(output)}
+        if isinstance(output, list):
+            media += (part for part in output if "text" not in part)
+    if media:
+        note = {"type": "input_text", "text": "Attachments from the tool results above:"}
+        yield {"role": "user", "content": _content([note, *media])}
+
+
+def _content(content: str | Iterable[Item]) -> str | list[Item]:
+    return content if isinstance(content, str) else [_part(part) for part in content]
+
+
+def _part(part: Item) -> Item:
+    def fields(*keys: str) -> dict[str, Any]:
+        return {key: part[key] for key in keys if part.get(key)}
+
+    match part["type"]:
+        case "input_text" | "output_text":
+            return {"type": "text", "text": part["text"]}
+        case "input_image" if part.get("image_url"):
+            return {
+                "type": "image_url",
+                "image_url": {"url": part["image_url"], **fields("detail")},
+            }
+        case "input_file" if fields("file_data", "file_id"):
+            return {"type": "file", "file": fields("filename", "file_data", "file_id")}
+        case "input_image" | "input_file":
+            raise ModelError(
+                "The chat API takes neither an image by file_id nor a file by file_url, "
+                "and this conversation holds one. Continue it with responses()."
+            )
+    return part

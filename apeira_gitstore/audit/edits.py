@@ -1,0 +1,93 @@
+"""Reading the edits to files out of a tool call. Pure functions."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+_PATCH = re.compile(r"\*\*\* Begin Patch\n(.*?)^\*\*\* End Patch", re.DOTALL | re.MULTILINE)
+_PATCHED_FILE = re.compile(r"(?m)^\*{3} (Add|Update|Delete) File: (.+)\n(?:\*{3} Move to: (.+)\n)?")
+_HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?[ \t]*['"\\]?(\w+)""")
+_WORD = r"""('[^']+'|"[^"]+"|[^\s<>|;&]+)"""
+_WRITES_TO = re.compile(rf"\b(?:cat\b[^|;&>]*(?<![\d>])>>?|tee(?:[ \t]+-\w+)*[ \t])[ \t]*{_WORD}")
+_CD = re.compile(rf"(?:^|[;&])\s*cd[ \t]+{_WORD}")
+_FAILURE = re.compile(
+    r"\A(?:<tool_use_error>|apply_patch verification|aborted|patch rejected|unsupported call)"
+    r'|^(?:Exit code:?|Process exited with code) -?[1-9]|"exit_code": ?-?[1-9]',
+    re.MULTILINE,
+)
+
+
+class Edit(NamedTuple):
+    """Lines that a call added to a file, in order, and without their indentation.
+
+    `is_whole` says that it wrote the whole file, and so may have repeated what was there.
+    `may_split_lines` says that its first and last line may be only parts of the file's.
+    """
+
+    path: str
+    lines: list[str]
+    is_whole: bool
+    may_split_lines: bool = False
+
+
+def edits_in(arguments: dict[str, Any]) -> Iterator[Edit]:
+    """Yield a call's edits. They are known by their arguments, which many tools have in common."""
+    path = arguments.get("file_path") or arguments.get("path")
+    if isinstance(path, str) and isinstance(content := arguments.get("content"), str):
+        yield Edit(path, _lines(content), True)
+    several = arguments.get("edits")
+    for each in several if isinstance(several, list) else [arguments]:
+        match each:
+            case {"old_string": str(old), "new_string": str(new)} | {
+                "oldText": str(old),
+                "newText": str(new),
+            }:
+                yield Edit(
+                    str(path), _without(_lines(new), _lines(old)), False, may_split_lines=True
+                )
+    folder = str(arguments.get("workdir") or "")
+    for key in ("input", "patch", "command", "cmd"):
+        for text in value if isinstance(value := arguments.get(key), list) else [value]:
+            if isinstance(text, str) and "\n" in text:
+                for edit in (*_patches(text), *_here_documents(text)):
+                    yield edit._replace(path=posixpath.join(folder, edit.path))
+
+
+def reports_failure(output: str) -> bool:
+    """Whether a result says that its call failed. Not every program marks that otherwise."""
+    return bool(_FAILURE.search(output.partition("\nOutput:\n")[0]))
+
+
+def _patches(text: str) -> Iterator[Edit]:
+    if not (patch := _PATCH.search(text)):
+        return
+    _, *parts = _PATCHED_FILE.split(patch[1])
+    for action, path, new_path, body in zip(*[iter(parts)] * 4, strict=True):
+        added, removed = (
+            [line[1:].strip() for line in body.split("\n") if line.startswith(sign)]
+            for sign in "+-"
+        )
+        yield Edit((new_path or path).strip(), _without(added, removed), action == "Add")
+
+
+def _here_documents(script: str) -> Iterator[Edit]:
+    lines, folder = iter(script.split("\n")), ""
+    for line in lines:
+        for step in _CD.findall(line):
+            folder = posixpath.join(folder, step.strip("'\""))
+        if opening := _HERE_DOCUMENT.search(line):
+            body = list(takewhile(opening[1].__ne__, map(str.strip, lines)))
+            if target := _WRITES_TO.search(line):
+                yield Edit(posixpath.join(folder, target[1].strip("'\"")), body, True)
+
+
+def _lines(text: str) -> list[str]:
+    return [line.strip() for line in text.split("\n")]
+
+
+def _without(lines: list[str], repeated: list[str]) -> list[str]:
+    """Drop each line that was there before. Of one that is there more often now, none is sure."""
+    before = set(repeated)
+    return [line for line in lines if line not in before]

@@ -1,0 +1,53 @@
+"""Finding a conversation by its name, or by a part of its name or title that no other has."""
+
+from collections.abc import Iterator
+
+from apeira import SessionError
+from apeira.backend import first_words
+from apeira_gitstore.history.conversation_names import name_of
+from apeira_gitstore.history.conversations import describe, namespaces_in, stored_info
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.store.git_store import GitStore
+
+_MOST_NAMED = 5
+
+
+async def find_conversation(store: GitStore, text: str, *, exactly: bool = False) -> str | None:
+    """Return the namespace, within the store's, that `text` means. Raise if it is ambiguous."""
+
+    def work(history: GitHistory) -> str | None:
+        for found in _matches(history, text, exactly):
+            # A subagent's name has its parent's in it.
+            found = [
+                name for name in found if not any(name.startswith(f"{e}/") for e in found[:50])
+            ]
+            if found[1:]:
+                names = ", ".join(first_words(each, 60) for each in found[:_MOST_NAMED])
+                more = ", …" * (len(found) > _MOST_NAMED)
+                raise SessionError(
+                    "ambiguous", f"{text!r} could be {names}{more}. Give more of it."
+                )
+            if found:
+                return found[0]
+        return None
+
+    return await store.backend.run(work) if text else None
+
+
+def _matches(history: GitHistory, text: str, exactly: bool) -> Iterator[list[str]]:
+    """Yield the matches of each kind, from the surest and cheapest on."""
+    names, part = sorted(filter(None, namespaces_in(history))), text.casefold()
+    yield [name for name in names if name == text]
+    yield [name for name in names if name_of(name) == text]
+    if exactly:
+        return
+    yield [name for name in names if part in name_of(name).casefold()]
+    inside = {name: history.within(history.ref_names.folder + name) for name in names}
+    infos = {name: stored_info(each, each.view()) for name, each in inside.items()}
+    yield [name for name, info in infos.items() if text in (info.meta.get("sessions") or ())]
+    titles = {
+        name: info.title or getattr(describe(inside[name]), "title", "")
+        for name, info in infos.items()
+    }
+    yield [name for name, title in titles.items() if part == title.casefold()]
+    yield [name for name, title in titles.items() if part in title.casefold()]

@@ -1,0 +1,1 @@
+"""Keeping coding agents' sessions as they happen, and resuming conversations in them."""

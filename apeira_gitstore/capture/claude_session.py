@@ -1,0 +1,83 @@
+"""Writing a conversation as a session file of Claude Code."""
+
+import re
+import uuid
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from apeira import AgentEntry
+from apeira.backend import ANTHROPIC_BLOCK, Item, anthropic_blocks, from_model, kind_of
+from apeira_gitstore.capture.programs import claude_home
+from apeira_gitstore.capture.session_input import Sent, iso_time, session_input
+from apeira_gitstore.format.injected import is_injected
+from apeira_gitstore.transcripts.anthropic import UNKNOWN_BLOCK
+from apeira_gitstore.transcripts.resumed import Origin
+
+_OWN_BLOCKS = re.compile(r"redacted_thinking|server_tool_use|\w+_tool_result")
+_LONGEST_FOLDER_NAME = 200
+
+
+def write(
+    path: Sequence[AgentEntry], origin: Origin, id: str, folder: Path, title: str
+) -> tuple[Path, bytes, list[str]]:
+    """Return the session's file, its content, and the command that continues it."""
+    common = {"sessionId": id, "cwd": str(folder), "isSidechain": False, "userType": "external"}
+    lines = [line | common for line in _lines(session_input(path, origin, _own_item))]
+    lines += [{"type": "ai-title", "aiTitle": title, "sessionId": id}] * bool(title)
+    content = b"".join(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE) for line in lines)
+    file = claude_home() / "projects" / _folder_name(folder) / f"{id}.jsonl"
+    return file, content, ["claude", "--resume", id]
+
+
+def _lines(items: list[Sent]) -> Iterator[dict[str, Any]]:
+    parent = reply = None
+    for sent in items:
+        blocks = anthropic_blocks(sent.item) or [{"type": "text", "text": "(empty)"}]
+        if sent.meta.get("error") is True and kind_of(sent.item) == "function_call_output":
+            blocks = [{**blocks[0], "is_error": True}]
+        message: dict[str, Any] = {"role": "user", "content": blocks}
+        # The lines of one reply share an id, by which the program joins them again.
+        reply = (reply or f"msg_{uuid.uuid4().hex}") if from_model(sent.item) else None
+        if reply:
+            message |= {"role": "assistant", "id": reply, "type": "message", "model": _model(sent)}
+        is_context = kind_of(sent.item) in ("system", "developer") or is_injected(
+            sent.item, sent.meta
+        )
+        links = {"parentUuid": parent, "uuid": (parent := str(uuid.uuid4()))}
+        fields = {"type": message["role"], "message": message, "timestamp": iso_time(sent.entry)}
+        yield links | fields | ({"isMeta": True} if is_context and not reply else {}) | sent.mark
+
+
+def _model(sent: Sent) -> str:
+    """Name the model that spoke. The program would try to go on with one that it does not have."""
+    return model if (model := str(sent.meta.get("model"))).startswith("claude") else "<synthetic>"
+
+
+def _own_item(entry: AgentEntry) -> Item | None:
+    if entry.type == UNKNOWN_BLOCK and _OWN_BLOCKS.fullmatch(str(entry.data.get("type"))):
+        return {"type": ANTHROPIC_BLOCK, "block": entry.data}
+    if entry.type == "input" and (signature := entry.meta.get("signature")):
+        return {**entry.data, "signature": signature}
+    is_anthropics = (
+        entry.type == "input" and entry.meta.get("provider") == "api.anthropic.com/messages"
+    )
+    return entry.data if is_anthropics else None
+
+
+def _folder_name(folder: Path) -> str:
+    """Name a project's folder as the program does. It counts in UTF-16, and hashes a long path."""
+    units = memoryview(str(folder).encode("utf-16-le", "surrogatepass")).cast("H")
+    name = re.sub(r"[^A-Za-z0-9]", "-", "".join(map(chr, units)))
+    if len(name) <= _LONGEST_FOLDER_NAME:
+        return name
+    number, digits = 0, ""
+    for unit in units:
+        number = (number * 31 + unit + 2**31) % 2**32 - 2**31
+    number = abs(number)
+    while number:
+        number, digit = divmod(number, 36)
+        digits = "0123456789abcdefghijklmnopqrstuvwxyz"[digit] + digits
+    return f"{name[:_LONGEST_FOLDER_NAME]}-{digits}"

@@ -1,0 +1,85 @@
+"""Choosing what a resumed session gives its model, and which entry each item stands for."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from apeira import AgentEntry
+from apeira.backend import Item, is_portable, kind_of, repair, with_summaries, without_hidden
+from apeira_gitstore.format.injected import is_injected
+from apeira_gitstore.format.redaction import MARK
+from apeira_gitstore.transcripts import resumed
+from apeira_gitstore.transcripts.resumed import Origin
+
+_LAST_MS = 2**32 * 1000
+
+
+class Sent(NamedTuple):
+    """An item to write, its entry unless repair has made it up, and its line's mark."""
+
+    item: Item
+    entry: AgentEntry | None
+    mark: dict[str, Any]
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return self.entry.meta if self.entry else {}
+
+
+def session_input(
+    path: Sequence[AgentEntry], origin: Origin, own_item: Callable[[AgentEntry], Item | None]
+) -> list[Sent]:
+    """List the items of a conversation, summarised and repaired.
+
+    `own_item` converts reasoning and other entries that only their own provider can read.
+    """
+    converted = (_converted(each, own_item) for each in without_hidden(path))
+    visible = [each for each in with_summaries([*filter(None, converted)]) if _is_sent(each)]
+    # Repair keeps an item's `id`, which leads back to its entry.
+    items: Sequence[Item] = repair({**each.data, "id": at} for at, each in enumerate(visible))
+    entries = [visible[item["id"]] if "id" in item else None for item in items]
+    written, omitted, last = {each.id for each in entries if each}, defaultdict(list), None
+    for each in with_summaries(path):
+        if each.id in written:
+            last = each.id
+        elif each.type in ("input", "compact"):
+            omitted[last].append(each.id)
+
+    found = []
+    for item, entry in zip(items, entries, strict=True):
+        id = entry.id if entry and entry.id in written else None
+        written.discard(id or "")  # A summary may be several items.
+        after = [*omitted.pop(None, ()), *omitted.pop(id, ())]
+        plain = {key: value for key, value in item.items() if key != "id"}
+        found.append(Sent(plain, entry, resumed.mark(origin, id, after)))
+    return found
+
+
+def iso_time(entry: AgentEntry | None = None) -> str:
+    is_known = entry and 0 < entry.timestamp < _LAST_MS
+    moment = (
+        datetime.fromtimestamp(entry.timestamp / 1000, UTC)
+        if entry and is_known
+        else datetime.now(UTC)
+    )
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _converted(
+    entry: AgentEntry, own_item: Callable[[AgentEntry], Item | None]
+) -> AgentEntry | None:
+    if entry.type == "compact" or (entry.type == "input" and is_portable(entry.data)):
+        return entry
+    # A provider refuses sealed or signed reasoning that has been changed.
+    item = None if MARK.search(str(entry.data)) else own_item(entry)
+    return replace(entry, type="input", data=item) if item else None
+
+
+def _is_sent(entry: AgentEntry) -> bool:
+    """Leave out a program's description of its tools and machine, which it writes anew."""
+    if entry.type != "input":
+        return False
+    is_from_a_program = "imported" in entry.meta and is_injected(entry.data, entry.meta)
+    return not (is_from_a_program and kind_of(entry.data) in ("developer", "system"))

@@ -1,0 +1,86 @@
+"""`apeira blame`, and `apeira log --commit`."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+from rich.text import Text
+
+from apeira.backend import first_words
+from apeira_gitstore import audit
+from apeira_gitstore.cli.output import count, json_option, minute, note, page, show_json, styled
+from apeira_gitstore.cli.store_locator import StoreLocator, store_of_project, with_locator
+
+
+def _line_range(context: click.Context, option: click.Parameter, text: str | None) -> slice:
+    if text is None:
+        return slice(0, None)
+    if found := re.fullmatch(r"([1-9]\d{0,9})(?:,(\+?)([1-9]\d{0,9})?)?", text):
+        start = int(found[1]) - 1
+        end = int(found[3]) + start * bool(found[2]) if found[3] else None
+        if end is None or end > start:
+            return slice(start, end)
+    raise click.BadParameter("give the first and the last line, such as 10,20 or 10,+5")
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("-L", "lines", metavar="A,B", callback=_line_range, help="Only these lines.")
+@json_option
+@with_locator
+async def blame(locator: StoreLocator, file: Path, lines: slice, as_json: bool) -> None:
+    """Show which prompt led to each line of a file that an agent wrote."""
+    locator, _ = await store_of_project(locator, file.resolve().parent)
+    async with locator.store() as store:
+        found = await audit.blame(store, file)
+    if lines.start and lines.start >= len(found):
+        raise click.UsageError(f"{file} has only {count(len(found), 'line', 'lines')}.")
+    if as_json:
+        show_json(
+            [
+                {"line": e.number, "text": e.text, **asdict(e.origin)}
+                for e in found[lines]
+                if e.origin
+            ]
+        )
+    else:
+        page(_annotated(found[lines]))
+
+
+def _annotated(lines: list[audit.BlamedLine]) -> Iterator[Text]:
+    last, width = None, len(str(lines[-1].number)) if lines else 0
+    for line in lines:
+        if line.origin and line.origin != last:
+            yield from _heading(last := line.origin)
+        entry = first_words(line.origin.entry, 256)[:8] if line.origin else ""
+        yield styled((f"{entry:8}  ", "yellow"), (f"{line.number:{width}}  ", "dim"), line.text)
+
+
+def _heading(origin: audit.Origin) -> Iterator[Text]:
+    facts = "  ".join(filter(None, [origin.model, minute(origin.timestamp)]))
+    yield styled((f"{origin.conversation}  ", "cyan"), (first_words(facts, 80), "dim"))
+    yield styled((f"> {first_words(origin.prompt, 96)}", "bold green"))
+
+
+async def show_turns_behind(locator: StoreLocator, revision: str, as_json: bool) -> None:
+    locator, _ = await store_of_project(locator, Path.cwd())
+    async with locator.store() as store:
+        turns = await audit.turns_behind(store, Path.cwd(), revision)
+
+    def lines() -> Iterator[Text]:
+        for turn in turns:
+            yield from _heading(turn.origin)
+            for name, numbers in turn.lines.items():
+                entry = (f"{first_words(turn.origin.entry, 256)[:8]}  ", "yellow")
+                yield styled(
+                    entry, f"{first_words(name, 200)}: {count(len(numbers), 'line', 'lines')}"
+                )
+
+    if as_json:
+        show_json([{**asdict(each.origin), "lines": each.lines} for each in turns])
+    elif turns:
+        page(lines())
+    else:
+        note("No recorded edit matches the lines that this commit adds.")

@@ -1,0 +1,79 @@
+"""`apeira resume`."""
+
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import click
+
+from apeira.backend import first_words
+from apeira_gitstore import GitStore, audit
+from apeira_gitstore.capture import resuming
+from apeira_gitstore.cli.output import minute, note, table
+from apeira_gitstore.cli.parameters import Target
+from apeira_gitstore.cli.store_locator import StoreLocator, store_of_project, with_locator
+from apeira_gitstore.cli.targets import conversation_and_branch
+from apeira_gitstore.store.locating import Project
+
+_MOST_OFFERED = 10
+
+
+@click.command()
+@click.argument("name", required=False, type=Target())
+@click.option(
+    "--in",
+    "program",
+    type=click.Choice(list(resuming.WRITERS)),
+    help="Default: the program that it began in.",
+)
+@click.option("--at", metavar="TARGET", help="An entry to start a new branch at, or a branch.")
+@click.option(
+    "--print", "only_print", is_flag=True, help="Only write the session, and print the command."
+)
+@with_locator
+async def resume(
+    locator: StoreLocator, name: str | None, program: str | None, at: str | None, only_print: bool
+) -> None:
+    """Continue a conversation in Claude Code or Codex, in this project.
+
+    Without NAME, choose among the project's latest sessions.
+    """
+    locator, project = await store_of_project(locator, Path.cwd())
+    async with locator.store() as store:
+        namespace, branch = await conversation_and_branch(
+            store, name or await _chosen(store, project)
+        )
+        resumed = await resuming.resume(store, namespace, Path.cwd(), program, at or branch)
+    command = shlex.join(resumed.command)
+    if only_print:
+        click.echo(command)
+    elif shutil.which(resumed.command[0]):
+        os.execvp(resumed.command[0], resumed.command)
+    else:
+        raise click.ClickException(
+            f"{resumed.command[0]} is not on the PATH. Install it, and run `{command}`."
+        )
+
+
+async def _chosen(store: GitStore, project: Project) -> str:
+    found = await audit.list_conversations(store, project)
+    offered = [each for each in found if each.parent is None][:_MOST_OFFERED]
+    if not offered:
+        raise click.ClickException(
+            f"{store.path} has no session of {project.name}. Run `apeira sync` or "
+            "`apeira capture`, or name any conversation that `apeira ls` lists."
+        )
+    rows = [
+        (str(number), minute(each.updated), each.name, first_words(each.title, 60))
+        for number, each in enumerate(offered, 1)
+    ]
+    for line in table(rows, numbers=[0]):
+        note(line.plain, "")
+    note("Resume which? [1] ", "bold", end="")
+    if not (answer := sys.stdin.readline()):
+        raise click.UsageError("Give one of these as NAME.")
+    if (answer := answer.strip() or "1") not in (row[0] for row in rows):
+        raise click.UsageError(f"Answer with a number from 1 to {len(rows)}.")
+    return offered[int(answer) - 1].name

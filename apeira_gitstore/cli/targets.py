@@ -1,0 +1,59 @@
+"""Reading a command's argument as a branch, an entry, or a conversation."""
+
+from functools import partial
+
+import click
+
+from apeira import SessionError, create_session
+from apeira.backend import View, is_valid_name, printable, resolve, rules
+from apeira_gitstore import GitStore, audit
+
+
+async def as_target(store: GitStore, text: str) -> str:
+    """Return a target for the store's sessions. A conversation stands for its active branch."""
+    if await _is_branch(store, text):
+        return text
+    if (name := await audit.find_conversation(store, text, exactly=True)) is None:
+        try:
+            await store.backend.query(partial(_resolve, text=text))
+        except SessionError as error:
+            if error.code != "not_found":
+                raise
+            if (name := await audit.find_conversation(store, text)) is None:
+                raise click.ClickException(
+                    f"{printable(str(error))} `apeira ls` lists the conversations."
+                ) from None
+        else:
+            return text
+    head = await create_session(store.within(name)).head()
+    if head.ref is None and head.target_id:
+        return head.target_id
+    info = await store.within(name).info()
+    return f"{name}/{head.ref or (info and info.active_branch)}"
+
+
+async def optional_target(store: GitStore, text: str | None) -> str | None:
+    return None if text is None else await as_target(store, text)
+
+
+async def conversation_and_branch(store: GitStore, text: str) -> tuple[str, str | None]:
+    """Return the namespace that `text` means, and the branch if it names one."""
+    if await _is_branch(store, text):
+        namespace, _, branch = text.rpartition("/")
+        return namespace, branch
+    if (name := await audit.find_conversation(store, text)) is None:
+        raise click.ClickException(f"There is no conversation {text!r}. `apeira ls` lists them.")
+    return name, None
+
+
+async def narrowed(store: GitStore, text: str | None) -> GitStore:
+    """Return the store of one conversation, or with `None` the whole store."""
+    return store if text is None else store.within((await conversation_and_branch(store, text))[0])
+
+
+async def _is_branch(store: GitStore, text: str) -> bool:
+    return is_valid_name(text) and bool(await store.backend.query(lambda view: view.branch(text)))
+
+
+def _resolve(view: View, text: str) -> None:
+    resolve(view, rules.starting_position(view, None) or view.root, text)
