@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
 
-from apeira import chat, create_session, jsonl, mem, responses
+from apeira import chat, create_session, jsonl, mem, messages, responses
 from apeira_gitstore import git_storage
 from support import APEIRA, ListStorage, code_repository
 from support.strict_server import StrictServer
@@ -51,7 +51,22 @@ def isolated(tmp_path_factory, monkeypatch, pytestconfig):
     home = tmp_path_factory.mktemp("home")
     (home / ".gitconfig").write_text(GIT_CONFIG)
     for name in list(os.environ):
-        if name.startswith(("GIT_", "OPENAI_", "XDG_", "APEIRA_")) and "_TEST_" not in name:
+        if (
+            name.startswith(
+                (
+                    "GIT_",
+                    "OPENAI_",
+                    "ANTHROPIC_",
+                    "CLAUDE_",
+                    "CODEX_",
+                    "GEMINI_",
+                    "PI_",
+                    "XDG_",
+                    "APEIRA_",
+                )
+            )
+            and "_TEST_" not in name
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("PATH", os.path.dirname(APEIRA), prepend=os.pathsep)
@@ -117,4 +132,9 @@ def server():
 
 @pytest.fixture(params=[responses, chat], ids=lambda api: api.__name__)
 def api(request):
+    return request.param
+
+
+@pytest.fixture(params=[responses, chat, messages], ids=lambda api: api.__name__)
+def any_api(request):
     return request.param

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 from typing import Any, Protocol, TypeVar
 
 from apeira.agent.deciding import call_to_decide, carry_out, reject_waiting_calls
@@ -92,6 +91,7 @@ class RunningTurn:
             [] if input is None or isinstance(input, Decision) else [self.input_entry(input)]
         )
         self._output_type = output_type
+        self._misfits = 0
         self._spent: list[Spent] = []
         self._queued: list[AgentEntry] = []
         self._notes: list[AgentEntry] = []
@@ -257,7 +257,7 @@ class RunningTurn:
             if self._decision and decided
             else []
         )
-        usage, last_usage, value, attempts = Usage(), Usage(), None, count(1)
+        usage, last_usage, value = Usage(), Usage(), None
         while True:
             self._drain()
             await self.flush()
@@ -278,7 +278,8 @@ class RunningTurn:
                         TurnResult(control.output, usage, usage, "").text
                     )
                 except OutputError as error:
-                    if next(attempts) == ATTEMPTS:
+                    self._misfits += 1
+                    if self._misfits == ATTEMPTS:
                         raise
                     self.stage(
                         self.input_entry(user(f"{error}\nAnswer again."), {"injected": True})
@@ -330,7 +331,9 @@ class RunningTurn:
         )
         items = agent.model_input.build(to_agent_input(entries), may_change=may_change)
         schema = self._output_type.schema if self._output_type else None
-        return RunnerContext(items, instructions, tools, self.id, Copies(entries), control, schema)
+        return RunnerContext(
+            items, instructions, tools, self.id, Copies(entries), control, schema, self._misfits > 0
+        )
 
     def _drain(self) -> None:
         """Move queued input into the history."""

@@ -33,6 +33,7 @@ class _Call:
 class ChatWire:
     path: ClassVar[str] = "chat/completions"
     service: ClassVar[Service] = OPENAI
+    any_tool: ClassVar[object] = None
     optional_fields: ClassVar[tuple[str, ...]] = (
         "reasoning_content",
         "reasoning",

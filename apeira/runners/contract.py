@@ -24,6 +24,7 @@ class StepRequest:
     tools: Sequence[Tool]
     options: Mapping[str, Any] = field(default_factory=dict)
     output_schema: Mapping[str, Any] | None = None
+    has_missed_schema: bool = False
     own_call_ids: Container[str] = ()
 
 
@@ -75,6 +76,7 @@ class RunnerContext:
     entries: Sequence[AgentEntry]
     turn: TurnControl
     output_schema: Mapping[str, Any] | None = None
+    has_missed_schema: bool = False  # An earlier reply of this turn did not fit it.
 
 
 Runner = Callable[[RunnerContext], Awaitable[RunnerResult]]

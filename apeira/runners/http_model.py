@@ -1,15 +1,17 @@
 """A model served over HTTP in one of the wire formats."""
 
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, Protocol
 
 import httpx
 
 from apeira.core.errors import ModelError
+from apeira.core.inputs import Item, assistant, text_of
+from apeira.core.tools import raw_tool
 from apeira.runners.contract import StepRequest
 from apeira.runners.endpoint import DONE, Endpoint
 from apeira.runners.reply import Reply, ReplyFailed
@@ -24,6 +26,9 @@ class Wire(Protocol):
     service: ClassVar[Service]
     optional_fields: ClassVar[tuple[str, ...]]
     """Fields that some servers refuse and others need, and that a request can do either way."""
+
+    any_tool: ClassVar[object]
+    """The `tool_choice` that forces a call, where servers may ignore a schema for the reply."""
 
     finished: bool
 
@@ -54,7 +59,22 @@ class HttpModel:
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Respond]:
         async with self.endpoint.connect() as client:
-            yield partial(self._respond, client)
+            yield partial(self._respond_typed, client)
+
+    async def _respond_typed(
+        self, client: httpx.AsyncClient, request: StepRequest, reply: Reply
+    ) -> None:
+        """After a reply that ignored the schema, ask for the next as the arguments of a call."""
+        if not (request.has_missed_schema and request.output_schema and self.wire.any_tool):
+            return await self._respond(client, request, reply)
+        answer = raw_tool(name="final_answer", parameters=request.output_schema, execute=dict)
+        options = {**request.options, "tool_choice": self.wire.any_tool}
+        forced = Reply("", lambda event: None)
+        await self._respond(client, replace(request, tools=[answer], options=options), forced)
+        reply.usage, reply.cache_writes = forced.usage, forced.cache_writes
+        said: Sequence[Item] = forced.items or [{}]
+        reply.finish(assistant(said[-1].get("arguments") or text_of(said[-1].get("content"))))
+        return None
 
     async def _respond(self, client: httpx.AsyncClient, request: StepRequest, reply: Reply) -> None:
         """Send a request. If the server objects to an optional field by name, try the other way."""
@@ -102,6 +122,8 @@ class HttpModel:
         for key in ("text", "output_config"):  # These hold the schema beside a user's settings.
             if body.get(key) and options.get(key):
                 options[key] = {**options[key], **body[key]}
+        if "tool_choice" in objected and request.has_missed_schema:
+            options["tool_choice"] = None
         if not options["tools"]:  # OpenAI refuses these options in a request without tools.
             options |= {"tool_choice": None, "parallel_tool_calls": None}
         return {key: value for key, value in (body | options).items() if value is not None}

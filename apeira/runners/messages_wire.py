@@ -26,7 +26,8 @@ _STOP_REASONS = {
 class MessagesWire:
     path: ClassVar[str] = "messages"
     service: ClassVar[Service] = ANTHROPIC
-    optional_fields: ClassVar[tuple[str, ...]] = ("output_config", "cache_control")
+    optional_fields: ClassVar[tuple[str, ...]] = ("output_config", "cache_control", "tool_choice")
+    any_tool: ClassVar[object] = {"type": "any"}
 
     def __init__(self, reply: Reply) -> None:
         self.finished = False

@@ -21,7 +21,8 @@ _INTERRUPTED_OUTPUTS: dict[str, Item] = {
 class ResponsesWire:
     path: ClassVar[str] = "responses"
     service: ClassVar[Service] = OPENAI
-    optional_fields: ClassVar[tuple[str, ...]] = ("json_schema",)
+    optional_fields: ClassVar[tuple[str, ...]] = ("json_schema", "tool_choice")
+    any_tool: ClassVar[object] = "required"
 
     def __init__(self, reply: Reply) -> None:
         self.finished = False

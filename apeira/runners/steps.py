@@ -53,6 +53,7 @@ class StepRunner:
                     context.tools,
                     {},
                     context.output_schema,
+                    context.has_missed_schema,
                 )
                 steps.append(await self._step(context, respond, request))
                 history += steps[-1].output

@@ -72,7 +72,9 @@ def counted_once(entries: Iterable[EntryInContext]) -> list[EntryInContext]:
     def is_repeated(each: EntryInContext) -> bool:
         match each.kind, each.entry.data:
             case "event", {"type": type, "of": str(turn)}:
-                return type == USAGE_EVENT and turn in turns
+                is_known = turn in turns
+                turns.add(turn)  # Each turn around it has recorded it.
+                return type == USAGE_EVENT and is_known
         return False
 
     return [each for each in unique if not is_repeated(each)]

@@ -72,8 +72,8 @@ async def chat(
     except ImportError as error:
         raise click.ClickException(str(error)) from None
     async with locator.creating() as store:
-        if sync:
-            await store.pull()  # The settings may have changed elsewhere.
+        if sync and (await store.status(fetch=False)).remote is None:
+            await store.pull()  # Fail now, with advice on adding a remote.
         session = apeira.create_session(store, default_ref="main")
         if conversation:
             await session.checkout(await as_target(store, conversation))

@@ -7,8 +7,9 @@ from apeira import StepRequest, assistant, developer, user
 from apeira.agent.model_input import ModelInput
 from apeira.core.repair import INTERRUPTED, repair
 from apeira.runners.chat_wire import ChatWire
+from apeira.runners.messages_wire import MessagesWire
 from apeira.runners.responses_wire import ResponsesWire
-from support.strict_server import check_chat, check_responses
+from support.strict_server import check_chat, check_messages, check_responses
 
 THOUGHT = {"type": "reasoning", "summary": []}
 
@@ -69,6 +70,7 @@ def test_any_history_becomes_acceptable_and_is_itself_unchanged(history):
     repaired = repair([user("start"), *history])
     request = StepRequest(1, repaired, "", [])
     check_chat(ChatWire.encode(request, set()), set())
+    check_messages(MessagesWire.encode(request, set()), set())
     check_responses(ResponsesWire.encode(request, set()), set())
     assert repair(repaired) == repaired
     assert history == before

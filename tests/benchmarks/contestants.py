@@ -74,7 +74,12 @@ def write_claude_session(path, session, turns, start=0, folder="/src"):
             role, id = ["user", "assistant"][step % 2], f"{session}-{step}"
             reply = {"id": id, "model": "claude", "usage": {"input_tokens": 9}} if step % 2 else {}
             parent = f"{session}-{step - 1}" if step else None
-            links = {"uuid": id, "parentUuid": parent, "sessionId": str(session), "cwd": folder}
+            links = {
+                "uuid": id,
+                "parentUuid": parent,
+                "sessionId": str(session),
+                "cwd": str(folder),
+            }
             said = {"role": role, "content": content, **reply}
             yield {"type": role, **links, "timestamp": 1.7e9 + step, "message": said}
 

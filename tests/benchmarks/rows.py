@@ -1,12 +1,15 @@
 """What is measured. Each function yields rows of the table."""
 
 import asyncio
+import json
+import os
 import shutil
 import statistics
 import subprocess
 import sys
 import time
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 from bench import (
@@ -285,6 +288,53 @@ async def unchanged_files(bench):
     yield Row("Import of 1,000 unchanged session files", again, "their first import", first, 0.1)
 
 
+async def coding_agents(bench):
+    home, project = bench.place(), bench.place()
+    project.mkdir()
+    os.environ |= {"HOME": str(home), "XDG_CONFIG_HOME": "", "XDG_DATA_HOME": ""}
+    sessions, store = home / ".claude/projects/p", bench.place()
+    await command(APEIRA, "-C", store, "capture", "install")
+    [hook] = json.loads((home / ".claude/settings.json").read_text())["hooks"]["Stop"][0]["hooks"]
+
+    async def held():
+        took = await timed(command("sh", "-c", f"echo | {hook['command']}"))
+        await asyncio.sleep(1)  # For the process that it has started.
+        return took
+
+    took = await alternating(15, hook=held, bare=lambda: timed(command(sys.executable, "-c", "")))
+    yield Row("A hook holds the agent", took["hook"], "a bare Python", took["bare"], 2)
+    await asyncio.sleep(12)
+
+    async def one_more_turn(session, turns):
+        write_claude_session(sessions / f"{session}.jsonl", session, 1, next(turns), project)
+        return await timed(command(APEIRA, "capture"))
+
+    sizes = {"large": 12_500, "small": 5}
+    for name, turns in sizes.items():
+        write_claude_session(sessions / f"{name}.jsonl", name, turns, 0, project)
+    await command(APEIRA, "capture")
+    size = (sessions / "large.jsonl").stat().st_size / 1e6
+    took = await alternating(
+        7, **{k: partial(one_more_turn, k, count(n)) for k, n in sizes.items()}
+    )
+    yield Row(
+        f"Capture one more turn of {size:.0f} MB", took["large"], "of 5 turns", took["small"], 3
+    )
+
+    shutil.rmtree(sessions)
+    for number in range(1000):
+        write_claude_session(sessions / f"{number}.jsonl", number, 15, 0, project)
+    await command(APEIRA, "-C", store := bench.place(), "capture")
+    (file := project / "7_3.py").write_text("value_7_3_0 = compute(0)\n")
+    assert b"claude-" in subprocess.check_output([APEIRA, "-C", store, "blame", file])
+    took = await alternating(
+        3,
+        blame=lambda: timed(command(APEIRA, "-C", store, "blame", file)),
+        grep=lambda: timed(command(APEIRA, "-C", store, "grep", "value_7_3_0")),
+    )
+    yield Row("`blame` among 1,000 sessions", took["blame"], "`grep`", took["grep"], 3)
+
+
 async def start_up(bench):
     commands = {
         "asyncio": (sys.executable, "-c", "import asyncio"),
@@ -311,5 +361,6 @@ GROUPS = [
     searches,
     imports,
     unchanged_files,
+    coding_agents,
     start_up,
 ]

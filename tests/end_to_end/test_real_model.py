@@ -1,9 +1,12 @@
 """Against a real model server, named by APEIRA_TEST_BASE_URL."""
 
 import os
+from typing import Literal
 
 import pytest
+from pydantic import BaseModel
 
+from apeira import create_agent, run, user
 from support import apeira_process, assert_healthy, git, python, subjects
 
 URL = os.environ.get("APEIRA_TEST_BASE_URL")
@@ -41,7 +44,9 @@ def chat(folder, api, prompt, **options):
     return apeira_process("-C", folder, "chat", *settings, prompt, **options)
 
 
-@pytest.mark.parametrize(("first", "second"), [("responses", "chat"), ("chat", "responses")])
+@pytest.mark.parametrize(
+    ("first", "second"), [("responses", "chat"), ("chat", "messages"), ("messages", "responses")]
+)
 @pytest.mark.slow
 def test_a_conversation_survives_a_restart_a_fork_and_a_clone(repo, tmp_path, first, second):
     assert python(TURN_WITH_A_TOOL, repo, first, MODEL, URL).communicate()[1] == b""
@@ -66,9 +71,21 @@ def test_a_conversation_survives_a_restart_a_fork_and_a_clone(repo, tmp_path, fi
     assert_healthy(tmp_path / "copy")
 
 
-@pytest.mark.parametrize("api", ["responses", "chat"])
+@pytest.mark.parametrize("api", ["responses", "chat", "messages"])
 @pytest.mark.slow
 def test_a_context_overflow_is_explained(repo, api):
     done = chat(repo, api, "many words " * 5000, check=False)
     assert (done.returncode, "does not fit" in done.stderr) == (1, True)
     assert subjects(repo)[0].startswith("user: many words")
+    assert chat(repo, api, "Hello.").stdout
+
+
+class City(BaseModel):
+    name: Literal["Paris", "Tokyo"]
+    is_large: bool
+
+
+@pytest.mark.slow
+async def test_typed_output(any_api):
+    agent = create_agent(runner=any_api(MODEL, base_url=URL, options={"max_tokens": 100}))
+    assert isinstance((await run(agent, user("Name a city."), output_type=City)).value, City)

@@ -20,6 +20,7 @@ from apeira_gitstore.cli import main
 PROJECT = Path(__file__).parents[2]
 FIXTURES = PROJECT / "fixtures"
 SAMPLES = PROJECT.parent / "shared" / "transcripts"
+MCP_SERVER = Path(__file__).with_name("mcp_server.py")
 APEIRA = str(Path(sys.executable).with_name("apeira"))
 UNBORN = "notice: HEAD points to an unborn branch (main)"
 

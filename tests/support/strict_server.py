@@ -4,6 +4,7 @@ The small real model enforces no pairing rules, and cannot be made to answer 401
 """
 
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
@@ -55,9 +56,12 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         server.requests.append(body)
         server.headers.append(self.headers)
-        is_chat = self.path.startswith("/v1/chat/completions")
+        check, events = {
+            "/v1/chat/completions": (check_chat, _chat_events),
+            "/v1/messages": (check_messages, _messages_events),
+        }.get(self.path.partition("?")[0], (check_responses, _responses_events))
         try:
-            (check_chat if is_chat else check_responses)(body, server.issued)
+            check(body, server.issued)
             reply = server.replies.pop(0) if server.replies else ["ok"]
         except (AssertionError, ValueError) as error:
             reply = Refusal(400, f"invalid request: {error}")
@@ -66,7 +70,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(json.dumps({"error": {"message": reply.message}}).encode())
             return
         self._start(200, ("content-type", "text/event-stream"))
-        for event in (_chat_events if is_chat else _responses_events)(reply, server):
+        for event in events(reply, server):
             if event is STALL:
                 server.closing.wait()
                 return
@@ -107,6 +111,7 @@ def check_responses(body, issued):
 
 def check_chat(body, issued):
     unanswered = set()
+    assert all(each["role"] != "system" for each in body["messages"][1:]), "a late system message"
     for message in body["messages"]:
         if message["role"] == "tool":
             assert message["tool_call_id"] in unanswered, "a result without its call"
@@ -123,6 +128,49 @@ def check_chat(body, issued):
             assert len(call["id"]) <= 40, "call id too long"
             unanswered.add(call["id"])
     assert not unanswered, "a call without its result"
+
+
+def check_messages(body, issued):
+    assert json.dumps(body).count('"cache_control"') <= 4, "too many cache marks"
+    unanswered, used = [], set()
+    for number, message in enumerate(body["messages"]):
+        blocks = message["content"]
+        assert (message["role"], bool(blocks)) == (("user", "assistant")[number % 2], True)
+        results = [each.get("tool_use_id") for each in blocks if each["type"] == "tool_result"]
+        assert results == unanswered == [e.get("tool_use_id") for e in blocks[: len(results)]]
+        unanswered = [each["id"] for each in blocks if each["type"] == "tool_use"]
+        assert all(re.fullmatch(r"[A-Za-z0-9_-]+", id) and id not in used for id in unanswered)
+        used.update(unanswered)
+        for block in blocks:
+            assert block["type"] != "text" or block["text"].strip(), "blank text"
+            assert block["type"] != "thinking" or block["signature"] in issued, "a bad signature"
+    assert not unanswered, "a call without its result"
+
+
+def _messages_events(reply, server):
+    usage = {"input_tokens": 3, "cache_read_input_tokens": 5, "cache_creation_input_tokens": 2}
+    yield {"type": "message_start", "message": {"usage": {**usage, "output_tokens": 1}}}
+    for index, part in enumerate(reply):
+        if isinstance(part, Thought):
+            server.issued.add(signature := f"signed {part.text}")
+            block, deltas = (
+                {"type": "thinking"},
+                [{"thinking": part.text}, {"signature": signature}],
+            )
+        elif isinstance(part, Call):
+            block = {"type": "tool_use", "id": f"toolu_{next(server.ids)}", "name": part.name}
+            deltas = [{"partial_json": part.arguments[:1]}, {"partial_json": part.arguments[1:]}]
+        else:
+            block, deltas = {"type": "text", "text": ""}, [{"text": part}]
+        yield {"type": "content_block_start", "index": index, "content_block": block}
+        yield from ({"type": "content_block_delta", "index": index, "delta": e} for e in deltas)
+        yield {"type": "content_block_stop", "index": index}
+    yield {
+        "type": "message_delta",
+        "delta": {"stop_reason": "end_turn"},
+        "usage": {"output_tokens": 2},
+    }
+    yield {"type": "message_stop"}
 
 
 def _responses_events(reply, server):

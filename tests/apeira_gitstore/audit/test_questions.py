@@ -140,13 +140,25 @@ async def test_grep_finds_decoded_text_once_wherever_it_is(trip, repo, on_git, c
 async def test_stats_count_shared_and_copied_history_once(trip, as_json, cli):
     await trip.rebase("rainy", "main")
     totals = {"turns": 3, "failures": 1, "tool_calls": 1, "input_tokens": 90, "output_tokens": 12}
+    totals |= {"cached_tokens": 0, "reasoning_tokens": 0, "cost": 0, "unpriced_tokens": 102}
     today = f"{datetime.now():%Y-%m-%d}"
     assert as_json("stats") == {
         "total": totals,
         "by_model": {"scripted": totals},
         "by_day": {today: totals},
+        "groups": {},
     }
-    assert cli("stats").stdout.splitlines()[-1].split() == ["Total", "3", "1", "1", "90", "12"]
+    assert cli("stats").stdout.splitlines()[-1].split() == [
+        "Total",
+        "3",
+        "1",
+        "1",
+        "90",
+        "0",
+        "12",
+        "0",
+        "unknown",
+    ]
 
 
 async def test_ls(trip, repo, on_git, cli, as_json):

@@ -1,12 +1,23 @@
+import json
 import signal
 import socket
 import subprocess
+import sys
 
 import pexpect
 import pytest
 
-from support import APEIRA, apeira_process, assert_healthy, git, subjects
-from support.strict_server import STALL, Refusal
+from support import (
+    APEIRA,
+    MCP_SERVER,
+    apeira,
+    apeira_process,
+    assert_healthy,
+    git,
+    holders,
+    subjects,
+)
+from support.strict_server import STALL, Call, Refusal
 
 KEY = "key-that-must-stay-secret"
 
@@ -28,7 +39,7 @@ def test_an_argument_or_piped_input_runs_one_turn(repo, server):
     )
     apeira_process("chat", "Three", stdin="piped")
     assert server.requests[1]["model"] == "small"
-    prompts = [item["content"] for item in server.requests[2]["input"][::2]]
+    prompts = [item["content"] for item in server.requests[2]["messages"][::2]]
     assert prompts == ["One", "Two", "Three\n\npiped"]
     assert "empty" in apeira_process("chat", check=False).stderr
     assert_healthy(repo)
@@ -41,7 +52,6 @@ def test_an_argument_or_piped_input_runs_one_turn(repo, server):
         ("no server", "Check that the server is running"),
         (Refusal(401, f"Incorrect API key provided: {KEY}"), "Check the API key"),
         (Refusal(429, "Rate limit reached", (("retry-after-ms", "1"),)), "Wait and try again"),
-        (Refusal(400, "This model's maximum context length is 8 tokens"), "does not fit"),
     ],
 )
 def test_a_failure_is_one_message_and_keeps_the_prompt(repo, server, monkeypatch, failure, message):
@@ -49,16 +59,20 @@ def test_a_failure_is_one_message_and_keeps_the_prompt(repo, server, monkeypatch
     server.replies = [failure] * 3
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        if failure == "no server":
-            monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{unused.getsockname()[1]}/v1")
+        url = (
+            f"http://127.0.0.1:{unused.getsockname()[1]}/v1"
+            if failure == "no server"
+            else server.url
+        )
         if failure == "no key":
             monkeypatch.delenv("OPENAI_API_KEY")
-            monkeypatch.delenv("OPENAI_BASE_URL")
+            url = "https://api.openai.com/v1"
             # Should the check for a key ever break, the request still stays on this machine.
             monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{unused.getsockname()[1]}")
-        done = apeira_process("chat", "My prompt", check=False)
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
-    assert message in done.stderr
+        done = apeira_process("chat", "--base-url", url, "My prompt", check=False)
+    *notes, error = done.stderr.splitlines()
+    assert (done.returncode, done.stdout, message in error) == (1, "", True)
+    assert all("goes on with" in each for each in notes)
     assert subjects(repo)[-2] == "user: My prompt"
     assert KEY not in done.stderr + git(repo, "log", "--all", "--patch")
 
@@ -78,7 +92,7 @@ def test_a_dialogue(repo, server, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("PROMPT_TOOLKIT_NO_CPR", "1")
     apeira_process("chat", "Earlier")
-    server.replies = [["A1"], ["Long", STALL], Refusal(400, "Broken"), ["A2"], ["A3"]]
+    server.replies = [["**A1**"], ["Long", STALL], Refusal(400, "Broken"), ["A2"], ["A3"]]
     with pexpect.spawn(APEIRA, ["chat"], encoding="utf-8", timeout=30) as terminal:
 
         def enter(keys, shown):
@@ -86,7 +100,7 @@ def test_a_dialogue(repo, server, monkeypatch):
             terminal.send(keys + "\r")
             terminal.expect_exact(shown)
 
-        enter("ello\x01H", "A1")  # Ctrl-A goes to the start of the line.
+        enter("ello\x01H", "\x1b[1mA1")  # Ctrl-A goes to the start of the line.
         enter("/fork side", "On the branch side.")
         enter("A story", "Long")
         terminal.sendintr()
@@ -98,11 +112,15 @@ def test_a_dialogue(repo, server, monkeypatch):
         enter("/retry", "A2")
         enter("/retry", "A3")
         enter("/log", "Earlier")
+        enter("/model other", "other at 127.0.0.1")
+        enter("/new", "Began the conversation")
+        enter("Fresh", "ok")
         terminal.expect_exact("\x1b[?2004h")
         terminal.sendeof()
         terminal.expect(pexpect.EOF)
     assert terminal.exitstatus == 0
-    shared = ["user: Earlier", "assistant: ok", "user: Hello", "assistant: A1"]
+    assert (server.requests[-1]["model"], len(server.requests[-1]["input"])) == ("other", 1)
+    shared = ["user: Earlier", "assistant: ok", "user: Hello", "assistant: **A1**"]
     assert subjects(repo, "side")[:-1] == [*shared, "user: A story", "assistant: Long"]
     assert subjects(repo, "main")[-1] == "assistant: A2"
     assert subjects(repo, "retry-1") == [
@@ -111,3 +129,100 @@ def test_a_dialogue(repo, server, monkeypatch):
         "event: turn.start",
         "assistant: A3",
     ]
+
+
+def test_a_conversation_keeps_its_settings_and_a_new_one_its_server(server, monkeypatch, repo):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+    server.replies = [Refusal(400, "Not yet")]
+    apeira_process(
+        "chat",
+        "--base-url",
+        server.url,
+        "--api",
+        "messages",
+        "-m",
+        "local",
+        "-s",
+        "In French.",
+        "One",
+        check=False,
+    )
+    apeira_process("chat", "Two")
+    assert (server.requests[-1]["model"], server.requests[-1]["system"][0]["text"]) == (
+        "local",
+        "In French.",
+    )
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    apeira_process("chat", "--new", "Three")
+    assert (server.requests[-1]["model"], "system" in server.requests[-1]) == ("local", False)
+    assert "* chat-" in apeira("ls").stdout
+    apeira_process("chat", "-c", "main", "-s", "", "Four")
+    assert (len(server.requests[-1]["messages"]), "system" in server.requests[-1]) == (3, False)
+
+
+def test_defaults_come_from_gits_settings(server, tmp_path, monkeypatch):
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    for key, value in {
+        "baseUrl": server.url,
+        "model": "mine",
+        "instructions": "Brief.",
+        "contextLength": "10",
+    }.items():
+        git(tmp_path, "config", "--global", f"apeira.{key}", value)
+    server.replies = [["Long"], ["In short"]]
+    apeira_process("chat", "One")
+    assert (server.requests[0]["model"], server.requests[0]["instructions"]) == ("mine", "Brief.")
+    apeira_process("chat", "Two")
+    assert server.requests[2]["input"][0]["content"].endswith("In short")
+
+
+def test_an_address_from_elsewhere_gets_nothing_until_it_is_named(
+    server, repo, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    apeira_process("chat", "--base-url", f"{server.url}?key=hunter2", "One")
+    assert (holders(repo, "hunter2"), apeira_process("chat", "Two", check=False).returncode) == (
+        [],
+        1,
+    )
+    apeira_process("chat", "--base-url", server.url, "Two")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "another machine"))
+    assert "has not been named" in apeira_process("chat", "Three", check=False).stderr
+    assert len(server.requests) == 2
+    apeira_process("chat", "--base-url", server.url, "Three")
+    apeira_process("chat", "Four")
+
+
+async def test_a_history_from_an_unknown_server_does_not_go_to_openai(trip, monkeypatch):
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    monkeypatch.delenv("OPENAI_API_KEY")  # So that it could not, were the check to break.
+    assert "Name one with --base-url" in apeira_process("chat", "More", check=False).stderr
+
+
+def test_attachments_and_an_input_that_is_too_large(server, tmp_path, repo):
+    (notes := tmp_path / "a.md").write_bytes(b"\xef\xbb\xbfOne\r\nTwo")
+    (image := tmp_path / "b.png").write_bytes(b"\x89PNG")
+    apeira_process("chat", "-a", notes, "-a", image, "See")
+    _, text, picture = server.requests[0]["input"][0]["content"]
+    assert (text["text"], picture["image_url"]) == (
+        "\n\nAttached: a.md\nOne\nTwo",
+        "data:image/png;base64,iVBORw==",
+    )
+    server.replies = [Refusal(413, "Too large"), ["So far"], Refusal(413, "Too large")]
+    assert "does not fit" in apeira_process("chat", "Huge", check=False).stderr
+    apeira_process("chat", "Small")
+    assert ("Huge" in str(server.requests[-1]), "user: Huge" in subjects(repo)) == (False, True)
+
+
+@pytest.mark.slow
+def test_it_asks_before_an_mcp_tool_runs(server, tmp_path):
+    config = {"mcpServers": {"shop": {"command": sys.executable, "args": [str(MCP_SERVER)]}}}
+    (file := tmp_path / ".mcp.json").write_text(json.dumps(config))
+    server.replies = [[Call("add", '{"a": 1, "b": 2}')]]
+    assert "waits for approval" in apeira_process("chat", "--mcp", file, "Add").stderr
+    with pexpect.spawn(
+        APEIRA, ["chat", "--mcp", str(file)], encoding="utf-8", timeout=30
+    ) as terminal:
+        terminal.expect_exact("[y/N]")
+        terminal.sendline("y")
+        terminal.expect_exact("add → 3")

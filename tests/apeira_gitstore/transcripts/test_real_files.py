@@ -23,11 +23,11 @@ FILES = [
 
 
 @pytest.mark.parametrize("name", FILES)
-async def test_it_comes_in_once_and_every_branch_can_be_continued(name, store, server, api):
+async def test_it_comes_in_once_and_every_branch_can_be_continued(name, store, server, any_api):
     report = await store.take(sample(name))
     assert report.changed
     assert report.problems == []
-    await store.go_on(api("m", base_url=server.url))
+    await store.go_on(any_api("m", base_url=server.url))
     assert (await store.take(sample(name))).changed == []
 
 
