@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Protocol
 import httpx
 
 from apeira.core.errors import ModelError
-from apeira.core.inputs import Item, assistant, text_of
+from apeira.core.inputs import Item, assistant, text_of, user
 from apeira.core.tools import raw_tool
 from apeira.runners.contract import StepRequest
 from apeira.runners.endpoint import DONE, Endpoint
@@ -67,12 +67,20 @@ class HttpModel:
         """After a reply that ignored the schema, ask for the next as the arguments of a call."""
         if not (request.has_missed_schema and request.output_schema and self.wire.any_tool):
             return await self._respond(client, request, reply)
-        answer = raw_tool(name="final_answer", parameters=request.output_schema, execute=dict)
+        answer = raw_tool(
+            name="final_answer",
+            description="Give the answer.",
+            parameters=request.output_schema,
+            execute=dict,
+        )
         options = {**request.options, "tool_choice": self.wire.any_tool}
         forced = Reply("", lambda event: None)
-        await self._respond(client, replace(request, tools=[answer], options=options), forced)
+        asked = [*request.input, user("Use the tool final_answer.")]
+        await self._respond(
+            client, replace(request, input=asked, tools=[answer], options=options), forced
+        )
         reply.usage, reply.cache_writes = forced.usage, forced.cache_writes
-        said: Sequence[Item] = forced.items or [{}]
+        said: Sequence[Item] = forced.items or [assistant("")]
         reply.finish(assistant(said[-1].get("arguments") or text_of(said[-1].get("content"))))
         return None
 

@@ -33,7 +33,7 @@ COMMANDS = {
         "stats",
         "Count turns, failures, tool calls, tokens and cost, in all or in one conversation.",
     ),
-    "view": ("inspecting", "Write every branch to one HTML file, and open it."),
+    "view": ("inspecting", "Write the conversations to one HTML file, and open it."),
     "branch": ("branches", "List the branches, and work that has none."),
     "fork": ("branches", "Start the branch NAME."),
     "checkout": ("branches", "Move to a branch, an entry, a tag or a commit."),

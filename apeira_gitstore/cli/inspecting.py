@@ -28,8 +28,8 @@ from apeira_gitstore.cli.output import (
 )
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
-from apeira_gitstore.cli.targets import as_target, narrowed
-from apeira_gitstore.viewer.page import data_in_page, default_page_path, render_page
+from apeira_gitstore.cli.targets import as_target, conversation_and_branch, narrowed
+from apeira_gitstore.viewer.page import Part, build_page, default_page_path
 
 _SHARED_SHOWN = 3
 _AROUND_A_MATCH = 60
@@ -164,6 +164,7 @@ def _hit_line(hit: audit.Hit) -> Text:
 
 
 @click.command()
+@click.argument("name", required=False, type=Target())
 @click.option(
     "-o",
     "--output",
@@ -175,15 +176,21 @@ def _hit_line(hit: audit.Hit) -> Text:
 )
 @json_option
 @with_locator
-async def view(locator: StoreLocator, output: Path | None, launch: bool, as_json: bool) -> None:
-    """Write every branch to one HTML file, and open it."""
+async def view(
+    locator: StoreLocator, name: str | None, output: Path | None, launch: bool, as_json: bool
+) -> None:
+    """Write the conversations to one HTML file, and open it.
+
+    With NAME, write only that conversation or branch, to share.
+    """
     async with locator.readable_part() as store:
+        part = Part(*await conversation_and_branch(store, name)) if name else None
         with progress_bar("Reading") as progress:
-            html = await render_page(store, progress)
+            html, text = await build_page(store, progress, part)
         output = output.absolute() if output else await default_page_path(store)
         disk.replace_durably(output, html.encode())
         show_json({"path": str(output)}) if as_json else say(f"Wrote {output}")
-        await warn_of_credentials(store, data_in_page(html))
+        await warn_of_credentials(store, text)
         if launch:
             import webbrowser
 

@@ -1,29 +1,58 @@
-"""Rendering a history as one self-contained HTML file."""
+"""Rendering a store as one self-contained HTML file.
+
+The script comes before the conversations, each of which is JSON of its own, so that a browser shows
+the first while it is still reading the others.
+"""
 
 import base64
 import hashlib
+import json
+import re
+from collections import defaultdict
 from importlib.resources import files
 from pathlib import Path
 from string import Template
-from typing import Any
+from typing import Any, NamedTuple
 
-import orjson
-
-from apeira.backend import Node, well_formed
-from apeira_gitstore.audit.tips import each_node, named_tips
-from apeira_gitstore.audit.turns import TurnRecord, in_context
-from apeira_gitstore.format.description import is_notable, kind_of_entry, text_of_entry
+from apeira.backend import nodes_of, well_formed
+from apeira_gitstore.audit.listing import ConversationSummary, summarise
+from apeira_gitstore.audit.tips import NamedTip, named_tips
+from apeira_gitstore.history.conversation_names import name_of
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.progress import Progress
+from apeira_gitstore.progress import Progress, counted
 from apeira_gitstore.store.git_store import GitStore
+
+_SCRIPTS = ("data.js", "messages.js", "conversation.js", "sidebar.js", "main.js")
+
+
+class Page(NamedTuple):
+    """`text` has the entries as they are stored, in which to look for credentials."""
+
+    html: str
+    text: str
+
+
+class Part(NamedTuple):
+    """One conversation's branches, or one of them, without its kept work or its subagents."""
+
+    namespace: str
+    branch: str | None = None
+
+    def has(self, named: NamedTip) -> bool:
+        is_chosen = self.branch in (None, named.name.rpartition("/")[2])
+        return named.is_branch and named.namespace == self.namespace and is_chosen
 
 
 async def render_page(store: GitStore, progress: Progress | None = None) -> str:
     """Render every branch and all kept work as HTML, including any secrets in them."""
-    title = well_formed(store.namespace or store.path.name)
-    return await store.backend.run(
-        lambda history: _fill_template({"title": title, **_tree(history, progress)})
-    )
+    return (await build_page(store, progress)).html
+
+
+async def build_page(
+    store: GitStore, progress: Progress | None = None, part: Part | None = None
+) -> Page:
+    title = "" if part else store.namespace or store.path.name
+    return await store.backend.run(lambda history: _page(history, title, part, progress))
 
 
 async def default_page_path(store: GitStore) -> Path:
@@ -31,64 +60,55 @@ async def default_page_path(store: GitStore) -> Path:
     return await store.backend.run(lambda history: history.repository.cache_folder / "view.html")
 
 
-def data_in_page(page: str) -> str:
-    """Extract the JSON that is embedded in a rendered page."""
-    return page.partition('type="application/json"')[2].partition(">")[2].partition("</script>")[0]
+def _page(history: GitHistory, title: str, part: Part | None, progress: Progress | None) -> Page:
+    from apeira_gitstore.viewer.conversation_data import conversation_data  # Slow to import.
+
+    tips = [named for named in named_tips(history) if not part or part.has(named)]
+    groups = defaultdict[str, list[NamedTip]](list)
+    for named in tips:
+        groups[named.namespace].append(named)
+    summaries = {each.namespace: each for each in summarise(history, tips)}
+    index, blocks = [], list[str]()
+    for namespace in counted([*dict.fromkeys([*summaries, *groups])], progress):
+        summary = summaries.get(namespace)
+        active = {each.branch for each in summary.branches if each.is_active} if summary else ()
+        data = conversation_data(sorted(groups[namespace], key=lambda e: e.name not in active))
+        troubles = sum(each.get("trouble") not in (None, "error") for each in data["entries"])
+        index.append(_row(namespace, summary) | {"troubles": troubles})
+        blocks.append(_json_element(f"c{len(blocks)}", data))
+    records = (record for node in nodes_of(named.tip for named in tips) for record in node.records)
+    text = b"\n".join(each.data + b"\n" + each.meta for each in records).decode()
+    listing = _json_element("index", {"title": title, "conversations": index})
+    return Page(_fill_template(listing, "\n".join(blocks)), f"{listing}\n{text}")
 
 
-def _tree(history: GitHistory, progress: Progress | None) -> dict[str, Any]:
-    """Build the page's data. An entry's `parent` and a branch's `tip` index into `entries`."""
-    tips = named_tips(history, progress)
-    nodes = [node for _, node in each_node(tips)]
-    contexts = {each.entry.origin: each for each in in_context(nodes)}
-    entries: list[dict[str, Any]] = []
-    indexes: dict[tuple[int, str, bytes], int] = {}
-    ends: dict[Node | None, int] = {None: -1}
-    for node in nodes:
-        parent = ends[node.parent]
-        for record in node.records:
-            if not is_notable(record.type, data := record.value):
-                continue
-            index = indexes.setdefault((parent, record.id, record.data), len(entries))
-            if index == len(entries):
-                entry, _, tool, turn, *_ = contexts[record.origin]
-                entries.append(
-                    {
-                        "id": record.id,
-                        "parent": parent,
-                        "kind": (kind := kind_of_entry(record.type, data)),
-                        "text": text_of_entry(record.type, data, tool),
-                        "time": record.timestamp,
-                        "note": _cost(turn) if turn and kind == "assistant" else "",
-                        "failed": kind == "event" or entry.meta.get("error") is True,
-                    }
-                )
-            parent = index
-        ends[node] = parent
-    branches = [
-        {"name": well_formed(named.name), "tip": ends[named.tip], "kept": not named.is_branch}
-        for named in tips
-    ]
-    return {"entries": entries, "branches": branches}
+def _row(namespace: str, summary: ConversationSummary | None) -> dict[str, Any]:
+    if summary is None:
+        return {"name": name_of(namespace), "title": "Deleted branches", "time": 0}
+    about = {key: getattr(summary, key) for key in ("title", "source", "project", "parent")}
+    return {"name": name_of(namespace), "time": summary.updated, **about}
 
 
-def _cost(turn: TurnRecord) -> str:
-    tokens = turn.usage.total_tokens and f"{turn.usage.total_tokens:,} tokens"
-    seconds = turn.duration_ms and f"{turn.duration_ms / 1000:.1f} s"
-    return " · ".join(str(each) for each in (turn.model, tokens, seconds) if each)
+def _json_element(id: str, data: object) -> str:
+    text = well_formed(json.dumps(data, ensure_ascii=False, separators=(",", ":")))
+    # No text can close the element, or open a comment in it.
+    safe = re.sub(r"(?i)<(?=/?script|!--)", r"\\u003c", text)
+    return f'<script id="{id}" type="application/json">{safe}</script>'
 
 
-def _fill_template(data: dict[str, Any]) -> str:
-    page, style, script = (
+def _fill_template(index: str, conversations: str) -> str:
+    page, style, *scripts = (
         (files(__package__) / name).read_text("utf-8")
-        for name in ("page.html", "style.css", "script.js")
+        for name in ("page.html", "style.css", *_SCRIPTS)
     )
+    script = "\n".join(['"use strict";', *scripts])
     return Template(page).substitute(
         style=style,
         script=script,
         style_hash=_digest(style),
         script_hash=_digest(script),
-        data=orjson.dumps(data).decode().replace("<", "\\u003c"),  # No text can close the tag.
+        index=index,
+        conversations=conversations,
     )
 
 
