@@ -12,7 +12,15 @@ from apeira.core.entries import last_state
 from apeira.core.errors import SessionErrorCode
 from apeira.core.events import USAGE_EVENT
 from apeira.core.hiding import hide_entry, without_hidden
-from apeira.core.inputs import Item, calls_in, is_portable, kind_of, reasoning_text, text_of
+from apeira.core.inputs import (
+    Item,
+    calls_in,
+    check_input,
+    is_portable,
+    kind_of,
+    reasoning_text,
+    text_of,
+)
 from apeira.core.locks import Lock
 from apeira.core.records import Record
 from apeira.core.repair import from_model, repair
@@ -72,6 +80,7 @@ __all__ = [
     "calls_in",
     "chat_messages",
     "check_free",
+    "check_input",
     "check_memory_for",
     "check_name",
     "control",

@@ -60,6 +60,8 @@ def isolated(tmp_path_factory, monkeypatch, pytestconfig):
                     "CLAUDE_",
                     "CODEX_",
                     "GEMINI_",
+                    "LANGCHAIN_",
+                    "LANGSMITH_",
                     "PI_",
                     "XDG_",
                     "APEIRA_",

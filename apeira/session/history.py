@@ -42,6 +42,9 @@ class View(Protocol):
 
     def names(self) -> list[str]: ...
 
+    def own_names(self) -> list[str]:
+        """List the branches with no `/`, and on Git the remote-only ones too: one conversation."""
+
     def branch(self, name: str) -> Node | None:
         """Return a branch's tip. On Git this finds remote-only branches too, unlike `names`."""
 

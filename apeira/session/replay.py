@@ -38,6 +38,9 @@ class Replay:
     def names(self) -> list[str]:
         return list(self._branches)
 
+    def own_names(self) -> list[str]:
+        return [name for name in self._branches if "/" not in name]
+
     def branch(self, name: str) -> Node | None:
         return self._branches.get(name)
 

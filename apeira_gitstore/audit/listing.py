@@ -6,6 +6,7 @@ from typing import Any
 
 from apeira.backend import Node
 from apeira_gitstore.audit.tips import NamedTip, named_tips
+from apeira_gitstore.format.imported import framework_of
 from apeira_gitstore.history.conversation_names import name_of
 from apeira_gitstore.history.conversations import describe, first_prompt
 from apeira_gitstore.history.git_history import GitHistory
@@ -99,7 +100,7 @@ def _conversation(
     source, project_name, parent = (
         str(meta[key]) if meta.get(key) else None for key in ("source", "project", "parent")
     )
-    source = source or "apeira"
+    source = source or next(map(framework_of, active.tip.all_records()), None) or "apeira"
     branches = [
         BranchSummary(
             named.name,

@@ -1,4 +1,4 @@
-"""Naming the conversation that an entry was imported into, and its side branches."""
+"""Telling where an entry came from, and naming the side branches of an import."""
 
 import hashlib
 
@@ -7,6 +7,7 @@ import orjson
 from apeira.backend import Record
 
 KEY = "imported"
+FRAMEWORK = "framework"
 SIDE_BRANCH_PREFIX = "branch-"
 
 
@@ -14,6 +15,12 @@ def imported_from(record: Record) -> str | None:
     """Return the digest that ends the name of the conversation an entry was imported into."""
     ending = orjson.loads(record.meta).get(KEY) if KEY.encode() in record.meta else None
     return ending if isinstance(ending, str) else None
+
+
+def framework_of(record: Record) -> str | None:
+    """Return the framework that wrote an entry through its integration."""
+    name = orjson.loads(record.meta).get(FRAMEWORK) if FRAMEWORK.encode() in record.meta else None
+    return name if isinstance(name, str) else None
 
 
 def ending_of(name: str) -> str:

@@ -74,6 +74,11 @@ class GitView:
                 found += [name] if tip and self._reader.is_conversation(tip) else []
         return found
 
+    def own_names(self) -> list[str]:
+        folders = [self.ref_names.branches, *map(self.ref_names.tracking, self._refs.remotes())]
+        names = {name for folder in folders for name in self._refs.children(folder)}
+        return sorted(filter(self._tip, names - {"HEAD"}))
+
     def branch(self, name: str) -> Node | None:
         return self._load(name, self._tip(name))
 

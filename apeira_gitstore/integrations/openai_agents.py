@@ -1,21 +1,44 @@
-"""`GitSession`: the OpenAI Agents SDK's `Session`, on Git. Needs the extra `openai-agents`."""
+"""`GitSession`: the OpenAI Agents SDK's `Session`, on Git."""
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from agents.items import TResponseInputItem
 from agents.memory import SessionSettings
 from agents.memory.session_settings import coerce_session_settings, resolve_session_limit
+from agents.result import RunResultBase
 
 from apeira import AgentEntry, SessionError, entry
-from apeira.backend import Change, ReadCache, Record, View, grouped, hide_entry, without_hidden
+from apeira.backend import (
+    Change,
+    Node,
+    ReadCache,
+    Record,
+    View,
+    grouped,
+    hide_entry,
+    without_hidden,
+)
+from apeira_gitstore import git_storage
 from apeira_gitstore.format.imported import digest
-from apeira_gitstore.store.git_store import git_storage
+from apeira_gitstore.transcripts.conversation import MAIN, present
 
-_BRANCH = "main"
+_NAMESPACE = "agents"
 _OTHER_ITEM = "openai-agents/item"
+
+
+@dataclass
+class _Snapshot:
+    """What the SDK's compaction asks of a session, to replace its last items in one step."""
+
+    items: list[TResponseInputItem]
+    complete: bool
+    replace_suffix: Callable[[int, list[TResponseInputItem]], Awaitable[bool]]
+    replacement_tail: None = None
+    tail_id: None = None
 
 
 class GitSession:
@@ -23,59 +46,124 @@ class GitSession:
 
     def __init__(
         self,
-        session_id: str,
+        session_id: str | int,
         path: str | os.PathLike[str],
         session_settings: SessionSettings | dict[str, Any] | None = None,
     ) -> None:
         if os.fspath(path) == ":memory:":
             raise ValueError("A GitSession is kept on disk. Give it the path of a folder.")
-        self.session_id = session_id
+        self.session_id = str(session_id)
         self.session_settings: SessionSettings | None = coerce_session_settings(
             session_settings or {}
         )
-        self.store = git_storage(path, namespace=_namespace(session_id))
+        self.store = git_storage(path, namespace=f"{_NAMESPACE}/{_name(self.session_id)}")
         self._read_cache = ReadCache()
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
-        items = [each.data for each in await self.store.backend.query(self._visible)]
-        limit = resolve_session_limit(limit, self.session_settings)
-        return items if limit is None or limit < 0 else items[max(0, len(items) - limit) :]
+        """Return the last `limit` items, or by default as many as `session_settings` allows."""
+        items = [each.data for each in await self.store.backend.query(self._items)]
+        count = resolve_session_limit(limit, self.session_settings)
+        if count is None or not 0 <= count < len(items):
+            return items
+        items = items[len(items) - count :]
+        # The SDK gives a limit to check an exact tail, or else drops the loose results itself.
+        return _without_loose_results(items) if limit is None else items
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
-        if records := [_record(item) for item in items]:
-            await self.store.backend.update(lambda view: _appending(view, records))
+        await self._append([_record(item) for item in items])
 
     async def pop_item(self) -> TResponseInputItem | None:
         """Hide the last item and return it. It stays in the history."""
-        hidden = await self._hide("pop", slice(-1, None))
+        hidden = await self._hide("pop", lambda view: self._items(view)[-1:])
         return hidden[0].data if hidden else None
 
     async def clear_session(self) -> None:
-        await self._hide("clear", slice(None))
+        """Hide every item, and every summary of them. They stay in the history."""
+        await self._hide("clear", lambda view: self._items(view, "compact"))
+
+    async def record_run(self, result: RunResultBase, *, model: str | None = None) -> None:
+        """Store the tokens of a finished run's requests. `model` defaults to its last agent's."""
+        chosen = result.last_agent.model
+        name = model or (chosen if isinstance(chosen, str) else getattr(chosen, "model", None))
+        events = []
+        for usage in (each.usage for each in result.raw_responses):
+            tokens = present(
+                input_tokens=usage.input_tokens,
+                output_tokens=usage.output_tokens,
+                cached_tokens=usage.input_tokens_details.cached_tokens,
+                reasoning_tokens=usage.output_tokens_details.reasoning_tokens,
+            )
+            meta = present(model=name and str(name), usage=tokens)
+            events.append(Record.of(entry("event", {"type": "openai-agents.usage"}, meta=meta)))
+        await self._append(events)
+
+    async def purge(self) -> None:
+        """Delete this conversation and destroy its items, hidden ones included."""
+        async with git_storage(self.store.path, namespace=_NAMESPACE) as sessions:
+            await sessions.purge(_name(self.session_id), missing_ok=True)
+        self._read_cache = ReadCache()
 
     def close(self) -> None:
         """Do nothing, as writes are already durable. For compatibility with `SQLiteSession`."""
 
-    async def _hide(self, operation: str, which: slice) -> list[AgentEntry]:
+    async def _get_compaction_snapshot(self, limit: int, **_: object) -> _Snapshot:
+        """Let the SDK compact a session of which the model has seen only the end."""
+        entries = await self.store.backend.query(self._items)
+        last = entries[max(0, len(entries) - limit) :]
+
+        async def replace_suffix(start: int, summary: list[TResponseInputItem]) -> bool:
+            replaced, records = last[start:], [_record(each) for each in summary]
+
+            def rule(view: View) -> Change:
+                if not replaced or self._items(view)[-len(replaced) :] != replaced:
+                    return Change("append")
+                return _appending(view, [Record.of(hide_entry("compact", replaced)), *records])
+
+            return not (await self.store.backend.update(rule)).is_empty
+
+        return _Snapshot([each.data for each in last], len(entries) <= limit, replace_suffix)
+
+    async def _append(self, records: Sequence[Record]) -> None:
+        if records:
+            await self.store.backend.update(lambda view: _appending(view, records))
+
+    async def _hide(
+        self, operation: str, choose: Callable[[View], list[AgentEntry]]
+    ) -> list[AgentEntry]:
         hidden: list[AgentEntry] = []
 
         def rule(view: View) -> Change:
-            hidden[:] = self._visible(view)[which]
+            hidden[:] = choose(view)
             records = [Record.of(hide_entry(operation, hidden))]
             return _appending(view, records) if hidden else Change("append")
 
         await self.store.backend.update(rule)
         return hidden
 
-    def _visible(self, view: View) -> list[AgentEntry]:
-        entries = self._read_cache.entries(view.branch(_BRANCH) or view.root)
-        return [each for each in without_hidden(entries) if each.type in ("input", _OTHER_ITEM)]
+    def _items(self, view: View, *other_types: str) -> list[AgentEntry]:
+        entries = without_hidden(self._read_cache.entries(_active_branch(view)[1]))
+        types = ("input", _OTHER_ITEM, *other_types)
+        return [each for each in entries if each.type in types]
+
+
+def _active_branch(view: View) -> tuple[str, Node]:
+    name = head if isinstance(head := view.head(), str) else MAIN
+    return name, view.branch(name) or view.root
 
 
 def _appending(view: View, records: Sequence[Record]) -> Change:
-    return Change(
-        "append", {_BRANCH: (view.branch(_BRANCH) or view.root).extended(grouped(records))}
-    )
+    name, tip = _active_branch(view)
+    return Change("append", {name: tip.extended(grouped(records))})
+
+
+def _without_loose_results(items: list[Any]) -> list[TResponseInputItem]:
+    """Drop the results whose calls the limit has cut off."""
+
+    def is_result(item: Any) -> bool:
+        return str(item.get("type")).endswith("_output") and "call_id" in item
+
+    calls = {each.get("call_id") for each in items if not is_result(each)}
+    return [each for each in items if not is_result(each) or each["call_id"] in calls]
 
 
 def _record(item: TResponseInputItem) -> Record:
@@ -85,12 +173,12 @@ def _record(item: TResponseInputItem) -> Record:
         return Record.of(entry(_OTHER_ITEM, item))
 
 
-def _namespace(session_id: str) -> str:
-    """Map a session id to a unique namespace, even on a case-insensitive file system.
+def _name(session_id: str) -> str:
+    """Map a session id to a unique name, even on a case-insensitive file system.
 
     Ids that need escaping get a digest after a dot, which no plain id contains.
     """
     if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,99}", session_id):
-        return f"agents/{session_id}"
+        return session_id
     words = re.sub(r"[\W_]+", "-", session_id.lower())[:40].strip("-") or "chat"
-    return f"agents/{words}.{digest(ascii(session_id))}"
+    return f"{words}.{digest(ascii(session_id))}"

@@ -1,14 +1,15 @@
-"""Splitting a branch that two clones imported from different forks of one chat. Blocking I/O.
+"""Splitting a branch that two clones filled from different forks of one chat. Blocking I/O.
 
 Putting one side after the other would make a conversation that never took place, such as an answer
-followed by the one that replaced it. So ours becomes a branch of its own.
+followed by the one that replaced it. So ours becomes a branch of its own. This holds for imports,
+and for a framework's conversation that went on in both.
 """
 
 from itertools import count, takewhile
 
 from apeira import SessionError
 from apeira.backend import Change, Node, tip_of
-from apeira_gitstore.format.imported import imported_from, side_branch_name
+from apeira_gitstore.format.imported import framework_of, imported_from, side_branch_name
 from apeira_gitstore.history.git_history import GitHistory, Targets
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
@@ -25,7 +26,7 @@ def split_off_our_import(history: GitHistory, branch: str, ours: Oid, theirs: Oi
             raise SessionError("busy", "The branch is busy. Sync again afterwards.")
         tip, base = (
             reader.load(ours),
-            branch[: branch.rfind("/") + 1] + side_branch_name(str(first.target_id)),
+            branch[: branch.rfind("/") + 1] + side_branch_name(_own_id(first)),
         )
         names = (base + f"-{number}" * (number > 1) for number in count(1))
         taken = view.names()
@@ -58,9 +59,16 @@ def _imported_in(history: GitHistory, branch: str, tip: Oid, commits: set[Oid]) 
         record.id: node
         for node in takewhile(lambda node: not node.key or node.key.encode() in commits, nodes)
         for record in node.records
-        if (ending := imported_from(record)) and ending in history.ref_names.branches + branch
+        if framework_of(record)
+        or ((ending := imported_from(record)) and ending in history.ref_names.branches + branch)
     }
 
 
 def _has_all(view: GitView, branch: str, tip: Node) -> bool:
-    return set(tip.origins()) <= set(tip_of(view, branch).origins())
+    ours, theirs = ({each.origin for each in n.all_records()} for n in (tip, tip_of(view, branch)))
+    return ours <= theirs
+
+
+def _own_id(node: Node) -> str:
+    """Return the id of a node's entry, or of its event if it has nothing else."""
+    return min(node.records, key=lambda record: record.is_event).id

@@ -119,7 +119,7 @@ def summary(
         if record.type == "compact" and (earlier := record.value)["summary"]:
             covered.update(earlier["covers"])
         if record.type in ("input", "compact", OMITTED):
-            inputs.append(record.id)
+            inputs.append(record.origin)
     covers = [id for id in inputs if id not in covered]
     return NewEntry("compact", {"summary": text, "covers": covers, "replacement": replacement}, {})
 

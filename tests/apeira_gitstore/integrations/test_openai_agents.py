@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import random
+from types import SimpleNamespace
 
 import pytest
 from agents import (
@@ -19,6 +20,7 @@ from agents import (
     function_tool,
     set_tracing_disabled,
 )
+from agents.memory import OpenAIResponsesCompactionSession
 from openai import AsyncOpenAI
 from openai.types.responses import (
     ResponseFunctionToolCall,
@@ -27,9 +29,11 @@ from openai.types.responses import (
 )
 
 from apeira import assistant, user
+from apeira_gitstore import audit
 from apeira_gitstore.openai_agents import GitSession
 from apeira_gitstore.transcripts.exporting import export
-from support import apeira, git, raises, subjects
+from support import apeira, git, holders, raises, subjects
+from support.coding_agents import what_apeira_sends
 
 set_tracing_disabled(True)
 
@@ -60,7 +64,7 @@ class Scripted(Model):
                 status="completed",
                 content=[text],
             )
-        return ModelResponse([output], Usage(), None)
+        return ModelResponse([output], Usage(input_tokens=10, output_tokens=3), f"r{len(input)}")
 
     def stream_response(self, *args, **options):
         raise AssertionError("these tests do not stream")
@@ -184,3 +188,78 @@ async def test_the_path_of_a_sqlite_session_is_refused_clearly(tmp_path):
     (file := tmp_path / "old.db").touch()
     with raises("conflict", "is a file"):
         await GitSession("s", file).get_items()
+
+
+async def test_an_integer_id_and_a_purge(repo):
+    await GitSession(42, repo).add_items([user("My secret.")])
+    await GitSession(421, repo).add_items([user("Another.")])
+    session = GitSession("42", repo)
+    assert await session.pop_item() == user("My secret.")
+    await session.purge()
+    await session.purge()
+    assert holders(repo, "My secret.") == []
+    assert await GitSession(421, repo).get_items() == [user("Another.")]
+
+
+async def test_it_follows_the_active_branch(repo):
+    session = GitSession("s", repo)
+    await session.add_items([user("One."), assistant("Two.")])
+    apeira("-C", repo, "--namespace", "agents/s", "fork", "retry", "--from", "HEAD~1")
+    await session.add_items([assistant("Other.")])
+    assert await session.get_items() == [user("One."), assistant("Other.")]
+    assert subjects(repo, "agents/s/main")[-1] == "assistant: Two."
+
+
+async def test_hidden_items_reach_no_other_agent(repo):
+    session = GitSession("s", repo)
+    await session.add_items([user("Cleared.")])
+    await session.clear_session()
+    await session.add_items([user("Kept."), assistant("Popped.")])
+    await session.pop_item()
+    assert await what_apeira_sends(session.store, "Go.") == [("user", "Kept."), ("user", "Go.")]
+
+
+async def test_a_run_is_recorded_with_its_model_and_tokens(repo):
+    session, agent = GitSession("s", repo), Agent("Guide", model=Scripted(), tools=[get_weather])
+    await session.record_run(await Runner.run(agent, "Oslo?", session=session), model="m1")
+    totals = (await audit.stats(session.store)).by_model["m1"]
+    assert (totals.turns, totals.tool_calls, totals.input_tokens) == (1, 1, 20)
+    assert len(await session.get_items()) == 4
+
+
+@pytest.mark.parametrize("limit", [2, 3, 6])
+@pytest.mark.parametrize("is_wrapped", [False, True])
+async def test_a_limit_cuts_no_result_from_its_call_and_compaction_runs(
+    repo, tmp_path, limit, is_wrapped
+):
+    async def sent_with(session):
+        sent, compactions = [], []
+
+        class Recording(Scripted):
+            async def get_response(self, system_instructions, input, *args, **options):
+                sent.append([each.get("type") for each in input])
+                return await super().get_response(system_instructions, input)
+
+        async def compact(**request):
+            compactions.append(len(request["input"]))
+            return SimpleNamespace(output=[{"role": "user", "content": "A summary."}])
+
+        if is_wrapped:
+            session = OpenAIResponsesCompactionSession(
+                "s",
+                session,
+                client=SimpleNamespace(responses=SimpleNamespace(compact=compact)),
+                compaction_mode="input",
+                should_trigger_compaction=lambda _: len(sent) == 6,
+            )
+        for _ in range(4):
+            agent = Agent("Guide", model=Recording(), tools=[get_weather])
+            await Runner.run(agent, "Oslo?", session=session)
+        return sent, compactions
+
+    sent, compactions = await sent_with(GitSession("s", repo, {"limit": limit}))
+    assert all(e.count("function_call") == e.count("function_call_output") for e in sent)
+    assert len(compactions) == (is_wrapped and limit != 3)  # The SDK needs a whole turn in view.
+    theirs = SQLiteSession("s", tmp_path / "db", session_settings={"limit": limit})
+    assert (sent, compactions) == await sent_with(theirs)
+    theirs.close()

@@ -1,0 +1,178 @@
+"""The rules for storing and loading a thread's checkpoints and writes."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import orjson
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, DeltaChannelHistory, PendingWrite
+
+from apeira import AgentEntry
+from apeira.backend import Change, Record, hide_entry
+from apeira_gitstore.integrations.langgraph.state import (
+    StateReader,
+    StateWriter,
+    Values,
+    message_ids,
+    same_as,
+)
+from apeira_gitstore.integrations.langgraph.thread import (
+    CHECKPOINT,
+    DROPPED,
+    WRITES,
+    Key,
+    Saved,
+    Thread,
+)
+from apeira_gitstore.integrations.timeline import Draft
+from apeira_gitstore.transcripts.conversation import present
+
+_WORTH_SHARING = 200  # Bytes of a channel's value.
+_OWN_LINK = re.compile(rb'"messages","value":\d')
+
+
+def config_for(thread_id: object, namespace: str, id: str) -> RunnableConfig:
+    return {
+        "configurable": {"thread_id": thread_id, "checkpoint_ns": namespace, "checkpoint_id": id}
+    }
+
+
+def load(thread: Thread, thread_id: str, saved: Saved) -> CheckpointTuple:
+    reader, namespace = StateReader(thread, saved.native.id), saved.key[0]
+    checkpoint = reader.decode(saved.native.value["checkpoint"])
+    checkpoint["channel_values"] = {k: reader.decode(v) for k, v in saved.channels.items()}
+    parent = config_for(thread_id, namespace, saved.parent) if saved.parent else None
+    config = config_for(thread_id, *saved.key)
+    return CheckpointTuple(config, checkpoint, metadata_of(saved), parent, _writes(thread, saved))
+
+
+def delta_history(thread: Thread, key: tuple[str, str | None], channel: str) -> DeltaChannelHistory:
+    """Collect the writes to a channel before a checkpoint, back to its last stored value."""
+    history, saved = DeltaChannelHistory(writes=[]), thread.checkpoint(*key)
+    while saved and saved.parent and (saved := thread.checkpoint(key[0], saved.parent)):
+        history["writes"] += reversed(_writes(thread, saved, channel))
+        if channel in saved.channels:
+            history["seed"] = StateReader(thread, saved.native.id).decode(saved.channels[channel])
+            break
+    history["writes"].reverse()
+    return history
+
+
+def metadata_of(saved: Saved) -> Any:
+    return Values().decode(saved.metadata)
+
+
+def has_metadata(saved: Saved, wanted: Mapping[str, Any]) -> bool:
+    metadata = metadata_of(saved)
+    return all(metadata.get(key) == value for key, value in wanted.items())
+
+
+def put(
+    thread: Thread,
+    draft: Draft,
+    namespace: str,
+    parent_id: str | None,
+    checkpoint: Checkpoint,
+    metadata: Mapping[str, Any],
+) -> Change:
+    """Add a checkpoint after its parent. A parent's second child starts a new branch."""
+    parent = thread.checkpoint(namespace, parent_id) if parent_id else None
+    if namespace:
+        outer = (metadata.get("parents") or {}).get("")
+        if anchor := parent or (outer and thread.checkpoint("", outer)):
+            draft.choose_branch_with(anchor.native.id)
+    elif parent or not parent_id:
+        _continue_after(thread, draft, parent)
+        thread.resumed = None
+    writer = StateWriter(thread, draft)
+    channels = {name: writer.encode(each) for name, each in checkpoint["channel_values"].items()}
+    if parent and not namespace:
+        _hide_removed(thread, draft, parent, channels, writer.held)
+    rest = {key: each for key, each in checkpoint.items() if key != "channel_values"}
+    stored = {
+        "namespace": namespace,
+        "id": checkpoint["id"],
+        "parent": parent_id,
+        "metadata": Values().encode(dict(metadata)),
+        "checkpoint": Values().encode(rest),
+        "channels": {name: _shared(thread, parent, name, each) for name, each in channels.items()},
+    }
+    draft.add(CHECKPOINT, stored | present(links=writer.links))
+    return draft.change()
+
+
+def put_writes(
+    thread: Thread, draft: Draft, key: Key, writes: Sequence[tuple[str, Any]], task: str, path: str
+) -> Change:
+    if saved := thread.checkpoint(*key):
+        draft.choose_branch_with(saved.native.id)
+    elif thread.resumed:  # LangGraph stores in the background, so writes can pass their checkpoint.
+        _continue_after(thread, draft, thread.resumed)
+    writer = StateWriter(thread, draft)
+    encoded = [[channel, writer.encode(value)] for channel, value in writes]
+    stored = {"namespace": key[0], "id": key[1], "task": task, "path": path, "writes": encoded}
+    draft.add(WRITES, stored | present(links=writer.links))
+    return draft.change(activate=False)
+
+
+def drop(draft: Draft, dropped: Sequence[Saved]) -> Change:
+    """Stop showing some checkpoints to LangGraph. The history keeps them."""
+    if dropped:
+        draft.add(DROPPED, [each.key for each in dropped])
+    return draft.change()
+
+
+def all_but_latest(thread: Thread) -> list[Saved]:
+    """List the checkpoints that the latest of each namespace does not need."""
+    needed = {each.key for namespace in thread.checkpoints for each in _needed(thread, namespace)}
+    return [each for each in thread.all_checkpoints() if each.key not in needed]
+
+
+def _writes(thread: Thread, saved: Saved, only: str | None = None) -> list[PendingWrite]:
+    return [
+        (task, channel, StateReader(thread, event).decode(value))
+        for task, channel, value, event in thread.pending_writes(saved.key)
+        if only in (None, channel)
+    ]
+
+
+def _continue_after(thread: Thread, draft: Draft, parent: Saved | None) -> None:
+    def is_outer_checkpoint(record: Record) -> bool:
+        return record.id in thread.saved and not thread.saved[record.id].key[0]
+
+    draft.continue_after(parent.native.id if parent else None, is_outer_checkpoint)
+
+
+def _needed(thread: Thread, namespace: str) -> Iterator[Saved]:
+    """Yield the latest checkpoint, and its ancestors back to each `DeltaChannel`'s snapshot."""
+    saved = thread.checkpoint(namespace, None)
+    lacking = set((saved and metadata_of(saved).get("counters_since_delta_snapshot")) or ())
+    while saved:
+        yield saved
+        lacking -= saved.channels.keys()
+        saved = thread.checkpoint(namespace, saved.parent) if lacking and saved.parent else None
+
+
+def _hide_removed(
+    thread: Thread, draft: Draft, parent: Saved, channels: dict[str, Any], held: set[str]
+) -> None:
+    """Hide the messages that were edited or removed, so that no agent is sent them."""
+    before = (each for name, each in parent.channels.items() if name in channels)
+    gone = (id for each in before for id in message_ids(thread, parent.native.id, each))
+    records = [each for id in gone if id not in held for each in thread.natives[id].records]
+    hidden: list[AgentEntry] = [each.to_entry() for each in records if not each.is_event]
+    if hidden:
+        draft.add_records([Record.of(hide_entry("remove", hidden))])
+
+
+def _shared(thread: Thread, parent: Saved | None, channel: str, value: Any) -> Any:
+    """Point at the parent's value of a channel, if it is large and has not changed."""
+    if parent is None or len(text := orjson.dumps(value)) < _WORTH_SHARING:
+        return value
+    match parent.channels.get(channel):
+        case {"$type": "same", "value": [event, _]} if event in thread.saved:
+            parent = thread.saved[event]
+    # A link that is a number belongs to its own event.
+    is_same = orjson.dumps(parent.channels.get(channel)) == text and not _OWN_LINK.search(text)
+    return same_as(parent.native.id, channel) if is_same else value

@@ -1,0 +1,76 @@
+"""Converting LangChain's messages into the entries that people read."""
+
+from contextlib import suppress
+from typing import Any
+
+from langchain_core import messages as langchain
+from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolMessage
+
+from apeira.backend import Item
+from apeira_gitstore.format import items
+from apeira_gitstore.transcripts.conversation import NewEntry, present
+
+Message = BaseMessage | dict[str, Any]
+
+_ROLES = ("user", "assistant", "system", "developer", "tool")
+
+
+def is_message(value: object) -> bool:
+    """Whether a value is one of LangChain's messages, or a `dict` in OpenAI's chat format."""
+    if isinstance(value, dict):
+        return type(role := value.get("role")) is str and role in _ROLES and "content" in value
+    return isinstance(value, BaseMessage) and not isinstance(value, RemoveMessage)
+
+
+def entries_for(message: Message, *, with_usage: bool) -> list[NewEntry]:
+    """Convert a message. One that LangChain itself cannot read gives no entries."""
+    with suppress(AttributeError, LookupError, TypeError, ValueError):
+        [message] = langchain.convert_to_messages([message])
+        if isinstance(message, AIMessage):
+            return _reply(message, with_usage)
+        parts = [_part(dict(block)) for block in message.content_blocks]
+        if isinstance(message, ToolMessage):
+            meta = present(error=message.status == "error")
+            return [NewEntry("input", items.result(message.tool_call_id, parts), meta)]
+        role = "system" if isinstance(message, langchain.SystemMessage) else "user"
+        if getattr(message, "role", None) in ("assistant", "system", "developer"):
+            role = vars(message)["role"]
+        return [NewEntry("input", items.message(role, parts), {})]
+    return []
+
+
+def _reply(message: AIMessage, with_usage: bool) -> list[NewEntry]:
+    blocks: list[dict[str, Any]] = [dict(each) for each in message.content_blocks]
+    thoughts = [str(each["reasoning"]) for each in blocks if each.get("reasoning")]
+    parts = [_part(each) for each in blocks if each["type"] in ("text", "image")]
+    calls = [*message.tool_calls, *message.invalid_tool_calls]
+    found = [items.reasoning(thoughts)] if thoughts else []
+    if any(each.get("text", True) for each in parts) or not (calls or found):
+        found.append(items.message("assistant", parts))
+    found += (items.call(each["id"] or "", each["name"] or "", each["args"]) for each in calls)
+    details = message.response_metadata
+    model = details.get("model_name") or details.get("model") or details.get("model_id")
+    entries = [NewEntry("input", each, present(model=model and str(model))) for each in found]
+    if with_usage and (usage := message.usage_metadata):
+        read, written = usage.get("input_token_details", {}), usage.get("output_token_details", {})
+        tokens = present(
+            input_tokens=usage["input_tokens"],
+            output_tokens=usage["output_tokens"],
+            cached_tokens=read.get("cache_read"),
+            reasoning_tokens=written.get("reasoning"),
+        )
+        entries[-1].meta.update(present(usage=tokens, cacheWrites=read.get("cache_creation")))
+    return entries
+
+
+def _part(block: dict[str, Any]) -> Item:
+    match block:
+        case {"text": str(text)}:
+            return items.text_part(text)
+        case {"base64": str(data), "mime_type": str(media_type)}:
+            return items.media_part(media_type, data)
+        case {"type": "image", "url": str(url)}:
+            return items.image_part(url)
+        case {"type": "non_standard", "value": value}:
+            return items.text_part(items.as_text(value))
+    return items.text_part(f"[{block['type']}]")

@@ -1,0 +1,251 @@
+"""`GitSaver`: LangGraph's checkpointer, on Git."""
+
+import asyncio
+import builtins
+import os
+from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping, Sequence
+from functools import cache, partial
+from secrets import token_hex
+from threading import Thread as OsThread
+from typing import Any, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_metadata,
+)
+
+from apeira import SessionError
+from apeira.backend import Change
+from apeira_gitstore.integrations.langgraph import checkpoints
+from apeira_gitstore.integrations.langgraph.thread import Key, Thread
+from apeira_gitstore.integrations.timeline import Conversations, Draft, id_in, name_for
+
+T = TypeVar("T")
+
+
+class GitSaver(BaseCheckpointSaver[str]):
+    """Keeps each thread as the conversation `langgraph/<thread_id>`. Sync through `store`."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__()
+        self._threads = Conversations(path, "langgraph", Thread)
+        self.store = self._threads.store
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await self._load(config, may_resume=True)
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        thread_id, namespace, id = _address(config)
+
+        def look(thread: Thread) -> dict[str, DeltaChannelHistory]:
+            return {e: checkpoints.delta_history(thread, (namespace, id), e) for e in channels}
+
+        return await self._threads.read(name_for(thread_id), look)
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        for each in await self._find(config, filter, before, limit):
+            if found := await self._load(each):
+                yield found
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        thread_id, namespace, parent = _address(config)
+        rule = partial(
+            checkpoints.put,
+            namespace=namespace,
+            parent_id=parent,
+            checkpoint=checkpoint,
+            metadata=get_checkpoint_metadata(config, metadata),
+        )
+        await self._threads.write(name_for(thread_id), rule)
+        return checkpoints.config_for(
+            config["configurable"]["thread_id"], namespace, checkpoint["id"]
+        )
+
+    async def aput_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        thread_id, namespace, id = _address(config)
+        key = namespace, str(id)
+        rule = partial(checkpoints.put_writes, key=key, writes=writes, task=task_id, path=task_path)
+        await self._threads.write(name_for(thread_id), rule)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        """Purge a thread: its messages leave the history too."""
+        await self._threads.purge(name_for(thread_id))
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Drop the checkpoints of some runs. The history keeps them."""
+        ids = set(map(str, run_ids))
+
+        def rule(thread: Thread, draft: Draft) -> Change:
+            runs = (
+                (each, checkpoints.metadata_of(each).get("run_id"))
+                for each in thread.all_checkpoints()
+            )
+            return checkpoints.drop(draft, [each for each, run in runs if str(run) in ids])
+
+        for name in await self._threads.names() if ids else ():
+            await self._threads.write(name, rule)
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """Start a new thread whose branches begin at the source's commits."""
+        source, target = name_for(source_thread_id), name_for(target_thread_id)
+        if await self._threads.exists(target):
+            raise SessionError("exists", f"The thread {target_thread_id!r} exists. Give a new id.")
+        if not await self._threads.start_from(source, target, lambda thread: thread.tips):
+            raise SessionError("not_found", f"There is no thread {source_thread_id!r} to copy.")
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """Drop all but the latest checkpoints, or with `delete`, purge the threads."""
+        if strategy not in ("keep_latest", "delete"):
+            raise ValueError(f"The strategy is 'keep_latest' or 'delete', not {strategy!r}.")
+        if strategy == "delete":
+            return await self._threads.purge(*map(name_for, thread_ids))
+        for name in map(name_for, thread_ids):
+            await self._threads.write(
+                name,
+                lambda thread, draft: checkpoints.drop(draft, checkpoints.all_but_latest(thread)),
+            )
+        return None
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return _wait_for(self.aget_tuple(config))
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return _wait_for(self.aget_delta_channel_history(config=config, channels=channels))
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        for each in _wait_for(self._find(config, filter, before, limit)):
+            if found := _wait_for(self._load(each)):
+                yield found
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return _wait_for(self.aput(config, checkpoint, metadata, new_versions))
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        _wait_for(self.aput_writes(config, writes, task_id, task_path))
+
+    def delete_thread(self, thread_id: str) -> None:
+        _wait_for(self.adelete_thread(thread_id))
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        _wait_for(self.adelete_for_runs(run_ids))
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        _wait_for(self.acopy_thread(source_thread_id, target_thread_id))
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        _wait_for(self.aprune(thread_ids, strategy=strategy))
+
+    def get_next_version(self, current: str | int | None, channel: None) -> str:
+        """Count up. The random ending keeps apart the versions of two forks."""
+        return f"{int(str(current or 0).partition('.')[0]) + 1:010}.{token_hex(4)}"
+
+    async def _load(
+        self, config: RunnableConfig, may_resume: bool = False
+    ) -> CheckpointTuple | None:
+        thread_id, namespace, id = _address(config)
+
+        def look(thread: Thread) -> CheckpointTuple | None:
+            saved = thread.checkpoint(namespace, id)
+            if may_resume and not namespace:
+                thread.resumed = saved
+            return checkpoints.load(thread, thread_id, saved) if saved else None
+
+        return await self._threads.read(name_for(thread_id), look)
+
+    async def _find(
+        self,
+        config: RunnableConfig | None,
+        wanted: dict[str, Any] | None,
+        before: RunnableConfig | None,
+        limit: int | None,
+    ) -> builtins.list[RunnableConfig]:
+        """List the addresses of the matching checkpoints, the latest first."""
+        options = (config or {}).get("configurable", {})
+        namespace, id = options.get("checkpoint_ns"), options.get("checkpoint_id")
+        end = (before or {}).get("configurable", {}).get("checkpoint_id")
+
+        def look(thread: Thread) -> builtins.list[Key]:
+            return [
+                each.key
+                for each in thread.all_checkpoints()
+                if namespace in (None, each.key[0]) and (not id or id == each.key[1])
+                if not end or each.key[1] < end
+                if not wanted or checkpoints.has_metadata(each, wanted)
+            ]
+
+        is_one = "thread_id" in options
+        names = [name_for(options["thread_id"])] if is_one else await self._threads.names()
+        found = [(key, name) for name in names for key in await self._threads.read(name, look)]
+        found.sort(key=lambda each: each[0][1], reverse=True)
+        return [checkpoints.config_for(id_in(name), *key) for key, name in found[:limit]]
+
+
+def _address(config: RunnableConfig) -> tuple[str, str, str | None]:
+    options = config.get("configurable", {})
+    if options.get("thread_id") is None:
+        raise ValueError('Name the conversation: {"configurable": {"thread_id": "..."}}.')
+    return (
+        str(options["thread_id"]),
+        options.get("checkpoint_ns") or "",
+        options.get("checkpoint_id"),
+    )
+
+
+def _wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine from blocking code, whose own thread may already have an event loop."""
+    return asyncio.run_coroutine_threadsafe(work, _loop_of(os.getpid())).result()
+
+
+@cache
+def _loop_of(process: int) -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    OsThread(target=loop.run_forever, name="apeira-langgraph", daemon=True).start()
+    return loop
