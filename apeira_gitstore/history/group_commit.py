@@ -48,26 +48,32 @@ def _write_waiting(queue: deque[_Write]) -> None:
 
 
 def _append_together(writes: list[_Write]) -> None:
-    """Finish the writes that only extend a branch, one for each branch. Leave the others."""
+    """Finish the writes that only extend a branch, with one move of each. Leave the others."""
     repository = writes[0].history.repository
     writes[0].history.reader.refresh()
     with repository.writing():
-        taken = repository.checked_out()
-        group: dict[RefUpdate, tuple[_Write, Change]] = {}
-        for write in writes:
+        checked_out = repository.checked_out()
+        updates: dict[str, RefUpdate] = {}
+        done: list[tuple[str, _Write, Change]] = []
+        held_up: set[str] = set()  # No write passes an earlier one of its conversation.
+        for write in (each for each in writes if each.history.ref_names.folder not in held_up):
             view, change = write.history.view(), Change("append")
+            view.values |= {ref: each.new for ref, each in updates.items()}
             with suppress(Exception):  # Alone, it will raise this again.
                 change = write.rule(view)
             ref = write.history.appended_branch(change)
-            if ref and ref not in taken and isinstance(old := view.value(ref), bytes):
-                taken.add(ref)
+            if ref and ref not in checked_out and isinstance(tip := view.value(ref), bytes):
                 change = change.stored(write.history.commit)
                 assert change.tip
-                group[RefUpdate(ref, old, oid_of(change.tip))] = write, change
-        errors = repository.publish_each(list(group)) if group else {}
-        for update, (write, change) in group.items():
-            if update.name not in errors:
-                write.history.note_appended(update)
+                old = updates[ref].old if ref in updates else tip
+                updates[ref] = RefUpdate(ref, old, oid_of(change.tip))
+                done.append((ref, write, change))
+            else:
+                held_up.add(write.history.ref_names.folder)
+        errors = repository.publish_each(list(updates.values())) if updates else {}
+        for ref, write, change in done:
+            if ref not in errors:
+                write.history.note_appended(updates[ref])
                 write.result.set_result(change)
-            elif not isinstance(errors[update.name], RefMoved):
-                write.result.set_exception(errors[update.name])
+            elif not isinstance(errors[ref], RefMoved):
+                write.result.set_exception(errors[ref])

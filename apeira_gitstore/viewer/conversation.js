@@ -67,9 +67,14 @@ function drawHeading(conversation, branch, place) {
   );
 }
 
+/** Name a branch, with the first words in which it differs from the active one. */
 function branchLabel(conversation, branch) {
-  const isActive = branch === conversation.branches[0];
-  return branch.name + (branch.kept ? " (no branch)" : isActive ? " (active)" : "");
+  const [active] = conversation.branches;
+  if (branch === active) return `${branch.name} (active)`;
+  const trunk = pathOf(conversation, active);
+  const own = pathOf(conversation, branch).find((each, at) => each !== trunk[at] && textOf(each));
+  const words = own ? `: ${textOf(own).trim().slice(0, 32)}` : "";
+  return branch.name + (branch.kept ? " (no branch)" : "") + words;
 }
 
 function drawBranch(conversation, m) {

@@ -38,7 +38,7 @@ function listConversations(current) {
     if (conversation === current) at = rows.length;
     rows.push(() => {
       const mark = troubles && element("span", { className: "trouble" }, `${troubles} failed or unfinished`);
-      const details = [day(conversation.time), conversation.source].filter(Boolean).join(" · ");
+      const details = [day(conversation.time), conversation.parent ? "subagent" : conversation.source].filter(Boolean).join(" · ");
       const row = drawRow(className, { c: name }, titleOf(conversation), details, mark);
       return Object.assign(row, { ariaCurrent: conversation === current ? "page" : null });
     });

@@ -10,12 +10,13 @@ from importlib.util import find_spec
 from itertools import repeat
 from pathlib import Path
 
+import framework_rows
 import rows
 import server_rows
 from bench import Bench, p99
 from chart import draw
 
-GROUPS = server_rows.GROUPS + rows.GROUPS
+GROUPS = server_rows.GROUPS + rows.GROUPS + framework_rows.GROUPS
 
 
 def number(value):

@@ -26,6 +26,7 @@ def examples(page, language):
 @pytest.fixture
 def execute(server, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "none")  # The OpenAI Agents SDK insists on one.
 
     def execute(*command, stdin=""):
         done = subprocess.run(command, input=stdin, cwd=tmp_path, capture_output=True, text=True)
@@ -67,7 +68,7 @@ def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
         assert target.exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower()
+        assert not anchor or f"#-{anchor}\n" in target.read_text().lower().replace(" ", "-")
 
 
 def test_the_command_reference_is_the_help():

@@ -56,6 +56,12 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         server.requests.append(body)
         server.headers.append(self.headers)
+        if not body.get("stream"):  # The OpenAI Agents SDK, in the manual.
+            *_, done, completed = _responses_events(["ok"], server)
+            response = {"id": "r", "output": [done["item"]], **completed["response"]}
+            self._start(200, ("content-type", "application/json"))
+            self.wfile.write(json.dumps(response).encode())
+            return
         check, events = {
             "/v1/chat/completions": (check_chat, _chat_events),
             "/v1/messages": (check_messages, _messages_events),

@@ -14,7 +14,6 @@ from apeira_gitstore.integrations.langgraph.state import (
     StateReader,
     StateWriter,
     Values,
-    message_ids,
     same_as,
 )
 from apeira_gitstore.integrations.langgraph.thread import (
@@ -24,8 +23,10 @@ from apeira_gitstore.integrations.langgraph.thread import (
     Key,
     Saved,
     Thread,
+    link_id,
 )
 from apeira_gitstore.integrations.timeline import Draft
+from apeira_gitstore.integrations.typed_json import TYPE
 from apeira_gitstore.transcripts.conversation import present
 
 _WORTH_SHARING = 200  # Bytes of a channel's value.
@@ -77,6 +78,8 @@ def put(
     metadata: Mapping[str, Any],
 ) -> Change:
     """Add a checkpoint after its parent. A parent's second child starts a new branch."""
+    if any(type(e).__name__ == "_TranscriptWrite" for e in checkpoint["channel_values"].values()):
+        raise TypeError("GitSaver stores no TranscriptChannel. Use `add_messages` for it.")
     parent = thread.checkpoint(namespace, parent_id) if parent_id else None
     if namespace:
         outer = (metadata.get("parents") or {}).get("")
@@ -84,11 +87,10 @@ def put(
             draft.choose_branch_with(anchor.native.id)
     elif parent or not parent_id:
         _continue_after(thread, draft, parent)
-        thread.resumed = None
     writer = StateWriter(thread, draft)
     channels = {name: writer.encode(each) for name, each in checkpoint["channel_values"].items()}
     if parent and not namespace:
-        _hide_removed(thread, draft, parent, channels, writer.held)
+        _hide_removed(thread, draft, parent, channels, writer)
     rest = {key: each for key, each in checkpoint.items() if key != "channel_values"}
     stored = {
         "namespace": namespace,
@@ -105,10 +107,9 @@ def put(
 def put_writes(
     thread: Thread, draft: Draft, key: Key, writes: Sequence[tuple[str, Any]], task: str, path: str
 ) -> Change:
+    # LangGraph stores in the background, so writes can arrive before their checkpoint.
     if saved := thread.checkpoint(*key):
         draft.choose_branch_with(saved.native.id)
-    elif thread.resumed:  # LangGraph stores in the background, so writes can pass their checkpoint.
-        _continue_after(thread, draft, thread.resumed)
     writer = StateWriter(thread, draft)
     encoded = [[channel, writer.encode(value)] for channel, value in writes]
     stored = {"namespace": key[0], "id": key[1], "task": task, "path": path, "writes": encoded}
@@ -155,12 +156,17 @@ def _needed(thread: Thread, namespace: str) -> Iterator[Saved]:
 
 
 def _hide_removed(
-    thread: Thread, draft: Draft, parent: Saved, channels: dict[str, Any], held: set[str]
+    thread: Thread, draft: Draft, parent: Saved, channels: dict[str, Any], writer: StateWriter
 ) -> None:
     """Hide the messages that were edited or removed, so that no agent is sent them."""
-    before = (each for name, each in parent.channels.items() if name in channels)
-    gone = (id for each in before for id in message_ids(thread, parent.native.id, each))
-    records = [each for id in gone if id not in held for each in thread.natives[id].records]
+    links = (
+        link_id(parent.native.id, each["value"])
+        for name, each in parent.channels.items()
+        if name in channels and isinstance(each, dict) and each.get(TYPE) == "messages"
+    )
+    lists = (thread.message_list(each) for each in links if each not in writer.continued)
+    gone = (id for each in lists for id in each.ids if id not in writer.held)
+    records = [each for id in gone for each in thread.natives[id].records]
     hidden: list[AgentEntry] = [each.to_entry() for each in records if not each.is_event]
     if hidden:
         draft.add_records([Record.of(hide_entry("remove", hidden))])

@@ -38,7 +38,13 @@ class GitSaver(BaseCheckpointSaver[str]):
         self.store = self._threads.store
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await self._load(config, may_resume=True)
+        thread_id, namespace, id = _address(config)
+
+        def look(thread: Thread) -> CheckpointTuple | None:
+            saved = thread.checkpoint(namespace, id)
+            return checkpoints.load(thread, thread_id, saved) if saved else None
+
+        return await self._threads.read(name_for(thread_id), look)
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -59,7 +65,7 @@ class GitSaver(BaseCheckpointSaver[str]):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         for each in await self._find(config, filter, before, limit):
-            if found := await self._load(each):
+            if found := await self.aget_tuple(each):
                 yield found
 
     async def aput(
@@ -150,7 +156,7 @@ class GitSaver(BaseCheckpointSaver[str]):
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
         for each in _wait_for(self._find(config, filter, before, limit)):
-            if found := _wait_for(self._load(each)):
+            if found := self.get_tuple(each):
                 yield found
 
     def put(
@@ -186,19 +192,6 @@ class GitSaver(BaseCheckpointSaver[str]):
     def get_next_version(self, current: str | int | None, channel: None) -> str:
         """Count up. The random ending keeps apart the versions of two forks."""
         return f"{int(str(current or 0).partition('.')[0]) + 1:010}.{token_hex(4)}"
-
-    async def _load(
-        self, config: RunnableConfig, may_resume: bool = False
-    ) -> CheckpointTuple | None:
-        thread_id, namespace, id = _address(config)
-
-        def look(thread: Thread) -> CheckpointTuple | None:
-            saved = thread.checkpoint(namespace, id)
-            if may_resume and not namespace:
-                thread.resumed = saved
-            return checkpoints.load(thread, thread_id, saved) if saved else None
-
-        return await self._threads.read(name_for(thread_id), look)
 
     async def _find(
         self,

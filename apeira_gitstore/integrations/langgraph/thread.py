@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 
-from apeira_gitstore.integrations.langgraph.messages import Message
+from apeira_gitstore.integrations.langgraph.message_lists import StoredMessage
 from apeira_gitstore.integrations.native import Native, damaged
 from apeira_gitstore.integrations.timeline import Timeline
 
@@ -27,6 +27,18 @@ class Link(NamedTuple):
 
     before: str | None
     message: str
+
+
+class MessageList(NamedTuple):
+    """The messages up to a link, with their entries' ids and their states."""
+
+    link: str | None
+    ids: list[str]
+    messages: list[StoredMessage]
+    states: list[object]
+
+
+NO_MESSAGES = MessageList(None, [], [], [])
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +61,9 @@ class Thread(Timeline):
         self.links: dict[str, Link] = {}
         self.link_ids: dict[Link, list[str]] = defaultdict(list)
         self.unread: list[Native] = []
-        self.messages: dict[str, Message] = {}  # Never handed out, so never changed.
+        self.messages: dict[str, StoredMessage] = {}
+        self.last_list = NO_MESSAGES
         self.alike: dict[object, list[str]] = defaultdict(list)
-        self.resumed: Saved | None = None  # Read last, and not followed by a new one yet.
         self._dropped_at: dict[Key, int] = {}
 
     def note(self, native: Native) -> None:
@@ -100,14 +112,26 @@ class Thread(Timeline):
         in_order = sorted(found, key=lambda place: (found[place][0], *place))
         return [(place[0], *found[place][1:]) for place in in_order]
 
-    def messages_up_to(self, link: str | None) -> list[str]:
-        ids: list[str] = []
-        while link:
-            if link not in self.links or len(ids) > len(self.links):
+    def message(self, id: str) -> StoredMessage:
+        if id not in self.messages:
+            raise damaged(id)
+        return self.messages[id]
+
+    def message_list(self, last_link: str | None) -> MessageList:
+        """Follow a list's links. The longest list that was read lately is kept, to build on."""
+        known, link, new_ids = self.last_list, last_link, list[str]()
+        while link and link != known.link:
+            if link not in self.links or len(new_ids) > len(self.links):
                 raise damaged(link.partition(":")[0])
-            link, message = self.links[link]
-            ids.append(message)
-        return ids[::-1]
+            link, id = self.links[link]
+            new_ids.append(id)
+        start = known if link else NO_MESSAGES
+        new = [self.message(id) for id in reversed(new_ids)]
+        states = start.states + [each.state for each in new]
+        found = MessageList(last_link, start.ids + new_ids[::-1], start.messages + new, states)
+        if 2 * len(states) > len(known.ids):
+            self.last_list = found
+        return found
 
     def _is_kept(self, key: Key, native: Native) -> bool:
         return native.written > self._dropped_at.get(key, 0)

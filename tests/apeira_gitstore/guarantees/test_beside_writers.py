@@ -36,6 +36,18 @@ async def test_a_group_shares_its_pack(store, sessions, monkeypatch):
     assert len(syncs) == 3 + 2 * len(sessions)
 
 
+async def test_appends_to_one_branch_share_its_move(store, sessions, monkeypatch):
+    writers = [create_session(store.conversation("a")) for _ in range(4)]
+    for each in writers:
+        await each.head()
+    syncs, fsync = [], os.fsync
+    monkeypatch.setattr(os, "fsync", lambda file: syncs.append(file) or fsync(file))
+    monkeypatch.setattr("apeira_gitstore.repo.packs._PACKS_IN_A_TIER", 100)
+    await together(store, *(step(each, str(at)) for at, each in enumerate(writers)))
+    assert len(syncs) == 5
+    assert (await steps(sessions[0]))[1:] == ["0", "1", "2", "3"]
+
+
 async def test_each_failure_in_a_group_is_its_own(store, path, sessions, monkeypatch):
     monkeypatch.setattr(lockfile, "GIT_LOCK_WAIT_SECONDS", 0.02)
     a, b, c, d = sessions

@@ -133,22 +133,22 @@ async def test_a_fault_at_each_step(path, open_session, monkeypatch, counts, ope
 @pytest.mark.slow
 async def test_a_fault_at_each_step_of_a_group(path, open_session, monkeypatch, counts, fault):
     store = open_session().session_storage
-    sessions = [create_session(store.conversation(name), "main") for name in "abc"]
-    for each in sessions:
-        await step(each, "first")
+    sessions = [create_session(store.conversation(name), "main") for name in "abca"]
+    for at, each in enumerate(sessions):
+        await step(each, f"first-{at}")
     refusals = 0
     for nth in count(0, counts(quick=3, full=1)):
         name, trouble = f"hit{nth}", Fault(fault, nth)
-        work = together(store, *(step(each, name) for each in sessions))
+        work = together(store, *(step(each, f"{name}-{at}") for at, each in enumerate(sessions)))
         errors = (await trouble.meet(work, monkeypatch)).result()
-        for session, error in zip(sessions, errors, strict=True):
-            await step(session, f"next{nth}")
-            assert FAULTS[fault] in str(error) if error else name in await steps(session)
+        for at, (session, error) in enumerate(zip(sessions, errors, strict=True)):
+            await step(session, f"next{nth}-{at}")
+            assert FAULTS[fault] in str(error) if error else f"{name}-{at}" in await steps(session)
         refusals += any(errors)
         if not trouble.struck:
             break
     assert refusals >= 3
-    for name, session in zip("abc", sessions, strict=True):
+    for name, session in zip("abca", sessions, strict=True):
         on_disk = git(path, "log", "--format=%s", f"{name}/main").count("asks")
         assert on_disk == len(await steps(session))
     assert_healthy(path, "--no-dangling", only_namespaces=True)

@@ -95,7 +95,8 @@ class Import(Job):
             store = git_storage(self.path, namespace=name.removesuffix("/main"))
             assert await store.backend.query(lambda view: view.operations().target_id)
             assert len(await said(create_session(store))) == 5
-        assert set(acknowledged) <= {name.rsplit("-", 1)[0] for name in imported}
+        files = {each.meta.get("file") for each in await git_storage(self.path).conversations()}
+        assert {f"{name}.jsonl" for name in acknowledged} <= files
 
 
 class Maintenance(Append):

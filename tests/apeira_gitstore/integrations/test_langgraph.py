@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypedDict
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.channels import DeltaChannel
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph, add_messages
@@ -93,13 +94,13 @@ async def test_time_travel_makes_a_branch(repo):
     after_one = graph.get_state(thread()).config
     ask(graph, "Two.")
     after_two = graph.get_state(thread()).config
-    graph.invoke({"messages": "Other."}, after_one)
+    await graph.ainvoke({"messages": "Other."}, after_one)
     [fork, main] = branches(repo)
     assert messages_on(repo, main)[2:] == ["user: Two.", "assistant: Saw 3."]
     assert messages_on(repo, fork)[2:] == ["user: Other.", "assistant: Saw 3."]
     assert fork.endswith((await saver.store.conversation("t").info()).active_branch)
     assert texts(graph)[2] == "Other."
-    graph.invoke({"messages": "Three."}, after_two)
+    await graph.ainvoke({"messages": "Three."}, after_two)
     assert branches(repo) == [fork, main]
     assert texts(graph)[::2] == ["One.", "Two.", "Three."]
     await saver.store.purge(fork.removeprefix("langgraph/"))
@@ -312,3 +313,11 @@ def test_a_removed_message_is_reported_not_skipped(repo):
     git(repo, "commit", "-m", "Remove a message")
     with raises("invalid_entry", id):
         texts(chat_graph(GitSaver(repo)))
+
+
+def test_a_transcript_channel_is_refused_at_its_first_write(repo):
+    class State(TypedDict):
+        messages: Annotated[list, TranscriptChannel]
+
+    with pytest.raises(TypeError, match="add_messages"):
+        ask(one_step(State, graphs.model, GitSaver(repo)), "One.")

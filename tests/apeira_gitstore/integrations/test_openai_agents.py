@@ -28,7 +28,7 @@ from openai.types.responses import (
     ResponseOutputText,
 )
 
-from apeira import assistant, user
+from apeira import assistant, create_session, user
 from apeira_gitstore import audit
 from apeira_gitstore.openai_agents import GitSession
 from apeira_gitstore.transcripts.exporting import export
@@ -204,7 +204,8 @@ async def test_an_integer_id_and_a_purge(repo):
 async def test_it_follows_the_active_branch(repo):
     session = GitSession("s", repo)
     await session.add_items([user("One."), assistant("Two.")])
-    apeira("-C", repo, "--namespace", "agents/s", "fork", "retry", "--from", "HEAD~1")
+    [first, _] = await create_session(session.store).path()
+    apeira("-C", repo, "--namespace", "agents/s", "fork", "retry", "--from", first.id)
     await session.add_items([assistant("Other.")])
     assert await session.get_items() == [user("One."), assistant("Other.")]
     assert subjects(repo, "agents/s/main")[-1] == "assistant: Two."
