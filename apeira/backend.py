@@ -11,7 +11,7 @@ from apeira.core.approvals import APPROVAL
 from apeira.core.entries import last_state
 from apeira.core.errors import SessionErrorCode
 from apeira.core.events import USAGE_EVENT
-from apeira.core.hiding import hide_entry, without_hidden
+from apeira.core.hiding import hide_entry, is_hiding, without_hidden
 from apeira.core.inputs import (
     Item,
     calls_in,
@@ -90,6 +90,7 @@ __all__ = [
     "from_model",
     "grouped",
     "hide_entry",
+    "is_hiding",
     "is_json_object",
     "is_portable",
     "is_valid_name",

@@ -1,6 +1,7 @@
 """The hooks that a plugin may have: their types, and a check of their names."""
 
 import difflib
+import re
 from collections.abc import Awaitable, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
@@ -21,6 +22,7 @@ NAMES = (
     *("extend_instructions", "extend_tools", "transform_entries"),
     *("prepare_step", "on_step_finish", "pre_tool_call", "post_tool_call"),
 )
+_HOOK_LIKE = re.compile(r"(pre|post|before|after|on)_(tool|turn|step|init)")
 
 
 class Hooks:
@@ -52,10 +54,16 @@ class Hooks:
 def check_hook_names(plugin: object, plugin_name: str) -> None:
     """Refuse a method that is nearly a hook which the plugin lacks: it would never be called."""
     lacking = {name.replace("_", ""): name for name in NAMES if not hasattr(plugin, name)}
+    has_no_hook = len(lacking) == len(NAMES)  # Otherwise an `on_` method may be a listener.
     for name in dir(plugin):
         if name.startswith("_") or name in NAMES:
             continue
-        near = difflib.get_close_matches(name.lower().replace("_", ""), lacking, 1, 0.85)
+        is_hook_like = _HOOK_LIKE.match(name) and (has_no_hook or not name.startswith("on_"))
+        spelling = (
+            name.lower().replace("before_tool", "pre_tool").replace("after_tool", "post_tool")
+        )
+        least_alike = 0.5 if is_hook_like else 0.85
+        near = difflib.get_close_matches(spelling.replace("_", ""), lacking, 1, least_alike)
         if near and callable(getattr(plugin, name, None)):
             raise TypeError(
                 f"The plugin {plugin_name} has `{name}`, which is no hook. Name it "

@@ -16,6 +16,7 @@ from apeira.core.approvals import APPROVAL, AwaitingApproval, request_data
 from apeira.core.entries import AgentEntry
 from apeira.core.errors import SessionError
 from apeira.core.inputs import AgentFunctionCallOutputInput, AgentInput
+from apeira.core.repair import REJECTED
 from apeira.core.results import Step, Usage
 from apeira.core.tasks import to_the_end
 from apeira.core.tools import Tool, ToolCall, ToolResult
@@ -108,9 +109,7 @@ class RunnerCall:
         await self._answer(call, {tool.name: tool for tool in tools}, is_approved=True)
 
     def add_rejection(self, call: ToolCall, reason: str) -> None:
-        self._add_result(
-            call, ToolResult.error(f"the user rejected this call. {reason}".strip()), {}
-        )
+        self._add_result(call, ToolResult.error(f"{REJECTED} {reason}".strip()), {})
 
     async def _answer(
         self, asked: ToolCall, tools: Mapping[str, Tool], *, is_approved: bool = False

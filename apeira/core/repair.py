@@ -10,6 +10,7 @@ from apeira.core.inputs import AgentInput, Item, calls_in, kind_of, text_of
 from apeira.core.values import is_json_object
 
 INTERRUPTED = "Error: the call was interrupted. It may or may not have taken effect."
+REJECTED = "the user rejected this call."
 
 _MAX_CALL_ID = 40  # OpenAI's limit in Chat Completions.
 _PROMPT_ROLES = ("user", "system", "developer")
@@ -46,7 +47,7 @@ def repair_rest(
                 repaired.append(slot.item)
                 continue
             call_id = slot.item["call_id"]
-            if slot.result is None:
+            if slot.result is None or _is_rejection(slot.result):
                 unanswered.add(call_id)
             while call_id in used_ids or not 0 < len(call_id) <= _MAX_CALL_ID:
                 call_id = next(spare_ids)
@@ -97,12 +98,19 @@ def _pair(history: Iterable[Item]) -> list[list[_Slot]]:
             if kind_of(item) != "function_call_output":
                 group.append(_Slot(item))
             elif calls := waiting.get(item["call_id"]):
-                calls.pop(0).result = item
+                calls[0].result = item
+                # Another clone may have run a call that this one rejected. Its result counts.
+                if calls[1:] or not _is_rejection(item):
+                    del calls[0]
             if kind_of(item) == "function_call":
                 asked.setdefault(item["call_id"], []).append(group[-1])
         waiting |= asked  # Where ids repeat, a result answers the latest reply that used its id.
         groups.append(group)
     return groups
+
+
+def _is_rejection(result: Item) -> bool:
+    return isinstance(text := result.get("output"), str) and text.startswith(f"Error: {REJECTED}")
 
 
 def _without_dangling_reasoning(group: list[_Slot]) -> list[_Slot]:

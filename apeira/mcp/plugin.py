@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 NeedsApproval = bool | Iterable[str] | Callable[[str, dict[str, Any]], bool]
 
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 
 
 def mcp_tools(

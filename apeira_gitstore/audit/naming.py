@@ -22,7 +22,7 @@ async def find_conversation(store: GitStore, text: str, *, exactly: bool = False
                 name for name in found if not any(name.startswith(f"{e}/") for e in found[:50])
             ]
             if found[1:]:
-                names = ", ".join(first_words(each, 60) for each in found[:_MOST_NAMED])
+                names = ", ".join(first_words(each or "main", 60) for each in found[:_MOST_NAMED])
                 more = ", …" * (len(found) > _MOST_NAMED)
                 raise SessionError(
                     "ambiguous", f"{text!r} could be {names}{more}. Give more of it."
@@ -36,13 +36,16 @@ async def find_conversation(store: GitStore, text: str, *, exactly: bool = False
 
 def _matches(history: GitHistory, text: str, exactly: bool) -> Iterator[list[str]]:
     """Yield the matches of each kind, from the surest and cheapest on."""
-    names, part = sorted(filter(None, namespaces_in(history))), text.casefold()
+    names, part = sorted(namespaces_in(history)), text.casefold()
     yield [name for name in names if name == text]
     yield [name for name in names if name_of(name) == text]
     if exactly:
         return
     yield [name for name in names if part in name_of(name).casefold()]
-    inside = {name: history.within(history.ref_names.folder + name) for name in names}
+    inside = {
+        name: history.within((history.ref_names.folder + name).rstrip("/") or None)
+        for name in names
+    }
     infos = {name: stored_info(each, each.view()) for name, each in inside.items()}
     yield [name for name, info in infos.items() if text in (info.meta.get("sessions") or ())]
     titles = {

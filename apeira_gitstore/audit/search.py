@@ -31,7 +31,12 @@ class Hit:
 
 
 async def search(
-    store: GitStore, pattern: str, *, ignore_case: bool = False, progress: Progress | None = None
+    store: GitStore,
+    pattern: str,
+    *,
+    ignore_case: bool = False,
+    nested: bool = True,
+    progress: Progress | None = None,
 ) -> list[Hit]:
     """Find the entries that match a regular expression, once each, kept work included."""
     try:
@@ -43,7 +48,7 @@ async def search(
 
     def work(history: GitHistory) -> list[Hit]:
         hits: dict[tuple[str, bytes], Hit] = {}
-        for named, node in each_node(named_tips(history, progress)):
+        for named, node in each_node(named_tips(history, progress, nested)):
             for record in node.records:
                 if hit := _hit(record, compiled, named.name):
                     hits.setdefault((record.origin, record.data), hit)

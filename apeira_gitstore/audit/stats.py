@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from functools import cache
 from itertools import groupby
-from typing import Literal
+from typing import Any, Literal
 
 from apeira.backend import USAGE_EVENT, Node
 from apeira_gitstore.audit.selection import Filter, authors_of
@@ -58,10 +58,13 @@ async def stats(
     since: datetime | None = None,
     until: datetime | None = None,
     by: Grouping | None = None,
+    nested: bool = True,
 ) -> Stats:
     """Compute totals over every branch and all kept work. Shared entries count once."""
     period = Filter(since=since, until=until)
-    return await store.backend.run(lambda history: _count(history, progress, period, by))
+    return await store.backend.run(
+        lambda history: _count(history, named_tips(history, progress, nested), period, by)
+    )
 
 
 def counted_once(entries: Iterable[EntryInContext]) -> list[EntryInContext]:
@@ -80,12 +83,12 @@ def counted_once(entries: Iterable[EntryInContext]) -> list[EntryInContext]:
     return [each for each in unique if not is_repeated(each)]
 
 
-def _count(
-    history: GitHistory, progress: Progress | None, period: Filter, by: Grouping | None
-) -> Stats:
-    # What a subagent inherits belongs to its parent.
-    tips = sorted(named_tips(history, progress), key=lambda named: named.namespace.count("/"))
-    owners = {node: named for named, node in each_node(tips)}
+def _count(history: GitHistory, tips: list[NamedTip], period: Filter, by: Grouping | None) -> Stats:
+    def rank(named: NamedTip) -> tuple[int, bool]:
+        """What a subagent or a fork inherits belongs to its source."""
+        return named.namespace.count("/"), bool(by and _meta(history, named.namespace).get("fork"))
+
+    owners = {node: named for named, node in each_node(sorted(tips, key=rank))}
     entries = counted_once(in_context(owners))
     group_of = _grouper(history, by, entries, owners)
     total, tables = Totals(), [defaultdict[str, Totals](Totals) for _ in range(3)]
@@ -134,8 +137,7 @@ def _grouper(
     @cache
     def label(namespace: str) -> str:
         full_name = (history.ref_names.folder + namespace).rstrip("/")
-        inside = history.within(full_name or None)
-        meta = stored_info(inside, inside.view()).meta
+        meta = _meta(history, namespace)
         if by == "project":
             return str(
                 meta.get("repository") or meta.get("project") or meta.get("folder") or "none"
@@ -152,6 +154,11 @@ def _grouper(
         for each in group:
             people.setdefault(each.turn.id if each.turn else "", authors[each.entry.id])
     return lambda each: people.get(each.turn.id if each.turn else "") or _UNKNOWN
+
+
+def _meta(history: GitHistory, namespace: str) -> dict[str, Any]:
+    inside = history.within((history.ref_names.folder + namespace).rstrip("/") or None)
+    return stored_info(inside, inside.view()).meta
 
 
 def _day(timestamp: int) -> str:

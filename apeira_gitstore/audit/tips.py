@@ -20,8 +20,10 @@ class NamedTip(NamedTuple):
     namespace: str = ""  # Within the store's own.
 
 
-def named_tips(history: GitHistory, progress: Progress | None = None) -> list[NamedTip]:
-    """List the head, then the other branches, then kept work, including that of namespaces."""
+def named_tips(
+    history: GitHistory, progress: Progress | None = None, nested: bool = True
+) -> list[NamedTip]:
+    """List the head, the other branches, then kept work. `nested` includes those of namespaces."""
     view = history.view()
     head = view.head()
     tips = []
@@ -39,6 +41,7 @@ def named_tips(history: GitHistory, progress: Progress | None = None) -> list[Na
     tips += (
         NamedTip(str(tip.key)[:12], tip, False, False, n) for tip, n in kept if tip is not head
     )
+    tips = [named for named in tips if nested or not named.namespace]
     return sorted(
         tips, key=lambda named: (not named.is_head, not named.is_branch, named.name != "main")
     )

@@ -113,9 +113,14 @@ async def delete(
 @click.argument("new_name")
 @with_locator
 async def rename(locator: StoreLocator, name: str, new_name: str) -> None:
-    """Give the branch NAME another name."""
+    """Give the branch NAME another name.
+
+    If NAME is a conversation, its active branch moves to the conversation NEW_NAME.
+    """
     async with locator.store() as store:
-        await create_session(store).rename(name := await as_target(store, name), new_name)
+        if (branch := await as_target(store, name)) != name:  # A conversation was named.
+            new_name = f"{new_name}/{branch.rpartition('/')[2]}"
+        await create_session(store).rename(name := branch, new_name)
     say(f"Renamed {name} to {new_name}.")
 
 

@@ -17,6 +17,7 @@ from apeira import (
     AbortError,
     AgentEntry,
     AgentInput,
+    ApeiraError,
     ContextOverflowError,
     Decision,
     ModelError,
@@ -58,7 +59,8 @@ class TerminalChat:
             storage=session.storage,
             plugins=[session.plugin, apeira.compact(context_length=int(length)), *plugins],
         )
-        self._agent.subscribe("apeira", ReplyPrinter())
+        self._printer = ReplyPrinter()
+        self._agent.subscribe("apeira", self._printer)
 
     @classmethod
     async def open(
@@ -128,11 +130,15 @@ class TerminalChat:
         except AbortError:
             note("Interrupted.")
             return False
+        self._printer.check()
         return True
 
     async def take_up_waiting_calls(self) -> None:
         if await self._agent.pending():
-            await self.turn(None)
+            try:
+                await self.turn(None)
+            except ApeiraError as error:
+                note(f"Error: {error} To approve an MCP tool, pass --mcp again.", "red")
 
     async def retry(self) -> None:
         """Resume a failed turn, or answer the last prompt again, forking to keep any answer."""
@@ -159,7 +165,8 @@ class TerminalChat:
             if is_refused or isinstance(error, ContextOverflowError):
                 path = await self.session.path()
                 turn = path[path.index(asked) :] if (asked := _last_prompt(path)) else []
-                refused = (each for each in turn if each.type == "input")
+                # The summaries that were written to make room for it are not needed either.
+                refused = (each for each in turn if each.type in ("input", "compact"))
                 await self.session.storage.append(hide_entry("refused", refused))
                 note("That message stays in the history, but will not be sent again.")
             raise
@@ -168,9 +175,14 @@ class TerminalChat:
         while result.stop_reason == "approval":
             call, *_ = await self._agent.pending()
             if not sys.stdin.isatty():
-                note(f"{call.name} waits for approval. Run `apeira chat` in a terminal to decide.")
+                note(f"{call.name} waits. To decide, run `apeira chat --mcp FILE` in a terminal.")
                 return
-            is_approved = click.confirm(printable(f"Run {call.name}({call.arguments})?"), err=True)
+            try:
+                is_approved = click.confirm(
+                    printable(f"Run {call.name}({call.arguments})?"), err=True
+                )
+            except click.Abort:
+                raise AbortError from None
             result = await self._run(
                 (apeira.approve if is_approved else apeira.reject)(call.call_id)
             )

@@ -28,7 +28,7 @@ from apeira_gitstore.cli.output import (
 )
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
-from apeira_gitstore.cli.targets import as_target, conversation_and_branch, narrowed
+from apeira_gitstore.cli.targets import as_target, conversation_and_branch, is_top_level, narrowed
 from apeira_gitstore.viewer.page import Part, build_page, default_page_path
 
 _SHARED_SHOWN = 3
@@ -143,7 +143,11 @@ async def grep(
     async with locator.readable_part() as store:
         with progress_bar("Searching") as progress:
             hits = await audit.search(
-                await narrowed(store, name), pattern, ignore_case=ignore_case, progress=progress
+                chosen := await narrowed(store, name),
+                pattern,
+                nested=not is_top_level(store, name, chosen),
+                ignore_case=ignore_case,
+                progress=progress,
             )
         show_json(hits) if as_json else page(map(_hit_line, hits))
     if not hits:

@@ -43,6 +43,8 @@ async def ls(locator: StoreLocator, here: bool, by_branch: bool, as_json: bool) 
         branches = [branch for each in found for branch in each.branches]
         if as_json:
             show_json(branches)
+        elif not found and not project and any(await store.names()):
+            note(f"The conversations of {store.path} are only fetched. Run `apeira pull`.")
         elif not found:
             note(f"{store.path} has no conversation{f' of {project.name}' if project else ''}.")
         elif by_branch:

@@ -13,7 +13,7 @@ from apeira_gitstore.audit.stats import Grouping
 from apeira_gitstore.cli.output import json_option, page, progress_bar, show_json, styled, table
 from apeira_gitstore.cli.parameters import Target, since_option, until_option
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
-from apeira_gitstore.cli.targets import narrowed
+from apeira_gitstore.cli.targets import is_top_level, narrowed
 
 _COLUMNS = {
     "Turns": "turns",
@@ -45,7 +45,12 @@ async def stats(
     async with locator.readable_part() as store:
         with progress_bar("Counting") as progress:
             found = await audit.stats(
-                await narrowed(store, name), progress, since=since, until=until, by=by
+                chosen := await narrowed(store, name),
+                progress,
+                since=since,
+                until=until,
+                by=by,
+                nested=not is_top_level(store, name, chosen),
             )
         show_json(found) if as_json else page(_lines(found, by))
 

@@ -16,6 +16,13 @@ class ReplyPrinter:
     def __init__(self) -> None:
         self._pieces: list[str] = []
         self._live: Live | None = None
+        self._failure: OSError | None = None
+
+    def check(self) -> None:
+        """Raise if a reply could not be printed. A closed pipe is no failure."""
+        if self._failure and not isinstance(self._failure, BrokenPipeError):
+            reason = self._failure.strerror
+            raise click.ClickException(f"The reply is stored, but could not be printed: {reason}.")
 
     def __call__(self, event: AgentEvent) -> None:
         if event.type == "text.delta":
@@ -34,7 +41,7 @@ class ReplyPrinter:
     def _add(self, text: str) -> None:
         self._pieces.append(text)
         if not sys.stdout.isatty():
-            _write(text)
+            self._write(text)
         elif self._live is None:
             # What has scrolled away cannot be drawn again, so only the end shows until it is done.
             self._live = Live(console=Console(), transient=True, get_renderable=self._end)
@@ -48,13 +55,13 @@ class ReplyPrinter:
             self._live.stop()
             show([markdown("".join(self._pieces))])
         else:
-            _write("\n")
+            self._write("\n")
         self._pieces, self._live = [], None
 
-
-def _write(text: str) -> None:
-    try:
-        click.echo(printable(text), nl=False)
-    except BrokenPipeError:  # The pipe has closed, but the reply should still be recorded.
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+    def _write(self, text: str) -> None:
+        try:
+            click.echo(printable(text), nl=False)
+        except OSError as error:  # The reply should still be recorded.
+            self._failure = error
+            with open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), sys.stdout.fileno())

@@ -25,6 +25,8 @@ async def as_target(store: GitStore, text: str) -> str:
                 ) from None
         else:
             return text
+    if not name:  # The store's own branches. Its head may be in another conversation.
+        return str(((info := await store.info()) and info.active_branch) or "HEAD")
     head = await create_session(store.within(name)).head()
     if head.ref is None and head.target_id:
         return head.target_id
@@ -49,6 +51,11 @@ async def conversation_and_branch(store: GitStore, text: str) -> tuple[str, str 
 async def narrowed(store: GitStore, text: str | None) -> GitStore:
     """Return the store of one conversation, or with `None` the whole store."""
     return store if text is None else store.within((await conversation_and_branch(store, text))[0])
+
+
+def is_top_level(store: GitStore, text: str | None, chosen: GitStore) -> bool:
+    """Whether `text` chose the store's own branches, which leaves out the conversations in it."""
+    return text is not None and chosen.namespace == store.namespace
 
 
 async def _is_branch(store: GitStore, text: str) -> bool:

@@ -4,7 +4,16 @@ import json
 from typing import Any
 
 from apeira import AgentEntry
-from apeira.backend import APPROVAL, Item, calls_in, control, kind_of, reasoning_text, text_of
+from apeira.backend import (
+    APPROVAL,
+    Item,
+    calls_in,
+    control,
+    is_hiding,
+    kind_of,
+    reasoning_text,
+    text_of,
+)
 from apeira_gitstore.format.injected import is_injected
 
 _INPUT_KINDS = {
@@ -60,6 +69,8 @@ def text_of_entry(type: str, data: Any, tool: str | None = None) -> str:
         case "custom", {"status": status, "name": _, "arguments": _} if type == APPROVAL:
             who, why = data.get("by"), data.get("reason")
             return f"{status}{f' by {who}' * bool(who)}: {_call(data)}{f': {why}' * bool(why)}"
+        case "custom", {"operation": operation, "ids": list(ids)} if is_hiding(type):
+            return f"{operation}: hidden from the model: {' '.join(str(id)[:8] for id in ids)}"
         case "custom", {"output": str(output)} if type == "import/tool-output":
             return output
         case "custom", _:

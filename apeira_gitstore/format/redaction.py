@@ -9,7 +9,8 @@ from typing import Any
 
 from apeira import SessionError
 from apeira.backend import Record, printable
-from apeira_gitstore.format import files
+from apeira_gitstore.format import files, native
+from apeira_gitstore.format.imported import FRAMEWORK
 from apeira_gitstore.format.strings import is_opaque
 
 SHORTEST_TEXT = 4
@@ -55,12 +56,13 @@ class Redaction:
     def record(self, record: Record, spared: list[str] | None = None) -> Record:
         """Redact an entry's data and meta. Skipped opaque strings are appended to `spared`."""
         entry, spared = record.to_entry(), [] if spared is None else spared
-        data, meta = self._value(entry.data, spared), self._value(entry.meta, spared)
+        is_native = FRAMEWORK in entry.meta
+        data, meta = (self._value(each, spared, is_native) for each in (entry.data, entry.meta))
         return Record.of(replace(entry, data=data, meta=meta))._replace(author=record.author)
 
     def file(self, path: bytes, content: bytes) -> bytes:
-        # A file that was edited by hand can spell any character as an escape.
         """Redact a file. Raise if the text is in a part of an entry that cannot change."""
+        # A file that was edited by hand can spell any character as an escape.
         if not (self.is_in(content) or b"\\u" in content or b"\\/" in content):
             return content
         if (old := files.entry_in(path, content)) is None:
@@ -94,11 +96,19 @@ class Redaction:
             text = "…".join([*map(self._redact_truncated, cut), last])
         return text.encode(errors="surrogateescape")
 
-    def _value(self, value: Any, spared: list[str], key: str | None = None) -> Any:
+    def _value(self, value: Any, spared: list[str], is_native: bool, key: str | None = None) -> Any:
         if isinstance(value, dict):
-            return {self._text(k): self._value(item, spared, k) for k, item in value.items()}
+            keeps_keys = is_native and native.has_fixed_keys(value)
+            return {
+                (name if keeps_keys else self._text(name)): (
+                    item
+                    if is_native and native.is_structure(name, item)
+                    else self._value(item, spared, is_native, name)
+                )
+                for name, item in value.items()
+            }
         if isinstance(value, list):
-            return [self._value(item, spared) for item in value]
+            return [self._value(item, spared, is_native) for item in value]
         may_be_chance = len(self._spellings[-1]) < _TOO_LONG_FOR_CHANCE
         if isinstance(value, str) and may_be_chance and is_opaque(value, key):
             spared.append(value)

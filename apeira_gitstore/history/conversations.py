@@ -12,7 +12,7 @@ from apeira import entry
 from apeira.backend import Node, Record, first_words, nodes_of
 from apeira_gitstore.format import info, root
 from apeira_gitstore.format.injected import is_prompt, typed_text
-from apeira_gitstore.history.conversation_names import name_of
+from apeira_gitstore.history.conversation_names import name_of, relative_name
 from apeira_gitstore.history.git_history import GitHistory, Targets, oid_of
 from apeira_gitstore.history.ref_names import DEFAULT_BRANCH
 from apeira_gitstore.history.view import GitView
@@ -45,7 +45,7 @@ def describe(history: GitHistory, names: Iterable[str] | None = None) -> Convers
     if not branches:
         return None
     head, changes = view.head(), _info_tip(history, view)
-    if head is None:
+    if head is None or (isinstance(head, str) and "/" in head):  # It is in another conversation.
         head = DEFAULT_BRANCH if DEFAULT_BRANCH in branches else min(branches)
     tip = head if isinstance(head, Node) else view.branch(head) or view.root
     times = times_in(history, [tip, changes, *branches.values()])
@@ -67,6 +67,11 @@ def namespaces_in(history: GitHistory) -> set[str]:
     names = history.ref_names
     folders = [names.branches, *map(names.tracking, history.repository.refs.remotes())]
     return {name.rpartition("/")[0] for each in folders for name in history.names_under(each)}
+
+
+def conversation_names_in(history: GitHistory) -> list[str]:
+    inside = ((history.ref_names.folder + each).rstrip("/") for each in namespaces_in(history))
+    return sorted(relative_name(history, full_name(history.within(e or None))) for e in inside)
 
 
 def tips_of(history: GitHistory) -> list[Node]:

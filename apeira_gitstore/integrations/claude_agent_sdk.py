@@ -106,6 +106,8 @@ class GitSessionStore(SessionStore):
         titles = [each["customTitle"] for each in lines if isinstance(each.get("customTitle"), str)]
         if titles:
             await self._sessions.conversation(_name(key)).update_info(title=titles[-1])
+        if any("forkedFrom" in each for each in lines):
+            await self._sessions.conversation(_name(key)).update_info(meta={"fork": True})
         if key.get("subpath"):
             parent = f"{self.store.namespace}/{_session_name(key)}"
             await self._sessions.conversation(_name(key)).update_info(meta={"parent": parent})

@@ -24,6 +24,7 @@ from apeira.backend import (
 )
 from apeira_gitstore import git_storage
 from apeira_gitstore.format.imported import digest
+from apeira_gitstore.integrations.timeline import store_at
 from apeira_gitstore.transcripts.conversation import MAIN, present
 
 _NAMESPACE = "agents"
@@ -50,13 +51,11 @@ class GitSession:
         path: str | os.PathLike[str],
         session_settings: SessionSettings | dict[str, Any] | None = None,
     ) -> None:
-        if os.fspath(path) == ":memory:":
-            raise ValueError("A GitSession is kept on disk. Give it the path of a folder.")
         self.session_id = str(session_id)
         self.session_settings: SessionSettings | None = coerce_session_settings(
             session_settings or {}
         )
-        self.store = git_storage(path, namespace=f"{_NAMESPACE}/{_name(self.session_id)}")
+        self.store = store_at(path, f"{_NAMESPACE}/{_name(self.session_id)}")
         self._read_cache = ReadCache()
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:

@@ -53,9 +53,14 @@ class _Log(Timeline):
                 del versions[id]
 
     def versions(self, conversation_id: str) -> list[Native]:
-        """List the records that none replaces, the latest last: one for each machine that saved."""
+        """List the records that none replaces, the latest last: one for each machine that saved.
+
+        Those of another scope than the latest are left out, since they are someone else's.
+        """
         found = self._records_of.get(conversation_id, {}).values()
-        return sorted(found, key=lambda each: (each.written, each.id))
+        ordered = sorted(found, key=lambda each: (each.written, each.id))
+        scopes = [each.value["record"]["scope"] for each in ordered]
+        return [each for each, scope in zip(ordered, scopes, strict=True) if scope == scopes[-1]]
 
     def record(self, conversation_id: str) -> ConversationRecord | None:
         """Return the latest record, with the other machines' histories among its `branches`."""

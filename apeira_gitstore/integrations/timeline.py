@@ -153,7 +153,7 @@ class Conversations(Generic[L]):
     def __init__(
         self, path: str | os.PathLike[str], framework: str, new_timeline: Callable[[], L]
     ) -> None:
-        self.store = git_storage(path, namespace=framework)
+        self.store = store_at(path, framework)
         self._new_timeline = new_timeline
         self._open: OrderedDict[str, _Open[L]] = OrderedDict()
 
@@ -196,14 +196,14 @@ class Conversations(Generic[L]):
 
         if (await self.store.backend.update(rule)).is_empty:
             return False
-        await self.conversation(target).update_info()  # Stores a name that is too long for a ref.
+        await self.conversation(target).update_info(meta={"fork": True})
         return True
 
     async def exists(self, name: str) -> bool:
         return await self.read(name, lambda each: bool(each.tips))
 
     async def names(self, prefix: str = "") -> list[str]:
-        return [each.name for each in await self.store.conversations(prefix=prefix) if each.name]
+        return [each for each in await self.store.names() if each and each.startswith(prefix)]
 
     async def purge(self, *names: str) -> None:
         if names:
@@ -234,6 +234,12 @@ class _Open(Generic[L]):
         timeline.extend(tips)
         self._timeline = timeline
         return timeline
+
+
+def store_at(path: str | os.PathLike[str], namespace: str) -> GitStore:
+    if os.fspath(path) == ":memory:":
+        raise ValueError("A Git store is kept on disk. Give it the path of a folder.")
+    return git_storage(path, namespace=namespace)
 
 
 def name_for(id: object) -> str:

@@ -25,6 +25,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, SecretBytes, SecretStr
 
 from apeira import SessionError
+from apeira_gitstore.format.redaction import MARK
 
 TYPE = "$type"
 
@@ -131,6 +132,8 @@ class TypedJson:
             conversion = self._by_name.get(name)
             return conversion.rebuild(simpler) if conversion else _instance(name, simpler)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            if MARK.search(str(simpler)):  # A redacted date, say, is only text.
+                return simpler
             problem = f"A stored {name} cannot be read. It was edited, or its class has changed."
             raise SessionError("invalid_entry", problem) from error
 
@@ -166,7 +169,10 @@ def _fields_of(value: Any) -> dict[str, Any] | None:
     if isinstance(value, Enum):
         return {"value": value.value}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+        fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+        # What `__post_init__` has set, but no cached property.
+        attributes = getattr(value, "__dict__", {}).items()
+        return fields | {k: each for k, each in attributes if not hasattr(type(value), k)}
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         return dict(value._asdict())
     return None
@@ -182,8 +188,9 @@ def _instance(name: str, fields: dict[str, Any]) -> Any:
     if dataclasses.is_dataclass(kind):
         instance = object.__new__(kind)
         for each in dataclasses.fields(kind):
-            value = fields[each.name] if each.name in fields else _default(each)
+            value = fields.pop(each.name) if each.name in fields else _default(each)
             object.__setattr__(instance, each.name, value)
+        getattr(instance, "__dict__", {}).update(fields)
         return instance
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         values = getattr(kind, "_field_defaults", {}) | fields

@@ -19,7 +19,7 @@ from apeira_gitstore.erasure.migration import migrate_erasures
 from apeira_gitstore.erasure.purge import purge
 from apeira_gitstore.erasure.redact import redact
 from apeira_gitstore.history.complete_log import complete_log
-from apeira_gitstore.history.conversations import ConversationInfo, describe
+from apeira_gitstore.history.conversations import ConversationInfo, conversation_names_in, describe
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.store import gc, syncing, watch
@@ -99,6 +99,10 @@ class GitStore:
         return await self.backend.run(
             lambda history: list_conversations(history, prefix, limit, before), "listing"
         )
+
+    async def names(self) -> list[str]:
+        """List the conversations' names, including those that Git has only fetched."""
+        return await self.backend.run(conversation_names_in)
 
     async def read(self) -> list[AgentEntry]:
         """Return the complete log: every entry once, and every branch operation, by time."""

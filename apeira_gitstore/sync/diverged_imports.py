@@ -21,7 +21,7 @@ def split_off_our_import(history: GitHistory, branch: str, ours: Oid, theirs: Oi
     if not (first := _first_diverging_node(history, branch, ours, theirs)):
         return False
 
-    def plan(view: GitView) -> tuple[Targets, None]:
+    def plan(view: GitView) -> tuple[Targets, str]:
         if not is_free or view.commit(ref_names.branches + branch) != ours:
             raise SessionError("busy", "The branch is busy. Sync again afterwards.")
         tip, base = (
@@ -34,11 +34,20 @@ def split_off_our_import(history: GitHistory, branch: str, ours: Oid, theirs: Oi
         moved = {} if name in taken else {name: tip}
         targets: Targets = {ref_names.replaced + ours.decode(): ours}
         targets |= history.ref_targets(view, Change("pull", moved | {branch: reader.load(theirs)}))
-        return targets, None
+        return targets, name
 
     with history.writing(), history.claimed(branch) as is_free:
-        history.publish(plan)
+        side_branch = history.publish(plan)
+    # A framework goes on from the line that was written last.
+    is_later = _last_time(reader.load(ours)) > _last_time(reader.load(theirs))
+    if is_later and framework_of(first.records[0]):
+        namespace, _, name = (ref_names.folder + side_branch).rpartition("/")
+        history.within(namespace or None).update(lambda _: Change("pull", new_head=name))
     return True
+
+
+def _last_time(tip: Node) -> int:
+    return max((each.timestamp for each in tip.records), default=0)
 
 
 def _first_diverging_node(history: GitHistory, branch: str, ours: Oid, theirs: Oid) -> Node | None:

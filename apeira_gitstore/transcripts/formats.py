@@ -78,9 +78,10 @@ def recognise(paths: Iterable[Path], format: str | None = None) -> ImportPlan:
             expected = (
                 f"the format {format}" if format else f"one of the formats {', '.join(FORMATS)}"
             )
+            cause = "".join(f" {each}" for each in source.problems[:1]) if files == [path] else ""
             raise ApeiraError(
                 "\n".join(unreadable)
-                or f"{path} holds no conversation. Expected UTF-8 text in {expected}."
+                or f"{path} holds no conversation. Expected UTF-8 text in {expected}.{cause}"
             )
         plan.files |= found
         plan.problems += unreadable

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import math
 import zipfile
 import zlib
 from collections import Counter
@@ -167,6 +168,6 @@ def reason_for(error: Exception) -> str:
 
 def count_of(value: object) -> int:
     """Read a number of tokens."""
-    if not isinstance(value, int | float | None):
+    if not isinstance(value, int | float | None) or not math.isfinite(value or 0):
         raise ValueError("a count of tokens in it is not a number")
     return int(value or 0)

@@ -73,7 +73,7 @@ function branchLabel(conversation, branch) {
   if (branch === active) return `${branch.name} (active)`;
   const trunk = pathOf(conversation, active);
   const own = pathOf(conversation, branch).find((each, at) => each !== trunk[at] && textOf(each));
-  const words = own ? `: ${textOf(own).trim().slice(0, 32)}` : "";
+  const words = own ? `: ${textOf(own).trim().replace(/^(.{32}).+/su, "$1…")}` : "";
   return branch.name + (branch.kept ? " (no branch)" : "") + words;
 }
 

@@ -46,7 +46,7 @@ function textOf(entry) {
 
 const patternOf = (words) =>
   new RegExp(words.map((word) => word.replace(/[$()*+.?[\\\]^{|}]/g, "\\$&")).join("|"), "giu");
-const wordsIn = (query) => (query ?? "").normalize().split(/\s+/).filter(Boolean);
+const wordsIn = (query) => (query ?? "").normalize().split(/[\s"]+/).filter(Boolean);
 
 /** The address has the conversation, a branch, one to compare it with, a message and a query. */
 const address = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));

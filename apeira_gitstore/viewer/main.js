@@ -7,6 +7,13 @@ async function follow(event) {
   const fields = address();
   const conversation = byName.get(fields.c) ?? conversations.find((e) => !e.parent) ?? conversations[0];
   if (!conversation) return byId("heading").replaceChildren(element("h1", {}, "No conversations"));
+  if (fields.c && !byName.has(fields.c)) {
+    byId("heading").replaceChildren(element("h1", {}, "This page has no such conversation"));
+    byId("messages").replaceChildren();
+    [drawn, shownConversation] = [{ path: [] }, null];
+    listConversations(null);
+    return showList();
+  }
   const { hash } = location;
   await load(conversation);
   if (hash !== location.hash) return;

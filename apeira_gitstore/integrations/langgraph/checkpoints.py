@@ -8,8 +8,8 @@ import orjson
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, DeltaChannelHistory, PendingWrite
 
-from apeira import AgentEntry
-from apeira.backend import Change, Record, hide_entry
+from apeira.backend import Change, Record
+from apeira_gitstore.integrations.langgraph import readable
 from apeira_gitstore.integrations.langgraph.state import (
     StateReader,
     StateWriter,
@@ -23,10 +23,8 @@ from apeira_gitstore.integrations.langgraph.thread import (
     Key,
     Saved,
     Thread,
-    link_id,
 )
 from apeira_gitstore.integrations.timeline import Draft
-from apeira_gitstore.integrations.typed_json import TYPE
 from apeira_gitstore.transcripts.conversation import present
 
 _WORTH_SHARING = 200  # Bytes of a channel's value.
@@ -87,10 +85,10 @@ def put(
             draft.choose_branch_with(anchor.native.id)
     elif parent or not parent_id:
         _continue_after(thread, draft, parent)
-    writer = StateWriter(thread, draft)
+    writer = StateWriter(thread, draft, namespace)
     channels = {name: writer.encode(each) for name, each in checkpoint["channel_values"].items()}
     if parent and not namespace:
-        _hide_removed(thread, draft, parent, channels, writer)
+        readable.follow_edits(thread, draft, parent, channels, writer)
     rest = {key: each for key, each in checkpoint.items() if key != "channel_values"}
     stored = {
         "namespace": namespace,
@@ -110,10 +108,13 @@ def put_writes(
     # LangGraph stores in the background, so writes can arrive before their checkpoint.
     if saved := thread.checkpoint(*key):
         draft.choose_branch_with(saved.native.id)
-    writer = StateWriter(thread, draft)
+    writer = StateWriter(thread, draft, key[0])
     encoded = [[channel, writer.encode(value)] for channel, value in writes]
     stored = {"namespace": key[0], "id": key[1], "task": task, "path": path, "writes": encoded}
-    draft.add(WRITES, stored | present(links=writer.links))
+    if not key[0] and readable.has_finished(encoded):
+        readable.hide_subgraph(thread, draft, task, writer)
+    entries = [] if key[0] else readable.entries_for_writes(encoded, draft.tip)
+    draft.add(WRITES, stored | present(links=writer.links), entries)
     return draft.change(activate=False)
 
 
@@ -153,23 +154,6 @@ def _needed(thread: Thread, namespace: str) -> Iterator[Saved]:
         yield saved
         lacking -= saved.channels.keys()
         saved = thread.checkpoint(namespace, saved.parent) if lacking and saved.parent else None
-
-
-def _hide_removed(
-    thread: Thread, draft: Draft, parent: Saved, channels: dict[str, Any], writer: StateWriter
-) -> None:
-    """Hide the messages that were edited or removed, so that no agent is sent them."""
-    links = (
-        link_id(parent.native.id, each["value"])
-        for name, each in parent.channels.items()
-        if name in channels and isinstance(each, dict) and each.get(TYPE) == "messages"
-    )
-    lists = (thread.message_list(each) for each in links if each not in writer.continued)
-    gone = (id for each in lists for id in each.ids if id not in writer.held)
-    records = [each for id in gone for each in thread.natives[id].records]
-    hidden: list[AgentEntry] = [each.to_entry() for each in records if not each.is_event]
-    if hidden:
-        draft.add_records([Record.of(hide_entry("remove", hidden))])
 
 
 def _shared(thread: Thread, parent: Saved | None, channel: str, value: Any) -> Any:

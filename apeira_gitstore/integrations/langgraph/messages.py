@@ -22,6 +22,11 @@ def is_message(value: object) -> bool:
     return isinstance(value, BaseMessage) and not isinstance(value, RemoveMessage)
 
 
+def is_summary(message: Message) -> bool:
+    """Whether LangChain's middleware wrote a message in the user's name."""
+    return not isinstance(message, dict) and "lc_source" in message.additional_kwargs
+
+
 def entries_for(message: Message, *, with_usage: bool) -> list[NewEntry]:
     """Convert a message. One that LangChain itself cannot read gives no entries."""
     with suppress(AttributeError, LookupError, TypeError, ValueError):

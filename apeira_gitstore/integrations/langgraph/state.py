@@ -9,13 +9,20 @@ import langchain_core.messages.utils  # noqa: F401
 from langgraph.store.base import Item as StoreItem
 from langgraph.types import Send
 
+from apeira.backend import Record
+from apeira_gitstore.format import injected
 from apeira_gitstore.integrations.langgraph.message_lists import (
     StoredMessage,
     are_equal,
     starts_with,
     state_of,
 )
-from apeira_gitstore.integrations.langgraph.messages import Message, entries_for, is_message
+from apeira_gitstore.integrations.langgraph.messages import (
+    Message,
+    entries_for,
+    is_message,
+    is_summary,
+)
 from apeira_gitstore.integrations.langgraph.thread import (
     MESSAGE,
     NO_MESSAGES,
@@ -23,9 +30,10 @@ from apeira_gitstore.integrations.langgraph.thread import (
     Thread,
     link_id,
 )
-from apeira_gitstore.integrations.native import damaged
+from apeira_gitstore.integrations.native import Native, damaged
 from apeira_gitstore.integrations.timeline import Draft
 from apeira_gitstore.integrations.typed_json import STANDARD, TYPE, Conversion, TypedJson
+from apeira_gitstore.transcripts.conversation import NewEntry
 
 _SAME = "same"
 
@@ -87,12 +95,14 @@ class StateWriter(Values):
     those of the stored links that its lists pass through.
     """
 
-    def __init__(self, thread: Thread, draft: Draft) -> None:
+    def __init__(self, thread: Thread, draft: Draft, namespace: str) -> None:
         super().__init__()
         self.links: list[tuple[str | int | None, str]] = []
         self.held: set[str] = set()
         self.continued: set[str | int | None] = set()
-        self._thread, self._draft = thread, draft
+        self.lists: dict[object, list[str]] = {}  # By their last links.
+        self._thread, self._draft, self._is_in_subgraph = thread, draft, bool(namespace)
+        self._new: dict[str, Native] = {}
         self._added: dict[object, list[tuple[str, object]]] = {}
         self._own_links: dict[tuple[str | int | None, str], int] = {}
         _read_new_messages(thread)
@@ -104,6 +114,9 @@ class StateWriter(Values):
             return {TYPE: "messages", "value": last_link}
         return super().encode(value, depth)
 
+    def records_of(self, message: str) -> tuple[Record, ...]:
+        return (self._new.get(message) or self._thread.natives[message]).records
+
     def _store_list(self, values: list[Any]) -> str | int | None:
         """Return a list's last link, or `None` if it holds other things than messages."""
         known = self._thread.last_list
@@ -112,11 +125,13 @@ class StateWriter(Values):
             known, link = NO_MESSAGES, None
         if not all(map(is_message, rest := values[len(known.ids) :])):
             return None
-        used = set(known.ids)
+        ids, used = known.ids.copy(), set(known.ids)
         self.held |= used
         self.continued.add(link)
         for message in rest:
-            self.continued.add(link := self._link(link, self._store(message, used)))
+            ids.append(self._store(message, used))
+            self.continued.add(link := self._link(link, ids[-1]))
+        self.lists[link] = ids
         return link
 
     def _store(self, message: Message, used: set[str]) -> str:
@@ -129,13 +144,32 @@ class StateWriter(Values):
             if equal:  # From another branch. Git keeps one copy of its files.
                 self._draft.add_records(thread.natives[id := equal[0]].records)
             else:
-                is_edit = bool(stored) and isinstance(key, str)
-                entries = entries_for(message, with_usage=not is_edit)
-                id = self._draft.add(MESSAGE, Values().encode(message), entries).id
+                earlier = stored[0][0] if stored and isinstance(key, str) else None
+                entries = self._entries_for(message, earlier)
+                native = self._draft.add(MESSAGE, Values().encode(message), entries)
+                self._new[id := native.id] = native
                 self._added.setdefault(key, []).append((id, state))
         used.add(id)
         self.held.add(id)
         return id
+
+    def _entries_for(self, message: Message, earlier_version: str | None) -> list[NewEntry]:
+        """Convert a new message, such that each prompt and each reply's tokens count once."""
+        if not isinstance(message, dict) and self._is_copy_of_plain(str(message.content)):
+            return []
+        entries = entries_for(message, with_usage=not earlier_version)
+        for each in (each for each in entries if each.data.get("role") == "user"):
+            if self._is_in_subgraph or is_summary(message):
+                each.meta[injected.KEY] = True
+            elif earlier_version:
+                each.meta["turn"] = earlier_version
+        return entries
+
+    def _is_copy_of_plain(self, content: str) -> bool:
+        """Whether a `dict` has been shown with this content, and not yet made into an object."""
+        stored = (self._thread.messages[id].state for id in self._thread.alike.get((content,), ()))
+        plain = sum(isinstance(each, dict) for each in stored)
+        return plain > self._thread.copies_of_plain[content]
 
     def _link(self, before: str | int | None, message: str) -> str | int:
         if not isinstance(before, int):
@@ -164,6 +198,8 @@ def _read_new_messages(thread: Thread) -> None:
         for id, message in decoded:
             thread.messages[id] = StoredMessage(message)
             thread.alike[_rough_key(message)].append(id)
+            if thread.natives[id].records[0].is_event and not isinstance(message, dict):
+                thread.copies_of_plain[str(message.content)] += 1
 
 
 def _rough_key(message: Message) -> object:

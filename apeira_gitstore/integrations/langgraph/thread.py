@@ -4,7 +4,7 @@ A list of messages is stored as its last link. A link names a message and the li
 list that grows by one message adds one link, however many checkpoints hold it.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -62,19 +62,26 @@ class Thread(Timeline):
         self.link_ids: dict[Link, list[str]] = defaultdict(list)
         self.unread: list[Native] = []
         self.messages: dict[str, StoredMessage] = {}
+        self.copies_of_plain = Counter[str]()  # By content.
         self.last_list = NO_MESSAGES
         self.alike: dict[object, list[str]] = defaultdict(list)
+        self.made_by_task: dict[str, list[str]] = defaultdict(list)  # Messages of subgraphs.
+        self._just_added: list[str] = []
         self._dropped_at: dict[Key, int] = {}
 
     def note(self, native: Native) -> None:
         if native.kind == MESSAGE:
             self.unread.append(native)
+            self._just_added.append(native.id)
         elif native.kind == DROPPED:
             for namespace, id in native.value:
                 self._dropped_at[namespace, id] = native.written
         elif native.kind in (CHECKPOINT, WRITES):
             value = native.value
             key = value["namespace"], value["id"]
+            if task := key[0].partition("|")[0].rpartition(":")[2]:
+                self.made_by_task[task] += self._just_added
+            self._just_added = []
             for number, (before, message) in enumerate(value.get("links", ())):
                 link = Link(link_id(native.id, before), message)
                 self.links[f"{native.id}:{number}"] = link

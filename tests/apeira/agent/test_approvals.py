@@ -10,11 +10,14 @@ import pytest
 from apeira import (
     AbortError,
     ApeiraError,
+    RunnerResult,
     Usage,
     approve,
     compact,
     create_agent,
+    entry,
     jsonl,
+    mem,
     reject,
     run,
     to_agent_input,
@@ -184,7 +187,9 @@ async def test_a_tool_that_ran_has_its_result_stored_despite_an_abort(is_async):
     assert to_agent_input(await agent.storage.read())[-1]["output"] == "refunded, checked"
 
 
-@pytest.mark.parametrize("name", ["pre_tool_cal", "preToolCall", "pre_tool_calls"])
+@pytest.mark.parametrize(
+    "name", ["pre_tool_cal", "preToolCall", "pre_tool_calls", "before_tool_call", "pre_tool_use"]
+)
 def test_a_misspelt_hook_is_refused(name):
     with pytest.raises(TypeError, match="Name it `pre_tool_call`"):
         create_agent(runner=scripted(), plugins=[SimpleNamespace(name="gate", **{name: print})])
@@ -217,3 +222,21 @@ def test_a_checker_knows_hooks_and_tools(tmp_path):
     ).stdout.splitlines()
     assert [each.split(":")[1] for each in errors if ": error:" in each] == ["12", "15"]
     assert list(inspect.signature(tool(lambda n: n, name="f")).parameters) == ["n"]
+
+
+async def test_a_result_from_another_clone_replaces_a_rejection():
+    sent, storage = [], mem()
+
+    async def runner(context):
+        sent[:] = context.input
+        return RunnerResult([])
+
+    def result(text):
+        return entry("input", {"type": "function_call_output", "call_id": "c", "output": text})
+
+    call = {"type": "function_call", "call_id": "c", "name": "refund", "arguments": "{}"}
+    await storage.append(entry("input", call), result("Error: the user rejected this call."))
+    await run(agent := create_agent(runner=runner, storage=storage), user("One."))
+    await storage.append(result("Refunded."))
+    await run(agent, user("Two."))
+    assert [each["output"] for each in sent if "output" in each] == ["Refunded."]

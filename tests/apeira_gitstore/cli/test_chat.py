@@ -219,10 +219,25 @@ def test_it_asks_before_an_mcp_tool_runs(server, tmp_path):
     config = {"mcpServers": {"shop": {"command": sys.executable, "args": [str(MCP_SERVER)]}}}
     (file := tmp_path / ".mcp.json").write_text(json.dumps(config))
     server.replies = [[Call("add", '{"a": 1, "b": 2}')]]
-    assert "waits for approval" in apeira_process("chat", "--mcp", file, "Add").stderr
+    assert "waits. To decide" in apeira_process("chat", "--mcp", file, "Add").stderr
     with pexpect.spawn(
         APEIRA, ["chat", "--mcp", str(file)], encoding="utf-8", timeout=30
     ) as terminal:
         terminal.expect_exact("[y/N]")
         terminal.sendline("y")
         terminal.expect_exact("add → 3")
+
+
+def test_main_is_a_conversation_beside_newer_ones(server, tmp_path):
+    def cli(*words):
+        return apeira_process("-C", tmp_path / "chats", *words).stdout
+
+    cli("chat", "--base-url", server.url, "Lisbon trip")
+    cli("chat", "--new", "My salary")
+    cli("view", "main", "--no-open", "-o", tmp_path / "page.html")
+    assert "salary" not in (tmp_path / "page.html").read_text()
+    assert cli("ls").count("My salary") == 1
+    assert "salary" not in cli("grep", ".", "main") + cli("log", "Lisbon")
+    assert json.loads(cli("stats", "Lisbon", "--json"))["total"]["turns"] == 1
+    cli("rename", "salary", "pay")
+    assert "My salary" in cli("log", "pay/main")

@@ -6,6 +6,7 @@ import operator
 import random
 import subprocess
 import sys
+from datetime import date
 from typing import Annotated, Any, TypedDict
 
 import pytest
@@ -14,7 +15,8 @@ from langgraph.channels import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, StateGraph, add_messages
+from langgraph.func import entrypoint
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import Send
 
 from apeira import create_session
@@ -23,7 +25,7 @@ from apeira_gitstore import audit
 from apeira_gitstore.langgraph import GitSaver
 from support import apeira, assert_healthy, git, graphs, holders, raises, subjects
 from support.graphs import ask, chat_graph, nested_graph, texts, thread
-from support.typed_values import VALUES
+from support.typed_values import VALUES, Point
 
 MAIN = "langgraph/t/main"
 
@@ -82,7 +84,9 @@ def test_an_interrupt_is_resumed_in_a_new_process(repo, build):
     assert graph.get_state(thread()).interrupts[0].value == {"refund": "A1"}
     subprocess.run([sys.executable, graphs.__file__, build.__name__, repo], check=True)
     assert texts(graph) == ["Refund A1.", "", "A1: done", "Saw 3."]
-    assert [each for each in subjects(repo, MAIN) if not each.startswith("event")][-4:] == [
+    assert [each for each in subjects(repo, MAIN) if not each.startswith(("event", "custom"))][
+        -4:
+    ] == [
         *("user: Refund A1.", 'call: refund({"order": "A1"})'),
         *("result: refund → A1: done", "assistant: Saw 3."),
     ]
@@ -283,12 +287,15 @@ async def test_two_machines_keep_both_lines_of_work(repo, tmp_path):
         await graph.checkpointer.store.sync()
     for graph in (here, there):
         assert texts(graph)[::2] == ["One.", "There."]
+        assert exported(graph.checkpointer.store.path)[::2] == ["One.", "There."]
         assert texts(graph, mine)[::2] == ["One.", "Here."]
     assert sorted(messages_on(repo, each)[2] for each in branches(repo)) == [
         *("user: Here.", "user: There.")
     ]
     git(tmp_path, "clone", remote, tmp_path / "third")
     third = chat_graph(GitSaver(tmp_path / "third"))
+    assert len(list(third.checkpointer.list(None))) == 9
+    assert "apeira pull" in apeira("-C", tmp_path / "third", "ls").stderr
     assert [each.text for each in ask(third, "On.")][::2] == ["One.", "There.", "On."]
 
 
@@ -321,3 +328,59 @@ def test_a_transcript_channel_is_refused_at_its_first_write(repo):
 
     with pytest.raises(TypeError, match="add_messages"):
         ask(one_step(State, graphs.model, GitSaver(repo)), "One.")
+
+
+def exported(repo):
+    lines = apeira("-C", repo, "export", "langgraph/t", "--format", "openai").stdout
+    return [each["content"] for each in json.loads(lines)["messages"]]
+
+
+async def test_an_edit_keeps_its_place_and_its_turn(repo):
+    graph = chat_graph(saver := GitSaver(repo))
+    first, _ = ask(graph, "One.")
+    ask(graph, "Two.")
+    graph.update_state(thread(), {"messages": [HumanMessage("ONE.", id=first.id)]})
+    assert exported(repo) == texts(graph) == ["ONE.", "Saw 1.", "Two.", "Saw 3."]
+    assert (await audit.stats(saver.store)).total.turns == 2
+
+
+async def test_a_subagent_keeps_its_messages_to_itself(repo):
+    def delegate(state):
+        chat_graph().invoke({"messages": "Look it up."})
+        return {"messages": [graphs.reply("Found.")]}
+
+    ask(one_step(MessagesState, delegate, saver := GitSaver(repo)), "Find it.")
+    assert exported(repo) == ["Find it.", "Found."]
+    totals = (await audit.stats(saver.store)).total
+    assert (totals.turns, totals.output_tokens) == (1, 6)
+
+
+def test_the_functional_api_shows_each_prompt_once(repo):
+    @entrypoint(checkpointer=GitSaver(repo))
+    def chat(new, *, previous):
+        return [*add_messages(previous or [], new), AIMessage("Fine.", id=new[0]["content"])]
+
+    for text in "ab":
+        chat.invoke([{"role": "user", "content": text}], thread())
+    assert exported(repo) == ["a", "Fine.", "b", "Fine."]
+
+
+async def test_other_state_and_failures_can_be_found(repo):
+    def node(state):
+        raise ValueError("Boom.")
+
+    with pytest.raises(ValueError, match="Boom"):
+        one_step(Anything, node, GitSaver(repo)).invoke({"value": "walrus"}, thread())
+    assert "walrus" in apeira("-C", repo, "grep", "walrus").stdout
+    assert "Boom." in apeira("-C", repo, "log", "--all").stdout
+
+
+async def test_no_redaction_makes_a_thread_unreadable(repo):
+    graph = one_step(Anything, lambda state: {"count": 1}, saver := GitSaver(repo))
+    graph.invoke({"value": [date(1980, 2, 3), Point(1), HumanMessage("Hi.")]}, thread())
+    for text in ("typed_values", "human", "langgraph", "channels"):
+        with raises("invalid_entry", "structure"):
+            await saver.store.redact(text)
+    await saver.store.redact("1980-02-03")
+    born, point, _ = graph.invoke({}, thread())["value"]
+    assert (born[:9], point) == ("[redacted", Point(1))

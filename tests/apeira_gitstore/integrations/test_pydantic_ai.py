@@ -17,7 +17,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from apeira_gitstore import audit
 from apeira_gitstore.pydantic_ai import GitConversationStore
-from support import apeira, assert_healthy, git, holders, subjects
+from support import apeira, assert_healthy, git, holders, raises, subjects
 from support.typed_values import Box, Size
 
 NOW = datetime(2026, 1, 2, tzinfo=UTC)
@@ -59,6 +59,9 @@ async def test_an_agent_with_tools_and_a_fork(repo):
     assert subjects(repo, base)[-1] == "assistant: Fine."
     tokens = (await audit.stats(store.store)).by_model["test"].input_tokens
     assert tokens == sum([(await store.load(id)).usage.input_tokens for id in "cf"])
+
+    turns = (await audit.stats(store.store, by="conversation")).groups
+    assert [each.turns for each in turns.values()] == [2, 1]
 
     await store.delete("c")
     assert holders(repo, "And here?") == []
@@ -194,3 +197,25 @@ async def test_against_a_real_model(repo):
         result = await turn(store, "Say hello. /no_think", agent=agent)
     assert (await store.load("c")).messages == result.all_messages()
     assert (await audit.stats(store.store)).total.output_tokens > 0
+
+
+async def test_a_sync_gives_no_owner_the_history_of_another(repo, tmp_path):
+    stores = {"alice": GitConversationStore(repo), "bob": GitConversationStore(tmp_path / "b")}
+    for owner, store in stores.items():
+        messages = [ModelRequest([UserPromptPart(owner)])]
+        await store.save(Conversation(messages=messages, conversation_id="c"), scope=owner)
+    git(tmp_path / "b", "remote", "add", "origin", repo)
+    await stores["bob"].store.sync()
+    record = await stores["bob"].read_record("c")
+    assert (record.scope, record.branches) == ("bob", [])
+
+
+@pytest.mark.parametrize("text", ["request", "text", "2026-01-02", "parts"])
+async def test_a_redaction_of_its_structure_is_refused(repo, text):
+    store, message = (
+        GitConversationStore(repo),
+        ModelRequest([UserPromptPart("Hi.", timestamp=NOW)]),
+    )
+    await store.save(Conversation(messages=[message], conversation_id="c"))
+    with raises("invalid_entry", "structure"):
+        await store.store.redact(text)

@@ -38,10 +38,10 @@ def test_no_constructor_runs():
         size: int
 
         def __post_init__(self):
+            self.double = 2 * self.size
             made.append(self)
 
-    assert CODEC.decode(CODEC.encode(Local(1))) == made[0]
-    assert len(made) == 1
+    assert [vars(CODEC.decode(CODEC.encode(Local(1))))] == [vars(each) for each in made]
 
 
 def test_a_field_that_was_added_since_gets_its_default():
