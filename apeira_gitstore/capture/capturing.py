@@ -14,6 +14,7 @@ from apeira_gitstore.store.git_store import GitStore, git_storage
 from apeira_gitstore.store.locating import is_repository
 from apeira_gitstore.transcripts.formats import ImportPlan
 from apeira_gitstore.transcripts.importing import ImportReport, import_files
+from apeira_gitstore.transcripts.storing import Erasures
 
 
 async def capture(settings: Settings, progress: Progress | None = None) -> ImportReport:
@@ -21,6 +22,11 @@ async def capture(settings: Settings, progress: Progress | None = None) -> Impor
     total = ImportReport()
     for destination, plan in (await asyncio.to_thread(_plans, settings)).items():
         try:
+            # A project that moves to another store must not bring back what was erased from it.
+            for other in (each for each in settings.stores if each != destination):
+                if is_repository(other.path):
+                    async with _existing(other) as store:
+                        plan.erased_elsewhere.append(await store.backend.run(Erasures.of))
             async with _existing(destination) as store:
                 total.add(await import_files(store, plan, progress))
         except ApeiraError as error:

@@ -11,7 +11,7 @@ import orjson
 
 from apeira import AgentEntry
 from apeira.backend import Item, from_model, kind_of, text_of, without_hidden
-from apeira_gitstore.capture.programs import codex_home
+from apeira_gitstore.capture.programs import codex_home, codex_provider
 from apeira_gitstore.capture.session_input import Sent, iso_time, session_input
 from apeira_gitstore.format.injected import is_injected, typed_text
 from apeira_gitstore.transcripts import resumed
@@ -26,7 +26,7 @@ def write(
     """Return the session's file, its content, and the command that continues it."""
     filler, now = resumed.mark(origin), iso_time()
     header = {"id": id, "timestamp": now, "cwd": str(folder), "source": "cli"}
-    header |= {"originator": "apeira", "cli_version": "0.0.0"}
+    header |= {"originator": "apeira", "cli_version": "0.0.0", "model_provider": codex_provider()}
     items = session_input([*map(_readable, path)], origin, _own_item)
     rows = [
         ("session_meta", header, filler),

@@ -1,7 +1,9 @@
 """Where each coding agent keeps its settings and its sessions."""
 
 import os
+import tomllib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from apeira_gitstore.transcripts import gemini
@@ -14,6 +16,15 @@ def claude_home() -> Path:
 
 def codex_home() -> Path:
     return _folder("CODEX_HOME", Path.home() / ".codex")
+
+
+def codex_provider() -> str:
+    """Return the provider that Codex is set to use. It takes no prompt in a session without one."""
+    with suppress(OSError, ValueError):  # Codex itself reports a broken file.
+        config = tomllib.loads((codex_home() / "config.toml").read_text("utf-8-sig"))
+        profile = config.get("profiles", {}).get(config.get("profile"), {})
+        return str((config | profile).get("model_provider", "openai"))
+    return "openai"
 
 
 def session_folders() -> dict[Path, str]:

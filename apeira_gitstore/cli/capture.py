@@ -167,7 +167,12 @@ async def include(locator: StoreLocator, folder: Path, to: str | None) -> None:
         raise click.ClickException("A folder around this project is left out. Include that first.")
     async with StoreLocator(*destination).creating():
         settings.save()
-    say(f"Sessions in {project.folder}, earlier ones too, now go to {destination.path}.")
+    say(f"Sessions in {project.folder} now go to {destination.path}.")
+    if to:
+        say("Earlier ones go too, if this machine has their files. Sync that store with -C.")
+    if not settings.store:
+        await _create_store(settings)
+    await _capture_once(replace(settings, sync=False), verbose=False)
 
 
 def _settings(locator: StoreLocator) -> Settings:

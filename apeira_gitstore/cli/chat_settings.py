@@ -119,7 +119,8 @@ def _own_server(
         return url
     raise click.ClickException(
         f"This conversation was with the server {first_words(url, 200)}, which has not been named "
-        "for this API on this machine, or needs a login. Nothing was sent. Name it, or another, with --base-url."
+        "for this API on this machine, or needs a login. Nothing was sent. Name it, or another, "
+        "with --base-url."
     )
 
 

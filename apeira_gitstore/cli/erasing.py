@@ -9,6 +9,7 @@ import click
 
 from apeira.backend import first_words
 from apeira_gitstore import Erased, Erasure
+from apeira_gitstore.capture.programs import session_folders
 from apeira_gitstore.cli.output import (
     count,
     json_option,
@@ -173,6 +174,8 @@ async def erase(
             erased = await work(previewed=preview, progress=progress)
         if not preview.is_empty:
             _inform(f"Done. This is the erasure {erased.id}.", as_json)
+            if folders := ", ".join(str(each) for each in session_folders() if each.is_dir()):
+                note(f"The coding agents' own files, in {folders}, are unchanged and may hold it.")
     for each in () if as_json else erased.leftovers:
         say(str(each))
     if not (as_json or dry_run) and any("--redacted" not in e.command for e in erased.leftovers):

@@ -98,6 +98,7 @@ def _point_to_conversations_beside_code(locator: StoreLocator) -> None:
         hint = f"Git does not clone conversations. `{command} pull` gets any that the remote has."
         if locator.path.resolve() == found.path:
             raise click.ClickException(hint)
-        note(hint)
+        if not locator.exists:
+            note(hint)
     elif locator.path.resolve() != found.path:
         note(f"This repository has conversations of its own. `{command} ls` lists them.")

@@ -46,6 +46,8 @@ async def resume(
             store, name or await _chosen(store, project)
         )
         resumed = await resuming.resume(store, namespace, Path.cwd(), program, at or branch)
+    if resumed.branch != "main":
+        note(f"This is the branch {resumed.branch}. --at chooses another.")
     command = shlex.join(resumed.command)
     if only_print:
         click.echo(command)

@@ -60,7 +60,7 @@ class StoreLocator:
         if not self.exists:
             raise click.ClickException(
                 f"There is no store at {self.path}. "
-                "Start one with `apeira chat` or `apeira import`, or name one with -C."
+                "Start one with `apeira chat`, `import` or `capture install`, or name one with -C."
             )
         store = git_storage(self.path, namespace=self.namespace)
         async with aclosing(store) if may_be_code else store:

@@ -118,6 +118,7 @@ def _outcome(branch: BranchReport) -> str:
         "kept": "deleted on one side, but kept, since the other added to it",
         "erased": "purged" if branch.state == "deleted" else "entries erased",
         "displaced": f"another branch took this name, so this clone's is now {branch.new_name}",
+        "split": f"went on in both places, so this clone's line is now {branch.new_name}",
         "activated": "now the conversation's active branch",
     }.get(branch.change or "")
     is_settled = branch.state in ("in_step", "deleted") or branch.action == "deferred"

@@ -66,10 +66,7 @@ class ErasureLog:
 
     def without_redacted_text(self, record: Record) -> Record:
         """Redact again, in an entry, every text that was redacted in this clone."""
-        for id, fingerprint in self.fingerprints(made_here=True).items():
-            if texts := texts_in(fingerprint, record):
-                record = Redaction(mark_of(id), texts).record(record)
-        return record
+        return redacted(record, self.fingerprints(made_here=True))
 
     def rewritten_commit(self, commit: Oid) -> Oid:
         """Return the commit that replaced one destroyed by erasures, or else the same commit."""
@@ -89,6 +86,14 @@ class ErasureLog:
 
     def note_rewritten(self, commits: Mapping[Oid, Oid]) -> None:
         self._rewritten.update({old.decode(): new.decode() for old, new in commits.items()})
+
+
+def redacted(record: Record, fingerprints: Mapping[str, Fingerprint]) -> Record:
+    """Replace each fingerprinted text in an entry with the mark of its erasure."""
+    for id, fingerprint in fingerprints.items():
+        if texts := texts_in(fingerprint, record):
+            record = Redaction(mark_of(id), texts).record(record)
+    return record
 
 
 def texts_in(fingerprint: Fingerprint, record: Record) -> set[str]:

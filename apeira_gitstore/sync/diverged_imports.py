@@ -15,11 +15,11 @@ from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.objects import Oid
 
 
-def split_off_our_import(history: GitHistory, branch: str, ours: Oid, theirs: Oid) -> bool:
-    """Move our side to a new branch and take theirs. False if they can be combined as usual."""
+def split_off_our_import(history: GitHistory, branch: str, ours: Oid, theirs: Oid) -> str | None:
+    """Move our side to a new branch, which is returned, and take theirs. `None` if they combine."""
     ref_names, reader = history.ref_names, history.reader
     if not (first := _first_diverging_node(history, branch, ours, theirs)):
-        return False
+        return None
 
     def plan(view: GitView) -> tuple[Targets, str]:
         if not is_free or view.commit(ref_names.branches + branch) != ours:
@@ -38,12 +38,11 @@ def split_off_our_import(history: GitHistory, branch: str, ours: Oid, theirs: Oi
 
     with history.writing(), history.claimed(branch) as is_free:
         side_branch = history.publish(plan)
-    # A framework goes on from the line that was written last.
-    is_later = _last_time(reader.load(ours)) > _last_time(reader.load(theirs))
-    if is_later and framework_of(first.records[0]):
+    # The conversation goes on from the line that was written last.
+    if _last_time(reader.load(ours)) > _last_time(reader.load(theirs)):
         namespace, _, name = (ref_names.folder + side_branch).rpartition("/")
         history.within(namespace or None).update(lambda _: Change("pull", new_head=name))
-    return True
+    return side_branch
 
 
 def _last_time(tip: Node) -> int:

@@ -58,8 +58,8 @@ class _Preparation:
             self._move_aside(name)
         elif removal:
             tally.change = "kept"
-        elif ours and theirs:
-            tally.pulled |= split_off_our_import(self._history, name, ours, theirs)
+        elif ours and theirs and (side := split_off_our_import(self._history, name, ours, theirs)):
+            tally.pulled, tally.change, tally.new_name = True, "split", side
 
     def _follow_others(self) -> None:
         """Delete and rename in an order that frees each name before it is used."""

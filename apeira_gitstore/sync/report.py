@@ -10,7 +10,7 @@ from apeira_gitstore.erasure.listing import Erasure
 
 Action = Literal["none", "pulled", "pushed", "synced", "deferred", "failed"]
 BranchState = Literal["in_step", "ahead", "behind", "diverged", "deleted", "gone"]
-BranchChange = Literal["deleted", "renamed", "kept", "displaced", "erased", "activated"]
+BranchChange = Literal["deleted", "renamed", "kept", "displaced", "split", "erased", "activated"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,6 +21,7 @@ from apeira_gitstore.transcripts import (
 )
 from apeira_gitstore.transcripts.conversation import Conversation, Log
 from apeira_gitstore.transcripts.source import Line, Source
+from apeira_gitstore.transcripts.storing import Erasures
 
 
 class Format(Protocol):
@@ -47,9 +48,13 @@ _VALUES_TO_TRY = 50
 
 @dataclass
 class ImportPlan:
-    """The files to import, with their formats, and what became of the others in the folders."""
+    """The files to import, with their formats, and what became of the others in the folders.
+
+    `erased_elsewhere` is what other stores have erased from these same files.
+    """
 
     files: dict[Path, str] = field(default_factory=dict)
+    erased_elsewhere: list[Erasures] = field(default_factory=list)
     skipped: int = 0
     problems: list[str] = field(default_factory=list)
 

@@ -79,7 +79,7 @@ class _Import:
         self.report = ImportReport(problems=list(plan.problems))
         self.report.bookkeeping += {"file that is not a transcript": plan.skipped}
         self._history, self._plan, self._progress = history, plan, progress
-        self._importer = Importer(history, self.report.left_out)
+        self._importer = Importer(history, self.report.left_out, plan.erased_elsewhere)
         self._notes = FileNotes(history.repository.cache_folder, history.ref_names.namespace)
         self._names = namespaces_in(history)
         stored = {ending_of(name): name for name in sorted(self._names)}

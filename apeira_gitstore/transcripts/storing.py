@@ -1,17 +1,21 @@
 """Writing imported conversations into a store. Blocking I/O."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from apeira import SessionError
-from apeira.backend import Change, Node, View, branches, control, nodes_of
+from apeira import SessionError, entry
+from apeira.backend import Change, Node, Record, View, branches, control, nodes_of
 from apeira_gitstore.erasure.migration import migrate_erasures
+from apeira_gitstore.format import info
+from apeira_gitstore.format.erasure_record import ErasureRecord
+from apeira_gitstore.format.fingerprint import Fingerprint
 from apeira_gitstore.format.imported import imported_from
 from apeira_gitstore.format.info import Info
 from apeira_gitstore.history.conversations import info_update, stored_info
+from apeira_gitstore.history.erasure_log import redacted
 from apeira_gitstore.history.erasure_records import in_force, known_records
 from apeira_gitstore.history.git_history import GitHistory, Targets
 from apeira_gitstore.history.ref_names import tracking_ref
@@ -33,13 +37,29 @@ class Imported(NamedTuple):
     branches: list[str]
 
 
+class Erasures(NamedTuple):
+    """What must not come back: the records of purges, and redacted texts by their erasures' ids."""
+
+    purges: list[ErasureRecord]
+    texts: dict[str, Fingerprint]
+
+    @classmethod
+    def of(cls, history: GitHistory, *, made_here: bool = False) -> Self:
+        migrate_erasures(history)
+        purges = [each for each in in_force(known_records(history)) if each.kind == "purge"]
+        return cls(purges, history.erasure_log.fingerprints(made_here=made_here))
+
+
 class Importer:
     """Stores conversations, without what has been erased. `left_out` counts that."""
 
-    def __init__(self, history: GitHistory, left_out: Counter[str]) -> None:
-        migrate_erasures(history)
+    def __init__(
+        self, history: GitHistory, left_out: Counter[str], elsewhere: Sequence[Erasures] = ()
+    ) -> None:
         self._history, self._left_out = history, left_out
-        self._purges = [each for each in in_force(known_records(history)) if each.kind == "purge"]
+        own = Erasures.of(history, made_here=True)
+        self._purges = [purge for each in (own, *elsewhere) for purge in each.purges]
+        self._texts_elsewhere = {id: text for each in elsewhere for id, text in each.texts.items()}
 
     def store_new(self, conversations: list[Conversation]) -> list[Imported | None] | None:
         """Write conversations that the store lacks in one step. `None` if that cannot be done."""
@@ -143,17 +163,24 @@ class Importer:
 
     def _without_erased(self, conversation: Conversation) -> Conversation:
         tips = filter(None, map(self._cleaner(conversation.tips), conversation.tips))
+        if self._texts_elsewhere:  # This store's own are taken out as the title is written.
+            about = Record.of(entry(info.TYPE, [conversation.title, conversation.meta]))
+            title, meta = redacted(about, self._texts_elsewhere).value
+            conversation = replace(conversation, title=title, meta=meta)
         return replace(conversation, tips=list(tips))
+
+    def _redacted_texts(self) -> dict[str, Fingerprint]:
+        return self._texts_elsewhere | self._history.erasure_log.fingerprints(made_here=True)
 
     def _cleaner(self, tips: list[Node]) -> Callable[[Node], Node | None]:
         """Return a function that gives a tip without redacted text, or `None` if it was purged."""
-        log, copies = self._history.erasure_log, dict[Node | None, Node | None]({None: None})
-        if not (self._purges or log.fingerprints(made_here=True)):
+        copies = dict[Node | None, Node | None]({None: None})
+        if not ((texts := self._redacted_texts()) or self._purges):
             return lambda tip: tip
         for node in nodes_of(tips):
             is_purged = any(p.names_entry(r.id) for p in self._purges for r in node.records)
             if not is_purged and node.parent in copies:
-                records = tuple(map(log.without_redacted_text, node.records))
+                records = tuple(redacted(each, texts) for each in node.records)
                 copies[node] = Node(copies[node.parent], records)
         self._left_out.update(
             ["branch that was purged from this store"] * sum(t not in copies for t in tips)

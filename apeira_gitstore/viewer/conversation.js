@@ -100,7 +100,7 @@ function drawComparison(conversation, left, right, m) {
   const draw = (entry) => drawEntry(entry, drawn.place);
   const pane = (branch, path) => {
     const own = path.slice(shared);
-    const heading = `${branchLabel(conversation, branch)}: ${count(own.length, "entry", "entries")}`;
+    const heading = `${branch.name}: ${count(own.length, "entry", "entries")}`;
     const entries = drawWindow(own, own.findIndex((each) => each.id === m), draw);
     return element("section", { className: "pane" }, element("h2", {}, heading), ...entries);
   };

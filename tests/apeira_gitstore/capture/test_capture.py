@@ -11,7 +11,7 @@ import pytest
 
 from apeira_gitstore.capture import watching
 from apeira_gitstore.capture.settings import Settings
-from support import code_repository, eventually, git
+from support import code_repository, eventually, git, holders
 from support.session_files import exchanges, header, turns, write_lines
 
 TOKEN = "ghp_" + "Zk8Qm2Xv7Lp4Rt9Wb3Nc6Yd1Hf5Js0Ga8UeK"
@@ -163,3 +163,16 @@ def test_a_credential_is_not_pushed_and_status_says_so(here, claude_session, hub
     assert here("capture", "install", "--sync", check=False).returncode == 1
     status = here("capture", "status").stdout
     assert (git(hub, "branch"), "was not synced" in status, TOKEN in status) == ("", True, False)
+
+
+def test_what_was_erased_does_not_reach_a_teams_store(here, titles, claude_session, tmp_path):
+    for words in (["first", "swordfish99"], ["private"], ["fine"]):
+        claude_session(*words)
+    here("capture")
+    assert ".claude/projects" in here("redact", "--yes", stdin="swordfish99").stderr
+    here("checkout", "fine")
+    [name] = (row.split()[0] for row in here("ls").stdout.splitlines() if "private" in row)
+    here("delete", "--purge", "--yes", name)
+    here("capture", "include", "--to", tmp_path / "team")
+    assert holders(tmp_path / "team", "swordfish99", "private") == []
+    assert len(titles("ls", "--here")) == 2

@@ -1,10 +1,13 @@
 """A session goes from one computer to another and back, between the real programs."""
 
 import json
+import shlex
+import sys
 
 import pytest
 
-from support import code_repository, git
+from apeira.backend import text_of
+from support import PROJECT, code_repository, git
 from support.coding_agents import Computer
 
 pytestmark = pytest.mark.slow
@@ -55,3 +58,18 @@ def test_captured_synced_resumed_and_synced_back(tmp_path, hub, first, second):
     assert (len(branches), stats["total"]["turns"]) == (1, 5)
     assert stats["total"]["output_tokens"] == 7 * len(one.requests() + two.requests())
     assert "> CALL" in output
+
+
+def test_codex_shows_a_resumed_session_and_takes_a_typed_prompt(tmp_path):
+    computer = Computer(tmp_path)
+    typist = shlex.join([sys.executable, str(PROJECT / "tests/support/terminal.py")])
+    computer.run(
+        f"""ask Lighthouse; apeira capture install
+        {typist} 'apeira resume Lighthouse --in codex' Lighthouse Second; {UNTIL % "Second"}
+        apeira ls --json > ls.json"""
+    )
+    # Codex also asks for a title.
+    [items] = (e["input"] for e in computer.requests() if "Lighthouse" in str(e.get("input")))
+    prompts = [text_of(each["content"]) for each in items if each.get("role") == "user"]
+    assert [each for each in prompts if each[0] not in "<#"] == ["Lighthouse", "Second"]
+    assert len(json.loads((computer.project / "ls.json").read_text())) == 1
