@@ -1,3 +1,4 @@
+import gc
 import os
 from itertools import count
 
@@ -38,6 +39,10 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     if not (config.getoption("--slow") or config.getoption("--full")):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would walk all the frameworks that the tests import.
 
 
 @pytest.fixture
