@@ -291,7 +291,11 @@ async def unchanged_files(bench):
 async def coding_agents(bench):
     home, project = bench.place(), bench.place()
     project.mkdir()
-    os.environ |= {"HOME": str(home), "XDG_CONFIG_HOME": "", "XDG_DATA_HOME": ""}
+    # Or the hooks would go into the developer's own agents. No other group shares this process.
+    for name in list(os.environ):
+        if name.startswith(("APEIRA_", "CLAUDE_", "CODEX_", "GEMINI_", "PI_", "XDG_")):
+            del os.environ[name]
+    os.environ["HOME"] = str(home)
     sessions, store = home / ".claude/projects/p", bench.place()
     await command(APEIRA, "-C", store, "capture", "install")
     [hook] = json.loads((home / ".claude/settings.json").read_text())["hooks"]["Stop"][0]["hooks"]
