@@ -48,7 +48,10 @@ class Run:
         how = self.random.choice(["--rebase", "--no-rebase"])
         if machine.git("ls-remote", "origin", branch):
             machine.git("pull", how, "-Xfind-renames=100%", "origin", branch)
-        machine.git("push", "origin", branch)
+        if machine.git("branch", "--list", branch):
+            machine.git("push", "origin", branch)
+        else:  # A new clone has no branch until it writes or pulls.
+            assert not await machine.said()
 
     async def gc(self, machine, branch):
         machine.git("gc", "--quiet")
