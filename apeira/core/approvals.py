@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from apeira.core.entries import AgentEntry
-from apeira.core.inputs import kind_of
+from apeira.core.inputs import calls_in, kind_of
 from apeira.core.tools import ToolCall
 
 APPROVAL = "apeira/approval"
@@ -53,21 +53,29 @@ def decision_data(call: ToolCall, decision: Decision) -> dict[str, Any]:
 
 
 def pending_calls(history: Sequence[AgentEntry]) -> list[ToolCall]:
-    """List the calls that have a request, and no decision, result or prompt after it."""
+    """List the calls that have a request, and no decision, result or prompt after it.
+
+    They are in the model's order. Their requests are stored in whichever order the guards finish.
+    """
     waiting, settled = [], set()
+    calls_after: dict[str, int] = {}  # For each call's id, how many calls the model made later.
     for each in reversed(history):
         match each.type, each.data:
             case "input", item if kind_of(item) == "user":
                 break
             case "input", {"type": "function_call_output", "call_id": call_id}:
                 settled.add(call_id)
+            case "input", item:
+                calls = [item] if kind_of(item) == "function_call" else calls_in(item)
+                for call in reversed(calls):
+                    calls_after.setdefault(call["call_id"], len(calls_after))
             case type, {"callId": str(id), "name": str(name), "arguments": str(text)} if (
                 type == APPROVAL
             ):
                 if id not in settled and each.data.get("status") == "requested":
                     waiting.append(ToolCall(id, name, text))
                 settled.add(id)
-    return waiting[::-1]
+    return sorted(waiting[::-1], key=lambda call: -calls_after.get(call.call_id, 0))
 
 
 def first_decision(history: Sequence[AgentEntry], call_id: str) -> AgentEntry | None:

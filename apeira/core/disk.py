@@ -5,6 +5,7 @@ import hashlib
 import os
 import stat
 import sys
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -94,6 +95,36 @@ def stamp(status: os.stat_result) -> tuple[int, int, int, int]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+_lock_descriptors: set[int] = set()
+_not_forking = threading.RLock()  # Reentrant: a finalizer may release a claim at any time.
+
+
+def _open_lock(path: Path, flags: int) -> int:
+    """Open a file whose lock no forked child will share."""
+    with _not_forking:
+        descriptor = os.open(path, flags, 0o600)
+        _lock_descriptors.add(descriptor)
+    return descriptor
+
+
+def _drop_inherited_locks() -> None:
+    """Let go of the parent's locks, or a child that outlives it would hold them for ever."""
+    global _not_forking
+    _not_forking = threading.RLock()
+    if _lock_descriptors:
+        # Replaced, not closed, since the objects that own the numbers are in the child too.
+        with open(os.devnull, "rb") as nothing:
+            for descriptor in _lock_descriptors:
+                os.dup2(nothing.fileno(), descriptor, inheritable=False)
+
+
+os.register_at_fork(
+    before=lambda: _not_forking.acquire(),
+    after_in_parent=lambda: _not_forking.release(),
+    after_in_child=_drop_inherited_locks,
+)
+
+
 def _try_lock(descriptor: int) -> bool:
     """Try to lock an open file, without waiting. The lock is freed if the process dies."""
     try:
@@ -104,17 +135,19 @@ def _try_lock(descriptor: int) -> bool:
 
 
 def _unlock_and_close(descriptor: int) -> None:
-    """Unlock, then close. Closing alone would leave the lock held by any forked child."""
+    """Unlock, then close. A child that is about to run another program still has a copy."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_UN)
     finally:
-        os.close(descriptor)
+        with _not_forking:
+            _lock_descriptors.discard(descriptor)
+            os.close(descriptor)
 
 
 @contextmanager
 def locked(path: Path, flags: int) -> Iterator[int]:
     """Open a file or folder and hold its lock, waiting for other holders."""
-    descriptor = os.open(path, flags, 0o600)
+    descriptor = _open_lock(path, flags)
     try:
         share(path)
         deadline = time.monotonic() + LOCK_WAIT_SECONDS
@@ -133,11 +166,11 @@ def claim(stem: Path, name: str) -> Callable[[], None] | None:
     """Take a lock file for `name`. Return a function that releases it, or `None` if it is held."""
     path = Path(f"{stem}-{hashlib.sha1(name.encode(errors='replace')).hexdigest()[:16]}")
     make_folders(path.parent)
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    descriptor = _open_lock(path, os.O_RDWR | os.O_CREAT)
     share(path)
     # No links means that the previous holder deleted the file after it was opened here.
     if not _try_lock(descriptor) or os.fstat(descriptor).st_nlink == 0:
-        os.close(descriptor)
+        _unlock_and_close(descriptor)
         return None
     owner = os.getpid()
 

@@ -240,3 +240,22 @@ async def test_a_result_from_another_clone_replaces_a_rejection():
     await storage.append(result("Refunded."))
     await run(agent, user("Two."))
     assert [each["output"] for each in sent if "output" in each] == ["Refunded."]
+
+
+async def test_calls_wait_in_the_models_order_whichever_guard_finishes_first():
+    second_is_checked = asyncio.Event()
+
+    async def guard(order):
+        if order == "A":
+            await second_is_checked.wait()
+        second_is_checked.set()
+        return True
+
+    @tool(needs_approval=guard)
+    def refund(order: str):
+        return "refunded"
+
+    calls = [tool_call("refund", order=order) for order in "AB"]
+    agent = create_agent(runner=scripted(calls), tools=[refund])
+    await run(agent, user("Refund."))
+    assert [each.call_id for each in await agent.pending()] == [each["call_id"] for each in calls]
