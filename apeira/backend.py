@@ -8,7 +8,6 @@ what a fork or a merge means: `rules` does. `docs/architecture.md` describes eac
 from apeira.compaction import Summaries, with_summaries
 from apeira.core import disk
 from apeira.core.approvals import APPROVAL
-from apeira.core.entries import last_state
 from apeira.core.errors import SessionErrorCode
 from apeira.core.events import USAGE_EVENT
 from apeira.core.hiding import hide_entry, is_hiding, without_hidden
@@ -24,6 +23,7 @@ from apeira.core.inputs import (
 from apeira.core.locks import Lock
 from apeira.core.records import Record
 from apeira.core.repair import from_model, repair
+from apeira.core.state_updates import current_state
 from apeira.core.text import first_words, printable
 from apeira.core.values import check_memory_for, is_json_object, json_copy, parse_json, well_formed
 from apeira.runners.anthropic_blocks import ANTHROPIC_BLOCK, anthropic_blocks
@@ -84,6 +84,7 @@ __all__ = [
     "check_memory_for",
     "check_name",
     "control",
+    "current_state",
     "disk",
     "first_words",
     "fold_case",
@@ -96,7 +97,6 @@ __all__ = [
     "is_valid_name",
     "json_copy",
     "kind_of",
-    "last_state",
     "nodes_of",
     "parse_json",
     "printable",

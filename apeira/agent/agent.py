@@ -18,11 +18,12 @@ from apeira.agent.running_turn import Instructions, RunningTurn
 from apeira.agent.state import State
 from apeira.core import events
 from apeira.core.approvals import Decision, pending_calls
-from apeira.core.entries import AgentEntry, entry, last_state, to_agent_input
+from apeira.core.entries import AgentEntry, entry, to_agent_input
 from apeira.core.errors import SessionError
 from apeira.core.inputs import AgentInput
 from apeira.core.locks import Lock
 from apeira.core.records import validated_copy
+from apeira.core.state_updates import current_state
 from apeira.core.tools import Tool, ToolCall
 from apeira.core.typed_output import OutputType
 from apeira.runners.contract import Runner
@@ -263,7 +264,7 @@ class Agent:
                         *(validated_copy(entry("input", i)) for i in self.initial_input)
                     )
                     await self._journal.flush(discard_on_failure=True)
-        self.state.load(last_state(history))
+        self.state.load(current_state(reversed(history)))
         await self._journal.flush(discard_on_failure=True)
 
     async def _reset(self) -> None:

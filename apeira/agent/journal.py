@@ -7,7 +7,7 @@ from apeira.agent.loop_bridge import running_loop
 from apeira.core.entries import AgentEntry
 from apeira.core.locks import Lock
 from apeira.core.records import Record
-from apeira.core.state_updates import updates_in, with_updates_applied
+from apeira.core.state_updates import is_update, with_updates_applied
 from apeira.storage.protocols import AgentStorage, BuiltInStorage
 
 logger = logging.getLogger("apeira")
@@ -66,9 +66,8 @@ class Journal:
             return failure
 
     async def _append(self, batch: list[AgentEntry]) -> None:
-        if (updates := updates_in(batch)) and not isinstance(self._storage, BuiltInStorage):
-            states = (each for each in reversed(await self._storage.read()) if each.type == "state")
-            state = next(map(Record.of, states), None)
-            records = with_updates_applied([*map(Record.of, batch)], updates, state, ())
+        if not isinstance(self._storage, BuiltInStorage) and any(map(is_update, batch)):
+            earlier = reversed(await self._storage.read())
+            records = with_updates_applied([*map(Record.of, batch)], earlier, ())
             batch = [each.to_entry() for each in records]
         await self._storage.append(*batch)

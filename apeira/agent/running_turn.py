@@ -22,11 +22,12 @@ from apeira.core.approvals import (
     Decision,
     pending_calls,
 )
-from apeira.core.entries import AgentEntry, AgentState, entry, last_state, to_agent_input
+from apeira.core.entries import AgentEntry, AgentState, entry, to_agent_input
 from apeira.core.errors import ApeiraError, OutputError, SessionError
 from apeira.core.inputs import AgentInput, developer, user
 from apeira.core.records import validated_copy
 from apeira.core.results import RunnerResult, TurnResult, Usage
+from apeira.core.state_updates import current_state
 from apeira.core.tools import Tool, ToolCall
 from apeira.core.typed_output import ATTEMPTS, OutputType
 from apeira.runners.contract import Runner, RunnerContext
@@ -231,7 +232,7 @@ class RunningTurn:
         if isinstance(storage, NoStorage):  # It did not keep the initial input.
             history = [self.input_entry(item) for item in self._host.initial_input]
         # Another agent or process may have changed the state since this one did.
-        if state.revision == revision and (stored := last_state(history)) is not None:
+        if state.revision == revision and (stored := current_state(reversed(history))) is not None:
             state.follow(stored)
         self._history, self.metadata = history, TurnMetadata(history)
         for each in reversed([*_orphaned_inputs(history)]):

@@ -7,7 +7,7 @@ from typing import Any
 from apeira.agent.loop_bridge import LoopBridge
 from apeira.core.entries import AgentEntry, AgentState, entry
 from apeira.core.records import validated_copy
-from apeira.core.state_updates import StateUpdate
+from apeira.core.state_updates import state_update
 from apeira.core.values import json_copy
 
 
@@ -54,7 +54,8 @@ class State:
         self._loaded = True
         self.follow(stored)
         if stored is None and self._initial:
-            self._save(validated_copy(entry("state", self._initial)))
+            # It changes no key, so it yields to a state that another clone has stored first.
+            self._save(validated_copy(state_update(self._initial, ())))
         self._apply_deferred()
 
     def follow(self, stored: AgentState | None) -> None:
@@ -77,12 +78,13 @@ class State:
             self._change(values, is_whole)
 
     def _change(self, values: AgentState, is_whole: bool) -> None:
-        saved = validated_copy(entry("state", values if is_whole else {**self._value, **values}))
+        if is_whole:
+            saved = validated_copy(entry("state", values))
+        else:
+            saved = validated_copy(state_update(self._value | values, values))
         self._value = json_copy(saved.data, "state")
         self.revision += 1
         if not self._loaded or self._moving:
             self._deferred.append((values, is_whole))
-        elif is_whole:
-            self._save(saved)
         else:
-            self._save(StateUpdate(saved.id, "state", saved.data, saved.timestamp, changes=values))
+            self._save(saved)

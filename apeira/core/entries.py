@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,7 +36,3 @@ def entry(type: str, data: Any, *, meta: dict[str, Any] | None = None) -> AgentE
 def to_agent_input(entries: Iterable[AgentEntry]) -> list[AgentInput]:
     """Return the data of the `input` entries, in order."""
     return [each.data for each in entries if each.type == "input"]
-
-
-def last_state(entries: Sequence[AgentEntry]) -> AgentState | None:
-    return next((each.data for each in reversed(entries) if each.type == "state"), None)

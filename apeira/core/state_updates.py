@@ -1,38 +1,78 @@
-"""Changes to some keys of the state, applied to whatever state is stored when they are written."""
+"""The state that a history's `state` entries add up to.
 
-from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+Each entry holds the whole state as its writer saw it. One whose `meta` lists `keys` means only
+those keys, so it stays right when a sync or a rebase puts other entries before it.
+"""
 
-from apeira.core.entries import AgentEntry, AgentState
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import replace
+
+import orjson
+
+from apeira.core.entries import AgentEntry, AgentState, entry
 from apeira.core.records import Record
 
-StateUpdates = Mapping[str, AgentState]
-"""The keys that each state entry changes, by its id."""
+_KEYS = "keys"
 
 
-@dataclass(frozen=True, slots=True)
-class StateUpdate(AgentEntry):
-    """A state entry that means only its `changes`. `data` is the state as its agent saw it."""
-
-    changes: AgentState = field(default_factory=dict)
+def state_update(state: AgentState, keys: Iterable[str]) -> AgentEntry:
+    """Create an entry that changes these keys. Where no state precedes it, all of it counts."""
+    return entry("state", state, meta={_KEYS: list(keys)})
 
 
-def updates_in(entries: Iterable[AgentEntry]) -> StateUpdates:
-    return {each.id: each.changes for each in entries if isinstance(each, StateUpdate)}
+def is_update(each: AgentEntry | Record) -> bool:
+    return each.type == "state" and _updated_keys(each) is not None
+
+
+def current_state(latest_first: Iterable[AgentEntry | Record]) -> AgentState | None:
+    """Apply the updates to the last whole state. Return `None` if there is no state entry."""
+    states: list[tuple[AgentEntry | Record, list[str] | None]] = []
+    for each in latest_first:
+        if each.type == "state":
+            keys = _updated_keys(each)
+            states.append((each, keys))
+            if keys is None:
+                break
+    if not states:
+        return None
+    whole, _ = states.pop()
+    last_to_set = {key: update for update, keys in reversed(states) for key in keys or ()}
+    state = dict(_data(whole))
+    for key, update in last_to_set.items():
+        values = _data(update)
+        if key in values:
+            state[key] = values[key]
+    return state
 
 
 def with_updates_applied(
-    records: Sequence[Record], updates: StateUpdates, state: Record | None, stored: Container[str]
-) -> list[Record]:
-    """Fill in each update from the state before it. Drop those whose ids are `stored` already."""
+    records: Sequence[Record], earlier: Iterable[AgentEntry | Record], stored: Container[str]
+) -> Sequence[Record]:
+    """Fill in each update's other keys from `earlier`, which is the history, latest first.
+
+    An update whose id is `stored` already is dropped.
+    """
+    if not any(map(is_update, records)):
+        return records
+    state = current_state(earlier)
     applied = []
     for record in records:
+        if record.id in stored and is_update(record):
+            continue
         if record.type == "state" and record.id not in stored:
-            if state and record.id in updates:
-                record = Record.of(
-                    replace(record.to_entry(), data=state.value | updates[record.id])
-                )
-            state = record
-        if not (record.id in updates and record.id in stored):
-            applied.append(record)
+            before = [] if state is None else [entry("state", state)]
+            state = current_state([record, *before])
+            record = Record.of(replace(record.to_entry(), data=state))
+        applied.append(record)
     return applied
+
+
+def _updated_keys(each: AgentEntry | Record) -> list[str] | None:
+    meta = orjson.loads(each.meta) if isinstance(each, Record) else each.meta
+    keys = meta.get(_KEYS)
+    return list(map(str, keys)) if isinstance(keys, list) else None
+
+
+def _data(each: AgentEntry | Record) -> AgentState:
+    data: AgentState = each.value if isinstance(each, Record) else each.data
+    return data

@@ -12,7 +12,7 @@ from apeira.core.entries import AgentEntry
 from apeira.core.errors import SessionError
 from apeira.core.events import BranchEvent
 from apeira.core.records import Record
-from apeira.core.state_updates import updates_in
+from apeira.core.state_updates import current_state
 from apeira.session import control, rules
 from apeira.session.cursor import Cursor, Move
 from apeira.session.history import Change, Position, SharedHistory, View
@@ -34,14 +34,14 @@ class BranchStorage(BuiltInStorage):
 
         With `after`, raise `conflict` unless that is still the head's `target_id`.
         """
-        records, updates = [Record.of(each) for each in entries], updates_in(entries)
+        records = [Record.of(each) for each in entries]
         if any(record.type.startswith(control.PREFIX) for record in records):
             raise SessionError(
                 "invalid_entry", f"Types that start with {control.PREFIX!r} are reserved."
             )
 
         def rule(view: View, here: Position) -> Change:
-            change = rules.append(view, here, records, updates)
+            change = rules.append(view, here, records)
             if after is not ... and not change.is_empty:  # A repeat finds its own entries there.
                 rules.check_head(view, here, after)
             return change
@@ -113,7 +113,7 @@ class SessionPlugin:
     def _follow(self, move: Move) -> None:
         channel = f"session.{move.operation}"
         ref = move.position if isinstance(move.position, str) else None
-        state = move.tip.last("state")
+        state = current_state(move.tip.latest_first())
         for agent in list(self._agents):
-            agent.state.follow(state.value if state else None)
+            agent.state.follow(state)
             agent.emit(channel, BranchEvent(channel, ref, move.tip.target_id, agent.state.get()))

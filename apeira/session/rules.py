@@ -6,7 +6,7 @@ from typing import Literal
 
 from apeira.core.errors import SessionError
 from apeira.core.records import Record, without_repeats
-from apeira.core.state_updates import StateUpdates, with_updates_applied
+from apeira.core.state_updates import with_updates_applied
 from apeira.session.history import Change, Operation, Position, View
 from apeira.session.names import check_free, check_name
 from apeira.session.nodes import Group, Node, grouped, nodes_of
@@ -33,14 +33,13 @@ def start(view: View, name: str) -> Change:
     return Change("open", {name: view.root}, position=name, records_head=view.head() is None)
 
 
-def append(view: View, here: Position, records: Sequence[Record], updates: StateUpdates) -> Change:
+def append(view: View, here: Position, records: Sequence[Record]) -> Change:
     tip, on_path = tip_of(view, here), dict[str, Record]()
     if any(view.may_hold(record.origin) or view.may_hold(record.id) for record in records):
         on_path = {
             key: record for record in tip.all_records() for key in (record.id, record.origin)
         }
-    if updates:
-        records = with_updates_applied(records, updates, tip.last("state"), on_path)
+    records = with_updates_applied(records, tip.latest_first(), on_path)
     fresh = without_repeats(
         map(view.prepare_for_storage, records),
         lambda record: on_path.get(record.id) or on_path.get(record.origin),

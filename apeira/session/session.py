@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from apeira.core.entries import AgentEntry, AgentState
 from apeira.core.errors import SessionError
 from apeira.core.inputs import AgentInput
+from apeira.core.state_updates import current_state
 from apeira.session import rules, targets
 from apeira.session.adapters import BranchStorage, SessionPlugin
 from apeira.session.cursor import Cursor, Rule
@@ -108,9 +109,7 @@ class Session:
         return await self._at(target, self._cursor.read_cache.inputs)
 
     async def build_state(self, target: str | None = None) -> AgentState:
-        record = await self._at(target, lambda tip: tip.last("state"))
-        state: AgentState = record.value if record else {}
-        return state
+        return await self._at(target, lambda tip: current_state(tip.latest_first()) or {})
 
     async def checkout(self, target: str | None = None) -> None:
         """Move to a branch, detach at an entry, or with no target detach at an empty history."""

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from apeira.core.entries import AgentEntry
 from apeira.core.records import Record, without_repeats
-from apeira.core.state_updates import updates_in, with_updates_applied
+from apeira.core.state_updates import with_updates_applied
 from apeira.storage.protocols import BuiltInStorage, NewEntries
 
 T = TypeVar("T")
@@ -80,14 +80,12 @@ class Log(BuiltInStorage):
         return await self.inspect(look)
 
     async def append(self, *entries: AgentEntry) -> None:
-        lines, updates = [LogLine.of(each) for each in entries], updates_in(entries)
+        lines = [LogLine.of(each) for each in entries]
         parents = {record.id: parent_id for record, parent_id in lines}
 
         def decide(log: LogLines) -> tuple[list[LogLine], None]:
-            records = [line.record for line in lines]
-            if updates:
-                state = next((r for r, _ in reversed(log) if r.type == "state"), None)
-                records = with_updates_applied(records, updates, state, log.by_id)
+            earlier = (line.record for line in reversed(log))
+            records = with_updates_applied([line.record for line in lines], earlier, log.by_id)
             fresh = without_repeats(records, lambda record: log.by_id.get(record.id))
             return [LogLine(record, parents[record.id]) for record in fresh], None
 

@@ -31,7 +31,7 @@ class NewEntries(NamedTuple):
 
 
 class BuiltInStorage(ABC):
-    """A storage that can read only what is new, and that applies a `StateUpdate` itself."""
+    """A storage that can read only what is new, and that fills in a state update itself."""
 
     @abstractmethod
     async def read_new(self, bookmark: object) -> NewEntries:

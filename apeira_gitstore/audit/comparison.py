@@ -5,7 +5,7 @@ from itertools import takewhile
 from typing import Any
 
 from apeira import AgentEntry
-from apeira.backend import last_state
+from apeira.backend import current_state
 from apeira_gitstore.audit.selection import tip_at
 from apeira_gitstore.format.description import is_notable
 from apeira_gitstore.history.git_history import GitHistory
@@ -33,7 +33,10 @@ async def compare(store: GitStore, a: str, b: str) -> Comparison:
         )
         pairs = takewhile(_is_same, zip(left, right, strict=False))
         shared = [each for each, _ in pairs]
-        states = {"a": last_state(left) or {}, "b": last_state(right) or {}}
+        states = {
+            "a": current_state(reversed(left)) or {},
+            "b": current_state(reversed(right)) or {},
+        }
         values = {
             key: {side: state[key] for side, state in states.items() if key in state}
             for key in states["a"] | states["b"]

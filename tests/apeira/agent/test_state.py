@@ -116,3 +116,21 @@ async def test_update_keeps_the_keys_that_another_agent_stored(opener, kind, wit
         one.state.update({"paid": True})
     async with create_agent(runner=scripted(), storage=storage()) as later:
         assert later.state.get() == {"title": "Renamed", "order": "A1", "paid": True}
+
+
+@pytest.mark.parametrize("combine", ["merge", "rebase"])
+async def test_updates_on_two_branches_both_hold_and_a_set_replaces_them(session, combine):
+    options = {"storage": session.storage, "plugins": [session.plugin]}
+    async with create_agent(runner=scripted(), initial_state={"a": 0, "b": 0}, **options) as agent:
+        await session.fork("side")
+        agent.state.update({"b": 1})
+        await session.checkout("main")
+        agent.state.update({"a": 1})
+        if combine == "merge":
+            await session.merge("side")
+        else:
+            await session.rebase("main", "side")
+        assert agent.state.get() == await session.build_state() == {"a": 1, "b": 1}
+        agent.state.set({"c": 1})
+        agent.state.update({"d": 1})
+    assert await session.build_state() == {"c": 1, "d": 1}
