@@ -75,7 +75,8 @@ def pending_calls(history: Sequence[AgentEntry]) -> list[ToolCall]:
                 if id not in settled and each.data.get("status") == "requested":
                     waiting.append(ToolCall(id, name, text))
                 settled.add(id)
-    return sorted(waiting[::-1], key=lambda call: -calls_after.get(call.call_id, 0))
+    waiting.reverse()
+    return sorted(waiting, key=lambda call: -calls_after.get(call.call_id, 0))
 
 
 def first_decision(history: Sequence[AgentEntry], call_id: str) -> AgentEntry | None:

@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
 
 from apeira.backend import Node
 from apeira_gitstore.audit.tips import NamedTip, named_tips
 from apeira_gitstore.format.imported import framework_of
-from apeira_gitstore.history.conversation_names import name_of
-from apeira_gitstore.history.conversations import describe, first_prompt
+from apeira_gitstore.history.conversation import Conversation, first_prompt
+from apeira_gitstore.history.conversation_names import relative_name
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.projects import Project
 from apeira_gitstore.progress import Progress
@@ -60,9 +59,11 @@ async def list_conversations(
     store: GitStore, project: Project | None = None, progress: Progress | None = None
 ) -> list[ConversationSummary]:
     """Summarise every conversation, or those of one project, most recently active first."""
-    return await store.backend.run(
-        lambda history: summarise(history, named_tips(history, progress), project)
-    )
+
+    def work(history: GitHistory) -> list[ConversationSummary]:
+        return summarise(history, named_tips(history, progress), project)
+
+    return await store.backend.run(work)
 
 
 async def list_branches(store: GitStore, progress: Progress | None = None) -> list[BranchSummary]:
@@ -74,31 +75,32 @@ async def list_branches(store: GitStore, progress: Progress | None = None) -> li
 def summarise(
     history: GitHistory, tips: list[NamedTip], project: Project | None = None
 ) -> list[ConversationSummary]:
+    """Summarise the conversations that these tips are in."""
     groups = defaultdict[str, list[NamedTip]](list)
     for named in tips:
-        if named.is_branch or named.is_head:
-            groups[named.name.rpartition("/")[0]].append(named)
-    found = (_conversation(history, name, group, project) for name, group in groups.items())
-    return sorted(filter(None, found), key=lambda each: -each.updated)
+        groups[named.namespace].append(named)
+    view, found = history.view(), []
+    for conversation in view.conversation.with_nested():
+        namespace = history.ref_names.relative(conversation.namespace)
+        if namespace not in groups:
+            continue
+        with view.skipping_unreadable(namespace):
+            if conversation.exists and (not project or project.owns(conversation.info.meta)):
+                found.append(_summary(history, conversation, groups[namespace]))
+    return sorted(found, key=lambda each: -each.updated)
 
 
-def _conversation(
-    history: GitHistory, namespace: str, tips: list[NamedTip], project: Project | None
-) -> ConversationSummary | None:
+def _summary(
+    history: GitHistory, conversation: Conversation, tips: list[NamedTip]
+) -> ConversationSummary:
+    namespace, info = tips[0].namespace, conversation.describe()
+    assert info
     folder = f"{namespace}/" if namespace else ""
-    names = [named.name.removeprefix(folder) for named in tips if named.is_branch]
-    inside = history.within((history.ref_names.folder + namespace).rstrip("/") or None)
-    info = describe(inside, names)
-    meta: dict[str, Any] = info.meta if info else {}
-    if project and not project.owns(meta):
-        return None
-    active = next(
-        (named for named in tips if named.is_head and not namespace),
-        next((e for e in tips if info and e.name == f"{folder}{info.active_branch}"), tips[0]),
-    )
-    title = info.title if info else first_prompt(active.tip.all_records())
+    active = next((each for each in tips if each.name == f"{folder}{info.active_branch}"), tips[0])
+    title = info.title
     source, project_name, parent = (
-        str(meta[key]) if meta.get(key) else None for key in ("source", "project", "parent")
+        str(info.meta[key]) if info.meta.get(key) else None
+        for key in ("source", "project", "parent")
     )
     source = source or next(map(framework_of, active.tip.all_records()), None) or "apeira"
     branches = [
@@ -108,7 +110,7 @@ def _conversation(
             named.is_head,
             first_prompt(named.tip.all_records()),
             *_size(named.tip),
-            history.ref_names.branches + named.name,
+            str(conversation.ref_of(named.name.removeprefix(folder))),
             named is active,
             title,
             source,
@@ -119,11 +121,10 @@ def _conversation(
         if named.is_branch
     ]
     branches.sort(key=lambda each: -each.last_activity)
-    updated = max(_size(active.tip)[2], info.updated if info else 0)
     is_current = any(named.is_head for named in tips)
-    name = name_of(namespace) or active.name
+    name = relative_name(history.ref_names, info.name) or active.name
     return ConversationSummary(
-        name, namespace, title, source, project_name, parent, updated, is_current, branches
+        name, namespace, title, source, project_name, parent, info.updated, is_current, branches
     )
 
 

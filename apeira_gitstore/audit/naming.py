@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from apeira import SessionError
 from apeira.backend import first_words
-from apeira_gitstore.history.conversation_names import name_of
-from apeira_gitstore.history.conversations import describe, namespaces_in, stored_info
+from apeira_gitstore.history.conversation_names import SHORTENED, name_of, relative_name
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.store.git_store import GitStore
 
@@ -36,21 +35,20 @@ async def find_conversation(store: GitStore, text: str, *, exactly: bool = False
 
 def _matches(history: GitHistory, text: str, exactly: bool) -> Iterator[list[str]]:
     """Yield the matches of each kind, from the surest and cheapest on."""
-    names, part = sorted(namespaces_in(history)), text.casefold()
-    yield [name for name in names if name == text]
-    yield [name for name in names if name_of(name) == text]
+    part = text.casefold()
+    nested = history.conversation().with_nested()
+    inside = {history.ref_names.relative(e.namespace): e for e in nested if e.listed_names}
+    yield [name for name in inside if name == text]
+    yield [name for name in inside if name_of(name) == text]
+    shortened = {name: each for name, each in inside.items() if SHORTENED in name}
+    yield [
+        n for n, each in shortened.items() if relative_name(history.ref_names, each.name) == text
+    ]
     if exactly:
         return
-    yield [name for name in names if part in name_of(name).casefold()]
-    inside = {
-        name: history.within((history.ref_names.folder + name).rstrip("/") or None)
-        for name in names
-    }
-    infos = {name: stored_info(each, each.view()) for name, each in inside.items()}
-    yield [name for name, info in infos.items() if text in (info.meta.get("sessions") or ())]
-    titles = {
-        name: info.title or getattr(describe(inside[name]), "title", "")
-        for name, info in infos.items()
-    }
+    inside = {name: each for name, each in inside.items() if each.exists}
+    yield [name for name in inside if part in name_of(name).casefold()]
+    yield [name for name, each in inside.items() if text in (each.info.meta.get("sessions") or ())]
+    titles = {name: each.title() for name, each in inside.items()}
     yield [name for name, title in titles.items() if part == title.casefold()]
     yield [name for name, title in titles.items() if part in title.casefold()]

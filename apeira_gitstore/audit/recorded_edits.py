@@ -13,7 +13,6 @@ from apeira.backend import Node, Record, kind_of, nodes_of, text_of
 from apeira_gitstore.audit.edits import Edit, edits_in, reports_failure
 from apeira_gitstore.format.injected import is_injected, is_prompt, typed_text
 from apeira_gitstore.format.tool_names import calls_of
-from apeira_gitstore.history.conversations import namespaces_in, stored_info, tips_of
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.projects import Project
 
@@ -43,13 +42,15 @@ def recorded_edits(
     history: GitHistory, project: Project, is_wanted: Callable[[Edit], bool]
 ) -> Iterator[RecordedEdit]:
     """Yield the wanted edits, each with its file's path on the machine where it was made."""
-    for name in sorted(namespaces_in(history)):
-        conversation = history.within((history.ref_names.folder + name).rstrip("/") or None)
-        info = stored_info(conversation, conversation.view())
+    for conversation in history.conversation().with_nested():
+        name = history.ref_names.relative(conversation.namespace)
+        info = conversation.info
         if not project.owns(info.meta):
             continue
         history.reader.refresh()
-        for node, result, call, edits in _answered_edits(nodes_of(tips_of(conversation))):
+        for node, result, call, edits in _answered_edits(
+            nodes_of(conversation.branches().values())
+        ):
             for edit in edits:
                 path = posixpath.join(str(info.meta.get("folder") or ""), edit.path)
                 edit = edit._replace(path=posixpath.normpath(path))

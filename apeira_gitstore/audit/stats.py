@@ -16,7 +16,6 @@ from apeira_gitstore.audit.tips import NamedTip, each_node, named_tips
 from apeira_gitstore.audit.turns import EntryInContext, in_context
 from apeira_gitstore.format.tool_names import calls_of
 from apeira_gitstore.history.conversation_names import name_of
-from apeira_gitstore.history.conversations import stored_info
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.store.git_store import GitStore
@@ -157,8 +156,7 @@ def _grouper(
 
 
 def _meta(history: GitHistory, namespace: str) -> dict[str, Any]:
-    inside = history.within((history.ref_names.folder + namespace).rstrip("/") or None)
-    return stored_info(inside, inside.view()).meta
+    return history.inside(namespace).conversation().info.meta
 
 
 def _day(timestamp: int) -> str:

@@ -24,18 +24,24 @@ def named_tips(
     history: GitHistory, progress: Progress | None = None, nested: bool = True
 ) -> list[NamedTip]:
     """List the head, the other branches, then kept work. `nested` includes those of namespaces."""
-    view = history.view()
+    view, folder = history.view(), history.ref_names.folder
     head = view.head()
-    tips = []
-    for name in counted(view.names(), progress):
-        if tip := view.branch(name):
-            history.reader.checkpoint(tip)
-            tips.append(NamedTip(name, tip, True, name == head, name.rpartition("/")[0]))
-    kept = [
-        (tip, each.ref_names.folder.removeprefix(history.ref_names.folder)[:-1])
-        for each in _histories_with_kept_work(history)
-        for tip in rules.dangling_tips(each.view())
+    tips, kept = [], list[tuple[Node, str]]()
+    listed = [
+        (conversation, own_name)
+        for conversation in view.conversation.with_nested()
+        for own_name in sorted(conversation.listed_names - {"HEAD"})
     ]
+    for conversation, own_name in counted(listed, progress):
+        name = (conversation.ref_names.folder + own_name).removeprefix(folder)
+        with view.skipping_unreadable(name):
+            if conversation.has_branch(own_name) and (tip := view.branch(name)):
+                history.reader.checkpoint(tip)
+                namespace = history.ref_names.relative(conversation.namespace)
+                tips.append(NamedTip(name, tip, True, name == head, namespace))
+    for each in _histories_with_kept_work(history):
+        namespace = history.ref_names.relative(each.ref_names.namespace or "")
+        kept += ((tip, namespace) for tip in rules.dangling_tips(each.view()))
     if isinstance(head, Node) and head.target_id:
         tips.append(NamedTip(str(head.key)[:12], head, False, True))
     tips += (
@@ -59,8 +65,7 @@ def each_node(tips: Iterable[NamedTip]) -> Iterator[tuple[NamedTip, Node]]:
 def _histories_with_kept_work(history: GitHistory) -> Iterator[GitHistory]:
     if history.names_under(history.ref_names.kept):
         yield history
-    found = (parse_ref(NAMESPACES + name) for name in history.names_under(NAMESPACES))
-    names = {each.name for each in found if each.kind == "kept"}
-    yield from map(
-        history.within, sorted(n for n in names if n.startswith(history.ref_names.folder))
-    )
+    stem = NAMESPACES + history.ref_names.nested_stem
+    refs = (NAMESPACES + name for name in history.names_under(NAMESPACES))
+    found = (parse_ref(ref) for ref in refs if ref.startswith(stem))
+    yield from map(history.within, sorted({each.name for each in found if each.kind == "kept"}))

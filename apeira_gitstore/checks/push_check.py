@@ -7,7 +7,7 @@ from apeira.backend import first_words
 from apeira_gitstore.checks.secrets import Scanner
 from apeira_gitstore.format import root
 from apeira_gitstore.history.commits import changes_in, commits_beyond, oldest_first, versions_in
-from apeira_gitstore.history.erasure_records import in_force, known_records
+from apeira_gitstore.history.erasure_records import in_force
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.repo.objects import Oid
 
@@ -23,7 +23,7 @@ class PushCheck:
         # The scanner checks our own redactions by their text, which is more exact than entry ids.
         self._erasures = [
             each
-            for each in in_force(known_records(history))
+            for each in in_force(history.erasures.known())
             if each.kind == "purge" or not history.erasure_log.note(each.id).made_here
         ]
 

@@ -120,8 +120,11 @@ class Scanner:
     def allow(self, findings: list[str]) -> None:
         for each in findings:
             self.text_of(each)
-        with self._history.writing():
+
+        def write() -> None:
             self._write([*self._read_allowed(), *findings])
+
+        self._history.transact(lambda transaction: transaction.afterwards(write))
 
     def _in_commit(self, commit: Oid) -> Iterator[tuple[Secret, Oid]]:
         in_files: list[str] = []

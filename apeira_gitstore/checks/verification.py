@@ -15,10 +15,10 @@ from apeira import SessionError
 from apeira_gitstore.format import files, root
 from apeira_gitstore.history.commit_diff import is_file
 from apeira_gitstore.history.commits import changes_in, oldest_first
-from apeira_gitstore.history.erasure_records import known_records, records_on_branches
 from apeira_gitstore.history.git_history import GitHistory, RunBlocking
 from apeira_gitstore.history.reader import Reader
 from apeira_gitstore.history.ref_names import parse_ref
+from apeira_gitstore.migrations import records_on_branches
 from apeira_gitstore.progress import Progress, counted
 from apeira_gitstore.repo.objects import DamagedObjectError, Oid
 from apeira_gitstore.repo.repository import Repository
@@ -117,7 +117,7 @@ class _Check:
     def _report_erasures(self) -> None:
         branches = [("", tip.encode(), None) for tip in self.result.tips.values()]
         for each in (
-            records_on_branches(self._fresh, branches) | known_records(self._fresh)
+            records_on_branches(self._fresh, branches) | self._fresh.erasures.known()
         ).values():
             day = time.strftime("%Y-%m-%d", time.localtime(max(0, each.time // 1000) % 2**33))
             entries = f"{len(each.entries):,} {'entry' if len(each.entries) == 1 else 'entries'}"

@@ -40,7 +40,7 @@ COMMANDS = {
     "rebase": ("branches", "Put the entries of the branch NAME after those of ONTO."),
     "merge": ("branches", "Add the entries of NAME that the head lacks."),
     "delete": ("branches", "Remove the branch NAME. Its entries are kept, unless you purge them."),
-    "rename": ("branches", "Give the branch NAME another name."),
+    "rename": ("branches", "Give the branch or conversation NAME another name."),
     "clone": ("clone", "Clone the store at URL, or copy this one."),
     "status": ("sync", "Show what a sync would send and receive."),
     "pull": ("sync", "Give every branch the remote's entries, then its own."),

@@ -7,13 +7,19 @@ import click
 from rich.text import Text
 
 from apeira import MoveResult, Session, SessionError, create_session
+from apeira.backend import printable
 from apeira_gitstore import audit
 from apeira_gitstore.cli import render
 from apeira_gitstore.cli.erasing import dry_run_option, erase, yes_option
 from apeira_gitstore.cli.output import count, json_option, say, show, show_json, styled
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
-from apeira_gitstore.cli.targets import as_target, narrowed, optional_target
+from apeira_gitstore.cli.targets import (
+    as_target,
+    conversation_and_branch,
+    narrowed,
+    optional_target,
+)
 from apeira_gitstore.store.locating import name_of
 
 
@@ -113,15 +119,21 @@ async def delete(
 @click.argument("new_name")
 @with_locator
 async def rename(locator: StoreLocator, name: str, new_name: str) -> None:
-    """Give the branch NAME another name.
+    """Give the branch or conversation NAME another name.
 
-    If NAME is a conversation, its active branch moves to the conversation NEW_NAME.
+    A conversation takes along its branches, its title and the conversations inside it.
     """
     async with locator.store() as store:
-        if (branch := await as_target(store, name)) != name:  # A conversation was named.
-            new_name = f"{new_name}/{branch.rpartition('/')[2]}"
-        await create_session(store).rename(name := branch, new_name)
-    say(f"Renamed {name} to {new_name}.")
+        namespace, branch = await conversation_and_branch(store, name)
+        if branch is None and namespace:
+            info = await store.within(namespace).info()
+            depth = namespace.count("/") + 1
+            name = "/".join(info.name.split("/")[-depth:]) if info else name_of(namespace)
+            await store.rename(name, new_name)
+        else:
+            name = await as_target(store, name)
+            await create_session(store).rename(name, new_name)
+    say(f"Renamed {printable(name)} to {printable(new_name)}.")
 
 
 _NOTHING = "Nothing to do."

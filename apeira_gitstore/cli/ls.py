@@ -43,12 +43,10 @@ async def ls(locator: StoreLocator, here: bool, by_branch: bool, as_json: bool) 
         branches = [branch for each in found for branch in each.branches]
         if as_json:
             show_json(branches)
-        elif not found and not project and any(await store.names()):
-            note(f"The conversations of {store.path} are only fetched. Run `apeira pull`.")
         elif not found:
             note(f"{store.path} has no conversation{f' of {project.name}' if project else ''}.")
         elif by_branch:
-            page(table(list(map(_branch_row, branches)), numbers=(1, 2)))
+            page(table(list(_branch_rows(branches)), numbers=(1, 2)))
         else:
             page(table(list(_rows(found))))
 
@@ -57,32 +55,44 @@ def _rows(conversations: list[audit.ConversationSummary]) -> Iterator[Row]:
     names = {each.namespace for each in conversations}
     subagents = Counter(each.parent for each in conversations if each.parent in names)
     has_projects = any(each.project for each in conversations)
+    has_refs = any(_is_private(branch.ref) for each in conversations for branch in each.branches)
     for each in conversations:
         if each.parent in names and not each.is_current:
             continue
-        extras = [count(len(each.branches), "branch", "branches")] * (len(each.branches) > 1)
-        extras += [count(subagents[each.namespace], "subagent", "subagents")] * (
-            each.namespace in subagents
-        )
-        yield [
-            (f"{'*' if each.is_current else ' '} {each.name}", "bold cyan" * each.is_current),
+        row: Row = [
+            _name_cell(each.name, each.is_current),
             (minute(each.updated), "dim"),
             first_words(each.source, 20),
-            *[first_words(each.project or "", 24)] * has_projects,
-            *[(e.ref, "dim") for e in each.branches if e.is_active and _is_private(e.ref)],
-            first_words(each.title, 60) + f" ({', '.join(extras)})" * bool(extras),
         ]
+        if has_projects:
+            row.append(first_words(each.project or "", 24))
+        if has_refs:
+            row.append((next((e.ref for e in each.branches if e.is_active), ""), "dim"))
+        extras = []
+        if len(each.branches) > 1:
+            extras.append(count(len(each.branches), "branch", "branches"))
+        if each.namespace in subagents:
+            extras.append(count(subagents[each.namespace], "subagent", "subagents"))
+        title = first_words(each.title, 60)
+        yield [*row, f"{title} ({', '.join(extras)})" if extras else title]
 
 
-def _branch_row(branch: audit.BranchSummary) -> Row:
-    return [
-        (f"{'*' if branch.is_head else ' '} {branch.branch}", "bold cyan" * branch.is_head),
-        count(branch.entries, "entry", "entries"),
-        f"{-(-branch.bytes // 1000):,} kB",
-        (minute(branch.last_activity), "dim"),
-        *[(branch.ref, "dim")] * _is_private(branch.ref),
-        branch.first_words,
-    ]
+def _branch_rows(branches: list[audit.BranchSummary]) -> Iterator[Row]:
+    has_refs = any(_is_private(each.ref) for each in branches)
+    for each in branches:
+        row: Row = [
+            _name_cell(each.branch, each.is_head),
+            count(each.entries, "entry", "entries"),
+            f"{-(-each.bytes // 1000):,} kB",
+            (minute(each.last_activity), "dim"),
+        ]
+        if has_refs:
+            row.append((each.ref, "dim"))
+        yield [*row, each.first_words]
+
+
+def _name_cell(name: str, is_current: bool) -> tuple[str, str]:
+    return (f"* {name}", "bold cyan") if is_current else (f"  {name}", "")
 
 
 def _is_private(ref: str) -> bool:

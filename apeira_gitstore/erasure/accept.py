@@ -13,10 +13,11 @@ from apeira_gitstore.erasure.replacement import EntryVersions, Replacement
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.format.erasure_record import ErasureRecord
 from apeira_gitstore.history.erasure_records import write_record
-from apeira_gitstore.history.git_history import GitHistory, Targets
+from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import OLD_COPIES, original_of, parse_ref
-from apeira_gitstore.history.view import GitView
+from apeira_gitstore.history.transaction import Targets, Transaction
 from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.repo.ref_snapshot import RefSnapshot
 
 
 def old_copies(history: GitHistory, erasure_id: str) -> dict[str, Oid]:
@@ -30,9 +31,9 @@ def accept(history: GitHistory, record: ErasureRecord, options: ErasureOptions) 
     history, id = history.within(None), record.id
     is_own = history.erasure_log.note(id).made_here
 
-    def make_plan(view: GitView) -> ErasurePlan:
+    def make_plan(now: RefSnapshot) -> ErasurePlan:
         hidden, copies = old_copies(history, id), EntryVersions(history, [record])
-        tips = {ref: tip for ref, tip in history.tips(view).items() if ref not in hidden}
+        tips = {ref: tip for ref, tip in history.tips(now).items() if ref not in hidden}
         remotes = {ref: tip for ref, tip in tips.items() if parse_ref(ref).is_fetched}
         old_on_remote = {
             parse_ref(ref)[:2] for ref, tip in remotes.items() if copies.has_old_copies(tip, record)
@@ -53,7 +54,8 @@ def accept(history: GitHistory, record: ErasureRecord, options: ErasureOptions) 
         def finish(_: Erased) -> Targets:
             approve(history, id)
             if record.kind == "purge":
-                history.repository.forget_branches(names - set(history.view().names()))
+                gone = names - set(history.view().names())
+                return dict.fromkeys(history.repository.forget_branches(gone))
             return {}
 
         return ErasurePlan(
@@ -62,8 +64,7 @@ def accept(history: GitHistory, record: ErasureRecord, options: ErasureOptions) 
 
     erased = erase(history, make_plan, options)
     if not options.dry_run:
-        with history.writing(), history.erasure_log.changing(id) as note:
-            note.is_accepted = True
+        history.transact(lambda each: history.erasure_log.stage(each, id, is_accepted=True))
     erased.added_here = [each for each in erased.entries if not record.names_entry(each)]
     erased.leftovers += unfinished_remotes(history, id) if is_own else []
     return erased
@@ -83,7 +84,9 @@ def restore(history: GitHistory, record: ErasureRecord) -> list[str]:
             "Run this in a clone that has not accepted it, and had them before.",
         )
 
-    def plan(view: GitView) -> tuple[Targets, list[str]]:
+    def plan(transaction: Transaction) -> list[str]:
+        now = transaction.before
+        history.erasure_log.forget_text(record.id)
         hidden, made = old_copies(history, record.id), dict[str, Oid]()
         targets: Targets = {}
         for ref, tip in hidden.items():
@@ -92,18 +95,17 @@ def restore(history: GitHistory, record: ErasureRecord) -> list[str]:
                 taken = history.tips_under(history.ref_names.heads) | made
                 if name := _restored_name(history, info.name, tip, taken):
                     targets[history.ref_names.heads + name] = made[name] = tip
-            elif view.value(original) or original in targets or info.remote:
+            elif now.value(original) or original in targets or info.remote:
                 targets[history.ref_names.replaced + tip.decode()] = tip
             else:
                 targets[original] = tip
         if not record.restored_by:
             restorer = history.writer.committer.decode()
-            targets |= write_record(history, replace(record, restored_by=restorer))
-        return targets | dict.fromkeys(hidden), sorted(made)
+            targets |= write_record(history.writer, replace(record, restored_by=restorer))
+        transaction.update(targets | dict.fromkeys(hidden))
+        return sorted(made)
 
-    with history.writing():
-        history.erasure_log.forget_text(record.id)
-        return history.publish(plan)
+    return history.transact(plan)
 
 
 def _restored_name(history: GitHistory, name: str, tip: Oid, taken: dict[str, Oid]) -> str | None:

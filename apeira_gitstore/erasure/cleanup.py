@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from apeira import SessionError
@@ -12,6 +13,7 @@ from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.history.commits import oldest_first
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import parse_ref
+from apeira_gitstore.history.transaction import Transaction
 from apeira_gitstore.repo.git_process import Git
 from apeira_gitstore.repo.lockfile import LockFile
 from apeira_gitstore.repo.objects import BLOB, COMMIT, TAG, Oid
@@ -55,14 +57,12 @@ def reflog_commits(history: GitHistory, reflogs: Iterable[Path] | None = None) -
 
 
 def rewrite_reflogs(history: GitHistory, rewrite: Rewrite) -> None:
-    """Take the old commits out of the reflogs and Git's scratch files. Call while writing."""
-    repository = history.repository
+    """Take the old commits out of the reflogs and Git's scratch files, as a transaction ends."""
     if not history.erasure_log.marked.read():
         return
-    with repository.objects.flushed():  # Saves new commits that only a reflog will reach.
-        history.erasure_log.note_rewritten({a: b for a, b in rewrite.commits.items() if a != b})
-        for path in _reflogs(history):
-            _rewrite_reflog(path, rewrite)
+    history.erasure_log.note_rewritten({a: b for a, b in rewrite.commits.items() if a != b})
+    for path in _reflogs(history):
+        _rewrite_reflog(path, rewrite)
     for folder in _own_git_dirs(history):
         for name in _GIT_SCRATCH_FILES:
             (folder / name).unlink(missing_ok=True)
@@ -91,9 +91,12 @@ def remove_marked(history: GitHistory) -> list[Leftover]:
         return [Leftover(f"The folder of objects ({error})", git_command(repository.path, "fsck"))]
     finally:
         _clear_cache(history, set(marked.read()))
-    with history.writing():
-        repository.ref_changes.clear()  # It names branches.
-        marked.path.unlink(missing_ok=True)
+
+    def finish(transaction: Transaction) -> None:
+        transaction.afterwards(repository.ref_changes.clear)  # It names branches.
+        transaction.afterwards(partial(marked.path.unlink, missing_ok=True))
+
+    history.transact(finish)
     return leftovers
 
 

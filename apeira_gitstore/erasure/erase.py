@@ -1,8 +1,9 @@
 """Previewing or running a history rewrite, and destroying what it replaces. Blocking I/O."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from apeira import SessionError
@@ -13,12 +14,12 @@ from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.format import files
 from apeira_gitstore.format.redaction import mark_of
-from apeira_gitstore.history.git_history import GitHistory, Targets
+from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import parse_ref
-from apeira_gitstore.history.view import GitView
+from apeira_gitstore.history.transaction import Targets, Transaction
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.repo.objects import Oid
-from apeira_gitstore.repo.ref_changes import Bookmark
+from apeira_gitstore.repo.ref_snapshot import RefSnapshot
 from apeira_gitstore.repo.refs import RefMoved
 
 _ATTEMPTS, _UNLOCKED_ATTEMPTS = 20, 3
@@ -77,7 +78,7 @@ class ErasurePlan:
 
 
 def erase(
-    history: GitHistory, make_plan: Callable[[GitView], ErasurePlan], options: ErasureOptions
+    history: GitHistory, make_plan: Callable[[RefSnapshot], ErasurePlan], options: ErasureOptions
 ) -> Erased:
     """Run a plan: update refs, then reflogs, then delete objects. Safe to rerun after a kill.
 
@@ -85,23 +86,22 @@ def erase(
     """
     unreachable = cleanup.Unreachable(history)
     for attempt in range(_ATTEMPTS):
-        with suppress(RefMoved), ExitStack() as held:
-            held.enter_context(history.writing())
-            bookmark = history.repository.ref_changes.end()
-            if not (is_locked := attempt >= _UNLOCKED_ATTEMPTS):
-                held.close()
-            run = _Attempt(history, bookmark, make_plan, options, unreachable)
-            erased, rewrite = run.erased, run.plan.rewrite
-            if not options.dry_run:
+        with suppress(RefMoved):
+            with Transaction(history.repository) as transaction:
+                if attempt >= _UNLOCKED_ATTEMPTS:
+                    transaction.lock()
+                run = _Attempt(history, transaction, make_plan, options, unreachable)
+                erased = run.erased
+                if options.dry_run:
+                    erased.leftovers += find_leftovers(run.plan.rewrite, dry_run=True)
+                    return erased
                 _check_previewed(erased, options.previewed)
-                if not is_locked:
-                    run.check_still_valid()  # So that little is left to check under the lock.
-                    held.enter_context(history.writing())
-                    run.check_still_valid()
-                run.publish()
-                held.close()
-                erased.leftovers += cleanup.remove_marked(history)
-            erased.leftovers += find_leftovers(rewrite, options.dry_run)
+                run.check_still_valid()  # So that little is left to check under the lock.
+                transaction.lock()
+                run.check_still_valid()
+                run.commit()
+            erased.leftovers += cleanup.remove_marked(history)
+            erased.leftovers += find_leftovers(run.plan.rewrite, dry_run=False)
             return erased
     raise SessionError("busy", "Git keeps moving these branches. Try again when it has finished.")
 
@@ -112,15 +112,14 @@ class _Attempt:
     def __init__(
         self,
         history: GitHistory,
-        bookmark: Bookmark,
-        make_plan: Callable[[GitView], ErasurePlan],
+        transaction: Transaction,
+        make_plan: Callable[[RefSnapshot], ErasurePlan],
         options: ErasureOptions,
         unreachable: cleanup.Unreachable,
     ) -> None:
-        history.objects.discard()  # Those of an earlier attempt.
-        self._history, self._view = history, history.view()
-        self._bookmark = bookmark
-        self.plan = plan = make_plan(self._view)
+        self._history, self._transaction = history, transaction
+        self._bookmark = transaction.bookmark()
+        self.plan = plan = make_plan(transaction.before)
         rewrite = plan.rewrite
         rewrite.may_sign = not options.dry_run
         rewrite.run([*plan.rewritten.values(), *plan.deleted.values()], options.progress)
@@ -132,7 +131,7 @@ class _Attempt:
 
     def check_still_valid(self) -> None:
         """Check that no writer has since moved one of the refs, or taken in what is erased."""
-        history, now = self._history, self._history.view()
+        history, now = self._history, self._history.snapshot()
         moved, self._bookmark = history.repository.ref_changes.since(self._bookmark)
         if moved is None:
             raise RefMoved
@@ -143,25 +142,22 @@ class _Attempt:
             if is_named or (tip and history.is_ours(tip) and rewrite.changes(tip)):
                 raise RefMoved
 
-    def publish(self) -> None:
-        """Move the refs, and rewrite the reflogs. Call while writing."""
-        history, view = self._history, self._view
-        everything = history.within(None)
-        with ExitStack() as claims:
-            for name in self.erased.branches:
-                branch = history.ref_names.folder + name
-                if not claims.enter_context(everything.claimed(branch)):
-                    busy = SessionError(
-                        "busy", f"A turn is running on {name!r}. Wait for it to end."
-                    )
-                    raise RefMoved if self.plan.skips_busy else busy
-                # A purge may take more branches than there are descriptors. A later turn will fail.
-                if isinstance(self.plan.rewrite, PurgeRewrite):
-                    claims.close()
-            targets = self._targets | self.plan.finish(self.erased)
-            history.erasure_log.mark_for_removal(self._replaced)
-            history.move_refs(view, targets)
-            cleanup.rewrite_reflogs(history, self.plan.rewrite)
+    def commit(self) -> None:
+        """Move the refs, and rewrite the reflogs."""
+        history, transaction, plan = self._history, self._transaction, self.plan
+        for name in self.erased.branches:
+            # A purge may take more branches than there are descriptors. A later turn will fail.
+            if isinstance(plan.rewrite, PurgeRewrite):
+                is_free = not history.has_running_turn(name)
+            else:
+                is_free = transaction.claim(history.ref_names.folder + name)
+            if not is_free:
+                busy = SessionError("busy", f"A turn is running on {name!r}. Wait for it to end.")
+                raise RefMoved if plan.skips_busy else busy
+        transaction.update(self._targets | plan.finish(self.erased))
+        history.erasure_log.mark_for_removal(self._replaced)
+        transaction.afterwards(partial(cleanup.rewrite_reflogs, history, plan.rewrite))
+        transaction.commit()
 
 
 def _summary(

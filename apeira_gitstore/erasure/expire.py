@@ -7,14 +7,14 @@ from apeira.backend import DETACHED
 from apeira_gitstore.erasure import cleanup
 from apeira_gitstore.erasure.erase import Erased, ErasureOptions
 from apeira_gitstore.erasure.purge import NothingToPurge, purge_selected
-from apeira_gitstore.erasure.purge_rewrite import LOGS, names_in_logs
 from apeira_gitstore.erasure.purge_selection import Selection
+from apeira_gitstore.history.commits import names_in_logs
+from apeira_gitstore.history.conversation import times_in
 from apeira_gitstore.history.conversation_names import relative_name
-from apeira_gitstore.history.conversations import full_name, times_in
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import TRASH, enclosing_namespaces, parse_ref
-from apeira_gitstore.history.view import GitView
+from apeira_gitstore.history.ref_names import LOGS, TRASH, enclosing_namespaces, parse_ref
 from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.repo.ref_snapshot import RefSnapshot
 
 
 def expire(history: GitHistory, cutoff: int, options: ErasureOptions) -> Erased:
@@ -25,24 +25,24 @@ def expire(history: GitHistory, cutoff: int, options: ErasureOptions) -> Erased:
     expired: list[str] = []
     skipped: list[str] = []
 
-    def select(view: GitView) -> Selection:
+    def select(now: RefSnapshot) -> Selection:
         expired.clear()
         skipped.clear()
         folders: list[str] = []
-        for namespace, tips in _tips_by_conversation(history, view).items():
+        for namespace, tips in _tips_by_conversation(history, now).items():
             history.reader.refresh()
             if not namespace or _last_activity(history, tips) >= cutoff:
                 continue
             conversation = history.within(namespace)
-            name = relative_name(history, full_name(conversation))
-            if _is_in_use(conversation, view, tips):
+            name = relative_name(history.ref_names, conversation.conversation(now).name)
+            if _is_in_use(conversation, now, tips):
                 skipped.append(name)
             elif not options.previewed or name in previewed:
                 expired.append(name)
                 folders += {
                     f"{each}/" for each in (namespace, *(parse_ref(ref).namespace for ref in tips))
                 }
-        return Selection(history.within(None), view, folders)
+        return Selection(history.within(None), now, folders)
 
     previewed = set(options.previewed.conversations if options.previewed else ())
     try:
@@ -55,16 +55,16 @@ def expire(history: GitHistory, cutoff: int, options: ErasureOptions) -> Erased:
     return erased
 
 
-def _tips_by_conversation(history: GitHistory, view: GitView) -> dict[str, dict[str, Oid]]:
+def _tips_by_conversation(history: GitHistory, now: RefSnapshot) -> dict[str, dict[str, Oid]]:
     """Group the refs by conversation. Fetched ones count: another machine may have carried on.
 
     A deleted branch counts under its old name.
     """
     whole = history.within(None)
-    tips = history.tips(view)
-    logs = tips | whole.tips(view, [whole.ref_names.operations])
+    tips = history.tips(now)
+    logs = tips | whole.tips(now, [whole.ref_names.operations])
     for name in {name for _, name in names_in_logs(history, logs)}:
-        last = view.commit(whole.ref_names.deleted(name))
+        last = now.commit(whole.ref_names.deleted(name))
         if last and name.startswith(history.ref_names.folder):
             tips[f"{TRASH}{name}/{last.decode()}"] = last
     found = defaultdict[str, dict[str, Oid]](dict)
@@ -89,14 +89,16 @@ def _last_activity(history: GitHistory, tips: dict[str, Oid]) -> int:
     """Find the time of the last entry. Logs count only if there is none: a pull adds to them."""
     said = [history.reader.load(t) for ref, t in tips.items() if parse_ref(ref).kind not in LOGS]
     return max(
-        times_in(history, said) or times_in(history, map(history.reader.load, tips.values())) or [0]
+        times_in(history.reader, said)
+        or times_in(history.reader, map(history.reader.load, tips.values()))
+        or [0]
     )
 
 
-def _is_in_use(conversation: GitHistory, view: GitView, tips: dict[str, Oid]) -> bool:
+def _is_in_use(conversation: GitHistory, now: RefSnapshot, tips: dict[str, Oid]) -> bool:
     """Whether a turn is running in a conversation, or a working tree has it checked out."""
     prefix = conversation.ref_names.branches
     branches = [ref.removeprefix(prefix) for ref in tips if ref.startswith(prefix)]
-    heads = {view.value("HEAD"), *(each.head() for each in conversation.repository.worktrees())}
+    heads = {now.value("HEAD"), *(each.head() for each in conversation.repository.worktrees())}
     is_checked_out = not heads.isdisjoint(tips)
     return is_checked_out or any(map(conversation.has_running_turn, [*branches, DETACHED]))

@@ -1,28 +1,28 @@
 """Applying fetched erasures. Old copies move to hidden refs, and nothing is destroyed."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
 from apeira_gitstore.erasure.cleanup import reflog_commits
-from apeira_gitstore.erasure.purge_rewrite import (
-    LOGS,
-    PurgeRewrite,
-    agreement_keys,
-    branch_names,
-    refs_named_after,
-)
+from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite, agreement_keys, refs_named_after
 from apeira_gitstore.erasure.replacement import EntryVersions, Replacement
 from apeira_gitstore.format import root
 from apeira_gitstore.format.erasure_record import ErasureRecord, name_digest
 from apeira_gitstore.format.fingerprint import Fingerprint
 from apeira_gitstore.format.redaction import marks_in
 from apeira_gitstore.history.commits import commits_beyond, entry_ids, oldest_first, versions_in
-from apeira_gitstore.history.erasure_records import Records, in_force, read_records, store_record
-from apeira_gitstore.history.git_history import GitHistory, Targets
-from apeira_gitstore.history.ref_names import INFO, old_copy, parse_ref, tracking_ref
-from apeira_gitstore.history.view import GitView
+from apeira_gitstore.history.erasure_records import Records, in_force, write_record
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import (
+    INFO,
+    LOGS,
+    branch_names,
+    old_copy,
+    parse_ref,
+    tracking_ref,
+)
+from apeira_gitstore.history.transaction import Targets, Transaction
 from apeira_gitstore.repo.objects import Oid
 
 
@@ -40,12 +40,10 @@ class Sides(NamedTuple):
 
 def apply_erasures(history: GitHistory, remote: str, published: Records) -> set[str]:
     """Apply a remote's new or unfinished erasures. Return the branches that this changes."""
-    known, changed = read_records(history), set[str]()
+    known, changed = history.erasures.own(), set[str]()
     for record in published.values():
         if record.restored_by and not (record.id in known and known[record.id].restored_by):
-            with history.writing():
-                history.erasure_log.forget_text(record.id)
-                _store_published(history, [record])
+            history.transact(partial(_stage_restored, history, record=record))
     records = [e for e in in_force(published) if not (e.id in known and known[e.id].restored_by)]
     new = [each for each in records if each.id not in known]
     due = records and [
@@ -57,18 +55,29 @@ def apply_erasures(history: GitHistory, remote: str, published: Records) -> set[
     batches += [[e for e in records if e.kind == "redaction"]] * (len(due) > len(batches))
     everything = history.within(None)
     for batch in batches:
-        with history.writing(), ExitStack() as claims:
-            plan = partial(_plan, everything, remote=remote, batch=batch, new=new, claims=claims)
-            changed |= everything.publish(plan)
-            _note_copies_in_reflogs(everything, [each for each in batch if each in new])
-            _store_published(history, [each for each in batch if each in new])
+        changed |= history.transact(
+            partial(_stage, everything, remote=remote, batch=batch, new=new)
+        )
+        if arrived := [each for each in batch if each in new]:
+            history.transact(partial(_stage_arrived, everything, records=arrived))
     return changed
+
+
+def _stage_restored(history: GitHistory, transaction: Transaction, record: ErasureRecord) -> None:
+    history.erasure_log.forget_text(record.id)
+    _stage_published(history, transaction, record)
+
+
+def _stage_arrived(
+    history: GitHistory, transaction: Transaction, records: list[ErasureRecord]
+) -> None:
+    _note_copies_in_reflogs(history, records)
+    for record in records:
+        _stage_published(history, transaction, record)
 
 
 def _note_copies_in_reflogs(history: GitHistory, records: list[ErasureRecord]) -> None:
     """Note old copies that only a reflog reaches, as after a plain `git pull --rebase`."""
-    if not records:
-        return
     current = set(oldest_first(history, history.tips().values()))
     for each in versions_in(history, oldest_first(history, reflog_commits(history), current)):
         for record in records:
@@ -77,11 +86,10 @@ def _note_copies_in_reflogs(history: GitHistory, records: list[ErasureRecord]) -
                     note.has_old_copies = True
 
 
-def _store_published(history: GitHistory, records: list[ErasureRecord]) -> None:
-    for record in records:
-        with history.erasure_log.changing(record.id) as note:
-            note.is_published = True
-        store_record(history, record)
+def _stage_published(history: GitHistory, transaction: Transaction, record: ErasureRecord) -> None:
+    with history.erasure_log.changing(record.id) as note:
+        note.is_published = True
+    transaction.update(write_record(history.writer, record))
 
 
 def _still_to_apply(
@@ -107,16 +115,14 @@ def _pairs(history: GitHistory, remote: str) -> Iterator[tuple[Oid, Oid | None]]
         yield from ((tip, theirs.get(name)) for name, tip in history.tips_under(folder).items())
 
 
-def _plan(
+def _stage(
     history: GitHistory,
-    view: GitView,
+    transaction: Transaction,
     remote: str,
     batch: list[ErasureRecord],
     new: list[ErasureRecord],
-    claims: ExitStack,
-) -> tuple[Targets, set[str]]:
-    claims.close()
-    refs = history.tips(view)
+) -> set[str]:
+    refs = history.tips(transaction.before)
     ours = {
         r: t
         for r, t in refs.items()
@@ -133,10 +139,11 @@ def _plan(
     dropped = {each for each in dropped if history.ref_names.digest(each) in synced}
     sides = Sides(ours, theirs, dropped, their_info)
     if batch[0].kind == "purge":
-        targets = _hide_purged(history, view, batch[0], sides, batch[0] in new, claims)
+        targets = _hide_purged(history, transaction, batch[0], sides, batch[0] in new)
     else:
         targets = _replace_redacted(history, batch, sides)
-    return targets, branch_names(ref for ref in targets if ref in ours)
+    transaction.update(targets)
+    return branch_names(ref for ref in targets if ref in ours)
 
 
 def _replace_redacted(history: GitHistory, records: list[ErasureRecord], sides: Sides) -> Targets:
@@ -167,11 +174,10 @@ def _replace_redacted(history: GitHistory, records: list[ErasureRecord], sides: 
 
 def _hide_purged(
     history: GitHistory,
-    view: GitView,
+    transaction: Transaction,
     record: ErasureRecord,
     sides: Sides,
     is_new: bool,
-    claims: ExitStack,
 ) -> Targets:
     """Return the ref updates that hide a purged conversation and drop its name from the logs."""
     copies, ours = EntryVersions(history, [record]), sides.ours
@@ -189,7 +195,7 @@ def _hide_purged(
         is_purged = (is_new and is_dropped) or (
             copies.has_old_copies(ours[ref], record) and not copies.has_old_copies(theirs, record)
         )
-        if is_purged and claims.enter_context(history.claimed(branches[ref])):
+        if is_purged and transaction.claim(branches[ref]):
             going.add(ref)
     alive = branch_names(branches.keys() - going) | sides.theirs.keys()
     visible = {id for ref in branches.keys() - going for id in copies.of(ours[ref])}
@@ -207,9 +213,9 @@ def _hide_purged(
     with history.erasure_log.changing(record.id) as note:
         note.has_old_copies |= bool(visible) and not note.is_accepted
     history.sync_state.forget(agreement_keys(branch_names(going), going))
-    return (
-        targets | history.detach_head_if_on(view, going, root.COMMIT) | moved | dict.fromkeys(going)
-    )
+    transaction.update(targets)
+    history.detach_head_if_on(transaction, going, root.COMMIT)
+    return moved | dict.fromkeys(going)
 
 
 def hide(history: GitHistory, record: ErasureRecord, tips: Mapping[str, Oid]) -> Targets:

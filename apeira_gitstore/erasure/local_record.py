@@ -8,14 +8,15 @@ from itertools import count
 from apeira_gitstore.erasure.erase import ErasureOptions
 from apeira_gitstore.format.erasure_record import ErasureRecord, Kind, name_digest
 from apeira_gitstore.format.fingerprint import Fingerprint
-from apeira_gitstore.history.erasure_records import known_records, read_records, write_record
-from apeira_gitstore.history.git_history import GitHistory, Targets
+from apeira_gitstore.history.erasure_records import write_record
+from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import parse_ref
+from apeira_gitstore.history.transaction import Targets
 
 
 def new_record(history: GitHistory, kind: Kind, options: ErasureOptions) -> ErasureRecord:
     """Create an empty record. Its id is random, so that it reveals nothing about the text."""
-    taken = known_records(history)
+    taken = history.erasures.known()
     ids = (os.urandom(3).hex() for _ in count())
     id = options.previewed.id if options.previewed else next(ids)
     while id in taken:
@@ -32,12 +33,12 @@ def note_made(
 ) -> Targets:
     """Note an erasure as made here, with its previewed branches. Return its record's ref update."""
     folder = history.ref_names.folder
-    history.erasure_log.forget_all_but(set(read_records(history)))
+    history.erasure_log.forget_all_but(set(history.erasures.own()))
     with history.erasure_log.changing(record.id) as note:
         note.made_here = note.is_accepted = True
         note.fingerprint, note.namespace = fingerprint, name_digest(record.id, folder)
         note.previewed = [name_digest(record.id, folder + name) for name in branches]
-    return write_record(history, record)
+    return write_record(history.writer, record)
 
 
 def unpreviewed_branches(history: GitHistory, erasure_id: str) -> list[str]:

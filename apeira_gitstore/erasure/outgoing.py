@@ -6,11 +6,12 @@ refs at once, so the rest of a sync sees the remote as `push --redacted` will le
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from apeira_gitstore.erasure import cleanup
 from apeira_gitstore.erasure.erase import ErasureOptions, ErasurePlan, erase
 from apeira_gitstore.erasure.incoming import hide
-from apeira_gitstore.erasure.purge_rewrite import LOGS, PurgeRewrite, branch_names, refs_named_after
+from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite, refs_named_after
 from apeira_gitstore.erasure.redact import TextRewrite
 from apeira_gitstore.erasure.replacement import EntryVersions, Replacement
 from apeira_gitstore.erasure.rewrite import Rewrite
@@ -19,11 +20,12 @@ from apeira_gitstore.format.erasure_record import ErasureRecord, name_digest
 from apeira_gitstore.format.fingerprint import Fingerprint
 from apeira_gitstore.history.commits import commits_beyond, entry_ids, oldest_first, versions_in
 from apeira_gitstore.history.erasure_log import texts_in
-from apeira_gitstore.history.erasure_records import Records, in_force, read_records
-from apeira_gitstore.history.git_history import GitHistory, Targets
-from apeira_gitstore.history.ref_names import parse_ref, remote_ref
-from apeira_gitstore.history.view import GitView
+from apeira_gitstore.history.erasure_records import Records, in_force
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import LOGS, branch_names, parse_ref, remote_ref
+from apeira_gitstore.history.transaction import Targets, Transaction
 from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.repo.ref_snapshot import RefSnapshot
 
 
 @dataclass
@@ -48,7 +50,7 @@ def apply_to_fetched(
 ) -> Outgoing:
     """Rewrite fetched refs with the erasures that were made here or that the remote lacks."""
     outgoing, refs, log = Outgoing(), set(fetched), history.erasure_log
-    for record in in_force(read_records(history)):
+    for record in in_force(history.erasures.own()):
         theirs = published.get(record.id)
         if theirs is None or (log.note(record.id).made_here and not theirs.restored_by):
             if log.note(record.id).made_here and remote not in log.note(record.id).finished_on:
@@ -75,8 +77,8 @@ def _redact_again(history: GitHistory, record: ErasureRecord) -> None:
     }
     if texts:
 
-        def make_plan(view: GitView) -> ErasurePlan:
-            current = {ref: tip for ref in tips if (tip := view.commit(ref))}
+        def make_plan(now: RefSnapshot) -> ErasurePlan:
+            current = {ref: tip for ref in tips if (tip := now.commit(ref))}
             rewrite = TextRewrite(history, record.mark, texts, only=record)
             return ErasurePlan(record.id, rewrite, current, lambda _: {})
 
@@ -89,9 +91,9 @@ class _FetchedRefsEraser:
     def __init__(self, history: GitHistory, record: ErasureRecord, refs: set[str]) -> None:
         self._history, self._record = history, record
         self._note = history.erasure_log.note(record.id)
-        self._view = view = history.view()
+        self._refs = now = history.snapshot()
         self._copies = EntryVersions(history, [record])
-        tips = {ref: tip for ref in sorted(refs) if (tip := view.commit(ref))}
+        tips = {ref: tip for ref in sorted(refs) if (tip := now.commit(ref))}
         self._fetched = {ref: tip for ref, tip in tips.items() if tip != self._ours(ref)}
 
     def run(self, outgoing: Outgoing) -> set[str]:
@@ -107,23 +109,26 @@ class _FetchedRefsEraser:
         if rewrite is None or not targets:
             return set()
         for ref in targets:
-            outdated = outgoing.outdated.setdefault(ref, Outdated(self._view.commit(ref)))
+            outdated = outgoing.outdated.setdefault(ref, Outdated(self._refs.commit(ref)))
             outdated.erasures.add(record.id)
             outdated.is_previewed &= unpreviewed.isdisjoint(branch_names([ref]))
         old = {ref: tip for ref, tip in self._fetched.items() if ref in targets}
         if may_destroy := self._note.is_accepted or self._note.made_here:
             rewrite.run(old.values())
         replaced = rewrite.replaced_objects() if may_destroy else set()
-        with history.writing():
+
+        def plan(transaction: Transaction) -> None:
             history.erasure_log.mark_for_removal(replaced)
             hidden = {} if may_destroy else hide(history, record, old)
             with history.erasure_log.changing(record.id) as note:
                 note.previewed = self._note.previewed
                 digests = (name_digest(record.id, name) for name in unpreviewed)
                 note.unpreviewed = sorted({*note.unpreviewed, *digests})
-            history.publish(lambda _: (hidden | targets, None))
+            transaction.update(hidden | targets)
             if may_destroy:
-                cleanup.rewrite_reflogs(history, rewrite)
+                transaction.afterwards(partial(cleanup.rewrite_reflogs, history, rewrite))
+
+        history.transact(plan)
         if may_destroy:
             cleanup.remove_marked(history)
         return set(targets)
@@ -175,7 +180,7 @@ class _FetchedRefsEraser:
         if not (is_first or holders - merged):
             return None, {}, branch_names(merged)
 
-        tips = history.tips(self._view)
+        tips = history.tips(self._refs)
         covered &= fetched.keys() if is_first else holders
         others = {ref: tip for ref, tip in tips.items() if parse_ref(ref).is_branch}
         elsewhere = entry_ids(
@@ -211,7 +216,7 @@ class _FetchedRefsEraser:
         """Return the tip of the local ref that corresponds to a fetched one."""
         info = parse_ref(ref)
         heads = self._history.ref_names.heads
-        return self._view.commit(heads + info.name if info.is_branch else remote_ref(ref))
+        return self._refs.commit(heads + info.name if info.is_branch else remote_ref(ref))
 
 
 def _texts_in(history: GitHistory, commit: Oid, fingerprint: Fingerprint) -> set[str]:

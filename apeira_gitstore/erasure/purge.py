@@ -7,14 +7,15 @@ from apeira_gitstore.erasure.accept import accept
 from apeira_gitstore.erasure.erase import Erased, ErasureOptions, ErasurePlan, erase
 from apeira_gitstore.erasure.leftovers import unfinished_remotes
 from apeira_gitstore.erasure.local_record import new_record, note_made
-from apeira_gitstore.erasure.purge_rewrite import LOGS, PurgeRewrite, agreement_keys
+from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite, agreement_keys
 from apeira_gitstore.erasure.purge_selection import Selection
 from apeira_gitstore.format.erasure_record import ErasureRecord
 from apeira_gitstore.history.conversation_names import find_namespaces, spellings
-from apeira_gitstore.history.erasure_records import in_force, read_records
-from apeira_gitstore.history.git_history import GitHistory, Targets
-from apeira_gitstore.history.ref_names import parse_ref
-from apeira_gitstore.history.view import GitView
+from apeira_gitstore.history.erasure_records import in_force
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import LOGS, parse_ref
+from apeira_gitstore.history.transaction import Targets
+from apeira_gitstore.repo.ref_snapshot import RefSnapshot
 
 
 class NothingToPurge(Exception):
@@ -26,17 +27,19 @@ def purge(
 ) -> Erased:
     """Purge each branch or conversation of these names, and all under `name/`."""
     spelt = {name: _full_names(history, name) for name in names}
-    everything, records = history.within(None), in_force(read_records(history))
+    for spellings_of_name in spelt.values():
+        spellings_of_name |= _former_names(history, spellings_of_name)
+    everything, records = history.within(None), in_force(history.erasures.own())
 
     def purges_of(name: str) -> list[ErasureRecord]:
         return [each for each in records if any(map(each.covers, spelt[name]))]
 
-    def select(view: GitView) -> Selection:
-        chosen = Selection(everything, view, set[str]().union(*spelt.values()))
+    def select(now: RefSnapshot) -> Selection:
+        chosen = Selection(everything, now, set[str]().union(*spelt.values()))
         if branches := {
             e for n in names for e in _branches_not_meant(n, spelt[n], chosen, missing_ok)
         }:
-            chosen = Selection(everything, view, chosen.found - branches)
+            chosen = Selection(everything, now, chosen.found - branches)
         for name in (name for name in names if chosen.found.isdisjoint(spelt[name])):
             if name.endswith("/"):  # Under `missing_ok`, it would purge nothing in silence.
                 raise SessionError("invalid_ref", f"Leave the last '/' out of {name!r}.")
@@ -54,7 +57,7 @@ def purge(
 
 def purge_selected(
     history: GitHistory,
-    select: Callable[[GitView], Selection],
+    select: Callable[[RefSnapshot], Selection],
     options: ErasureOptions,
     *,
     skips_busy: bool = False,
@@ -62,10 +65,10 @@ def purge_selected(
     """Purge what `select` chooses, which may be asked more than once."""
     record, names = new_record(history, "purge", options), history.ref_names.within(None)
 
-    def make_plan(view: GitView) -> ErasurePlan:
-        if not (chosen := select(view)).found:
+    def make_plan(now: RefSnapshot) -> ErasurePlan:
+        if not (chosen := select(now)).found:
             raise NothingToPurge
-        if (head := str(view.value("HEAD")).removeprefix(names.heads)) in chosen.branches:
+        if (head := str(now.value("HEAD")).removeprefix(names.heads)) in chosen.branches:
             raise SessionError(
                 "conflict", f"{head!r} is checked out. Check out something else first."
             )
@@ -77,8 +80,8 @@ def purge_selected(
 
         def finish(erased: Erased) -> Targets:
             history.sync_state.forget(agreement_keys(chosen.branches, chosen.going))
-            history.repository.forget_branches(chosen.branches)
-            return note_made(history, named, erased.branches)
+            dangling = history.repository.forget_branches(chosen.branches)
+            return dict.fromkeys(dangling) | note_made(history, named, erased.branches)
 
         listed = sorted(chosen.branches), chosen.sharing()
         return ErasurePlan(record.id, rewrite, staying, finish, chosen.going, *listed, skips_busy)
@@ -103,11 +106,22 @@ def _branches_not_meant(
     return branches if is_conversation else set()
 
 
+def _former_names(history: GitHistory, namespaces: set[str]) -> set[str]:
+    """Find the names that conversations had before a rename, unless they are in use again.
+
+    A remote that has not heard of the rename has them so, and `git branch -m` leaves a title there.
+    """
+    conversation = history.conversation()
+    former = set[str]().union(*(conversation.at(each).former_namespaces() for each in namespaces))
+    return {f"{each}/" for each in former if not conversation.at(each).exists}
+
+
 def _full_names(history: GitHistory, name: str) -> set[str]:
     """Return how a name may be spelt in a ref, as a conversation or as a branch."""
     if not name:
         raise SessionError("invalid_ref", "Give the name of a branch or a conversation.")
     *folders, last = parts = name.split("/")
     as_spelt = history.ref_names.folder + "/".join(spellings(part)[-1] for part in parts)
-    parents = [f"{each}/" if each else "" for each in find_namespaces(history, folders)]
+    namespaces = find_namespaces(history.repository.refs, history.ref_names, folders)
+    parents = [f"{each}/" if each else "" for each in namespaces]
     return {as_spelt, *(parent + each for parent in parents for each in spellings(last))}

@@ -2,19 +2,20 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
-from apeira.backend import control
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.format import files, root
 from apeira_gitstore.format.erasure_record import ErasureRecord
-from apeira_gitstore.history.commits import changes_in, oldest_first
+from apeira_gitstore.history.commits import changes_in, names_in_logs, oldest_first
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import RefNames, enclosing_namespaces, parse_ref
+from apeira_gitstore.history.ref_names import (
+    branch_digest,
+    branch_names,
+    enclosing_namespaces,
+    parse_ref,
+)
 from apeira_gitstore.repo.objects import CommitText, Oid, blob_id
-
-LOGS = ("log", "logs", "active")
-"""The kinds of ref whose entries name branches."""
 
 
 class PurgeRewrite(Rewrite):
@@ -82,14 +83,11 @@ class PurgeRewrite(Rewrite):
         )
 
 
-def branch_names(refs: Iterable[str]) -> set[str]:
-    return {each.name for each in map(parse_ref, refs) if each.is_branch}
-
-
 def agreement_keys(branches: Iterable[str], going: Iterable[str]) -> list[str]:
-    """List what a sync must forget: the branches, and the active branch where a log goes too."""
-    heads = (f"{info.name}/HEAD" for info in map(parse_ref, going) if info.kind in LOGS)
-    return [*map(RefNames(None).digest, (*branches, *heads))]
+    """List what a sync must forget: the branches, and its notes on their conversations."""
+    folders = {f"{parse_ref(ref).namespace}/" for ref in going}
+    names = (*branches, *folders, *(f"{folder}HEAD" for folder in folders))
+    return list(map(branch_digest, names))
 
 
 def refs_named_after(record: ErasureRecord, refs: Iterable[str], alive: set[str]) -> set[str]:
@@ -105,13 +103,3 @@ def refs_named_after(record: ErasureRecord, refs: Iterable[str], alive: set[str]
         return bool(name) and name not in in_use and record.covers(f"{name}/")
 
     return {ref for ref in refs if not (info := parse_ref(ref)).is_branch and goes(*info[:2])}
-
-
-def names_in_logs(history: GitHistory, tips: Mapping[str, Oid]) -> Iterator[tuple[str, str]]:
-    """Yield each control entry's id, with the full name of the branch that it is about."""
-    for ref, tip in tips.items():
-        kind, namespace, _ = parse_ref(ref)
-        for record in history.reader.load(tip).all_records() if kind in LOGS else ():
-            match record.value if record.type.startswith(control.PREFIX) else None:
-                case {"name": str(name)} | {"target": {"name": str(name)}}:
-                    yield record.id, f"{namespace}/{name}" if namespace else name

@@ -5,20 +5,15 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from apeira_gitstore.erasure import cleanup
-from apeira_gitstore.erasure.purge_rewrite import (
-    LOGS,
-    branch_names,
-    names_in_logs,
-    refs_named_after,
-)
+from apeira_gitstore.erasure.purge_rewrite import refs_named_after
 from apeira_gitstore.format import files, root
 from apeira_gitstore.format.erasure_record import ErasureRecord, name_digest, names_covering
-from apeira_gitstore.history.commits import changes_in, entry_ids, oldest_first
+from apeira_gitstore.history.commits import changes_in, entry_ids, names_in_logs, oldest_first
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import enclosing_namespaces, parse_ref
-from apeira_gitstore.history.view import GitView
+from apeira_gitstore.history.ref_names import LOGS, branch_names, enclosing_namespaces, parse_ref
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.pruning import list_objects
+from apeira_gitstore.repo.ref_snapshot import RefSnapshot
 
 _OWN_KINDS = ("info", "log", "kept", "detached")
 
@@ -29,10 +24,10 @@ class Selection:
     `tips` are the refs that it has read: at first, only those that the names bear on.
     """
 
-    def __init__(self, history: GitHistory, view: GitView, names: Collection[str]) -> None:
-        self._history, self._view, self._names = history, view, set(names)
-        self._near, self._far = _split_refs(history, view, names)
-        self.tips = tips = history.tips(view, self._near)
+    def __init__(self, history: GitHistory, now: RefSnapshot, names: Collection[str]) -> None:
+        self._history, self._refs, self._names = history, now, set(names)
+        self._near, self._far = _split_refs(history, now, names)
+        self.tips = tips = history.tips(now, self._near)
         known = {each.name for each in map(parse_ref, tips) if each.kind in ("branch", "trash")}
         former = {*names, *(each for _, each in names_in_logs(history, tips))}
         known |= {each for each in former if history.ref_names.deleted(each) in tips}
@@ -54,7 +49,7 @@ class Selection:
         record = replace(record, names=frozenset(digests))
         entries = self._choose(record, alive)
         if self._is_shared_further():
-            self.tips = self._history.tips(self._view, self._near + self._far)
+            self.tips = self._history.tips(self._refs, self._near + self._far)
             entries = self._choose(record, alive)
         return replace(record, entries=frozenset(entries))
 
@@ -120,12 +115,12 @@ def _is_visible(ref: str) -> bool:
 
 
 def _split_refs(
-    history: GitHistory, view: GitView, names: Collection[str]
+    history: GitHistory, now: RefSnapshot, names: Collection[str]
 ) -> tuple[list[str], list[str]]:
     """List the refs of the named conversations and of the namespaces around them, and the rest."""
     refs = {ref: parse_ref(ref) for ref in history.refs()}
     branches = {each.name for each in refs.values() if each.kind in ("branch", "trash")}
-    branches |= {name for name in names if view.value(history.ref_names.deleted(name))}
+    branches |= {name for name in names if now.value(history.ref_names.deleted(name))}
     folders = {
         name.rpartition("/")[0] if "/" in name and name in branches else name.removesuffix("/")
         for name in names

@@ -21,10 +21,11 @@ from apeira_gitstore.format.erasure_record import ErasureRecord
 from apeira_gitstore.format.fingerprint import Fingerprint
 from apeira_gitstore.format.redaction import MARK, SHORTEST_TEXT, Redaction
 from apeira_gitstore.history.commits import oldest_first, versions_in
-from apeira_gitstore.history.git_history import GitHistory, Targets
+from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import parse_ref
-from apeira_gitstore.history.view import GitView
+from apeira_gitstore.history.transaction import Targets
 from apeira_gitstore.repo.objects import CommitText, Oid
+from apeira_gitstore.repo.ref_snapshot import RefSnapshot
 
 _LONGEST_TEXT = 100_000
 
@@ -84,9 +85,9 @@ def redact(history: GitHistory, text: str, options: ErasureOptions) -> Erased:
     earlier = [id for id, each in fingerprints if text in each.find(text.encode())]
     rewrites: list[TextRewrite] = []
 
-    def make_plan(view: GitView) -> ErasurePlan:
+    def make_plan(now: RefSnapshot) -> ErasurePlan:
         rewrites[:] = [rewrite := TextRewrite(history, record.mark, [text], None)]
-        tips = _tips(history, view)
+        tips = _tips(history, now)
 
         def finish(erased: Erased) -> Targets:
             for id in earlier:
@@ -108,12 +109,12 @@ def redact(history: GitHistory, text: str, options: ErasureOptions) -> Erased:
     return erased
 
 
-def _tips(history: GitHistory, view: GitView) -> dict[str, Oid]:
+def _tips(history: GitHistory, now: RefSnapshot) -> dict[str, Oid]:
     """Return the namespace's tips, including deleted and incoming refs, whose names are hashes."""
-    tips = history.tips(view)
+    tips = history.tips(now)
     if history.ref_names.namespace:
         commits = set(oldest_first(history, tips.values()))
-        for ref, tip in history.within(None).tips(view).items():
+        for ref, tip in history.within(None).tips(now).items():
             if parse_ref(ref).kind in ("deleted", "incoming") and tip in commits:
                 tips[ref] = tip
     return tips

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from apeira import SessionError
 from apeira_gitstore.format import root
 from apeira_gitstore.history.commits import changes_in, oldest_first
-from apeira_gitstore.history.git_history import GitHistory, Targets
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.transaction import Targets
 from apeira_gitstore.progress import Progress, counted
 from apeira_gitstore.repo.objects import CommitText, Leaf, Oid
 from apeira_gitstore.repo.signatures import signature_problems
@@ -18,7 +19,7 @@ _MAX_DEPTH = 100
 class Rewrite:
     """A history rewrite; subclasses choose the edits.
 
-    New objects stay in memory until they are published. Leaving a `writing` block discards them.
+    New objects stay in memory until a transaction commits them, or ends without doing so.
     """
 
     command: tuple[str, ...] = ("redact",)  # Applies it to what lies outside a namespace.

@@ -1,32 +1,81 @@
-"""A conversation's title and metadata, as entries that each change some keys."""
+"""What is known about a conversation beside its entries, as entries that each change some keys."""
 
-from collections.abc import Iterable
+import hashlib
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+import orjson
 
 from apeira.backend import Record
 
 TYPE = "apeira/info"
 
+_TEXT_KEYS = {
+    "title": "title",
+    "name": "name",
+    "active": "active",
+    "formerActive": "former_active",
+    "importedAs": "imported_as",
+}
+_IMPORTED_NAME = re.compile(r"(?:^|/)[a-z-]+-[0-9a-f]{12}$")
+
 
 @dataclass
 class Info:
-    """`name` is stored only where the namespace is too short to hold it."""
+    """A conversation's info. `docs/format.md` describes each key."""
 
     title: str | None = None
     meta: dict[str, Any] = field(default_factory=dict)
     name: str | None = None
+    active: str | None = None
+    former_active: str | None = None
+    imported_as: str | None = None
+
+    @property
+    def active_key(self) -> str | None:
+        """The `branch_key` of the active branch, if one was ever recorded."""
+        return self.active or self.former_active
+
+    def differing(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """Drop the changes that change nothing, since they would undo another machine's."""
+        found = {
+            key: value
+            for key, value in changes.items()
+            if key != "meta" and value != getattr(self, _TEXT_KEYS[key])
+        }
+        meta = {
+            key: value
+            for key, value in changes.get("meta", {}).items()
+            if orjson.dumps(value) != orjson.dumps(self.meta.get(key))
+        }
+        if meta:
+            found["meta"] = meta
+        return found
 
 
 def info_from(records: Iterable[Record]) -> Info:
     """Apply the changes in order. `null` removes a key, and anything malformed is passed over."""
     info = Info()
-    for change in (each.value for each in records if each.type == TYPE):
-        for pair in change.items() if isinstance(change, dict) else ():
-            match pair:
-                case ("title" | "name") as key, (str() | None) as text:
-                    setattr(info, key, text)
-                case "meta", dict(values):
-                    info.meta |= values
+    for record in records:
+        change = record.value
+        if record.type != TYPE or not isinstance(change, dict):
+            continue
+        for key, value in change.items():
+            if key == "meta" and isinstance(value, dict):
+                info.meta |= value
+            elif key in _TEXT_KEYS and isinstance(value, str | None):
+                setattr(info, _TEXT_KEYS[key], value)
     info.meta = {key: value for key, value in info.meta.items() if value is not None}
     return info
+
+
+def branch_key(name: str) -> str:
+    """Hash a branch's name, which must not travel if the branch does not, or outlive its purge."""
+    return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
+
+
+def is_named_by_import(namespace: str) -> bool:
+    """Whether a name has the form that an import gives: a source, and a digest of its id."""
+    return bool(_IMPORTED_NAME.search(namespace))

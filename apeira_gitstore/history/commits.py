@@ -1,11 +1,13 @@
 """Walking commits, for work that must see all that a history ever held."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from apeira.backend import control
 from apeira_gitstore.format import files, order
 from apeira_gitstore.history.commit_diff import is_file
 from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import LOGS, parse_ref
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.trees import FileChange, changes
 
@@ -58,3 +60,15 @@ def entry_ids(history: GitHistory, tips: Iterable[Oid]) -> set[str]:
     """Collect the ids of all entries that these histories have ever had."""
     versions = versions_in(history, oldest_first(history, tips))
     return {each.entry_id for each in versions if each.entry_id}
+
+
+def names_in_logs(history: GitHistory, tips: Mapping[str, Oid]) -> Iterator[tuple[str, str]]:
+    """Yield each control entry's id, with the full name of the branch that it is about."""
+    for ref, tip in tips.items():
+        kind, namespace, _ = parse_ref(ref)
+        if kind not in LOGS:
+            continue
+        for record in history.reader.load(tip).all_records():
+            match record.value if record.type.startswith(control.PREFIX) else None:
+                case {"name": str(name)} | {"target": {"name": str(name)}}:
+                    yield record.id, f"{namespace}/{name}" if namespace else name

@@ -12,7 +12,8 @@ from urllib.parse import unquote
 
 from apeira import SessionError
 from apeira.backend import is_valid_name
-from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import RefNames
+from apeira_gitstore.repo.refs import Refs
 
 SHORTENED = "%%"
 
@@ -38,35 +39,36 @@ def new_namespace(parent: str | None, name: str) -> str | None:
     return namespace or None
 
 
-def find_namespaces(history: GitHistory, parts: Sequence[str]) -> list[str]:
+def find_namespaces(refs: Refs, within: RefNames, parts: Sequence[str]) -> list[str]:
     """List the namespaces that a name stands for: those that exist, or else the one it would get.
 
     One that was made as it is spelt, such as `Bob`, counts. So there may be several.
     """
-    folders, heads = [history.ref_names.folder], history.ref_names.heads
+    folders, heads = [within.folder], within.heads
     for part in parts:
         options = [(folder, each) for folder in folders for each in spellings(part)]
-        has_folder = history.repository.refs.has_folder
-        existing = [(f, each) for f, each in options if options[1:] and has_folder(heads + f, each)]
+        existing = []
+        if len(options) > 1:
+            existing = [(f, each) for f, each in options if refs.has_folder(heads + f, each)]
         folders = [f"{folder}{each}/" for folder, each in existing or options[:1]]
     return [each.removesuffix("/") for each in folders]
 
 
-def find_namespace(history: GitHistory, name: str) -> str | None:
+def find_namespace(refs: Refs, within: RefNames, name: str) -> str:
     """Return a conversation's namespace, or raise `ambiguous`."""
-    first, *others = find_namespaces(history, parts_of(name))
+    first, *others = find_namespaces(refs, within, parts_of(name))
     if others:
         raise SessionError(
             "ambiguous",
             f"{name!r} is both the namespace {first!r} and {others[0]!r}. Open each with "
             "`git_storage(path, namespace=...)`, or move one's branches with `apeira rename`.",
         )
-    return first or None
+    return first
 
 
-def relative_name(history: GitHistory, name: str) -> str:
+def relative_name(within: RefNames, name: str) -> str:
     """Turn a conversation's whole name into the one that it has within a namespace."""
-    return "/".join(parts_of(name)[history.ref_names.folder.count("/") :])
+    return "/".join(parts_of(name)[within.folder.count("/") :])
 
 
 def parts_of(name: str) -> list[str]:

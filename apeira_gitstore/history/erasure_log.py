@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from apeira.backend import Record
 from apeira_gitstore.format.fingerprint import Fingerprint
 from apeira_gitstore.format.redaction import Redaction, mark_of
 from apeira_gitstore.format.strings import strings_in
+from apeira_gitstore.history.transaction import Transaction
 from apeira_gitstore.repo.json_file import JsonFile
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.repository import Repository
@@ -30,7 +32,7 @@ class Note:
 
 
 class ErasureLog:
-    """The notes on each erasure, and the commits it rewrote. Change it only while writing."""
+    """The notes on each erasure, and the commits it rewrote. Change it only in a transaction."""
 
     def __init__(self, repository: Repository) -> None:
         folder, self._objects = repository.own_folder, repository.objects
@@ -48,6 +50,15 @@ class ErasureLog:
         yield (note := self.note(erasure_id))
         fields = asdict(note) | {"fingerprint": note.fingerprint and list(note.fingerprint)}
         self._notes.update({erasure_id: fields})
+
+    def stage(self, transaction: Transaction, erasure_id: str, **fields: Any) -> None:
+        """Change some fields of a note when a transaction commits."""
+
+        def write() -> None:
+            with self.changing(erasure_id) as note:
+                vars(note).update(fields)
+
+        transaction.afterwards(write)
 
     def forget_text(self, erasure_id: str) -> None:
         with self.changing(erasure_id) as note:

@@ -8,8 +8,10 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from apeira.backend import Change, View
-from apeira_gitstore.history.git_history import GitHistory, oid_of
-from apeira_gitstore.repo.refs import RefMoved, RefUpdate
+from apeira_gitstore.history.changes import appended_branch, apply_rule, stage_change
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.transaction import Transaction
+from apeira_gitstore.repo.refs import RefMoved
 from apeira_gitstore.repo.repository import Repository
 
 _LARGEST_GROUP = 64  # Each member holds a descriptor, and waits for all the others.
@@ -35,45 +37,52 @@ def submit(history: GitHistory, rule: Callable[[View], Change]) -> Future[Change
 def _write_waiting(queue: deque[_Write]) -> None:
     taken = [queue.popleft() for _ in range(min(len(queue), _LARGEST_GROUP))]
     writes = [each for each in taken if each.result.set_running_or_notify_cancel()]
-    if writes[1:]:
+    if len(writes) > 1:
         with suppress(Exception):  # No ref has moved, and each write will now be tried alone.
             _append_together(writes)
     for history, rule, result in writes:
         if not result.done():
             try:
                 history.reader.refresh()
-                result.set_result(history.update(rule))
+                result.set_result(apply_rule(history, rule))
             except BaseException as error:
                 result.set_exception(error)
 
 
 def _append_together(writes: list[_Write]) -> None:
     """Finish the writes that only extend a branch, with one move of each. Leave the others."""
-    repository = writes[0].history.repository
     writes[0].history.reader.refresh()
-    with repository.writing():
-        checked_out = repository.checked_out()
-        updates: dict[str, RefUpdate] = {}
-        done: list[tuple[str, _Write, Change]] = []
+    staged: list[tuple[str, _Write, Change]] = []
+    with Transaction(writes[0].history.repository, is_atomic=False) as transaction:
+        transaction.lock()
         held_up: set[str] = set()  # No write passes an earlier one of its conversation.
-        for write in (each for each in writes if each.history.ref_names.folder not in held_up):
-            view, change = write.history.view(), Change("append")
-            view.values |= {ref: each.new for ref, each in updates.items()}
-            with suppress(Exception):  # Alone, it will raise this again.
-                change = write.rule(view)
-            ref = write.history.appended_branch(change)
-            if ref and ref not in checked_out and isinstance(tip := view.value(ref), bytes):
-                change = change.stored(write.history.commit)
-                assert change.tip
-                old = updates[ref].old if ref in updates else tip
-                updates[ref] = RefUpdate(ref, old, oid_of(change.tip))
-                done.append((ref, write, change))
+        for write in writes:
+            folder = write.history.ref_names.folder
+            append = None if folder in held_up else _stage_append(transaction, write)
+            if append:
+                staged.append((append[0], write, append[1]))
             else:
-                held_up.add(write.history.ref_names.folder)
-        errors = repository.publish_each(list(updates.values())) if updates else {}
-        for ref, write, change in done:
-            if ref not in errors:
-                write.history.note_appended(updates[ref])
-                write.result.set_result(change)
-            elif not isinstance(errors[ref], RefMoved):
-                write.result.set_exception(errors[ref])
+                held_up.add(folder)
+        transaction.commit()
+    for ref, write, change in staged:
+        error = transaction.failures.get(ref)
+        if error is None:
+            write.result.set_result(change)
+        elif not isinstance(error, RefMoved):
+            write.result.set_exception(error)
+
+
+def _stage_append(transaction: Transaction, write: _Write) -> tuple[str, Change] | None:
+    """Stage a write, and return its ref and change, if it extends a branch not checked out."""
+    history = write.history
+    try:
+        history.check_may_write()
+        change = write.rule(history.view(transaction.after))
+    except Exception:
+        return None  # Alone, it will raise this again.
+    ref = appended_branch(history, change)
+    if ref is None or ref in history.repository.checked_out():
+        return None
+    if not isinstance(transaction.after.value(ref), bytes):
+        return None
+    return ref, stage_change(history, transaction, change)

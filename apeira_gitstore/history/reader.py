@@ -104,13 +104,21 @@ class Reader:
         if self.ancestry.depth(new) > SEGMENT_COMMITS:  # A shorter history is quick to load.
             self._cache.note_appended(old, new)
 
-    def adds_nothing(self, commit: Oid, *, to: Oid) -> bool:
-        """Whether `to` has every entry of `commit`, in whatever order."""
-        if self.ancestry.contains(to, commit):
+    def has_all_entries(self, tip: Oid, *, of: Oid) -> bool:
+        """Whether `tip` has every entry of the commit `of`, in whatever order."""
+        if self.ancestry.contains(tip, of):
             return True
-        return {*map(_ID, self.load(commit).all_records())}.issubset(
-            map(_ID, self.load(to).all_records())
+        return {*map(_ID, self.load(of).all_records())}.issubset(
+            map(_ID, self.load(tip).all_records())
         )
+
+    def contains(self, tip: Oid, commit: Oid) -> bool:
+        """Whether `commit` is `tip` or one of its ancestors."""
+        return self.ancestry.contains(tip, commit)
+
+    def commit_time(self, node: Node) -> int:
+        """Return the committer's date of a stored node, in milliseconds."""
+        return self._objects.commit_text(oid_of(node)).committer.time * 1000
 
     def checkpoint(self, tip: Node) -> None:
         """Cache a conversation on disk up to its tip, for work that reads many short ones."""
@@ -302,6 +310,11 @@ class Reader:
 
 
 _ID, _ORIGIN = attrgetter("id"), attrgetter("origin")
+
+
+def oid_of(node: Node) -> Oid:
+    assert node.key, "only stored nodes are written to refs"
+    return node.key.encode()
 
 
 def _unreadable(commit: Oid, error: SessionError) -> SessionError:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import NamedTuple
@@ -20,9 +21,11 @@ NAMESPACES = f"{PRIVATE}ns/"
 ERASURES = f"{PRIVATE}erasures/"
 OLD_COPIES = f"{PRIVATE}erased/"
 TRASH = f"{PRIVATE}trash/"
-ACTIVE = f"{PRIVATE}active/"
 INFO = f"{PRIVATE}info/"
 OUTGOING = f"{PRIVATE}outgoing/"
+
+LOGS = ("log", "logs")
+"""The kinds of ref whose entries name branches."""
 
 _TRACKING = "refs/remotes/"
 _PRIVATE_TRACKING = f"{PRIVATE}remotes/"
@@ -51,7 +54,7 @@ class RefInfo(NamedTuple):
     @property
     def is_fetched(self) -> bool:
         """Whether every fetch sets it to what the remote has."""
-        return self.remote is not None and self.kind in ("branch", "trash", "active", "info")
+        return self.remote is not None and self.kind in ("branch", "trash", "info")
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class RefNames:
     heads: str = HEADS
 
     def within(self, namespace: str | None) -> "RefNames":
-        return replace(self, namespace=namespace)
+        return replace(self, namespace=namespace or None)
 
     @property
     def is_beside_code(self) -> bool:
@@ -81,7 +84,12 @@ class RefNames:
     def private(self) -> str:
         if not self.namespace:
             return PRIVATE
-        return f"{NAMESPACES}{self.namespace.replace('%', '%25').replace('/', '%2F')}/"
+        return f"{NAMESPACES}{_as_one_folder(self.namespace)}/"
+
+    @property
+    def nested_stem(self) -> str:
+        """How the folders of the private refs of the namespaces inside this one begin."""
+        return _as_one_folder(self.folder)
 
     @property
     def operations(self) -> str:
@@ -109,19 +117,18 @@ class RefNames:
         return f"{self.private}detached" if self.namespace else "HEAD"
 
     @property
-    def active(self) -> str:
-        """The ref on a remote that says which branch this conversation is on."""
-        return f"{ACTIVE}{self.folder}HEAD"
-
-    @property
     def info(self) -> str:
-        """The ref of this conversation's title and metadata."""
+        """The ref of this conversation's title, metadata and active branch."""
         return f"{INFO}{self.folder}HEAD"
 
     @property
     def trash(self) -> str:
         """The folder on a remote of the last tips of branches that were deleted or renamed."""
         return TRASH + self.folder
+
+    def relative(self, namespace: str) -> str:
+        """Name, from here, a namespace that is this one or inside it."""
+        return f"{namespace}/".removeprefix(self.folder).removesuffix("/")
 
     def tracking(self, remote: str) -> str:
         """Return the prefix of a remote's remote-tracking branches."""
@@ -136,12 +143,22 @@ class RefNames:
         return f"{PRIVATE}incoming/{self.digest(branch)}"
 
     def digest(self, branch: str) -> str:
-        """Hash a branch's full name, so that `a` and `a/b` cannot collide."""
-        return hashlib.sha1(os.fsencode(HEADS + self.folder + branch)).hexdigest()
+        return branch_digest(self.folder + branch)
 
     def contains(self, ref: str) -> bool:
         """Whether a ref belongs to this namespace or one within it."""
         return f"{parse_ref(ref).name}/".startswith(self.folder)
+
+
+def branch_digest(full_name: str) -> str:
+    """Hash a branch's full name, so that `a` and `a/b` cannot collide."""
+    return hashlib.sha1(os.fsencode(HEADS + full_name)).hexdigest()
+
+
+def in_namespace(ref: str, namespace: str) -> str:
+    """Return the ref that a branch would have in another conversation."""
+    full_name = parse_ref(ref).name
+    return f"{ref.removesuffix(full_name)}{namespace}/{full_name.rpartition('/')[2]}"
 
 
 def tracking_ref(ref: str, remote: str) -> str:
@@ -176,12 +193,26 @@ def parse_ref(ref: str) -> RefInfo:
         case ["refs", "remotes", remote, *_] | ["refs", "apeira", "remotes", remote, *_]:
             return parse_ref(remote_ref(ref))._replace(remote=remote)
         case ["refs", "apeira", "ns", folder, kind, *_]:
-            return RefInfo(kind, unquote(folder))
+            return RefInfo(kind, namespace_in_folder(folder))
         case ["refs", "apeira", "erased", *_]:
             return RefInfo("erased", parse_ref(original_of(ref)).name)
         case ["refs", "apeira", kind, *rest]:
             return RefInfo(kind, "/".join(rest[:-1]))
     return RefInfo("detached" if ref == "HEAD" else "other")
+
+
+def branch_names(refs: Iterable[str]) -> set[str]:
+    """Return the full names of the branches among some refs, remote-tracking ones included."""
+    return {each.name for each in map(parse_ref, refs) if each.is_branch}
+
+
+def namespace_in_folder(folder: str) -> str:
+    """Return the namespace whose private refs are in a folder of `NAMESPACES`."""
+    return unquote(folder)
+
+
+def _as_one_folder(namespace: str) -> str:
+    return namespace.replace("%", "%25").replace("/", "%2F")
 
 
 def enclosing_namespaces(name: str) -> list[str]:

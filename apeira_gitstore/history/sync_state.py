@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -20,19 +19,19 @@ class SyncState:
         """Return the state file for a remote. Changing its URL starts a new one."""
         return self._file(self._folder / hashlib.sha1(os.fsencode(f"{remote} {url}")).hexdigest())
 
-    def with_any_remote(self) -> dict[str, list[object]]:
-        """Collect the values of each key across all remotes and URLs."""
-        found = defaultdict(list)
-        for path in self._folder.glob("?" * 40):
-            for key, value in self._file(path).read().items():
-                found[key].append(value)
-        return found
+    def files(self) -> list[JsonFile]:
+        """List the state files of all remotes and URLs."""
+        return [self._file(path) for path in self._folder.glob("?" * 40)]
+
+    def has_synced(self, digest: str, tip: bytes) -> bool:
+        """Whether a branch was last synced at this tip, with any remote."""
+        return any(each.read().get(digest) == tip.decode() for each in self.files())
 
     def forget(self, digests: Iterable[str]) -> None:
-        """Treat these branches as never synced, with any remote. Call while writing."""
+        """Treat these branches as never synced, with any remote. Call in a transaction."""
         nothing: Mapping[str, None] = dict.fromkeys(digests)
-        for path in self._folder.glob("?" * 40):
-            self._file(path).update(nothing)
+        for each in self.files():
+            each.update(nothing)
 
     def _file(self, path: Path) -> JsonFile:
         return self._files.setdefault(path, JsonFile(path))

@@ -11,7 +11,7 @@ from apeira import AgentEntry
 from apeira.backend import Item, Record
 from apeira_gitstore.format import files, message, root
 from apeira_gitstore.format.tool_names import ToolNames
-from apeira_gitstore.repo.objects import Identity, Oid, Signer
+from apeira_gitstore.repo.objects import Identity, Objects, Oid, Signer
 from apeira_gitstore.repo.repository import Repository
 from apeira_gitstore.repo.signing import signer_for
 from apeira_gitstore.repo.trees import subtree, with_files
@@ -21,18 +21,13 @@ _AUTHOR = re.compile(r"([^<>]*)<([^<>]*)> (\d{1,10}) ([+-])([01]\d)([0-5]\d)", r
 
 
 class CommitWriter:
-    """Creates commits, which stay in memory until the repository publishes them."""
+    """Creates commits, which stay in memory until a transaction commits."""
 
     def __init__(self, repository: Repository, sign: bool) -> None:
         self._repository = repository
         self._objects = repository.objects
         self._asked_to_sign = sign
         self._last_written = b"", 0  # A tree, and the highest position in it.
-
-    def add_root(self) -> Oid:
-        founder = Identity(message.identity(message.Person(root.NAME, root.EMAIL)), root.TIME, 0)
-        tree = with_files(self._objects, None, root.FILES)
-        return self._objects.add_commit(tree, (), founder, founder, root.MESSAGE.encode())
 
     def add(
         self,
@@ -46,7 +41,7 @@ class CommitWriter:
         `earlier` are the preceding inputs, latest first. Paths in `removed` are not reused.
         """
         if parent == root.COMMIT:
-            self.add_root()
+            add_root(self._objects)
         tree = self._objects.commit(parent).tree
         entries = [record.to_entry() for record in records]
         paths = list(self.next_paths(tree, entries, removed))
@@ -121,6 +116,12 @@ class CommitWriter:
             )
             for role in ("AUTHOR", "COMMITTER")
         }
+
+
+def add_root(objects: Objects) -> Oid:
+    founder = Identity(message.identity(message.Person(root.NAME, root.EMAIL)), root.TIME, 0)
+    tree = with_files(objects, None, root.FILES)
+    return objects.add_commit(tree, (), founder, founder, root.MESSAGE.encode())
 
 
 def _signature(person: message.Person, when: int) -> Identity:

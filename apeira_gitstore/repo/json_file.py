@@ -31,6 +31,8 @@ class JsonFile:
     def update(self, values: Mapping[str, Any]) -> None:
         """Set these keys durably, and remove those that have `None`. Call while writing."""
         old = self.read()
-        new = {key: value for key, value in {**old, **values}.items() if value is not None}
+        new = {**old, **values}
+        for key in (key for key, value in values.items() if value is None):
+            del new[key]
         if new != old:
             disk.replace_durably(self.path, json.dumps(new).encode())

@@ -40,6 +40,29 @@ class PackedRefs:
         found = pattern.findall(self._content, *self._range(wanted, wanted + b"\xff"))
         return list(map(os.fsdecode, found))
 
+    def tips(self, prefix: str) -> dict[str, bytes]:
+        """Map the refs that start with `prefix`, with the prefix removed, to their values."""
+        wanted = os.fsencode(prefix)
+        start, end = self._range(wanted, wanted + b"\xff")
+        pattern = re.compile(rb"(?m)^([0-9a-f]{40}) %b(.*)" % re.escape(wanted))
+        found = pattern.findall(self._content, start, end)
+        if not found:
+            return {}
+        values, names = zip(*found, strict=True)
+        return dict(zip(os.fsdecode(b"\n".join(names)).split("\n"), values, strict=True))
+
+    def folders(self, prefix: str) -> set[str]:
+        """List the folders in the folder `prefix`, without reading all of their refs."""
+        wanted = os.fsencode(prefix)
+        pattern = re.compile(b" %b([^/\n]+)/" % re.escape(wanted))
+        found: set[str] = set()
+        at = self._range(wanted, wanted)[0]
+        while match := pattern.search(self._content, at):
+            found.add(os.fsdecode(match[1]))
+            past = wanted + match[1] + b"0"  # The character after "/".
+            at = max(match.end(), self._range(past, past)[0])
+        return found
+
     def has_like(self, prefix: str) -> bool:
         """Whether any ref starts with `prefix`, ignoring case."""
         return f" {fold_case(prefix)}" in self._folded

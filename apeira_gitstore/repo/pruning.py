@@ -42,7 +42,7 @@ def reachable_objects(
 def unreachable_objects(repository: Repository) -> set[Oid]:
     """Find the objects that no ref, reflog, stash, index or working tree reaches."""
     folder = repository.common_dir / "objects"
-    with repository.writing():  # No pack is being merged, or waiting for its ref.
+    with repository.locked():  # No pack is being merged, or waiting for its ref.
         packs = _open_packs(folder.glob("pack/*.idx"))
     stored = {hexlify(name) for pack in packs for name in pack.names()}
     stored |= {bytes(each)[-41:].replace(b"/", b"") for each in folder.glob("??/" + "?" * 38)}
@@ -66,7 +66,7 @@ class Pruning:
     def run(self) -> None:
         self._replace_packs()
         self._spare_what_writers_reach()
-        with self._repository.writing():
+        with self._repository.locked():
             self._spare_what_writers_reach()
             self._repository.objects.packs.remove_leftovers()
             for pattern in _INDEXES + _LEFT_BY_A_KILL:

@@ -23,6 +23,10 @@ from apeira_gitstore.repo.reflog import Entry, encode_reflog, read_reflog
 
 HEADS = "refs/heads/"
 TRACKING_FOLDERS = ("refs/remotes/", "refs/apeira/remotes/")
+MANY_REFS = 100  # From here on, one write of `packed-refs` is cheaper than a file for each.
+
+_LONGEST_REF_FILE = 4200  # `ref: `, and the longest path.
+_OID = re.compile(rb"[0-9a-f]{40}")
 _RENAMED = re.compile(rb"Branch: renamed (\S+) to ")
 
 Value = Oid | str
@@ -66,6 +70,16 @@ class Refs:
         """List the refs under `prefix`, which ends in a slash, with the prefix removed."""
         return sorted({*self._loose_names(prefix), *self._packed().names(prefix)})
 
+    def tips(self, prefix: str) -> dict[str, Oid]:
+        """Map each ref under `prefix`, with the prefix removed, to the object that it names."""
+        top = self._path(prefix)
+        loose = {name: read_ref_file(top + name) for name in self._loose_names(prefix)}
+        tips = self._packed().tips(prefix)
+        for name, value in loose.items():
+            if tip := self.resolve(value):
+                tips[name] = tip
+        return tips
+
     def some_names(self, prefix: str, count: int) -> list[str]:
         """List up to `count` of the refs under `prefix`, without looking for the rest."""
         loose = list(islice(self._loose_names(prefix), count))
@@ -90,9 +104,16 @@ class Refs:
         """List the remotes that have remote-tracking refs."""
         found: set[str] = set()
         for prefix in TRACKING_FOLDERS:
-            packed = (name.partition("/")[0] for name in self._packed().names(prefix))
-            found.update(_list(self._path(prefix)), packed)
+            found.update(_list(self._path(prefix)), self._packed().folders(prefix))
         return sorted(found)
+
+    def folders_with(self, prefix: str, stem: str, ref: str) -> set[str]:
+        """List the folders in `prefix` whose names start with `stem`, and that have this ref."""
+        top = self._path(prefix)
+        folders = (each for each in _list(top) if each.startswith(stem))
+        loose = {each for each in folders if os.access(f"{top}{each}/{ref}", os.F_OK)}
+        packed = (name.partition("/") for name in self._packed().names(prefix + stem))
+        return loose | {stem + folder for folder, _, name in packed if name == ref}
 
     def clashing_names(self, heads: str, branch: str) -> Iterator[str]:
         """Yield the branches in `heads` that might clash with a new one, without listing all."""
@@ -112,26 +133,31 @@ class Refs:
     def sync(self, name: str) -> None:
         sync_folder_of(self._path(name))
 
-    def renames(self, heads: str) -> dict[str, str]:
-        """Map each renamed branch's old ref to its current one, from the reflogs."""
-        logs, found = self._common_dir / "logs", []
+    def renames(self, heads: str) -> dict[str, list[str]]:
+        """Map each former ref of a branch to the branches that had it, latest first."""
+        logs, events = self._common_dir / "logs", []
         for folder, _, files in os.walk(logs / heads):
             for log in (Path(folder, file) for file in files):
                 for each in read_reflog(log):
                     if renamed := _RENAMED.match(each.message):
-                        found.append((each.timestamp, renamed[1], str(log.relative_to(logs))))
-        return {os.fsdecode(old): new for _, old, new in sorted(found)}
+                        events.append((each.timestamp, renamed[1], str(log.relative_to(logs))))
+        found: dict[str, list[str]] = {}
+        for _, old, new in sorted(events, reverse=True):
+            found.setdefault(os.fsdecode(old), []).append(new)
+        return found
 
-    def log_rename(self, old: str, new: str, tip: Oid, committer: bytes) -> None:
-        """Give a branch that is about to be renamed the reflog that `git branch -m` would."""
-        logs, message = self._common_dir / "logs", os.fsencode(f"Branch: renamed {old} to {new}")
-        entries = [
-            *read_reflog(logs / old),
-            Entry(tip, tip, committer, int(time.time()), 0, message),
-        ]
-        _remove_empty_folders(str(logs / new))
-        with self._lock(logs / new) as lock:
-            lock.commit(encode_reflog(entries))
+    def log_renames(self, renames: Mapping[str, str], committer: bytes) -> None:
+        """Give branches that are about to be renamed the reflogs that `git branch -m` would."""
+        logs = self._common_dir / "logs"
+        reflogs = {new: read_reflog(logs / old) for old, new in renames.items()}
+        for old, new in renames.items():
+            tip, message = self.resolve(old), os.fsencode(f"Branch: renamed {old} to {new}")
+            if tip is None:
+                raise RefMoved
+            reflogs[new].append(Entry(tip, tip, committer, int(time.time()), 0, message))
+            _remove_empty_folders(str(logs / new))
+            with self._lock(logs / new) as lock:
+                lock.commit(encode_reflog(reflogs[new]))
 
     def update(self, updates: Sequence[RefUpdate]) -> None:
         """Lock and check every ref, then move them in order."""
@@ -180,10 +206,28 @@ class Refs:
                     errors[each.name] = error
         return errors
 
-    def update_packed(self, tips: Mapping[str, Oid | None]) -> None:
-        """Set or remove many refs in one write of `packed-refs`. A loose ref of the name wins."""
+    def can_pack(self, updates: Sequence[RefUpdate]) -> bool:
+        """Whether these are many, and only create refs or only delete packed ones.
+
+        Git takes no lock on `packed-refs` to move a ref, so a move there could be lost.
+        """
+        if len(updates) <= MANY_REFS:
+            return False
+        if all(each.old is None and isinstance(each.new, bytes) for each in updates):
+            return True
+        paths = (self._path(each.name) for each in updates)
+        return all(each.new is None for each in updates) and not any(map(os.path.isfile, paths))
+
+    def update_packed(self, updates: Sequence[RefUpdate]) -> None:
+        """Check the refs, then make updates that `can_pack` in one write of `packed-refs`."""
         with self._lock(self._packed_file) as lock:
+            if any(self.read(each.name) != each.old for each in updates):
+                raise RefMoved
+            tips = {name: new if isinstance(new, bytes) else None for name, _, new in updates}
             lock.commit(self._packed().changed(tips))
+        for name in (each.name for each in updates if each.new is None):
+            self._remove_reflog(name)
+            self._remove_folders_above(name)
 
     def _remove_folders_above(self, name: str) -> None:
         """Remove a ref's empty parent folders, whose names could reveal a purged conversation."""
@@ -202,16 +246,27 @@ class Refs:
                     os.unlink(self._path(name))
         for name in names:
             self.sync(name)
-            # Git could not create `name/x` while this is in the way of its reflog.
-            with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
-                os.unlink(self._common_dir / "logs" / name)
+            self._remove_reflog(name)
+
+    def _remove_reflog(self, name: str) -> None:
+        """Delete a ref's reflog, which would be in the way of Git's for `name/x`."""
+        with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            os.unlink(f"{self._common_dir}/logs/{name}")
 
     def _loose_names(self, prefix: str) -> Iterator[str]:
-        top = self._path(prefix)
-        for folder, _, files in os.walk(top, onerror=_raise_unless_absent):
+        top, folders = self._path(prefix), [""]
+        while folders:
             give_way()
-            for file in filter(_is_ref_file, files):
-                yield os.path.join(folder, file).removeprefix(top)
+            folder = folders.pop()
+            try:
+                items = list(os.scandir(top + folder))
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            for item in items:
+                if item.is_dir():
+                    folders.append(f"{folder}{item.name}/")
+                elif _is_ref_file(item.name):
+                    yield folder + item.name
 
     def _lock(self, path: str | Path) -> LockFile:
         return LockFile(path, self._own_folder)
@@ -226,8 +281,11 @@ class Refs:
 
 def read_ref_file(path: str | Path) -> Value | None:
     try:
-        with open(path, "rb", buffering=0) as file:
-            content = file.readall().strip()
+        descriptor = os.open(path, os.O_RDONLY)  # Not `open`, which takes twice as long.
+        try:
+            content = os.read(descriptor, _LONGEST_REF_FILE).strip()
+        finally:
+            os.close(descriptor)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         return None
     if content.startswith(b"ref: refs/") and b".." not in content:
@@ -244,7 +302,7 @@ def _encoded(value: Value | None) -> bytes:
 
 
 def _oid(text: bytes, path: str | Path) -> Oid:
-    if not re.fullmatch(rb"[0-9a-f]{40}", text):
+    if not _OID.fullmatch(text):
         raise SessionError(
             "corrupt", f"{path} does not name a commit. `git fsck --lost-found` lists candidates."
         )

@@ -1,10 +1,10 @@
-"""An open repository: its thread, its write lock, crash recovery and the order of writes."""
+"""An open repository: its thread, its locks, its working trees and crash recovery."""
 
 import logging
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Container, Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -20,9 +20,9 @@ from apeira_gitstore.repo.lanes import Lane, LaneThread, without_giving_way
 from apeira_gitstore.repo.lockfile import our_locks
 from apeira_gitstore.repo.objects import Objects, Oid
 from apeira_gitstore.repo.ref_changes import RefChanges
-from apeira_gitstore.repo.refs import TRACKING_FOLDERS, Refs, RefUpdate, Value
+from apeira_gitstore.repo.ref_journal import RefJournal
+from apeira_gitstore.repo.refs import HEADS, Refs, RefUpdate, Value
 from apeira_gitstore.repo.settings import Settings
-from apeira_gitstore.repo.transaction import Transactions
 from apeira_gitstore.repo.watcher import Watcher
 from apeira_gitstore.repo.worktree import Worktree
 
@@ -72,7 +72,7 @@ class Repository:
         self.objects = Objects(self.common_dir / "objects")
         self.refs = Refs(self.git_dir, self.common_dir, self.own_folder)
         self.ref_changes = RefChanges(self.own_folder)
-        self._transactions = Transactions(self.refs, self.git_dir)
+        self.ref_journal = RefJournal(self.refs, self.git_dir)
         self.watcher = Watcher(self.git_dir, self.common_dir)
         self._worktrees: dict[tuple[Path, Path], Worktree] = {}
         self._git_dir_fd = os.open(self.git_dir, os.O_RDONLY)  # Prevents reuse of its inode.
@@ -85,16 +85,18 @@ class Repository:
             return not os.path.samestat(os.fstat(self._git_dir_fd), self.git_dir.stat())
         return True
 
-    def forget_branches(self, names: Set[str]) -> None:
-        """Remove these branches' config sections, and any remote `HEAD` that points to one."""
+    def forget_branches(self, names: Set[str]) -> list[str]:
+        """Remove these branches' config sections. List each remote `HEAD` that points to one."""
         config = self._repo.get_config()
         sections = {(b"branch", os.fsencode(name)) for name in names}
         for _, name in sections.intersection(config.sections()):
             Git(self.path).check("config", "--remove-section", f"branch.{os.fsdecode(name)}")
+        dangling = []
         for folder in (f"refs/remotes/{remote}/" for remote in self.refs.remotes()):
             default = self.refs.read(f"{folder}HEAD")
             if isinstance(default, str) and default.removeprefix(folder) in names:
-                self.refs.update([RefUpdate(f"{folder}HEAD", default, None)])
+                dangling.append(f"{folder}HEAD")
+        return dangling
 
     def shallow_commits(self) -> frozenset[Oid]:
         with suppress(FileNotFoundError), open(f"{self.common_dir}/shallow", "rb") as file:
@@ -120,19 +122,19 @@ class Repository:
 
     def recover(self) -> None:
         """Clear up after a killed writer or a power cut, so that stock Git works again."""
-        is_torn = self._transactions.is_unfinished
+        is_torn = self.ref_journal.is_unfinished
         is_torn |= any(
             each.has_unfinished_move or each.has_blank_index for each in self.worktrees()
         )
         if is_torn or our_locks(self.own_folder):
             # Reads work without recovery, and the next write will report the error.
-            with suppress(OSError, SessionError), self.writing():
+            with suppress(OSError, SessionError), self.locked():
                 for worktree in self._worktrees.values():
                     if worktree.has_blank_index:
                         worktree.restore(self._tree_of(self.refs.resolve(worktree.head())))
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Hold Apeira's write lock for the block, first repairing what a dead writer left."""
         disk.make_folders(self.own_folder)
         with ExitStack() as held:
@@ -142,59 +144,41 @@ class Repository:
                 held.enter_context(disk.locked(self._writers_lock, os.O_RDWR | os.O_CREAT))
             for lock in our_locks(self.own_folder):
                 lock.release()
-            if self._transactions.is_unfinished:
-                self._transactions.finish()
+            if self.ref_journal.is_unfinished:
+                self.ref_journal.finish()
             for worktree in self.worktrees():
                 if worktree.has_unfinished_move:
                     worktree.finish_move(self._tree_of(self.refs.resolve(worktree.head())))
-            try:
-                yield
-            finally:
-                self.objects.discard()
+            yield
 
-    def publish(self, updates: Sequence[RefUpdate]) -> None:
-        """Write objects, then refs, then working trees, so nothing points to unwritten data."""
+    def claim(self, branch: str) -> Callable[[], None] | None:
+        """Lock a branch, by its full name, for a turn. `None` if one holds it already."""
+        return disk.claim(self.own_folder / "turn", HEADS + branch)
+
+    @contextmanager
+    def updating_worktrees(
+        self, updates: Sequence[RefUpdate], failed: Container[str]
+    ) -> Iterator[None]:
+        """Check that the working trees can follow some updates, and after the block move them."""
         new = {each.name: each.new for each in updates}
         heads = {worktree: worktree.head() for worktree in self._worktrees.values()}
-        self.ref_changes.note(name for name in new if not name.startswith(TRACKING_FOLDERS))
         with ExitStack() as following:
             for worktree, head in heads.items():
                 if move := self._checkout_needed(worktree, head, new):
                     following.enter_context(worktree.checking_out(*move))
-            with self.objects.flushed():
-                self._transactions.apply(updates)
-        self._tidy_up({} if "HEAD" in new else heads, updates)
+            yield
+        if "HEAD" not in new:
+            with _after_a_write():
+                self._follow_switches(heads, [e for e in updates if e.name not in failed])
 
-    def publish_each(self, updates: Sequence[RefUpdate]) -> dict[str, Exception]:
-        """Write the objects once, then move branches that are not checked out, each on its own.
-
-        Return the error of each one that failed. If this raises, none has moved.
-        """
-        heads = {worktree: worktree.head() for worktree in self._worktrees.values()}
-        self.ref_changes.note(each.name for each in updates)
-        with self.objects.flushed():
-            errors = self.refs.update_each(updates)
-        self._tidy_up(heads, [each for each in updates if each.name not in errors])
-        return errors
-
-    def publish_packed(self, tips: Mapping[str, Oid]) -> None:
-        """Write objects, then new refs that are not checked out, all in `packed-refs`."""
-        self.ref_changes.note(tips)
-        with self.objects.flushed():
-            self.refs.update_packed(tips)
-        self._tidy_up({}, [])
+    def merge_packs(self) -> None:
+        with _after_a_write():
+            self.objects.packs.tidy()
 
     def checked_out(self) -> set[Value | None]:
-        """Return what the working trees are on, or are rebasing. Call while writing."""
+        """Return what the working trees are on, or are rebasing. Call while locked."""
         worktrees = self._worktrees.values()
         return {ref for each in worktrees for ref in (each.head(), each.branch_being_rebased())}
-
-    def _tidy_up(self, heads: dict[Worktree, Value | None], updates: Sequence[RefUpdate]) -> None:
-        try:
-            self._follow_switches(heads, updates)
-            self.objects.packs.tidy()
-        except (OSError, SessionError) as error:  # The write succeeded; the next one retries.
-            logger.info("Tidying up after a write failed: %s", error)
 
     def _follow_switches(
         self, heads: dict[Worktree, Value | None], updates: Sequence[RefUpdate]
@@ -234,6 +218,15 @@ class Repository:
 
     def _tree_of(self, commit: Oid | None) -> Oid | None:
         return self.objects.commit(commit).tree if commit else None
+
+
+@contextmanager
+def _after_a_write() -> Iterator[None]:
+    """Log a failure, and go on: the write has succeeded, and the next one tries again."""
+    try:
+        yield
+    except (OSError, SessionError) as error:
+        logger.info("Tidying up after a write failed: %s", error)
 
 
 def _open_with_dulwich(path: Path) -> Repo:

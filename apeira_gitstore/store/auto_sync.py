@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 
 from apeira import SessionError
 from apeira.backend import Lock, first_words
+from apeira_gitstore.reports import SyncReport
 from apeira_gitstore.store.git_store import GitStore
-from apeira_gitstore.sync.report import SyncReport
 
 logger = logging.getLogger("apeira")
 

@@ -12,14 +12,15 @@ from weakref import WeakSet
 from apeira import SessionError
 from apeira.backend import Change, Follower, View, disk
 from apeira_gitstore.history import conversation_names, group_commit
-from apeira_gitstore.history.conversations import update_info
 from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.info_changes import update_info
 from apeira_gitstore.history.reader import shared_reader
+from apeira_gitstore.migrations import migrate_store
 from apeira_gitstore.repo import location
 from apeira_gitstore.repo.lanes import Lane
 from apeira_gitstore.repo.repository import Repository, open_lanes, shared_repository
 from apeira_gitstore.store import watch
-from apeira_gitstore.sync import apply_fetched, old_layout
+from apeira_gitstore.sync import receiving
 from apeira_gitstore.sync.detached import DetachedWork, create_branch_at, detached_work
 from apeira_gitstore.sync.sending import clear_outgoing
 
@@ -61,13 +62,12 @@ class GitBackend:
     async def query(self, look: Callable[[View], T]) -> T:
         def work(history: GitHistory) -> T:
             history.check_is_a_store()
-            return look(history.view())
+            return look(self._for_sessions(history).view())
 
         return await self.run(work, "sessions")
 
     async def update(self, rule: Callable[[View], Change]) -> Change:
-        history = await self.open()
-        rule = partial(_without_slashes, rule) if self._parent and self.namespace else rule
+        history = self._for_sessions(await self.open())
         with disk.storage_errors(self._path):
             change = await asyncio.wrap_future(group_commit.submit(history, rule))
         if self._is_shortened and change.branches and not self._has_stored_name:
@@ -78,6 +78,10 @@ class GitBackend:
     async def update_info(self, changes: dict[str, Any]) -> None:
         name = {"name": self._name} if self._is_shortened else {}
         await self.run(partial(update_info, changes=changes | name), "sessions")
+
+    def _for_sessions(self, history: GitHistory) -> GitHistory:
+        """A conversation's sessions see only that. A namespace's also see those inside it."""
+        return history.alone() if self._parent else history
 
     @property
     def _is_shortened(self) -> bool:
@@ -91,9 +95,7 @@ class GitBackend:
         self._followers.add(follower)
 
     async def apply_deferred_pull(self, branch: str) -> None:
-        if await self.run(
-            lambda history: apply_fetched.apply_deferred(history, branch), "sessions"
-        ):
+        if await self.run(lambda history: receiving.apply_deferred(history, branch), "sessions"):
             await self.notify_sessions()
 
     async def wakeups(self) -> AsyncGenerator[None, None]:
@@ -166,8 +168,8 @@ class GitBackend:
         if self._parent:
             parent, name = self._parent
             if lane == "sessions":
-                find = partial(conversation_names.find_namespace, name=name)
-                self.namespace = await parent.run(find, lane)
+                find = partial(GitHistory.find_namespace, name=name)
+                self.namespace = await parent.run(find, lane) or None
             else:
                 await self.open()
             return (await parent.open(lane)).within(self.namespace)
@@ -179,7 +181,7 @@ class GitBackend:
                 )
         history = await asyncio.to_thread(self._connect)
         await self._in_thread(history, GitHistory.open)
-        await self._in_thread(history, old_layout.move_local_branches)
+        await self._in_thread(history, migrate_store)
         return history
 
     def _all_followers(self) -> Iterator[Follower]:
@@ -204,17 +206,6 @@ def _run(work: Callable[[GitHistory], T], history: GitHistory) -> T:
         return work(history)
     finally:
         history.objects.discard()  # What a preview has made must not ride with the next write.
-
-
-def _without_slashes(rule: Callable[[View], Change], view: View) -> Change:
-    """Refuse a new branch that would be taken for a conversation within this one."""
-    change = rule(view)
-    for name in change.branches:
-        if "/" in name and view.tip_key(name) is None:
-            raise SessionError(
-                "invalid_ref", f"In a conversation, {name!r} cannot name a branch. Use '-' for '/'."
-            )
-    return change
 
 
 def _forget(repository: Repository) -> None:

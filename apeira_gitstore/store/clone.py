@@ -13,9 +13,9 @@ from apeira import SessionError
 from apeira.backend import disk, printable, rules
 from apeira_gitstore.errors import SyncError
 from apeira_gitstore.format import root
+from apeira_gitstore.history.changes import apply_rule
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import (
-    ACTIVE,
     DEFAULT_BRANCH,
     ERASURES,
     INFO,
@@ -24,14 +24,14 @@ from apeira_gitstore.history.ref_names import (
     TRASH,
     tracking_ref,
 )
+from apeira_gitstore.migrations import ACTIVE
 from apeira_gitstore.repo.git_process import DURABLY, Git
 from apeira_gitstore.repo.hook import install_pre_push
 from apeira_gitstore.repo.refs import HEADS
 from apeira_gitstore.repo.repository import NEEDS_SHA1
 from apeira_gitstore.store.git_store import GitStore, git_storage
 from apeira_gitstore.store.syncing import exchange
-from apeira_gitstore.sync.active_branch import active_on_remote
-from apeira_gitstore.sync.exchange import SyncRequest
+from apeira_gitstore.sync.plan import SyncRequest
 from apeira_gitstore.sync.remote import Remote
 
 logger = logging.getLogger("apeira")
@@ -133,22 +133,19 @@ def _choose_head(history: GitHistory) -> str | None:
         return None
 
     def last_activity(name: str) -> int:
-        tip = view.commit(history.ref_names.branches + name) or root.COMMIT
+        tip = view.refs.commit(history.ref_names.branches + name) or root.COMMIT
         return history.objects.commit_text(tip).author.time
 
     # The store's own conversation comes first, since that is where a plain session writes.
     latest = max([name for name in names if "/" not in name] or names, key=last_activity)
-    folder = latest[: latest.rfind("/") + 1]
-    inner = history.within((history.ref_names.folder + folder).removesuffix("/") or None)
-    choices = [
-        folder + (active_on_remote(inner, "origin") or DEFAULT_BRANCH),
-        folder + DEFAULT_BRANCH,
-        latest,
-    ]
-    branch = next(each for each in choices if each in names)
+    conversation, own_name = view.conversation.owner_of(latest)
+    branch = latest
     with suppress(SessionError):  # It cannot be read, and the pull has said so.
-        if view.head_name() != branch:
-            history.update(lambda view: rules.checkout(view, view.root, branch))
+        active = conversation.recorded_branch() or DEFAULT_BRANCH
+        if conversation.is_local(active):
+            branch = latest.removesuffix(own_name) + active
+        if view.conversation.checked_out() != branch:
+            apply_rule(history, lambda view: rules.checkout(view, view.root, branch))
     return None if history.ref_names.namespace else branch
 
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from types import EllipsisType
 from typing import Any, Self, TypeVar
@@ -15,18 +16,18 @@ from apeira_gitstore.checks import secrets, verification
 from apeira_gitstore.erasure import accept, listing
 from apeira_gitstore.erasure.erase import Erased, ErasureOptions
 from apeira_gitstore.erasure.expire import expire
-from apeira_gitstore.erasure.migration import migrate_erasures
 from apeira_gitstore.erasure.purge import purge
 from apeira_gitstore.erasure.redact import redact
 from apeira_gitstore.history.complete_log import complete_log
-from apeira_gitstore.history.conversations import ConversationInfo, conversation_names_in, describe
+from apeira_gitstore.history.conversation import ConversationInfo
 from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.renames import rename_conversation
 from apeira_gitstore.progress import Progress
+from apeira_gitstore.reports import Erasure, SyncReport
 from apeira_gitstore.store import gc, syncing, watch
 from apeira_gitstore.store.backend import GitBackend
-from apeira_gitstore.store.listing import list_conversations
-from apeira_gitstore.sync.exchange import SyncRequest
-from apeira_gitstore.sync.report import SyncReport
+from apeira_gitstore.store.listing import list_conversations, list_names
+from apeira_gitstore.sync.plan import SyncRequest
 
 T = TypeVar("T")
 
@@ -76,7 +77,7 @@ class GitStore:
 
     async def info(self) -> ConversationInfo | None:
         """Describe this conversation, or return `None` if it does not exist."""
-        return await self.backend.run(describe, "sessions")
+        return await self.backend.run(lambda history: history.conversation().describe(), "sessions")
 
     async def update_info(
         self, *, title: str | EllipsisType | None = ..., meta: Mapping[str, Any] | None = None
@@ -101,8 +102,17 @@ class GitStore:
         )
 
     async def names(self) -> list[str]:
-        """List the conversations' names, including those that Git has only fetched."""
-        return await self.backend.run(conversation_names_in)
+        """List the names of the same conversations, in order, without reading their entries."""
+        return await self.backend.run(list_names)
+
+    async def rename(self, name: str, new_name: str) -> None:
+        """Give a conversation another name, with its branches, title and metadata.
+
+        The conversations inside it move too, and an import goes on adding to it there.
+        """
+        await self.backend.finish_session_writes()
+        await self.backend.run(partial(rename_conversation, name=name, new_name=new_name))
+        await self.backend.notify_sessions()
 
     async def read(self) -> list[AgentEntry]:
         """Return the complete log: every entry once, and every branch operation, by time."""
@@ -220,9 +230,8 @@ class GitStore:
         options = ErasureOptions(dry_run, previewed, progress)
         return await self._erasing(lambda history: expire(history, cutoff, options), dry_run)
 
-    async def erasures(self) -> list[listing.Erasure]:
+    async def erasures(self) -> list[Erasure]:
         """List the redactions and purges that were made here or fetched, oldest first."""
-        await self.backend.run(migrate_erasures)
         return await self.backend.run(listing.list_erasures)
 
     async def accept_erasure(
@@ -261,7 +270,6 @@ class GitStore:
     async def _erasing(self, work: Callable[[GitHistory], T], dry_run: bool = False) -> T:
         await self.backend.finish_session_writes()
         async with self.backend.exclusively():
-            await self.backend.run(migrate_erasures)
             try:
                 return await self.backend.run(work)
             finally:

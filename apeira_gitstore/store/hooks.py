@@ -7,7 +7,7 @@ from functools import partial
 from apeira import SessionError
 from apeira_gitstore.checks.push_check import PushCheck
 from apeira_gitstore.history.commits import oldest_first, versions_in
-from apeira_gitstore.history.erasure_records import in_force, read_records
+from apeira_gitstore.history.erasure_records import in_force
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import ERASURES
 from apeira_gitstore.repo.hook import install_pre_push
@@ -76,7 +76,7 @@ def _has_unpublished_redaction(history: GitHistory, new: Oid) -> bool:
 
     Force-pushed without its record, it would look to other clones like a conflicting edit.
     """
-    records = in_force(read_records(history))
+    records = in_force(history.erasures.own())
     marks = [e.mark.encode() for e in records if not history.erasure_log.note(e.id).is_published]
     tip = history.objects.peel(new)
     versions = versions_in(history, oldest_first(history, [tip]) if marks and tip else ())

@@ -1,9 +1,10 @@
-"""`store.conversations()`: an index in memory, kept current at the cost of what has changed."""
+"""Listing conversations, from an index in memory that is kept current at the cost of changes."""
 
 import logging
 import time
 from bisect import bisect_left, bisect_right, insort
-from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
 from itertools import islice
@@ -12,8 +13,8 @@ from weakref import WeakKeyDictionary
 
 from apeira import SessionError
 from apeira.backend import printable
+from apeira_gitstore.history.conversation import Conversation, ConversationInfo
 from apeira_gitstore.history.conversation_names import find_namespaces, relative_name
-from apeira_gitstore.history.conversations import ConversationInfo, describe
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.repo.ref_changes import Bookmark
@@ -39,19 +40,32 @@ def list_conversations(
     if limit is not None and limit < 0:
         raise ValueError("The limit must be 0 or more.")
     index = _indexes.setdefault(history.repository, _Index())
-    folders = [f"{each}/" for each in find_namespaces(history, prefix.split("/")[:-1]) if each]
+    namespaces = find_namespaces(history.repository.refs, history.ref_names, prefix.split("/")[:-1])
+    folders = [f"{each}/" for each in namespaces if each]
     folder = folders[0] if len(folders) == 1 else history.ref_names.folder
     index.update(history.within(None), folder)
     start = 0 if before is None else bisect_right(index.ranks, _rank(before))
-    namespaces = (index.ranks[at][1] for at in range(start, len(index.ranks)))
-    inside = (index.rows[each].info for each in namespaces if each.startswith(folder))
-    named = ((each, relative_name(history, each.name)) for each in inside)
+    ranked = (index.ranks[at][1] for at in range(start, len(index.ranks)))
+    inside = (index.rows[each].info for each in ranked if _is_in(folder, each))
+    named = ((each, relative_name(history.ref_names, each.name)) for each in inside)
     page = islice(((each, name) for each, name in named if name.startswith(prefix)), limit)
     return [replace(each, name=name, meta=deepcopy(each.meta)) for each, name in page]
 
 
+def list_names(history: GitHistory) -> list[str]:
+    names = []
+    for conversation in history.conversation().with_nested():
+        with _leaving_out(conversation):
+            if conversation.exists:
+                names.append(relative_name(history.ref_names, conversation.name))
+    return sorted(names)
+
+
 class _Row(NamedTuple):
-    refs: object  # The values of the refs that `info` was made from.
+    """A description, with the names and the values of the refs that it was made from."""
+
+    names: frozenset[str]
+    values: Mapping[str, object]
     info: ConversationInfo
 
 
@@ -68,7 +82,7 @@ class _Index:
         if moved is None:
             self._read_at.clear()
         for namespace in {parse_ref(ref).namespace for ref in moved or ()}:
-            if any(map(namespace.startswith, self._read_at)):
+            if any(_is_in(each, namespace) for each in self._read_at):
                 self._update_one(history, namespace, None)
         self._bookmark = bookmark
         if folder not in self._read_at or time.monotonic() > self._read_at[folder] + REREAD_SECONDS:
@@ -76,35 +90,42 @@ class _Index:
 
     def _read_folder(self, history: GitHistory, folder: str) -> None:
         self._read_at.pop(folder, None)
-        found = defaultdict[str, list[str]](list)
-        for name in history.names_under(history.ref_names.heads + folder):
-            namespace, _, branch = (folder + name).rpartition("/")
-            found[namespace].append(branch)
-        for namespace in {*found, *(each for each in self.rows if each.startswith(folder))}:
-            if namespace.startswith(folder):
-                self._update_one(history, namespace, found[namespace])
+        top = history.conversation().at(folder.removesuffix("/"))
+        found = {each.namespace: each.listed_names for each in top.with_nested()}
+        for namespace in {*found, *(each for each in self.rows if _is_in(folder, each))}:
+            self._update_one(history, namespace, found.get(namespace, frozenset()))
         if len(found) > ALWAYS_REREAD_UP_TO:
             self._read_at[folder] = time.monotonic()
 
-    def _update_one(self, history: GitHistory, namespace: str, branches: list[str] | None) -> None:
-        conversation, old = history.within(namespace or None), self.rows.get(namespace)
-        names, refs = conversation.ref_names, history.repository.refs
-        branches = refs.children(names.branches) if branches is None else branches
-        own = (names.info, names.operations, names.head, *(names.branches + b for b in branches))
-        try:
-            values = {ref: refs.read(ref) for ref in own}
-            if old and old.refs == values:
+    def _update_one(
+        self, history: GitHistory, namespace: str, names: frozenset[str] | None
+    ) -> None:
+        conversation = history.conversation().at(namespace, names)
+        old, info, refs = self.rows.get(namespace), None, conversation.refs
+        with _leaving_out(conversation):
+            is_same = old and old.names == conversation.listed_names
+            if old and is_same and all(refs.value(r) == value for r, value in old.values.items()):
                 return
             history.reader.refresh()
-            info = describe(conversation, branches)
-        except SessionError as error:
-            logger.warning("%s is left out of the list: %s", printable(namespace), error)
-            info = None
+            info = conversation.describe()
         if old:
             del self.rows[namespace], self.ranks[bisect_left(self.ranks, _rank(old.info.cursor))]
         if info:
-            self.rows[namespace] = _Row(values, info)
+            self.rows[namespace] = _Row(conversation.listed_names, refs.values, info)
             insort(self.ranks, _rank(info.cursor))
+
+
+@contextmanager
+def _leaving_out(conversation: Conversation) -> Iterator[None]:
+    """Log the error of a conversation that cannot be read, so that it hides no other."""
+    try:
+        yield
+    except SessionError as error:
+        logger.warning("%s is left out of the list: %s", printable(conversation.namespace), error)
+
+
+def _is_in(folder: str, namespace: str) -> bool:
+    return f"{namespace}/".startswith(folder)
 
 
 def _rank(cursor: str) -> Rank:

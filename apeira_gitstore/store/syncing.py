@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from apeira import SessionError
@@ -11,10 +12,13 @@ from apeira_gitstore.erasure.listing import find_record, list_erasures
 from apeira_gitstore.errors import SyncError
 from apeira_gitstore.format.erasure_record import ErasureRecord
 from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.reports import SyncReport
 from apeira_gitstore.store.backend import GitBackend
-from apeira_gitstore.sync.exchange import Exchange, SyncRequest, branch_reports
+from apeira_gitstore.sync.exchange import Exchange
+from apeira_gitstore.sync.outcomes import branch_reports
+from apeira_gitstore.sync.plan import SyncRequest
 from apeira_gitstore.sync.remote import Remote
-from apeira_gitstore.sync.report import SyncReport
+from apeira_gitstore.sync.snapshot import Snapshot
 
 logger = logging.getLogger("apeira")
 
@@ -27,16 +31,22 @@ async def exchange(
     if request.push:
         await backend.run(remote.check_chosen)
         await backend.finish_session_writes()
-    if request.pull and request.push:
+    detached = await backend.detached_work()
+    if detached and request.pull and request.push:
         await backend.name_detached_work()
-    exchange = Exchange(backend.run, (await backend.open()).ref_names, remote, request)
+    names = (await backend.open()).ref_names
+    exchange = Exchange(backend.run, names, remote, request)
     async with backend.exclusively():
         await exchange.perform()
         await backend.run(_accept_if_opted_in)
-    report = await _report(backend, exchange, remote)
-    if errors := [(name, tally.error) for name, tally in exchange.tallies.items() if tally.error]:
-        (branch, error), more = errors[0], f" {len(errors) - 1} more failed." * bool(errors[1:])
-        raise SyncError(error.code, f"{branch}: {error}{more}", report)
+    report = await backend.run(exchange.report)
+    if detached or exchange.outcomes:
+        report = replace(report, detached=await _detached(backend))
+    errors = {each.ref: each.error for each in exchange.outcomes if each.error}
+    if errors:
+        ref, error = next(iter(errors.items()))
+        more = f" {len(errors) - 1} more failed." if len(errors) > 1 else ""
+        raise SyncError(error.code, f"{ref.removeprefix(names.branches)}: {error}{more}", report)
     if report.detached and request.push and not request.kept:
         logger.warning("Work on a detached head was not pushed. Fork a branch there to send it.")
     return report
@@ -46,14 +56,14 @@ async def status(
     backend: GitBackend, name: str | None, interactive: bool, fetch: bool
 ) -> SyncReport:
     if name is None and not await backend.run(lambda h: h.settings.remote_names()):
-        branches = await backend.run(partial(branch_reports, remote=None, tallies={}))
+        branches = await backend.run(lambda h: branch_reports(h, Snapshot(h, None), ()))
         return SyncReport(None, branches, await _detached(backend))
     remote = await backend.run(partial(Remote.find, name=name, interactive=interactive))
     exchange = Exchange(backend.run, (await backend.open()).ref_names, remote, SyncRequest())
     if fetch:
         async with backend.exclusively():
             await exchange.fetch()
-    return await _report(backend, exchange, remote)
+    return replace(await backend.run(exchange.report), detached=await _detached(backend))
 
 
 def _accept_if_opted_in(history: GitHistory) -> None:
@@ -69,13 +79,6 @@ def _accept_unless_more_would_go(history: GitHistory, record: ErasureRecord) -> 
     preview = accept(history, record, ErasureOptions(dry_run=True))
     if not preview.added_here:
         accept(history, record, ErasureOptions(previewed=preview))
-
-
-async def _report(backend: GitBackend, exchange: Exchange, remote: Remote) -> SyncReport:
-    branches = await backend.run(exchange.branch_reports)
-    erasures = await backend.run(exchange.erasures)
-    info = await backend.run(exchange.info_reports)
-    return SyncReport(remote.name, branches, await _detached(backend), erasures, info)
 
 
 async def _detached(backend: GitBackend) -> tuple[str, ...]:

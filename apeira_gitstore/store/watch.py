@@ -9,7 +9,6 @@ from typing import Literal, NamedTuple
 from apeira import SessionError
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.repo.watcher import Watcher
-from apeira_gitstore.sync.branch_status import all_tips
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,13 +32,12 @@ class Snapshot(NamedTuple):
 
     @classmethod
     def of(cls, history: GitHistory) -> "Snapshot":
-        branches = {
-            name: tip.decode() for name, (tip, *_) in all_tips(history, None).items() if tip
-        }
-        view = history.view()
-        if (name := view.head_name()) is not None:
+        tips = history.tips_under(history.ref_names.branches)
+        branches = {name: tip.decode() for name, tip in tips.items() if history.is_ours(tip)}
+        conversation = history.conversation()
+        if (name := conversation.checked_out()) is not None:
             return cls(branches, name if name in branches else None, branches.get(name))
-        commit = view.commit(history.ref_names.head)
+        commit = conversation.refs.commit(history.ref_names.head)
         return cls(branches, None, commit.decode() if commit else None)
 
     def changes_since(self, old: "Snapshot") -> Iterator[RefChange]:

@@ -1,11 +1,13 @@
 """Finding work on a detached head, and giving it a branch so that it is pushed. Blocking I/O."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from apeira.backend import DETACHED, Change, Node, Position, View, control
-from apeira_gitstore.history.git_history import GitHistory, oid_of
-from apeira_gitstore.history.ref_names import DELETED, NAMESPACES, name_for_detached, parse_ref
+from apeira_gitstore.history.changes import apply_rule
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.reader import oid_of
+from apeira_gitstore.history.ref_names import DELETED, name_for_detached
 
 
 class DetachedWork(NamedTuple):
@@ -27,15 +29,18 @@ def create_branch_at(history: GitHistory, tip: Node) -> None:
         is_head = isinstance(head, Node) and head.key == tip.key
         return Change("fork", {name: tip}, position=name if is_head else None)
 
-    with history.claimed(DETACHED) as is_free:
-        if is_free:
-            history.update(rule)
+    if release := history.claim(DETACHED):
+        try:
+            apply_rule(history, rule)
+        finally:
+            release()
 
 
 def detached_work(history: GitHistory, sessions: Iterable[Position | None]) -> list[DetachedWork]:
     """Find entries on no branch: at the recorded head, inner namespaces' heads and sessions."""
     heads = [(history, position) for position in (history.view().head(), *sessions)]
-    heads += ((inner, inner.view().head()) for inner in _once_detached_within(history))
+    nested = map(history.within, history.conversation().nested_with_detached_heads())
+    heads += ((inner, inner.view().head()) for inner in nested)
     found = {tip.key: DetachedWork(owner, tip) for owner, tip in heads if isinstance(tip, Node)}
     return [work for work in found.values() if _has_entries_of_its_own(*work)]
 
@@ -45,17 +50,6 @@ def _is_only_visited(history: GitHistory, tip: Node) -> bool:
     last = history.view().operations().last(control.CHECKOUT)
     checkout = last.value if last else {}
     return checkout.get("operation") == "checkout" and checkout["target"].get("id") == tip.target_id
-
-
-def _once_detached_within(history: GitHistory) -> Iterator[GitHistory]:
-    """Yield the inner namespaces that have a ref for a detached head."""
-    for name in history.names_under(NAMESPACES):
-        ref_names = history.ref_names.within(parse_ref(NAMESPACES + name).name)
-        is_within = ref_names != history.ref_names and ref_names.branches.startswith(
-            history.ref_names.branches
-        )
-        if is_within and NAMESPACES + name == ref_names.head:
-            yield history.within(ref_names.namespace)
 
 
 def _has_entries_of_its_own(history: GitHistory, tip: Node) -> bool:

@@ -5,44 +5,45 @@ followed by the one that replaced it. So ours becomes a branch of its own. This 
 and for a framework's conversation that went on in both.
 """
 
-from itertools import count, takewhile
+from itertools import chain, count, takewhile
 
 from apeira import SessionError
-from apeira.backend import Change, Node, tip_of
+from apeira.backend import Change, Node
 from apeira_gitstore.format.imported import framework_of, imported_from, side_branch_name
-from apeira_gitstore.history.git_history import GitHistory, Targets
-from apeira_gitstore.history.view import GitView
+from apeira_gitstore.history.changes import stage_change
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.transaction import Transaction
 from apeira_gitstore.repo.objects import Oid
 
 
-def split_off_our_import(history: GitHistory, branch: str, ours: Oid, theirs: Oid) -> str | None:
+def split_off_our_import(history: GitHistory, branch: str, theirs: Oid) -> str | None:
     """Move our side to a new branch, which is returned, and take theirs. `None` if they combine."""
     ref_names, reader = history.ref_names, history.reader
-    if not (first := _first_diverging_node(history, branch, ours, theirs)):
+    ours = history.snapshot().commit(ref_names.branches + branch)
+    first = ours and _first_diverging_node(history, branch, ours, theirs)
+    if not (ours and first):
         return None
 
-    def plan(view: GitView) -> tuple[Targets, str]:
-        if not is_free or view.commit(ref_names.branches + branch) != ours:
+    def plan(transaction: Transaction) -> str:
+        is_free = transaction.claim(ref_names.folder + branch)
+        if not is_free or transaction.before.commit(ref_names.branches + branch) != ours:
             raise SessionError("busy", "The branch is busy. Sync again afterwards.")
-        tip, base = (
-            reader.load(ours),
-            branch[: branch.rfind("/") + 1] + side_branch_name(_own_id(first)),
+        conversation, own_name = history.conversation(transaction.before).owner_of(branch)
+        tip, taken = reader.load(ours), conversation.branches()
+        base = side_branch_name(_own_id(first))
+        names = chain([base], (f"{base}-{number}" for number in count(2)))
+        name = next(each for each in names if each not in taken or _has_all(taken[each], tip))
+        # The conversation goes on from the line that was written last.
+        is_latest = _last_time(tip) > _last_time(reader.load(theirs))
+        moved = {name: taken.get(name, tip), own_name: reader.load(theirs)}
+        inner = history.within(conversation.namespace)
+        transaction.set(ref_names.replaced + ours.decode(), ours)
+        stage_change(
+            inner, transaction, Change("pull", moved, new_head=name if is_latest else None)
         )
-        names = (base + f"-{number}" * (number > 1) for number in count(1))
-        taken = view.names()
-        name = next(each for each in names if each not in taken or _has_all(view, each, tip))
-        moved = {} if name in taken else {name: tip}
-        targets: Targets = {ref_names.replaced + ours.decode(): ours}
-        targets |= history.ref_targets(view, Change("pull", moved | {branch: reader.load(theirs)}))
-        return targets, name
+        return branch.removesuffix(own_name) + name
 
-    with history.writing(), history.claimed(branch) as is_free:
-        side_branch = history.publish(plan)
-    # The conversation goes on from the line that was written last.
-    if _last_time(reader.load(ours)) > _last_time(reader.load(theirs)):
-        namespace, _, name = (ref_names.folder + side_branch).rpartition("/")
-        history.within(namespace or None).update(lambda _: Change("pull", new_head=name))
-    return side_branch
+    return history.transact(plan)
 
 
 def _last_time(tip: Node) -> int:
@@ -63,17 +64,17 @@ def _first_diverging_node(history: GitHistory, branch: str, ours: Oid, theirs: O
 def _imported_in(history: GitHistory, branch: str, tip: Oid, commits: set[Oid]) -> dict[str, Node]:
     """Map the ids of the entries that `commits` imported to their nodes, newest first."""
     nodes = history.reader.load(tip).ancestry()
+    sources = history.conversation().owner_of(branch)[0].sources
     return {
         record.id: node
         for node in takewhile(lambda node: not node.key or node.key.encode() in commits, nodes)
         for record in node.records
-        if framework_of(record)
-        or ((ending := imported_from(record)) and ending in history.ref_names.branches + branch)
+        if framework_of(record) or imported_from(record) in sources
     }
 
 
-def _has_all(view: GitView, branch: str, tip: Node) -> bool:
-    ours, theirs = ({each.origin for each in n.all_records()} for n in (tip, tip_of(view, branch)))
+def _has_all(other: Node, tip: Node) -> bool:
+    ours, theirs = ({each.origin for each in node.all_records()} for node in (tip, other))
     return ours <= theirs
 
 

@@ -16,8 +16,6 @@ from apeira_gitstore.repo.repository import NEEDS_SHA1
 
 _LOCK_ATTEMPTS = 5
 _REFS_PER_COMMAND = 500
-_ALL_REFUSED = ("pre-receive hook declined", "unpacker error")
-_MAX_SPLITS = 64  # A host that refuses everything is not asked once for each branch.
 
 
 class Update(NamedTuple):
@@ -92,7 +90,8 @@ class Remote:
             + advice,
         )
 
-    async def fetch(self, refspecs: Iterable[str]) -> None:
+    async def fetch(self, refspecs: Iterable[str]) -> bool:
+        """Fetch, and return whether a ref may have changed. Git says nothing if none has."""
         for attempt in range(_LOCK_ATTEMPTS):
             await asyncio.sleep(0.05 * attempt)
             done = await self.git.run(
@@ -104,7 +103,7 @@ class Remote:
                 *("--", self.name, *refspecs),
             )
             if done.succeeded:
-                return
+                return attempt > 0 or bool(done.errors.strip())
             if not any(sign in done.errors for sign in ("lock ref", "incorrect old value")):
                 break  # Retry only after a race with another fetch.
         raise self._failure("fetch from", done)
@@ -118,23 +117,14 @@ class Remote:
 
     async def push(self, updates: Sequence[Update]) -> dict[str, str]:
         """Push updates, forcing only under a lease. Return the reason for each refused ref."""
-        starts = range(0, len(updates), _REFS_PER_COMMAND)
-        batches = [updates[start : start + _REFS_PER_COMMAND] for start in starts]
         refused: dict[str, str] = {}
-        splits = 0
-        while batches:
-            reasons = await self._push(batch := batches.pop(0))
-            # A host's hook rejects a whole push, so bisect to find the refs that it objects to.
-            is_blanket = any(sign in why for why in reasons.values() for sign in _ALL_REFUSED)
-            if is_blanket and batch[1:] and (splits := splits + 1) <= _MAX_SPLITS:
-                batches += batch[: len(batch) // 2], batch[len(batch) // 2 :]
-            else:
-                refused |= reasons
+        for start in range(0, len(updates), _REFS_PER_COMMAND):
+            refused |= await self._push(updates[start : start + _REFS_PER_COMMAND])
         return refused
 
-    async def push_all(self, folder: str) -> set[str]:
-        """Push each ref `folder/X` to `refs/X`, without force. Return those that were refused."""
-        return set(await self._run_push([], [f"{folder}*:refs/*"]))
+    async def push_all(self, folder: str) -> dict[str, str]:
+        """Push each ref `folder/X` to `refs/X`, without force. Return the refusals."""
+        return await self._run_push([], [f"{folder}*:refs/*"])
 
     async def set_upstream(self, branch: str) -> None:
         """Set a branch's upstream, for plain `git pull`. A failure is ignored: Git will advise."""
@@ -151,7 +141,7 @@ class Remote:
             *DURABLY,
             # Git must not set tracking refs: it is slow to, and in a mirror they are the branches.
             *("-c", f"{setting}.mirror=false", "-c", f"{setting}.fetch=^refs/*"),
-            # It heeds that exclusion only beside a refspec like this, which the usual one hides.
+            # Git applies a negative refspec only with a matching positive one.
             *(("-c", f"{setting}.fetch={HEADS}*:{HEADS}*") if self.has_usual_refspec else ()),
             *("push", "--porcelain", "--progress", "--no-follow-tags", "--no-recurse-submodules"),
             *(*options, "--", self.name, *refspecs),

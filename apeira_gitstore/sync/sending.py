@@ -1,35 +1,32 @@
-"""The push step of a sync: checking updates, ordering them and recording the results."""
+"""Carrying out the steps of a plan on the remote: checking, ordering and recording the pushes."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
+from apeira import SessionError
+from apeira_gitstore import migrations
 from apeira_gitstore.checks.push_check import PushCheck
-from apeira_gitstore.format.erasure_record import name_digest
-from apeira_gitstore.format.redaction import marks_in
-from apeira_gitstore.history.erasure_records import read_records
-from apeira_gitstore.history.git_history import GitHistory, RunBlocking, Targets
+from apeira_gitstore.erasure.pending import PendingErasures
+from apeira_gitstore.history.git_history import GitHistory, RunBlocking
 from apeira_gitstore.history.ref_names import (
     ERASURES,
     INFO,
     OUTGOING,
     RefNames,
     parse_ref,
-    remote_ref,
     tracking_ref,
 )
+from apeira_gitstore.history.transaction import Targets, Transaction
 from apeira_gitstore.repo.objects import Oid
-from apeira_gitstore.sync import kept
-from apeira_gitstore.sync.active_branch import exchange_active
-from apeira_gitstore.sync.branch_status import Agreement, entries_gained
-from apeira_gitstore.sync.deletions import Removal, trash_ref
-from apeira_gitstore.sync.fetching import Fetched
-from apeira_gitstore.sync.info import unsent_info
+from apeira_gitstore.repo.refs import MANY_REFS
+from apeira_gitstore.sync import steps
+from apeira_gitstore.sync.batches import Batches, Refused
+from apeira_gitstore.sync.outcomes import Outcome, failure, moved
+from apeira_gitstore.sync.receiving import tip_to_push
 from apeira_gitstore.sync.remote import Remote, Update
-from apeira_gitstore.sync.report import Tallies
-
-PUSH_REDACTED_FIRST = "The remote still holds what was erased here. Run `apeira push --redacted`."
-BULK_FROM = 100
+from apeira_gitstore.sync.snapshot import Snapshot
+from apeira_gitstore.sync.trash import trash_ref
 
 _LOST_A_RACE = (
     "fetch first",
@@ -45,229 +42,201 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True)
-class BranchPush:
-    """A branch's new tip for the remote. With a `removal`, its old tip goes to the trash."""
+class _Push(NamedTuple):
+    """A new value for the remote's copy of `ref`, in place of `theirs`."""
 
+    ref: str
     new: Oid | None
     theirs: Oid | None
-    removal: Removal | None = None
+    is_synced: bool = True  # Whether our branch has it. If not, an erasure alone has changed it.
 
 
 class Sender:
-    """Pushes erasure records, then branches, then deletions, so that a kill midway is harmless."""
+    """Pushes erasure records, branches, infos and then removals, so that a kill does no harm.
+
+    `earlier` are the outcomes of the local steps, and `deferred` the tips that wait for a turn.
+    """
 
     def __init__(
-        self, run: RunBlocking, remote: Remote, names: RefNames, fetched: Fetched, tallies: Tallies
+        self,
+        run: RunBlocking,
+        remote: Remote,
+        names: RefNames,
+        snapshot: Snapshot,
+        erasures: PendingErasures,
+        earlier: Iterable[Outcome],
+        deferred: Mapping[str, Oid],
     ) -> None:
+        self.outcomes: list[Outcome] = []
         self.has_lost_a_race = False
-        self.sent_erasures: set[str] = set()
-        self._run, self._remote, self._names, self._tallies = run, remote, names, tallies
-        self._published, self._outdated = fetched.published, fetched.outgoing.outdated
-        self._branches: dict[str, BranchPush] = {}
-        self._before: dict[str, Oid | None] = {}  # The base of each update, to count entries sent.
+        self._run, self._remote, self._names = run, remote, names
+        self._snapshot, self._erasures, self._deferred = snapshot, erasures, deferred
+        self._failed = {each.ref for each in earlier if each.error}
+        self._batches = Batches(self._send)
+        self._pushes: dict[str, _Push] = {}  # By the ref's name on the remote.
 
-    async def send(
-        self, branches: dict[str, BranchPush], *, with_kept: bool, redacted: bool
-    ) -> None:
-        self._branches = branches
-        plan = partial(self._plan, with_kept=with_kept, redacted=redacted)
-        records, updates = await self._run(plan)
-        if len(await self._push(records)) < len(records) and redacted:
+    async def take(self, planned: Sequence[steps.RemoteStep]) -> None:
+        sends = [each for each in planned if isinstance(each, steps.Send)]
+        records = [each for each in sends if each.ref.startswith(ERASURES)]
+        infos = [each for each in sends if each.ref.startswith(INFO)]
+        others = [each for each in sends if not each.ref.startswith((ERASURES, INFO))]
+        await self._push([_Push(each.ref, each.tip, each.theirs) for each in records])
+        if self._erasures.is_pushing and any(each.ref in self._failed for each in records):
             return
-        removals = {self._branch_ref(name): name for name, it in branches.items() if it.removal}
-        await self._push(each for each in updates if each.ref not in removals)
-        await self._remove([each for each in updates if each.ref in removals])
-        if redacted and not any(each.is_previewed for each in self._outdated.values()):
-            await self._run(self._note_finished)
-        await self._push(await self._run(partial(self._plan_info, redacted=redacted)))
-        active = partial(exchange_active, remote=self._remote, tallies=self._tallies)
-        if await self._push(await self._run(partial(active, push=True))):
-            await self._run(active)
+        planned_refs = {each.ref for each in planned}
+        erased = await self._run(partial(self._erased_only, skip=planned_refs))
+        await self._push(await self._run(partial(self._checked, steps=others, also=erased)))
+        await self._push(await self._run(partial(self._checked, steps=infos)))
+        await self._retire([each for each in planned if isinstance(each, steps.Retire)])
+        await self._run(self._erasures.note_finished)
+        await self._delete_old_refs()
 
-    def _plan(
-        self, history: GitHistory, with_kept: bool, redacted: bool
-    ) -> tuple[list[Update], list[Update]]:
-        """Return the updates of erasure records, and those of other refs that pass the checks."""
-        view, tracking = history.view(), self._names.tracking(self._remote.name)
-        # The new tip and its base, by remote-tracking ref.
-        wanted = {tracking + name: (e.new, e.theirs) for name, e in self._branches.items()}
-        if with_kept:
-            unsent = kept.unsent(history, self._remote.name).items()
-            wanted |= {tracking_ref(ref, self._remote.name): (tip, None) for ref, tip in unsent}
-        for ref, each in self._outdated.items():
-            if each.is_previewed and (redacted or parse_ref(ref).is_branch):
-                wanted.setdefault(ref, (view.commit(ref), view.commit(ref)))
-
-        return self._records_to_send(history, redacted), self._checked(history, wanted, redacted)
-
-    def _plan_info(self, history: GitHistory, redacted: bool) -> list[Update]:
-        unsent = unsent_info(history, self._remote.name).items()
-        wanted = {tracking_ref(ref, self._remote.name): (e.ours, e.theirs) for ref, e in unsent}
-        return self._checked(history, wanted, redacted)
+    def _erased_only(self, history: GitHistory, skip: set[str]) -> list[_Push]:
+        """List the fetched refs that an erasure has rewritten, and that no step replaces."""
+        now, pushes = history.snapshot(), []
+        for ref in self._erasures.refs_to_push():
+            if ref not in skip:
+                tip = now.commit(tracking_ref(ref, self._remote.name))
+                pushes.append(_Push(ref, tip, tip, is_synced=tip is None))
+        return pushes
 
     def _checked(
-        self, history: GitHistory, wanted: dict[str, tuple[Oid | None, Oid | None]], redacted: bool
-    ) -> list[Update]:
-        """Return the updates that hold no credential and nothing erased. Fail the others."""
-        if not wanted:
+        self, history: GitHistory, steps: Sequence[steps.RemoteStep], also: Sequence[_Push] = ()
+    ) -> list[_Push]:
+        """Find the tips to push. Fail those that hold a credential or something erased."""
+        pushes, passed = list(also), []
+        for step in (each for each in steps if each.ref not in self._failed):
+            history.reader.refresh()
+            try:
+                pushes += self._pushes_for(history, step)
+            except SessionError as error:
+                self._fail(Outcome(step.ref, "failed", error=error))
+        if not pushes:
             return []
-        on_remote = history.tips_under(self._names.tracking(self._remote.name))
-        check, updates = PushCheck(history, self._remote.name, on_remote.values()), []
-        for ref, (new, theirs) in wanted.items():
-            outdated = self._outdated.get(ref)
-            update = Update(self._remote_ref(ref), new, outdated.on_remote if outdated else theirs)
-            objection = self._erasure_objection(history, ref, new, redacted)
-            if objection := objection or (check.objection(new, theirs) if new else None):
-                self._fail(update.ref, objection)
+        theirs = (tip for ref, tip in self._snapshot.theirs.items() if not ref.startswith(INFO))
+        check = PushCheck(history, self._remote.name, theirs)
+        for push in pushes:
+            objection = self._erasures.objection(history, push.ref, push.new)
+            if push.new and not objection:
+                objection = check.objection(push.new, push.theirs)
+            if objection:
+                self._fail(failure(push.ref, objection))
             else:
-                updates.append(update)
-                self._before[update.ref] = theirs
-        return updates
+                passed.append(push)
+        return passed
 
-    def _erasure_objection(
-        self, history: GitHistory, ref: str, new: Oid | None, redacted: bool
-    ) -> str | None:
-        """Return why an unpushed erasure blocks the push of a ref, or `None`."""
-        if (outdated := self._outdated.get(ref)) and not outdated.is_previewed:
-            return (
-                "The remote's branch took in erased entries after the preview. Run "
-                f"`apeira erasures accept {min(outdated.erasures)}`, then `apeira push --redacted`."
-            )
-        unpublished = self._pending() - self._published.keys()
-        if redacted or not (outdated or (new and unpublished)):
-            return None
-        # A fork would carry the redacted version to other clones, ahead of its record.
-        entries = history.reader.load(new).all_records() if new and not outdated else ()
-        is_held = outdated or any(marks_in(e.data + e.meta) & unpublished for e in entries)
-        return PUSH_REDACTED_FIRST if is_held else None
+    def _pushes_for(self, history: GitHistory, step: steps.RemoteStep) -> list[_Push]:
+        ref, theirs = step.ref, step.theirs
+        if isinstance(step, steps.Retire):
+            return [_Push(ref, self._our_tip(history, ref), theirs)]
+        tip = step.tip or self._our_tip(history, ref)
+        is_news = tip is not None and tip != theirs
+        if tip and is_news and theirs and not step.is_forced:
+            is_news = history.reader.contains(tip, theirs)
+        if is_news and ref.startswith(INFO):  # It waits until its conversation is there.
+            names = self._names.within(parse_ref(ref).namespace)
+            is_news = bool(history.repository.refs.children(names.tracking(self._remote.name)))
+        if is_news:
+            return [_Push(ref, tip, theirs)]
+        is_erased = ref in self._erasures.refs_to_push()
+        return [_Push(ref, theirs, theirs, is_synced=False)] if is_erased else []
 
-    def _records_to_send(self, history: GitHistory, redacted: bool) -> list[Update]:
-        """Select records that the remote lacks: published ones, and with `redacted` ours too."""
-        view, updates, pending = history.view(), [], self._pending()
-        for id, record in read_records(history).items():
-            note, theirs = history.erasure_log.note(id), self._published.get(id)
-            is_news = theirs is None or (record.restored_by and not theirs.restored_by)
-            is_asked = redacted and not record.restored_by and self._is_in_scope(history, id)
-            if is_news and (is_asked or (note.is_published and id not in pending)):
-                lease = view.commit(tracking_ref(ERASURES + id, self._remote.name))
-                updates.append(Update(ERASURES + id, view.commit(ERASURES + id), lease))
-        return updates
+    def _our_tip(self, history: GitHistory, ref: str) -> Oid | None:
+        if ref in self._deferred:
+            return self._deferred[ref]
+        if parse_ref(ref).is_branch:
+            return tip_to_push(history, ref.removeprefix(self._names.branches))
+        return history.snapshot().commit(ref)
 
-    async def _remove(self, updates: list[Update]) -> None:
-        """Delete or replace each branch, once its tip is in the trash and any new name exists."""
-        trash: dict[Update, Update] = {}
-        for update in updates:
-            outbound = self._branches[name := self._branch_of(update.ref)]
-            new_name = outbound.removal.new_name if outbound.removal else None
-            if new_name and self._tallies[new_name].error:
-                self._fail(update.ref, f"It stays on the remote until {new_name} can be pushed.")
-            elif outbound.theirs:
-                ref = trash_ref(self._names, name, outbound.theirs, new_name)
-                trash[update] = Update(ref, outbound.theirs)
-        trashed = await self._push(trash.values())
-        await self._push(update for update, first in trash.items() if first.ref in trashed)
+    async def _retire(self, retirements: list[steps.Retire]) -> None:
+        """Delete or replace each ref, once any new name is there and a branch is in the trash."""
+        for step in retirements:
+            if step.new_ref in self._failed and step.ref not in self._failed:
+                new_name = str(step.new_ref).removeprefix(self._names.branches)
+                self._fail(failure(step.ref, f"It stays on the remote until {new_name} is there."))
+        pushes = await self._run(partial(self._checked, steps=retirements))
+        passed = {each.ref for each in pushes}
+        trash = {
+            step.ref: _Push(trash_ref(step.ref, step.theirs, step.new_ref), step.theirs, None)
+            for step in retirements
+            if step.ref in passed and parse_ref(step.ref).is_branch
+        }
+        await self._push(list(trash.values()))
+        # An info goes first, while its branches still show that the conversation was renamed.
+        pushes.sort(key=lambda each: each.ref in trash)
+        await self._push([each for each in pushes if each.ref not in self._failed])
 
-    async def _push(self, updates: Iterable[Update]) -> set[str]:
-        """Push updates, note the results, and return the refs that the remote accepted."""
-        updates = list(updates)
-        created = await self._create_in_bulk(updates)
-        refused = await self._remote.push([each for each in updates if each.ref not in created])
-        for ref, reason in refused.items():
+    async def _delete_old_refs(self) -> None:
+        """Delete the refs that a migration has replaced. A refusal does no harm."""
+        old = await self._run(partial(migrations.replaced_refs, remote=self._remote.name))
+        await self._batches.push(self._updates_for([_Push(r, None, tip) for r, tip in old.items()]))
+
+    async def _push(self, pushes: list[_Push]) -> None:
+        refused = await self._batches.push(self._updates_for(pushes))
+        for name, reason in refused.items():
             advice = next((a for sign, a in _ADVICE.items() if sign in reason), "Nothing is lost")
-            self._fail(ref, f"{self._remote.name!r} refused it: {reason.rstrip('.')}. {advice}.")
+            ref, parts = self._pushes[name].ref, parse_ref(name)
+            if parts.kind == "trash":
+                ref = self._names.heads + parts.name
+            message = f"{self._remote.name!r} refused it: {reason.rstrip('.')}. {advice}."
+            self._fail(failure(ref, message))
             if "cannot create" not in reason and "denying" not in reason:
                 self.has_lost_a_race |= any(sign in reason for sign in _LOST_A_RACE)
-        if sent := [each for each in updates if each.ref not in refused]:
-            await self._run(partial(self._note_sent, sent=sent))
-        return {each.ref for each in sent}
 
-    async def _create_in_bulk(self, updates: list[Update]) -> set[str]:
-        """Push many new refs by a wildcard, as naming each is quadratic. Return those taken."""
+    def _updates_for(self, pushes: list[_Push]) -> list[Update]:
+        updates = []
+        for push in pushes:
+            parts = parse_ref(push.ref)
+            name = self._remote.heads + parts.name if parts.is_branch else push.ref
+            self._pushes[name] = push
+            updates.append(Update(name, push.new, self._erasures.on_remote(push.ref, push.theirs)))
+        return updates
+
+    async def _send(self, updates: Sequence[Update]) -> Refused:
+        """Make one push, and record what the remote took, so that no later sync repeats it."""
         new = {ref: tip for ref, tip, lease in updates if tip and not lease}
-        if len(new) <= BULK_FROM:
-            return set()
-        # The branches themselves may have gained entries that were not checked.
-        staged = {OUTGOING + ref.removeprefix("refs/"): tip for ref, tip in new.items()}
-        await self._run(partial(_stage, tips=staged))
-        try:
-            return new.keys() - await self._remote.push_all(OUTGOING)
-        finally:
-            await self._run(clear_outgoing)
+        refused: Refused = {}
+        named = updates
+        if len(new) > MANY_REFS:  # Naming each ref is quadratic in Git, and a wildcard is not.
+            # Not the branches themselves, which may have gained entries that were not checked.
+            staged = {OUTGOING + ref.removeprefix("refs/"): tip for ref, tip in new.items()}
+            await self._run(lambda history: history.transact(lambda t: t.update(staged)))
+            try:
+                refused = await self._remote.push_all(OUTGOING)
+            finally:
+                await self._run(clear_outgoing)
+            named = [each for each in updates if each.ref not in new]
+        refused |= await self._remote.push(named)
+        if sent := [each.ref for each in updates if each.ref not in refused]:
+            await self._run(partial(self._note_sent, names=sent))
+        return refused
 
-    def _note_sent(self, history: GitHistory, sent: list[Update]) -> None:
-        """Update the tracking refs, tallies, erasure notes and agreed tips after a push."""
-        agreed = {}
+    def _note_sent(self, history: GitHistory, names: list[str]) -> None:
+        """Update the tracking refs, outcomes, erasure notes and agreed tips after a push."""
+        agreed: dict[str, Oid | None] = {}
         mirrors: Targets = {}
-        for ref, new, _ in sent:
-            local = tracking_ref(ref, self._remote.name)
-            mirrors[local] = None  # Beside code, Git may have made one that `git branch` shows.
-            if parse_ref(ref).is_branch:
-                local = self._names.tracking(self._remote.name) + (name := self._branch_of(ref))
-                self._tallies[name].pushed = True
-                if name in self._branches or not new:  # Else only an erasure has changed it.
-                    agreed[name] = new
-                if self._outdated.get(local):
-                    self._tallies[name].change = "erased"
-                self._tallies[name].sent += entries_gained(history, self._before[ref], new)
-            elif ref.startswith(INFO):
-                self._tallies[ref].pushed = True
-            elif ref.startswith(ERASURES):
-                with (
-                    history.writing(),
-                    history.erasure_log.changing(ref.removeprefix(ERASURES)) as note,
-                ):
-                    note.is_published = True
-                self.sent_erasures.add(ref.removeprefix(ERASURES))
-            mirrors[local] = new
-            if outdated := self._outdated.pop(local, None):
-                self.sent_erasures |= outdated.erasures
+        for name in names:
+            ref, new, theirs, is_synced = self._pushes[name]
+            # Beside code, Git may have made a tracking ref that `git branch` shows.
+            mirrors[tracking_ref(name, self._remote.name)] = None
+            mirrors[tracking_ref(ref, self._remote.name)] = new
+            kind = parse_ref(ref).kind
+            if kind in ("branch", "info"):
+                self.outcomes += moved(history, ref, "pushed", theirs, new)
+            if kind == "branch" and is_synced:
+                agreed[ref] = new
+            if self._erasures.note_sent(history, ref) and kind == "branch":
+                self.outcomes.append(Outcome(ref, change="erased"))
         history.set_refs(mirrors)
-        Agreement(history, self._remote).update(agreed)
+        self._snapshot.last_synced.update(agreed)
 
-    def _note_finished(self, history: GitHistory) -> None:
-        for id in read_records(history):
-            if (
-                self._is_in_scope(history, id)
-                and self._remote.name not in history.erasure_log.note(id).finished_on
-            ):
-                with history.writing(), history.erasure_log.changing(id) as note:
-                    note.finished_on.append(self._remote.name)
-
-    def _is_in_scope(self, history: GitHistory, erasure_id: str) -> bool:
-        """Whether this sync covers the namespace that an erasure was made in."""
-        folder = name_digest(erasure_id, self._names.folder)
-        return not self._names.namespace or history.erasure_log.note(erasure_id).namespace == folder
-
-    def _pending(self) -> set[str]:
-        """Return the ids of the erasures that have yet to rewrite a ref on the remote."""
-        return set[str]().union(*(each.erasures for each in self._outdated.values()))
-
-    def _fail(self, ref: str, reason: str) -> None:
-        info = parse_ref(ref)
-        name = (
-            info.name.removeprefix(self._names.folder) if info.kind in ("branch", "trash") else ref
-        )
-        self._tallies[name].fail(reason)
-
-    def _branch_ref(self, name: str) -> str:
-        return self._remote.heads + self._names.folder + name
-
-    def _branch_of(self, ref: str) -> str:
-        return parse_ref(ref).name.removeprefix(self._names.folder)
-
-    def _remote_ref(self, ref: str) -> str:
-        return (
-            self._branch_ref(self._branch_of(ref)) if parse_ref(ref).is_branch else remote_ref(ref)
-        )
+    def _fail(self, outcome: Outcome) -> None:
+        self._failed.add(outcome.ref)
+        self.outcomes.append(outcome)
 
 
 def clear_outgoing(history: GitHistory) -> None:
     """Remove the refs that a bulk push has staged, even one that was killed."""
     if names := history.names_under(OUTGOING):
-        _stage(history, {OUTGOING + name: None for name in names})
-
-
-def _stage(history: GitHistory, tips: Mapping[str, Oid | None]) -> None:
-    with history.writing():
-        history.repository.refs.update_packed(tips)
+        staged = dict.fromkeys(OUTGOING + name for name in names)
+        history.transact(partial(Transaction.update, targets=staged))

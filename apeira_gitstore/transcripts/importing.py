@@ -9,8 +9,6 @@ from typing import Any
 
 from apeira import SessionError, create_session
 from apeira.backend import nodes_of
-from apeira_gitstore.format.imported import ending_of
-from apeira_gitstore.history.conversations import namespaces_in
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.projects import Project
 from apeira_gitstore.progress import Progress
@@ -18,6 +16,7 @@ from apeira_gitstore.store.git_store import GitStore
 from apeira_gitstore.transcripts.conversation import Conversation, Log
 from apeira_gitstore.transcripts.file_notes import FileNote, FileNotes, checksum_of, stamp_of
 from apeira_gitstore.transcripts.formats import FORMATS, ImportPlan
+from apeira_gitstore.transcripts.locations import Locations
 from apeira_gitstore.transcripts.source import ImportContext, NeedsWholeFile, Source
 from apeira_gitstore.transcripts.storing import Imported, Importer
 
@@ -81,9 +80,9 @@ class _Import:
         self._history, self._plan, self._progress = history, plan, progress
         self._importer = Importer(history, self.report.left_out, plan.erased_elsewhere)
         self._notes = FileNotes(history.repository.cache_folder, history.ref_names.namespace)
-        self._names = namespaces_in(history)
-        stored = {ending_of(name): name for name in sorted(self._names)}
-        self._context = ImportContext(plan.files.keys(), stored)
+        self._locations = Locations(history)
+        self._names = self._locations.namespaces
+        self._context = ImportContext(plan.files.keys(), self._locations.known_name)
         self._batch: list[tuple[Conversation, _File]] = []
         self._batch_size = 0.0  # As a share of the limit.
         self._finished: list[_File] = []
@@ -133,18 +132,21 @@ class _Import:
             self._finished.append(file)
 
     def _add(self, found: Conversation | Log, file: _File) -> None:
-        name = found.name
+        locations = self._locations
         if isinstance(found, Conversation) and found.branch:  # Resumed: it names its namespace.
-            name = f"{name}/".removeprefix(self._history.ref_names.folder)[:-1]
+            name = locations.follow_renames(self._history.ref_names.relative(found.name))
         else:
-            name = self._context.stored.setdefault(ending_of(name), name)
+            name = locations.namespace_of(found.name)
         if isinstance(found, Log):
             log = replace(found, name=name)
             self._attempt(
                 name, file, lambda: self._importer.store_log(log, len(self._plan.files) == 1)
             )
             return
-        conversation = replace(found, name=name, meta=found.meta | self._project_of(found))
+        meta = found.meta | self._project_of(found)
+        if meta.get("parent"):
+            meta["parent"] = locations.namespace_of(meta["parent"])
+        conversation = replace(found, name=name, meta=meta)
         if conversation.is_tail:
             self._attempt(name, file, lambda: self._importer.store(conversation))
         else:

@@ -5,7 +5,7 @@ its messages. If there is none, it gets a new branch from the last message that 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain, count, takewhile
@@ -17,7 +17,6 @@ from apeira.backend import Node, Record, kind_of, nodes_of
 from apeira_gitstore.format import injected
 from apeira_gitstore.format.imported import (
     SIDE_BRANCH_PREFIX,
-    ending_of,
     imported_from,
     side_branch_name,
 )
@@ -40,13 +39,17 @@ def merge_import(
     conversation: Conversation,
     *,
     is_fork: bool,
+    sources: Set[str],
 ) -> Merged:
     """Add what the branches lack.
 
     `unnamed` are deleted branches and kept work, which come back only if the source adds to them.
     A fork's first messages start a branch, since its original may go on too.
+    `sources` are the marks of the entries that came from this conversation's source.
     """
-    merge = _Merge(root, [*branches.items(), *((None, tip) for tip in unnamed)], conversation)
+    merge = _Merge(
+        root, [*branches.items(), *((None, tip) for tip in unnamed)], conversation, sources
+    )
     current, *others = conversation.tips
     merge.current = merge.add(current, is_current=True, is_fork=is_fork)
     for tip in others:
@@ -66,12 +69,16 @@ class _Branch:
 
 class _Merge:
     def __init__(
-        self, root: Node, tips: list[tuple[str | None, Node]], conversation: Conversation
+        self,
+        root: Node,
+        tips: list[tuple[str | None, Node]],
+        conversation: Conversation,
+        sources: Set[str],
     ) -> None:
         self.moved: dict[str, Node] = {}
         self.current: str | None = None
         self.new_entries = 0
-        self._root, self._conversation = root, conversation
+        self._root, self._conversation, self._sources = root, conversation, sources
         self._is_message = cache(_is_message)
         self._in_source = {r.id for node in nodes_of(conversation.tips) for r in node.records}
         self._removed = frozenset[str]().union(*(tip.removed for _, tip in tips))
@@ -173,9 +180,8 @@ class _Merge:
             self._stored.setdefault(record.id, record)
             self._holders[record.id].append(branch)
             branch.ids.add(record.id)
-        ending = ending_of(self._conversation.name)
         for record in reversed(records):
-            is_sources = record.id in self._in_source or imported_from(record) == ending
+            is_sources = record.id in self._in_source or imported_from(record) in self._sources
             if is_sources and (record.type == "compact" or self._is_message(record)):
                 branch.end = record.id
                 break

@@ -15,7 +15,6 @@ from typing import Any, TypeVar
 from zstandard import ZstdError
 
 from apeira import SessionError
-from apeira_gitstore.format.imported import ending_of
 from apeira_gitstore.transcripts import json_files
 
 T = TypeVar("T")
@@ -34,17 +33,14 @@ class NeedsWholeFile(Exception):
 class ImportContext:
     """What the readers of one import share.
 
-    `stored` has the store's conversations by the ends of their names, and `sessions` the
+    `stored_name` finds the name of a stored conversation by its end. `sessions` has the
     conversation of each session that has been read.
     """
 
     files: Set[Path] = frozenset()
-    stored: dict[str, str] = field(default_factory=dict)
+    stored_name: Callable[[str], str | None] = lambda name: None
     sessions: dict[str, str] = field(default_factory=dict)
     _remembered: dict[object, Any] = field(default_factory=dict)
-
-    def stored_name(self, name: str) -> str | None:
-        return self.stored.get(ending_of(name))
 
     def once(self, look: Callable[[Path], T], path: Path) -> T:
         """Return `look(path)`, computing it once in this import."""

@@ -1,25 +1,28 @@
 """Writing imported conversations into a store. Blocking I/O."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, Self
 
 from apeira import SessionError, entry
 from apeira.backend import Change, Node, Record, View, branches, control, nodes_of
-from apeira_gitstore.erasure.migration import migrate_erasures
 from apeira_gitstore.format import info
 from apeira_gitstore.format.erasure_record import ErasureRecord
 from apeira_gitstore.format.fingerprint import Fingerprint
 from apeira_gitstore.format.imported import imported_from
 from apeira_gitstore.format.info import Info
-from apeira_gitstore.history.conversations import info_update, stored_info
+from apeira_gitstore.history.changes import stage_change
 from apeira_gitstore.history.erasure_log import redacted
-from apeira_gitstore.history.erasure_records import in_force, known_records
-from apeira_gitstore.history.git_history import GitHistory, Targets
+from apeira_gitstore.history.erasure_records import in_force
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.info_changes import stage_info
 from apeira_gitstore.history.ref_names import tracking_ref
+from apeira_gitstore.history.transaction import Transaction
 from apeira_gitstore.history.view import GitView
+from apeira_gitstore.repo.refs import RefMoved
 from apeira_gitstore.transcripts.conversation import MAIN, Conversation, Log
 from apeira_gitstore.transcripts.imported_info import info_changes
 from apeira_gitstore.transcripts.merge_import import Merged, merge_import
@@ -45,8 +48,7 @@ class Erasures(NamedTuple):
 
     @classmethod
     def of(cls, history: GitHistory, *, made_here: bool = False) -> Self:
-        migrate_erasures(history)
-        purges = [each for each in in_force(known_records(history)) if each.kind == "purge"]
+        purges = [each for each in in_force(history.erasures.known()) if each.kind == "purge"]
         return cls(purges, history.erasure_log.fingerprints(made_here=made_here))
 
 
@@ -63,21 +65,15 @@ class Importer:
 
     def store_new(self, conversations: list[Conversation]) -> list[Imported | None] | None:
         """Write conversations that the store lacks in one step. `None` if that cannot be done."""
-        history, targets = self._history, Targets()
-        left_out, outcomes = self._left_out.copy(), list[Imported | None]()
-        with suppress(SessionError):
-            for each in map(self._without_erased, conversations):
-                within = self._within(each.name)
-                own, outcome = (
-                    self._plan(within, within.view(), each, None) if each.tips else ({}, None)
-                )
-                targets |= own
-                outcomes.append(outcome)
-            if not targets or history.create_refs(targets):
-                for outcome in filter(None, outcomes):
-                    self._cache(outcome)
-                return outcomes
-        history.objects.discard()
+        left_out = self._left_out.copy()
+        # Planned without the writers' lock. The commit fails if one of them exists by then.
+        with suppress(SessionError, RefMoved), Transaction(self._history.repository) as transaction:
+            outcomes = [
+                self._stage(transaction, each) if each.tips else None
+                for each in map(self._without_erased, conversations)
+            ]
+            transaction.commit()
+            return [each and self._cache(each) for each in outcomes]
         self._left_out.clear()
         self._left_out.update(left_out)
         return None
@@ -86,11 +82,8 @@ class Importer:
         """Merge a conversation into its namespace. `None` if all of it has been purged."""
         if not (conversation := self._without_erased(conversation)).tips:
             return None
-        within = self._within(conversation.name)
-        within.check_may_write()
-        with ExitStack() as claims, within.writing():
-            outcome = within.publish(lambda view: self._plan(within, view, conversation, claims))
-        return self._cache(outcome)
+        self._history.inside(conversation.name).check_may_write()
+        return self._cache(self._history.transact(partial(self._stage, conversation=conversation)))
 
     def store_log(self, log: Log, is_alone: bool) -> Imported | None:
         """Merge a log into its namespace. `is_alone`: only one file is imported."""
@@ -104,62 +97,54 @@ class Importer:
             log.name, named, head or next(iter(named)), tuple(filter(None, map(clean, log.kept)))
         )
         name = "" if _keeps_its_names(self._history.view(), log, is_alone) else log.name
-        within, new_ids = self._within(name), set[str]()
+        within = self._history.inside(name)
 
-        def rule(view: View) -> Change:
-            last = {each: within.view().commit(within.ref_names.deleted(each)) for each in named}
-            change = merge_log(view, log, {n: within.reader.load(t) for n, t in last.items() if t})
+        def plan(transaction: Transaction) -> Imported:
+            now = transaction.before
+            last = {each: now.commit(within.ref_names.deleted(each)) for each in named}
+            deleted = {each: within.reader.load(tip) for each, tip in last.items() if tip}
+            change = merge_log(within.view(now), log, deleted)
             nodes = nodes_of([*filter(None, change.branches.values()), *change.keep])
-            new_ids.update(
-                r.id for n in nodes if n.key is None for r in n.records if not r.is_event
-            )
-            _claim(within, list(change.branches), claims)
-            return change
+            new = {r.id for n in nodes if n.key is None for r in n.records if not r.is_event}
+            _claim(within, transaction, change.branches)
+            stage_change(within, transaction, change)
+            return Imported(name, len(new), list(change.branches))
 
-        with ExitStack() as claims:
-            change = within.update(rule)
-        return self._cache(Imported(name, len(new_ids), list(change.branches)))
+        within.check_may_write()
+        return self._cache(within.transact(plan))
 
     def _cache(self, outcome: Imported) -> Imported:
         """Save the moved branches in the disk cache while they are still loaded."""
-        view = self._within(outcome.namespace).view()
+        view = self._history.inside(outcome.namespace).view()
         for tip in filter(None, map(view.branch, outcome.branches)):
             self._history.reader.checkpoint(tip)
         return outcome
 
-    def _within(self, name: str) -> GitHistory:
-        return self._history.within((self._history.ref_names.folder + name).rstrip("/") or None)
-
-    def _plan(
-        self,
-        history: GitHistory,
-        view: GitView,
-        conversation: Conversation,
-        claims: ExitStack | None,
-    ) -> tuple[Targets, Imported]:
-        named, info = _branches(history, view), stored_info(history, view)
-        unnamed = [*view.kept(), *_deleted_tips(history, view)]
+    def _stage(self, transaction: Transaction, conversation: Conversation) -> Imported:
+        history = self._history.inside(conversation.name)
+        view = history.view(transaction.before)
+        stored = view.conversation
+        named, unnamed = stored.branches(), [*view.kept(), *_deleted_tips(history, view)]
+        is_fork = _is_fork(conversation, stored.info)
         merged = merge_import(
-            view.root, named, unnamed, conversation, is_fork=_is_fork(conversation, info)
+            view.root, named, unnamed, conversation, is_fork=is_fork, sources=stored.sources
         )
-        if claims:
-            _claim(history, list(merged.branches), claims)
-        active = view.head_name() or MAIN
+        _claim(history, transaction, merged.branches.keys() & named)
+        active = stored.checked_out() or MAIN
         is_latest = conversation.updated >= _time_of_last_import(named.get(active, view.root))
         # Outside a namespace, the head is the user's checkout.
-        follows = is_latest and history.ref_names.namespace and _has_moved_on(view, merged)
+        follows = is_latest and stored.namespace and _has_moved_on(view, merged)
         head = merged.current if follows and (merged.current != active or not named) else None
-        targets: Targets = {}
-        if merged.branches or head:
-            is_append = not head and merged.branches.keys() <= named.keys()
-            change = Change("append" if is_append else "import", merged.branches, new_head=head)
-            targets |= history.ref_targets(view, change.stored(history.commit))
         if named or merged.branches:
-            changes = info_changes(conversation, info, is_latest, has_added=bool(merged.branches))
+            has_added = bool(merged.branches)
+            changes = info_changes(conversation, stored.info, is_latest, has_added=has_added)
             last = max((r.timestamp for tip in conversation.tips for r in tip.records), default=0)
-            targets |= info_update(history, view, changes, last)
+            stage_info(history, transaction, changes, last)
+        is_append = not head and merged.branches.keys() <= named.keys()
+        change = Change("append" if is_append else "import", merged.branches, new_head=head)
+        stage_change(history, transaction, change)
         moved = list(merged.branches or filter(None, [head]))
-        return targets, Imported(conversation.name, merged.new_entries, moved)
+        return Imported(conversation.name, merged.new_entries, moved)
 
     def _without_erased(self, conversation: Conversation) -> Conversation:
         tips = filter(None, map(self._cleaner(conversation.tips), conversation.tips))
@@ -188,22 +173,18 @@ class Importer:
         return copies.get
 
 
-def _branches(history: GitHistory, view: GitView) -> dict[str, Node]:
-    """Return a conversation's own branches, including those that have only been fetched."""
-    names, refs = history.ref_names, history.repository.refs
-    folders = [names.branches, *map(names.tracking, refs.remotes())]
-    found = sorted({name for folder in folders for name in refs.children(folder)} - {"HEAD"})
-    return {name: tip for name in found if (tip := view.branch(name))}
-
-
 def _deleted_tips(history: GitHistory, view: GitView) -> Iterator[Node]:
     names = history.ref_names
     deletions = (each for each in view.operations().latest_first() if each.type == control.DELETE)
     refs = [names.deleted(name) for name in {MAIN, *(each.value["name"] for each in deletions)}]
-    for remote in history.repository.refs.remotes() if names.namespace else ():
-        trash = tracking_ref(names.trash, remote)
-        refs += (trash + name for name in history.names_under(trash))
-    return (history.reader.load(tip) for tip in map(view.commit, refs) if tip)
+    dropped = view.conversation.listed_names - {*view.conversation.branch_names, "HEAD"}
+    for remote in view.refs.remotes:
+        refs += (names.tracking(remote) + name for name in dropped)
+        if names.namespace:
+            trash = tracking_ref(names.trash, remote)
+            refs += (trash + name for name in history.names_under(trash))
+    tips = (tip for tip in map(view.refs.commit, refs) if tip and history.is_ours(tip))
+    return map(history.reader.load, tips)
 
 
 def _is_fork(conversation: Conversation, info: Info) -> bool:
@@ -228,10 +209,9 @@ def _time_of_last_import(tip: Node) -> int:
     return next((each.timestamp for each in imported), 0)
 
 
-def _claim(history: GitHistory, names: list[str], claims: ExitStack) -> None:
-    claims.close()
+def _claim(history: GitHistory, transaction: Transaction, names: Iterable[str]) -> None:
     for name in names:
-        if not claims.enter_context(history.claimed(name)):
+        if not transaction.claim(history.ref_names.folder + name):
             raise SessionError("busy", f"A turn is running on {name!r}. Import again later.")
 
 

@@ -165,3 +165,31 @@ async def test_a_kill_at_every_sync_of_creating_a_store_and_forking(tmp_path, on
         if process.returncode == 0:
             break
     assert 10 < number < 99
+
+
+FORKS_AND_DIES = """
+import asyncio, os, signal, sys, time
+from apeira_gitstore import git_storage
+
+async def main():
+    backend = git_storage(sys.argv[1]).backend
+    release = await backend.claim("main")
+    with (await backend.open()).repository.locked():
+        if child := os.fork():
+            os.write(2, b"%d\\n" % child)
+            os.kill(os.getpid(), signal.SIGKILL)
+        os.write(2, b"\\n")
+        time.sleep(600)
+
+asyncio.run(main())
+"""
+
+
+async def test_a_dead_process_holds_nothing_through_a_child_that_it_forked(repo, on_git):
+    with python(FORKS_AND_DIES, repo) as parent:
+        child = int(parent.stderr.readline() + parent.stderr.readline())
+    try:
+        await step(session := on_git(repo), "after")
+        await session.rename("main", "free")
+    finally:
+        os.kill(child, signal.SIGKILL)

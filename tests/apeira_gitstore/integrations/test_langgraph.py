@@ -295,7 +295,7 @@ async def test_two_machines_keep_both_lines_of_work(repo, tmp_path):
     git(tmp_path, "clone", remote, tmp_path / "third")
     third = chat_graph(GitSaver(tmp_path / "third"))
     assert len(list(third.checkpointer.list(None))) == 9
-    assert "apeira pull" in apeira("-C", tmp_path / "third", "ls").stderr
+    assert "langgraph/t" in apeira("-C", tmp_path / "third", "ls").stdout
     assert [each.text for each in ask(third, "On.")][::2] == ["One.", "There.", "On."]
 
 

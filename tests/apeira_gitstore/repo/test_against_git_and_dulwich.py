@@ -12,9 +12,11 @@ from dulwich.index import commit_tree
 from dulwich.objects import Blob
 from dulwich.repo import Repo
 
+from apeira_gitstore.history.transaction import Transaction
 from apeira_gitstore.repo.ancestry import Ancestry
 from apeira_gitstore.repo.index import Index
 from apeira_gitstore.repo.objects import Identity
+from apeira_gitstore.repo.packed_refs import PackedRefs
 from apeira_gitstore.repo.refs import RefUpdate
 from apeira_gitstore.repo.repository import Repository
 from apeira_gitstore.repo.trees import FILE_MODE, changes, with_files
@@ -72,8 +74,9 @@ def write_history(ours, chance, length=30):
         commit = ours.objects.add_commit(tree, parents, SOMEONE, SOMEONE, b"%d" % number)
         history[commit] = (history[parents[0]] if parents else {}) | new
         if chance.random() < 0.6 or number == length - 1:
-            with ours.writing():
-                ours.publish([RefUpdate(f"refs/heads/b{number}", None, commit)])
+            with Transaction(ours) as transaction:
+                transaction.set(f"refs/heads/b{number}", commit)
+                transaction.commit()
     return history
 
 
@@ -105,7 +108,7 @@ def test_we_read_what_they_write(ours, dulwich, repo, chance, packer):
     assert dict(ours.objects.every_copy()) == {b.id.decode(): (3, b.data) for b in blobs}
 
     # Merged into a pack of ours, Git's deltas must still resolve.
-    with ours.writing():
+    with ours.locked():
         ours.objects.packs.adopt(ours.objects.packs.git_packs(), [unhexlify(b.id) for b in blobs])
     assert raw_git(repo, "cat-file", "blob", blobs[-1].id) == blobs[-1].data
     assert "error" not in git(repo, "fsck", "--strict", "--no-dangling")
@@ -168,7 +171,7 @@ def test_refs_loose_and_packed(ours, dulwich, repo, chance, packer):
     expected = dict(line.split()[::-1] for line in git(repo, "show-ref").split("\n"))
     for name in [*chance.sample(names, 20), "refs/tags/v1"]:
         new = chance.choice([None, *commits])
-        with ours.writing():
+        with ours.locked():
             ours.refs.update([RefUpdate(name, expected.pop(name).encode(), new)])
         expected |= {name: new.decode()} if new else {}
 
@@ -180,6 +183,11 @@ def test_refs_loose_and_packed(ours, dulwich, repo, chance, packer):
         inside = {name: oid for name, oid in expected.items() if name.startswith(prefix)}
         listed = (prefix + name for name in ours.refs.names(prefix))
         assert {name: ours.refs.read(name).decode() for name in listed} == inside
+        assert {prefix + n: tip.decode() for n, tip in ours.refs.tips(prefix).items()} == inside
+        paths = (name.removeprefix(prefix) for name in inside)
+        folders = {path.partition("/")[0] for path in paths if "/" in path}
+        git(repo, "pack-refs", "--all")
+        assert PackedRefs(b"").current(repo / ".git/packed-refs").folders(prefix) == folders
     assert [ours.refs.read(name) for name in names if name not in expected].count(None) > 0
 
 

@@ -112,7 +112,7 @@ async def test_info_changes_by_key_and_is_on_no_branch(store, repo):
         "edit",
         '{"seats": true}',
     )
-    assert git(repo, "rev-list", "--count", "refs/apeira/info/trip/HEAD") == "3"
+    assert git(repo, "rev-list", "--count", "refs/apeira/info/trip/HEAD") == "4"
     assert await session.path() == []
     await chat.update_info(title=None)
     assert (await chat.info()).title == ""

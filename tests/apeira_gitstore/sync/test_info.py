@@ -106,7 +106,7 @@ async def test_expire_counts_what_another_machine_has_added(pair):
 
 
 async def test_a_bulk_push_sends_what_was_checked_and_leaves_no_ref(pair, hub, monkeypatch):
-    monkeypatch.setattr(sending, "BULK_FROM", 2)
+    monkeypatch.setattr(sending, "MANY_REFS", 2)
     here, there = pair
     for name in ("one", "two", "refused", "three"):
         await here.store.conversation(name).update_info(title=name)

@@ -8,7 +8,7 @@ from pathlib import Path
 from apeira_gitstore.repo.refs import RefMoved, Refs, RefUpdate, Value
 
 
-class Transactions:
+class RefJournal:
     """Journals updates, to finish after a crash. No fsync, as a partial update loses nothing."""
 
     def __init__(self, refs: Refs, git_dir: Path) -> None:
@@ -20,6 +20,9 @@ class Transactions:
         return self._plan.exists()
 
     def apply(self, updates: Sequence[RefUpdate]) -> None:
+        if self._refs.can_pack(updates):
+            self._refs.update_packed(updates)
+            return
         if len(updates) < 2:
             self._refs.update(updates)
             return

@@ -14,7 +14,6 @@ from apeira_gitstore.format import files, order
 from apeira_gitstore.format.imported import imported_from
 from apeira_gitstore.format.redaction import is_redacted, marks_in
 from apeira_gitstore.history.commit_diff import is_file
-from apeira_gitstore.history.erasure_records import known_records
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.repo.objects import Leaf, Oid
 from apeira_gitstore.repo.trees import FileChange, changes, leaf_at, subtree, with_leaves
@@ -26,7 +25,7 @@ Version = Record | Leaf | None
 
 
 def rebase_onto(history: GitHistory, ours: Oid, theirs: Oid) -> Oid:
-    """Rebase `ours` onto `theirs`, or fast-forward, and return the new tip. Call while writing."""
+    """Rebase `ours` onto `theirs`, or fast-forward, and return the new tip."""
     only_ours, only_theirs = history.ancestry.exclusive_commits(ours, theirs)
     if not only_theirs:
         return ours
@@ -106,7 +105,7 @@ class _Replay:
     def _is_undone(self, version: Version) -> bool:
         """Whether a version has the mark of a redaction that was undone by `erasures restore`."""
         marks = _marks(version)
-        records = (each for id, each in known_records(self._history).items() if id in marks)
+        records = (each for id, each in self._history.erasures.known().items() if id in marks)
         return any(each.restored_by for each in records)
 
     def _leaves_for(self, edits: list[FileChange]) -> dict[bytes, Leaf | None]:

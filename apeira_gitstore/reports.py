@@ -1,16 +1,31 @@
 """The reports that push, pull, sync and status return."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
-
-from apeira import SessionError
-from apeira_gitstore.erasure.listing import Erasure
 
 Action = Literal["none", "pulled", "pushed", "synced", "deferred", "failed"]
 BranchState = Literal["in_step", "ahead", "behind", "diverged", "deleted", "gone"]
 BranchChange = Literal["deleted", "renamed", "kept", "displaced", "split", "erased", "activated"]
+ErasureState = Literal["unpushed", "incoming", "received", "done", "restored"]
+
+
+@dataclass(frozen=True, slots=True)
+class Erasure:
+    """A redaction or a purge. `time` is in milliseconds, and `entries` are ids.
+
+    `branches` have old copies here. In a `SyncReport`, `remaining` lists remote branches that do.
+    """
+
+    id: str
+    kind: Literal["redaction", "purge"]
+    author: str
+    time: int
+    entries: list[str]
+    made_here: bool
+    state: ErasureState
+    branches: list[str]
+    restored_by: str | None = None
+    remaining: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,39 +60,3 @@ class SyncReport:
     detached: tuple[str, ...] = ()
     erasures: tuple[Erasure, ...] = ()
     info: dict[str, BranchReport] = field(default_factory=dict)
-
-
-@dataclass
-class Tally:
-    """A branch's running totals during a sync, from which its `BranchReport` is made."""
-
-    pulled: bool = False
-    pushed: bool = False
-    deferred: bool = False
-    received: int = 0
-    sent: int = 0
-    error: SessionError | None = None
-    change: BranchChange | None = None
-    new_name: str | None = None
-
-    @property
-    def action(self) -> Action:
-        if self.error or self.deferred:
-            return "failed" if self.error else "deferred"
-        if self.pulled:
-            return "synced" if self.pushed else "pulled"
-        return "pushed" if self.pushed else "none"
-
-    @contextmanager
-    def catching(self) -> Iterator[None]:
-        """Record an error instead of raising it, so that the other branches can go on."""
-        try:
-            yield
-        except SessionError as error:
-            self.error = error
-
-    def fail(self, reason: str) -> None:
-        self.error = SessionError("conflict", reason)
-
-
-Tallies = dict[str, Tally]

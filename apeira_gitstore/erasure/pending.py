@@ -1,0 +1,106 @@
+"""What this clone's erasures have yet to change on one remote, during one sync. Blocking I/O."""
+
+from functools import partial
+
+from apeira_gitstore.erasure.outgoing import Outgoing
+from apeira_gitstore.format.erasure_record import name_digest
+from apeira_gitstore.format.redaction import marks_in
+from apeira_gitstore.history.erasure_records import Records
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import ERASURES, RefNames, parse_ref, remote_ref
+from apeira_gitstore.repo.objects import Oid
+
+PUSH_REDACTED_FIRST = "The remote still holds what was erased here. Run `apeira push --redacted`."
+
+
+class PendingErasures:
+    """Says which refs an erasure replaces or holds back, by their local names.
+
+    `is_pushing` says that the user has asked for the erasures to be pushed.
+    """
+
+    def __init__(
+        self, names: RefNames, remote: str, published: Records, outgoing: Outgoing, is_pushing: bool
+    ) -> None:
+        self.published, self.remaining, self.is_pushing = published, outgoing.remaining, is_pushing
+        self.sent: set[str] = set()  # Erasures whose record or rewrite has been pushed.
+        self._names, self._remote = names, remote
+        self._outdated = {self._local(ref): each for ref, each in outgoing.outdated.items()}
+
+    def records_to_send(self, history: GitHistory) -> list[str]:
+        """Select records that the remote lacks: published ones, and if asked ours too."""
+        ids, pending = [], self._pending()
+        for id, record in history.erasures.own().items():
+            note, theirs = history.erasure_log.note(id), self.published.get(id)
+            is_news = theirs is None or (record.restored_by and not theirs.restored_by)
+            is_asked = self.is_pushing and not record.restored_by and self._is_in_scope(history, id)
+            if is_news and (is_asked or (note.is_published and id not in pending)):
+                ids.append(id)
+        return ids
+
+    def refs_to_push(self) -> set[str]:
+        """Return the rewritten refs to push. Unless asked for, a branch's push is to fail."""
+        previewed = (ref for ref, each in self._outdated.items() if each.is_previewed)
+        return {ref for ref in previewed if self.is_pushing or parse_ref(ref).is_branch}
+
+    def unpushed(self) -> dict[str, set[str]]:
+        """Map each ref that awaits `push --redacted` to its erasures."""
+        return {ref: each.erasures for ref, each in self._outdated.items() if each.is_previewed}
+
+    def on_remote(self, ref: str, fetched: Oid | None) -> Oid | None:
+        """Return the tip that the remote really has, where the fetched one was rewritten."""
+        return self._outdated[ref].on_remote if ref in self._outdated else fetched
+
+    def objection(self, history: GitHistory, ref: str, new: Oid | None) -> str | None:
+        """Return why an unpushed erasure blocks the push of a ref, or `None`."""
+        outdated = self._outdated.get(ref)
+        if outdated and not outdated.is_previewed:
+            return (
+                "The remote's branch took in erased entries after the preview. Run "
+                f"`apeira erasures accept {min(outdated.erasures)}`, then `apeira push --redacted`."
+            )
+        if self.is_pushing:
+            return None
+        if outdated:
+            return PUSH_REDACTED_FIRST
+        unpublished = self._pending() - self.published.keys()
+        if new and unpublished:
+            # A fork would carry the redacted version to other clones, ahead of its record.
+            entries = history.reader.load(new).all_records()
+            if any(marks_in(each.data + each.meta) & unpublished for each in entries):
+                return PUSH_REDACTED_FIRST
+        return None
+
+    def note_sent(self, history: GitHistory, ref: str) -> bool:
+        """Note that the remote has taken a ref. Return whether an erasure had rewritten it."""
+        if ref.startswith(ERASURES):
+            id = ref.removeprefix(ERASURES)
+            history.transact(lambda t: history.erasure_log.stage(t, id, is_published=True))
+            self.sent.add(id)
+        outdated = self._outdated.pop(ref, None)
+        if outdated:
+            self.sent |= outdated.erasures
+        return outdated is not None
+
+    def note_finished(self, history: GitHistory) -> None:
+        if not self.is_pushing or self.unpushed():
+            return
+        log = history.erasure_log
+        for id in history.erasures.own():
+            finished_on = log.note(id).finished_on
+            if self._is_in_scope(history, id) and self._remote not in finished_on:
+                finished_on.append(self._remote)
+                history.transact(partial(log.stage, erasure_id=id, finished_on=finished_on))
+
+    def _is_in_scope(self, history: GitHistory, erasure_id: str) -> bool:
+        """Whether this sync covers the namespace that an erasure was made in."""
+        folder = name_digest(erasure_id, self._names.folder)
+        return not self._names.namespace or history.erasure_log.note(erasure_id).namespace == folder
+
+    def _pending(self) -> set[str]:
+        """Return the ids of the erasures that have yet to rewrite a ref on the remote."""
+        return set[str]().union(*(each.erasures for each in self._outdated.values()))
+
+    def _local(self, fetched: str) -> str:
+        parts = parse_ref(fetched)
+        return self._names.heads + parts.name if parts.is_branch else remote_ref(fetched)

@@ -1,0 +1,151 @@
+"""Renaming branches, and conversations with all that they have. Blocking I/O."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from apeira import SessionError
+from apeira.backend import DETACHED, check_name
+from apeira_gitstore.format.info import is_named_by_import
+from apeira_gitstore.history.conversation import Conversation
+from apeira_gitstore.history.conversation_names import SHORTENED, name_of, new_namespace
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.info_changes import stage_active_branch, stage_info
+from apeira_gitstore.history.ref_names import parse_ref
+from apeira_gitstore.history.replay import rebase_onto
+from apeira_gitstore.history.transaction import Targets, Transaction
+
+_ENDS_IN_A_DIGEST = re.compile(r"-[0-9a-f]{12}$")
+
+
+def rename_conversation(history: GitHistory, name: str, new_name: str) -> None:
+    """Give a conversation, and those inside it, another name. Both are within the history's."""
+    if not (name and new_name):
+        raise SessionError("invalid_ref", "The store's own branches have no name to change.")
+    if f"{new_name}/".startswith(f"{name}/"):
+        raise SessionError("invalid_ref", f"{new_name!r} is inside {name!r}. Choose another name.")
+    history.transact(lambda transaction: _stage_rename(history, transaction, name, new_name))
+
+
+def stage_branch_rename(
+    history: GitHistory, transaction: Transaction, name: str, new_name: str
+) -> None:
+    """Rename a branch. A conversation's last one takes the rest along, if it starts a new one."""
+    conversation = history.conversation(transaction.before)
+    (old, branch), (new, new_branch) = map(conversation.owner_of, (name, new_name))
+    prefix = history.ref_names.branches
+    stage_ref_renames(history, transaction, {prefix + name: prefix + new_name})
+    if not (old.namespace and new.namespace):
+        return
+    if old.namespace != new.namespace:
+        if old.branch_names != [branch] or new.exists:
+            return
+        stage_moves(history, transaction, {old.namespace: new.namespace})
+        stage_new_name(history, transaction, old, new.namespace, name_of(new.namespace))
+    if old.active_branch() == branch:
+        stage_active_branch(history.within(new.namespace), transaction, new_branch)
+
+
+def stage_ref_renames(
+    history: GitHistory, transaction: Transaction, renames: Mapping[str, str]
+) -> None:
+    """Rename branches, given by their refs, all at once, so that two may swap names."""
+    names, before = history.ref_names.within(None), transaction.before
+    for old, new in renames.items():
+        if overwritten := before.commit(new):  # A power cut between two refs must not lose it.
+            replaced = names.within(parse_ref(new).namespace).replaced
+            transaction.set(replaced + overwritten.decode(), overwritten)
+        transaction.log_rename(old, new, history.writer.committer)
+    transaction.update({new: before.commit(old) for old, new in renames.items()})
+    if isinstance(head := before.value("HEAD"), str) and head in renames:
+        transaction.set("HEAD", renames[head])
+    for old in renames:
+        branch = parse_ref(old).name
+        transaction.update({names.deleted(branch): None, names.incoming(branch): None})
+    transaction.update(dict.fromkeys(old for old in renames if old not in renames.values()))
+
+
+def stage_moves(history: GitHistory, transaction: Transaction, moves: Mapping[str, str]) -> None:
+    """Move all but the branches of some conversations to other namespaces, all at once."""
+    before = transaction.before
+    conversations = [history.conversation(before).at(namespace) for namespace in moves]
+    leaving = {ref for each in conversations for ref in (each.ref_names.info, *each.private_refs())}
+    arriving: Targets = {}
+    for conversation in conversations:
+        old, new = conversation.ref_names, history.ref_names.within(moves[conversation.namespace])
+        renamed = {
+            ref: new.private + ref.removeprefix(old.private) for ref in conversation.private_refs()
+        }
+        for ref, new_ref in (renamed | {old.info: new.info}).items():
+            tip = before.commit(ref)
+            if tip is None:
+                continue
+            there = None if new_ref in leaving else before.commit(new_ref)
+            if there and ref == old.info:
+                tip = rebase_onto(history, tip, there)
+            elif there and ref == old.operations:
+                arriving[new.shared_logs + there.decode()] = there
+            arriving[new_ref] = tip
+    transaction.update(arriving)
+    transaction.update(dict.fromkeys(sorted(leaving - arriving.keys())))
+
+
+def stage_new_name(
+    history: GitHistory, transaction: Transaction, old: Conversation, namespace: str, name: str
+) -> None:
+    """Record in a moved conversation's info what its new namespace does not say."""
+    changes: dict[str, Any] = {"name": name if SHORTENED in namespace else None}
+    if _ENDS_IN_A_DIGEST.search(old.namespace) and old.info.imported_as is None:
+        changes["importedAs"] = old.source
+    stage_info(history.within(namespace), transaction, changes)
+
+
+def _stage_rename(history: GitHistory, transaction: Transaction, name: str, new_name: str) -> None:
+    scope = history.conversation(transaction.before)
+    top = scope.at(history.find_namespace(name))
+    moving = [each for each in top.with_nested() if each.exists]
+    if not moving:
+        raise SessionError("not_found", f"There is no conversation {name!r}.")
+    names, moves = {}, {}
+    for each in moving:
+        inner_name = each.name.split("/")[top.namespace.count("/") + 1 :]
+        relative = "/".join([new_name, *inner_name])
+        new_namespace(scope.namespace, relative)  # Raises if it is too long.
+        names[each.namespace] = "/".join(filter(None, [scope.name, relative]))
+        moves[each.namespace] = history.find_namespace(relative)
+
+    renames = {}
+    for each in moving:
+        new = scope.at(moves[each.namespace])
+        _check_may_move(history, each, new)
+        for branch in each.branch_names:
+            renames[each.ref_names.branches + branch] = new.ref_names.branches + branch
+    stage_ref_renames(history, transaction, renames)
+    stage_moves(history, transaction, moves)
+    for each in moving:
+        namespace = moves[each.namespace]
+        stage_new_name(history, transaction, each, namespace, names[each.namespace])
+        if (parent := str(each.info.meta.get("parent"))) in moves:
+            stage_info(
+                history.within(namespace), transaction, {"meta": {"parent": moves[parent]}}, 0
+            )
+
+
+def _check_may_move(history: GitHistory, old: Conversation, new: Conversation) -> None:
+    if new.exists:
+        raise SessionError("exists", f"The conversation {new.name!r} exists. Choose another name.")
+    has_other_source = is_named_by_import(new.namespace) and not new.namespace.endswith(old.source)
+    if has_other_source and "source" in old.info.meta:
+        raise SessionError(
+            "invalid_ref", f"{new.name!r} is how an import names another. Choose another name."
+        )
+    for branch in old.branch_names:
+        if not old.is_local(branch):
+            raise SessionError(
+                "conflict", f"Only a remote has {old.ref_names.folder + branch!r}. Pull first."
+            )
+        check_name(new.ref_names.folder + branch)
+        history.within(new.namespace).check_branch_is_free(branch)
+    for branch in (*old.branch_names, DETACHED):
+        if history.within(old.namespace).has_running_turn(branch):
+            raise SessionError("busy", f"A turn is running in {old.name!r}. Wait for it to end.")

@@ -1,0 +1,110 @@
+"""What a sync should do with one ref: a pure function of ours, theirs and the last agreed."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
+
+from apeira_gitstore.history.conversation import Departure
+from apeira_gitstore.repo.objects import Oid
+
+
+class Graph(Protocol):
+    """The two questions about commits that a decision needs. Their answers never change."""
+
+    def contains(self, tip: Oid, commit: Oid) -> bool: ...
+
+    def has_all_entries(self, tip: Oid, *, of: Oid) -> bool: ...
+
+
+@dataclass(frozen=True, slots=True)
+class RefState:
+    """A ref's tip here and on the remote, and the remote's tip when it was last pulled or pushed.
+
+    `left_here` and `left_there` are the deletions and renames that each side has on record for the
+    name. `was_pulled_over` says that a pull from another remote has reordered the agreed entries.
+    """
+
+    ours: Oid | None = None
+    theirs: Oid | None = None
+    agreed: Oid | None = None
+    left_here: tuple[Departure, ...] = ()
+    left_there: tuple[Departure, ...] = ()
+    was_pulled_over: bool = False
+
+
+class Verdict(Enum):
+    IN_STEP = auto()
+    REMOVED_HERE = auto()  # Deleted or renamed here: the remote follows.
+    REMOVED_THERE = auto()  # Deleted or renamed by another clone: this one follows.
+    NAME_REUSED = auto()  # The sides have different branches under the name.
+    KEPT_HERE = auto()  # Deleted there, but added to here.
+    KEPT_THERE = auto()  # Deleted here, but added to there.
+    GONE = auto()  # Deleted on the host, with no record: it stays here, and is not pushed.
+    DROPPED = auto()  # Deleted here with Git: it stays there, and is not pulled.
+    AHEAD = auto()
+    BEHIND = auto()
+    REORDERED = auto()  # Rebased here: our order holds, and their new entries follow.
+    DIVERGED = auto()  # Their entries, then ours.
+
+
+class Decision(NamedTuple):
+    """A verdict. `new_ref` is set for a removal that is a rename."""
+
+    verdict: Verdict
+    new_ref: str | None = None
+
+
+def decide(state: RefState, graph: Graph) -> Decision:
+    ours, theirs, agreed = state.ours, state.theirs, state.agreed
+    # 1. The sides are the same.
+    if ours == theirs:
+        return Decision(Verdict.IN_STEP)
+
+    # 2. One side has deleted or renamed the agreed branch. A rename takes along what the other
+    #    side has added, but a deletion holds only if that has added nothing.
+    here = _departure(state.left_here, ours, agreed, graph)
+    there = _departure(state.left_there, theirs, agreed, graph)
+    if here and theirs and not there:
+        if here.new_ref or graph.has_all_entries(here.tip, of=theirs):
+            return Decision(Verdict.REMOVED_HERE, here.new_ref)
+        return Decision(Verdict.NAME_REUSED if ours else Verdict.KEPT_THERE)
+    if there and ours and not here:
+        if there.new_ref or graph.has_all_entries(there.tip, of=ours):
+            return Decision(Verdict.REMOVED_THERE, there.new_ref)
+        return Decision(Verdict.NAME_REUSED if theirs else Verdict.KEPT_HERE)
+
+    # 3. Only one side has the ref. If the other had all of it, that side removed it on purpose.
+    had = None if here and there else agreed
+    if ours is None or theirs is None:
+        tip = ours or theirs
+        was_removed = had and tip and graph.has_all_entries(had, of=tip)
+        if ours:
+            return Decision(Verdict.GONE if was_removed else Verdict.AHEAD)
+        return Decision(Verdict.DROPPED if was_removed else Verdict.BEHIND)
+
+    # 4. One side has only added to the other.
+    if graph.contains(ours, theirs):
+        return Decision(Verdict.AHEAD)
+    if graph.contains(theirs, ours):
+        return Decision(Verdict.BEHIND)
+
+    # 5. Each side has commits of its own.
+    if here and there:
+        return Decision(Verdict.NAME_REUSED)
+    is_reordered = (
+        agreed
+        and graph.contains(theirs, agreed)
+        and not graph.contains(ours, agreed)
+        and not state.was_pulled_over
+        and graph.has_all_entries(ours, of=agreed)
+    )
+    return Decision(Verdict.REORDERED if is_reordered else Verdict.DIVERGED)
+
+
+def _departure(
+    records: tuple[Departure, ...], tip: Oid | None, agreed: Oid | None, graph: Graph
+) -> Departure | None:
+    """Find how the agreed branch left one side, unless that side's `tip` still is that branch."""
+    if agreed is None or not records or (tip and graph.contains(tip, agreed)):
+        return None
+    return next((each for each in records if graph.has_all_entries(each.tip, of=agreed)), None)

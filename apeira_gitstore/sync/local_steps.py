@@ -1,0 +1,177 @@
+"""Carrying out the steps of a plan in this clone, each in its own transaction. Blocking I/O."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+from apeira import SessionError
+from apeira.backend import Change, check_name, disk
+from apeira_gitstore.history.changes import stage_change, stage_log_entries
+from apeira_gitstore.history.conversation_names import name_of
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.info_changes import stage_active_branch
+from apeira_gitstore.history.ref_names import INFO, parse_ref
+from apeira_gitstore.history.renames import stage_moves, stage_new_name, stage_ref_renames
+from apeira_gitstore.history.replay import rebase_onto
+from apeira_gitstore.history.transaction import Transaction
+from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.sync import steps
+from apeira_gitstore.sync.diverged_imports import split_off_our_import
+from apeira_gitstore.sync.last_synced import LastSyncedTips
+from apeira_gitstore.sync.outcomes import Outcome, moved
+from apeira_gitstore.sync.receiving import receive, stage_receipt
+
+
+class LocalSteps:
+    """Takes steps, and collects their `outcomes`. One that fails holds up only its own refs.
+
+    `deferred` has the tip that a branch will get when its turn ends. `side_branches` are those
+    that a step has split off, which the plan could not foresee.
+    """
+
+    def __init__(self, history: GitHistory, last_synced: LastSyncedTips) -> None:
+        self.outcomes: list[Outcome] = []
+        self.deferred: dict[str, Oid] = {}
+        self.side_branches: list[str] = []
+        self._history, self._last_synced = history, last_synced
+
+    def take(self, planned: Iterable[steps.LocalStep]) -> None:
+        history, failed, adopted = self._history, dict[str, SessionError](), dict[str, Oid]()
+        for step in planned:
+            error = next((failed[ref] for ref in step.refs if ref in failed), None)
+            if isinstance(step, steps.Adopt):
+                adopted[step.ref] = step.tip
+            elif error is None:
+                history.reader.refresh()
+                try:
+                    with disk.storage_errors(history.path):
+                        self.outcomes += self._take(step)
+                except SessionError as raised:
+                    error = raised
+            if error:
+                failed |= {ref: error for ref in step.refs if ref not in failed}
+        self.outcomes += (Outcome(ref, "failed", error=error) for ref, error in failed.items())
+        history.set_refs(adopted)
+
+    def _take(self, step: steps.LocalStep) -> list[Outcome]:
+        transact = self._history.transact
+        match step:
+            case steps.Fail():
+                raise step.error
+            case steps.Report():
+                return [Outcome(step.ref, change=step.change, new_ref=step.new_ref)]
+            case steps.Delete():
+                transact(partial(self._stage_deletion, ref=step.ref, tip=step.tip))
+                return [Outcome(step.ref, "pulled", change="deleted")]
+            case steps.Displace():
+                transact(partial(self._stage_displacement, step=step))
+                return [Outcome(step.ref, change="displaced", new_ref=step.new_ref)]
+            case steps.Merge():
+                transact(partial(self._stage_merge, step=step))
+                return _renamed({step.ref: step.new_ref})
+            case steps.Rename():
+                transact(partial(self._stage_renames, step=step))
+                return _renamed(step.branches)
+            case steps.Receive() if step.ref.startswith(INFO):
+                return self._receive_info(step)
+            case steps.Receive():
+                return self._receive_branch(step)
+            case steps.RecordActive():
+                transact(partial(self._stage_active, namespace=parse_ref(step.ref).namespace))
+        return []
+
+    def _stage_deletion(self, transaction: Transaction, ref: str, tip: Oid) -> None:
+        """Delete a branch and keep its entries. A head that is on it is detached at its tip."""
+        history = self._history
+        if self._claimed_tip(transaction, ref) != tip:
+            raise _busy()
+        history.detach_head_if_on(transaction, {ref}, tip)
+        change = Change("delete", {self._name(ref): None}, keep=(history.reader.load(tip),))
+        stage_change(history, transaction, change)
+        self._last_synced.stage(transaction, {ref: None})
+
+    def _stage_displacement(self, transaction: Transaction, step: steps.Displace) -> None:
+        tip = self._history.reader.load(self._claimed_tip(transaction, step.ref))
+        check_name(self._name(step.new_ref))
+        change = Change("rename", {self._name(step.new_ref): tip, self._name(step.ref): None})
+        stage_change(self._history, transaction, change)
+        self._last_synced.stage(transaction, {step.ref: None})
+
+    def _stage_merge(self, transaction: Transaction, step: steps.Merge) -> None:
+        tip = self._claimed_tip(transaction, step.ref)
+        self._claimed_tip(transaction, step.new_ref)
+        stage_receipt(self._history, transaction, self._name(step.new_ref), tip, keep_order=True)
+        if transaction.before.value("HEAD") == step.ref:
+            transaction.set("HEAD", step.new_ref)
+        change = Change("delete", {self._name(step.ref): None})
+        stage_change(self._history, transaction, change)
+        self._last_synced.stage(transaction, {step.ref: None})
+
+    def _stage_renames(self, transaction: Transaction, step: steps.Rename) -> None:
+        history = self._history
+        tips = {ref: self._claimed_tip(transaction, ref) for ref in step.branches}
+        for new_ref in set(step.branches.values()) - step.branches.keys():
+            history.check_branch_is_free(self._name(new_ref))
+        stage_ref_renames(history, transaction, step.branches)
+        stage_moves(history, transaction, step.conversations)
+        if step.is_ours:
+            for old, new in step.conversations.items():
+                conversation = history.conversation(transaction.before).at(old)
+                if transaction.before.value(conversation.ref_names.info):
+                    stage_new_name(history, transaction, conversation, new, name_of(new))
+        for ref, new_ref in step.branches.items():
+            renamed = {self._name(new_ref): history.reader.load(tips[ref]), self._name(ref): None}
+            stage_log_entries(history, transaction, Change("rename", renamed))
+        agreed = {new_ref: self._last_synced.get(ref) for ref, new_ref in step.branches.items()}
+        self._last_synced.stage(transaction, dict.fromkeys(step.branches) | agreed)
+
+    def _receive_branch(self, step: steps.Receive) -> list[Outcome]:
+        history, name = self._history, self._name(step.ref)
+        if not step.keep_order and (side := split_off_our_import(history, name, step.tip)):
+            self.side_branches.append(side_ref := history.ref_names.branches + side)
+            return [Outcome(step.ref, "pulled", change="split", new_ref=side_ref)]
+        before, after, is_deferred = receive(history, name, step.tip, keep_order=step.keep_order)
+        if step.agrees_on:
+            self._last_synced.update({step.agrees_on: step.tip})
+        if is_deferred:
+            self.deferred[step.ref] = after
+        if before == after:
+            return []
+        return moved(history, step.ref, "deferred" if is_deferred else "pulled", before, after)
+
+    def _receive_info(self, step: steps.Receive) -> list[Outcome]:
+        """Put the remote's changes before ours, so that of two to one key the later sync wins."""
+        history = self._history.within(parse_ref(step.ref).namespace)
+        if not history.repository.refs.children(history.ref_names.branches):
+            return []
+
+        def plan(transaction: Transaction) -> tuple[Oid | None, Oid]:
+            history.reader.load(step.tip)  # Raises if it is unreadable.
+            ours = transaction.before.commit(step.ref)
+            transaction.set(
+                step.ref, tip := rebase_onto(history, ours, step.tip) if ours else step.tip
+            )
+            return ours, tip
+
+        return moved(history, step.ref, "pulled", *history.transact(plan))
+
+    def _stage_active(self, transaction: Transaction, namespace: str) -> None:
+        history = self._history.within(namespace)
+        if branch := history.conversation(transaction.before).active_branch():
+            stage_active_branch(history, transaction, branch)
+
+    def _claimed_tip(self, transaction: Transaction, ref: str) -> Oid:
+        tip = transaction.before.commit(ref)
+        if tip is None or not transaction.claim(parse_ref(ref).name):
+            raise _busy()
+        return tip
+
+    def _name(self, ref: str) -> str:
+        return ref.removeprefix(self._history.ref_names.branches)
+
+
+def _renamed(renames: Mapping[str, str]) -> list[Outcome]:
+    return [Outcome(old, "pulled", change="renamed", new_ref=new) for old, new in renames.items()]
+
+
+def _busy() -> SessionError:
+    return SessionError("busy", "The branch is busy. Sync again afterwards.")

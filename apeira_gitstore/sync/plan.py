@@ -1,0 +1,317 @@
+"""Planning a sync: a pure function from the states of refs to the steps that bring them in step."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+from apeira import SessionError
+from apeira_gitstore.history.ref_names import RefNames, in_namespace, parse_ref
+from apeira_gitstore.sync import steps
+from apeira_gitstore.sync.decision import Decision, Graph, RefState, Verdict, decide
+
+Removals = dict[str, str | None]
+"""The refs that one side has removed, each with its new ref, or `None` if it was deleted."""
+
+_TO_PULL = (Verdict.BEHIND, Verdict.KEPT_THERE)
+_TO_PUSH = (Verdict.AHEAD, Verdict.KEPT_HERE)
+_TO_COMBINE = (Verdict.DIVERGED, Verdict.REORDERED)
+
+
+@dataclass(frozen=True)
+class SyncRequest:
+    """The options of a push, pull or sync. `GitStore` describes them."""
+
+    pull: bool = False
+    push: bool = False
+    kept: bool = False
+    redacted: bool = False
+    gone: bool = False
+    is_fetched: bool = False  # Skip the fetch: `git clone` has just done it.
+
+
+@dataclass(frozen=True)
+class Differences:
+    """What a sync has to settle.
+
+    `refs` has every branch and the info of each conversation in which something differs.
+    `shared` has the refs that are replaced whole or never: kept work, logs and erasure records.
+    `imports_renamed_here` maps the namespace of an import that only the remote has to the one that
+    this clone has given the same import. `imports_renamed_there` is the reverse case.
+    """
+
+    refs: Mapping[str, RefState]
+    shared: Mapping[str, RefState] = field(default_factory=dict)
+    imports_renamed_here: dict[str, str] = field(default_factory=dict)
+    imports_renamed_there: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Plan:
+    """The steps in this clone, in order, and then those on the remote."""
+
+    local: list[steps.LocalStep] = field(default_factory=list)
+    remote: list[steps.RemoteStep] = field(default_factory=list)
+
+
+def plan_sync(differences: Differences, graph: Graph, request: SyncRequest) -> Plan:
+    return _Planner(differences, graph, request).run()
+
+
+class _Planner:
+    """Adds steps to a plan, and keeps `_states` as the steps so far will leave them."""
+
+    def __init__(self, differences: Differences, graph: Graph, request: SyncRequest) -> None:
+        self._differences, self._graph, self._request = differences, graph, request
+        self._plan = Plan()
+        self._states = defaultdict(RefState, differences.refs)
+        self._by_namespace = defaultdict[str, list[str]](list)
+        self._decisions: dict[str, Decision] = {}
+        self._now_called: dict[str, str] = {}  # Our branches that an earlier step renames.
+        self._changed: set[str] = set()  # Refs whose tips an earlier step changes.
+        self._with_renames: set[str] = set()  # Namespaces.
+
+    def run(self) -> Plan:
+        for ref, state in self._differences.refs.items():
+            self._by_namespace[_namespace(ref)].append(ref)
+            with self._failing(ref):
+                self._decisions[ref] = decide(state, self._graph)
+        here, there = self._removals(Verdict.REMOVED_HERE), self._removals(Verdict.REMOVED_THERE)
+        here = {ref: new_ref for ref, new_ref in here.items() if ref not in there.values()}
+        moved_here = self._moved(here, "ours") | self._differences.imports_renamed_here
+        moved_there = self._moved(there, "theirs") | self._differences.imports_renamed_there
+        here |= self._left_behind(moved_here, *_TO_PULL)
+        there |= self._left_behind(moved_there, *_TO_PUSH, Verdict.GONE)
+
+        self._follow(there, moved_there)
+        here |= self._finish_moves(moved_here)
+        for ref, new_ref in here.items():
+            with self._failing(ref):
+                self._retire(ref, new_ref, here)
+        self._exchange_entries(here)
+        self._exchange_shared()
+        if not self._request.push:
+            self._plan.remote.clear()
+        return self._plan
+
+    def _removals(self, verdict: Verdict) -> Removals:
+        found: Removals = {}
+        for ref, decision in list(self._decisions.items()):
+            if decision.verdict is not verdict:
+                continue
+            if decision.new_ref is None or decision.new_ref in self._differences.refs:
+                found[ref] = decision.new_ref
+            elif self._states[ref].ours:  # Renamed out of the scope of this sync, and reused.
+                message = "A branch of this name was renamed. Sync the whole store first."
+                self._plan.local.append(steps.Fail(ref, SessionError("conflict", message)))
+        return found
+
+    def _moved(self, removals: Removals, side: str) -> dict[str, str]:
+        """Find the conversations that one side has renamed, by where their branches went."""
+        destinations = defaultdict[str, set[str]](set)
+        for ref, new_ref in removals.items():
+            if new_ref:
+                destinations[_namespace(ref)].add(_namespace(new_ref))
+        moved = {}
+        for namespace, (destination, *others) in destinations.items():
+            states = (self._states[r] for r in self._by_namespace[namespace] if r not in removals)
+            has_stayed = any(each.agreed and getattr(each, side) for each in states)
+            if namespace and destination not in ("", namespace) and not (others or has_stayed):
+                moved[namespace] = destination
+        return moved
+
+    def _left_behind(self, moved: Mapping[str, str], *verdicts: Verdict) -> Removals:
+        """Find the branches that the other side has added to renamed conversations. They follow."""
+        return {
+            ref: in_namespace(ref, destination)
+            for namespace, destination in moved.items()
+            for ref in self._by_namespace[namespace]
+            if _is_branch(ref) and self._verdict(ref) in verdicts
+        }
+
+    def _follow(self, removals: Removals, moved: Mapping[str, str]) -> None:
+        """Repeat the deletions and renames of other clones."""
+        for ref, decision in list(self._decisions.items()):
+            if decision.verdict is Verdict.NAME_REUSED:
+                self._displace(ref)
+        renames: dict[str, str] = {}
+        merges: dict[str, str] = {}
+        for ref, new_ref in removals.items():
+            state = self._states[ref]
+            if new_ref is None and state.ours:
+                self._plan.local.append(steps.Delete(ref, state.ours))
+            elif new_ref:
+                with self._failing(ref):
+                    is_free = new_ref in removals or self._states[new_ref].ours is None
+                    if new_ref in renames.values() or not (is_free or self._clashes(ref, new_ref)):
+                        merges[ref] = new_ref
+                        continue
+                    if not is_free:
+                        self._displace(new_ref)
+                    renames[ref] = new_ref
+        self._plan.local += _in_groups(renames, moved)
+        self._plan.local += (steps.Merge(ref, new_ref) for ref, new_ref in merges.items())
+        infos = {_info_ref(old): _info_ref(new) for old, new in moved.items()}
+        self._note_renames(renames, vacated=[*removals, *infos])
+        self._now_called |= merges
+        self._changed |= {*merges.values(), *infos.values()}
+        self._with_renames |= set(map(_namespace, merges.values()))
+
+    def _clashes(self, ref: str, new_ref: str) -> bool:
+        """Whether our branch at `new_ref` is another than the one that was renamed to it."""
+        agreed, target = self._states[ref].agreed, self._states[new_ref]
+        if not (agreed and target.ours):
+            return False
+        has_all = self._graph.has_all_entries
+        is_included = target.theirs and has_all(target.theirs, of=target.ours)
+        return not (is_included or has_all(target.ours, of=agreed))
+
+    def _finish_moves(self, moved: Mapping[str, str]) -> Removals:
+        """Have the info follow each conversation that was renamed here, on both sides."""
+        removals: Removals = {}
+        for old, new in moved.items():
+            info = _info_ref(old)
+            branches = filter(_is_branch, self._by_namespace[old])
+            is_reused = any(self._states[each].ours for each in branches)
+            if not is_reused:
+                self._plan.local.append(steps.Rename({}, {old: new}, is_ours=True))
+                self._changed.add(_info_ref(new))
+            is_outdated = self._verdict(info) in (Verdict.BEHIND, Verdict.DIVERGED)
+            if self._states[info].theirs and (is_outdated or not is_reused):
+                removals[info] = _info_ref(new)
+        return removals
+
+    def _retire(self, ref: str, new_ref: str | None, removals: Removals) -> None:
+        """Remove from the remote what was removed here. A rename first takes in what it gained."""
+        state = self._states[ref]
+        assert state.theirs
+        if new_ref:
+            if new_ref in self._now_called:
+                new_ref = self._now_called[new_ref]
+            elif new_ref not in removals and self._is_taken_on_remote(new_ref, state):
+                new_ref = self._displace(new_ref)
+            agrees_on = ref if state.agreed else None
+            self._plan.local.append(
+                steps.Receive(new_ref, state.theirs, _is_branch(ref), agrees_on)
+            )
+            self._changed.add(new_ref)
+            self._with_renames.add(_namespace(new_ref))
+        if _is_branch(ref):
+            self._plan.local.append(steps.Report(ref, "renamed" if new_ref else "deleted", new_ref))
+        self._plan.remote.append(steps.Retire(ref, state.theirs, new_ref))
+
+    def _is_taken_on_remote(self, new_ref: str, renamed: RefState) -> bool:
+        """Whether the remote has another branch under the name that ours was renamed to."""
+        target = self._states[new_ref]
+        if not (target.ours and target.theirs and renamed.agreed):
+            return False
+        if self._graph.contains(target.ours, target.theirs):
+            return False
+        return not self._graph.has_all_entries(target.theirs, of=renamed.agreed)
+
+    def _displace(self, ref: str) -> str:
+        """Rename our branch to `NAME-2` or the like, and return its new ref."""
+        candidates = (f"{ref}-{number}" for number in count(2))
+        new_ref = next(each for each in candidates if self._states[each] == RefState())
+        self._plan.local.append(steps.Displace(ref, new_ref))
+        self._states[ref] = replace(self._states[ref], agreed=None)
+        self._note_renames({ref: new_ref}, vacated=[ref])
+        return new_ref
+
+    def _note_renames(self, renames: Mapping[str, str], vacated: list[str]) -> None:
+        before = {ref: self._states[ref] for ref in renames}
+        for ref in vacated:
+            self._states[ref] = RefState(theirs=self._states[ref].theirs)
+        for ref, new_ref in renames.items():
+            theirs = self._states[new_ref].theirs
+            self._states[new_ref] = RefState(before[ref].ours, theirs, before[ref].agreed)
+            self._with_renames.add(_namespace(new_ref))
+        self._now_called |= renames
+        for ref in (*vacated, *renames.values()):
+            self._decisions.pop(ref, None)
+            with self._failing(ref):
+                self._decisions[ref] = decide(self._states[ref], self._graph)
+
+    def _exchange_entries(self, retired: Removals) -> None:
+        """Combine and send each branch, and then each info, which may have to name a branch."""
+        namespaces = set(map(_namespace, (*self._states, *self._changed)))
+        branches = sorted(filter(_is_branch, {*self._decisions, *self._changed}))
+        for ref in (each for each in branches if each not in retired):
+            if self._verdict(ref) in (Verdict.KEPT_HERE, Verdict.KEPT_THERE):
+                self._plan.local.append(steps.Report(ref, "kept"))
+            self._receive(ref, ref in self._changed)
+            self._send(ref)
+        for namespace in sorted(namespaces):
+            info, has_renames = _info_ref(namespace), namespace in self._with_renames
+            if info not in retired:
+                self._receive(info, has_renames or info in self._changed)
+                # Earlier steps may record an active branch, whatever the verdict was.
+                self._plan.remote.append(steps.Send(info, self._states[info].theirs))
+            if has_renames and namespace:
+                self._plan.local.append(steps.RecordActive(info))
+
+    def _receive(self, ref: str, is_required: bool) -> None:
+        verdict, theirs = self._verdict(ref), self._states[ref].theirs
+        is_wanted = verdict in _TO_COMBINE or (verdict in _TO_PULL and self._request.pull)
+        if theirs and (is_wanted or is_required):
+            keep_order = verdict is Verdict.REORDERED
+            agrees_on = ref if keep_order else None
+            self._plan.local.append(steps.Receive(ref, theirs, keep_order, agrees_on))
+
+    def _send(self, ref: str) -> None:
+        verdict = self._verdict(ref)
+        is_wanted = verdict in _TO_PUSH + _TO_COMBINE or ref in self._changed
+        if is_wanted or (verdict is Verdict.GONE and self._request.gone):
+            is_forced = verdict is Verdict.REORDERED
+            self._plan.remote.append(steps.Send(ref, self._states[ref].theirs, is_forced))
+
+    def _exchange_shared(self) -> None:
+        for ref, state in self._differences.shared.items():
+            verdict = decide(state, self._graph).verdict
+            if verdict in (Verdict.AHEAD, Verdict.REORDERED):
+                self._plan.remote.append(steps.Send(ref, state.theirs, True, state.ours))
+            elif verdict is Verdict.BEHIND and self._request.pull and state.theirs:
+                self._plan.local.append(steps.Adopt(ref, state.theirs))
+
+    def _verdict(self, ref: str) -> Verdict | None:
+        return self._decisions[ref].verdict if ref in self._decisions else None
+
+    @contextmanager
+    def _failing(self, ref: str) -> Iterator[None]:
+        """Turn a history that cannot be read into a failure of that ref alone."""
+        try:
+            yield
+        except SessionError as error:
+            self._plan.local.append(steps.Fail(ref, error))
+
+
+def _in_groups(renames: Mapping[str, str], moved: Mapping[str, str]) -> list[steps.Rename]:
+    """Put renames that share a conversation into one step, so that none waits for a free name."""
+    group_of: dict[str, set[str]] = {}
+    for pair in (*moved.items(), *(map(_namespace, each) for each in renames.items())):
+        group = set[str]().union(*(group_of.get(each, {each}) for each in pair))
+        group_of |= dict.fromkeys(group, group)
+    branches, conversations = (
+        defaultdict[str, dict[str, str]](dict),
+        defaultdict[str, dict[str, str]](dict),
+    )
+    for ref, new_ref in renames.items():
+        branches[min(group_of[_namespace(ref)])][ref] = new_ref
+    for old, new in moved.items():
+        conversations[min(group_of[old])][old] = new
+    return [
+        steps.Rename(branches[e], conversations[e]) for e in sorted({*branches, *conversations})
+    ]
+
+
+def _namespace(ref: str) -> str:
+    return parse_ref(ref).namespace
+
+
+def _is_branch(ref: str) -> bool:
+    return parse_ref(ref).is_branch
+
+
+def _info_ref(namespace: str) -> str:
+    return RefNames(namespace or None).info

@@ -1,0 +1,190 @@
+"""Reading both sides of a sync, once, into the states that its plan is made from. Blocking I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property
+
+from apeira import SessionError
+from apeira_gitstore.format.imported import ending_of
+from apeira_gitstore.format.info import info_from, is_named_by_import
+from apeira_gitstore.history.conversation import Departure
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import INFO, parse_ref, tracking_ref
+from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.sync.decision import RefState
+from apeira_gitstore.sync.last_synced import LastSyncedTips
+from apeira_gitstore.sync.plan import Differences
+from apeira_gitstore.sync.remote import Remote
+from apeira_gitstore.sync.trash import Trash
+
+
+class Snapshot:
+    """The tips of the branches and infos in a namespace, here and on a remote as last fetched.
+
+    Both sides go by the refs' local names. Only what differs is looked into.
+    """
+
+    def __init__(self, history: GitHistory, remote: Remote | None) -> None:
+        self._history, self._remote = history, remote
+        self._folders = history.ref_names.branches, INFO + history.ref_names.folder
+        self.last_synced = LastSyncedTips(history, remote)
+        self.ours = self._read({each: each for each in self._folders})
+        self.read_theirs()
+
+    def read_theirs(self) -> None:
+        """Read the remote-tracking refs, as after a fetch that has changed them."""
+        remote = self._remote
+        folders = (
+            {each: tracking_ref(each, remote.name) for each in self._folders} if remote else {}
+        )
+        self.theirs = self._read(folders)
+        self.theirs.pop(self._history.ref_names.branches + "HEAD", None)
+        self._forget_states()
+
+    def read_again(self, refs: Iterable[str]) -> None:
+        """Read both sides of some refs that the sync has changed."""
+        now = self._history.snapshot()
+        for ref in (each for each in refs if each.startswith(self._folders)):
+            theirs = self._remote and now.commit(tracking_ref(ref, self._remote.name))
+            for side, tip in ((self.ours, now.commit(ref)), (self.theirs, theirs)):
+                if tip:
+                    side[ref] = tip
+                else:
+                    side.pop(ref, None)
+        self._forget_states()
+
+    @cached_property
+    def settled(self) -> dict[str, Oid]:
+        """The refs that are the same on both sides, and for a branch were at the last sync too."""
+        theirs, branches = self.theirs, self._folders[0]
+        same = {ref: tip for ref, tip in self.ours.items() if theirs.get(ref) == tip}
+        return self.last_synced.confirmed(same) | {
+            ref: tip for ref, tip in same.items() if not ref.startswith(branches)
+        }
+
+    @cached_property
+    def unsettled(self) -> dict[str, RefState]:
+        """The state of each other ref that holds a conversation or an info."""
+        is_ours, found = self._history.is_ours, {}
+        for ref in sorted((self.ours.keys() | self.theirs.keys()) - self.settled.keys()):
+            ours, theirs = self.ours.get(ref), self.theirs.get(ref)
+            if parse_ref(ref).is_branch:
+                if is_ours(ours or self.theirs[ref]):
+                    found[ref] = self._branch_state(ref, ours, theirs)
+            elif ref.endswith("/HEAD") and all(is_ours(tip) for tip in (ours, theirs) if tip):
+                found[ref] = RefState(ours, theirs)
+        return found
+
+    def differences(self, shared: Mapping[str, RefState]) -> Differences:
+        states = {ref: each for ref, each in self.unsettled.items() if each.ours != each.theirs}
+        if not states:
+            return Differences({}, shared)
+        records = (each for state in states.values() for each in state.left_here + state.left_there)
+        involved = [*states, *(each.new_ref for each in records if each.new_ref)]
+        folders = set(map(self._folder_of, involved))
+        for ref, tip in self.settled.items():
+            if self._folder_of(ref) in folders:
+                states[ref] = RefState(tip, tip, tip if parse_ref(ref).is_branch else None)
+        states |= {r: each for r, each in self.unsettled.items() if self._folder_of(r) in folders}
+        return Differences(states, shared, *self._renamed_imports(states))
+
+    def save_agreements(self) -> None:
+        """Store the agreed tips that were inferred, such as those of a plain `git pull`."""
+        states = self.unsettled.items()
+        self.last_synced.update({ref: each.agreed for ref, each in states if each.agreed})
+
+    def _read(self, folders: Mapping[str, str]) -> dict[str, Oid]:
+        refs = self._history.repository.refs
+        return {
+            local + name: tip
+            for local, folder in folders.items()
+            for name, tip in refs.tips(folder).items()
+        }
+
+    def _forget_states(self) -> None:
+        for name in ("settled", "unsettled", "_trash"):
+            self.__dict__.pop(name, None)
+        self._conversation = self._history.conversation()
+
+    def _folder_of(self, ref: str) -> str:
+        """Return the part of a branch's or an info's ref that says which conversation it is in."""
+        name = ref.removeprefix(self._history.ref_names.heads).removeprefix(INFO)
+        return name[: name.rfind("/") + 1]
+
+    def _branch_state(self, ref: str, ours: Oid | None, theirs: Oid | None) -> RefState:
+        history, name = self._history, ref.removeprefix(self._folders[0])
+        agreed = self._agreed_tip(ref, ours, theirs)
+        if agreed is None or ours == theirs:
+            return RefState(ours, theirs, agreed)
+        left_here: tuple[Departure, ...] = ()
+        left_there: tuple[Departure, ...] = ()
+        was_pulled_over = False
+        if not (ours and history.reader.contains(ours, agreed)):
+            left_here = tuple(self._conversation.departures(name))
+            was_pulled_over = bool(ours) and self._was_pulled_over(ref, agreed)
+        if not (theirs and history.reader.contains(theirs, agreed)):
+            left_there = self._trash.departures(ref)
+        return RefState(ours, theirs, agreed, left_here, left_there, was_pulled_over)
+
+    def _agreed_tip(self, ref: str, ours: Oid | None, theirs: Oid | None) -> Oid | None:
+        """Find the last agreed tip. Any remote tip that our branch contains counts."""
+        history, contains = self._history, self._history.reader.contains
+        noted = self.last_synced.get(ref)
+        if noted and noted not in (ours, theirs) and not history.has_commit(noted):
+            noted = None
+        if theirs is None or theirs == noted or not history.is_ours(theirs):
+            return noted
+        if ours and (ours == theirs or contains(ours, theirs)):
+            return theirs
+        if noted or self._trash.has(ref):  # With a tip in the trash, someone has brought it back.
+            return noted
+        name = ref.removeprefix(self._folders[0])
+        deleted = None if ours else self._conversation.refs.commit(history.ref_names.deleted(name))
+        if deleted and contains(deleted, theirs):
+            return theirs
+        # The remote may have had another name or address.
+        earlier = filter(history.has_commit, self.last_synced.with_any_remote(ref))
+        shared = [tip for tip in earlier if contains(theirs, tip)]
+        return max(shared, key=history.ancestry.depth, default=None)
+
+    def _was_pulled_over(self, ref: str, agreed: Oid) -> bool:
+        """Whether a pull has reordered the agreed tip, and so left it among the replaced ones."""
+        history = self._history
+        folder = history.ref_names.within(parse_ref(ref).namespace).replaced
+        folders = {folder, history.ref_names.replaced}
+        tips = (tip for each in folders for tip in history.tips_under(each).values())
+        return any(history.reader.contains(tip, agreed) for tip in tips)
+
+    @cached_property
+    def _trash(self) -> Trash:
+        return Trash(self._history, self._remote, self.theirs)
+
+    def _renamed_imports(self, states: Mapping[str, RefState]) -> list[dict[str, str]]:
+        """Pair imports that only one side has with the other side's, where that renamed its own."""
+        branches = defaultdict[str, list[RefState]](list)
+        for ref, state in states.items():
+            if (parts := parse_ref(ref)).is_branch:
+                branches[parts.namespace].append(state)
+        pairs = []
+        for side in ("ours", "theirs"):
+            lacking = {
+                ending_of(namespace): namespace
+                for namespace, own in branches.items()
+                if is_named_by_import(namespace)
+                and not any(each.agreed or getattr(each, side) for each in own)
+            }
+            renamed = {}
+            for ref, state in states.items() if lacking else ():
+                namespace, tip = parse_ref(ref).namespace, getattr(state, side)
+                if (
+                    tip
+                    and ref.startswith(INFO)
+                    and any(getattr(e, side) for e in branches[namespace])
+                ):
+                    with suppress(SessionError):  # The plan will report it.
+                        source = info_from(self._history.reader.load(tip).all_records()).imported_as
+                        if source in lacking:
+                            renamed[lacking[source]] = namespace
+            pairs.append(renamed)
+        return pairs
