@@ -9,6 +9,7 @@ from typing import Any
 import orjson
 
 from apeira.backend import Record
+from apeira_gitstore.format.imported import digest, ending_of
 
 TYPE = "apeira/info"
 
@@ -17,8 +18,9 @@ _TEXT_KEYS = {
     "name": "name",
     "active": "active",
     "formerActive": "former_active",
-    "importedAs": "imported_as",
+    "origin": "origin",
 }
+_ENDS_IN_A_DIGEST = re.compile(r"-[0-9a-f]{12}$")
 _IMPORTED_NAME = re.compile(r"(?:^|/)[a-z-]+-[0-9a-f]{12}$")
 
 
@@ -31,7 +33,7 @@ class Info:
     name: str | None = None
     active: str | None = None
     former_active: str | None = None
-    imported_as: str | None = None
+    origin: str | None = None
 
     @property
     def active_key(self) -> str | None:
@@ -74,6 +76,11 @@ def info_from(records: Iterable[Record]) -> Info:
 def branch_key(name: str) -> str:
     """Hash a branch's name, which must not travel if the branch does not, or outlive its purge."""
     return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
+
+
+def origin_of(namespace: str) -> str:
+    """Return the digest of a conversation's first name. An import's name ends in its source's."""
+    return ending_of(namespace) if _ENDS_IN_A_DIGEST.search(namespace) else digest(namespace)
 
 
 def is_named_by_import(namespace: str) -> bool:

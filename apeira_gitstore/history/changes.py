@@ -90,6 +90,8 @@ def _stage_branches(history: GitHistory, transaction: Transaction, change: Chang
             transaction.update({ref_names.deleted(name): old, ref_names.incoming(name): None})
         elif old is None or (change.operation in ("fork", "clone") and name in change.branches):
             _check_new_branch(history, transaction, name)
+            if change.operation != "pull":
+                _adopt_fetched_info(history, transaction, name)
         transaction.set(ref, oid_of(new) if new else None)
         if old and new and ref == appended_branch(history, change):
             transaction.afterwards(partial(history.reader.note_appended, old, oid_of(new)))
@@ -103,6 +105,14 @@ def _stage_head(history: GitHistory, transaction: Transaction, change: Change) -
         transaction.set(ref_names.head, ref_names.branches + head)
     elif head is not None and "/" not in head:
         stage_active_branch(history, transaction, head)
+
+
+def _adopt_fetched_info(history: GitHistory, transaction: Transaction, branch: str) -> None:
+    """Let a conversation that was only fetched keep its info, as it gets a local branch."""
+    conversation, _ = history.conversation(transaction.before).owner_of(branch)
+    ref = conversation.ref_names.info
+    if not transaction.after.value(ref) and conversation.info_tip.parent:
+        transaction.set(ref, oid_of(conversation.info_tip))
 
 
 def _check_new_branch(history: GitHistory, transaction: Transaction, name: str) -> None:

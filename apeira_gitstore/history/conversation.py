@@ -18,7 +18,7 @@ from apeira import SessionError
 from apeira.backend import Node, Record, control, first_words, nodes_of
 from apeira_gitstore.format import root
 from apeira_gitstore.format.imported import ending_of
-from apeira_gitstore.format.info import Info, branch_key, info_from
+from apeira_gitstore.format.info import Info, branch_key, info_from, origin_of
 from apeira_gitstore.format.injected import is_prompt, typed_text
 from apeira_gitstore.history.conversation_names import name_of
 from apeira_gitstore.history.reader import Reader
@@ -86,14 +86,14 @@ class Conversation:
         return self.info.name or name_of(self.namespace)
 
     @property
-    def source(self) -> str:
-        """The digest by which an import knows it: the end of the name that it was given then."""
-        return self.info.imported_as or ending_of(self.namespace)
+    def origin(self) -> str:
+        """The digest by which a sync and an import know it, whatever it has been renamed to."""
+        return self.info.origin or origin_of(self.namespace)
 
     @property
-    def sources(self) -> set[str]:
-        """What imports have marked its entries with: `source`, or its name's end after a resume."""
-        return {self.source, ending_of(self.namespace)}
+    def import_marks(self) -> set[str]:
+        """What imports mark its entries with: its origin, or its name's end after a resume."""
+        return {self.origin, ending_of(self.namespace)}
 
     @property
     def exists(self) -> bool:
@@ -153,6 +153,10 @@ class Conversation:
         """Its branches: the local ones, and those that were only fetched and never dropped."""
         return sorted(filter(self.has_branch, self.listed_names - {"HEAD"}))
 
+    @property
+    def has_local_branch(self) -> bool:
+        return any(map(self.is_local, self.listed_names))
+
     def has_branch(self, name: str) -> bool:
         tip = self.tip(name)
         if tip is None or not self.reader.is_conversation(tip):
@@ -173,8 +177,7 @@ class Conversation:
             return ref
         for remote in self.refs.remotes:
             if tip := self.refs.commit(fetched := tracking_ref(ref, remote)):
-                has_all = self.reader.has_all_entries
-                has_left = any(has_all(each.tip, of=tip) for each in self.departures(branch))
+                has_left = any(self._is_copy_of(tip, each) for each in self.departures(branch))
                 return None if has_left else fetched
         return None
 
@@ -225,7 +228,7 @@ class Conversation:
         if tip is None:
             fetched = (self.refs.commit(tracking_ref(ref, each)) for each in self.refs.remotes)
             tip = next(filter(None, fetched), None)
-            if tip and not self._is_only_fetched():
+            if tip and (self.has_local_branch or not self.branch_names):
                 tip = None
         return self.reader.load(tip or root.COMMIT)
 
@@ -310,6 +313,15 @@ class Conversation:
             f"{max(times)}:{self.namespace}",
         )
 
+    def _is_copy_of(self, fetched: Oid, departure: Departure) -> bool:
+        """Whether a fetched tip is a branch that has left here. Additions undo only a deletion."""
+        if self.reader.has_all_entries(departure.tip, of=fetched):
+            return True
+        if departure.new_ref is None:
+            return False
+        ours, theirs = (self.reader.first_id(tip) for tip in (departure.tip, fetched))
+        return ours == theirs
+
     def _default_branch(self) -> str | None:
         names = self.branch_names
         return DEFAULT_BRANCH if DEFAULT_BRANCH in names else min(names, default=None)
@@ -321,9 +333,6 @@ class Conversation:
 
     def _branch_folders(self) -> list[str]:
         return [self.ref_names.branches, *map(self.ref_names.tracking, self.refs.remotes)]
-
-    def _is_only_fetched(self) -> bool:
-        return bool(self.branch_names) and not any(map(self.is_local, self.branch_names))
 
 
 def times_in(reader: Reader, tips: Iterable[Node]) -> list[int]:

@@ -112,6 +112,10 @@ class Reader:
             map(_ID, self.load(tip).all_records())
         )
 
+    def first_id(self, tip: Oid) -> str | None:
+        """Return the id of a conversation's first entry, which all of its forks share."""
+        return next((each.id for node in self.load(tip).path() for each in node.records), None)
+
     def contains(self, tip: Oid, commit: Oid) -> bool:
         """Whether `commit` is `tip` or one of its ancestors."""
         return self.ancestry.contains(tip, commit)

@@ -1,8 +1,6 @@
 """Renaming branches, and conversations with all that they have. Blocking I/O."""
 
-import re
 from collections.abc import Mapping
-from typing import Any
 
 from apeira import SessionError
 from apeira.backend import DETACHED, check_name
@@ -14,8 +12,6 @@ from apeira_gitstore.history.info_changes import stage_active_branch, stage_info
 from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.history.replay import rebase_onto
 from apeira_gitstore.history.transaction import Targets, Transaction
-
-_ENDS_IN_A_DIGEST = re.compile(r"-[0-9a-f]{12}$")
 
 
 def rename_conversation(history: GitHistory, name: str, new_name: str) -> None:
@@ -94,9 +90,7 @@ def stage_new_name(
     history: GitHistory, transaction: Transaction, old: Conversation, namespace: str, name: str
 ) -> None:
     """Record in a moved conversation's info what its new namespace does not say."""
-    changes: dict[str, Any] = {"name": name if SHORTENED in namespace else None}
-    if _ENDS_IN_A_DIGEST.search(old.namespace) and old.info.imported_as is None:
-        changes["importedAs"] = old.source
+    changes = {"name": name if SHORTENED in namespace else None, "origin": old.origin}
     stage_info(history.within(namespace), transaction, changes)
 
 
@@ -118,7 +112,7 @@ def _stage_rename(history: GitHistory, transaction: Transaction, name: str, new_
     for each in moving:
         new = scope.at(moves[each.namespace])
         _check_may_move(history, each, new)
-        for branch in each.branch_names:
+        for branch in filter(each.is_local, each.branch_names):  # A sync brings the others.
             renames[each.ref_names.branches + branch] = new.ref_names.branches + branch
     stage_ref_renames(history, transaction, renames)
     stage_moves(history, transaction, moves)
@@ -134,16 +128,14 @@ def _stage_rename(history: GitHistory, transaction: Transaction, name: str, new_
 def _check_may_move(history: GitHistory, old: Conversation, new: Conversation) -> None:
     if new.exists:
         raise SessionError("exists", f"The conversation {new.name!r} exists. Choose another name.")
-    has_other_source = is_named_by_import(new.namespace) and not new.namespace.endswith(old.source)
+    has_other_source = is_named_by_import(new.namespace) and not new.namespace.endswith(old.origin)
     if has_other_source and "source" in old.info.meta:
         raise SessionError(
             "invalid_ref", f"{new.name!r} is how an import names another. Choose another name."
         )
+    if old.branch_names and not any(map(old.is_local, old.branch_names)):
+        raise SessionError("conflict", f"Only a remote has {old.name!r}. Pull first.")
     for branch in old.branch_names:
-        if not old.is_local(branch):
-            raise SessionError(
-                "conflict", f"Only a remote has {old.ref_names.folder + branch!r}. Pull first."
-            )
         check_name(new.ref_names.folder + branch)
         history.within(new.namespace).check_branch_is_free(branch)
     for branch in (*old.branch_names, DETACHED):

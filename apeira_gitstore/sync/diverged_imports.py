@@ -64,7 +64,7 @@ def _first_diverging_node(history: GitHistory, branch: str, ours: Oid, theirs: O
 def _imported_in(history: GitHistory, branch: str, tip: Oid, commits: set[Oid]) -> dict[str, Node]:
     """Map the ids of the entries that `commits` imported to their nodes, newest first."""
     nodes = history.reader.load(tip).ancestry()
-    sources = history.conversation().owner_of(branch)[0].sources
+    sources = history.conversation().owner_of(branch)[0].import_marks
     return {
         record.id: node
         for node in takewhile(lambda node: not node.key or node.key.encode() in commits, nodes)

@@ -116,12 +116,11 @@ class LocalSteps:
         if step.is_ours:
             for old, new in step.conversations.items():
                 conversation = history.conversation(transaction.before).at(old)
-                if transaction.before.value(conversation.ref_names.info):
-                    stage_new_name(history, transaction, conversation, new, name_of(new))
+                stage_new_name(history, transaction, conversation, new, name_of(new))
         for ref, new_ref in step.branches.items():
             renamed = {self._name(new_ref): history.reader.load(tips[ref]), self._name(ref): None}
             stage_log_entries(history, transaction, Change("rename", renamed))
-        agreed = {new_ref: self._last_synced.get(ref) for ref, new_ref in step.branches.items()}
+        agreed = {new_ref: step.agreed.get(new_ref) for new_ref in step.branches.values()}
         self._last_synced.stage(transaction, dict.fromkeys(step.branches) | agreed)
 
     def _receive_branch(self, step: steps.Receive) -> list[Outcome]:

@@ -1,7 +1,7 @@
 """Planning a sync: a pure function from the states of refs to the steps that bring them in step."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -37,14 +37,13 @@ class Differences:
 
     `refs` has every branch and the info of each conversation in which something differs.
     `shared` has the refs that are replaced whole or never: kept work, logs and erasure records.
-    `imports_renamed_here` maps the namespace of an import that only the remote has to the one that
-    this clone has given the same import. `imports_renamed_there` is the reverse case.
+    `renamed_here` and `renamed_there` map the old namespaces of conversations to their new ones.
     """
 
     refs: Mapping[str, RefState]
     shared: Mapping[str, RefState] = field(default_factory=dict)
-    imports_renamed_here: dict[str, str] = field(default_factory=dict)
-    imports_renamed_there: dict[str, str] = field(default_factory=dict)
+    renamed_here: dict[str, str] = field(default_factory=dict)
+    renamed_there: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -78,11 +77,14 @@ class _Planner:
             with self._failing(ref):
                 self._decisions[ref] = decide(state, self._graph)
         here, there = self._removals(Verdict.REMOVED_HERE), self._removals(Verdict.REMOVED_THERE)
+        moved_there = self._differences.renamed_there
+        moved_here = self._moved_by_git(here) | self._differences.renamed_here
+        for ref, new_ref in list(there.items()):
+            if new_ref and _namespace(new_ref) in moved_here:
+                there[ref] = in_namespace(new_ref, moved_here[_namespace(new_ref)])
         here = {ref: new_ref for ref, new_ref in here.items() if ref not in there.values()}
-        moved_here = self._moved(here, "ours") | self._differences.imports_renamed_here
-        moved_there = self._moved(there, "theirs") | self._differences.imports_renamed_there
-        here |= self._left_behind(moved_here, *_TO_PULL)
-        there |= self._left_behind(moved_there, *_TO_PUSH, Verdict.GONE)
+        here = self._all_branches(moved_here, lambda state: state.theirs) | here
+        there = self._all_branches(moved_there, lambda state: state.ours) | there
 
         self._follow(there, moved_there)
         here |= self._finish_moves(moved_here)
@@ -107,33 +109,38 @@ class _Planner:
                 self._plan.local.append(steps.Fail(ref, SessionError("conflict", message)))
         return found
 
-    def _moved(self, removals: Removals, side: str) -> dict[str, str]:
-        """Find the conversations that one side has renamed, by where their branches went."""
+    def _moved_by_git(self, removals: Removals) -> dict[str, str]:
+        """Find each conversation whose branches `git branch -m` has all moved to a new one."""
         destinations = defaultdict[str, set[str]](set)
         for ref, new_ref in removals.items():
             if new_ref:
                 destinations[_namespace(ref)].add(_namespace(new_ref))
         moved = {}
         for namespace, (destination, *others) in destinations.items():
-            states = (self._states[r] for r in self._by_namespace[namespace] if r not in removals)
-            has_stayed = any(each.agreed and getattr(each, side) for each in states)
-            if namespace and destination not in ("", namespace) and not (others or has_stayed):
+            is_left = not any(self._states[ref].ours for ref in self._branches_in(namespace))
+            is_new = not any(self._states[ref].theirs for ref in self._branches_in(destination))
+            if namespace and destination and is_left and is_new and not others:
                 moved[namespace] = destination
         return moved
 
-    def _left_behind(self, moved: Mapping[str, str], *verdicts: Verdict) -> Removals:
-        """Find the branches that the other side has added to renamed conversations. They follow."""
+    def _all_branches(
+        self, moved: Mapping[str, str], tip: Callable[[RefState], object]
+    ) -> Removals:
+        """Have each branch that one side has in a renamed conversation follow it, new ones too."""
         return {
             ref: in_namespace(ref, destination)
             for namespace, destination in moved.items()
-            for ref in self._by_namespace[namespace]
-            if _is_branch(ref) and self._verdict(ref) in verdicts
+            for ref in self._branches_in(namespace)
+            if tip(self._states[ref])
         }
+
+    def _branches_in(self, namespace: str) -> list[str]:
+        return list(filter(_is_branch, self._by_namespace[namespace]))
 
     def _follow(self, removals: Removals, moved: Mapping[str, str]) -> None:
         """Repeat the deletions and renames of other clones."""
         for ref, decision in list(self._decisions.items()):
-            if decision.verdict is Verdict.NAME_REUSED:
+            if decision.verdict is Verdict.NAME_REUSED and ref not in removals:
                 self._displace(ref)
         renames: dict[str, str] = {}
         merges: dict[str, str] = {}
@@ -150,10 +157,12 @@ class _Planner:
                     if not is_free:
                         self._displace(new_ref)
                     renames[ref] = new_ref
-        self._plan.local += _in_groups(renames, moved)
-        self._plan.local += (steps.Merge(ref, new_ref) for ref, new_ref in merges.items())
         infos = {_info_ref(old): _info_ref(new) for old, new in moved.items()}
         self._note_renames(renames, vacated=[*removals, *infos])
+        for branches, conversations in _in_groups(renames, moved):
+            agreed = {ref: self._states[ref].agreed for ref in branches.values()}
+            self._plan.local.append(steps.Rename(branches, conversations, agreed))
+        self._plan.local += (steps.Merge(ref, new_ref) for ref, new_ref in merges.items())
         self._now_called |= merges
         self._changed |= {*merges.values(), *infos.values()}
         self._with_renames |= set(map(_namespace, merges.values()))
@@ -172,9 +181,8 @@ class _Planner:
         removals: Removals = {}
         for old, new in moved.items():
             info = _info_ref(old)
-            branches = filter(_is_branch, self._by_namespace[old])
-            is_reused = any(self._states[each].ours for each in branches)
-            if not is_reused:
+            is_reused = any(self._states[each].ours for each in self._branches_in(old))
+            if old not in self._differences.renamed_here:
                 self._plan.local.append(steps.Rename({}, {old: new}, is_ours=True))
                 self._changed.add(_info_ref(new))
             is_outdated = self._verdict(info) in (Verdict.BEHIND, Verdict.DIVERGED)
@@ -225,7 +233,9 @@ class _Planner:
             self._states[ref] = RefState(theirs=self._states[ref].theirs)
         for ref, new_ref in renames.items():
             theirs = self._states[new_ref].theirs
-            self._states[new_ref] = RefState(before[ref].ours, theirs, before[ref].agreed)
+            self._states[new_ref] = RefState(
+                before[ref].ours, theirs, theirs and before[ref].agreed
+            )
             self._with_renames.add(_namespace(new_ref))
         self._now_called |= renames
         for ref in (*vacated, *renames.values()):
@@ -286,23 +296,20 @@ class _Planner:
             self._plan.local.append(steps.Fail(ref, error))
 
 
-def _in_groups(renames: Mapping[str, str], moved: Mapping[str, str]) -> list[steps.Rename]:
-    """Put renames that share a conversation into one step, so that none waits for a free name."""
+def _in_groups(
+    renames: Mapping[str, str], moved: Mapping[str, str]
+) -> list[tuple[dict[str, str], dict[str, str]]]:
+    """Group the renames that share a conversation, so that none has to wait for a free name."""
     group_of: dict[str, set[str]] = {}
     for pair in (*moved.items(), *(map(_namespace, each) for each in renames.items())):
         group = set[str]().union(*(group_of.get(each, {each}) for each in pair))
         group_of |= dict.fromkeys(group, group)
-    branches, conversations = (
-        defaultdict[str, dict[str, str]](dict),
-        defaultdict[str, dict[str, str]](dict),
-    )
+    groups = defaultdict[str, tuple[dict[str, str], dict[str, str]]](lambda: ({}, {}))
     for ref, new_ref in renames.items():
-        branches[min(group_of[_namespace(ref)])][ref] = new_ref
+        groups[min(group_of[_namespace(ref)])][0][ref] = new_ref
     for old, new in moved.items():
-        conversations[min(group_of[old])][old] = new
-    return [
-        steps.Rename(branches[e], conversations[e]) for e in sorted({*branches, *conversations})
-    ]
+        groups[min(group_of[old])][1][old] = new
+    return list(groups.values())
 
 
 def _namespace(ref: str) -> str:

@@ -2,20 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from functools import cached_property
 
-from apeira import SessionError
-from apeira_gitstore.format.imported import ending_of
-from apeira_gitstore.format.info import info_from, is_named_by_import
 from apeira_gitstore.history.conversation import Departure
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import INFO, parse_ref, tracking_ref
 from apeira_gitstore.repo.objects import Oid
-from apeira_gitstore.sync.decision import RefState
+from apeira_gitstore.sync.decision import RefState, Verdict, decide
 from apeira_gitstore.sync.last_synced import LastSyncedTips
 from apeira_gitstore.sync.plan import Differences
 from apeira_gitstore.sync.remote import Remote
+from apeira_gitstore.sync.renamed_conversations import renamed_conversations
 from apeira_gitstore.sync.trash import Trash
 
 
@@ -87,7 +84,7 @@ class Snapshot:
             if self._folder_of(ref) in folders:
                 states[ref] = RefState(tip, tip, tip if parse_ref(ref).is_branch else None)
         states |= {r: each for r, each in self.unsettled.items() if self._folder_of(r) in folders}
-        return Differences(states, shared, *self._renamed_imports(states))
+        return Differences(states, shared, *renamed_conversations(self._history.reader, states))
 
     def save_agreements(self) -> None:
         """Store the agreed tips that were inferred, such as those of a plain `git pull`."""
@@ -103,7 +100,7 @@ class Snapshot:
         }
 
     def _forget_states(self) -> None:
-        for name in ("settled", "unsettled", "_trash"):
+        for name in ("settled", "unsettled", "_trash", "_former_refs"):
             self.__dict__.pop(name, None)
         self._conversation = self._history.conversation()
 
@@ -115,6 +112,8 @@ class Snapshot:
     def _branch_state(self, ref: str, ours: Oid | None, theirs: Oid | None) -> RefState:
         history, name = self._history, ref.removeprefix(self._folders[0])
         agreed = self._agreed_tip(ref, ours, theirs)
+        if agreed is None and theirs is None:
+            return self._renamed_on_both_sides(ref, ours) or RefState(ours)
         if agreed is None or ours == theirs:
             return RefState(ours, theirs, agreed)
         left_here: tuple[Departure, ...] = ()
@@ -126,6 +125,33 @@ class Snapshot:
         if not (theirs and history.reader.contains(theirs, agreed)):
             left_there = self._trash.departures(ref)
         return RefState(ours, theirs, agreed, left_here, left_there, was_pulled_over)
+
+    def _renamed_on_both_sides(self, ref: str, ours: Oid | None) -> RefState | None:
+        """Let a branch that was renamed here stand for its old name, if that was renamed there too.
+
+        It then follows the rename that reached the remote first, and is not doubled.
+        """
+        reader, found = self._history.reader, None
+        for old_ref in self._former_refs.get(ref, ()):
+            agreed, theirs = self.last_synced.get(old_ref), self.theirs.get(old_ref)
+            if not (agreed and self._history.has_commit(agreed)):
+                continue
+            if theirs and reader.contains(theirs, agreed):
+                return None
+            renames = tuple(each for each in self._trash.departures(old_ref) if each.new_ref)
+            state = RefState(ours, None, agreed, left_there=renames)
+            if renames and decide(state, reader).verdict is Verdict.REMOVED_THERE:
+                found = state
+        return found
+
+    @cached_property
+    def _former_refs(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        renames = self._conversation.refs.renames(self._history.ref_names.heads)
+        for old_ref, new_refs in renames.items():
+            for new_ref in new_refs:
+                found[new_ref].append(old_ref)
+        return found
 
     def _agreed_tip(self, ref: str, ours: Oid | None, theirs: Oid | None) -> Oid | None:
         """Find the last agreed tip. Any remote tip that our branch contains counts."""
@@ -159,32 +185,3 @@ class Snapshot:
     @cached_property
     def _trash(self) -> Trash:
         return Trash(self._history, self._remote, self.theirs)
-
-    def _renamed_imports(self, states: Mapping[str, RefState]) -> list[dict[str, str]]:
-        """Pair imports that only one side has with the other side's, where that renamed its own."""
-        branches = defaultdict[str, list[RefState]](list)
-        for ref, state in states.items():
-            if (parts := parse_ref(ref)).is_branch:
-                branches[parts.namespace].append(state)
-        pairs = []
-        for side in ("ours", "theirs"):
-            lacking = {
-                ending_of(namespace): namespace
-                for namespace, own in branches.items()
-                if is_named_by_import(namespace)
-                and not any(each.agreed or getattr(each, side) for each in own)
-            }
-            renamed = {}
-            for ref, state in states.items() if lacking else ():
-                namespace, tip = parse_ref(ref).namespace, getattr(state, side)
-                if (
-                    tip
-                    and ref.startswith(INFO)
-                    and any(getattr(e, side) for e in branches[namespace])
-                ):
-                    with suppress(SessionError):  # The plan will report it.
-                        source = info_from(self._history.reader.load(tip).all_records()).imported_as
-                        if source in lacking:
-                            renamed[lacking[source]] = namespace
-            pairs.append(renamed)
-        return pairs

@@ -64,11 +64,13 @@ class Merge(_OnTwoRefs):
 class Rename:
     """Follow renames of branches, and of conversations by their namespaces, all at once.
 
-    With `is_ours`, it finishes what `git branch -m` began here.
+    `agreed` has the tips that count as synced under the new names. With `is_ours`, the step
+    finishes what `git branch -m` began here.
     """
 
     branches: Mapping[str, str]
     conversations: Mapping[str, str] = field(default_factory=dict)
+    agreed: Mapping[str, Oid | None] = field(default_factory=dict)
     is_ours: bool = False
 
     @property

@@ -33,7 +33,7 @@ class Locations:
         """Return where the conversation that a reader names so is, or is to be, kept."""
         ending = ending_of(name)
         found = self._by_ending.get(ending)
-        if found is None or self._has_left(found):
+        if found is None or self._is_only_fetched(found):
             found = self._renamed.get(ending, found)
         if found is None:
             parent, _, own = name.rpartition("/")
@@ -43,16 +43,14 @@ class Locations:
 
     def follow_renames(self, namespace: str) -> str:
         """Return where a conversation is now that a session was resumed from under this name."""
-        if namespace in self.namespaces and not self._has_left(namespace):
+        if namespace in self.namespaces and not self._is_only_fetched(namespace):
             return namespace
         return self._renamed.get(ending_of(namespace), namespace)
 
-    def _has_left(self, namespace: str) -> bool:
-        """Whether only a remote that has not heard of a rename still has this namespace."""
+    def _is_only_fetched(self, namespace: str) -> bool:
+        """Whether only a remote has it, as when that has not yet heard of a rename."""
         conversation = self._conversations.get(namespace)
-        if conversation is None or any(map(conversation.is_local, conversation.listed_names)):
-            return False
-        return not conversation.exists
+        return bool(conversation and not conversation.has_local_branch)
 
     @cached_property
     def _renamed(self) -> dict[str, str]:
@@ -66,6 +64,7 @@ class Locations:
             if is_named_by_import(namespace):
                 continue
             with suppress(SessionError):  # One that cannot be read holds up no import.
-                if conversation.info.imported_as and conversation.exists:
-                    found[conversation.source] = namespace
+                is_better = conversation.has_local_branch or conversation.origin not in found
+                if conversation.info.origin and conversation.exists and is_better:
+                    found[conversation.origin] = namespace
         return found

@@ -127,7 +127,7 @@ class Importer:
         named, unnamed = stored.branches(), [*view.kept(), *_deleted_tips(history, view)]
         is_fork = _is_fork(conversation, stored.info)
         merged = merge_import(
-            view.root, named, unnamed, conversation, is_fork=is_fork, sources=stored.sources
+            view.root, named, unnamed, conversation, is_fork=is_fork, sources=stored.import_marks
         )
         _claim(history, transaction, merged.branches.keys() & named)
         active = stored.checked_out() or MAIN

@@ -6,11 +6,23 @@ from itertools import count
 
 import pytest
 
-from support import assert_healthy, git, sync
+from apeira import create_agent, create_session
+from apeira.testing import scripted
+from apeira_gitstore import audit, clone_store
+from apeira_gitstore.history.conversation_names import name_of
+from apeira_gitstore.transcripts.formats import recognise
+from apeira_gitstore.transcripts.importing import import_files
+from support import assert_healthy, git, said, say, sync
+from support.session_files import exchanges, write_lines
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("seed", range(25 if metafunc.config.getoption("--full") else 1))
+    metafunc.parametrize(
+        "seed",
+        range(
+            int(__import__("os").environ.get("N", 25)) if metafunc.config.getoption("--full") else 1
+        ),
+    )
 
 
 class Run:
@@ -146,3 +158,126 @@ async def test_deletions_renames_and_rebases_converge(pair, machine, hub, seed):
         assert len(set(text.split())) == len(text.split())
     visible = [await each.said(name) for each in machines for name in await each.branches()]
     assert run.words - run.removed <= set(" ".join(visible).split())
+
+
+class ConversationRun:
+    """Conversations are known by the topic that their first message names, whatever their name."""
+
+    def __init__(self, seed, folder):
+        self.random, self.folder, self.numbers = random.Random(seed), folder, count()
+        self.words = defaultdict(set)  # By topic, as are the rest.
+        self.titles, self.keys = defaultdict(set), defaultdict(set)
+        self.state_keys = defaultdict(set)
+        self.sources = defaultdict(list)
+
+    def word(self):
+        return f"w{next(self.numbers)}"
+
+    async def begin(self, store):
+        topic = self.word()
+        await say(create_session(store.conversation(f"users/{topic}"), "main"), topic)
+        self.words[topic].add(topic)
+
+    async def capture(self, store):
+        """Every clone imports the same growing files."""
+        topic = self.random.choice(["one", "two"])
+        self.sources[topic].append(word := self.word() if self.sources[topic] else topic)
+        self.words[topic] |= {word, f"{word}!"}
+        lines = exchanges(*self.sources[topic], sessionId=topic)
+        await import_files(store, recognise([write_lines(self.folder / f"{topic}.jsonl", lines)]))
+
+    async def append(self, store, name, topic):
+        await say(create_session(store.conversation(name)), word := self.word())
+        self.words[topic].add(word)
+
+    async def fork(self, store, name, topic):
+        await create_session(store.conversation(name)).fork(self.word())
+
+    async def switch(self, store, name, topic):
+        session = create_session(store.conversation(name))
+        await session.checkout(self.random.choice(list(await session.refs())))
+
+    async def rename_branch(self, store, name, topic):
+        session = create_session(store.conversation(name))
+        if (branch := (await session.head()).ref) != "main":
+            await session.rename(branch, self.word())
+
+    async def describe(self, store, name, topic):
+        title, key = self.word(), self.word()
+        await store.conversation(name).update_info(title=title, meta={key: True})
+        self.titles[topic].add(title)
+        self.keys[topic].add(key)
+
+    async def update_state(self, store, name, topic):
+        session = create_session(store.conversation(name))
+        options = {"storage": session.storage, "initial_state": {"initial": True}}
+        async with create_agent(runner=scripted(), **options) as agent:
+            agent.state.update({(key := self.word()): True})
+        self.state_keys[topic].add(key)
+
+    async def rename(self, store, name, topic):
+        await store.rename(name, f"Renamed {self.word()}")
+
+    async def exchange(self, store):
+        method = self.random.choice(["push", "pull", "sync", "sync", "status"])
+        report = await getattr(store, method)()
+        print(" ", method, {n: e.new_name or e.action for n, e in report.branches.items()})
+
+
+async def contents_of(store):
+    found = {}
+    for info in await store.conversations():
+        session = create_session(store.conversation(info.name))
+        assert (await session.head()).ref == info.active_branch
+        branches = {
+            name: (await said(session, name), await session.build_state(name))
+            for name in await session.refs()
+        }
+        found[info.name] = info.title, info.meta, info.active_branch, branches
+    assert sorted(found) == await store.names()
+    assert sorted(found) == sorted(each.name for each in await audit.list_conversations(store))
+    return found
+
+
+@pytest.mark.slow
+async def test_conversations_converge_whole(machine, hub, tmp_path, seed):
+    run = ConversationRun(seed, tmp_path)
+    stores = [(await machine(name, bare=name != "x")).store for name in "xyz"]
+    on_a_store = {run.begin: 1.5, run.capture: 3, run.exchange: 12}
+    actions = on_a_store | {run.append: 4, run.fork: 2, run.switch: 2, run.rename_branch: 1}
+    actions |= {run.describe: 3, run.update_state: 3, run.rename: 2}
+    for action in run.random.choices(list(actions), list(actions.values()), k=90):
+        store = run.random.choice(stores)
+        heads = git(store.path, "branch", "--format=%(refname:short)").split()
+        if action in on_a_store:
+            print(store.path.name, action.__name__)  # The story of a run that fails.
+            await action(store)
+        elif heads:
+            name = name_of(run.random.choice(heads).rpartition("/")[0])
+            [topic, *_] = await said(create_session(store.conversation(name)))
+            print(store.path.name, action.__name__, name)
+            await action(store, name, topic)
+    for store in stores * 3:
+        await store.sync()
+
+    before = git(hub, "for-each-ref")
+    for store in stores:
+        report = await store.sync()
+        assert {(e.action, e.state) for e in report.branches.values()} == {("none", "in_step")}
+        assert report.info == {}
+    assert git(hub, "for-each-ref") == before
+    stores.append(await clone_store(hub, tmp_path / "late", bare=True))
+    contents, *others = [await contents_of(store) for store in stores]
+    assert others == [contents] * 3
+
+    topics = [own["main"][0][0] for *_, own in contents.values()]
+    assert sorted(topics) == sorted(run.words)
+    for topic, (title, meta, _, own) in zip(topics, contents.values(), strict=True):
+        assert {word for texts, _ in own.values() for word in texts} == run.words[topic]
+        assert all(len(set(texts)) == len(texts) for texts, _ in own.values())
+        keys = {key for _, state in own.values() for key in state}
+        assert keys - {"initial"} == run.state_keys[topic]
+        assert meta.keys() >= run.keys[topic]
+        assert title in (run.titles[topic] or {topic})
+    infos = git(hub, "for-each-ref", "--format=%(refname:lstrip=3)", "refs/apeira/info").split()
+    assert {name_of(each.removesuffix("/HEAD")) for each in infos} <= contents.keys()

@@ -1,0 +1,96 @@
+"""Recognising a conversation that the two sides have under different names. Blocking I/O.
+
+A rename records the conversation's origin in its info. Two conversations are the same if they have
+one origin, and begin with the same entry: that tells them from a new one under the old name.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import product
+
+from apeira import SessionError
+from apeira_gitstore.format.info import info_from, origin_of
+from apeira_gitstore.history.reader import Reader
+from apeira_gitstore.history.ref_names import parse_ref
+from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.sync.decision import RefState
+
+
+@dataclass
+class _Copy:
+    """One side's copy of a conversation."""
+
+    tips: list[Oid] = field(default_factory=list)
+    info: Oid | None = None
+    recorded_origin: str | None = None
+
+
+def renamed_conversations(
+    reader: Reader, states: Mapping[str, RefState]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Map the old namespaces to the new: of the renames made here, and of those made there.
+
+    If both sides have renamed a conversation, the name that reached the remote first holds.
+    """
+    ours, theirs = defaultdict[str, _Copy](_Copy), defaultdict[str, _Copy](_Copy)
+    synced = set()
+    for ref, state in states.items():
+        parts = parse_ref(ref)
+        if state.agreed:
+            synced.add(parts.namespace)
+        for copies, tip in ((ours, state.ours), (theirs, state.theirs)):
+            if tip and parts.is_branch:
+                copies[parts.namespace].tips.append(tip)
+            elif tip:
+                copies[parts.namespace].info = tip
+    here, there = dict[str, str](), dict[str, str]()
+    if len({*ours, *theirs}) < 2 or not (ours and theirs):
+        return here, there
+
+    our_names, their_names = _by_origin(reader, ours), _by_origin(reader, theirs)
+    for origin in our_names.keys() & their_names.keys():
+        for our_name, their_name in product(our_names[origin], their_names[origin]):
+            our_copy, their_copy = ours[our_name], theirs[their_name]
+            if our_name == their_name or not _begin_alike(reader, our_copy, their_copy):
+                continue
+            we_have_both = _begin_alike(reader, ours[their_name], their_copy)
+            they_have_both = _begin_alike(reader, theirs[our_name], our_copy)
+            is_ours_newer = our_copy.recorded_origin and (
+                their_name in synced or not their_copy.recorded_origin
+            )
+            # A side with both names was stopped halfway through a sync, or has made a copy.
+            they_may_follow = not we_have_both and (their_name in synced or not they_have_both)
+            we_may_follow = not they_have_both and (our_name in synced or not we_have_both)
+            if is_ours_newer and they_may_follow:
+                here[their_name] = our_name
+            elif their_copy.recorded_origin and we_may_follow:
+                there[our_name] = their_name
+    return here, there
+
+
+def _by_origin(reader: Reader, copies: Mapping[str, _Copy]) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for namespace, copy in copies.items():
+        if not (namespace and copy.tips):
+            continue
+        if copy.info:
+            with suppress(SessionError):  # The step that needs it will say so.
+                copy.recorded_origin = info_from(reader.load(copy.info).all_records()).origin
+        found[copy.recorded_origin or origin_of(namespace)].append(namespace)
+    return found
+
+
+def _begin_alike(reader: Reader, one: _Copy, other: _Copy) -> bool:
+    """Whether both exist, and have a branch with the same first entry or one has no entry."""
+    if not (one.tips and other.tips):
+        return False
+    with suppress(SessionError):
+        first, second = (_first_ids(reader, each.tips) for each in (one, other))
+        return bool(first & second) or not (first and second)
+    return False
+
+
+def _first_ids(reader: Reader, tips: list[Oid]) -> set[str]:
+    return {id for id in map(reader.first_id, tips) if id}
