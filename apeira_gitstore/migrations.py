@@ -245,9 +245,7 @@ def _record_unsynced_switch(history: GitHistory, synced: JsonFile) -> bool:
     if name is None or "/" in name or conversation.info.active:
         return False
     branch = conversation.current_name(name)
-    agreed = names.digest(DEFAULT_BRANCH)
-    if conversation.info.former_active:
-        agreed = synced.read().get(names.digest("HEAD"), [agreed])[0]
+    agreed = synced.read().get(names.digest("HEAD"), [names.digest(DEFAULT_BRANCH)])[0]
     if names.digest(branch) == agreed or branch_key(branch) == conversation.info.former_active:
         return False
     history.transact(partial(stage_info, history, changes={"active": branch_key(branch)}))

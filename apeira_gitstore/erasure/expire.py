@@ -29,19 +29,18 @@ def expire(history: GitHistory, cutoff: int, options: ErasureOptions) -> Erased:
         expired.clear()
         skipped.clear()
         folders: list[str] = []
-        for namespace, tips in _tips_by_conversation(history, now).items():
+        for group in _expiring_together(_tips_by_conversation(history, now)):
             history.reader.refresh()
-            if not namespace or _last_activity(history, tips) >= cutoff:
+            tips = {ref: tip for own in group.values() for ref, tip in own.items()}
+            if "" in group or _last_activity(history, tips) >= cutoff:
                 continue
-            conversation = history.within(namespace)
-            name = relative_name(history.ref_names, conversation.conversation(now).name)
-            if _is_in_use(conversation, now, tips):
-                skipped.append(name)
-            elif not options.previewed or name in previewed:
-                expired.append(name)
-                folders += {
-                    f"{each}/" for each in (namespace, *(parse_ref(ref).namespace for ref in tips))
-                }
+            conversations = map(history.conversation(now).at, group)
+            names = [relative_name(history.ref_names, each.name) for each in conversations]
+            if any(_is_in_use(history.within(each), now, group[each]) for each in group):
+                skipped.extend(names)
+            elif not options.previewed or previewed.issuperset(names):
+                expired.extend(names)
+                folders += (f"{each}/" for each in group)
         return Selection(history.within(None), now, folders)
 
     previewed = set(options.previewed.conversations if options.previewed else ())
@@ -71,18 +70,27 @@ def _tips_by_conversation(history: GitHistory, now: RefSnapshot) -> dict[str, di
     for ref, tip in tips.items():
         if (info := parse_ref(ref)).kind != "erased" and info.name:
             found[info.namespace][ref] = tip
-    for namespace in sorted(found, key=len, reverse=True):
-        outer = reversed(enclosing_namespaces(namespace))
-        owner = next((each for each in outer if each in found), namespace)
-        if owner != namespace and _is_only_a_folder(found[namespace]):
-            found[owner] |= found.pop(namespace)
     return found
 
 
-def _is_only_a_folder(refs: Iterable[str]) -> bool:
-    """Whether these are only branches with a slash in their names, such as `edit/1`."""
-    infos = map(parse_ref, refs)
-    return all(i.kind in ("branch", "trash") and not i.name.endswith("/main") for i in infos)
+def _expiring_together(tips: dict[str, dict[str, Oid]]) -> list[dict[str, dict[str, Oid]]]:
+    """Group conversations, so that a mere fork such as `edit/1` lasts as the one around it."""
+    groups: dict[str, dict[str, dict[str, Oid]]] = {}
+    leaders: dict[str, str] = {}
+    for namespace in sorted(tips, key=len):
+        leader = namespace
+        if namespace and _is_only_a_fork(tips[namespace]):
+            outer = reversed(enclosing_namespaces(namespace))
+            leader = next((leaders[each] for each in outer if each in leaders), namespace)
+        leaders[namespace] = leader
+        groups.setdefault(leader, {})[namespace] = tips[namespace]
+    return list(groups.values())
+
+
+def _is_only_a_fork(refs: Iterable[str]) -> bool:
+    """Whether a conversation has no `main`, info or log, as nothing has opened it as one."""
+    parts = map(parse_ref, refs)
+    return all(e.kind in ("branch", "trash") and not e.name.endswith("/main") for e in parts)
 
 
 def _last_activity(history: GitHistory, tips: dict[str, Oid]) -> int:

@@ -20,7 +20,7 @@ from apeira_gitstore.format import root
 from apeira_gitstore.format.imported import ending_of
 from apeira_gitstore.format.info import Info, branch_key, info_from, origin_of
 from apeira_gitstore.format.injected import is_prompt, typed_text
-from apeira_gitstore.history.conversation_names import name_of
+from apeira_gitstore.history.conversation_names import SHORTENED, name_of
 from apeira_gitstore.history.reader import Reader
 from apeira_gitstore.history.ref_names import (
     DEFAULT_BRANCH,
@@ -83,7 +83,8 @@ class Conversation:
     @property
     def name(self) -> str:
         """The whole name, which only the info has if the namespace is cut short."""
-        return self.info.name or name_of(self.namespace)
+        stored = self.info.name if SHORTENED in self.namespace else None
+        return stored or name_of(self.namespace)
 
     @property
     def origin(self) -> str:

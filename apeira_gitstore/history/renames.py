@@ -1,10 +1,11 @@
 """Renaming branches, and conversations with all that they have. Blocking I/O."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from apeira import SessionError
 from apeira.backend import DETACHED, check_name
-from apeira_gitstore.format.info import is_named_by_import
+from apeira_gitstore.format.info import is_named_by_import, origin_of
 from apeira_gitstore.history.conversation import Conversation
 from apeira_gitstore.history.conversation_names import SHORTENED, name_of, new_namespace
 from apeira_gitstore.history.git_history import GitHistory
@@ -37,7 +38,9 @@ def stage_branch_rename(
         if old.branch_names != [branch] or new.exists:
             return
         stage_moves(history, transaction, {old.namespace: new.namespace})
-        stage_new_name(history, transaction, old, new.namespace, name_of(new.namespace))
+        stage_new_name(
+            history.within(new.namespace), transaction, old.namespace, name_of(new.namespace)
+        )
     if old.active_branch() == branch:
         stage_active_branch(history.within(new.namespace), transaction, new_branch)
 
@@ -86,12 +89,17 @@ def stage_moves(history: GitHistory, transaction: Transaction, moves: Mapping[st
     transaction.update(dict.fromkeys(sorted(leaving - arriving.keys())))
 
 
-def stage_new_name(
-    history: GitHistory, transaction: Transaction, old: Conversation, namespace: str, name: str
-) -> None:
-    """Record in a moved conversation's info what its new namespace does not say."""
-    changes = {"name": name if SHORTENED in namespace else None, "origin": old.origin}
-    stage_info(history.within(namespace), transaction, changes)
+def stage_new_name(history: GitHistory, transaction: Transaction, was: str, name: str) -> None:
+    """Record in the info of a conversation that has moved from the namespace `was` what changes."""
+    conversation = history.conversation(transaction.after)
+    info, namespace = conversation.info, conversation.namespace
+    changes: dict[str, Any] = {"origin": info.origin or origin_of(was)}
+    if SHORTENED in namespace:
+        changes["name"] = name
+    stage_info(history, transaction, changes)
+    if "/" in was and "/" in namespace and info.meta.get("parent") == was.rpartition("/")[0]:
+        parent = {"meta": {"parent": namespace.rpartition("/")[0]}}
+        stage_info(history, transaction, parent, imported_at=0)  # It is no activity.
 
 
 def _stage_rename(history: GitHistory, transaction: Transaction, name: str, new_name: str) -> None:
@@ -116,13 +124,8 @@ def _stage_rename(history: GitHistory, transaction: Transaction, name: str, new_
             renames[each.ref_names.branches + branch] = new.ref_names.branches + branch
     stage_ref_renames(history, transaction, renames)
     stage_moves(history, transaction, moves)
-    for each in moving:
-        namespace = moves[each.namespace]
-        stage_new_name(history, transaction, each, namespace, names[each.namespace])
-        if (parent := str(each.info.meta.get("parent"))) in moves:
-            stage_info(
-                history.within(namespace), transaction, {"meta": {"parent": moves[parent]}}, 0
-            )
+    for was, namespace in moves.items():
+        stage_new_name(history.within(namespace), transaction, was, names[was])
 
 
 def _check_may_move(history: GitHistory, old: Conversation, new: Conversation) -> None:

@@ -6,7 +6,6 @@ from functools import partial
 from apeira import SessionError
 from apeira.backend import Change, check_name, disk
 from apeira_gitstore.history.changes import stage_change, stage_log_entries
-from apeira_gitstore.history.conversation_names import name_of
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.info_changes import stage_active_branch
 from apeira_gitstore.history.ref_names import INFO, parse_ref
@@ -75,8 +74,8 @@ class LocalSteps:
                 return self._receive_info(step)
             case steps.Receive():
                 return self._receive_branch(step)
-            case steps.RecordActive():
-                transact(partial(self._stage_active, namespace=parse_ref(step.ref).namespace))
+            case steps.UpdateInfo():
+                transact(partial(self._stage_info, step=step))
         return []
 
     def _stage_deletion(self, transaction: Transaction, ref: str, tip: Oid) -> None:
@@ -113,10 +112,6 @@ class LocalSteps:
             history.check_branch_is_free(self._name(new_ref))
         stage_ref_renames(history, transaction, step.branches)
         stage_moves(history, transaction, step.conversations)
-        if step.is_ours:
-            for old, new in step.conversations.items():
-                conversation = history.conversation(transaction.before).at(old)
-                stage_new_name(history, transaction, conversation, new, name_of(new))
         for ref, new_ref in step.branches.items():
             renamed = {self._name(new_ref): history.reader.load(tips[ref]), self._name(ref): None}
             stage_log_entries(history, transaction, Change("rename", renamed))
@@ -153,10 +148,13 @@ class LocalSteps:
 
         return moved(history, step.ref, "pulled", *history.transact(plan))
 
-    def _stage_active(self, transaction: Transaction, namespace: str) -> None:
-        history = self._history.within(namespace)
-        if branch := history.conversation(transaction.before).active_branch():
+    def _stage_info(self, transaction: Transaction, step: steps.UpdateInfo) -> None:
+        history = self._history.within(parse_ref(step.ref).namespace)
+        conversation = history.conversation(transaction.before)
+        if branch := conversation.active_branch():
             stage_active_branch(history, transaction, branch)
+        if step.was and conversation.exists:
+            stage_new_name(history, transaction, step.was, conversation.name)
 
     def _claimed_tip(self, transaction: Transaction, ref: str) -> Oid:
         tip = transaction.before.commit(ref)

@@ -91,7 +91,7 @@ class _Planner:
         for ref, new_ref in here.items():
             with self._failing(ref):
                 self._retire(ref, new_ref, here)
-        self._exchange_entries(here)
+        self._exchange_entries(here, {new: old for old, new in (moved_here | moved_there).items()})
         self._exchange_shared()
         if not self._request.push:
             self._plan.remote.clear()
@@ -182,8 +182,8 @@ class _Planner:
         for old, new in moved.items():
             info = _info_ref(old)
             is_reused = any(self._states[each].ours for each in self._branches_in(old))
-            if old not in self._differences.renamed_here:
-                self._plan.local.append(steps.Rename({}, {old: new}, is_ours=True))
+            if not is_reused:
+                self._plan.local.append(steps.Rename({}, {old: new}))
                 self._changed.add(_info_ref(new))
             is_outdated = self._verdict(info) in (Verdict.BEHIND, Verdict.DIVERGED)
             if self._states[info].theirs and (is_outdated or not is_reused):
@@ -243,7 +243,7 @@ class _Planner:
             with self._failing(ref):
                 self._decisions[ref] = decide(self._states[ref], self._graph)
 
-    def _exchange_entries(self, retired: Removals) -> None:
+    def _exchange_entries(self, retired: Removals, former_names: Mapping[str, str]) -> None:
         """Combine and send each branch, and then each info, which may have to name a branch."""
         namespaces = set(map(_namespace, (*self._states, *self._changed)))
         branches = sorted(filter(_is_branch, {*self._decisions, *self._changed}))
@@ -259,7 +259,7 @@ class _Planner:
                 # Earlier steps may record an active branch, whatever the verdict was.
                 self._plan.remote.append(steps.Send(info, self._states[info].theirs))
             if has_renames and namespace:
-                self._plan.local.append(steps.RecordActive(info))
+                self._plan.local.append(steps.UpdateInfo(info, former_names.get(namespace)))
 
     def _receive(self, ref: str, is_required: bool) -> None:
         verdict, theirs = self._verdict(ref), self._states[ref].theirs

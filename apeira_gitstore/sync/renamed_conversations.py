@@ -13,7 +13,7 @@ from itertools import product
 from apeira import SessionError
 from apeira_gitstore.format.info import info_from, origin_of
 from apeira_gitstore.history.reader import Reader
-from apeira_gitstore.history.ref_names import parse_ref
+from apeira_gitstore.history.ref_names import enclosing_namespaces, parse_ref
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.sync.decision import RefState
 
@@ -67,7 +67,20 @@ def renamed_conversations(
                 here[their_name] = our_name
             elif their_copy.recorded_origin and we_may_follow:
                 there[our_name] = their_name
-    return here, there
+    return _with_nested(here, theirs, ours), _with_nested(there, ours, theirs)
+
+
+def _with_nested(
+    moves: dict[str, str], followers: Mapping[str, _Copy], renamers: Mapping[str, _Copy]
+) -> dict[str, str]:
+    """Add the conversations that were begun inside a renamed one, before the rename was seen."""
+    nested = {}
+    for namespace, copy in followers.items():
+        is_unknown = copy.tips and not (namespace in renamers and renamers[namespace].tips)
+        outer = [each for each in enclosing_namespaces(namespace) if each in moves]
+        if is_unknown and outer:
+            nested[namespace] = moves[outer[-1]] + namespace.removeprefix(outer[-1])
+    return nested | moves
 
 
 def _by_origin(reader: Reader, copies: Mapping[str, _Copy]) -> dict[str, list[str]]:

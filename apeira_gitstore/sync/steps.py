@@ -64,14 +64,12 @@ class Merge(_OnTwoRefs):
 class Rename:
     """Follow renames of branches, and of conversations by their namespaces, all at once.
 
-    `agreed` has the tips that count as synced under the new names. With `is_ours`, the step
-    finishes what `git branch -m` began here.
+    `agreed` has the tips that count as synced under the new names.
     """
 
     branches: Mapping[str, str]
     conversations: Mapping[str, str] = field(default_factory=dict)
     agreed: Mapping[str, Oid | None] = field(default_factory=dict)
-    is_ours: bool = False
 
     @property
     def refs(self) -> tuple[str, ...]:
@@ -102,8 +100,10 @@ class Adopt(_OnOneRef):
 
 
 @dataclass(frozen=True)
-class RecordActive(_OnOneRef):
-    """Make an info ref name its conversation's active branch as that is called now."""
+class UpdateInfo(_OnOneRef):
+    """Bring an info up to date with renames: of its active branch, and from the namespace `was`."""
+
+    was: str | None = None
 
 
 @dataclass(frozen=True)
@@ -126,5 +126,5 @@ class Retire(_OnOneRef):
     new_ref: str | None = None
 
 
-LocalStep = Fail | Report | Delete | Displace | Merge | Rename | Receive | Adopt | RecordActive
+LocalStep = Fail | Report | Delete | Displace | Merge | Rename | Receive | Adopt | UpdateInfo
 RemoteStep = Send | Retire

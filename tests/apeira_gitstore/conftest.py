@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -7,6 +8,7 @@ from apeira.testing import scripted, tool_call
 from apeira_gitstore import git_storage
 from support import apeira, git, said, say
 from support.git_server import PASSWORD, USER, GitServer
+from support.gitea import Gitea
 
 
 class Machine:
@@ -53,6 +55,15 @@ def http_url(hub, tmp_path):
     helper = f"!f() {{ echo username={USER}; echo password={PASSWORD}; }}; f"
     git(tmp_path, "config", "--global", "credential.helper", helper)
     yield f"{server.url}/hub.git"
+    server.close()
+
+
+@pytest.fixture
+def gitea(tmp_path_factory):
+    if not (program := shutil.which("gitea")):
+        pytest.skip("needs gitea")
+    server = Gitea(program, tmp_path_factory.mktemp("gitea"))
+    yield server
     server.close()
 
 

@@ -151,6 +151,32 @@ async def first_pushes(bench):
     yield Row("First push of 2,500 conversations", took["ours"], "`git push --all`", took["git"], 3)
 
 
+async def idle_syncs(bench):
+    async def synced_store(size, has_titles):
+        await add_remote(bench, path := await bench.crowd(size))
+        store = git_storage(path)
+        if has_titles:
+            for number in range(size):
+                await store.conversation(f"chat-{number}").update_info(title=f"Chat {number}")
+        await store.push()
+        return store
+
+    for has_titles, words in ((False, ""), (True, " with titles")):
+        store = await synced_store(5000, has_titles)
+        fetch = partial(command, "git", "-C", store.path, "fetch", "-q", "--no-auto-maintenance")
+        took = await alternating(
+            15, ours=lambda s=store: timed(s.sync()), git=lambda f=fetch: timed(f())
+        )
+        yield Row(
+            f"Idle sync of 5,000 conversations{words}", took["ours"], "`git fetch`", took["git"], 3
+        )
+
+    chats = {"many": store, "few": await synced_store(50, has_titles=True)}
+    syncs = {k: lambda s=each: timed(s.conversation("chat-7").sync()) for k, each in chats.items()}
+    took = await alternating(15, **syncs)
+    yield Row("Idle sync of one conversation among 5,000", took["many"], "among 50", took["few"])
+
+
 async def merged_history(bench, merges):
     """A clone of a branch that adds an entry and merges one from a side branch, over and over."""
     store = Apeira(path := bench.place())
@@ -186,4 +212,4 @@ async def merges(bench):
     yield Row("Cold read after 3,000 merges", many, "after 300", few, 15)
 
 
-GROUPS = [whole_turns, at_once, beside_long_work, pages, purges, first_pushes, merges]
+GROUPS = [whole_turns, at_once, beside_long_work, pages, purges, first_pushes, idle_syncs, merges]

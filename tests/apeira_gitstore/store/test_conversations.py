@@ -5,6 +5,7 @@ import json
 import time
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from apeira import create_agent, create_session, entry, run, tool, user
 from apeira.backend import fold_case, is_valid_name
 from apeira.testing import scripted, tool_call
-from apeira_gitstore import git_storage
+from apeira_gitstore import audit, git_storage
 from apeira_gitstore.history.conversation_names import SHORTENED, escape, name_of
 from apeira_gitstore.openai_agents import GitSession
 from apeira_gitstore.store import listing
@@ -263,7 +264,9 @@ async def test_an_old_chat_expires_whatever_its_name_and_even_if_deleted(store, 
     assert holders(repo, "old words", "deleted/", "Long") == []
 
 
-async def test_a_branch_with_a_slash_ages_with_its_conversation(store, repo, on_git):
+async def test_a_branch_with_a_slash_is_a_conversation_that_ages_with_the_one_around_it(
+    store, repo, on_git
+):
     for name in ("", "live", "old"):
         await said_long_ago(store, name, "first")
         session = on_git(repo, namespace=name or None)
@@ -272,9 +275,55 @@ async def test_a_branch_with_a_slash_ages_with_its_conversation(store, repo, on_
             await say(session, "fresh")
     with raises("invalid_ref", "Use '-' for '/'"):
         await session_on(store, "live").fork("edit/2")
-    assert (await store.expire(DAY)).conversations == ["old"]
+    assert await store.names() == ["", "edit", "live", "live/edit", "old", "old/edit"]
+    assert (await store.expire(DAY)).conversations == ["old", "old/edit"]
     left = {"main", "edit/1", "live/main", "live/edit/1"}
     assert set(await create_session(store).refs()) == left
+
+
+@pytest.mark.parametrize("name", ["users/bob", "users", ""])
+async def test_a_conversation_resolves_no_target_of_another(store, repo, hub, name):
+    [secret] = await say(session_on(store, "users/alice"), "Alice's address")
+    await store.conversation("users/alice").update_info(title="Alice's title")
+    [own] = await say(session := session_on(store, name), "Hi.")
+    git(repo, "remote", "add", "origin", hub)
+    await store.push()
+    git(repo, "tag", "hers", "users/alice/main")
+    git(repo, "tag", "ours", f"{name}/main".lstrip("/"))
+    commit, info = git(repo, "rev-parse", "hers", "refs/apeira/info/users/alice/HEAD").split()
+    branches = ("users/alice/main", "alice/main")
+    for target in (
+        *(commit, commit[:6], info, secret.id, secret.id[:8], "hers", "../alice/main"),
+        *(*branches, *(f"origin/{each}" for each in branches)),
+    ):
+        for call in (session.checkout, session.path, session.merge, partial(session.fork, "x")):
+            with raises("not_found") as caught:
+                await call(target)
+            assert str(caught.value).endswith("Branches: main.")
+        with raises("not_found"):
+            await session.path(target, limit=1)
+        with raises("not_found"):
+            await session.delete(target)
+    for target in ("ours", "origin/main", git(repo, "rev-parse", "--short=6", "ours"), own.id):
+        assert await said(session, target) == ["Hi."]
+
+
+async def test_the_three_lists_agree(store, repo, hub, tmp_path):
+    for name in ("x", "x/y", "x/" + "Long " * 60, "x/dropped", "z"):
+        await say(session_on(store, name), name)
+    await say(create_session(store.conversation("x/detached")), "on no branch")
+    git(repo, "remote", "add", "origin", hub)
+    await store.push()
+    git(repo, "branch", "-D", "x/dropped/main")
+    git(tmp_path, "clone", hub, "fetched")
+
+    for path, own in ((repo, "detached"), (tmp_path / "fetched", "dropped")):
+        x = git_storage(path).conversation("x")
+        names = await x.names()
+        assert (len(names), {"", "y", own} - set(names)) == (4, set())
+        assert sorted(await names_in(x)) == names
+        summaries = await audit.list_conversations(x)
+        assert sorted(each.name if each.namespace else "" for each in summaries) == names
 
 
 async def test_a_name_that_could_be_a_branch_means_the_conversation(store):

@@ -1,6 +1,8 @@
 """What the user did to a branch on purpose holds on every machine."""
 
+import os
 import shutil
+from functools import partial
 
 import pytest
 
@@ -274,3 +276,44 @@ async def test_unsynced_work_survives_a_new_address_or_name_of_the_remote(both, 
     here.git("remote", change, "origin", hub.as_uri() if change == "set-url" else "hub")
     await sync(here, there)
     assert (await there.said("side"), on_remote(hub)) == ("a b m s", ["main", "new", "side"])
+
+
+@pytest.mark.parametrize("is_added_to", [True, False])
+async def test_a_fork_can_take_the_place_of_main(both, is_added_to):
+    here, there = both
+    await here.say("m")
+    await sync(here, there)
+    if is_added_to:
+        await there.say("t")
+        await sync(there)
+    await here.session.checkout("side")
+    await here.session.delete("main")
+    await here.session.rename("side", "main")
+    await sync(here, there, here)
+    expected = {"main": "a b m t", "main-2": "a b s"} if is_added_to else {"main": "a b s"}
+    for each in both:
+        assert {name: await each.said(name) for name in await each.branches()} == expected
+
+
+async def test_syncing_one_conversation_reads_no_ref_of_another(pair, monkeypatch):
+    here, there = pair
+    for name in ("mine", "other", "other/inner"):
+        await say(session := create_session(here.store.conversation(name), "main"), name)
+        await session.fork("edit")
+    await sync(here, there)
+    await say(create_session(there.store.conversation("mine")), "theirs")
+    await say(session := create_session(chat := here.store.conversation("mine")), "ours")
+    await sync(there)
+
+    touched = []
+
+    def spy(real, path, *rest, **options):
+        touched.append(path)
+        return real(path, *rest, **options)
+
+    for name in ("open", "scandir", "access"):
+        monkeypatch.setattr(os, name, partial(spy, getattr(os, name)))
+    await chat.sync()
+    assert any("/mine/" in str(each) for each in touched)
+    assert [each for each in touched if "/other" in str(each)] == []
+    assert await said(session) == ["mine", "theirs", "ours"]

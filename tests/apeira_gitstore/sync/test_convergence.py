@@ -17,12 +17,7 @@ from support.session_files import exchanges, write_lines
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize(
-        "seed",
-        range(
-            int(__import__("os").environ.get("N", 25)) if metafunc.config.getoption("--full") else 1
-        ),
-    )
+    metafunc.parametrize("seed", range(25 if metafunc.config.getoption("--full") else 1))
 
 
 class Run:
