@@ -16,7 +16,7 @@ from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.cli.targets import (
     as_target,
-    conversation_and_branch,
+    conversation_name,
     narrowed,
     optional_target,
 )
@@ -124,15 +124,10 @@ async def rename(locator: StoreLocator, name: str, new_name: str) -> None:
     A conversation takes along its branches, its title and the conversations inside it.
     """
     async with locator.store() as store:
-        namespace, branch = await conversation_and_branch(store, name)
-        if branch is None and namespace:
-            info = await store.within(namespace).info()
-            depth = namespace.count("/") + 1
-            name = "/".join(info.name.split("/")[-depth:]) if info else name_of(namespace)
-            await store.rename(name, new_name)
+        if (conversation := await conversation_name(store, name)) is not None:
+            await store.rename(name := conversation, new_name)
         else:
-            name = await as_target(store, name)
-            await create_session(store).rename(name, new_name)
+            await create_session(store).rename(name := await as_target(store, name), new_name)
     say(f"Renamed {printable(name)} to {printable(new_name)}.")
 
 

@@ -7,6 +7,7 @@ import click
 from apeira import SessionError, create_session
 from apeira.backend import View, is_valid_name, printable, resolve, rules
 from apeira_gitstore import GitStore, audit
+from apeira_gitstore.history.conversation_names import name_of
 
 
 async def as_target(store: GitStore, text: str) -> str:
@@ -46,6 +47,22 @@ async def conversation_and_branch(store: GitStore, text: str) -> tuple[str, str 
     if (name := await audit.find_conversation(store, text)) is None:
         raise click.ClickException(f"There is no conversation {text!r}. `apeira ls` lists them.")
     return name, None
+
+
+async def conversation_name(store: GitStore, text: str) -> str | None:
+    """Return the name of the conversation, or folder of them, that `text` means, if not a branch.
+
+    Text with a `/` is a whole name, so that `users/42` never means `users/421`.
+    """
+    if await _is_branch(store, text):
+        return None
+    namespace = await audit.find_conversation(store, text, exactly=True)
+    if namespace is None and ("/" in text or await store.conversation(text).names()):
+        return text
+    if not (namespace := namespace or (await conversation_and_branch(store, text))[0]):
+        return None
+    info, depth = await store.within(namespace).info(), namespace.count("/") + 1
+    return "/".join(info.name.split("/")[-depth:]) if info else name_of(namespace)
 
 
 async def narrowed(store: GitStore, text: str | None) -> GitStore:

@@ -213,6 +213,14 @@ class Conversation:
                     return new_ref.removeprefix(prefix)
         return branch
 
+    def has_moved_out(self, branch: str, tip: Oid) -> bool:
+        """Whether the branch that was at `tip` under this name is in another conversation now."""
+        return any(
+            self._is_copy_of(tip, each)
+            for each in self.departures(branch)
+            if each.new_ref and not each.new_ref.startswith(self.ref_names.branches)
+        )
+
     def former_namespaces(self) -> set[str]:
         """List the other namespaces that its branches, and those inside it, have been in here."""
         found = set()

@@ -75,10 +75,10 @@ class GitHistory:
     def check_is_a_store(self) -> None:
         """Raise for a code repository with no conversations, unless a namespace is given."""
         names = self.ref_names
-        if names.is_beside_code and not (
-            names.namespace or self.repository.refs.has_any(names.heads)
-        ):
-            raise location.not_a_store_error(self.path)
+        if names.is_beside_code and not names.namespace:
+            refs = self.repository.refs
+            if not any(map(refs.has_any, (names.heads, *map(names.tracking, refs.remotes())))):
+                raise location.not_a_store_error(self.path)
 
     def is_beside_code(self) -> bool:
         """Whether this is a code repository, where our branches go under `PRIVATE_HEADS`."""

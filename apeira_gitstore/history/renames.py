@@ -1,6 +1,7 @@
 """Renaming branches, and conversations with all that they have. Blocking I/O."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from apeira import SessionError
@@ -10,7 +11,7 @@ from apeira_gitstore.history.conversation import Conversation
 from apeira_gitstore.history.conversation_names import SHORTENED, name_of, new_namespace
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.info_changes import stage_active_branch, stage_info
-from apeira_gitstore.history.ref_names import parse_ref
+from apeira_gitstore.history.ref_names import branch_names, parse_ref
 from apeira_gitstore.history.replay import rebase_onto
 from apeira_gitstore.history.transaction import Targets, Transaction
 
@@ -61,7 +62,10 @@ def stage_ref_renames(
     for old in renames:
         branch = parse_ref(old).name
         transaction.update({names.deleted(branch): None, names.incoming(branch): None})
-    transaction.update(dict.fromkeys(old for old in renames if old not in renames.values()))
+    vacated = [old for old in renames if old not in renames.values()]
+    transaction.update(dict.fromkeys(vacated))
+    # The next sync sets the upstream under the new name.
+    transaction.afterwards(partial(history.repository.forget_branches, branch_names(vacated)))
 
 
 def stage_moves(history: GitHistory, transaction: Transaction, moves: Mapping[str, str]) -> None:
@@ -105,9 +109,14 @@ def stage_new_name(history: GitHistory, transaction: Transaction, was: str, name
 def _stage_rename(history: GitHistory, transaction: Transaction, name: str, new_name: str) -> None:
     scope = history.conversation(transaction.before)
     top = scope.at(history.find_namespace(name))
-    moving = [each for each in top.with_nested() if each.exists]
-    if not moving:
+    existing = [each for each in top.with_nested() if each.exists]
+    if not existing:
         raise SessionError("not_found", f"There is no conversation {name!r}.")
+    # A sync has those inside a renamed conversation follow it.
+    needed = [top] if top.exists else existing
+    if fetched := next(filter(_is_only_fetched, needed), None):
+        raise SessionError("conflict", f"Only a remote has {fetched.name!r}. Pull first.")
+    moving = [each for each in existing if not _is_only_fetched(each)]
     names, moves = {}, {}
     for each in moving:
         inner_name = each.name.split("/")[top.namespace.count("/") + 1 :]
@@ -128,6 +137,10 @@ def _stage_rename(history: GitHistory, transaction: Transaction, name: str, new_
         stage_new_name(history.within(namespace), transaction, was, names[was])
 
 
+def _is_only_fetched(conversation: Conversation) -> bool:
+    return bool(conversation.branch_names) and not conversation.has_local_branch
+
+
 def _check_may_move(history: GitHistory, old: Conversation, new: Conversation) -> None:
     if new.exists:
         raise SessionError("exists", f"The conversation {new.name!r} exists. Choose another name.")
@@ -136,8 +149,6 @@ def _check_may_move(history: GitHistory, old: Conversation, new: Conversation) -
         raise SessionError(
             "invalid_ref", f"{new.name!r} is how an import names another. Choose another name."
         )
-    if old.branch_names and not any(map(old.is_local, old.branch_names)):
-        raise SessionError("conflict", f"Only a remote has {old.name!r}. Pull first.")
     for branch in old.branch_names:
         check_name(new.ref_names.folder + branch)
         history.within(new.namespace).check_branch_is_free(branch)

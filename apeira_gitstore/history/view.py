@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from apeira import SessionError
 from apeira.backend import Group, Node, Position, Record, is_valid_name
@@ -75,6 +75,10 @@ class GitView:
                 return position
             last = self._erasure_log.rewritten_commit(last_key.encode()) if last_key else None
             name = self.conversation.current_name(position, last)
+            if last and name == position and self._is_name_reused(name, last):
+                raise SessionError(
+                    "not_found", "This conversation was renamed. Open it by its new name."
+                )
             return name if self._sees(name) else position
         name = name_for_detached(position)
         commit = self._erasure_log.rewritten_commit(str(position.key).encode())
@@ -126,6 +130,15 @@ class GitView:
     def _sees(self, branch: str) -> bool:
         return not (self.is_alone and "/" in branch)
 
+    def _is_name_reused(self, branch: str, last_tip: Oid) -> bool:
+        """Whether a branch has left for another conversation, and a new one has its name."""
+        tip, reader = self.refs.commit(self.ref_names.branches + branch), self._reader
+        with suppress(SessionError):  # The commit that it was last seen at may be gone.
+            if tip and not reader.contains(tip, last_tip):
+                is_another = reader.first_id(tip) != reader.first_id(last_tip)
+                return is_another and self.conversation.has_moved_out(branch, last_tip)
+        return False
+
     def _commits_named(self, text: str) -> list[Oid]:
         if not is_valid_name(text):
             return []
@@ -149,9 +162,10 @@ class GitView:
         conversations = [self.conversation] if self.is_alone else self.conversation.with_nested()
         for each in conversations:
             names = each.ref_names
-            for folder in (names.branches, *map(names.tracking, self.refs.remotes)):
-                tips = (self.refs.commit(folder + name) for name in each.listed_names - {"HEAD"})
-                yield from filter(None, tips)
+            for name in each.listed_names - {"HEAD"}:
+                yield from filter(None, [self.refs.commit(names.branches + name)])
+                fetched = (self.refs.commit(names.tracking(r) + name) for r in self.refs.remotes)
+                yield from (tip for tip in fetched if tip and not each.has_moved_out(name, tip))
             for folder in (names.kept, names.replaced):
                 yield from self.refs.live.tips(folder).values()
 

@@ -62,12 +62,12 @@ class GitBackend:
     async def query(self, look: Callable[[View], T]) -> T:
         def work(history: GitHistory) -> T:
             history.check_is_a_store()
-            return look(self._for_sessions(history).view())
+            return look(self.for_sessions(history).view())
 
         return await self.run(work, "sessions")
 
     async def update(self, rule: Callable[[View], Change]) -> Change:
-        history = self._for_sessions(await self.open())
+        history = self.for_sessions(await self.open())
         with disk.storage_errors(self._path):
             change = await asyncio.wrap_future(group_commit.submit(history, rule))
         if self._is_shortened and change.branches and not self._has_stored_name:
@@ -79,7 +79,7 @@ class GitBackend:
         name = {"name": self._name} if self._is_shortened else {}
         await self.run(partial(update_info, changes=changes | name), "sessions")
 
-    def _for_sessions(self, history: GitHistory) -> GitHistory:
+    def for_sessions(self, history: GitHistory) -> GitHistory:
         """A conversation's sessions see only that. A namespace's also see those inside it."""
         return history.alone() if self._parent else history
 

@@ -117,7 +117,8 @@ class GitStore:
     async def read(self) -> list[AgentEntry]:
         """Return the complete log: every entry once, and every branch operation, by time."""
         await self.backend.run(GitHistory.check_is_a_store)
-        return await self.backend.run(lambda history: complete_log(history.view()))
+        seen = self.backend.for_sessions
+        return await self.backend.run(lambda history: complete_log(seen(history).view()))
 
     async def push(
         self,

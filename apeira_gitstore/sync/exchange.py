@@ -68,7 +68,7 @@ class Exchange:
         return SyncReport(self._remote.name, branches, (), self._erasure_reports(history), info)
 
     async def _attempt(self) -> bool:
-        """Fetch, plan and take the steps. Return false if another clone has pushed meanwhile."""
+        """Fetch, plan and take the steps. Return false if that has to be done again."""
         await self.fetch()
         snapshot = await self._run(self._take_in_erasures)
         plan, local = await self._run(partial(self._plan_and_take_local_steps, snapshot=snapshot))
@@ -88,7 +88,7 @@ class Exchange:
         self._news |= self._erasures.sent
         touched = {ref for step in (*plan.local, *plan.remote) for ref in step.refs}
         await self._run(partial(_settle, snapshot, touched | {each.ref for each in outcomes}))
-        return not sender.has_lost_a_race
+        return not (sender.has_lost_a_race or local.has_made_way)
 
     def _take_in_erasures(self, history: GitHistory) -> Snapshot:
         """Apply the remote's erasures and any migration, which the plan must start from."""

@@ -2,14 +2,21 @@
 
 from collections.abc import Iterable, Mapping
 from functools import partial
+from itertools import count
 
 from apeira import SessionError
 from apeira.backend import Change, check_name, disk
 from apeira_gitstore.history.changes import stage_change, stage_log_entries
+from apeira_gitstore.history.conversation_names import relative_name
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.info_changes import stage_active_branch
 from apeira_gitstore.history.ref_names import INFO, parse_ref
-from apeira_gitstore.history.renames import stage_moves, stage_new_name, stage_ref_renames
+from apeira_gitstore.history.renames import (
+    rename_conversation,
+    stage_moves,
+    stage_new_name,
+    stage_ref_renames,
+)
 from apeira_gitstore.history.replay import rebase_onto
 from apeira_gitstore.history.transaction import Transaction
 from apeira_gitstore.repo.objects import Oid
@@ -31,6 +38,7 @@ class LocalSteps:
         self.outcomes: list[Outcome] = []
         self.deferred: dict[str, Oid] = {}
         self.side_branches: list[str] = []
+        self.has_made_way = False  # If so, another plan is due.
         self._history, self._last_synced = history, last_synced
 
     def take(self, planned: Iterable[steps.LocalStep]) -> None:
@@ -64,6 +72,8 @@ class LocalSteps:
             case steps.Displace():
                 transact(partial(self._stage_displacement, step=step))
                 return [Outcome(step.ref, change="displaced", new_ref=step.new_ref)]
+            case steps.MakeWay():
+                return self._make_way(parse_ref(step.ref).namespace)
             case steps.Merge():
                 transact(partial(self._stage_merge, step=step))
                 return _renamed({step.ref: step.new_ref})
@@ -94,6 +104,24 @@ class LocalSteps:
         change = Change("rename", {self._name(step.new_ref): tip, self._name(step.ref): None})
         stage_change(self._history, transaction, change)
         self._last_synced.stage(transaction, {step.ref: None})
+
+    def _make_way(self, namespace: str) -> list[Outcome]:
+        history = self._history
+        scope = history.conversation()
+        if namespace == scope.namespace:
+            raise SessionError(
+                "conflict", "The remote has another conversation of this name. Rename this one."
+            )
+        old = scope.at(namespace)
+        name, branches = relative_name(history.ref_names, old.name), old.branch_names
+        for number in count(2):
+            new = scope.at(history.find_namespace(new_name := f"{name}-{number}"))
+            if not any(each.listed_names for each in new.with_nested()):
+                break
+        rename_conversation(history, name, new_name)
+        self.has_made_way = True
+        before, after = old.ref_names.branches, new.ref_names.branches
+        return [Outcome(before + e, change="displaced", new_ref=after + e) for e in branches]
 
     def _stage_merge(self, transaction: Transaction, step: steps.Merge) -> None:
         tip = self._claimed_tip(transaction, step.ref)

@@ -95,6 +95,7 @@ def info_reports(
 def _report(history: GitHistory, state: RefState, outcomes: list[Outcome]) -> BranchReport:
     now, prefix = _state_name(history, state), history.ref_names.branches
     changed = [each for each in outcomes if each.change and each.change != "activated"]
+    changed.sort(key=lambda each: each.change == "renamed")  # Its old name is not "erased".
     change = changed[-1] if changed else next((each for each in outcomes if each.change), None)
     ours, theirs = state.ours, state.theirs
     return BranchReport(

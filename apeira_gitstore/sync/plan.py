@@ -1,13 +1,18 @@
 """Planning a sync: a pure function from the states of refs to the steps that bring them in step."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import count
 
 from apeira import SessionError
-from apeira_gitstore.history.ref_names import RefNames, in_namespace, parse_ref
+from apeira_gitstore.history.ref_names import (
+    RefNames,
+    enclosing_namespaces,
+    in_namespace,
+    parse_ref,
+)
 from apeira_gitstore.sync import steps
 from apeira_gitstore.sync.decision import Decision, Graph, RefState, Verdict, decide
 
@@ -38,12 +43,14 @@ class Differences:
     `refs` has every branch and the info of each conversation in which something differs.
     `shared` has the refs that are replaced whole or never: kept work, logs and erasure records.
     `renamed_here` and `renamed_there` map the old namespaces of conversations to their new ones.
+    `clashing` are the namespaces in which a rename has left each side with another conversation.
     """
 
     refs: Mapping[str, RefState]
     shared: Mapping[str, RefState] = field(default_factory=dict)
     renamed_here: dict[str, str] = field(default_factory=dict)
     renamed_there: dict[str, str] = field(default_factory=dict)
+    clashing: Sequence[str] = ()
 
 
 @dataclass
@@ -55,7 +62,24 @@ class Plan:
 
 
 def plan_sync(differences: Differences, graph: Graph, request: SyncRequest) -> Plan:
-    return _Planner(differences, graph, request).run()
+    """Plan a sync. What waits for a clashing conversation to make way is left to the next plan."""
+    clashing, refs = differences.clashing, differences.refs
+    here, there = differences.renamed_here, differences.renamed_there
+    waiting = {*clashing, *(old for old, new in (here | there).items() if new in clashing)}
+
+    def is_due(namespace: str) -> bool:
+        return waiting.isdisjoint(enclosing_namespaces(f"{namespace}/"))
+
+    if waiting:
+        differences = replace(
+            differences,
+            refs={ref: state for ref, state in refs.items() if is_due(_namespace(ref))},
+            renamed_here={old: new for old, new in here.items() if is_due(old)},
+            renamed_there={old: new for old, new in there.items() if is_due(old)},
+        )
+    plan = _Planner(differences, graph, request).run()
+    plan.local += (steps.MakeWay(_info_ref(namespace)) for namespace in clashing)
+    return plan
 
 
 class _Planner:
@@ -104,10 +128,16 @@ class _Planner:
                 continue
             if decision.new_ref is None or decision.new_ref in self._differences.refs:
                 found[ref] = decision.new_ref
-            elif self._states[ref].ours:  # Renamed out of the scope of this sync, and reused.
-                message = "A branch of this name was renamed. Sync the whole store first."
-                self._plan.local.append(steps.Fail(ref, SessionError("conflict", message)))
+            elif self._states[ref].ours:
+                self._hold_back(ref)
         return found
+
+    def _hold_back(self, ref: str) -> None:
+        """Fail a branch that was renamed out of the sync's scope, and any that would follow it."""
+        branches = self._branches_in(_namespace(ref))
+        has_all_left = not any(self._states[each].theirs for each in branches)
+        error = SessionError("conflict", "It was renamed. Sync the whole store to follow that.")
+        self._plan.local += (steps.Fail(e, error) for e in (branches if has_all_left else [ref]))
 
     def _moved_by_git(self, removals: Removals) -> dict[str, str]:
         """Find each conversation whose branches `git branch -m` has all moved to a new one."""

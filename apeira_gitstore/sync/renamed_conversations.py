@@ -29,9 +29,10 @@ class _Copy:
 
 def renamed_conversations(
     reader: Reader, states: Mapping[str, RefState]
-) -> tuple[dict[str, str], dict[str, str]]:
+) -> tuple[dict[str, str], dict[str, str], list[str]]:
     """Map the old namespaces to the new: of the renames made here, and of those made there.
 
+    Also list the names that a rename gave on one side, and a new conversation took on the other.
     If both sides have renamed a conversation, the name that reached the remote first holds.
     """
     ours, theirs = defaultdict[str, _Copy](_Copy), defaultdict[str, _Copy](_Copy)
@@ -46,8 +47,8 @@ def renamed_conversations(
             elif tip:
                 copies[parts.namespace].info = tip
     here, there = dict[str, str](), dict[str, str]()
-    if len({*ours, *theirs}) < 2 or not (ours and theirs):
-        return here, there
+    if not (ours and theirs) or (synced and len({*ours, *theirs}) < 2):
+        return here, there, []
 
     our_names, their_names = _by_origin(reader, ours), _by_origin(reader, theirs)
     for origin in our_names.keys() & their_names.keys():
@@ -67,7 +68,14 @@ def renamed_conversations(
                 here[their_name] = our_name
             elif their_copy.recorded_origin and we_may_follow:
                 there[our_name] = their_name
-    return _with_nested(here, theirs, ours), _with_nested(there, ours, theirs)
+    clashing = [
+        name
+        for name in sorted((ours.keys() & theirs.keys()) - {*synced, *here, *there})
+        if ours[name].tips and theirs[name].tips
+        if len({each[name].recorded_origin or origin_of(name) for each in (ours, theirs)}) > 1
+        if not _begin_alike(reader, ours[name], theirs[name])
+    ]
+    return _with_nested(here, theirs, ours), _with_nested(there, ours, theirs), clashing
 
 
 def _with_nested(

@@ -162,9 +162,11 @@ class Sender:
             if step.ref in passed and parse_ref(step.ref).is_branch
         }
         await self._push(list(trash.values()))
+        staying = {parse_ref(e.ref).namespace for e in retirements if e.ref in self._failed}
+        infos = [e for e in pushes if e.ref not in trash and parse_ref(e.ref).name not in staying]
+        branches = [each for each in pushes if each.ref in trash and each.ref not in self._failed]
         # An info goes first, while its branches still show that the conversation was renamed.
-        pushes.sort(key=lambda each: each.ref in trash)
-        await self._push([each for each in pushes if each.ref not in self._failed])
+        await self._push(infos + branches)
 
     async def _delete_old_refs(self) -> None:
         """Delete the refs that a migration has replaced. A refusal does no harm."""

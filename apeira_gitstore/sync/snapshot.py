@@ -13,7 +13,7 @@ from apeira_gitstore.sync.last_synced import LastSyncedTips
 from apeira_gitstore.sync.plan import Differences
 from apeira_gitstore.sync.remote import Remote
 from apeira_gitstore.sync.renamed_conversations import renamed_conversations
-from apeira_gitstore.sync.trash import Trash
+from apeira_gitstore.sync.trash import OUT_OF_SCOPE, Trash
 
 
 class Snapshot:
@@ -78,7 +78,7 @@ class Snapshot:
         if not states:
             return Differences({}, shared)
         records = (each for state in states.values() for each in state.left_here + state.left_there)
-        involved = [*states, *(each.new_ref for each in records if each.new_ref)]
+        involved = {*states, *(each.new_ref for each in records if each.new_ref)} - {OUT_OF_SCOPE}
         folders = set(map(self._folder_of, involved))
         for ref, tip in self.settled.items():
             if self._folder_of(ref) in folders:

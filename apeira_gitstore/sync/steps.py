@@ -56,6 +56,11 @@ class Displace(_OnTwoRefs):
 
 
 @dataclass(frozen=True)
+class MakeWay(_OnOneRef):
+    """Rename our conversation with this info ref, to leave its name to another."""
+
+
+@dataclass(frozen=True)
 class Merge(_OnTwoRefs):
     """Follow a rename to a name that we have the same branch under: combine the two there."""
 
@@ -126,5 +131,7 @@ class Retire(_OnOneRef):
     new_ref: str | None = None
 
 
-LocalStep = Fail | Report | Delete | Displace | Merge | Rename | Receive | Adopt | UpdateInfo
+LocalStep = (
+    Fail | Report | Delete | Displace | MakeWay | Merge | Rename | Receive | Adopt | UpdateInfo
+)
 RemoteStep = Send | Retire

@@ -16,6 +16,9 @@ from apeira_gitstore.history.ref_names import TRASH, branch_digest, parse_ref, t
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.sync.remote import Remote
 
+OUT_OF_SCOPE = "?"
+"""Stands for the new ref of a branch that was renamed to outside the namespace that is synced."""
+
 
 class _Trashed(NamedTuple):
     tip: Oid
@@ -57,6 +60,8 @@ class Trash:
     def _final_ref(self, trashed: _Trashed, visited: set[str]) -> str | None:
         """Follow a chain of renames to the remote's branch that it ends at."""
         ref = self._by_digest.get(trashed.new_name) if trashed.new_name else None
+        if ref is None and trashed.new_name and self._history.ref_names.namespace:
+            return OUT_OF_SCOPE
         if ref is None or ref in visited:
             return None
         has_all = self._history.reader.has_all_entries

@@ -187,3 +187,73 @@ async def test_a_kill_leaves_it_whole_under_one_name(both, counts, killed):
         if not was_killed:
             break
     assert step > 0
+
+
+async def test_a_sync_of_the_old_name_alone_leaves_the_rename_to_a_whole_one(both, hub):
+    here, there = both
+    await here.store.rename("old", "new")
+    await sync(here)
+    with raises("conflict", "Sync the whole store"):
+        await there.store.conversation("old").pull()
+    await (session := chat(there, "old")).fork("theirs")
+    await say(session, "more")
+    with raises("conflict", "Sync the whole store"):
+        await there.store.conversation("old").sync()
+    assert "heads/old/" not in git(hub, "for-each-ref")
+    await sync(there, here)
+    for each in both:
+        assert await titles(each.store) == {"new": "PRIVATE title", "new/inner": "Inner"}
+        assert await said(chat(each, "new")) == ["PRIVATE words", "more"]
+
+
+@pytest.mark.parametrize("is_rename_first", [True, False])
+async def test_it_stays_apart_from_a_conversation_begun_under_its_new_name(both, is_rename_first):
+    here, there = both
+    await here.store.rename("old", "new")
+    await say(chat(there, "new"), "Other")
+    await sync(*((here, there) if is_rename_first else (there, here)) * 2)
+    renamed, other = ("new", "new-2") if is_rename_first else ("new-2", "new")
+    for each in both:
+        expected = {renamed: "PRIVATE title", f"{renamed}/inner": "Inner", other: "Other"}
+        assert await titles(each.store) == expected
+
+
+async def test_the_remote_keeps_the_title_until_it_takes_the_new_name(both, hub, tmp_path):
+    here, _ = both
+    (hook := hub / "hooks/update").write_text("#!/bin/sh\ncase $1 in */new/*) exit 1;; esac\n")
+    hook.chmod(0o755)
+    await here.store.rename("old", "new")
+    with raises("conflict"):
+        await here.store.sync()
+    late = await clone_store(hub, tmp_path / "late")
+    assert await titles(late) == {"old": "PRIVATE title", "old/inner": "Inner"}
+
+
+async def test_a_new_conversation_under_the_old_name_shares_nothing_with_it(both):
+    here, _ = both
+    await (opened := chat(here, "old")).checkout("main")
+    await said(opened)
+    here.git("config", "branch.old/main.remote", "origin")
+    await here.store.rename("old", "new")
+    await say(chat(here, "old"), "Another chat")
+    with raises("not_found", "was renamed"):
+        await say(opened, "meant for the first")
+    with raises("not_found"):
+        await said(chat(here, "old"), "origin/main")
+    assert "old/main" not in here.git("config", "--list")
+
+
+async def test_the_command_takes_a_name_with_a_slash_as_whole(pair):
+    here, _ = pair
+    for name in ("users/42/trip", "users/431/trip"):
+        await say(chat(here, name), "hi")
+    here.cli("rename", "users/42", "users/44")
+    assert "There is no conversation" in here.cli("rename", "users/43", "x", check=False).stderr
+    assert await here.store.names() == ["", "users/431/trip", "users/44/trip"]
+
+
+async def test_a_conversations_whole_log_leaves_out_those_inside_it(both):
+    here, _ = both
+    await say(chat(here, "old/inner"), "nested words")
+    assert "nested words" in str(await here.store.within("old").read())
+    assert "nested words" not in str(await here.store.conversation("old").read())
