@@ -5,6 +5,7 @@
 | 0.2 | Beside code, conversations under `refs/heads/` | When the store is opened |
 | 0.2 | Notes of its erasures in `erasures.json` | When the store is opened |
 | 0.2 | Erasure records as entries of the remote's branches | At the first sync |
+| 0.3 | Notes of its erasures in `erasure-notes.json` and `rewritten.json` | When it is opened |
 | 0.3 | The active branch in a local log, and under `refs/apeira/active/` | At the first sync |
 """
 
@@ -18,6 +19,7 @@ from apeira import SessionError
 from apeira.backend import control, is_valid_name
 from apeira_gitstore.format import erasure_record, files
 from apeira_gitstore.format.erasure_record import ErasureRecord, name_digest
+from apeira_gitstore.format.fingerprint import Fingerprint
 from apeira_gitstore.format.info import branch_key
 from apeira_gitstore.format.redaction import marks_in
 from apeira_gitstore.history.commits import commits_beyond, names_in_logs, oldest_first, versions_in
@@ -51,6 +53,9 @@ def migrate_store(history: GitHistory) -> None:
     if (history.own_folder / "erasures.json").exists():
         with suppress(PermissionError):  # Reading needs none of it.
             history.transact(partial(_give_old_erasures_records, history))
+    if (history.own_folder / "erasure-notes.json").exists():
+        with suppress(PermissionError):
+            history.transact(partial(_move_notes_into_their_ref, history))
 
 
 def with_old_records(history: GitHistory, remote: str, synced: JsonFile) -> Records:
@@ -189,10 +194,33 @@ def _give_old_erasures_records(history: GitHistory, transaction: Transaction) ->
     branches |= {ref: parse_ref(ref).name for ref in tips if parse_ref(ref).is_branch}
     lines = [(branches.get(ref, ""), tip, None) for ref, tip in tips.items()]
     for id, record in records_on_branches(history, lines).items():
-        previewed = [name_digest(id, name) for name in names]
-        history.erasure_log.stage(transaction, id, is_accepted=True, previewed=previewed)
+        note = {"is_clean": True, "approved": frozenset(name_digest(id, each) for each in names)}
+        history.erasures.notes.stage(transaction, {id: note})
         transaction.update(write_record(history.writer, record))
     transaction.afterwards(partial((history.own_folder / "erasures.json").unlink, missing_ok=True))
+
+
+def _move_notes_into_their_ref(history: GitHistory, transaction: Transaction) -> None:
+    """Keep what cannot be found again. A look tells the rest, also if the file is damaged."""
+    folder, notes = history.own_folder, dict[str, dict[str, object]]()
+    commits, old_notes = (
+        JsonFile(folder / "rewritten.json"),
+        JsonFile(folder / "erasure-notes.json"),
+    )
+    with suppress(SessionError):
+        for id, old in old_notes.read().items():
+            fingerprint = old["fingerprint"] and Fingerprint(*old["fingerprint"])
+            notes[id] = {"made_here": old["made_here"], "fingerprint": fingerprint}
+            notes[id] |= {"approved": frozenset(old["previewed"])}
+            notes[id] |= {"seen_on": frozenset(old["finished_on"])}
+        rewritten = {old.encode(): new.encode() for old, new in commits.read().items()}
+        gone = rewritten.keys() - history.objects.on_disk(rewritten)
+        for _ in notes:  # Each erasure may have rewritten a commit again.
+            history.sync_state.replace_tips({old: rewritten[old] for old in gone})
+    own = history.erasures.own()
+    history.erasures.notes.stage(transaction, {id: notes.get(id, {}) for id in own})
+    for each in (commits, old_notes):
+        transaction.afterwards(partial(each.path.unlink, missing_ok=True))
 
 
 def _old_record(history: GitHistory, commit: Oid, branch: str, tip: Oid) -> ErasureRecord | None:

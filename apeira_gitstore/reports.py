@@ -6,14 +6,30 @@ from typing import Literal
 Action = Literal["none", "pulled", "pushed", "synced", "deferred", "failed"]
 BranchState = Literal["in_step", "ahead", "behind", "diverged", "deleted", "gone"]
 BranchChange = Literal["deleted", "renamed", "kept", "displaced", "split", "erased", "activated"]
-ErasureState = Literal["unpushed", "incoming", "received", "done", "restored"]
+ErasureState = Literal["unpushed", "incoming", "received", "unfinished", "done", "restored"]
+
+
+@dataclass(frozen=True, slots=True)
+class Leftover:
+    """Something that still holds what was erased, and the command that deals with it.
+
+    `place` is `objects` for what `erasures accept` destroys, and `other` for the rest here.
+    """
+
+    holder: str
+    command: str
+    place: Literal["remote", "objects", "other"] = "other"
+
+    def __str__(self) -> str:
+        return f"{self.holder} may still hold what was erased. Run:\n  {self.command}"
 
 
 @dataclass(frozen=True, slots=True)
 class Erasure:
     """A redaction or a purge. `time` is in milliseconds, and `entries` are ids.
 
-    `branches` have old copies here. In a `SyncReport`, `remaining` lists remote branches that do.
+    `branches` have old copies here. In a `SyncReport`, `remaining` lists remote branches that do,
+    or that have older entries under a purged name. `leftovers` say how to finish it.
     """
 
     id: str
@@ -26,6 +42,7 @@ class Erasure:
     branches: list[str]
     restored_by: str | None = None
     remaining: tuple[str, ...] = ()
+    leftovers: tuple[Leftover, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +70,7 @@ class SyncReport:
     `detached` lists the commit of each detached head whose work is on no branch, and was not sent.
     `erasures` lists those that this sync sent or found undone, or that need the user's attention.
     `info` has, by conversation, each title and metadata that moved or that have yet to.
+    `notices` say what the host keeps of the erasures that this push sent.
     """
 
     remote: str | None
@@ -60,3 +78,4 @@ class SyncReport:
     detached: tuple[str, ...] = ()
     erasures: tuple[Erasure, ...] = ()
     info: dict[str, BranchReport] = field(default_factory=dict)
+    notices: tuple[str, ...] = ()

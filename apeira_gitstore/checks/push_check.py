@@ -6,6 +6,7 @@ from functools import cached_property
 from apeira.backend import first_words
 from apeira_gitstore.checks.secrets import Scanner
 from apeira_gitstore.format import root
+from apeira_gitstore.format.erasure_record import ErasureIndex
 from apeira_gitstore.history.commits import changes_in, commits_beyond, oldest_first, versions_in
 from apeira_gitstore.history.erasure_records import in_force
 from apeira_gitstore.history.git_history import GitHistory
@@ -21,11 +22,12 @@ class PushCheck:
         self._remote_tips = list(remote_tips)
         self._scanner = Scanner(history, credentials=not is_backup)
         # The scanner checks our own redactions by their text, which is more exact than entry ids.
-        self._erasures = [
+        notes = history.erasures.notes
+        self._erasures = ErasureIndex(
             each
             for each in in_force(history.erasures.known())
-            if each.kind == "purge" or not history.erasure_log.note(each.id).made_here
-        ]
+            if not (notes.of(each.id).made_here and notes.of(each.id).fingerprint)
+        )
 
     def objection(self, new: Oid, replaces: Oid | None) -> str | None:
         """Return why the commit or tag `new` may not be pushed over `replaces`, or `None`."""
@@ -34,9 +36,10 @@ class PushCheck:
         return self._old_copy_in(commits) or self._secret_in(new, commits)
 
     def _old_copy_in(self, commits: list[Oid]) -> str | None:
-        for _, blob, content, id in versions_in(self._history, commits if self._erasures else ()):
-            for record in self._erasures:
-                if record.is_old_copy(id, content) and blob not in self._on_remote:
+        commits = commits if self._erasures.records else []
+        for _, blob, content, id in versions_in(self._history, commits):
+            for record in self._erasures.of_old_copy(id, content):
+                if blob not in self._on_remote:
                     return (
                         f"Not pushed: it holds the entry {first_words(str(id), 40)}, which "
                         f"{first_words(record.author, 100)} erased. After a pull, "

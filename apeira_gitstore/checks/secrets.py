@@ -55,7 +55,7 @@ class Scanner:
         self._history = history
         self._objects = history.objects
         self._finds_credentials = credentials
-        self._fingerprints = history.erasure_log.fingerprints()
+        self._fingerprints = history.erasures.notes.fingerprints()
         self._file = history.own_folder / "allowed"
         self._found: dict[Oid, list[tuple[Secret, Oid]]] = {}
 

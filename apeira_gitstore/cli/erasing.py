@@ -29,13 +29,18 @@ _MOST_NAMED = 10
 
 
 @click.command()
-@click.option("--finding", metavar="ID", help="Erase what `scan` or a refused push has found.")
+@click.option(
+    "--finding",
+    metavar="ID",
+    multiple=True,
+    help="Erase what `scan` or a refused push has found. Repeatable.",
+)
 @yes_option
 @dry_run_option
 @json_option
 @with_locator
 async def redact(
-    locator: StoreLocator, finding: str | None, yes: bool, dry_run: bool, as_json: bool
+    locator: StoreLocator, finding: tuple[str, ...], yes: bool, dry_run: bool, as_json: bool
 ) -> None:
     """Erase a text from the whole history, for good.
 
@@ -68,7 +73,7 @@ async def expire(
     if as_json:
         show_json(erased)
     elif erased.skipped:
-        say(f"Old, but left alone as checked out or in a turn: {_listed(erased.skipped)}")
+        say(f"Old, but left alone as a turn is running: {_listed(erased.skipped)}")
 
 
 @click.group(invoke_without_command=True)
@@ -100,7 +105,7 @@ async def accept(
     results = []
     async with locator.store() as store:
         known = await store.erasures()
-        ids = [id] if id else [each.id for each in known if each.state == "received"]
+        ids = [id] if id else [each.id for each in known if _awaits_accept(each)]
         for each in ids:
             for erasure in (erasure for erasure in known if erasure.id == each):
                 _inform(next(describe(erasure)), as_json)
@@ -108,6 +113,8 @@ async def accept(
     if not ids:
         is_waiting = any(each.state == "incoming" for each in known)
         _inform("Nothing is left to accept." + " Pull first, for the newest." * is_waiting, as_json)
+        for line in (line for each in known if each.leftovers for line in describe(each)):
+            _inform(line, as_json)
     if as_json:
         show_json(results)
 
@@ -132,7 +139,7 @@ def describe(erasure: Erasure) -> Iterator[str]:
     yield f"Erasure {id}: {erasure.author} {done} {entries} on {minute(erasure.time)}."
     copies = f"old copies of {_listed(erasure.branches)}" if erasure.branches else "old copies"
     match erasure.state:
-        case "unpushed":
+        case "unpushed" if not erasure.remaining:
             yield "  A remote may still hold them. Run `apeira push --redacted`."
         case "incoming":
             yield "  A pull hides this clone's old copies, and destroys nothing."
@@ -146,10 +153,14 @@ def describe(erasure: Erasure) -> Iterator[str]:
             yield f"  {erasure.restored_by} undid it."
             if erasure.branches:
                 yield f"  `apeira erasures restore {id}` brings back this clone's {copies}."
+    for each in erasure.leftovers:
+        if not (erasure.state == "unpushed" and each.place == "remote"):
+            yield from (f"  {line}" for line in str(each).split("\n"))
     if erasure.remaining:
-        yield f"  On the remote, they remain in {_listed(erasure.remaining)}, which has them too."
+        yield f"  It is not finished. On the remote, they remain in {_listed(erasure.remaining)}."
         if erasure.kind == "purge":
-            yield "  To erase them there too, pull, and purge that."
+            yield "  That has these entries, or older ones under a purged name. To erase them too,"
+            yield "  pull, and purge it."
         elif erasure.made_here:
             yield f"  To erase them there too, run `apeira erasures accept {id}` or redact again,"
             yield "  then `apeira push --redacted`."
@@ -173,14 +184,26 @@ async def erase(
         with progress_bar("Erasing") as progress:
             erased = await work(previewed=preview, progress=progress)
         if not preview.is_empty:
-            _inform(f"Done. This is the erasure {erased.id}.", as_json)
+            _inform(f"{_verdict(erased)} This is the erasure {erased.id}.", as_json)
             if folders := ", ".join(str(each) for each in session_folders() if each.is_dir()):
                 note(f"The coding agents' own files, in {folders}, are unchanged and may hold it.")
     for each in () if as_json else erased.leftovers:
         say(str(each))
-    if not (as_json or dry_run) and any("--redacted" not in e.command for e in erased.leftovers):
+    if not (as_json or dry_run) and not all(each.place == "remote" for each in erased.leftovers):
         say("Afterwards, run this command again, to destroy the objects that they held.")
     return erased
+
+
+def _awaits_accept(erasure: Erasure) -> bool:
+    """Whether an erasure has old copies here on no branch that a remote has, or was cut short."""
+    return erasure.state == "received" or any(each.place == "objects" for each in erasure.leftovers)
+
+
+def _verdict(erased: Erased) -> str:
+    if not erased.leftovers:
+        return "Done."
+    is_gone_here = all(each.place == "remote" for each in erased.leftovers)
+    return "Erased in this clone." if is_gone_here else "Not finished."
 
 
 def _read_text() -> str:

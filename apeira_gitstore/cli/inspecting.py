@@ -29,7 +29,7 @@ from apeira_gitstore.cli.output import (
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.cli.targets import as_target, conversation_and_branch, is_top_level, narrowed
-from apeira_gitstore.viewer.page import Part, build_page, default_page_path
+from apeira_gitstore.viewer.page import Part, build_page, write_default_page
 
 _SHARED_SHOWN = 3
 _AROUND_A_MATCH = 60
@@ -190,9 +190,11 @@ async def view(
     async with locator.readable_part() as store:
         part = Part(*await conversation_and_branch(store, name)) if name else None
         with progress_bar("Reading") as progress:
-            html, text = await build_page(store, progress, part)
-        output = output.absolute() if output else await default_page_path(store)
-        disk.replace_durably(output, html.encode())
+            if output:
+                html, text = await build_page(store, progress, part)
+                disk.replace_durably(output := output.absolute(), html.encode())
+            else:
+                output, (_, text) = await write_default_page(store, progress, part)
         show_json({"path": str(output)}) if as_json else say(f"Wrote {output}")
         await warn_of_credentials(store, text)
         if launch:

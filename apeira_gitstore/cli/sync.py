@@ -86,7 +86,7 @@ def _show_changes(report: SyncReport) -> bool:
     }
     _show_table(rows)
     _show_erasures(report)
-    return bool(rows or report.erasures)
+    return bool(rows or report.erasures or report.notices)
 
 
 def _rows(report: SyncReport) -> dict[str, BranchReport]:
@@ -96,6 +96,8 @@ def _rows(report: SyncReport) -> dict[str, BranchReport]:
 
 def _show_erasures(report: SyncReport) -> None:
     for line in (line for each in report.erasures for line in erasing.describe(each)):
+        say(line)
+    for line in report.notices:
         say(line)
 
 

@@ -7,14 +7,14 @@ from apeira import SessionError
 from apeira.backend import check_free
 from apeira_gitstore.erasure.erase import Erased, ErasureOptions, ErasurePlan, erase
 from apeira_gitstore.erasure.leftovers import unfinished_remotes
-from apeira_gitstore.erasure.local_record import approve, unpreviewed_branches
+from apeira_gitstore.erasure.local_record import stage_approval, stage_record, unapproved_branches
+from apeira_gitstore.erasure.look import look
 from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite
 from apeira_gitstore.erasure.replacement import EntryVersions, Replacement
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.format.erasure_record import ErasureRecord
-from apeira_gitstore.history.erasure_records import write_record
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import OLD_COPIES, original_of, parse_ref
+from apeira_gitstore.history.ref_names import OLD_COPIES, branch_names, original_of, parse_ref
 from apeira_gitstore.history.transaction import Targets, Transaction
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.ref_snapshot import RefSnapshot
@@ -26,10 +26,15 @@ def old_copies(history: GitHistory, erasure_id: str) -> dict[str, Oid]:
     return {prefix + name: tip for name, tip in history.tips_under(prefix).items()}
 
 
-def accept(history: GitHistory, record: ErasureRecord, options: ErasureOptions) -> Erased:
-    """Destroy this clone's old copies, except on branches where a remote still has them too."""
+def accept(
+    history: GitHistory, record: ErasureRecord, options: ErasureOptions, *, widens: bool = True
+) -> Erased:
+    """Destroy this clone's old copies, except on branches where a remote still has them too.
+
+    In the clone that made the erasure it `widens` that to those branches, for the next push.
+    """
     history, id = history.within(None), record.id
-    is_own = history.erasure_log.note(id).made_here
+    is_own = history.erasures.notes.of(id).made_here
 
     def make_plan(now: RefSnapshot) -> ErasurePlan:
         hidden, copies = old_copies(history, id), EntryVersions(history, [record])
@@ -44,27 +49,29 @@ def accept(history: GitHistory, record: ErasureRecord, options: ErasureOptions) 
         else:
             sources = (tip for ref, tip in tips.items() if parse_ref(ref).kind != "erased")
             rewrite = Replacement(history, [record], sources, drops=True)
-        rewrite.spare(
-            tip
-            for ref, tip in tips.items()
-            if is_own or ref in remotes or parse_ref(ref)[:2] in old_on_remote
-        )
-        names = {each.name for each in map(parse_ref, map(original_of, hidden)) if each.is_branch}
+        if not is_own:
+            on_remote = (r for r in tips if r in remotes or parse_ref(r)[:2] in old_on_remote)
+            rewrite.spare(map(tips.__getitem__, on_remote))
+        elif not widens:
+            rewrite.spare(tips.values())
+        names = branch_names(map(original_of, hidden))
+        unapproved = unapproved_branches(history, record) if is_own and widens else []
 
-        def finish(_: Erased) -> Targets:
-            approve(history, id)
+        def finish(transaction: Transaction, erased: Erased) -> None:
+            if is_own:
+                stage_approval(history, transaction, record, erased.branches)
             if record.kind == "purge":
                 gone = names - set(history.view().names())
-                return dict.fromkeys(history.repository.forget_branches(gone))
-            return {}
+                transaction.update(dict.fromkeys(history.repository.forget_branches(gone)))
 
-        return ErasurePlan(
-            id, rewrite, tips, finish, hidden, [*names, *unpreviewed_branches(history, id)]
-        )
+        return ErasurePlan(id, rewrite, tips, finish, hidden, [*names, *unapproved])
 
     erased = erase(history, make_plan, options)
     if not options.dry_run:
-        history.transact(lambda each: history.erasure_log.stage(each, id, is_accepted=True))
+        left = look(history, [record])[id].leftovers
+        note = {id: {"is_clean": not left}}
+        history.transact(lambda transaction: history.erasures.notes.stage(transaction, note))
+        erased.leftovers = list(dict.fromkeys([*erased.leftovers, *left]))
     erased.added_here = [each for each in erased.entries if not record.names_entry(each)]
     erased.leftovers += unfinished_remotes(history, id) if is_own else []
     return erased
@@ -72,12 +79,12 @@ def accept(history: GitHistory, record: ErasureRecord, options: ErasureOptions) 
 
 def restore(history: GitHistory, record: ErasureRecord) -> list[str]:
     """Bring back the old copies and undo the erasure. Return the branches that this creates."""
-    history, note = history.within(None), history.erasure_log.note(record.id)
+    history = history.within(None)
     has_copies = old_copies(history, record.id) or any(
         EntryVersions(history, [record]).has_old_copies(tip, record)
         for tip in history.tips_under(history.ref_names.heads).values()
     )
-    if note.is_published and not (has_copies or record.restored_by):
+    if history.erasures.is_published(record.id) and not (has_copies or record.restored_by):
         raise SessionError(
             "not_found",
             f"This clone has no old copies of {record.id} to bring back. "
@@ -86,7 +93,6 @@ def restore(history: GitHistory, record: ErasureRecord) -> list[str]:
 
     def plan(transaction: Transaction) -> list[str]:
         now = transaction.before
-        history.erasure_log.forget_text(record.id)
         hidden, made = old_copies(history, record.id), dict[str, Oid]()
         targets: Targets = {}
         for ref, tip in hidden.items():
@@ -99,10 +105,11 @@ def restore(history: GitHistory, record: ErasureRecord) -> list[str]:
                 targets[history.ref_names.replaced + tip.decode()] = tip
             else:
                 targets[original] = tip
+        transaction.update(targets)
         if not record.restored_by:
-            restorer = history.writer.committer.decode()
-            targets |= write_record(history.writer, replace(record, restored_by=restorer))
-        transaction.update(targets | dict.fromkeys(hidden))
+            undone = replace(record, restored_by=history.writer.committer.decode())
+            stage_record(history, transaction, undone, fingerprint=None)
+        transaction.update(dict.fromkeys(hidden))
         return sorted(made)
 
     return history.transact(plan)

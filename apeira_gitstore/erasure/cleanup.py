@@ -1,37 +1,39 @@
 """Removing erased history from reflogs, unreachable objects and caches."""
 
+import os
 import re
-import shlex
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from apeira import SessionError
-from apeira_gitstore.erasure.leftovers import Leftover, git_command
+from apeira.backend import disk
+from apeira_gitstore.erasure.leftovers import apeira_command
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.history.commits import oldest_first
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.history.transaction import Transaction
 from apeira_gitstore.repo.git_process import Git
+from apeira_gitstore.repo.inventory import Inventory
 from apeira_gitstore.repo.lockfile import LockFile
 from apeira_gitstore.repo.objects import BLOB, COMMIT, TAG, Oid
-from apeira_gitstore.repo.pruning import Pruning, unreachable_objects
+from apeira_gitstore.repo.pruning import Pruning
 from apeira_gitstore.repo.reflog import encode_reflog, read_reflog
+from apeira_gitstore.reports import Leftover
 
-_COMMIT = re.compile("[0-9a-f]{40}")
+_COMMIT = re.compile(b"[0-9a-f]{40}")
 _GIT_SCRATCH_FILES = ("FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "MERGE_MSG", "SQUASH_MSG")
 
 
 class Unreachable:
     """Objects left by `git branch -D` or a crash. They are rewritten too, and stay unreachable."""
 
-    def __init__(self, history: GitHistory) -> None:
+    def __init__(self, history: GitHistory, inventory: Inventory) -> None:
         self._history = history
         self._kinds: dict[Oid, int] = {}
         with suppress(SessionError):  # Damage, which `remove_marked` will meet too, and report.
-            for oid in unreachable_objects(history.repository):
+            for oid in inventory.take()[1]:
                 with suppress(SessionError):
                     self._kinds[oid] = history.objects.kind(oid)
         self.commits = _conversations(history, self._of_kind(COMMIT))
@@ -56,11 +58,11 @@ def reflog_commits(history: GitHistory, reflogs: Iterable[Path] | None = None) -
     return _conversations(history, (oid for oid in oids if oid.strip(b"0")))
 
 
-def rewrite_reflogs(history: GitHistory, rewrite: Rewrite) -> None:
-    """Take the old commits out of the reflogs and Git's scratch files, as a transaction ends."""
-    if not history.erasure_log.marked.read():
+def follow_rewrite(history: GitHistory, rewrite: Rewrite) -> None:
+    """Take the old commits out of reflogs, scratch files and sync states, as a transaction ends."""
+    if not history.repository.removals.read():
         return
-    history.erasure_log.note_rewritten({a: b for a, b in rewrite.commits.items() if a != b})
+    history.sync_state.replace_tips(rewrite.commits)
     for path in _reflogs(history):
         _rewrite_reflog(path, rewrite)
     for folder in _own_git_dirs(history):
@@ -71,45 +73,52 @@ def rewrite_reflogs(history: GitHistory, rewrite: Rewrite) -> None:
             original.write_bytes(rewrite.commits[original.read_bytes().strip()] + b"\n")
 
 
-def remove_marked(history: GitHistory) -> list[Leftover]:
+def remove_marked(history: GitHistory, inventory: Inventory | None = None) -> list[Leftover]:
     """Remove the marked objects, except those that are reachable, and what is cached of them."""
-    repository, marked = history.repository, history.erasure_log.marked
-    leftovers = []
+    repository, leftovers = history.repository, []
+    marked = set(map(str.encode, repository.removals.read()))
     try:
-        if objects := set(map(str.encode, marked.read())):
-            (pruning := Pruning(repository, objects)).run()
-            if pruning.wanted_again:
-                leftovers.append(
-                    Leftover(
-                        "A branch that was made meanwhile",
-                        shlex.join(["apeira", "-C", str(history.path), "ls"]),
-                    )
-                )
-        if (repository.common_dir / "info/refs").exists():  # `git gc` lists every branch there.
-            Git(repository.path).check("update-server-info", "--force")
+        with disk.storage_errors(history.path):
+            if marked:
+                _clear_cache(history, marked, commits_only=False)  # First, as it frees space.
+                (pruning := Pruning(repository, marked, inventory or Inventory(repository))).run()
+                if pruning.wanted_again:
+                    erasures = apeira_command(history, "erasures")
+                    leftovers.append(Leftover("A branch that was made meanwhile", erasures))
+            if (repository.common_dir / "info/refs").exists():  # `git gc` lists every branch there.
+                Git(repository.path).check("update-server-info", "--force")
     except SessionError as error:
-        return [Leftover(f"The folder of objects ({error})", git_command(repository.path, "fsck"))]
-    finally:
-        _clear_cache(history, set(marked.read()))
+        raise SessionError(
+            error.code,
+            f"The erased entries are on no branch, but are still on the disk: {error} "
+            f"Mend that, then run `{apeira_command(history, 'erasures', 'accept')}`.",
+        ) from error
 
     def finish(transaction: Transaction) -> None:
         transaction.afterwards(repository.ref_changes.clear)  # It names branches.
-        transaction.afterwards(partial(marked.path.unlink, missing_ok=True))
+        transaction.afterwards(repository.removals.clear)
 
     history.transact(finish)
+    history.reader.refresh()
     return leftovers
 
 
-def _clear_cache(history: GitHistory, erased: set[str]) -> None:
+def clear_stale_cache(history: GitHistory) -> None:
+    """Delete what is cached of commits that are gone, as after `git gc` on a store's remote."""
+    with suppress(OSError):  # Someone who may only read cannot help that.
+        _clear_cache(history, set(), commits_only=True)
+
+
+def _clear_cache(history: GitHistory, erased: set[Oid], *, commits_only: bool) -> None:
     """Delete each cached file, unless it is of a commit that is still there and was not erased."""
-    if erased:
-        history.reader.forget()
-        files = {path: path.name[:40] for path in history.repository.cache_folder.glob("*")}
-        commits = {each.encode() for each in files.values() if _COMMIT.fullmatch(each)}
-        present = history.objects.on_disk(commits)
-        for path, commit in files.items():
-            if commit in erased or commit.encode() not in present:
-                path.unlink(missing_ok=True)
+    files = {
+        path: os.fsencode(path.name[:40]) for path in history.repository.cache_folder.glob("*")
+    }
+    commits = set(filter(_COMMIT.fullmatch, files.values()))
+    present = history.objects.on_disk(commits) - erased
+    for path, commit in files.items():
+        if commit not in present and (commit in commits or not commits_only):
+            path.unlink(missing_ok=True)
 
 
 def _conversations(history: GitHistory, commits: Iterable[Oid]) -> list[Oid]:

@@ -3,24 +3,26 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from apeira import SessionError
 from apeira.backend import control
 from apeira_gitstore.erasure import cleanup
-from apeira_gitstore.erasure.leftovers import Leftover, find_leftovers
+from apeira_gitstore.erasure.leftovers import find_leftovers
 from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite
 from apeira_gitstore.erasure.rewrite import Rewrite
-from apeira_gitstore.format import files
+from apeira_gitstore.format import files, root
 from apeira_gitstore.format.redaction import mark_of
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.history.transaction import Targets, Transaction
 from apeira_gitstore.progress import Progress
+from apeira_gitstore.repo.inventory import Inventory
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.ref_snapshot import RefSnapshot
 from apeira_gitstore.repo.refs import RefMoved
+from apeira_gitstore.reports import Leftover
 
 _ATTEMPTS, _UNLOCKED_ATTEMPTS = 20, 3
 
@@ -63,14 +65,14 @@ class ErasureOptions(NamedTuple):
 class ErasurePlan:
     """A rewrite, with the refs that it applies to and the refs to delete.
 
-    `finish` updates the erasure log, and returns more ref updates for the same transaction.
+    `finish` adds the record and the notes to the same transaction.
     `branches` are reported in addition to those that move, such as ones only a remote has.
     """
 
     id: str
     rewrite: Rewrite
     rewritten: dict[str, Oid]
-    finish: Callable[[Erased], Targets]
+    finish: Callable[[Transaction, Erased], object]
     deleted: dict[str, Oid] = field(default_factory=dict)
     branches: list[str] = field(default_factory=list)
     sharing: list[str] = field(default_factory=list)
@@ -78,17 +80,23 @@ class ErasurePlan:
 
 
 def erase(
-    history: GitHistory, make_plan: Callable[[RefSnapshot], ErasurePlan], options: ErasureOptions
+    history: GitHistory,
+    make_plan: Callable[[RefSnapshot], ErasurePlan],
+    options: ErasureOptions,
+    inventory: Inventory | None = None,
 ) -> Erased:
     """Run a plan: update refs, then reflogs, then delete objects. Safe to rerun after a kill.
 
-    The plan is made beside other writers, and made again if they touch what it changes.
+    The plan is made beside other writers, and made again if they touch what it changes. It may
+    settle part of the `inventory`.
     """
-    unreachable = cleanup.Unreachable(history)
+    inventory = inventory or Inventory(history.repository)
+    unreachable = cache(partial(cleanup.Unreachable, history, inventory))
     for attempt in range(_ATTEMPTS):
         with suppress(RefMoved):
             with Transaction(history.repository) as transaction:
                 if attempt >= _UNLOCKED_ATTEMPTS:
+                    unreachable()  # It takes the lock itself.
                     transaction.lock()
                 run = _Attempt(history, transaction, make_plan, options, unreachable)
                 erased = run.erased
@@ -100,7 +108,7 @@ def erase(
                 transaction.lock()
                 run.check_still_valid()
                 run.commit()
-            erased.leftovers += cleanup.remove_marked(history)
+            erased.leftovers += cleanup.remove_marked(history, inventory)
             erased.leftovers += find_leftovers(run.plan.rewrite, dry_run=False)
             return erased
     raise SessionError("busy", "Git keeps moving these branches. Try again when it has finished.")
@@ -115,7 +123,7 @@ class _Attempt:
         transaction: Transaction,
         make_plan: Callable[[RefSnapshot], ErasurePlan],
         options: ErasureOptions,
-        unreachable: cleanup.Unreachable,
+        unreachable: Callable[[], cleanup.Unreachable],
     ) -> None:
         self._history, self._transaction = history, transaction
         self._bookmark = transaction.bookmark()
@@ -123,9 +131,9 @@ class _Attempt:
         rewrite = plan.rewrite
         rewrite.may_sign = not options.dry_run
         rewrite.run([*plan.rewritten.values(), *plan.deleted.values()], options.progress)
-        rewrite.run([*cleanup.reflog_commits(history), *unreachable.commits])
+        rewrite.run([*cleanup.reflog_commits(history), *unreachable().commits])
         self._targets = rewrite.ref_updates(plan.rewritten) | dict.fromkeys(plan.deleted)
-        unreferenced = unreachable.unreferenced(rewrite)
+        unreferenced = unreachable().unreferenced(rewrite)
         self.erased = _summary(history, plan, self._targets, unreferenced)
         self._replaced = set() if options.dry_run else rewrite.replaced_objects() | unreferenced
 
@@ -154,9 +162,11 @@ class _Attempt:
             if not is_free:
                 busy = SessionError("busy", f"A turn is running on {name!r}. Wait for it to end.")
                 raise RefMoved if plan.skips_busy else busy
-        transaction.update(self._targets | plan.finish(self.erased))
-        history.erasure_log.mark_for_removal(self._replaced)
-        transaction.afterwards(partial(cleanup.rewrite_reflogs, history, plan.rewrite))
+        history.detach_head_if_on(transaction, plan.deleted.keys(), root.COMMIT)
+        transaction.update(self._targets)
+        plan.finish(transaction, self.erased)
+        history.repository.removals.add(self._replaced, plan.id)
+        transaction.afterwards(partial(cleanup.follow_rewrite, history, plan.rewrite))
         transaction.commit()
 
 

@@ -18,12 +18,13 @@ from apeira_gitstore.repo.ref_snapshot import RefSnapshot
 
 
 def expire(history: GitHistory, cutoff: int, options: ErasureOptions) -> Erased:
-    """Purge each conversation whose last entry is before `cutoff`, unless it is in use.
+    """Purge each conversation whose last entry is before `cutoff`, unless a turn is running.
 
     The store's own branches, which are in no namespace, never expire.
     """
     expired: list[str] = []
     skipped: list[str] = []
+    whole = history.within(None)
 
     def select(now: RefSnapshot) -> Selection:
         expired.clear()
@@ -36,16 +37,16 @@ def expire(history: GitHistory, cutoff: int, options: ErasureOptions) -> Erased:
                 continue
             conversations = map(history.conversation(now).at, group)
             names = [relative_name(history.ref_names, each.name) for each in conversations]
-            if any(_is_in_use(history.within(each), now, group[each]) for each in group):
+            if any(_has_running_turn(history.within(each), group[each]) for each in group):
                 skipped.extend(names)
             elif not options.previewed or previewed.issuperset(names):
                 expired.extend(names)
                 folders += (f"{each}/" for each in group)
-        return Selection(history.within(None), now, folders)
+        return Selection(whole, now, folders, whole.ref_values())
 
     previewed = set(options.previewed.conversations if options.previewed else ())
     try:
-        erased = purge_selected(history, select, options, skips_busy=True)
+        erased = purge_selected(history, select, options, is_expiry=True)
     except NothingToPurge:
         erased = Erased("", "")
         if not options.dry_run:  # This finishes what a killed run left.
@@ -103,10 +104,7 @@ def _last_activity(history: GitHistory, tips: dict[str, Oid]) -> int:
     )
 
 
-def _is_in_use(conversation: GitHistory, now: RefSnapshot, tips: dict[str, Oid]) -> bool:
-    """Whether a turn is running in a conversation, or a working tree has it checked out."""
+def _has_running_turn(conversation: GitHistory, refs: Iterable[str]) -> bool:
     prefix = conversation.ref_names.branches
-    branches = [ref.removeprefix(prefix) for ref in tips if ref.startswith(prefix)]
-    heads = {now.value("HEAD"), *(each.head() for each in conversation.repository.worktrees())}
-    is_checked_out = not heads.isdisjoint(tips)
-    return is_checked_out or any(map(conversation.has_running_turn, [*branches, DETACHED]))
+    branches = [ref.removeprefix(prefix) for ref in refs if ref.startswith(prefix)]
+    return any(map(conversation.has_running_turn, [*branches, DETACHED]))

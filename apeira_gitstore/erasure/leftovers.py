@@ -2,76 +2,65 @@
 
 import os
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.repo.objects import Oid, blob_id
-
-
-@dataclass(frozen=True, slots=True)
-class Leftover:
-    """Something that still holds what was erased, and the command that deals with it."""
-
-    holder: str
-    command: str
-
-    def __str__(self) -> str:
-        return f"{self.holder} may still hold what was erased. Run:\n  {self.command}"
+from apeira_gitstore.repo.worktree import Worktree
+from apeira_gitstore.reports import Leftover
 
 
 def git_command(path: Path, *words: str) -> str:
     return shlex.join(["git", "-C", str(path), *words])
 
 
-def unfinished_remotes(history: GitHistory, erasure_id: str) -> list[Leftover]:
-    """List remotes that await `push --redacted`. Any may have gained old copies since a fetch."""
-    namespace = history.ref_names.namespace
-    words = ["apeira", "-C", str(history.path)]
-    words += [*(["--namespace", namespace] if namespace else []), "push", "--redacted"]
+def apeira_command(history: GitHistory, *words: str) -> str:
+    return shlex.join(["apeira", "-C", str(history.path), *words])
+
+
+def unfinished_remotes(
+    history: GitHistory, erasure_id: str, remotes: Iterable[str] | None = None
+) -> list[Leftover]:
+    """List the remotes, by default all, that have yet to be seen without an erasure's entries."""
+    namespace, note = history.ref_names.namespace, history.erasures.notes.of(erasure_id)
+    words = [*(["--namespace", namespace] if namespace else []), "push", "--redacted"]
     return [
-        Leftover(f"The remote {remote}", shlex.join([*words, remote]))
-        for remote in history.settings.remote_names()
-        if remote not in history.erasure_log.note(erasure_id).finished_on
+        Leftover(f"The remote {remote}", apeira_command(history, *words, remote), "remote")
+        for remote in (history.conversation_remotes() if remotes is None else remotes)
+        if remote not in note.seen_on
     ]
 
 
 def find_leftovers(rewrite: Rewrite, dry_run: bool) -> Iterator[Leftover]:
     """Find erased content in tags, stashes, other namespaces, worktrees and uncommitted files."""
     history = rewrite.history
-    repository, path = history.repository, history.path
-    for ref in ("refs/" + name for name in repository.refs.names("refs/")):
-        is_ours = parse_ref(ref).kind != "other" and history.ref_names.contains(ref)
-        value = None if is_ours else repository.refs.read(ref)
-        if isinstance(value, bytes) and _reaches_erased(rewrite, value):
-            yield from _ref_leftovers(rewrite, ref)
+    repository, now = history.repository, history.snapshot()
+    for ref in _refs_outside(history):
+        if isinstance(value := now.value(ref), bytes) and _reaches_erased(rewrite, value):
+            if parse_ref(ref).kind == "other":
+                yield from foreign_ref_leftovers(history, ref)
+            else:
+                again = apeira_command(history, *rewrite.command)
+                yield Leftover(f"{ref}, outside this namespace,", again)
     for worktree in repository.worktrees():
         head = worktree.head()
-        is_ours = dry_run and worktree.root == path and not history.ref_names.namespace
+        is_ours = dry_run and worktree.root == history.path and not history.ref_names.namespace
         if isinstance(head, bytes) and not is_ours and _reaches_erased(rewrite, head):
             switch = ("switch", "--detach", rewrite.commits[head].decode())
             yield Leftover(f"The working tree {worktree.root}", git_command(worktree.root, *switch))
-        elif not history.ref_names.is_beside_code:
-            for file in _files_under(worktree.root):
-                will_be_rewritten = (
-                    blob_id(content := file.read_bytes()) in rewrite.files and dry_run
-                )
-                if not will_be_rewritten and rewrite.is_erased(content):
-                    yield Leftover(f"The uncommitted file {file}", shlex.join(["rm", str(file)]))
+            continue
+        for file, content in working_files(history, [worktree]):
+            will_be_rewritten = dry_run and blob_id(content) in rewrite.files
+            if not will_be_rewritten and rewrite.is_erased(content):
+                yield uncommitted_file(file)
 
 
-def _reaches_erased(rewrite: Rewrite, value: Oid) -> bool:
-    objects = rewrite.history.objects
-    if not (tip := objects.peel(value)) or not rewrite.history.is_ours(tip):
-        return False
-    return rewrite.changes(tip) or rewrite.is_erased(objects.tag_text(value))
-
-
-def _ref_leftovers(rewrite: Rewrite, ref: str) -> Iterator[Leftover]:
-    history, path = rewrite.history, rewrite.history.path
+def foreign_ref_leftovers(history: GitHistory, ref: str) -> Iterator[Leftover]:
+    """Say how to get rid of a ref that is not Apeira's to change."""
+    path = history.path
     if (tag := ref.removeprefix("refs/tags/")) != ref:
         yield Leftover(f"The tag {tag}", git_command(path, "tag", "-d", tag))
         for remote in history.settings.remote_names():
@@ -80,11 +69,37 @@ def _ref_leftovers(rewrite: Rewrite, ref: str) -> Iterator[Leftover]:
             )
     elif ref == "refs/stash":
         yield Leftover("The stash", git_command(path, "stash", "pop"))
-    elif parse_ref(ref).kind == "other":
+    else:
         yield Leftover(ref, git_command(path, "update-ref", "-d", ref))
-    elif parse_ref(ref).kind != "erasures":
-        again = shlex.join(["apeira", "-C", str(path), *rewrite.command])
-        yield Leftover(f"{ref}, outside this namespace,", again)
+
+
+def uncommitted_file(file: Path) -> Leftover:
+    return Leftover(f"The uncommitted file {file}", shlex.join(["rm", str(file)]))
+
+
+def working_files(history: GitHistory, trees: Iterable[Worktree]) -> Iterator[tuple[Path, bytes]]:
+    """Read the files of a store's working trees. Those of a repository of code are not Apeira's."""
+    for tree in () if history.ref_names.is_beside_code else trees:
+        yield from ((file, file.read_bytes()) for file in _files_under(tree.root))
+
+
+def _refs_outside(history: GitHistory) -> list[str]:
+    """List the refs that are not Apeira's, and those outside the namespace."""
+    refs = history.repository.refs
+    if history.ref_names.namespace:
+        whole = history.within(None)
+        others = (ref for ref in whole.refs()[1:] if not history.ref_names.contains(ref))
+        return [*others, *_refs_outside(whole)]
+    folders = sorted(refs.folders("refs/") - {"heads", "remotes", "apeira"})
+    inside = (f"{folder}/{name}" for folder in folders for name in refs.names(f"refs/{folder}/"))
+    return [f"refs/{name}" for name in (*inside, *refs.children("refs/"))]
+
+
+def _reaches_erased(rewrite: Rewrite, value: Oid) -> bool:
+    objects = rewrite.history.objects
+    if not (tip := objects.peel(value)) or not rewrite.history.is_ours(tip):
+        return False
+    return rewrite.changes(tip) or rewrite.is_erased(objects.tag_text(value))
 
 
 def _files_under(top: Path) -> Iterator[Path]:

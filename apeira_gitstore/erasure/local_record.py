@@ -1,17 +1,19 @@
-"""Creating the record and the local note of an erasure that is made in this clone."""
+"""Storing an erasure's record, with this clone's note on it."""
 
 import os
 import time
 from collections.abc import Iterable
 from itertools import count
+from typing import Any
 
 from apeira_gitstore.erasure.erase import ErasureOptions
+from apeira_gitstore.erasure.replacement import EntryVersions
 from apeira_gitstore.format.erasure_record import ErasureRecord, Kind, name_digest
 from apeira_gitstore.format.fingerprint import Fingerprint
 from apeira_gitstore.history.erasure_records import write_record
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import parse_ref
-from apeira_gitstore.history.transaction import Targets
+from apeira_gitstore.history.ref_names import enclosing_namespaces, parse_ref
+from apeira_gitstore.history.transaction import Transaction
 
 
 def new_record(history: GitHistory, kind: Kind, options: ErasureOptions) -> ErasureRecord:
@@ -25,34 +27,48 @@ def new_record(history: GitHistory, kind: Kind, options: ErasureOptions) -> Eras
     return ErasureRecord(id, kind, author, time.time_ns() // 1_000_000, frozenset())
 
 
-def note_made(
+def stage_record(
+    history: GitHistory, transaction: Transaction, record: ErasureRecord, **note: Any
+) -> None:
+    """Write a new or changed record, and these fields of its note."""
+    transaction.update(write_record(history.writer, record))
+    history.erasures.notes.stage(transaction, {record.id: note}, always=True)
+
+
+def stage_made(
     history: GitHistory,
+    transaction: Transaction,
     record: ErasureRecord,
     branches: Iterable[str],
     fingerprint: Fingerprint | None = None,
-) -> Targets:
-    """Note an erasure as made here, with its previewed branches. Return its record's ref update."""
-    folder = history.ref_names.folder
-    history.erasure_log.forget_all_but(set(history.erasures.own()))
-    with history.erasure_log.changing(record.id) as note:
-        note.made_here = note.is_accepted = True
-        note.fingerprint, note.namespace = fingerprint, name_digest(record.id, folder)
-        note.previewed = [name_digest(record.id, folder + name) for name in branches]
-    return write_record(history.writer, record)
+) -> None:
+    """Store an erasure that is made here, with the full names of the branches in its preview."""
+    scopes = digests(record, enclosing_namespaces(history.ref_names.folder))
+    note = {"fingerprint": fingerprint, "scopes": scopes, "approved": digests(record, branches)}
+    stage_record(history, transaction, record, made_here=True, **note)
 
 
-def unpreviewed_branches(history: GitHistory, erasure_id: str) -> list[str]:
-    """List the remote branches that gained old copies after the preview, as last fetched."""
-    if not (digests := history.erasure_log.note(erasure_id).unpreviewed):
-        return []
-    names = {each.name for each in map(parse_ref, history.tips()) if each.is_branch}
-    return [name for name in names if name_digest(erasure_id, name) in digests]
+def stage_approval(
+    history: GitHistory, transaction: Transaction, record: ErasureRecord, branches: Iterable[str]
+) -> None:
+    """Let `push --redacted` replace these branches too. Each remote must then be seen again."""
+    if new := digests(record, branches):
+        notes = history.erasures.notes
+        approved = notes.of(record.id, transaction.after).approved | new
+        notes.stage(transaction, {record.id: {"approved": approved, "seen_on": frozenset()}})
 
 
-def approve(history: GitHistory, erasure_id: str) -> None:
-    """Mark the unpreviewed branches as previewed, so that `push --redacted` may replace them."""
-    listed = {name_digest(erasure_id, name) for name in unpreviewed_branches(history, erasure_id)}
-    with history.erasure_log.changing(erasure_id) as note:
-        note.previewed += listed
-        note.unpreviewed = [each for each in note.unpreviewed if each not in listed]
-        note.finished_on = [] if listed else note.finished_on
+def unapproved_branches(history: GitHistory, record: ErasureRecord) -> list[str]:
+    """List the fetched branches that took in an erasure's entries after its preview."""
+    note, copies = history.erasures.notes.of(record.id), EntryVersions(history, [record])
+    return [
+        parts.name
+        for ref, tip in history.within(None).ref_values().items()
+        if (parts := parse_ref(ref)).is_branch and parts.remote and parts.remote not in note.seen_on
+        if name_digest(record.id, parts.name) not in note.approved
+        if history.is_ours(tip) and copies.of(tip)
+    ]
+
+
+def digests(record: ErasureRecord, names: Iterable[str]) -> frozenset[str]:
+    return frozenset(name_digest(record.id, name) for name in names)

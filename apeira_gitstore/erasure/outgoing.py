@@ -4,28 +4,36 @@ A fetch brings back erased history that the remote still has. Erasures are appli
 refs at once, so the rest of a sync sees the remote as `push --redacted` will leave it.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from functools import partial
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 from apeira_gitstore.erasure import cleanup
-from apeira_gitstore.erasure.erase import ErasureOptions, ErasurePlan, erase
-from apeira_gitstore.erasure.incoming import hide
-from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite, refs_named_after
-from apeira_gitstore.erasure.redact import TextRewrite
+from apeira_gitstore.erasure.contents import RefContents
+from apeira_gitstore.erasure.incoming import stage_hidden
+from apeira_gitstore.erasure.local_record import digests, stage_record
+from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite
+from apeira_gitstore.erasure.redact import TextRewrite, redact_again
 from apeira_gitstore.erasure.replacement import EntryVersions, Replacement
 from apeira_gitstore.erasure.rewrite import Rewrite
+from apeira_gitstore.erasure.selection import Share, refs_taken
 from apeira_gitstore.format import files, root
-from apeira_gitstore.format.erasure_record import ErasureRecord, name_digest
+from apeira_gitstore.format.erasure_record import (
+    ErasureIndex,
+    ErasureRecord,
+    name_digest,
+    origin_digest,
+)
 from apeira_gitstore.format.fingerprint import Fingerprint
-from apeira_gitstore.history.commits import commits_beyond, entry_ids, oldest_first, versions_in
-from apeira_gitstore.history.erasure_log import texts_in
+from apeira_gitstore.history.commits import commits_beyond, versions_in
+from apeira_gitstore.history.conversation_names import name_of
 from apeira_gitstore.history.erasure_records import Records, in_force
+from apeira_gitstore.history.gate import texts_in
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import LOGS, branch_names, parse_ref, remote_ref
 from apeira_gitstore.history.transaction import Targets, Transaction
 from apeira_gitstore.repo.objects import Oid
-from apeira_gitstore.repo.ref_snapshot import RefSnapshot
 
 
 @dataclass
@@ -39,184 +47,267 @@ class Outdated:
 
 @dataclass
 class Outgoing:
-    """Changes due on a remote. `remaining` lists, by erasure, branches that keep old copies."""
+    """Changes due on a remote. `remaining` lists, by erasure, branches that keep old copies.
+
+    `spared` are the conversations that an expiry has given back, as the remote shows them in use.
+    """
 
     outdated: dict[str, Outdated] = field(default_factory=dict)
     remaining: dict[str, set[str]] = field(default_factory=dict)
+    spared: set[str] = field(default_factory=set)
 
 
 def apply_to_fetched(
-    history: GitHistory, remote: str, fetched: Iterable[str], published: Records
+    history: GitHistory, remote: str, changed: Iterable[str], published: Records, with_kept: bool
 ) -> Outgoing:
-    """Rewrite fetched refs with the erasures that were made here or that the remote lacks."""
-    outgoing, refs, log = Outgoing(), set(fetched), history.erasure_log
-    for record in in_force(history.erasures.own()):
-        theirs = published.get(record.id)
-        if theirs is None or (log.note(record.id).made_here and not theirs.restored_by):
-            if log.note(record.id).made_here and remote not in log.note(record.id).finished_on:
-                _redact_again(history.within(None), record)
-            refs |= _FetchedRefsEraser(history.within(None), record, refs).run(outgoing)
-            history.objects.discard()
+    """Rewrite fetched refs with the erasures that were made here or that the remote lacks.
+
+    An erasure that the remote has been seen without counts only if a `changed` ref has it again.
+    """
+    outgoing, notes = Outgoing(), history.erasures.notes
+    records = in_force(history.erasures.own())
+    returned = _Fetched(history, changed).holders(records)
+    if returned:
+        reopened = {
+            id: {"seen_on": notes.of(id).seen_on - {remote}}
+            | ({"is_clean": False} if id in published else {})
+            for id in returned
+        }
+        history.transact(lambda transaction: notes.stage(transaction, reopened))
+    due = [
+        each
+        for each in records
+        if remote not in notes.of(each.id).seen_on
+        if each.id not in published
+        or (notes.of(each.id).made_here and not published[each.id].restored_by)
+    ]
+    if not due:
+        return outgoing
+    for record in due:
+        redact_again(history.within(None), record)
+    fetched = _Fetched(history, _mirrors(history, remote, with_kept))
+    holders = fetched.holders(due)
+    for record in due:
+        eraser = _Eraser(fetched, record, outgoing, is_published=record.id in published)
+        if eraser.run(holders.get(record.id, set())):
+            holders = fetched.holders(due)
+        history.objects.discard()
+    if outgoing.outdated:
+        cleanup.remove_marked(history)
     return outgoing
 
 
-def _redact_again(history: GitHistory, record: ErasureRecord) -> None:
-    """Redact the previewed branches again, if a plain `git pull` has brought the text back."""
-    note, heads = history.erasure_log.note(record.id), history.ref_names.heads
-    if not note.fingerprint:
-        return
-    branches = history.tips_under(heads).items()
-    tips = {heads + n: t for n, t in branches if name_digest(record.id, n) in note.previewed}
-    texts = {
-        text
-        for each in versions_in(
-            history, oldest_first(history, filter(history.is_ours, tips.values()))
-        )
-        if record.names_entry(each.entry_id) and (entry := files.entry_in(each.path, each.content))
-        for text in texts_in(note.fingerprint, entry)
-    }
-    if texts:
-
-        def make_plan(now: RefSnapshot) -> ErasurePlan:
-            current = {ref: tip for ref in tips if (tip := now.commit(ref))}
-            rewrite = TextRewrite(history, record.mark, texts, only=record)
-            return ErasurePlan(record.id, rewrite, current, lambda _: {})
-
-        erase(history, make_plan, ErasureOptions())
+def _mirrors(history: GitHistory, remote: str, with_kept: bool) -> list[str]:
+    """List the local refs that the fetch has just set."""
+    found = {ref: parse_ref(ref) for ref in history.ref_values()}
+    tracking = history.ref_names.tracking(remote)
+    return [
+        ref
+        for ref, parts in found.items()
+        if parts.remote == remote and (parts.is_fetched or with_kept)
+        if ref.startswith(tracking) or not parts.is_branch
+    ]
 
 
-class _FetchedRefsEraser:
-    """Applies one erasure to the fetched refs that differ from ours."""
+class _Fetched:
+    """Some fetched refs, as the erasures so far have left them. `differing` are unlike ours."""
 
-    def __init__(self, history: GitHistory, record: ErasureRecord, refs: set[str]) -> None:
-        self._history, self._record = history, record
-        self._note = history.erasure_log.note(record.id)
-        self._refs = now = history.snapshot()
-        self._copies = EntryVersions(history, [record])
-        tips = {ref: tip for ref in sorted(refs) if (tip := now.commit(ref))}
-        self._fetched = {ref: tip for ref, tip in tips.items() if tip != self._ours(ref)}
+    def __init__(self, history: GitHistory, refs: Iterable[str]) -> None:
+        self.history, self._now = history.within(None), history.snapshot()
+        self.tips = {ref: tip for ref in refs if (tip := self._now.commit(ref))}
+        self.differing = {
+            ref for ref, tip in self.tips.items() if tip != self.ours(ref) and history.is_ours(tip)
+        }
+        self._fingerprints = history.erasures.gate(self._now).texts
+        self._found: dict[Oid, set[str]] = {}
 
-    def run(self, outgoing: Outgoing) -> set[str]:
-        """Rewrite the refs, note them in `outgoing`, and return those that changed."""
-        history, record = self._history, self._record
-        rewrite, targets, remaining = self._purge() if record.kind == "purge" else self._redact()
+    @cached_property
+    def contents(self) -> RefContents:
+        return RefContents(self.history, self._now, self._all_tips)
+
+    def ours(self, ref: str) -> Oid | None:
+        """Return the tip of the local ref that corresponds to a fetched one."""
+        parts, heads = parse_ref(ref), self.history.ref_names.heads
+        return self._now.commit(heads + parts.name if parts.is_branch else remote_ref(ref))
+
+    def new_commits(self, ref: str) -> list[Oid]:
+        return commits_beyond(self.history, self.tips[ref], self.ours(ref))
+
+    def holders(self, records: list[ErasureRecord]) -> dict[str, set[str]]:
+        """Map each erasure to the refs that have old copies in commits that ours lack."""
+        index, found = ErasureIndex(records), defaultdict(set)
+        for ref in self.differing:
+            for commit in self.new_commits(ref):
+                if commit not in self._found:
+                    self._found[commit] = self._erasures_in(commit, index)
+                for id in self._found[commit]:
+                    found[id].add(ref)
+        return found
+
+    def note_moved(self, targets: Targets) -> None:
+        for ref, tip in targets.items():
+            self.differing.discard(ref)
+            for tips in (self.tips, self._all_tips):
+                tips.pop(ref, None)
+                tips.update({ref: tip} if isinstance(tip, bytes) else {})
+            self.differing |= {ref} if tip and tip != self.ours(ref) else set()
+
+    @cached_property
+    def _all_tips(self) -> dict[str, Oid]:
+        return self.history.ref_values()
+
+    def _erasures_in(self, commit: Oid, index: ErasureIndex) -> set[str]:
+        """Find the erasures that bear on a commit. Our own redactions go by their texts."""
+        texts, found = self._fingerprints, set[str]()
+        versions = list(versions_in(self.history, [commit]))
+        for _, _, content, id in versions:
+            found.update(each.id for each in index.of_old_copy(id, content))
+        if not all(each.entry_id for each in versions) or not versions:  # Made with Git.
+            found.update(each.id for each in index.records if each.id in texts)
+        return {id for id in found if id not in texts or _texts_in(self.history, commit, texts[id])}
+
+
+class _Eraser:
+    """Applies one erasure to the fetched refs, and notes what is due in `outgoing`."""
+
+    def __init__(
+        self, fetched: _Fetched, record: ErasureRecord, outgoing: Outgoing, is_published: bool
+    ) -> None:
+        self._fetched, self._record, self._outgoing = fetched, record, outgoing
+        self._history, self._is_published = fetched.history, is_published
+        self._note = fetched.history.erasures.notes.of(record.id)
+
+    def run(self, holders: set[str]) -> bool:
+        """Rewrite the refs, given those with old copies. Return whether any has changed."""
+        history, record, fetched = self._history, self._record, self._fetched
+        work = self._purge if record.kind == "purge" else self._redact
+        rewrite, targets, remaining = work(holders)
         unpreviewed = {
             name
             for name in branch_names(targets)
-            if name_digest(record.id, name) not in self._note.previewed and record.kind != "purge"
+            if record.kind != "purge" and not self._is_approved(name)
         }
-        outgoing.remaining[record.id] = remaining | unpreviewed
+        self._outgoing.remaining[record.id] = remaining | unpreviewed
         if rewrite is None or not targets:
-            return set()
+            return False
         for ref in targets:
-            outdated = outgoing.outdated.setdefault(ref, Outdated(self._refs.commit(ref)))
+            outdated = self._outgoing.outdated.setdefault(ref, Outdated(fetched.tips.get(ref)))
             outdated.erasures.add(record.id)
             outdated.is_previewed &= unpreviewed.isdisjoint(branch_names([ref]))
-        old = {ref: tip for ref, tip in self._fetched.items() if ref in targets}
-        if may_destroy := self._note.is_accepted or self._note.made_here:
+        old = {ref: fetched.tips[ref] for ref in targets.keys() & fetched.tips}
+        if may_destroy := self._note.made_here or self._note.is_clean:
             rewrite.run(old.values())
-        replaced = rewrite.replaced_objects() if may_destroy else set()
 
         def plan(transaction: Transaction) -> None:
-            history.erasure_log.mark_for_removal(replaced)
-            hidden = {} if may_destroy else hide(history, record, old)
-            with history.erasure_log.changing(record.id) as note:
-                note.previewed = self._note.previewed
-                digests = (name_digest(record.id, name) for name in unpreviewed)
-                note.unpreviewed = sorted({*note.unpreviewed, *digests})
-            transaction.update(hidden | targets)
             if may_destroy:
-                transaction.afterwards(partial(cleanup.rewrite_reflogs, history, rewrite))
+                history.repository.removals.add(rewrite.replaced_objects(), record.id)
+                transaction.afterwards(partial(cleanup.follow_rewrite, history, rewrite))
+            else:
+                stage_hidden(history, transaction, record, old)
+            transaction.update(targets)
 
         history.transact(plan)
-        if may_destroy:
-            cleanup.remove_marked(history)
-        return set(targets)
+        fetched.note_moved(targets)
+        return True
 
-    def _redact(self) -> tuple[Rewrite | None, Targets, set[str]]:
+    def _is_approved(self, branch: str) -> bool:
+        return name_digest(self._record.id, branch) in self._note.approved
+
+    def _redact(self, holders: set[str]) -> tuple[Rewrite | None, Targets, set[str]]:
         """Return the rewrite, its ref updates, and the branches that keep old copies."""
-        history, record = self._history, self._record
+        history, record, fetched = self._history, self._record, self._fetched
         # A redaction within a namespace leaves the other branches as they are, here and there.
-        holders = {ref: tip for ref, tip in self._fetched.items() if self._erased_content_in(ref)}
-        old = {r: t for r, t in holders.items() if not self._is_unredacted_here(r)}
+        old = {ref: fetched.tips[ref] for ref in holders if not self._is_unredacted_here(ref)}
         if not old:
             return None, {}, branch_names(holders)
         rewrite: Rewrite
-        if self._note.made_here:
-            texts = {text for ref in old for text in self._erased_content_in(ref)}
+        if self._note.made_here and (fingerprint := self._note.fingerprint):
+            commits = {commit for ref in old for commit in fetched.new_commits(ref)}
+            texts = {text for each in commits for text in _texts_in(history, each, fingerprint)}
             rewrite = TextRewrite(history, record.mark, texts, only=record)
         else:
             own = [tip for ref, tip in history.tips().items() if parse_ref(ref).remote is None]
             rewrite = Replacement(history, [record], own)
         targets = rewrite.ref_updates(old)
-        return rewrite, targets, branch_names(holders.keys() - targets.keys())
-
-    def _erased_content_in(self, ref: str) -> set[str]:
-        """Find redacted texts, or else ids of old copies, in the commits that only `ref` has."""
-        history, fingerprint = self._history, self._note.fingerprint
-        commits = commits_beyond(history, self._fetched[ref], self._ours(ref))
-        if self._note.made_here and fingerprint:
-            return {text for commit in commits for text in _texts_in(history, commit, fingerprint)}
-        versions = versions_in(history, commits)
-        return {
-            str(v.entry_id) for v in versions if self._record.is_old_copy(v.entry_id, v.content)
-        }
+        return rewrite, targets, branch_names(holders - targets.keys())
 
     def _is_unredacted_here(self, ref: str) -> bool:
-        ours = self._ours(ref)
-        versions = self._copies.of(ours).values() if ours else ()
+        ours = self._fetched.ours(ref)
+        versions = EntryVersions(self._history, [self._record]).of(ours).values() if ours else ()
         return any(not any(each.values()) for each in versions)
 
-    def _purge(self) -> tuple[Rewrite | None, Targets, set[str]]:
-        """Return the rewrite, its ref updates, and the branches that merged purged entries."""
-        history, record, fetched = self._history, self._record, self._fetched
-        holders = {ref for ref in fetched if self._erased_content_in(ref)}
-        covered = {
-            ref for ref in fetched if (i := parse_ref(ref)).is_branch and record.covers(i.name)
-        }
-        remote = next((parse_ref(ref).remote for ref in fetched), None)
-        is_first = self._note.made_here and remote not in self._note.finished_on
-        merged = {ref for ref in holders - covered if parse_ref(ref).is_branch}
-        if not (is_first or holders - merged):
-            return None, {}, branch_names(merged)
+    def _purge(self, holders: set[str]) -> tuple[Rewrite | None, Targets, set[str]]:
+        """Return the rewrite, its ref updates, and the branches that have to be purged again."""
+        history, fetched = self._history, self._fetched
+        shares = self._shares(holders)
+        if self._spare_what_is_in_use(shares):
+            shares = self._shares(holders)
+        going = {ref for ref, share in shares.items() if share is Share.WHOLE} & fetched.differing
+        remaining = {ref for ref in shares.keys() - going if self._remains(ref, shares[ref])}
+        kept_as_is = {ref for ref in remaining if shares[ref] is Share.MERGED}
+        logs = {ref for ref in fetched.differing if parse_ref(ref).kind in LOGS}
+        edited = (shares.keys() & holders | logs) - going - kept_as_is
+        if not (going or edited):
+            return None, {}, branch_names(remaining)
+        tips = {ref: fetched.tips[ref] for ref in edited}
+        alive = branch_names(set(fetched.contents.refs) - going)
+        staying = tips | {history.ref_names.heads + name: root.COMMIT for name in alive}
+        rewrite = PurgeRewrite(history, self._record, map(fetched.tips.__getitem__, going), staying)
+        targets = rewrite.ref_updates(tips) | dict.fromkeys(going)
+        targets |= {ref: None for ref in edited if targets.get(ref) == root.COMMIT}
+        return rewrite, targets, branch_names(remaining)
 
-        tips = history.tips(self._refs)
-        covered &= fetched.keys() if is_first else holders
-        others = {ref: tip for ref, tip in tips.items() if parse_ref(ref).is_branch}
-        elsewhere = entry_ids(
-            self._history,
-            (t for ref, t in others.items() if not record.covers(parse_ref(ref).name)),
+    def _shares(self, holders: set[str]) -> dict[str, Share]:
+        record, fetched = self._record, self._fetched
+
+        def was_named(ref: str) -> bool:
+            parts = parse_ref(ref)
+            if not (self._note.made_here and ref in fetched.differing):
+                return False
+            is_emptied = self._is_published and fetched.tips[ref] == root.COMMIT
+            return not parts.is_branch or (self._is_approved(parts.name) and not is_emptied)
+
+        among = fetched.contents.near(record, fetched.tips, holders) if fetched.tips else set()
+        return (
+            refs_taken(record, fetched.contents, among, [Share.WHOLE], was_named) if among else {}
         )
 
-        def is_emptied(ref: str) -> bool:
-            own = (
-                ()
-                if parse_ref(ref).kind in LOGS
-                else entry_ids(self._history, [fetched[ref]]) - elsewhere
-            )
-            return all(map(record.names_entry, own))
+    def _remains(self, ref: str, share: Share) -> bool:
+        """Whether a branch keeps purged entries, or others from before the purge under its name."""
+        record, parts = self._record, parse_ref(ref)
+        if not parts.is_branch:
+            return False
+        if share is Share.MERGED:
+            return not self._is_approved(parts.name)
+        entries = self._history.reader.load(self._fetched.tips[ref]).all_records()
+        older = {each.id for each in entries if each.timestamp < record.time} - record.entries
+        if record.is_expiry or not older:
+            return False
+        contents = self._fetched.contents
+        branches = (each for each in contents.refs if parse_ref(each).is_branch)
+        others = (each for each in branches if not record.covers(contents.name(each)))
+        return not contents.entries_of(others).issuperset(older)
 
-        going = set(filter(is_emptied, covered))
-        private = refs_named_after(record, fetched, branch_names(others.keys() - going))
-        going |= set(filter(is_emptied, private | holders - merged))
-        # Whoever changed it last, a title does not outlive its conversation.
-        going |= {ref for ref in private if parse_ref(ref).kind == "info"}
-        staying = {ref: tip for ref, tip in tips.items() if ref not in going}
-        edited = {
-            ref: fetched[ref]
-            for ref in fetched.keys() - going - merged
-            if ref in holders or parse_ref(ref).kind in LOGS
-        }
-        rewrite = PurgeRewrite(history, record, map(fetched.__getitem__, going), staying)
-        targets = rewrite.ref_updates(edited) | dict.fromkeys(going)
-        targets |= {r: None for r in edited if targets.get(r) == root.COMMIT}
-        return rewrite, targets, branch_names(merged)
-
-    def _ours(self, ref: str) -> Oid | None:
-        """Return the tip of the local ref that corresponds to a fetched one."""
-        info = parse_ref(ref)
-        heads = self._history.ref_names.heads
-        return self._refs.commit(heads + info.name if info.is_branch else remote_ref(ref))
+    def _spare_what_is_in_use(self, shares: Mapping[str, Share]) -> bool:
+        """Take out of an unpublished expiry each conversation that has gained entries there."""
+        history, record, contents = self._history, self._record, self._fetched.contents
+        used = [
+            ref
+            for ref, share in shares.items()
+            if share in (Share.ADDED_TO, Share.UNLISTED) and parse_ref(ref).is_branch
+            if ref in self._fetched.differing
+        ]
+        if not (used and record.is_expiry) or history.erasures.is_published(record.id):
+            return False
+        namespaces = {parse_ref(ref).namespace for ref in used}
+        refs = [ref for ref in self._fetched.tips if parse_ref(ref).namespace in namespaces]
+        names = digests(record, (f"{each}/" for each in namespaces))
+        names |= {origin_digest(record.id, contents.origin(ref)) for ref in used}
+        entries = record.entries - contents.entries_of(refs)
+        self._record = record = replace(record, entries=entries, names=record.names - names)
+        history.transact(lambda transaction: stage_record(history, transaction, record))
+        self._outgoing.spared |= set(map(name_of, namespaces))
+        return True
 
 
 def _texts_in(history: GitHistory, commit: Oid, fingerprint: Fingerprint) -> set[str]:

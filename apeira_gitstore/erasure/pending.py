@@ -1,7 +1,5 @@
 """What this clone's erasures have yet to change on one remote, during one sync. Blocking I/O."""
 
-from functools import partial
-
 from apeira_gitstore.erasure.outgoing import Outgoing
 from apeira_gitstore.format.erasure_record import name_digest
 from apeira_gitstore.format.redaction import marks_in
@@ -24,17 +22,22 @@ class PendingErasures:
     ) -> None:
         self.published, self.remaining, self.is_pushing = published, outgoing.remaining, is_pushing
         self.sent: set[str] = set()  # Erasures whose record or rewrite has been pushed.
+        self.spared = outgoing.spared
+        self.has_sent_a_record = self.has_sent_a_rewrite = False
         self._names, self._remote = names, remote
         self._outdated = {self._local(ref): each for ref, each in outgoing.outdated.items()}
+        self._found_there = self._pending() | {id for id, each in self.remaining.items() if each}
 
     def records_to_send(self, history: GitHistory) -> list[str]:
         """Select records that the remote lacks: published ones, and if asked ours too."""
         ids, pending = [], self._pending()
         for id, record in history.erasures.own().items():
-            note, theirs = history.erasure_log.note(id), self.published.get(id)
-            is_news = theirs is None or (record.restored_by and not theirs.restored_by)
-            is_asked = self.is_pushing and not record.restored_by and self._is_in_scope(history, id)
-            if is_news and (is_asked or (note.is_published and id not in pending)):
+            theirs = self.published.get(id)
+            if theirs and (theirs.restored_by or not record.restored_by):
+                continue
+            is_due = id in pending or self._is_in_scope(history, id)
+            is_asked = self.is_pushing and is_due and not record.restored_by
+            if is_asked or (id not in pending and history.erasures.is_published(id)):
                 ids.append(id)
         return ids
 
@@ -71,31 +74,34 @@ class PendingErasures:
                 return PUSH_REDACTED_FIRST
         return None
 
-    def note_sent(self, history: GitHistory, ref: str) -> bool:
+    def note_sent(self, ref: str) -> bool:
         """Note that the remote has taken a ref. Return whether an erasure had rewritten it."""
         if ref.startswith(ERASURES):
-            id = ref.removeprefix(ERASURES)
-            history.transact(lambda t: history.erasure_log.stage(t, id, is_published=True))
-            self.sent.add(id)
-        outdated = self._outdated.pop(ref, None)
-        if outdated:
+            self.sent.add(ref.removeprefix(ERASURES))
+            self.has_sent_a_record |= self.is_pushing
+        if outdated := self._outdated.pop(ref, None):
             self.sent |= outdated.erasures
+            self.has_sent_a_rewrite = True
         return outdated is not None
 
-    def note_finished(self, history: GitHistory) -> None:
-        if not self.is_pushing or self.unpushed():
-            return
-        log = history.erasure_log
-        for id in history.erasures.own():
-            finished_on = log.note(id).finished_on
-            if self._is_in_scope(history, id) and self._remote not in finished_on:
-                finished_on.append(self._remote)
-                history.transact(partial(log.stage, erasure_id=id, finished_on=finished_on))
+    def note_seen(self, history: GitHistory) -> None:
+        """Note the erasures that the last fetch showed nothing of, in all that they cover."""
+        notes, seen = history.erasures.notes, {}
+        for id, record in history.erasures.own().items():
+            note = notes.of(id)
+            if self._remote in note.seen_on or id in self._found_there or record.restored_by:
+                continue
+            # Only a push of erasures fetches the remote's kept work too.
+            is_whole = self.is_pushing and (id in self.published or id in self.sent)
+            if (is_whole or not note.made_here) and self._is_in_scope(history, id):
+                seen[id] = {"seen_on": note.seen_on | {self._remote}}
+        if seen:
+            history.transact(lambda transaction: notes.stage(transaction, seen))
 
     def _is_in_scope(self, history: GitHistory, erasure_id: str) -> bool:
         """Whether this sync covers the namespace that an erasure was made in."""
-        folder = name_digest(erasure_id, self._names.folder)
-        return not self._names.namespace or history.erasure_log.note(erasure_id).namespace == folder
+        namespace, scopes = self._names.namespace, history.erasures.notes.of(erasure_id).scopes
+        return not namespace or name_digest(erasure_id, namespace) in scopes
 
     def _pending(self) -> set[str]:
         """Return the ids of the erasures that have yet to rewrite a ref on the remote."""

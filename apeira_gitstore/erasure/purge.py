@@ -1,20 +1,22 @@
 """`purge`: deleting conversations, and destroying the entries that no other branch has."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from apeira import SessionError
 from apeira_gitstore.erasure.accept import accept
 from apeira_gitstore.erasure.erase import Erased, ErasureOptions, ErasurePlan, erase
 from apeira_gitstore.erasure.leftovers import unfinished_remotes
-from apeira_gitstore.erasure.local_record import new_record, note_made
+from apeira_gitstore.erasure.local_record import new_record, stage_made
 from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite, agreement_keys
 from apeira_gitstore.erasure.purge_selection import Selection
 from apeira_gitstore.format.erasure_record import ErasureRecord
 from apeira_gitstore.history.conversation_names import find_namespaces, spellings
 from apeira_gitstore.history.erasure_records import in_force
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import LOGS, parse_ref
-from apeira_gitstore.history.transaction import Targets
+from apeira_gitstore.history.ref_names import LOGS, branch_names, parse_ref
+from apeira_gitstore.history.transaction import Transaction
+from apeira_gitstore.repo.inventory import Inventory
 from apeira_gitstore.repo.ref_snapshot import RefSnapshot
 
 
@@ -35,11 +37,12 @@ def purge(
         return [each for each in records if any(map(each.covers, spelt[name]))]
 
     def select(now: RefSnapshot) -> Selection:
-        chosen = Selection(everything, now, set[str]().union(*spelt.values()))
+        refs = everything.ref_values()
+        chosen = Selection(everything, now, set[str]().union(*spelt.values()), refs)
         if branches := {
             e for n in names for e in _branches_not_meant(n, spelt[n], chosen, missing_ok)
         }:
-            chosen = Selection(everything, now, chosen.found - branches)
+            chosen = Selection(everything, now, chosen.found - branches, refs)
         for name in (name for name in names if chosen.found.isdisjoint(spelt[name])):
             if name.endswith("/"):  # Under `missing_ok`, it would purge nothing in silence.
                 raise SessionError("invalid_ref", f"Leave the last '/' out of {name!r}.")
@@ -52,7 +55,7 @@ def purge(
     except NothingToPurge:
         earlier = [record for name in names for record in purges_of(name)]
         # This finishes what a killed run left.
-        return accept(history, earlier[-1], options) if earlier else Erased("", "")
+        return accept(history, earlier[-1], options, widens=False) if earlier else Erased("", "")
 
 
 def purge_selected(
@@ -60,33 +63,31 @@ def purge_selected(
     select: Callable[[RefSnapshot], Selection],
     options: ErasureOptions,
     *,
-    skips_busy: bool = False,
+    is_expiry: bool = False,
 ) -> Erased:
     """Purge what `select` chooses, which may be asked more than once."""
-    record, names = new_record(history, "purge", options), history.ref_names.within(None)
+    record = replace(new_record(history, "purge", options), is_expiry=is_expiry)
+    inventory = Inventory(history.repository)
 
     def make_plan(now: RefSnapshot) -> ErasurePlan:
         if not (chosen := select(now)).found:
             raise NothingToPurge
-        if (head := str(now.value("HEAD")).removeprefix(names.heads)) in chosen.branches:
-            raise SessionError(
-                "conflict", f"{head!r} is checked out. Check out something else first."
-            )
-        named = chosen.select(record)
+        named = chosen.select(record, inventory)
         staying = {ref: tip for ref, tip in chosen.tips.items() if ref not in chosen.going}
         rewrite = PurgeRewrite(history, named, [*chosen.going.values(), *chosen.logged], staying)
         rewrite.spare(tip for ref, tip in staying.items() if parse_ref(ref).kind not in LOGS)
         rewrite.run(chosen.logged)
 
-        def finish(erased: Erased) -> Targets:
-            history.sync_state.forget(agreement_keys(chosen.branches, chosen.going))
-            dangling = history.repository.forget_branches(chosen.branches)
-            return dict.fromkeys(dangling) | note_made(history, named, erased.branches)
+        def finish(transaction: Transaction, erased: Erased) -> None:
+            names = branch_names(chosen.going) | chosen.branches
+            history.sync_state.forget(agreement_keys(names, chosen.going))
+            transaction.update(dict.fromkeys(history.repository.forget_branches(names)))
+            stage_made(history, transaction, named, names)
 
         listed = sorted(chosen.branches), chosen.sharing()
-        return ErasurePlan(record.id, rewrite, staying, finish, chosen.going, *listed, skips_busy)
+        return ErasurePlan(record.id, rewrite, staying, finish, chosen.going, *listed, is_expiry)
 
-    erased = erase(history, make_plan, options)
+    erased = erase(history, make_plan, options, inventory)
     erased.leftovers[:0] = unfinished_remotes(history, record.id)
     return erased
 

@@ -12,7 +12,6 @@ from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import (
     branch_digest,
     branch_names,
-    enclosing_namespaces,
     parse_ref,
 )
 from apeira_gitstore.repo.objects import CommitText, Oid, blob_id
@@ -88,18 +87,3 @@ def agreement_keys(branches: Iterable[str], going: Iterable[str]) -> list[str]:
     folders = {f"{parse_ref(ref).namespace}/" for ref in going}
     names = (*branches, *folders, *(f"{folder}HEAD" for folder in folders))
     return list(map(branch_digest, names))
-
-
-def refs_named_after(record: ErasureRecord, refs: Iterable[str], alive: set[str]) -> set[str]:
-    """Select the non-branch refs named after a purged conversation that has no branch left."""
-    in_use = alive.union(*map(enclosing_namespaces, alive))
-    with_branches = {name.rpartition("/")[0] for name in alive}
-
-    def goes(kind: str, name: str) -> bool:
-        if kind in ("trash", "erased"):  # These may be named after a branch.
-            return bool(name) and name not in in_use and record.covers(name)
-        if record.expired(name):
-            return name not in with_branches
-        return bool(name) and name not in in_use and record.covers(f"{name}/")
-
-    return {ref for ref in refs if not (info := parse_ref(ref)).is_branch and goes(*info[:2])}

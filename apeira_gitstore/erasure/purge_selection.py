@@ -1,21 +1,27 @@
-"""Choosing the branches, refs and entries that a purge destroys."""
+"""Turning the names that a purge is given into its record: the entries that go with them."""
 
-import os
 from collections.abc import Collection
 from dataclasses import replace
 
 from apeira_gitstore.erasure import cleanup
-from apeira_gitstore.erasure.purge_rewrite import refs_named_after
+from apeira_gitstore.erasure.contents import RefContents
+from apeira_gitstore.erasure.selection import Share, refs_taken
 from apeira_gitstore.format import files, root
-from apeira_gitstore.format.erasure_record import ErasureRecord, name_digest, names_covering
+from apeira_gitstore.format.erasure_record import (
+    ErasureRecord,
+    name_digest,
+    names_covering,
+    origin_digest,
+)
 from apeira_gitstore.history.commits import changes_in, entry_ids, names_in_logs, oldest_first
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import LOGS, branch_names, enclosing_namespaces, parse_ref
+from apeira_gitstore.history.ref_names import enclosing_namespaces, parse_ref
+from apeira_gitstore.repo.inventory import Inventory
 from apeira_gitstore.repo.objects import Oid
-from apeira_gitstore.repo.pruning import list_objects
 from apeira_gitstore.repo.ref_snapshot import RefSnapshot
 
 _OWN_KINDS = ("info", "log", "kept", "detached")
+_GOES = (Share.WHOLE, Share.ADDED_TO, Share.UNLISTED)
 
 
 class Selection:
@@ -24,77 +30,44 @@ class Selection:
     `tips` are the refs that it has read: at first, only those that the names bear on.
     """
 
-    def __init__(self, history: GitHistory, now: RefSnapshot, names: Collection[str]) -> None:
-        self._history, self._refs, self._names = history, now, set(names)
-        self._near, self._far = _split_refs(history, now, names)
-        self.tips = tips = history.tips(now, self._near)
-        known = {each.name for each in map(parse_ref, tips) if each.kind in ("branch", "trash")}
+    def __init__(
+        self, history: GitHistory, now: RefSnapshot, names: Collection[str], refs: dict[str, Oid]
+    ) -> None:
+        self._history, self._now, self._names = history, now, set(names)
+        near, self._far = _split_refs(history, now, names, refs)
+        self.tips = tips = history.tips(now, near)
+        self._contents = contents = RefContents(history, now, tips)
+        known = {contents.name(ref) for ref in tips if parse_ref(ref).is_branch}
+        known |= {each.name for each in map(parse_ref, tips) if each.kind == "trash"}
         former = {*names, *(each for _, each in names_in_logs(history, tips))}
         known |= {each for each in former if history.ref_names.deleted(each) in tips}
         self.branches = {each for each in known if self._names.intersection(names_covering(each))}
         # A conversation whose branches are gone may still have a title, a log or kept work.
         remains = {f"{i.name}/" for i in map(parse_ref, tips) if i.kind in _OWN_KINDS and i.name}
-        covering = (name for each in self.branches | remains for name in names_covering(each))
-        self.found = self._names.intersection(covering)
+        folders = {f"{each.namespace}/" for each in map(parse_ref, tips) if each.is_branch}
+        covering = (name for e in self.branches | remains - folders for name in names_covering(e))
+        self.found = self._names.intersection({*covering, *folders})
         self.going: dict[str, Oid] = {}  # Refs to delete.
         self.logged: list[Oid] = []  # Commits in their reflogs.
 
-    def select(self, record: ErasureRecord) -> ErasureRecord:
+    def select(self, record: ErasureRecord, inventory: Inventory) -> ErasureRecord:
         """Choose the refs and reflog commits to drop. Return the record, filled in with them."""
-        alive = branch_names(self.tips) - self.branches
+        names = {ref: self._contents.name(ref) for ref in self.tips if parse_ref(ref).is_branch}
+        alive = set(names.values()) - self.branches
         in_use = {folder for each in alive for folder in enclosing_namespaces(each)}
         # A namespace that loses its last branch loses its abandoned work too.
         emptied = {each.rpartition("/")[0] for each in self.found & self.branches} - in_use - {""}
-        digests = (name_digest(record.id, each) for each in self.found | emptied)
+        digests = {name_digest(record.id, e) for e in self.found | emptied}
+        with_branches = {"", *(each.rpartition("/")[0] for each in alive)}
+        whole = (ref for ref, name in names.items() if name.rpartition("/")[0] not in with_branches)
+        digests |= {origin_digest(record.id, self._contents.origin(ref)) for ref in whole}
         record = replace(record, names=frozenset(digests))
-        entries = self._choose(record, alive)
-        if self._is_shared_further():
-            self.tips = self._history.tips(self._refs, self._near + self._far)
-            entries = self._choose(record, alive)
-        return replace(record, entries=frozenset(entries))
-
-    def _choose(self, record: ErasureRecord, alive: set[str]) -> set[str]:
-        """Fill in `going` and `logged`, and return the ids of the entries that go."""
-        names, tips = self._history.ref_names, self.tips
-        own = {ref for ref in tips if branch_names([ref]) & self.branches}
-        own |= refs_named_after(record, tips, alive)
-        own |= {names.incoming(each) for each in self.branches} & tips.keys()
-        tombstones = {names.deleted(each): each for each in self.branches}
-        # If the name is in use again, the work of its earlier branch stays, as kept work.
-        own |= {
-            ref for ref in tombstones.keys() & tips if names.heads + tombstones[ref] not in tips
-        }
-        logs = self._history.repository.common_dir / "logs"
-        self.logged = cleanup.reflog_commits(self._history, (logs / ref for ref in own))
-
-        others = {ref: tip for ref, tip in tips.items() if ref not in own}
-        spared = entry_ids(self._history, (tip for ref, tip in others.items() if _is_visible(ref)))
-        own_tips = [tips[ref] for ref in own if parse_ref(ref).kind not in LOGS]
-        entries = entry_ids(self._history, [*own_tips, *self.logged]) - spared
-        derived = {
-            ref
-            for ref, tip in others.items()
-            if not _is_visible(ref) and not entries.isdisjoint(entry_ids(self._history, [tip]))
-        }
-        entries |= entry_ids(self._history, (tips[ref] for ref in derived)) - spared
-        self.going = {ref: tips[ref] for ref in own | derived | tombstones.keys() & tips}
-        return entries
-
-    def _is_shared_further(self) -> bool:
-        """Whether an unread ref may hold any of what goes. Git is quick to rule that out."""
-        if not self._far:
-            return False
-        commits = set(oldest_first(self._history, [*self.going.values(), *self.logged]))
-        signs = {each.decode() for each in commits - {root.COMMIT}}
-        for commit in commits - {root.COMMIT}:
-            for path, _, new in changes_in(self._history, commit):
-                if new:  # An entry keeps its label when it is moved or edited.
-                    signs |= {new[1].decode(), os.fsdecode(files.label_in(path))}
-        signs.discard("")
-        listing = list_objects(self._history.repository, "--ignore-missing", revisions=self._far)
-        return any(
-            line[:40] in signs or line.partition("-")[2] in signs for line in listing.split("\n")
-        )
+        filled = self._choose(record)
+        if self._is_shared_further(inventory):
+            inventory.settle(())
+            self.tips |= self._history.tips(self._now, list(self._far))
+            filled = self._choose(record)
+        return filled
 
     def sharing(self) -> list[str]:
         """List branches that share history with the purged ones. A local one hides a remote's."""
@@ -109,16 +82,57 @@ class Selection:
             if any(ancestry.contains(tip, each) for each in beginnings)
         )
 
+    def _choose(self, record: ErasureRecord) -> ErasureRecord:
+        """Fill in `going` and `logged`, and return the record with the entries that go."""
+        names, tips, contents = self._history.ref_names, self.tips, self._contents
+        tombstones = {names.deleted(each): each for each in self.branches}
+        # If the name is in use again, the work of its earlier branch stays, as kept work.
+        outlived = {ref for ref, name in tombstones.items() if names.heads + name in tips}
+        own = (self._taken(record) | tombstones.keys() & tips) - outlived
+        logs = self._history.repository.common_dir / "logs"
+        self.logged = cleanup.reflog_commits(self._history, (logs / ref for ref in own))
+        spared = contents.entries_of(_visible(tips.keys() - own))
+        entries = (contents.entries_of(own) | entry_ids(self._history, self.logged)) - spared
+        # Kept work that grew from those entries goes with them.
+        taken = self._taken(replace(record, entries=frozenset(entries)))
+        entries |= contents.entries_of(taken - outlived) - spared
+        self.going = {ref: tips[ref] for ref in own | taken | outlived & tips.keys()}
+        return replace(record, entries=frozenset(entries))
 
-def _is_visible(ref: str) -> bool:
-    return parse_ref(ref).kind in ("branch", "detached")
+    def _taken(self, record: ErasureRecord) -> set[str]:
+        shares = refs_taken(record, self._contents, self.tips, _GOES, lambda _: True)
+        return {ref for ref, share in shares.items() if share in _GOES}
+
+    def _is_shared_further(self, inventory: Inventory) -> bool:
+        """Whether an unread ref may hold any of what goes. Git is quick to rule that out."""
+        commits = set(oldest_first(self._history, [*self.going.values(), *self.logged]))
+        objects, labels = commits - {root.COMMIT}, set()
+        for commit in commits - {root.COMMIT}:
+            for path, _, new in changes_in(self._history, commit):
+                if new:  # An entry keeps its label when it is moved or edited.
+                    objects.add(new[1])
+                    labels.add(files.label_in(path))
+        listing = inventory.settle(self._far.values())
+        has_label = not (labels - {b""}).isdisjoint(map(files.label_in, listing.values()))
+        return has_label or any(each in listing for each in objects)
+
+
+def _visible(refs: Collection[str]) -> list[str]:
+    """Select the branches, the detached heads, and the infos of conversations with a branch."""
+    parts = {ref: parse_ref(ref) for ref in refs}
+    in_use = {(each.remote, each.namespace) for each in parts.values() if each.is_branch}
+    return [
+        ref
+        for ref, (kind, name, remote) in parts.items()
+        if kind in ("branch", "detached") or (kind == "info" and (remote, name) in in_use)
+    ]
 
 
 def _split_refs(
-    history: GitHistory, now: RefSnapshot, names: Collection[str]
-) -> tuple[list[str], list[str]]:
+    history: GitHistory, now: RefSnapshot, names: Collection[str], tips: dict[str, Oid]
+) -> tuple[list[str], dict[str, Oid]]:
     """List the refs of the named conversations and of the namespaces around them, and the rest."""
-    refs = {ref: parse_ref(ref) for ref in history.refs()}
+    refs = {ref: parse_ref(ref) for ref in tips}
     branches = {each.name for each in refs.values() if each.kind in ("branch", "trash")}
     branches |= {name for name in names if now.value(history.ref_names.deleted(name))}
     folders = {
@@ -126,11 +140,10 @@ def _split_refs(
         for name in names
     }
     around = {"", *(folder for each in folders for folder in enclosing_namespaces(each))}
-    near: list[str] = []
-    far: list[str] = []
+    near, far = ["HEAD"], {}
     for ref, (_, name, _) in refs.items():
-        is_near = (
-            name in around or name in folders or not folders.isdisjoint(enclosing_namespaces(name))
-        )
-        (near if is_near else far).append(ref)
+        if name in around or name in folders or not folders.isdisjoint(enclosing_namespaces(name)):
+            near.append(ref)
+        else:
+            far[ref] = tips[ref]
     return near, far

@@ -1,31 +1,32 @@
 """`redact`: replacing a text with a mark in the whole history."""
 
 import os
-import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from apeira import SessionError
 from apeira.backend import well_formed
 from apeira_gitstore.erasure.erase import Erased, ErasureOptions, ErasurePlan, erase
-from apeira_gitstore.erasure.leftovers import Leftover, git_command, unfinished_remotes
+from apeira_gitstore.erasure.leftovers import apeira_command, git_command, unfinished_remotes
 from apeira_gitstore.erasure.local_record import (
-    approve,
     new_record,
-    note_made,
-    unpreviewed_branches,
+    stage_approval,
+    stage_made,
+    unapproved_branches,
 )
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.format import files
-from apeira_gitstore.format.erasure_record import ErasureRecord
+from apeira_gitstore.format.erasure_record import ErasureRecord, name_digest
 from apeira_gitstore.format.fingerprint import Fingerprint
 from apeira_gitstore.format.redaction import MARK, SHORTEST_TEXT, Redaction
 from apeira_gitstore.history.commits import oldest_first, versions_in
+from apeira_gitstore.history.gate import texts_in
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import parse_ref
-from apeira_gitstore.history.transaction import Targets
+from apeira_gitstore.history.transaction import Transaction
 from apeira_gitstore.repo.objects import CommitText, Oid
 from apeira_gitstore.repo.ref_snapshot import RefSnapshot
+from apeira_gitstore.reports import Leftover
 
 _LONGEST_TEXT = 100_000
 
@@ -72,41 +73,70 @@ class TextRewrite(Rewrite):
         return bool(self._only and entry_id and not self._only.names_entry(entry_id))
 
 
-def redact(history: GitHistory, text: str, options: ErasureOptions) -> Erased:
-    """Replace a text with a mark in the history of the store or namespace."""
-    text = well_formed(text).strip()
-    if not SHORTEST_TEXT <= len(text) <= _LONGEST_TEXT or MARK.search(text):
+def redact(history: GitHistory, texts: Iterable[str], options: ErasureOptions) -> Erased:
+    """Replace some texts with a mark in the history of the store or namespace."""
+    texts = [well_formed(each).strip() for each in texts]
+    if any(not SHORTEST_TEXT <= len(each) <= _LONGEST_TEXT or MARK.search(each) for each in texts):
         raise SessionError(
             "invalid_entry",
             f"Give {SHORTEST_TEXT} to {_LONGEST_TEXT:,} characters that are not redacted already.",
         )
-    record = new_record(history, "redaction", options)
-    fingerprints = history.erasure_log.fingerprints(made_here=True).items()
-    earlier = [id for id, each in fingerprints if text in each.find(text.encode())]
+    record, folder = new_record(history, "redaction", options), history.ref_names.folder
+    gate = history.erasures.gate(history.snapshot())
+    earlier = [
+        each
+        for each in gate.index.records
+        if each.id in gate.texts and any(t in gate.texts[each.id].find(t.encode()) for t in texts)
+    ]
     rewrites: list[TextRewrite] = []
 
     def make_plan(now: RefSnapshot) -> ErasurePlan:
-        rewrites[:] = [rewrite := TextRewrite(history, record.mark, [text], None)]
+        rewrites[:] = [rewrite := TextRewrite(history, record.mark, texts, None)]
         tips = _tips(history, now)
+        unapproved = {each: unapproved_branches(history, each) for each in earlier}
 
-        def finish(erased: Erased) -> Targets:
-            for id in earlier:
-                approve(history, id)
-            if not rewrite.ref_updates(tips):
-                return {}
-            versions = versions_in(history, oldest_first(history, tips.values()))
-            ids = {each.entry_id for each in versions if each.blob in rewrite.files}
-            named = replace(record, entries=frozenset(filter(None, ids)))
-            return note_made(history, named, erased.branches, Fingerprint.of([text]))
+        def finish(transaction: Transaction, erased: Erased) -> None:
+            for each, branches in unapproved.items():
+                stage_approval(history, transaction, each, branches)
+            if rewrite.ref_updates(tips):
+                versions = versions_in(history, oldest_first(history, tips.values()))
+                ids = {each.entry_id for each in versions if each.blob in rewrite.files}
+                named = replace(record, entries=frozenset(filter(None, ids)))
+                branches = [folder + name for name in erased.branches]
+                stage_made(history, transaction, named, branches, Fingerprint.of(texts))
 
-        branches = [name for id in earlier for name in unpreviewed_branches(history, id)]
+        branches = [name for names in unapproved.values() for name in names]
         return ErasurePlan(record.id, rewrite, tips, finish, branches=branches)
 
     erased = erase(history, make_plan, options)
-    if erased.branches or history.erasure_log.note(record.id).made_here:
+    if erased.branches or history.erasures.notes.of(record.id).made_here:
         erased.leftovers[:0] = unfinished_remotes(history, record.id)
     erased.leftovers += _leftovers_in_names(rewrites[0], record.mark)
     return erased
+
+
+def redact_again(history: GitHistory, record: ErasureRecord) -> None:
+    """Redact the previewed branches again, if a plain `git pull` has brought the text back."""
+    note, heads = history.erasures.notes.of(record.id), history.ref_names.heads
+    if not (note.made_here and note.fingerprint):
+        return
+    branches = history.tips_under(heads).items()
+    tips = {heads + n: t for n, t in branches if name_digest(record.id, n) in note.approved}
+    commits = oldest_first(history, filter(history.is_ours, tips.values()))
+    texts = {
+        text
+        for each in versions_in(history, commits)
+        if record.names_entry(each.entry_id) and (entry := files.entry_in(each.path, each.content))
+        for text in texts_in(note.fingerprint, entry)
+    }
+
+    def make_plan(now: RefSnapshot) -> ErasurePlan:
+        current = {ref: tip for ref in tips if (tip := now.commit(ref))}
+        rewrite = TextRewrite(history, record.mark, texts, only=record)
+        return ErasurePlan(record.id, rewrite, current, lambda *_: None)
+
+    if texts:
+        erase(history, make_plan, ErasureOptions())
 
 
 def _tips(history: GitHistory, now: RefSnapshot) -> dict[str, Oid]:
@@ -125,8 +155,8 @@ def _leftovers_in_names(rewrite: TextRewrite, mark: str) -> Iterator[Leftover]:
     path = history.path
     for name in (history.ref_names.folder + each for each in history.view().names()):
         if (without := os.fsdecode(rewrite.redaction.plain(os.fsencode(name)))) != name:
-            words = ["apeira", "-C", str(path), "rename", name, without.replace(mark, "redacted")]
-            yield Leftover("The name of a branch", shlex.join(words))
+            rename = apeira_command(history, "rename", name, without.replace(mark, "redacted"))
+            yield Leftover("The name of a branch", rename)
     for file in sorted(rewrite.paths):
         show = ("log", "--all", "--", os.fsdecode(file))
         yield Leftover("The name of a file, which stays in history,", git_command(path, *show))

@@ -154,8 +154,8 @@ class Replacement(Rewrite):
 
     def _keeps_redactions(self, old_marks: set[str], new_marks: set[str]) -> bool:
         """Whether no redaction is lost. Our own may be: they are reapplied after each fetch."""
-        log = self.history.erasure_log
-        return all(log.note(id).made_here for id in old_marks - new_marks)
+        notes = self.history.erasures.notes
+        return all(notes.of(id).made_here for id in old_marks - new_marks)
 
     def _marks(self, commit: Oid) -> set[str]:
         text = self._objects.commit_text(commit)

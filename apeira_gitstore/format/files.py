@@ -22,11 +22,21 @@ def path_for(position: int, entry: AgentEntry) -> bytes:
     """Build an entry file's path, from digits and fixed words only, never the entry's text."""
     if position >= 10**18:
         raise SessionError("conflict", "An entry file has the last possible position. Rename it.")
-    # Other ids may share their first characters, and names must differ between machines.
-    is_random = _RANDOM_UUID.fullmatch(entry.id)
-    mark = entry.id if is_random else hashlib.sha256(entry.id.encode()).hexdigest()
-    name = f"{position:06}-{kind_of_entry(entry.type, entry.data)}-{mark[:8]}.json"
+    mark = mark_of_id(entry.id).decode()
+    name = f"{position:06}-{kind_of_entry(entry.type, entry.data)}-{mark}.json"
     return FOLDER + f"/{position // 1024:03}/{position // 32 % 32:02}/{name}".encode()
+
+
+def mark_of_id(entry_id: str) -> bytes:
+    """Return the part of an entry's file name that stands for its id."""
+    # Other ids may share their first characters, and names must differ between machines.
+    is_random = _RANDOM_UUID.fullmatch(entry_id)
+    return (entry_id if is_random else hashlib.sha256(entry_id.encode()).hexdigest())[:8].encode()
+
+
+def mark_in(path: bytes) -> bytes:
+    """Return the part of a path that stands for an entry's id, if it is an entry file's."""
+    return path[-13:-5]
 
 
 def position_in(path: bytes) -> int | None:

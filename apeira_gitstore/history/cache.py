@@ -8,6 +8,7 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import accumulate, islice, repeat
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ import orjson
 
 from apeira.backend import Group, Node, Record, disk
 from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.repo.removals import Removals
 
 LIMIT_BYTES = 2**30
 
@@ -35,9 +37,30 @@ class Segment(NamedTuple):
     size: int
 
 
+class CacheFiles:
+    """Writes to the cache what is read from now on, unless an erasure begins meanwhile."""
+
+    def __init__(self, folder: Path, removals: Removals) -> None:
+        self.folder, self.epoch = folder, removals.epoch()
+        self._removals = removals
+
+    def write(self, name: str, content: bytes, mode: int = 0o666) -> bool:
+        """Write a file, neither synced nor renamed. Return false if an erasure forbids that."""
+        disk.make_folders(self.folder)
+        path = self.folder / name
+        # The file comes before the check, so an erasure that begins later finds and deletes it.
+        with open(path, "wb", opener=partial(os.open, mode=mode)) as file:
+            if self.epoch is None or self.epoch != self._removals.epoch():
+                path.unlink(missing_ok=True)
+                return False
+            file.write(content)
+        disk.share(path)
+        return True
+
+
 class Cache:
-    def __init__(self, folder: Path, shallow: frozenset[Oid]) -> None:
-        self._folder = folder
+    def __init__(self, files: CacheFiles, shallow: frozenset[Oid]) -> None:
+        self.files, self._folder = files, files.folder
         # Seeding the checksum invalidates every segment when a shallow clone is deepened.
         self._seed = zlib.crc32(b"".join([_LAYOUT, *sorted(shallow)]))
 
@@ -80,10 +103,8 @@ class Cache:
         ]
         content = b"".join([orjson.dumps(header), b"\n", *texts])
         checksum = self._checksum(str(tip.key).encode(), content)
-        with suppress(OSError):  # Neither synced nor renamed: a torn file fails its check.
-            disk.make_folders(self._folder)
-            (file := self._folder / str(tip.key)).write_bytes(content + checksum)
-            disk.share(file)
+        with suppress(OSError):  # A torn file fails its check.
+            self.files.write(str(tip.key), content + checksum)
             # Prune at random, not by a counter, so that short-lived processes prune too.
             if int.from_bytes(checksum) % _BYTES_BETWEEN_PRUNINGS < len(content):
                 self._prune()

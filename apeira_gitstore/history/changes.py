@@ -35,7 +35,7 @@ def stage_change(history: GitHistory, transaction: Transaction, change: Change) 
     """
     if change.is_empty:
         return change
-    change = change.stored(history.commit)
+    change = change.stored(partial(history.commit, transaction))
     view, ref_names = history.view(transaction.before), history.ref_names
     for tip in change.keep:
         if tip is not view.root:

@@ -213,13 +213,13 @@ class Conversation:
                     return new_ref.removeprefix(prefix)
         return branch
 
-    def has_moved_out(self, branch: str, tip: Oid) -> bool:
-        """Whether the branch that was at `tip` under this name is in another conversation now."""
-        return any(
-            self._is_copy_of(tip, each)
-            for each in self.departures(branch)
-            if each.new_ref and not each.new_ref.startswith(self.ref_names.branches)
-        )
+    def moved_to(self, branch: str, tip: Oid) -> str | None:
+        """Return a branch's ref in another conversation, if it has left from `tip` for one."""
+        for each in self.departures(branch):
+            is_elsewhere = each.new_ref and parse_ref(each.new_ref).namespace != self.namespace
+            if is_elsewhere and self._is_copy_of(tip, each):
+                return each.new_ref
+        return None
 
     def former_namespaces(self) -> set[str]:
         """List the other namespaces that its branches, and those inside it, have been in here."""

@@ -1,26 +1,52 @@
-"""The erasure records in a repository: one commit each, under `refs/apeira/erasures/`."""
+"""The erasures of a repository. Each record is a commit under `refs/apeira/erasures/`."""
 
 from contextlib import suppress
+from weakref import WeakValueDictionary
 
 from apeira import SessionError
 from apeira_gitstore.format import root
 from apeira_gitstore.format.erasure_record import ErasureRecord
-from apeira_gitstore.history.reader import Reader
-from apeira_gitstore.history.ref_names import ERASURES, tracking_ref
+from apeira_gitstore.history.erasure_notes import ErasureNotes
+from apeira_gitstore.history.gate import Gate
+from apeira_gitstore.history.reader import shared_reader
+from apeira_gitstore.history.ref_names import ERASURE_NOTES, ERASURES, tracking_ref
 from apeira_gitstore.history.transaction import Targets
 from apeira_gitstore.history.writer import CommitWriter
 from apeira_gitstore.repo.objects import Oid
-from apeira_gitstore.repo.refs import Refs
+from apeira_gitstore.repo.ref_snapshot import RefSnapshot
+from apeira_gitstore.repo.repository import Repository
 
 Records = dict[str, ErasureRecord]
 
 
-class ErasureRecords:
-    """Reads the records by id, oldest first. Each commit is parsed once."""
+_shared: WeakValueDictionary[int, "Erasures"] = WeakValueDictionary()
 
-    def __init__(self, refs: Refs, reader: Reader) -> None:
-        self._refs, self._reader = refs, reader
+
+def shared_erasures(repository: Repository) -> "Erasures":
+    """Return the repository's one `Erasures`. Its reader keeps the repository's `id` in use."""
+    return _shared.get(id(repository)) or _shared.setdefault(id(repository), Erasures(repository))
+
+
+class Erasures:
+    """Reads the records by id, oldest first, and this clone's notes. Each is parsed once."""
+
+    def __init__(self, repository: Repository) -> None:
+        self.notes = ErasureNotes(repository)
+        self._refs, self._reader = repository.refs, shared_reader(repository)
         self._parsed: dict[Oid, list[ErasureRecord]] = {}
+        self._gate: tuple[object, Gate] | None = None
+
+    def gate(self, refs: RefSnapshot) -> Gate:
+        """Return the gate as a snapshot has it. Each erasure that takes effect moves the notes."""
+        version = refs.value(ERASURE_NOTES)
+        if self._gate is None or self._gate[0] != version:
+            self._gate = version, Gate(in_force(self.own()), self.notes.all(refs))
+        return self._gate[1]
+
+    def is_published(self, erasure_id: str) -> bool:
+        """Whether a record came from a remote, or has been pushed to one."""
+        refs = (tracking_ref(ERASURES + erasure_id, each) for each in self._refs.remotes())
+        return not self.notes.of(erasure_id).made_here or any(map(self._refs.read, refs))
 
     def own(self) -> Records:
         """Read the records that were made in this clone, or that a pull has applied."""

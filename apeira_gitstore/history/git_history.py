@@ -12,11 +12,17 @@ from apeira import SessionError
 from apeira.backend import Node, check_free
 from apeira_gitstore.format import root
 from apeira_gitstore.history import conversation_names
+from apeira_gitstore.history.cache import CacheFiles
 from apeira_gitstore.history.conversation import Conversation
-from apeira_gitstore.history.erasure_log import ErasureLog
-from apeira_gitstore.history.erasure_records import ErasureRecords, in_force
+from apeira_gitstore.history.erasure_records import shared_erasures
 from apeira_gitstore.history.reader import oid_of, shared_reader
-from apeira_gitstore.history.ref_names import PRIVATE, PRIVATE_HEADS, RefNames, parse_ref
+from apeira_gitstore.history.ref_names import (
+    PRIVATE,
+    PRIVATE_HEADS,
+    RefNames,
+    parse_ref,
+    tracking_ref,
+)
 from apeira_gitstore.history.sync_state import SyncState
 from apeira_gitstore.history.transaction import Targets, Transaction
 from apeira_gitstore.history.view import GitView
@@ -57,8 +63,7 @@ class GitHistory:
         self.ref_names = RefNames(namespace)
         self.reader = shared_reader(repository)
         self.writer = CommitWriter(repository, sign)
-        self.erasure_log = ErasureLog(repository)
-        self.erasures = ErasureRecords(repository.refs, self.reader)
+        self.erasures = shared_erasures(repository)
         self.unreadable: dict[str, SessionError] | None = None
         self.sync_state = SyncState(repository.own_folder)
 
@@ -90,6 +95,14 @@ class GitHistory:
         refs = self.repository.refs
         tips = (refs.resolve(HEADS + name) for name in refs.children(HEADS))
         return not any(map(self.is_ours, filter(None, tips)))
+
+    def conversation_remotes(self) -> list[str]:
+        """List the remotes that may have conversations. Beside code, some are the code's alone."""
+        names, remotes = self.ref_names.within(None), self.settings.remote_names()
+        if not names.is_beside_code:
+            return remotes
+        chosen, has_any = self.settings.get_all("apeira", "remote"), self.repository.refs.has_any
+        return [each for each in remotes if each in chosen or has_any(names.tracking(each))]
 
     def holds_other_work(self) -> bool:
         refs = self.repository.refs
@@ -125,6 +138,9 @@ class GitHistory:
         other.ref_names = self.ref_names
         return other
 
+    def cache_files(self) -> CacheFiles:
+        return CacheFiles(self.repository.cache_folder, self.repository.removals)
+
     def snapshot(self) -> RefSnapshot:
         return RefSnapshot(self.repository.refs)
 
@@ -134,7 +150,7 @@ class GitHistory:
 
     def view(self, refs: RefSnapshot | None = None) -> GitView:
         conversation = self.conversation(refs)
-        return GitView(conversation, self.objects, self.erasure_log, self.unreadable, self.is_alone)
+        return GitView(conversation, self.repository, self.erasures, self.unreadable, self.is_alone)
 
     def find_namespace(self, name: str) -> str:
         """Return the full namespace of a conversation that is named from here."""
@@ -170,12 +186,20 @@ class GitHistory:
     def refs(self) -> list[str]:
         """List the branches, private refs and remote-tracking refs that may hold conversations.
 
-        Erasure records are left out, since they belong to no conversation.
+        Erasure records and notes are left out, since they belong to no conversation.
         """
+        return ["HEAD"] * (not self.ref_names.namespace) + sorted(self.ref_values())
+
+    def ref_values(self) -> dict[str, Oid]:
+        """Map each of `refs()` but the head to its object, in bulk and without reading that."""
         names, refs = self.ref_names, self.repository.refs
-        folders = (HEADS, "refs/remotes/", PRIVATE)
-        found = ["HEAD", *(folder + name for folder in folders for name in refs.names(folder))]
-        return [ref for ref in found if names.contains(ref) and parse_ref(ref).kind != "erasures"]
+        return {
+            ref: tip
+            for folder in (HEADS, "refs/remotes/", PRIVATE)
+            for name, tip in refs.tips(folder).items()
+            if (parts := parse_ref(ref := folder + name)).kind not in ("erasures", "erasure-notes")
+            if f"{parts.name}/".startswith(names.folder) and parts[:2] != ("branch", "HEAD")
+        }
 
     def tips(self, now: RefSnapshot | None = None, refs: list[str] | None = None) -> dict[str, Oid]:
         """Map each of `refs()`, or of the given refs, that is a conversation to its tip."""
@@ -223,17 +247,18 @@ class GitHistory:
     def has_commit(self, commit: Oid) -> bool:
         return bool(self.objects.on_disk([commit]))
 
-    def commit(self, parent: Node, node: Node) -> Node:
+    def commit(self, transaction: Transaction, parent: Node, node: Node) -> Node:
         """Write a node's records as a commit on `parent`, and return the stored node."""
+        records = list(map(self.erasures.gate(transaction.before).cleared, node.records))
         near = (
             record for each in islice(parent.ancestry(), _CALL_LOOKBACK) for record in each.records
         )
         earlier = (record.value for record in near if record.type == "input")
         commit = oid_of(parent)
         removed = self.reader.removed_paths(commit)
-        written = self.writer.add(commit, node.records, earlier, removed)
+        written = self.writer.add(commit, records, earlier, removed)
         return self.reader.remember_written(
-            written, commit, [each._replace(author=None) for each in node.records]
+            written, commit, [each._replace(author=None) for each in records]
         )
 
     def check_branch_is_free(self, name: str) -> None:
@@ -245,8 +270,17 @@ class GitHistory:
         """Whether a fetched branch is one that this clone had and deleted, or that was purged."""
         if self.sync_state.has_synced(self.ref_names.within(None).digest(branch), tip):
             return True
-        purges = [each for each in in_force(self.erasures.own()) if each.covers(branch)]
+        index = self.erasures.gate(self.snapshot()).index
+        purges = [each for each in index.records if each.covers(branch)]
         if not purges:
             return False
         ids = (record.id for record in self.reader.load(tip).all_records())
-        return any(each.names_entry(id) for id in ids for each in purges)
+        return self.is_emptied(branch, tip) or any(p.names_entry(id) for id in ids for p in purges)
+
+    def is_emptied(self, branch: str, tip: Oid) -> bool:
+        """Whether a fetched branch is what a purge left, where the host would not delete it."""
+        if tip != root.COMMIT:
+            return False
+        now, info = self.snapshot(), self.ref_names.within(branch.rpartition("/")[0]).info
+        has_info = "/" in branch and any(now.value(tracking_ref(info, e)) for e in now.remotes)
+        return not has_info and any(e.covers(branch) for e in self.erasures.gate(now).index.records)

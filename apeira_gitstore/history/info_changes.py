@@ -9,6 +9,7 @@ from apeira import entry
 from apeira.backend import Node, Record
 from apeira_gitstore.format import info, root
 from apeira_gitstore.format.info import branch_key
+from apeira_gitstore.history.gate import redacted
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.reader import oid_of
 from apeira_gitstore.history.ref_names import DEFAULT_BRANCH
@@ -42,7 +43,7 @@ def stage_info(
     """
     record = Record.of(entry(info.TYPE, dict(changes)))
     if imported_at is not None:
-        record = history.erasure_log.without_redacted_text(record)
+        record = redacted(record, history.erasures.gate(transaction.before).texts)
     tip = _info_tip(history, transaction)
     differing = info.info_from(tip.all_records()).differing(record.value)
     if not differing:
@@ -55,7 +56,9 @@ def stage_info(
     elif differing.keys().isdisjoint(("title", "meta")):  # It must not count as activity.
         change = replace(change, timestamp=0)
     record = history.view(transaction.before).prepare_for_storage(Record.of(change))
-    transaction.set(history.ref_names.info, oid_of(history.commit(tip, Node(tip, (record,)))))
+    transaction.set(
+        history.ref_names.info, oid_of(history.commit(transaction, tip, Node(tip, (record,))))
+    )
 
 
 def stage_active_branch(history: GitHistory, transaction: Transaction, branch: str) -> None:

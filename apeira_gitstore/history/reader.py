@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 from apeira import SessionError
 from apeira.backend import Node, Record, grouped
 from apeira_gitstore.format import root
-from apeira_gitstore.history.cache import Cache, Segment
+from apeira_gitstore.history.cache import Cache, CacheFiles, Segment
 from apeira_gitstore.history.commit_diff import CommitDiffs, is_file
 from apeira_gitstore.repo.ancestry import Ancestry
 from apeira_gitstore.repo.objects import Oid
@@ -146,14 +146,21 @@ class Reader:
         """
         # Deepening a shallow clone is the one way that a commit's history changes.
         shallow = self._repository.shallow_commits()
-        if shallow != self.ancestry.shallow or self._bytes_held > MEMORY_BYTES + self._largest_load:
+        if self._repository.removals.epoch() != self._cache.files.epoch:  # An erasure has run.
+            self._objects.close()
+            self._forget(shallow)
+        elif (
+            shallow != self.ancestry.shallow or self._bytes_held > MEMORY_BYTES + self._largest_load
+        ):
             self._forget(shallow)
 
     def forget(self) -> None:
         self._forget(self.ancestry.shallow)
 
     def _forget(self, shallow: frozenset[Oid]) -> None:
-        self._cache = cache = Cache(self._cache_folder, shallow)
+        self._cache = cache = Cache(
+            CacheFiles(self._cache_folder, self._repository.removals), shallow
+        )
         self.ancestry = Ancestry(
             self._objects, shallow, lambda commit: getattr(cache.read(commit), "depth", None)
         )

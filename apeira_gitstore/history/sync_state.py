@@ -33,5 +33,11 @@ class SyncState:
         for each in self.files():
             each.update(nothing)
 
+    def replace_tips(self, commits: Mapping[bytes, bytes]) -> None:
+        """Follow a rewrite of history, with every remote. Call in a transaction."""
+        for each in self.files():
+            tips = {key: str(value).encode() for key, value in each.read().items()}
+            each.update({key: commits[tip].decode() for key, tip in tips.items() if tip in commits})
+
     def _file(self, path: Path) -> JsonFile:
         return self._files.setdefault(path, JsonFile(path))

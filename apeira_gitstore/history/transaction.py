@@ -5,10 +5,11 @@ from contextlib import ExitStack, nullcontext
 from typing import Self
 
 from apeira_gitstore.format import root
+from apeira_gitstore.history.ref_names import ERASURE_NOTES
 from apeira_gitstore.history.writer import add_root
 from apeira_gitstore.repo.ref_changes import Bookmark
 from apeira_gitstore.repo.ref_snapshot import RefSnapshot
-from apeira_gitstore.repo.refs import TRACKING_FOLDERS, RefUpdate, Value
+from apeira_gitstore.repo.refs import TRACKING_FOLDERS, RefMoved, RefUpdate, Value
 from apeira_gitstore.repo.repository import Repository
 
 Targets = dict[str, Value | None]
@@ -52,10 +53,18 @@ class Transaction:
         self._afterwards: list[Callable[[], object]] = []
 
     def lock(self) -> None:
-        """Keep Apeira's other writers out from now on. Until then, they carry on beside it."""
+        """Keep Apeira's other writers out from now on. Until then, they carry on beside it.
+
+        Raise `RefMoved` if an erasure has come since its entries passed the gate.
+        """
         if not self._is_locked:
             self._lock.enter_context(self._repository.locked())
             self._is_locked = True
+            read = self.before.values
+            if ERASURE_NOTES in read and read[ERASURE_NOTES] != self.before.live.read(
+                ERASURE_NOTES
+            ):
+                raise RefMoved
 
     def bookmark(self) -> Bookmark:
         """Mark the log of moved refs at a moment between two writes."""

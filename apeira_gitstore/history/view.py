@@ -5,12 +5,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from apeira import SessionError
-from apeira.backend import Group, Node, Position, Record, is_valid_name
+from apeira.backend import Group, Node, Position, Record, is_valid_name, nodes_of
+from apeira_gitstore.format.imported import framework_of
 from apeira_gitstore.history.authors import with_authors
 from apeira_gitstore.history.conversation import Conversation
-from apeira_gitstore.history.erasure_log import ErasureLog
+from apeira_gitstore.history.erasure_records import Erasures
+from apeira_gitstore.history.gate import redacted
+from apeira_gitstore.history.reader import oid_of
 from apeira_gitstore.history.ref_names import name_for_detached
-from apeira_gitstore.repo.objects import Objects, Oid
+from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.repo.repository import Repository
 
 _REPEATS_THE_PAST = ("state", "event", "compact")  # Entry types that can quote earlier text.
 
@@ -24,8 +28,8 @@ class GitView:
     def __init__(
         self,
         conversation: Conversation,
-        objects: Objects,
-        erasure_log: ErasureLog,
+        repository: Repository,
+        erasures: Erasures,
         unreadable: dict[str, SessionError] | None,
         is_alone: bool,
     ) -> None:
@@ -34,8 +38,8 @@ class GitView:
         self.refs, self.ref_names = conversation.refs, conversation.ref_names
         self.root = conversation.reader.root
         self._reader = conversation.reader
-        self._objects = objects
-        self._erasure_log = erasure_log
+        self._objects, self._removals = repository.objects, repository.removals
+        self._erasures = erasures
         self._unreadable = unreadable
 
     def head(self) -> Position | None:
@@ -73,15 +77,16 @@ class GitView:
         if isinstance(position, str):
             if last_key is not None and last_key == self.tip_key(position):
                 return position
-            last = self._erasure_log.rewritten_commit(last_key.encode()) if last_key else None
+            last = last_key.encode() if last_key and not self._is_destroyed(last_key) else None
             name = self.conversation.current_name(position, last)
             if last and name == position and self._is_name_reused(name, last):
                 raise SessionError(
                     "not_found", "This conversation was renamed. Open it by its new name."
                 )
             return name if self._sees(name) else position
-        name = name_for_detached(position)
-        commit = self._erasure_log.rewritten_commit(str(position.key).encode())
+        name, commit = name_for_detached(position), oid_of(position)
+        if self._is_destroyed(commit.decode()):
+            commit = self._rewritten(position)
         is_named = self.refs.commit(self.ref_names.branches + name) == commit
         return name if is_named else self._reader.load(commit)
 
@@ -91,12 +96,13 @@ class GitView:
     def prepare_for_storage(self, record: Record) -> Record:
         """Remove text that was redacted in this clone, which a running agent may still hold.
 
-        The data of a new message is stored unchanged; a push holds it back instead.
+        The data of a new message is stored unchanged; a push holds it back instead. A framework's
+        is not, since a framework stores again what it has in memory.
         """
-        redacted = self._erasure_log.without_redacted_text(record)
-        if redacted is record or record.type in _REPEATS_THE_PAST:
-            return redacted
-        return record._replace(meta=redacted.meta)
+        clean = redacted(record, self._erasures.gate(self.refs).texts)
+        if clean is record or record.type in _REPEATS_THE_PAST or framework_of(record):
+            return clean
+        return record._replace(meta=clean.meta)
 
     def kept(self) -> Iterator[Node]:
         return self._tips_under(self.ref_names.kept)
@@ -113,6 +119,7 @@ class GitView:
         commits = self._commits_named(text)[:1]
         if not commits and re.fullmatch("[0-9a-f]{4,40}", text):
             commits = self._within_view(self._objects.starting_with(text))
+            commits = [each for each in commits if each.decode() not in self._removals.read()]
         return [self._reader.load(each) for each in commits if self._reader.is_conversation(each)]
 
     def may_hold(self, origin: str) -> bool:
@@ -130,13 +137,27 @@ class GitView:
     def _sees(self, branch: str) -> bool:
         return not (self.is_alone and "/" in branch)
 
+    def _is_destroyed(self, key: str) -> bool:
+        is_there = key == self.root.key or self._objects.on_disk([key.encode()])
+        return not is_there or key in self._removals.read()
+
+    def _rewritten(self, old: Node) -> Oid:
+        """Find the commit that an erasure has put in the place of a detached position."""
+        ids = [record.id for record in old.all_records()]
+        tips = [*self._own_tips(), *filter(None, [self.refs.commit(self.ref_names.head)])]
+        for node in nodes_of(map(self._reader.load, filter(self._reader.is_conversation, tips))):
+            is_like = node.key and node.records and node.records[-1].id == ids[-1]
+            if is_like and [record.id for record in node.all_records()] == ids:
+                return oid_of(node)
+        return oid_of(self.root)  # It was purged.
+
     def _is_name_reused(self, branch: str, last_tip: Oid) -> bool:
         """Whether a branch has left for another conversation, and a new one has its name."""
         tip, reader = self.refs.commit(self.ref_names.branches + branch), self._reader
         with suppress(SessionError):  # The commit that it was last seen at may be gone.
             if tip and not reader.contains(tip, last_tip):
                 is_another = reader.first_id(tip) != reader.first_id(last_tip)
-                return is_another and self.conversation.has_moved_out(branch, last_tip)
+                return is_another and bool(self.conversation.moved_to(branch, last_tip))
         return False
 
     def _commits_named(self, text: str) -> list[Oid]:
@@ -165,7 +186,7 @@ class GitView:
             for name in each.listed_names - {"HEAD"}:
                 yield from filter(None, [self.refs.commit(names.branches + name)])
                 fetched = (self.refs.commit(names.tracking(r) + name) for r in self.refs.remotes)
-                yield from (tip for tip in fetched if tip and not each.has_moved_out(name, tip))
+                yield from (tip for tip in fetched if tip and not each.moved_to(name, tip))
             for folder in (names.kept, names.replaced):
                 yield from self.refs.live.tips(folder).values()
 

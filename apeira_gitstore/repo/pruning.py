@@ -6,47 +6,19 @@ The slow steps run beside other writers. Only the last one holds the writers' lo
 import os
 import shutil
 from binascii import hexlify, unhexlify
-from collections.abc import Iterable, Set
+from collections.abc import Set
 from contextlib import suppress
 from pathlib import Path
 
 from apeira.backend import disk
 from apeira_gitstore.repo.git_process import DURABLY, Git
+from apeira_gitstore.repo.inventory import Inventory, list_objects, open_packs
 from apeira_gitstore.repo.objects import Oid
-from apeira_gitstore.repo.packfile import Pack
 from apeira_gitstore.repo.repository import Repository
-
-EVERYTHING = ("--all", "--reflog", "--indexed-objects")
 
 # Git's caches that list objects. They are optional, and Git rebuilds them.
 _INDEXES = ("info/commit-graph*", "info/packs", "pack/multi-pack-index*")
 _LEFT_BY_A_KILL = ("pack/tmp_*", "pack/.tmp-*")
-
-
-def list_objects(repository: Repository, *options: str, revisions: Iterable[str] = ()) -> str:
-    """Run `git rev-list --objects`. A line is an id, then any path."""
-    command = ("--no-replace-objects", "-c", "core.commitGraph=false", "rev-list", "--objects")
-    lines = os.fsencode("".join(f"{each}\n" for each in revisions))
-    return Git(repository.path).check(
-        *command, "--missing=allow-promisor", *options, "--stdin", input=lines
-    )
-
-
-def reachable_objects(
-    repository: Repository, *options: str, revisions: Iterable[str] = ()
-) -> set[Oid]:
-    listing = list_objects(repository, "--no-object-names", *options, revisions=revisions)
-    return set(listing.encode().split())
-
-
-def unreachable_objects(repository: Repository) -> set[Oid]:
-    """Find the objects that no ref, reflog, stash, index or working tree reaches."""
-    folder = repository.common_dir / "objects"
-    with repository.locked():  # No pack is being merged, or waiting for its ref.
-        packs = _open_packs(folder.glob("pack/*.idx"))
-    stored = {hexlify(name) for pack in packs for name in pack.names()}
-    stored |= {bytes(each)[-41:].replace(b"/", b"") for each in folder.glob("??/" + "?" * 38)}
-    return stored - reachable_objects(repository, *EVERYTHING)
 
 
 class Pruning:
@@ -55,12 +27,13 @@ class Pruning:
     `wanted_again` are those that a writer made reachable again after this was created.
     """
 
-    def __init__(self, repository: Repository, objects: Set[Oid]) -> None:
+    def __init__(self, repository: Repository, objects: Set[Oid], inventory: Inventory) -> None:
         self.wanted_again: set[Oid] = set()
         self._repository, self._folder = repository, repository.common_dir / "objects"
         self._bookmark = repository.ref_changes.since(None)[1]
-        self._unwanted = set(objects) - reachable_objects(repository, *EVERYTHING)
-        self._checked_tips: list[str] = []
+        self._inventory = inventory
+        self._unwanted = set(objects) - inventory.reachable().keys()
+        self._checked_tips: list[Oid] = []
         self._is_replaced: dict[Path, bool] = {}  # For each pack that has been looked at.
 
     def run(self) -> None:
@@ -79,16 +52,15 @@ class Pruning:
     def _spare_what_writers_reach(self) -> None:
         repository = self._repository
         moved, self._bookmark = repository.ref_changes.since(self._bookmark)
-        tips = {each.decode() for each in map(repository.refs.resolve, moved or ()) if each}
+        tips = set(filter(None, map(repository.refs.resolve, moved or ())))
         if moved is None:
-            reached = reachable_objects(repository, *EVERYTHING)
+            reached = self._inventory.reachable()
         elif new := tips.difference(self._checked_tips):
-            revisions = [*new, *(f"^{each}" for each in self._checked_tips)]
-            reached = reachable_objects(repository, revisions=revisions)
+            reached = list_objects(repository, new, self._checked_tips)
             self._checked_tips += new
         else:
             return
-        if wanted := self._unwanted & reached:
+        if wanted := self._unwanted & reached.keys():
             self.wanted_again |= wanted
             self._unwanted -= wanted
             self._is_replaced.clear()  # The copies so far lack them.
@@ -97,7 +69,7 @@ class Pruning:
         """Copy the other objects of each pack that holds an unwanted one into a new pack."""
         unwanted, others = set(map(unhexlify, self._unwanted)), set[bytes]()
         affected = []
-        for pack in _open_packs({*self._folder.glob("pack/*.idx")} - self._is_replaced.keys()):
+        for pack in open_packs({*self._folder.glob("pack/*.idx")} - self._is_replaced.keys()):
             index = pack.index_path
             self._is_replaced[index] = not unwanted.isdisjoint(names := pack.names())
             if self._is_replaced[index]:
@@ -124,11 +96,3 @@ class Pruning:
                 os.unlink(f"{self._folder}/{oid[:2]}/{oid[2:]}")
                 disk.sync_folder(self._folder / oid[:2])
         disk.sync_folder(self._folder / "pack")
-
-
-def _open_packs(indexes: Iterable[Path]) -> list[Pack]:
-    packs = []
-    for index in indexes:
-        with suppress(FileNotFoundError):  # It has just been merged into another.
-            packs.append(Pack(index))
-    return packs

@@ -102,10 +102,11 @@ class Refs:
 
     def remotes(self) -> list[str]:
         """List the remotes that have remote-tracking refs."""
-        found: set[str] = set()
-        for prefix in TRACKING_FOLDERS:
-            found.update(_list(self._path(prefix)), self._packed().folders(prefix))
-        return sorted(found)
+        return sorted(set[str]().union(*map(self.folders, TRACKING_FOLDERS)))
+
+    def folders(self, prefix: str) -> set[str]:
+        """List the names directly in `prefix` that may be folders of refs."""
+        return {*_list(self._path(prefix)), *self._packed().folders(prefix)}
 
     def folders_with(self, prefix: str, stem: str, ref: str) -> set[str]:
         """List the folders in `prefix` whose names start with `stem`, and that have this ref."""

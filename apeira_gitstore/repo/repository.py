@@ -22,6 +22,7 @@ from apeira_gitstore.repo.objects import Objects, Oid
 from apeira_gitstore.repo.ref_changes import RefChanges
 from apeira_gitstore.repo.ref_journal import RefJournal
 from apeira_gitstore.repo.refs import HEADS, Refs, RefUpdate, Value
+from apeira_gitstore.repo.removals import Removals
 from apeira_gitstore.repo.settings import Settings
 from apeira_gitstore.repo.watcher import Watcher
 from apeira_gitstore.repo.worktree import Worktree
@@ -72,6 +73,7 @@ class Repository:
         self.objects = Objects(self.common_dir / "objects")
         self.refs = Refs(self.git_dir, self.common_dir, self.own_folder)
         self.ref_changes = RefChanges(self.own_folder)
+        self.removals = Removals(self.own_folder)
         self.ref_journal = RefJournal(self.refs, self.git_dir)
         self.watcher = Watcher(self.git_dir, self.common_dir)
         self._worktrees: dict[tuple[Path, Path], Worktree] = {}

@@ -186,18 +186,19 @@ class GitStore:
         self,
         text: str | None = None,
         *,
-        finding: str | None = None,
+        finding: str | Iterable[str] | None = None,
         dry_run: bool = False,
         previewed: Erased | None = None,
         progress: Progress | None = None,
     ) -> Erased:
-        """Replace a text, or a finding of `scan`, with a mark in this clone's whole history."""
-        if (text is None) == (finding is None):
+        """Replace a text, or findings of `scan`, with a mark in this clone's whole history."""
+        findings = [finding] if isinstance(finding, str) else list(finding or ())
+        if (text is None) != bool(findings):
             raise SessionError("invalid_entry", "Give either a text or a finding.")
 
         def work(history: GitHistory) -> Erased:
-            secret = secrets.Scanner(history).text_of(str(finding)) if text is None else text
-            return redact(history, secret, ErasureOptions(dry_run, previewed, progress))
+            texts = map(secrets.Scanner(history).text_of, findings) if text is None else [text]
+            return redact(history, texts, ErasureOptions(dry_run, previewed, progress))
 
         return await self._erasing(work, dry_run)
 

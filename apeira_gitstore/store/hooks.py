@@ -77,7 +77,7 @@ def _has_unpublished_redaction(history: GitHistory, new: Oid) -> bool:
     Force-pushed without its record, it would look to other clones like a conflicting edit.
     """
     records = in_force(history.erasures.own())
-    marks = [e.mark.encode() for e in records if not history.erasure_log.note(e.id).is_published]
+    marks = [e.mark.encode() for e in records if not history.erasures.is_published(e.id)]
     tip = history.objects.peel(new)
     versions = versions_in(history, oldest_first(history, [tip]) if marks and tip else ())
     return any(mark in each.content for each in versions for mark in marks)

@@ -8,7 +8,7 @@ from functools import partial
 from apeira import SessionError
 from apeira_gitstore.erasure.accept import accept
 from apeira_gitstore.erasure.erase import ErasureOptions
-from apeira_gitstore.erasure.listing import find_record, list_erasures
+from apeira_gitstore.erasure.listing import find_record, open_erasures
 from apeira_gitstore.errors import SyncError
 from apeira_gitstore.format.erasure_record import ErasureRecord
 from apeira_gitstore.history.git_history import GitHistory
@@ -38,8 +38,8 @@ async def exchange(
     exchange = Exchange(backend.run, names, remote, request)
     async with backend.exclusively():
         await exchange.perform()
-        await backend.run(_accept_if_opted_in)
-    report = await backend.run(exchange.report)
+        await backend.run(partial(_accept_if_opted_in, remote=remote.name))
+        report = await backend.run(exchange.report)
     if detached or exchange.outcomes:
         report = replace(report, detached=await _detached(backend))
     errors = {each.ref: each.error for each in exchange.outcomes if each.error}
@@ -66,9 +66,9 @@ async def status(
     return replace(await backend.run(exchange.report), detached=await _detached(backend))
 
 
-def _accept_if_opted_in(history: GitHistory) -> None:
+def _accept_if_opted_in(history: GitHistory, remote: str) -> None:
     if history.settings.is_true("apeira", "acceptErasures"):
-        for each in list_erasures(history):
+        for each in open_erasures(history, remote, (), looks_at_all=True, notes=True):
             with suppress(SessionError):  # It stays in the report, and the next sync tries again.
                 if each.state == "received":
                     _accept_unless_more_would_go(history, find_record(history, each.id))

@@ -7,10 +7,9 @@ from functools import partial
 
 from apeira_gitstore import migrations
 from apeira_gitstore.erasure.incoming import apply_erasures
-from apeira_gitstore.erasure.listing import list_erasures
+from apeira_gitstore.erasure.listing import open_erasures
 from apeira_gitstore.erasure.outgoing import Outgoing
 from apeira_gitstore.erasure.pending import PUSH_REDACTED_FIRST, PendingErasures
-from apeira_gitstore.history.erasure_records import in_force
 from apeira_gitstore.history.git_history import GitHistory, RunBlocking
 from apeira_gitstore.history.info_changes import stage_active_branch
 from apeira_gitstore.history.ref_names import DEFAULT_BRANCH, RefNames, parse_ref
@@ -27,6 +26,10 @@ from apeira_gitstore.sync.shared_refs import kept_states, record_states
 from apeira_gitstore.sync.snapshot import Snapshot
 
 _ATTEMPTS = 12
+_EMPTIED = (
+    "{} is the host's default branch, so it was emptied. To be rid of its name too, make another "
+    "branch the default, and delete this one there."
+)
 
 
 class Exchange:
@@ -39,11 +42,14 @@ class Exchange:
         self._run, self._names, self._remote, self._request = run, names, remote, request
         self._snapshot: Snapshot | None = None
         self._erasures = PendingErasures(names, remote.name, {}, Outgoing(), False)
-        self._news: set[str] = set()  # Erasures that this exchange has sent, or found undone.
+        self._news: set[str] = set()  # Erasures that this exchange has sent or received.
+        self._notices: dict[str, None] = {}
 
     async def fetch(self) -> None:
         fetching = fetch(self._run, self._remote, self._names, self._request)
         self._snapshot, self._erasures = await fetching
+        for name in sorted(self._erasures.spared):
+            self._notices[f"{name} is in use on the remote, so it has not expired."] = None
 
     async def perform(self) -> None:
         if self._request.push:
@@ -53,6 +59,7 @@ class Exchange:
             self.outcomes = [each for each in self.outcomes if not each.error]
             if await self._attempt():
                 break
+        await self._run(self._erasures.note_seen)
         if branch := await self._run(self._branch_without_upstream):
             await self._remote.set_upstream(branch)
 
@@ -65,7 +72,8 @@ class Exchange:
                 each = branches.get(name, BranchReport("none", "deleted"))
                 branches[name] = replace(each, error=each.error or PUSH_REDACTED_FIRST)
         info = info_reports(history, snapshot, self.outcomes)
-        return SyncReport(self._remote.name, branches, (), self._erasure_reports(history), info)
+        erasures = self._erasure_reports(history)
+        return SyncReport(self._remote.name, branches, (), erasures, info, tuple(self._notices))
 
     async def _attempt(self) -> bool:
         """Fetch, plan and take the steps. Return false if that has to be done again."""
@@ -86,21 +94,28 @@ class Exchange:
         outcomes = local.outcomes + sender.outcomes
         self.outcomes += outcomes
         self._news |= self._erasures.sent
+        if self._erasures.has_sent_a_record:
+            self._notices[self._remote.copies_notice()] = None
+        for name in sender.emptied:
+            self._notices[_EMPTIED.format(name)] = None
         touched = {ref for step in (*plan.local, *plan.remote) for ref in step.refs}
         await self._run(partial(_settle, snapshot, touched | {each.ref for each in outcomes}))
-        return not (sender.has_lost_a_race or local.has_made_way)
+        # Only another fetch shows that the remote is rid of what was erased.
+        return not (
+            sender.has_lost_a_race or local.has_made_way or self._erasures.has_sent_a_rewrite
+        )
 
     def _take_in_erasures(self, history: GitHistory) -> Snapshot:
         """Apply the remote's erasures and any migration, which the plan must start from."""
         assert self._snapshot
         published = self._erasures.published
-        in_force_here = {each.id for each in in_force(history.erasures.own())}
-        self._news |= {id for id in in_force_here & published.keys() if published[id].restored_by}
-        for name in apply_erasures(history, self._remote.name, published):
-            if name.startswith(self._names.folder):
-                self.outcomes.append(Outcome(self._names.heads + name, "pulled", change="erased"))
+        differing = [(e.ours, e.theirs) for e in self._snapshot.unsettled.values() if e.ours]
+        news, changed = apply_erasures(history, self._remote.name, published, differing)
+        self._news |= news
+        for name in (each for each in changed if each.startswith(self._names.folder)):
+            self.outcomes.append(Outcome(self._names.heads + name, "pulled", change="erased"))
         synced = self._snapshot.last_synced.file
-        if migrations.migrate_remote(history, self._remote.name, synced) or published:
+        if migrations.migrate_remote(history, self._remote.name, synced) or news:
             self._snapshot = Snapshot(history, self._remote)
         return self._snapshot
 
@@ -151,21 +166,21 @@ class Exchange:
     def _erasure_reports(self, history: GitHistory) -> tuple[Erasure, ...]:
         """List the erasures that this exchange sent or found undone, or that need attention."""
         pending = set[str]().union(*self._erasures.unpushed().values())
-        found = (
+        remaining, request = self._erasures.remaining, self._request
+        found = open_erasures(
+            history,
+            self._remote.name,
+            self._news | pending | {id for id, branches in remaining.items() if branches},
+            looks_at_all=not self._names.namespace,
+            notes=request.pull or request.push,
+        )
+        return tuple(
             replace(
                 each,
                 state="unpushed" if each.id in pending else each.state,
-                remaining=tuple(sorted(self._erasures.remaining.get(each.id, ()))),
+                remaining=tuple(sorted(remaining.get(each.id, ()))),
             )
-            for each in list_erasures(history, self._remote.name)
-        )
-        return tuple(
-            each
             for each in found
-            if each.remaining
-            or each.branches
-            or each.id in self._news
-            or each.state not in ("done", "restored")
         )
 
 

@@ -8,7 +8,7 @@ from apeira_gitstore import migrations
 from apeira_gitstore.erasure.outgoing import Outgoing, apply_to_fetched
 from apeira_gitstore.erasure.pending import PendingErasures
 from apeira_gitstore.history.git_history import GitHistory, RunBlocking
-from apeira_gitstore.history.ref_names import ERASURES, INFO, RefNames, parse_ref, tracking_ref
+from apeira_gitstore.history.ref_names import ERASURES, INFO, RefNames, tracking_ref
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.sync.plan import SyncRequest
 from apeira_gitstore.sync.remote import Remote
@@ -22,12 +22,14 @@ async def fetch(
     """Fetch the remote's refs, and apply this clone's erasures to them."""
     with_kept = request.kept or request.redacted
 
-    def before(history: GitHistory) -> tuple[Snapshot, set[str]]:
+    trash = tracking_ref(names.trash, remote.name)
+
+    def before(history: GitHistory) -> tuple[Snapshot, set[str], dict[str, Oid]]:
         snapshot = Snapshot(history, remote)
         snapshot.save_agreements()  # The fetch may take away the tips that show them.
-        return snapshot, history.objects.packs.git_packs()
+        return snapshot, history.objects.packs.git_packs(), history.tips_under(trash)
 
-    snapshot, old_packs = await run(before)
+    snapshot, old_packs, old_trash = await run(before)
     old_tips = snapshot.theirs
     has_news = not request.is_fetched and await remote.fetch(_refspecs(remote, names, with_kept))
 
@@ -38,9 +40,12 @@ async def fetch(
             _adopt_packs(history, old_packs, current.theirs)
         published = migrations.with_old_records(history, remote.name, current.last_synced.file)
         if history.erasures.own():
-            mirrors = _mirrors(history, remote, with_kept)
-            outgoing = apply_to_fetched(history, remote.name, mirrors, published)
-            current = Snapshot(history, remote)
+            changed = [tracking_ref(ref, remote.name) for ref in current.unsettled]
+            if has_news:
+                changed += (trash + n for n in history.tips_under(trash).keys() - old_trash.keys())
+            outgoing = apply_to_fetched(history, remote.name, changed, published, with_kept)
+            if outgoing.outdated:
+                current = Snapshot(history, remote)
         if current.theirs is not old_tips:
             _keep_dropped_branches(history, old_tips, current.theirs)
         erasures = PendingErasures(names, remote.name, published, outgoing, request.redacted)
@@ -73,18 +78,6 @@ def _adopt_packs(history: GitHistory, old_packs: set[str], tips: Mapping[str, Oi
     if new_packs := packs.git_packs() - old_packs:
         adopt = partial(packs.adopt, new_packs, map(unhexlify, tips.values()))
         history.transact(lambda transaction: transaction.afterwards(adopt))
-
-
-def _mirrors(history: GitHistory, remote: Remote, with_kept: bool) -> list[str]:
-    """List the local refs that the fetch has just set."""
-    found = {ref: parse_ref(ref) for ref in history.tips()}
-    tracking = history.ref_names.tracking(remote.name)
-    return [
-        ref
-        for ref, info in found.items()
-        if info.remote == remote.name and (info.is_fetched or with_kept)
-        if ref.startswith(tracking) or not info.is_branch
-    ]
 
 
 def _keep_dropped_branches(

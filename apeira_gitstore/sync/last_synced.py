@@ -19,7 +19,7 @@ class LastSyncedTips:
 
     def get(self, ref: str) -> Oid | None:
         tip = self.file.read().get(self._key(ref))
-        return self._history.erasure_log.rewritten_commit(tip.encode()) if tip else None
+        return str(tip).encode() if tip else None
 
     def confirmed(self, tips: Mapping[str, Oid]) -> dict[str, Oid]:
         """Select the branches that were last synced at these tips."""

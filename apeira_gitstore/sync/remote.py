@@ -1,9 +1,11 @@
 """Running `git fetch` and `git push` for one remote, on only the refs that are given."""
 
 import asyncio
+import os
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from apeira_gitstore.errors import SyncError
@@ -67,6 +69,18 @@ class Remote:
         is_usual = f"+{HEADS}*:refs/remotes/{name}/*" in refspecs
         return cls(Git(path, interactive), name, url or "", heads, is_usual)
 
+    def copies_notice(self) -> str:
+        """Say what the remote keeps of an erasure's entries, beyond the reach of a push."""
+        folder = Path(self.git.folder or "", self.url.removeprefix("file://"))
+        if os.path.isdir(folder):
+            command = shlex.join(["apeira", "-C", os.path.normpath(folder), "erasures", "accept"])
+            return f"{self.name} keeps the old objects on its disk, until you run `{command}`."
+        return (
+            f"The host of {self.name} keeps copies that no push reaches: the old objects until it "
+            "collects garbage, its backups, and on Gitea and Forgejo commit subjects in the "
+            "activity feed. Ask its administrator, or delete the repository and push to a new one."
+        )
+
     def check_chosen(self, history: GitHistory) -> None:
         """Refuse to push from a repository of code to a remote that may be the code's."""
         chosen = history.settings.get_all("apeira", "remote")
@@ -114,6 +128,13 @@ class Remote:
         if not done.succeeded:
             raise self._failure("fetch from", done)
         return not done.output.strip()
+
+    async def default_branch(self) -> str | None:
+        """Return the ref that the remote's `HEAD` is on, if it tells."""
+        words = (
+            await self.git.run("ls-remote", "--symref", "--", self.name, "HEAD")
+        ).output.split()
+        return words[1] if words[:1] == ["ref:"] else None
 
     async def push(self, updates: Sequence[Update]) -> dict[str, str]:
         """Push updates, forcing only under a lease. Return the reason for each refused ref."""

@@ -8,6 +8,7 @@ from apeira import SessionError
 from apeira_gitstore import migrations
 from apeira_gitstore.checks.push_check import PushCheck
 from apeira_gitstore.erasure.pending import PendingErasures
+from apeira_gitstore.format import root
 from apeira_gitstore.history.git_history import GitHistory, RunBlocking
 from apeira_gitstore.history.ref_names import (
     ERASURES,
@@ -35,11 +36,20 @@ _LOST_A_RACE = (
     "incorrect old value",
     "stale info",
 )
+_FORCE = "Allow forced pushes to this branch on the host"
 _ADVICE = {
     "shallow": "Run `git fetch --unshallow` from a full clone",
     "current branch": "Make another branch the host's default, then push again",
-    "denying non-fast-forward": "Allow forced pushes on the host, then push again",
+    "default branch": "Make another branch the host's default, then push again",
+    "denying non-fast-forward": "Set receive.denyNonFastForwards to false there, then push again",
+    "deletion prohibited": "Set receive.denyDeletes to false there, then push again",
+    # As Gitea, GitLab and GitHub word it.
+    "protected from force push": f"{_FORCE}: Settings, Branches, Enable Force Push",
+    "not allowed to force push": f"{_FORCE}: Settings, Repository, Allowed to force push",
+    "annot force-push": f"{_FORCE}: Settings, Branches or Rules, Allow force pushes",
+    "protected": "Lift the branch's protection in the host's settings, then push again",
 }
+_IS_DEFAULT = ("current branch", "default branch")
 
 
 class _Push(NamedTuple):
@@ -68,6 +78,7 @@ class Sender:
         deferred: Mapping[str, Oid],
     ) -> None:
         self.outcomes: list[Outcome] = []
+        self.emptied: list[str] = []  # Purged branches that the host would not delete.
         self.has_lost_a_race = False
         self._run, self._remote, self._names = run, remote, names
         self._snapshot, self._erasures, self._deferred = snapshot, erasures, deferred
@@ -88,7 +99,6 @@ class Sender:
         await self._push(await self._run(partial(self._checked, steps=others, also=erased)))
         await self._push(await self._run(partial(self._checked, steps=infos)))
         await self._retire([each for each in planned if isinstance(each, steps.Retire)])
-        await self._run(self._erasures.note_finished)
         await self._delete_old_refs()
 
     def _erased_only(self, history: GitHistory, skip: set[str]) -> list[_Push]:
@@ -175,6 +185,12 @@ class Sender:
 
     async def _push(self, pushes: list[_Push]) -> None:
         refused = await self._batches.push(self._updates_for(pushes))
+        if default := await self._undeletable_default(refused):
+            again = [self._pushes[name] for name in refused if name != default]
+            again.append(self._pushes[default]._replace(new=root.COMMIT))
+            self._batches = Batches(self._send)
+            refused = await self._batches.push(self._updates_for(again))
+            self.emptied += [default.removeprefix(self._remote.heads)] * (default not in refused)
         for name, reason in refused.items():
             advice = next((a for sign, a in _ADVICE.items() if sign in reason), "Nothing is lost")
             ref, parts = self._pushes[name].ref, parse_ref(name)
@@ -184,6 +200,18 @@ class Sender:
             self._fail(failure(ref, message))
             if "cannot create" not in reason and "denying" not in reason:
                 self.has_lost_a_race |= any(sign in reason for sign in _LOST_A_RACE)
+
+    async def _undeletable_default(self, refused: Refused) -> str | None:
+        """Find a purged branch that the host will not delete, since it is its default."""
+        reasons = [why for why in refused.values() if any(sign in why for sign in _IS_DEFAULT)]
+        erased = self._erasures.refs_to_push()
+        purged = [n for n in refused if self._pushes[n].ref in erased and not self._pushes[n].new]
+        if not (reasons and purged):
+            return None
+        if (default := await self._remote.default_branch()) in purged:
+            return default
+        words = {self._remote.heads + word for why in reasons for word in why.split()}
+        return next((name for name in purged if name in words), None)
 
     def _updates_for(self, pushes: list[_Push]) -> list[Update]:
         updates = []
@@ -227,7 +255,7 @@ class Sender:
                 self.outcomes += moved(history, ref, "pushed", theirs, new)
             if kind == "branch" and is_synced:
                 agreed[ref] = new
-            if self._erasures.note_sent(history, ref) and kind == "branch":
+            if self._erasures.note_sent(ref) and kind == "branch":
                 self.outcomes.append(Outcome(ref, change="erased"))
         history.set_refs(mirrors)
         self._snapshot.last_synced.update(agreed)

@@ -67,7 +67,8 @@ class Snapshot:
         for ref in sorted((self.ours.keys() | self.theirs.keys()) - self.settled.keys()):
             ours, theirs = self.ours.get(ref), self.theirs.get(ref)
             if parse_ref(ref).is_branch:
-                if is_ours(ours or self.theirs[ref]):
+                name, tip = parse_ref(ref).name, ours or self.theirs[ref]
+                if is_ours(tip) and (ours or not self._history.is_emptied(name, tip)):
                     found[ref] = self._branch_state(ref, ours, theirs)
             elif ref.endswith("/HEAD") and all(is_ours(tip) for tip in (ours, theirs) if tip):
                 found[ref] = RefState(ours, theirs)

@@ -14,6 +14,7 @@ import orjson
 
 from apeira.backend import disk
 from apeira_gitstore.format.imported import digest
+from apeira_gitstore.history.cache import CacheFiles
 from apeira_gitstore.transcripts.formats import FORMATS
 from apeira_gitstore.transcripts.source import Source
 
@@ -34,22 +35,20 @@ class FileNote:
 
 
 class FileNotes:
-    def __init__(self, cache_folder: Path, namespace: str | None) -> None:
-        self._folder, self._namespace = cache_folder, namespace
+    def __init__(self, cache: CacheFiles, namespace: str | None) -> None:
+        self._cache, self._namespace = cache, namespace
 
     def read(self, path: Path) -> FileNote | None:
         with suppress(OSError, ValueError, TypeError):
-            return FileNote(**orjson.loads(self._file(path).read_bytes()))
+            return FileNote(**orjson.loads((self._cache.folder / self._name(path)).read_bytes()))
         return None
 
     def write(self, path: Path, note: FileNote) -> None:
-        with suppress(OSError, TypeError):  # Neither synced nor renamed: a torn note is no JSON.
-            disk.make_folders(self._folder)
-            (file := self._file(path)).write_bytes(orjson.dumps(note))
-            disk.share(file)
+        with suppress(OSError, TypeError):  # A torn note is no JSON.
+            self._cache.write(self._name(path), orjson.dumps(note))
 
-    def _file(self, path: Path) -> Path:
-        return self._folder / f"import-{digest(ascii([_READERS, self._namespace, str(path)]))}"
+    def _name(self, path: Path) -> str:
+        return f"import-{digest(ascii([_READERS, self._namespace, str(path)]))}"
 
 
 def stamp_of(source: Source, format: str) -> tuple[str, int]:

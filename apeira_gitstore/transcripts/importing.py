@@ -79,7 +79,7 @@ class _Import:
         self.report.bookkeeping += {"file that is not a transcript": plan.skipped}
         self._history, self._plan, self._progress = history, plan, progress
         self._importer = Importer(history, self.report.left_out, plan.erased_elsewhere)
-        self._notes = FileNotes(history.repository.cache_folder, history.ref_names.namespace)
+        self._notes = FileNotes(history.cache_files(), history.ref_names.namespace)
         self._locations = Locations(history)
         self._names = self._locations.namespaces
         self._context = ImportContext(plan.files.keys(), self._locations.known_name)

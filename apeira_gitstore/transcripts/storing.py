@@ -1,7 +1,7 @@
 """Writing imported conversations into a store. Blocking I/O."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,13 +10,13 @@ from typing import NamedTuple, Self
 from apeira import SessionError, entry
 from apeira.backend import Change, Node, Record, View, branches, control, nodes_of
 from apeira_gitstore.format import info
-from apeira_gitstore.format.erasure_record import ErasureRecord
+from apeira_gitstore.format.erasure_record import ErasureIndex, ErasureRecord
 from apeira_gitstore.format.fingerprint import Fingerprint
 from apeira_gitstore.format.imported import imported_from
 from apeira_gitstore.format.info import Info
 from apeira_gitstore.history.changes import stage_change
-from apeira_gitstore.history.erasure_log import redacted
 from apeira_gitstore.history.erasure_records import in_force
+from apeira_gitstore.history.gate import redacted
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.info_changes import stage_info
 from apeira_gitstore.history.ref_names import tracking_ref
@@ -47,9 +47,9 @@ class Erasures(NamedTuple):
     texts: dict[str, Fingerprint]
 
     @classmethod
-    def of(cls, history: GitHistory, *, made_here: bool = False) -> Self:
+    def of(cls, history: GitHistory) -> Self:
         purges = [each for each in in_force(history.erasures.known()) if each.kind == "purge"]
-        return cls(purges, history.erasure_log.fingerprints(made_here=made_here))
+        return cls(purges, history.erasures.notes.fingerprints())
 
 
 class Importer:
@@ -59,8 +59,9 @@ class Importer:
         self, history: GitHistory, left_out: Counter[str], elsewhere: Sequence[Erasures] = ()
     ) -> None:
         self._history, self._left_out = history, left_out
-        own = Erasures.of(history, made_here=True)
-        self._purges = [purge for each in (own, *elsewhere) for purge in each.purges]
+        # A purge that is only fetched so far is not at the gate yet.
+        known = (Erasures.of(history), *elsewhere)
+        self._purges = ErasureIndex(purge for each in known for purge in each.purges)
         self._texts_elsewhere = {id: text for each in elsewhere for id, text in each.texts.items()}
 
     def store_new(self, conversations: list[Conversation]) -> list[Imported | None] | None:
@@ -68,10 +69,7 @@ class Importer:
         left_out = self._left_out.copy()
         # Planned without the writers' lock. The commit fails if one of them exists by then.
         with suppress(SessionError, RefMoved), Transaction(self._history.repository) as transaction:
-            outcomes = [
-                self._stage(transaction, each) if each.tips else None
-                for each in map(self._without_erased, conversations)
-            ]
+            outcomes = [self._stage(transaction, each) for each in conversations]
             transaction.commit()
             return [each and self._cache(each) for each in outcomes]
         self._left_out.clear()
@@ -80,15 +78,19 @@ class Importer:
 
     def store(self, conversation: Conversation) -> Imported | None:
         """Merge a conversation into its namespace. `None` if all of it has been purged."""
-        if not (conversation := self._without_erased(conversation)).tips:
-            return None
         self._history.inside(conversation.name).check_may_write()
-        return self._cache(self._history.transact(partial(self._stage, conversation=conversation)))
+        outcome = self._history.transact(partial(self._stage, conversation=conversation))
+        return outcome and self._cache(outcome)
 
     def store_log(self, log: Log, is_alone: bool) -> Imported | None:
         """Merge a log into its namespace. `is_alone`: only one file is imported."""
+        outcome = self._history.transact(partial(self._stage_log, log=log, is_alone=is_alone))
+        return outcome and self._cache(outcome)
+
+    def _stage_log(self, transaction: Transaction, log: Log, is_alone: bool) -> Imported | None:
+        now = transaction.before
         loose = [each for each in (*log.kept, log.head) if isinstance(each, Node)]
-        clean = self._cleaner([*log.branches.values(), *loose])
+        clean = self._without_erased(transaction, log.name, [*log.branches.values(), *loose]).get
         named = {name: tip for name, each in log.branches.items() if (tip := clean(each))}
         if not named:
             return None
@@ -96,22 +98,17 @@ class Importer:
         log = Log(
             log.name, named, head or next(iter(named)), tuple(filter(None, map(clean, log.kept)))
         )
-        name = "" if _keeps_its_names(self._history.view(), log, is_alone) else log.name
+        name = "" if _keeps_its_names(self._history.view(now), log, is_alone) else log.name
         within = self._history.inside(name)
-
-        def plan(transaction: Transaction) -> Imported:
-            now = transaction.before
-            last = {each: now.commit(within.ref_names.deleted(each)) for each in named}
-            deleted = {each: within.reader.load(tip) for each, tip in last.items() if tip}
-            change = merge_log(within.view(now), log, deleted)
-            nodes = nodes_of([*filter(None, change.branches.values()), *change.keep])
-            new = {r.id for n in nodes if n.key is None for r in n.records if not r.is_event}
-            _claim(within, transaction, change.branches)
-            stage_change(within, transaction, change)
-            return Imported(name, len(new), list(change.branches))
-
         within.check_may_write()
-        return self._cache(within.transact(plan))
+        last = {each: now.commit(within.ref_names.deleted(each)) for each in named}
+        deleted = {each: within.reader.load(tip) for each, tip in last.items() if tip}
+        change = merge_log(within.view(now), log, deleted)
+        nodes = nodes_of([*filter(None, change.branches.values()), *change.keep])
+        new = {r.id for n in nodes if n.key is None for r in n.records if not r.is_event}
+        _claim(within, transaction, change.branches)
+        stage_change(within, transaction, change)
+        return Imported(name, len(new), list(change.branches))
 
     def _cache(self, outcome: Imported) -> Imported:
         """Save the moved branches in the disk cache while they are still loaded."""
@@ -120,7 +117,9 @@ class Importer:
             self._history.reader.checkpoint(tip)
         return outcome
 
-    def _stage(self, transaction: Transaction, conversation: Conversation) -> Imported:
+    def _stage(self, transaction: Transaction, conversation: Conversation) -> Imported | None:
+        if not (conversation := self._cleaned(transaction, conversation)).tips:
+            return None
         history = self._history.inside(conversation.name)
         view = history.view(transaction.before)
         stored = view.conversation
@@ -146,31 +145,49 @@ class Importer:
         moved = list(merged.branches or filter(None, [head]))
         return Imported(conversation.name, merged.new_entries, moved)
 
-    def _without_erased(self, conversation: Conversation) -> Conversation:
-        tips = filter(None, map(self._cleaner(conversation.tips), conversation.tips))
+    def _cleaned(self, transaction: Transaction, conversation: Conversation) -> Conversation:
+        copies = self._without_erased(transaction, conversation.name, conversation.tips)
+        has_changed = any(copies.get(tip) is not tip for tip in conversation.tips)
+        if has_changed and any(
+            self._purges_of(transaction, e) for e in nodes_of(conversation.tips)
+        ):
+            conversation = replace(conversation, title=None)  # It may sum up what is gone.
         if self._texts_elsewhere:  # This store's own are taken out as the title is written.
             about = Record.of(entry(info.TYPE, [conversation.title, conversation.meta]))
             title, meta = redacted(about, self._texts_elsewhere).value
             conversation = replace(conversation, title=title, meta=meta)
-        return replace(conversation, tips=list(tips))
+        return replace(conversation, tips=list(filter(None, map(copies.get, conversation.tips))))
 
-    def _redacted_texts(self) -> dict[str, Fingerprint]:
-        return self._texts_elsewhere | self._history.erasure_log.fingerprints(made_here=True)
+    def _without_erased(
+        self, transaction: Transaction, name: str, tips: list[Node]
+    ) -> Mapping[Node, Node]:
+        """Map each tip to a copy without what is erased, unless that leaves nothing of it.
 
-    def _cleaner(self, tips: list[Node]) -> Callable[[Node], Node | None]:
-        """Return a function that gives a tip without redacted text, or `None` if it was purged."""
-        copies = dict[Node | None, Node | None]({None: None})
-        if not ((texts := self._redacted_texts()) or self._purges):
-            return lambda tip: tip
+        What follows a purged entry goes with it. What follows an expired one is new work.
+        """
+        gate = self._history.erasures.gate(transaction.before)
+        texts = self._texts_elsewhere | gate.texts
+        if not (texts or gate.index.records or self._purges.records):
+            return {tip: tip for tip in tips}
+        namespace, copies = self._history.ref_names.folder + name, dict[Node, Node]()
+        expired = set[Node]()
         for node in nodes_of(tips):
-            is_purged = any(p.names_entry(r.id) for p in self._purges for r in node.records)
-            if not is_purged and node.parent in copies:
-                records = tuple(redacted(each, texts) for each in node.records)
-                copies[node] = Node(copies[node.parent], records)
-        self._left_out.update(
-            ["branch that was purged from this store"] * sum(t not in copies for t in tips)
-        )
-        return copies.get
+            if node.parent and node.parent not in copies:
+                continue
+            parent, purges = node.parent and copies[node.parent], self._purges_of(transaction, node)
+            if not purges:
+                copies[node] = Node(parent, tuple(redacted(each, texts) for each in node.records))
+            elif all(each.is_expiry or each.expired(namespace) for each in purges):
+                copies[node] = parent or Node(None, ())
+                expired.add(node)
+        left = {tip: copies[tip] for tip in tips if tip in copies and tip not in expired}
+        self._left_out.update(["branch that was purged from this store"] * len({*tips} - {*left}))
+        return left
+
+    def _purges_of(self, transaction: Transaction, node: Node) -> list[ErasureRecord]:
+        indexes = self._purges, self._history.erasures.gate(transaction.before).index
+        found = (each for record in node.records for i in indexes for each in i.naming(record.id))
+        return [each for each in found if each.kind == "purge"]
 
 
 def _deleted_tips(history: GitHistory, view: GitView) -> Iterator[Node]:

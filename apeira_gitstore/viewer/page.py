@@ -14,6 +14,7 @@ from pathlib import Path
 from string import Template
 from typing import Any, NamedTuple
 
+from apeira import SessionError
 from apeira.backend import nodes_of, well_formed
 from apeira_gitstore.audit.listing import ConversationSummary, summarise
 from apeira_gitstore.audit.tips import NamedTip, named_tips
@@ -23,6 +24,7 @@ from apeira_gitstore.progress import Progress, counted
 from apeira_gitstore.store.git_store import GitStore
 
 _SCRIPTS = ("data.js", "messages.js", "conversation.js", "sidebar.js", "main.js")
+_DEFAULT_NAME = "view.html"
 
 
 class Page(NamedTuple):
@@ -55,9 +57,15 @@ async def build_page(
     return await store.backend.run(lambda history: _page(history, title, part, progress))
 
 
-async def default_page_path(store: GitStore) -> Path:
-    """Return a path in the store's cache, so that an erasure removes the page too."""
-    return await store.backend.run(lambda history: history.repository.cache_folder / "view.html")
+async def write_default_page(
+    store: GitStore, progress: Progress | None = None, part: Part | None = None
+) -> tuple[Path, Page]:
+    """Write the page into the store's cache, so that an erasure removes it too."""
+    cache = await store.backend.run(GitHistory.cache_files)
+    page = await build_page(store, progress, part)
+    if not await store.backend.run(lambda _: cache.write(_DEFAULT_NAME, page[0].encode(), 0o600)):
+        raise SessionError("busy", "An erasure is under way. See `apeira erasures`, and try again.")
+    return cache.folder / _DEFAULT_NAME, page
 
 
 def _page(history: GitHistory, title: str, part: Part | None, progress: Progress | None) -> Page:

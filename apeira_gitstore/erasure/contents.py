@@ -1,0 +1,77 @@
+"""Reading what refs hold, for the selection of a purge. Blocking I/O."""
+
+from collections.abc import Collection, Iterable, Mapping, Set
+from functools import cache
+
+from apeira_gitstore.format import files, root
+from apeira_gitstore.format.erasure_record import ErasureRecord
+from apeira_gitstore.format.info import info_from, origin_of
+from apeira_gitstore.history.commits import oldest_first, versions_in
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import LOGS, enclosing_namespaces, parse_ref, tracking_ref
+from apeira_gitstore.repo.inventory import list_objects
+from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.repo.ref_snapshot import RefSnapshot
+
+
+class RefContents:
+    """Answers for the refs in `tips`, reading each commit once, and only when asked."""
+
+    def __init__(self, history: GitHistory, now: RefSnapshot, tips: Mapping[str, Oid]) -> None:
+        self.tips = tips
+        self._history, self._store = history, history.within(None).conversation(now)
+        self._added_by = cache(self._read_ids)
+        self._up_to = cache(self._collect_ids)
+
+    @property
+    def refs(self) -> Collection[str]:
+        return self.tips.keys()
+
+    def entries(self, ref: str) -> Set[str]:
+        tip = self.tips[ref]
+        is_empty = parse_ref(ref).kind in LOGS or not self._history.is_ours(tip)
+        return set() if is_empty else self._up_to(tip)
+
+    def entries_of(self, refs: Iterable[str]) -> set[str]:
+        return set[str]().union(*map(self.entries, refs))
+
+    def name(self, ref: str) -> str:
+        _, name, remote = parse_ref(ref)
+        heads = self._history.ref_names.heads
+        if remote and heads + name in self._store.refs.renames(heads):
+            conversation, branch = self._store.owner_of(name)
+            if new_ref := conversation.moved_to(branch, self.tips[ref]):
+                return parse_ref(new_ref).name
+        return name
+
+    def origin(self, ref: str) -> str:
+        parts = parse_ref(ref)
+        info = self._history.ref_names.within(parts.namespace).info
+        tip = self._store.refs.commit(tracking_ref(info, parts.remote) if parts.remote else info)
+        records = self._history.reader.load(tip or root.COMMIT).all_records()
+        return info_from(records).origin or origin_of(parts.namespace)
+
+    def near(self, record: ErasureRecord, refs: Collection[str], also: Set[str]) -> set[str]:
+        """Select the refs that a purge names, `also`, and those of the namespaces around them."""
+        covers = cache(record.covers)
+        parts = {ref: parse_ref(ref) for ref in refs}
+        named = {r for r, p in parts.items() if covers(p.name if p.is_branch else f"{p.name}/")}
+        named |= also
+        around = {""}.union(*(enclosing_namespaces(parts[ref].name) for ref in named))
+        return named | {
+            r for r, each in parts.items() if each.name in around and not each.is_branch
+        }
+
+    def suspects(self, record: ErasureRecord, refs: Collection[str]) -> set[str]:
+        """Select the refs that a purge may bear on. Git is quick to rule out all the others."""
+        near = self.near(record, refs, set())
+        far = {self.tips[ref] for ref in refs if ref not in near}
+        marks = set(map(files.mark_of_id, record.entries))
+        paths = list_objects(self._history.repository, far).values() if far and marks else ()
+        return set(refs) if any(files.mark_in(path) in marks for path in paths) else near
+
+    def _read_ids(self, commit: Oid) -> list[str]:
+        return [each.entry_id for each in versions_in(self._history, [commit]) if each.entry_id]
+
+    def _collect_ids(self, tip: Oid) -> set[str]:
+        return {id for each in oldest_first(self._history, [tip]) for id in self._added_by(each)}

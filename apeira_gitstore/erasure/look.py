@@ -1,0 +1,148 @@
+"""Looking through the whole repository for old copies of erased entries. Blocking I/O."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+
+from apeira import SessionError
+from apeira_gitstore.erasure import cleanup
+from apeira_gitstore.erasure.leftovers import (
+    apeira_command,
+    foreign_ref_leftovers,
+    uncommitted_file,
+    working_files,
+)
+from apeira_gitstore.erasure.replacement import EntryVersions
+from apeira_gitstore.format import files
+from apeira_gitstore.format.erasure_record import ErasureIndex, ErasureRecord
+from apeira_gitstore.history.commits import changes_in, oldest_first
+from apeira_gitstore.history.gate import texts_in
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import parse_ref
+from apeira_gitstore.repo.inventory import Inventory
+from apeira_gitstore.repo.objects import BLOB, Oid, blob_id
+from apeira_gitstore.reports import Leftover
+
+
+@dataclass
+class Remains:
+    """What holds an erasure's entries. `can_accept` says that `erasures accept` destroys some."""
+
+    leftovers: list[Leftover] = field(default_factory=list)
+    can_accept: bool = False
+
+
+def look(history: GitHistory, records: Collection[ErasureRecord]) -> dict[str, Remains]:
+    """Find what holds each erasure's entries, among all objects, refs and files."""
+    if not records:
+        return {}
+    history = history.within(None)
+    cleanup.clear_stale_cache(history)
+    finder = _Finder(history, records)
+    return {record.id: finder.remains_of(record) for record in records}
+
+
+class _Finder:
+    """Finds old copies by the names of their files. Only if there are any does it walk the refs."""
+
+    def __init__(self, history: GitHistory, records: Collection[ErasureRecord]) -> None:
+        self._history, self._index = history, ErasureIndex(records)
+        notes = history.erasures.notes.all()
+        known = {each.id: notes[each.id] for each in records if each.id in notes}
+        self._texts = {
+            id: n.fingerprint for id, n in known.items() if n.made_here and n.fingerprint
+        }
+        self._marks = {files.mark_of_id(id) for each in records for id in each.entries}
+        self._blobs = defaultdict[str, set[Oid]](set)
+        for oid, path in self._suspects():
+            with suppress(SessionError):  # `verify` reports damage.
+                if history.objects.kind(oid) == BLOB:
+                    for id in self._erasures_in(path, history.objects.blob(oid)):
+                        self._blobs[id].add(oid)
+        self._all_blobs = set[Oid]().union(*self._blobs.values())
+        self._added_by = cache(self._read_added)
+        self._holders = dict(self._refs_with_old_copies()) if self._all_blobs else {}
+        self._files = defaultdict[str, list[Leftover]](list)
+        for file, content in working_files(history, history.repository.worktrees()):
+            if blob_id(content) not in self._all_blobs:
+                for id in self._erasures_in(files.ANY_ENTRY_PATH, content):
+                    self._files[id].append(uncommitted_file(file))
+
+    def remains_of(self, record: ErasureRecord) -> Remains:
+        history, found = self._history, Remains(self._files[record.id])
+        blobs = self._blobs[record.id] - self._never_held_the_text(record)
+        holders = {ref: held & blobs for ref, held in self._holders.items() if held & blobs}
+        fetched = {ref for ref in holders if parse_ref(ref).is_fetched}
+        foreign = {ref for ref in holders if parse_ref(ref).kind == "other"}
+        on_remote, on_foreign, on_ours = (
+            set[Oid]().union(*map(holders.__getitem__, refs))
+            for refs in (fetched, foreign, holders.keys() - fetched - foreign)
+        )
+        is_made_here = history.erasures.notes.of(record.id).made_here
+        accept = apeira_command(history, "erasures", "accept", record.id)
+        is_interrupted = record.id in history.repository.removals.read().values()
+        if is_interrupted or (on_ours | (blobs - on_foreign)) - on_remote:
+            found.can_accept = True
+            found.leftovers.append(Leftover("This clone's folder of objects", accept, "objects"))
+        for _, name, remote in sorted(map(parse_ref, fetched)):
+            again = ("delete", "--purge", name) if record.kind == "purge" else ("redact",)
+            command = accept if is_made_here else apeira_command(history, *again)
+            found.leftovers.append(Leftover(f"{name}, which {remote} has too,", command))
+        found.leftovers += (
+            e for ref in sorted(foreign) for e in foreign_ref_leftovers(history, ref)
+        )
+        return found
+
+    def _suspects(self) -> Iterator[tuple[Oid, bytes]]:
+        """Yield each object that may be an old copy, with its path."""
+        reachable, unreachable = Inventory(self._history.repository).take()
+        is_store = not self._history.ref_names.is_beside_code
+        for oid, path in reachable.items():
+            is_other_file = path and not path.startswith(files.FOLDER)
+            if files.mark_in(path) in self._marks or (is_other_file and is_store and self._texts):
+                yield oid, path
+        yield from ((oid, files.ANY_ENTRY_PATH) for oid in unreachable)
+
+    def _erasures_in(self, path: bytes, content: bytes) -> Iterator[str]:
+        entry = files.entry_in(path, content)
+        if entry is None:
+            texts = {} if self._history.ref_names.is_beside_code else self._texts
+            yield from (id for id, fingerprint in texts.items() if fingerprint.find(content))
+            return
+        for record in self._index.of_old_copy(entry.id, content):
+            if record.id not in self._texts or texts_in(self._texts[record.id], entry):
+                yield record.id
+
+    def _refs_with_old_copies(self) -> Iterator[tuple[str, set[Oid]]]:
+        history = self._history
+        tips = {"refs/" + name: tip for name, tip in history.tips_under("refs/").items()}
+        if isinstance(head := history.snapshot().value("HEAD"), bytes):
+            tips["HEAD"] = head
+        for ref, value in tips.items():
+            if parse_ref(ref)[:2] == ("branch", "HEAD"):  # A remote's default branch.
+                continue
+            with suppress(SessionError):
+                if (tip := history.objects.peel(value)) and history.is_ours(tip):
+                    commits = oldest_first(history, [tip])
+                    if held := {blob for each in commits for blob in self._added_by(each)}:
+                        yield ref, held
+
+    def _read_added(self, commit: Oid) -> list[Oid]:
+        added = (new[1] for *_, new in changes_in(self._history, commit) if new)
+        return [each for each in added if each in self._all_blobs]
+
+    def _never_held_the_text(self, record: ErasureRecord) -> set[Oid]:
+        """Find the versions of an edited entry that a redaction has seen, and left as they were."""
+        if record.kind == "purge" or record.id in self._texts or not self._blobs[record.id]:
+            return set()
+        copies, now = EntryVersions(self._history, [record]), self._history.snapshot()
+        tips = (now.commit(ref) for ref in self._holders if parse_ref(ref).kind != "other")
+        return {
+            blob
+            for tip in filter(None, tips)
+            for versions in copies.of(tip).values()
+            if any(record.id in marks for marks in versions.values())
+            for blob in versions
+        }

@@ -1,0 +1,69 @@
+"""Listing the objects that a repository reaches, and those that it merely holds."""
+
+import os
+from binascii import hexlify
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from apeira_gitstore.repo.git_process import Git
+from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.repo.packfile import Pack
+from apeira_gitstore.repo.repository import Repository
+
+_EVERYTHING = ("--all", "--reflog", "--indexed-objects")
+
+Listing = dict[Oid, bytes]
+"""Objects, each with a path at which it was found, or else an empty one."""
+
+
+class Inventory:
+    """What the refs, reflogs, stashes and working trees reach.
+
+    Commits that an erasure leaves alone can be settled: they are walked once, and count as
+    reachable from then on.
+    """
+
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+        self._tips: list[Oid] = []
+        self._settled: Listing = {}
+
+    def settle(self, tips: Iterable[Oid]) -> Listing:
+        """List what these tips reach, and settle them in place of any earlier ones."""
+        self._tips = list(set(tips))
+        self._settled = list_objects(self._repository, self._tips) if self._tips else {}
+        return self._settled
+
+    def reachable(self) -> Listing:
+        return self._settled | list_objects(self._repository, (), self._tips, *_EVERYTHING)
+
+    def take(self) -> tuple[Listing, set[Oid]]:
+        """Return the reachable objects, and the others."""
+        folder = self._repository.common_dir / "objects"
+        with self._repository.locked():  # No pack is being merged, or waiting for its ref.
+            packs = open_packs(folder.glob("pack/*.idx"))
+        stored = {hexlify(name) for pack in packs for name in pack.names()}
+        stored |= {bytes(each)[-41:].replace(b"/", b"") for each in folder.glob("??/" + "?" * 38)}
+        reachable = self.reachable()
+        return reachable, stored - reachable.keys()
+
+
+def list_objects(
+    repository: Repository, tips: Iterable[Oid], known: Iterable[Oid] = (), *options: str
+) -> Listing:
+    """Run `git rev-list --objects` on some tips, stopping at the `known` commits."""
+    command = ("--no-replace-objects", "-c", "core.commitGraph=false", "rev-list", "--objects")
+    revisions = b"\n".join([*tips, *(b"^" + each for each in known), b""])
+    output = Git(repository.path).check(
+        *command, "--missing=allow-promisor", *options, "--stdin", input=revisions
+    )
+    return {line[:40]: line[41:] for line in os.fsencode(output).split(b"\n") if line}
+
+
+def open_packs(indexes: Iterable[Path]) -> list[Pack]:
+    packs = []
+    for index in indexes:
+        with suppress(FileNotFoundError):  # It has just been merged into another.
+            packs.append(Pack(index))
+    return packs
