@@ -46,6 +46,7 @@ COMMANDS = {
     "pull": ("sync", "Give every branch the remote's entries, then its own."),
     "push": ("sync", "Send every branch to the remote."),
     "sync": ("sync", "Give work on a detached head a branch, then pull and push."),
+    "anchor": ("integrity", "Print digests of all entries, for `verify --against`."),
     "verify": ("integrity", "Check the history's integrity, and list the changes to it."),
     "scan": ("integrity", "List the credentials in the history, without showing them."),
     "pre-push": ("integrity", "Check a push for credentials, as Git's pre-push hook."),

@@ -10,6 +10,7 @@ import click
 from apeira.backend import first_words
 from apeira_gitstore import Erased, Erasure
 from apeira_gitstore.capture.programs import session_folders
+from apeira_gitstore.checks.verification import RecordedErasure
 from apeira_gitstore.cli.output import (
     count,
     json_option,
@@ -132,11 +133,16 @@ async def restore(locator: StoreLocator, id: str) -> None:
         say(f"The erasure {id} is undone. No branch came back here: pull to get the remote's.")
 
 
+def headline(erasure: Erasure | RecordedErasure) -> str:
+    entries = count(len(erasure.entries), "entry", "entries")
+    done = "redacted" if erasure.kind == "redaction" else "purged"
+    return f"Erasure {erasure.id}: {erasure.author} {done} {entries} on {minute(erasure.time)}."
+
+
 def describe(erasure: Erasure) -> Iterator[str]:
     """Yield lines that say what an erasure did and what the user can do about it."""
-    id, entries = erasure.id, count(len(erasure.entries), "entry", "entries")
-    done = "redacted" if erasure.kind == "redaction" else "purged"
-    yield f"Erasure {id}: {erasure.author} {done} {entries} on {minute(erasure.time)}."
+    id = erasure.id
+    yield headline(erasure)
     copies = f"old copies of {_listed(erasure.branches)}" if erasure.branches else "old copies"
     match erasure.state:
         case "unpushed" if not erasure.remaining:

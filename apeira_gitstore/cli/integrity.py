@@ -1,5 +1,6 @@
 """`apeira verify`, `scan`, and the check that the `pre-push` hook runs."""
 
+import os
 import sys
 from contextlib import aclosing
 from pathlib import Path
@@ -9,6 +10,7 @@ import click
 from apeira.backend import first_words
 from apeira_gitstore import GitStore, git_storage
 from apeira_gitstore.checks.secrets import Scanner
+from apeira_gitstore.cli.erasing import headline
 from apeira_gitstore.cli.output import (
     count,
     json_option,
@@ -24,18 +26,30 @@ from apeira_gitstore.store import hooks
 
 
 @click.command()
-@click.option("--against", metavar="COMMIT", help="A commit that you noted earlier.")
+@with_locator
+async def anchor(locator: StoreLocator) -> None:
+    """Print digests of all entries, for `verify --against`.
+
+    It holds no text and no name. Keep it where the store's writers cannot reach.
+    """
+    async with locator.store() as store:
+        click.echo(await store.anchor(), nl=False)
+
+
+@click.command()
+@click.option("--against", metavar="FILE|COMMIT", help="An anchor, or a commit that you noted.")
 @click.option("--signed", is_flag=True, help="Every commit must be signed.")
 @json_option
 @with_locator
 async def verify(locator: StoreLocator, against: str | None, signed: bool, as_json: bool) -> None:
     """Check the history's integrity, and list the changes to it.
 
-    It exits with 1 on any finding.
+    It exits with 1 on any finding. An erasure with a record is listed, and is no finding.
     """
     async with locator.store() as store:
         with progress_bar("Checking") as progress:
-            result = await store.verify(against, signed=signed, progress=progress)
+            file = Path(against) if against and os.path.exists(against) else None
+            result = await store.verify(file or against, signed=signed, progress=progress)
     lines = [
         styled(
             (f"{each.kind:9}  ", "red"),
@@ -45,6 +59,12 @@ async def verify(locator: StoreLocator, against: str | None, signed: bool, as_js
         )
         for each in result.findings
     ]
+    for erasure in result.erasures:
+        undone = f" {erasure.restored_by} undid it." if erasure.restored_by else ""
+        lines.append(styled(("erased     ", "yellow"), headline(erasure) + undone))
+    if result.anchored is not None and not result.findings:
+        entries = count(result.anchored, "anchored entry", "anchored entries")
+        lines.append(styled(f"Of {entries}, each is there unchanged, or is named by an erasure."))
     if result.holders:
         lines.append(styled(f"History up to {against} is intact on {', '.join(result.holders)}."))
     checked = (

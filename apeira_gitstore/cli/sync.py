@@ -132,6 +132,8 @@ def _outcome(branch: BranchReport) -> str:
 
 
 def _comparison(branch: BranchReport) -> str:
+    if branch.state == "gone" and branch.new_name:
+        return f"renamed to {branch.new_name} on the remote; a pull follows that"
     ahead, behind = _entries(branch.ahead), _entries(branch.behind)
     return {
         "in_step": "up to date",

@@ -69,7 +69,7 @@ def stage_hidden(
     history: GitHistory, transaction: Transaction, record: ErasureRecord, tips: Mapping[str, Oid]
 ) -> None:
     """Keep these tips of refs out of sight, as an erasure's old copies."""
-    if tips:
+    if tips := {ref: tip for ref, tip in tips.items() if tip != root.COMMIT}:
         notes = history.erasures.notes
         transaction.update({old_copy(record.id, ref, tip): tip for ref, tip in tips.items()})
         approved = notes.of(record.id, transaction.after).approved
@@ -151,7 +151,7 @@ class _Hiding:
 
         def find_going() -> set[str]:
             shares = refs_taken(
-                record, contents, among, _GOES, lambda ref: is_new and not self._theirs(ref)
+                record, contents, among, _GOES, lambda ref: is_new and self._is_gone_there(ref)
             )
             return {ref for ref, share in shares.items() if share in _GOES}
 
@@ -178,6 +178,11 @@ class _Hiding:
         if theirs and any(map(record.names_entry, self._contents.entries(theirs))):
             return True
         return self._history.has_running_turn(parts.name)
+
+    def _is_gone_there(self, ref: str) -> bool:
+        """Whether the remote lacks a ref, or has only emptied it, as its default branch."""
+        theirs, has_info = self._theirs(ref), ("info", parse_ref(ref).namespace) in self._on_remote
+        return theirs is None or (self._fetched[theirs] == root.COMMIT and not has_info)
 
     def _theirs(self, ref: str) -> str | None:
         return self._on_remote.get(parse_ref(ref)[:2])

@@ -50,6 +50,11 @@ class PendingErasures:
         """Map each ref that awaits `push --redacted` to its erasures."""
         return {ref: each.erasures for ref, each in self._outdated.items() if each.is_previewed}
 
+    def remnants(self, history: GitHistory) -> set[str]:
+        """Return the refs that a purge has rewritten."""
+        purges = {id for id, each in history.erasures.own().items() if each.kind == "purge"}
+        return {ref for ref, each in self._outdated.items() if each.erasures & purges}
+
     def on_remote(self, ref: str, fetched: Oid | None) -> Oid | None:
         """Return the tip that the remote really has, where the fetched one was rewritten."""
         return self._outdated[ref].on_remote if ref in self._outdated else fetched

@@ -8,10 +8,10 @@ from apeira_gitstore.erasure.accept import accept
 from apeira_gitstore.erasure.erase import Erased, ErasureOptions, ErasurePlan, erase
 from apeira_gitstore.erasure.leftovers import unfinished_remotes
 from apeira_gitstore.erasure.local_record import new_record, stage_made
+from apeira_gitstore.erasure.purge_names import names_meant
 from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite, agreement_keys
 from apeira_gitstore.erasure.purge_selection import Selection
 from apeira_gitstore.format.erasure_record import ErasureRecord
-from apeira_gitstore.history.conversation_names import find_namespaces, spellings
 from apeira_gitstore.history.erasure_records import in_force
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import LOGS, branch_names, parse_ref
@@ -25,12 +25,14 @@ class NothingToPurge(Exception):
 
 
 def purge(
-    history: GitHistory, names: Sequence[str], missing_ok: bool, options: ErasureOptions
+    history: GitHistory,
+    names: Sequence[str],
+    missing_ok: bool,
+    is_alone: bool,
+    options: ErasureOptions,
 ) -> Erased:
-    """Purge each branch or conversation of these names, and all under `name/`."""
-    spelt = {name: _full_names(history, name) for name in names}
-    for spellings_of_name in spelt.values():
-        spellings_of_name |= _former_names(history, spellings_of_name)
+    """Purge each branch or conversation of these names, and unless `is_alone` all under them."""
+    spelt = {name: names_meant(history, name, is_alone) for name in names}
     everything, records = history.within(None), in_force(history.erasures.own())
 
     def purges_of(name: str) -> list[ErasureRecord]:
@@ -105,24 +107,3 @@ def _branches_not_meant(
             "leave out `missing_ok`.",
         )
     return branches if is_conversation else set()
-
-
-def _former_names(history: GitHistory, namespaces: set[str]) -> set[str]:
-    """Find the names that conversations had before a rename, unless they are in use again.
-
-    A remote that has not heard of the rename has them so, and `git branch -m` leaves a title there.
-    """
-    conversation = history.conversation()
-    former = set[str]().union(*(conversation.at(each).former_namespaces() for each in namespaces))
-    return {f"{each}/" for each in former if not conversation.at(each).exists}
-
-
-def _full_names(history: GitHistory, name: str) -> set[str]:
-    """Return how a name may be spelt in a ref, as a conversation or as a branch."""
-    if not name:
-        raise SessionError("invalid_ref", "Give the name of a branch or a conversation.")
-    *folders, last = parts = name.split("/")
-    as_spelt = history.ref_names.folder + "/".join(spellings(part)[-1] for part in parts)
-    namespaces = find_namespaces(history.repository.refs, history.ref_names, folders)
-    parents = [f"{each}/" if each else "" for each in namespaces]
-    return {as_spelt, *(parent + each for parent in parents for each in spellings(last))}

@@ -76,6 +76,11 @@ def refs_taken(
             shares[ref] = Share.WHOLE
 
     going = [ref for ref, share in shares.items() if share in goes]
+
+    def is_lost(ref: str) -> bool:
+        shared = set[str]().union(*(contents.entries(e) & contents.entries(ref) for e in going))
+        return bool(shared) and not shared <= elsewhere()
+
     merged = [ref for ref, share in shares.items() if share is Share.MERGED]
     in_use = _InUse(contents, set(branches).difference(going))
     left = {parse_ref(ref).namespace for ref in going}
@@ -88,6 +93,8 @@ def refs_taken(
         listed = set(filter(record.names_entry, contents.entries(ref)))
         if ref in by_digest or (is_orphan and kind in ("info", *LOGS)):
             shares[ref] = Share.WHOLE  # Whoever set it, a title does not outlive its conversation.
+        elif kind == "replaced" and going and is_lost(ref):
+            shares[ref] = Share.WHOLE  # It is only an earlier order of a branch that goes.
         elif is_orphan or (ref != "HEAD" and listed.difference(*map(contents.entries, merged))):
             shares[ref] = Share.ADDED_TO if has_more(ref) else Share.WHOLE
         elif listed:

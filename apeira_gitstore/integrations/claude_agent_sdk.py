@@ -21,9 +21,10 @@ from claude_agent_sdk.types import (
 
 from apeira import SessionError
 from apeira.backend import Change, Node, check_input, json_copy
+from apeira_gitstore.format.framework_names import id_in, part_for
 from apeira_gitstore.format.imported import digest
 from apeira_gitstore.integrations.native import Native
-from apeira_gitstore.integrations.timeline import Conversations, Draft, Timeline, id_in, name_for
+from apeira_gitstore.integrations.timeline import Conversations, Draft, Timeline
 from apeira_gitstore.transcripts import claude_lines
 from apeira_gitstore.transcripts.claude_lines import LineConverter, as_message, is_message
 from apeira_gitstore.transcripts.conversation import NewEntry, milliseconds
@@ -92,7 +93,7 @@ class GitSessionStore(SessionStore):
 
     async def delete(self, key: SessionKey) -> None:
         """Purge a session with its subagents, or one subagent."""
-        await self._sessions.purge(_name(key))
+        await self._sessions.purge(_name(key), nested=True)
 
     async def _inside(self, parent: str) -> list[tuple[str, str]]:
         """List the conversations directly under a name, each with the last part of its own."""
@@ -169,9 +170,9 @@ def _project_name(project_key: str) -> str:
 
 
 def _session_name(key: SessionKey | SessionListSubkeysKey) -> str:
-    return f"{_project_name(key['project_key'])}/{name_for(key['session_id'])}"
+    return f"{_project_name(key['project_key'])}/{part_for(key['session_id'])}"
 
 
 def _name(key: SessionKey) -> str:
     subpath = key.get("subpath")
-    return f"{_session_name(key)}/{name_for(subpath)}" if subpath else _session_name(key)
+    return f"{_session_name(key)}/{part_for(subpath)}" if subpath else _session_name(key)

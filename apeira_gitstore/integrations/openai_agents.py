@@ -1,7 +1,6 @@
 """`GitSession`: the OpenAI Agents SDK's `Session`, on Git."""
 
 import os
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -23,11 +22,10 @@ from apeira.backend import (
     without_hidden,
 )
 from apeira_gitstore import git_storage
-from apeira_gitstore.format.imported import digest
+from apeira_gitstore.format.framework_names import OPENAI_AGENTS, SESSION_ID, session_name
 from apeira_gitstore.integrations.timeline import store_at
 from apeira_gitstore.transcripts.conversation import MAIN, present
 
-_NAMESPACE = "agents"
 _OTHER_ITEM = "openai-agents/item"
 
 
@@ -55,7 +53,7 @@ class GitSession:
         self.session_settings: SessionSettings | None = coerce_session_settings(
             session_settings or {}
         )
-        self.store = store_at(path, f"{_NAMESPACE}/{_name(self.session_id)}")
+        self.store = store_at(path, f"{OPENAI_AGENTS}/{session_name(self.session_id)}")
         self._read_cache = ReadCache()
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
@@ -70,6 +68,8 @@ class GitSession:
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         await self._append([_record(item) for item in items])
+        if items and session_name(self.session_id) != self.session_id:  # A purge finds it by this.
+            await self.store.update_info(meta={SESSION_ID: self.session_id})
 
     async def pop_item(self) -> TResponseInputItem | None:
         """Hide the last item and return it. It stays in the history."""
@@ -98,8 +98,8 @@ class GitSession:
 
     async def purge(self) -> None:
         """Delete this conversation and destroy its items, hidden ones included."""
-        async with git_storage(self.store.path, namespace=_NAMESPACE) as sessions:
-            await sessions.purge(_name(self.session_id), missing_ok=True)
+        async with git_storage(self.store.path, namespace=OPENAI_AGENTS) as sessions:
+            await sessions.purge(session_name(self.session_id), missing_ok=True, nested=False)
         self._read_cache = ReadCache()
 
     def close(self) -> None:
@@ -170,14 +170,3 @@ def _record(item: TResponseInputItem) -> Record:
         return Record.of(entry("input", item))
     except SessionError:  # The SDK allows items that are not valid inputs for Apeira.
         return Record.of(entry(_OTHER_ITEM, item))
-
-
-def _name(session_id: str) -> str:
-    """Map a session id to a unique name, even on a case-insensitive file system.
-
-    Ids that need escaping get a digest after a dot, which no plain id contains.
-    """
-    if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,99}", session_id):
-        return session_id
-    words = re.sub(r"[\W_]+", "-", session_id.lower())[:40].strip("-") or "chat"
-    return f"{words}.{digest(ascii(session_id))}"

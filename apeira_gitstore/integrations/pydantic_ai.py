@@ -18,9 +18,10 @@ from pydantic_ai.conversation_store import (
 )
 
 from apeira.backend import Change, Node
+from apeira_gitstore.format.framework_names import id_in
 from apeira_gitstore.integrations.native import Native, damaged
 from apeira_gitstore.integrations.pydantic_ai_messages import Values, decode, encode, entries_for
-from apeira_gitstore.integrations.timeline import Conversations, Draft, Timeline, id_in, name_for
+from apeira_gitstore.integrations.timeline import Conversations, Draft, Timeline
 from apeira_gitstore.transcripts.conversation import MAIN, milliseconds
 
 _MESSAGE, _RECORD = "pydantic-ai.message", "pydantic-ai.record"
@@ -96,7 +97,7 @@ class GitConversationStore(ConversationStore):
         self.store = self._logs.store
 
     async def read_record(self, conversation_id: str) -> ConversationRecord | None:
-        name = name_for(conversation_id)
+        name = await self._logs.name_of(conversation_id)
         record = await self._logs.read(name, lambda log: log.record(conversation_id))
         if record is None:
             return None
@@ -137,7 +138,7 @@ class GitConversationStore(ConversationStore):
         new_entries: Sequence[ConversationEntry] = (),
         expected_revision: str | None,
     ) -> None:
-        id, name = record.conversation_id, name_for(record.conversation_id)
+        id, name = record.conversation_id, await self._logs.name_of(record.conversation_id)
         start = new_entries[0].parent_id if new_entries else record.head_id
         stored = _VALUES.encode(_RECORDS.dump_python(replace(record, title=None, metadata=None)))
         messages = [(_value_of(each), each.message) for each in new_entries]
@@ -173,7 +174,7 @@ class GitConversationStore(ConversationStore):
         expected_revision: str,
         expected: ConversationDetails | None = None,
     ) -> ConversationRecord:
-        async with self._locked(name := name_for(conversation_id)):
+        async with self._locked(name := await self._logs.name_of(conversation_id)):
             record = await self._expect(conversation_id, expected_revision)
             if any(getattr(record, key) != value for key, value in (expected or {}).items()):
                 raise ConversationConflict(conversation_id)
@@ -182,9 +183,9 @@ class GitConversationStore(ConversationStore):
 
     async def delete_record(self, conversation_id: str, *, expected_revision: str) -> None:
         """Purge a conversation. The messages that a fork shares stay with the fork."""
-        async with self._locked(name := name_for(conversation_id)):
+        async with self._locked(await self._logs.name_of(conversation_id)):
             await self._expect(conversation_id, expected_revision)
-            await self._logs.purge(name)
+            await self._logs.purge_ids(conversation_id)
 
     async def _expect(self, conversation_id: str, revision: str) -> ConversationRecord:
         record = await self.read_record(conversation_id)
@@ -198,7 +199,7 @@ class GitConversationStore(ConversationStore):
 
     async def _share_history(self, fork: ConversationRecord, entry_id: str) -> None:
         """Start a fork's branch at its source's commit of an entry."""
-        target = name_for(fork.conversation_id)
+        target = await self._logs.name_of(fork.conversation_id)
 
         def choose(log: _Log) -> dict[str, Node]:
             return {MAIN: log.node_of(log.entries[entry_id].id)} if entry_id in log.entries else {}
@@ -219,7 +220,9 @@ class GitConversationStore(ConversationStore):
 
     async def _likely_holders(self, entry_id: str, first: str | None = None) -> AsyncIterator[str]:
         """Yield every conversation's name, starting with those that probably have an entry."""
-        for name in filter(None, [first and name_for(first), self._last_seen_in.get(entry_id)]):
+        for name in filter(
+            None, [first and await self._logs.name_of(first), self._last_seen_in.get(entry_id)]
+        ):
             yield name
         for name in await self._logs.names():
             yield name

@@ -1,14 +1,15 @@
 """Reading what a framework has stored on all of a conversation's branches, and adding to them."""
 
 import os
-import re
 import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
+from apeira import SessionError
 from apeira.backend import Change, Node, Record, View, grouped, nodes_of
 from apeira_gitstore import GitStore, git_storage
+from apeira_gitstore.format.framework_names import name_for, part_for
 from apeira_gitstore.format.imported import side_branch_name
 from apeira_gitstore.integrations.native import Native, native_ending_in, new_native
 from apeira_gitstore.transcripts.conversation import MAIN, NewEntry
@@ -157,6 +158,18 @@ class Conversations(Generic[L]):
         self._new_timeline = new_timeline
         self._open: OrderedDict[str, _Open[L]] = OrderedDict()
 
+    async def name_of(self, id: object) -> str:
+        """Return the name of an id's conversation. One that is stored as a single part stays so."""
+        name, as_one_part = name_for(id), part_for(id)
+        if name == as_one_part:
+            return name
+        try:
+            self.conversation(name)
+        except SessionError:  # It has too many long parts.
+            return as_one_part
+        is_one_part = not await self.exists(name) and await self.exists(as_one_part)
+        return as_one_part if is_one_part else name
+
     def conversation(self, name: str) -> GitStore:
         return self._opened(name).store
 
@@ -205,10 +218,14 @@ class Conversations(Generic[L]):
     async def names(self, prefix: str = "") -> list[str]:
         return [each for each in await self.store.names() if each and each.startswith(prefix)]
 
-    async def purge(self, *names: str) -> None:
+    async def purge(self, *names: str, nested: bool = False) -> None:
         if names:
-            await self.store.purge(*names, missing_ok=True)
+            await self.store.purge(*names, missing_ok=True, nested=nested)
             self._open.clear()
+
+    async def purge_ids(self, *ids: object) -> None:
+        """Purge the conversations of these ids, however they are spelt, and none inside them."""
+        await self.purge(*{*map(part_for, ids), *[await self.name_of(each) for each in ids]})
 
     def _opened(self, name: str) -> "_Open[L]":
         # Removed and put back, which is safe from any thread.
@@ -240,16 +257,6 @@ def store_at(path: str | os.PathLike[str], namespace: str) -> GitStore:
     if os.fspath(path) == ":memory:":
         raise ValueError("A Git store is kept on disk. Give it the path of a folder.")
     return git_storage(path, namespace=namespace)
-
-
-def name_for(id: object) -> str:
-    """Turn a framework's id into one part of a name, so that `a/b` is not inside `a`."""
-    return str(id).replace("=", "==").replace("+", "=+").replace("/", "+") or "="
-
-
-def id_in(name: str) -> str:
-    """Undo `name_for`."""
-    return re.sub(r"=(.?)|\+", lambda match: "/" if match[1] is None else match[1], name)
 
 
 def _place_after(

@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 
 from apeira import AgentEntry, SessionError
 from apeira.backend import check_name, json_copy
-from apeira_gitstore.checks import secrets, verification
+from apeira_gitstore.checks import anchoring, secrets, verification
 from apeira_gitstore.erasure import accept, listing
 from apeira_gitstore.erasure.erase import Erased, ErasureOptions
 from apeira_gitstore.erasure.expire import expire
@@ -169,12 +169,22 @@ class GitStore:
                     yield change
                 old = new
 
+    async def anchor(self) -> str:
+        """Return digests of all entries on all branches, for a later `verify`. It holds no text."""
+        await self.backend.finish_session_writes()
+        return await self.backend.run(anchoring.make_anchor)
+
     async def verify(
-        self, against: str | None = None, *, signed: bool = False, progress: Progress | None = None
+        self,
+        against: str | os.PathLike[str] | None = None,
+        *,
+        signed: bool = False,
+        progress: Progress | None = None,
     ) -> verification.Verification:
         """Check every object, the format and the signatures, and list edits and erasures.
 
-        `against` is a commit that some branch must contain. `signed` requires signed commits.
+        `against` is an anchor, as its text or a `Path`, or a commit that some branch must contain.
+        `signed` requires signed commits.
         """
         return await verification.verify(self.backend.run, self.path, against, signed, progress)
 
@@ -206,16 +216,20 @@ class GitStore:
         self,
         *names: str,
         missing_ok: bool = False,
+        nested: bool = True,
         dry_run: bool = False,
         previewed: Erased | None = None,
         progress: Progress | None = None,
     ) -> Erased:
         """Delete branches or conversations, and the conversations inside them, for good.
 
-        This destroys the entries that no other branch has.
+        This destroys the entries that no other branch has. Without `nested`, it takes just the
+        conversations that are stored under these names.
         """
         options = ErasureOptions(dry_run, previewed, progress)
-        return await self._erasing(lambda h: purge(h, names, missing_ok, options), dry_run)
+        return await self._erasing(
+            lambda h: purge(h, names, missing_ok, not nested, options), dry_run
+        )
 
     async def expire(
         self,

@@ -22,6 +22,7 @@ class RefState:
 
     `left_here` and `left_there` are the deletions and renames that each side has on record for the
     name. `was_pulled_over` says that a pull from another remote has reordered the agreed entries.
+    `is_remnant` says that theirs is what a purge of ours has left of an earlier branch.
     """
 
     ours: Oid | None = None
@@ -30,6 +31,7 @@ class RefState:
     left_here: tuple[Departure, ...] = ()
     left_there: tuple[Departure, ...] = ()
     was_pulled_over: bool = False
+    is_remnant: bool = False
 
 
 class Verdict(Enum):
@@ -89,7 +91,7 @@ def decide(state: RefState, graph: Graph) -> Decision:
         return Decision(Verdict.BEHIND)
 
     # 5. Each side has commits of its own.
-    if here and there:
+    if (here and there) or state.is_remnant:
         return Decision(Verdict.NAME_REUSED)
     is_reordered = (
         agreed

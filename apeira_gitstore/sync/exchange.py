@@ -116,7 +116,7 @@ class Exchange:
             self.outcomes.append(Outcome(self._names.heads + name, "pulled", change="erased"))
         synced = self._snapshot.last_synced.file
         if migrations.migrate_remote(history, self._remote.name, synced) or news:
-            self._snapshot = Snapshot(history, self._remote)
+            self._snapshot = Snapshot(history, self._remote, self._erasures.remnants(history))
         return self._snapshot
 
     def _plan_and_take_local_steps(

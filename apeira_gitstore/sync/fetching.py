@@ -44,11 +44,11 @@ async def fetch(
             if has_news:
                 changed += (trash + n for n in history.tips_under(trash).keys() - old_trash.keys())
             outgoing = apply_to_fetched(history, remote.name, changed, published, with_kept)
-            if outgoing.outdated:
-                current = Snapshot(history, remote)
+        erasures = PendingErasures(names, remote.name, published, outgoing, request.redacted)
+        if outgoing.outdated:
+            current = Snapshot(history, remote, erasures.remnants(history))
         if current.theirs is not old_tips:
             _keep_dropped_branches(history, old_tips, current.theirs)
-        erasures = PendingErasures(names, remote.name, published, outgoing, request.redacted)
         has_branches = any(ref.startswith(names.branches) for ref in current.theirs)
         has_lost_all = not has_branches and any(e.agreed for e in current.unsettled.values())
         return current, erasures, has_lost_all

@@ -17,6 +17,7 @@ from apeira_gitstore.repo.trees import changes
 from apeira_gitstore.reports import Action, BranchChange, BranchReport, BranchState
 from apeira_gitstore.sync.decision import RefState, Verdict, decide
 from apeira_gitstore.sync.snapshot import Snapshot
+from apeira_gitstore.sync.trash import OUT_OF_SCOPE
 
 _IN_STEP = BranchReport("none", "in_step")
 
@@ -84,7 +85,9 @@ def info_reports(
         state, own = _state_in(snapshot, ref), by_ref.get(ref, [])
         conversation = history.within(parse_ref(ref).namespace).conversation()
         ours, theirs = _info_at(history, state.ours), _info_at(history, state.theirs)
-        differs = conversation.listed_names and _about(ours) != _about(theirs)
+        branches = (conversation.ref_names.branches + name for name in conversation.listed_names)
+        is_renamed = any(_renamed_there(history, _state_in(snapshot, each)) for each in branches)
+        differs = conversation.listed_names and not is_renamed and _about(ours) != _about(theirs)
         if own or differs:
             name = relative_name(history.ref_names, name_of(conversation.namespace))
             now = _state_name(history, state) if differs else "in_step"
@@ -98,6 +101,7 @@ def _report(history: GitHistory, state: RefState, outcomes: list[Outcome]) -> Br
     changed.sort(key=lambda each: each.change == "renamed")  # Its old name is not "erased".
     change = changed[-1] if changed else next((each for each in outcomes if each.change), None)
     ours, theirs = state.ours, state.theirs
+    new_ref = change.new_ref if change else _renamed_there(history, state)
     return BranchReport(
         _action(outcomes),
         now,
@@ -107,8 +111,17 @@ def _report(history: GitHistory, state: RefState, outcomes: list[Outcome]) -> Br
         behind=entries_gained(history, ours, theirs) if now in ("behind", "diverged") else 0,
         error=_error(outcomes),
         change=change.change if change else None,
-        new_name=change.new_ref.removeprefix(prefix) if change and change.new_ref else None,
+        new_name=new_ref.removeprefix(prefix) if new_ref else None,
     )
+
+
+def _renamed_there(history: GitHistory, state: RefState) -> str | None:
+    """Return the new ref of a branch whose rename on the remote has yet to be followed."""
+    with suppress(SessionError):
+        verdict, new_ref = decide(state, history.reader) if state.left_there else (None, None)
+        if verdict is Verdict.REMOVED_THERE and new_ref != OUT_OF_SCOPE:
+            return new_ref
+    return None
 
 
 def _state_name(history: GitHistory, state: RefState) -> BranchState:

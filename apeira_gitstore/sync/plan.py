@@ -230,9 +230,9 @@ class _Planner:
             elif new_ref not in removals and self._is_taken_on_remote(new_ref, state):
                 new_ref = self._displace(new_ref)
             agrees_on = ref if state.agreed else None
-            self._plan.local.append(
-                steps.Receive(new_ref, state.theirs, _is_branch(ref), agrees_on)
-            )
+            is_rebased = state.agreed and not self._graph.contains(state.theirs, state.agreed)
+            keep_order = _is_branch(ref) and not is_rebased
+            self._plan.local.append(steps.Receive(new_ref, state.theirs, keep_order, agrees_on))
             self._changed.add(new_ref)
             self._with_renames.add(_namespace(new_ref))
         if _is_branch(ref):

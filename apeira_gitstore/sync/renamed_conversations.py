@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from apeira import SessionError
+from apeira.backend import nodes_of
 from apeira_gitstore.format.info import info_from, origin_of
 from apeira_gitstore.history.reader import Reader
 from apeira_gitstore.history.ref_names import enclosing_namespaces, parse_ref
@@ -28,7 +29,7 @@ class _Copy:
 
 
 def renamed_conversations(
-    reader: Reader, states: Mapping[str, RefState]
+    reader: Reader, states: Mapping[str, RefState], our_tips: Mapping[str, Oid]
 ) -> tuple[dict[str, str], dict[str, str], list[str]]:
     """Map the old namespaces to the new: of the renames made here, and of those made there.
 
@@ -72,10 +73,22 @@ def renamed_conversations(
         name
         for name in sorted((ours.keys() & theirs.keys()) - {*synced, *here, *there})
         if ours[name].tips and theirs[name].tips
-        if len({each[name].recorded_origin or origin_of(name) for each in (ours, theirs)}) > 1
         if not _begin_alike(reader, ours[name], theirs[name])
+        if len({each[name].recorded_origin or origin_of(name) for each in (ours, theirs)}) > 1
+        or _goes_on_from_another(reader, name, theirs[name], our_tips)
     ]
     return _with_nested(here, theirs, ours), _with_nested(there, ours, theirs), clashing
+
+
+def _goes_on_from_another(
+    reader: Reader, namespace: str, theirs: _Copy, our_tips: Mapping[str, Oid]
+) -> bool:
+    """Whether theirs is one that we have under another name, as after a plain `git push`."""
+    with suppress(SessionError):
+        commits = {node.key for node in nodes_of(map(reader.load, theirs.tips)) if node.parent}
+        refs = (ref for ref, tip in our_tips.items() if tip.decode() in commits)
+        return bool(namespace) and any(parse_ref(ref).namespace != namespace for ref in refs)
+    return False
 
 
 def _with_nested(

@@ -161,7 +161,11 @@ class Sender:
     async def _retire(self, retirements: list[steps.Retire]) -> None:
         """Delete or replace each ref, once any new name is there and a branch is in the trash."""
         for step in retirements:
-            if step.new_ref in self._failed and step.ref not in self._failed:
+            # Without its info, a conversation's new name would lack its title and its origin.
+            info = self._names.within(parse_ref(step.new_ref or "").namespace).info
+            is_moving = step.new_ref and parse_ref(step.ref).namespace != parse_ref(info).name
+            is_waiting = step.new_ref in self._failed or (is_moving and info in self._failed)
+            if is_waiting and step.ref not in self._failed:
                 new_name = str(step.new_ref).removeprefix(self._names.branches)
                 self._fail(failure(step.ref, f"It stays on the remote until {new_name} is there."))
         pushes = await self._run(partial(self._checked, steps=retirements))

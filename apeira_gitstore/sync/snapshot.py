@@ -1,12 +1,12 @@
 """Reading both sides of a sync, once, into the states that its plan is made from. Blocking I/O."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 
 from apeira_gitstore.history.conversation import Departure
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import INFO, parse_ref, tracking_ref
+from apeira_gitstore.history.ref_names import INFO, in_namespace, parse_ref, tracking_ref
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.sync.decision import RefState, Verdict, decide
 from apeira_gitstore.sync.last_synced import LastSyncedTips
@@ -19,11 +19,14 @@ from apeira_gitstore.sync.trash import OUT_OF_SCOPE, Trash
 class Snapshot:
     """The tips of the branches and infos in a namespace, here and on a remote as last fetched.
 
-    Both sides go by the refs' local names. Only what differs is looked into.
+    Both sides go by the refs' local names. Only what differs is looked into. `remnants` are the
+    fetched branches that a purge has taken entries out of.
     """
 
-    def __init__(self, history: GitHistory, remote: Remote | None) -> None:
-        self._history, self._remote = history, remote
+    def __init__(
+        self, history: GitHistory, remote: Remote | None, remnants: Container[str] = ()
+    ) -> None:
+        self._history, self._remote, self._remnants = history, remote, remnants
         self._folders = history.ref_names.branches, INFO + history.ref_names.folder
         self.last_synced = LastSyncedTips(history, remote)
         self.ours = self._read({each: each for each in self._folders})
@@ -85,7 +88,10 @@ class Snapshot:
             if self._folder_of(ref) in folders:
                 states[ref] = RefState(tip, tip, tip if parse_ref(ref).is_branch else None)
         states |= {r: each for r, each in self.unsettled.items() if self._folder_of(r) in folders}
-        return Differences(states, shared, *renamed_conversations(self._history.reader, states))
+        here, there, clashing = renamed_conversations(self._history.reader, states, self.ours)
+        return Differences(
+            states | self._left_meanwhile(there, states), shared, here, there, clashing
+        )
 
     def save_agreements(self) -> None:
         """Store the agreed tips that were inferred, such as those of a plain `git pull`."""
@@ -116,7 +122,7 @@ class Snapshot:
         if agreed is None and theirs is None:
             return self._renamed_on_both_sides(ref, ours) or RefState(ours)
         if agreed is None or ours == theirs:
-            return RefState(ours, theirs, agreed)
+            return RefState(ours, theirs, agreed, is_remnant=ref in self._remnants)
         left_here: tuple[Departure, ...] = ()
         left_there: tuple[Departure, ...] = ()
         was_pulled_over = False
@@ -139,10 +145,39 @@ class Snapshot:
                 continue
             if theirs and reader.contains(theirs, agreed):
                 return None
-            renames = tuple(each for each in self._trash.departures(old_ref) if each.new_ref)
-            state = RefState(ours, None, agreed, left_there=renames)
-            if renames and decide(state, reader).verdict is Verdict.REMOVED_THERE:
+            left = self._trash.departures(old_ref)
+            if not _is_same_branch(old_ref, ref):  # Then only another name for it is in the way.
+                left = tuple(
+                    e for e in left if e.new_ref and not _is_same_branch(old_ref, e.new_ref)
+                )
+            state = RefState(ours, None, agreed, left_there=left)
+            if left and decide(state, reader).verdict is Verdict.REMOVED_THERE:
                 found = state
+        return found
+
+    def _left_meanwhile(
+        self, moved: Mapping[str, str], states: Mapping[str, RefState]
+    ) -> dict[str, RefState]:
+        """Carry our deletions and renames of branches over to their conversations' new names."""
+        former, found = {new: old for old, new in moved.items()}, {}
+        for ref, state in states.items():
+            parts = parse_ref(ref)
+            if not (parts.is_branch and parts.namespace in former) or state.ours or state.agreed:
+                continue
+            old_ref = in_namespace(ref, former[parts.namespace])
+            agreed = self.last_synced.get(old_ref)
+            if old_ref in self.ours or not (agreed and self._history.has_commit(agreed)):
+                continue
+            left = tuple(
+                Departure(tip, new_ref and in_namespace(new_ref, parts.namespace))
+                for tip, new_ref in self._conversation.departures(
+                    old_ref.removeprefix(self._folders[0])
+                )
+                if new_ref is None or parse_ref(new_ref).namespace == former[parts.namespace]
+            )
+            if left:
+                found[ref] = RefState(None, state.theirs, agreed, left_here=left)
+                found |= {e.new_ref: states.get(e.new_ref, RefState()) for e in left if e.new_ref}
         return found
 
     @cached_property
@@ -186,3 +221,8 @@ class Snapshot:
     @cached_property
     def _trash(self) -> Trash:
         return Trash(self._history, self._remote, self.theirs)
+
+
+def _is_same_branch(ref: str, other: str) -> bool:
+    """Whether two refs differ only in their conversation."""
+    return ref.rpartition("/")[2] == other.rpartition("/")[2]

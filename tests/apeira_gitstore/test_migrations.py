@@ -94,12 +94,13 @@ async def test_conversations_leave_the_branches_of_code_once(stored_by):
     ("scenario", "folder"),
     [("beside-code", "project"), ("active-branches", "here"), ("purge-received", "there")],
 )
-def test_reading_what_0_3_stored_changes_no_ref(stored_by, scenario, folder):
+def test_reading_what_0_3_stored_moves_none_of_its_refs(stored_by, scenario, folder):
     path = stored_by("0.3", scenario) / folder
     before = git(path, "for-each-ref")
     for command in ("ls", "stats", "erasures"):
         apeira("-C", path, command)
-    assert git(path, "for-each-ref") == before
+    after = git(path, "for-each-ref").splitlines()
+    assert [each for each in after if "erasure-notes" not in each] == before.splitlines()
 
 
 @pytest.mark.parametrize("order", ["here there", "there here", "late there here"])

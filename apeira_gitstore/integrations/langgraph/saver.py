@@ -4,7 +4,7 @@ import asyncio
 import builtins
 import os
 from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import cache
 from secrets import token_hex
 from threading import Thread as OsThread
 from typing import Any, TypeVar
@@ -22,9 +22,11 @@ from langgraph.checkpoint.base import (
 
 from apeira import SessionError
 from apeira.backend import Change
+from apeira_gitstore.format.framework_names import id_in
 from apeira_gitstore.integrations.langgraph import checkpoints
+from apeira_gitstore.integrations.langgraph.running import Runs, ThreadGone
 from apeira_gitstore.integrations.langgraph.thread import Key, Thread
-from apeira_gitstore.integrations.timeline import Conversations, Draft, id_in, name_for
+from apeira_gitstore.integrations.timeline import Conversations, Draft
 
 T = TypeVar("T")
 
@@ -35,6 +37,7 @@ class GitSaver(BaseCheckpointSaver[str]):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__()
         self._threads = Conversations(path, "langgraph", Thread)
+        self._runs = Runs()
         self.store = self._threads.store
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -42,9 +45,13 @@ class GitSaver(BaseCheckpointSaver[str]):
 
         def look(thread: Thread) -> CheckpointTuple | None:
             saved = thread.checkpoint(namespace, id)
-            return checkpoints.load(thread, thread_id, saved) if saved else None
+            if saved is None:
+                self._runs.forget(thread_id, (namespace, str(id)))
+                return None
+            self._runs.note(thread_id, saved.key)
+            return checkpoints.load(thread, thread_id, saved)
 
-        return await self._threads.read(name_for(thread_id), look)
+        return await self._threads.read(await self._threads.name_of(thread_id), look)
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -54,7 +61,7 @@ class GitSaver(BaseCheckpointSaver[str]):
         def look(thread: Thread) -> dict[str, DeltaChannelHistory]:
             return {e: checkpoints.delta_history(thread, (namespace, id), e) for e in channels}
 
-        return await self._threads.read(name_for(thread_id), look)
+        return await self._threads.read(await self._threads.name_of(thread_id), look)
 
     async def alist(
         self,
@@ -76,14 +83,19 @@ class GitSaver(BaseCheckpointSaver[str]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         thread_id, namespace, parent = _address(config)
-        rule = partial(
-            checkpoints.put,
-            namespace=namespace,
-            parent_id=parent,
-            checkpoint=checkpoint,
-            metadata=get_checkpoint_metadata(config, metadata),
-        )
-        await self._threads.write(name_for(thread_id), rule)
+        stored = get_checkpoint_metadata(config, metadata)
+        earlier = [(namespace, str(parent)), *(metadata.get("parents") or {}).items()]
+
+        def rule(thread: Thread, draft: Draft) -> Change:
+            self._runs.check(thread_id, thread, earlier)
+            return checkpoints.put(thread, draft, namespace, parent, checkpoint, stored)
+
+        try:
+            await self._threads.write(await self._threads.name_of(thread_id), rule)
+        except ThreadGone:
+            self._runs.note(thread_id, (namespace, checkpoint["id"]))  # What follows it fails too.
+            raise
+        self._runs.note(thread_id, (namespace, checkpoint["id"]))
         return checkpoints.config_for(
             config["configurable"]["thread_id"], namespace, checkpoint["id"]
         )
@@ -97,12 +109,16 @@ class GitSaver(BaseCheckpointSaver[str]):
     ) -> None:
         thread_id, namespace, id = _address(config)
         key = namespace, str(id)
-        rule = partial(checkpoints.put_writes, key=key, writes=writes, task=task_id, path=task_path)
-        await self._threads.write(name_for(thread_id), rule)
+
+        def rule(thread: Thread, draft: Draft) -> Change:
+            self._runs.check(thread_id, thread, [key])
+            return checkpoints.put_writes(thread, draft, key, writes, task_id, task_path)
+
+        await self._threads.write(await self._threads.name_of(thread_id), rule)
 
     async def adelete_thread(self, thread_id: str) -> None:
         """Purge a thread: its messages leave the history too."""
-        await self._threads.purge(name_for(thread_id))
+        await self._threads.purge_ids(thread_id)
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Drop the checkpoints of some runs. The history keeps them."""
@@ -120,7 +136,10 @@ class GitSaver(BaseCheckpointSaver[str]):
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Start a new thread whose branches begin at the source's commits."""
-        source, target = name_for(source_thread_id), name_for(target_thread_id)
+        source, target = (
+            await self._threads.name_of(source_thread_id),
+            await self._threads.name_of(target_thread_id),
+        )
         if await self._threads.exists(target):
             raise SessionError("exists", f"The thread {target_thread_id!r} exists. Give a new id.")
         if not await self._threads.start_from(source, target, lambda thread: thread.tips):
@@ -131,10 +150,10 @@ class GitSaver(BaseCheckpointSaver[str]):
         if strategy not in ("keep_latest", "delete"):
             raise ValueError(f"The strategy is 'keep_latest' or 'delete', not {strategy!r}.")
         if strategy == "delete":
-            return await self._threads.purge(*map(name_for, thread_ids))
-        for name in map(name_for, thread_ids):
+            return await self._threads.purge_ids(*thread_ids)
+        for id in thread_ids:
             await self._threads.write(
-                name,
+                await self._threads.name_of(id),
                 lambda thread, draft: checkpoints.drop(draft, checkpoints.all_but_latest(thread)),
             )
         return None
@@ -215,7 +234,11 @@ class GitSaver(BaseCheckpointSaver[str]):
             ]
 
         is_one = "thread_id" in options
-        names = [name_for(options["thread_id"])] if is_one else await self._threads.names()
+        names = (
+            [await self._threads.name_of(options["thread_id"])]
+            if is_one
+            else await self._threads.names()
+        )
         found = [(key, name) for name in names for key in await self._threads.read(name, look)]
         found.sort(key=lambda each: each[0][1], reverse=True)
         return [checkpoints.config_for(id_in(name), *key) for key, name in found[:limit]]

@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 from apeira import create_session
-from apeira_gitstore import git_storage
+from apeira_gitstore import clone_store, git_storage
 from apeira_gitstore.history import reader
 from support import code_repository, file_of, git, raises, said, say
 
@@ -161,8 +161,29 @@ async def test_a_redaction_signs_only_what_was_validly_signed(repo, on_git, key)
 
 async def test_without_a_key_nothing_is_written(repo, on_git, cli):
     await say(on_git(repo), "a")
-    assert await findings(repo, signed=True) == ["signature"] * 2
+    assert await findings(repo, signed=True) == ["signature"]
     git(repo, "config", "apeira.sign", "true")
     git(repo, "config", "gpg.format", "ssh")
     assert "Cannot sign, so nothing was written" in cli("fork", "side", check=False).stderr
     assert git(repo, "branch", "--list", "side") == ""
+
+
+async def test_in_a_store_that_signs_only_a_signed_record_explains(machine, hub, tmp_path, key):
+    here, other = await machine("here", sign=True), await machine("other")
+    for name in ("one", "two"):
+        await say(create_session(here.store.conversation(name), "main"), name)
+    anchor = await here.store.anchor()
+    lawful = await here.store.purge("one")
+    await here.store.push(redacted=True)
+    auditor = await clone_store(hub, tmp_path / "auditor")
+    result = await auditor.verify(anchor, signed=True)
+    assert (result.findings, [each.id for each in result.erasures]) == ([], [lawful.id])
+
+    await other.store.pull()
+    await other.store.purge("two")
+    await other.store.push(redacted=True)
+    await here.store.pull()
+    for store in (here.store, await clone_store(hub, tmp_path / "late", bare=True)):
+        result = await store.verify(anchor)
+        assert [each.kind for each in result.findings] == ["signature", "removed"]
+        assert [each.id for each in result.erasures] == [lawful.id]

@@ -255,9 +255,6 @@ async def test_a_purged_conversation_leaves_neither_text_nor_name(pair, hub, tmp
     await sync(here, kept=True)
     await chat.delete("gone")
     await sync(here, there, kept=True)
-    with raises("conflict", "checked out"):
-        await here.store.purge(name)
-    await here.session.checkout("main")
 
     id = (await here.store.purge(name)).id
     await here.store.push(redacted=True)

@@ -197,8 +197,8 @@ async def test_the_record_names_entries_and_says_nothing_of_the_text(repo, on_gi
         "names": [],
         "restoredBy": None,
     }
-    [finding] = (await session.session_storage.verify()).findings
-    assert (finding.kind, "Test User" in finding.message) == ("erased", True)
+    result = await session.session_storage.verify()
+    assert (result.findings, [each.author for each in result.erasures]) == ([], [erasure.author])
 
 
 async def test_a_running_agent_does_not_store_the_text_again(repo, on_git):

@@ -120,7 +120,7 @@ async def test_a_detached_session_does_not_revive_what_is_being_removed(
         pausing(asyncio.get_running_loop(), partial(say, sessions[1], "on")),
         cleanup.remove_marked,
     )
-    monkeypatch.setattr(cleanup, "remove_marked", lambda history: pause() or remove(history))
+    monkeypatch.setattr(cleanup, "remove_marked", lambda *args: pause() or remove(*args))
     erased = await store.redact("first-b")
     assert await said(sessions[1]) == [f"{erased.mark} asks", f"{erased.mark} answers", "on"]
     assert holders(path, "first-b") == []
@@ -145,13 +145,19 @@ async def test_objects_that_a_writer_takes_up_again_are_not_removed(
     store, path, sessions, monkeypatch
 ):
     commit, replace_packs = git(path, "rev-parse", "b/main"), pruning.Pruning._replace_packs
-    rescue = partial(create_session(store).fork, "saved", commit, checkout=False)
+
+    async def rescue():
+        with raises("not_found"):
+            await create_session(store).fork("saved", commit, checkout=False)
+        git(path, "tag", "kept", commit)
+        await create_session(store).fork("saved", "kept", checkout=False)
+
     pause = pausing(asyncio.get_running_loop(), rescue)
     monkeypatch.setattr(
         pruning.Pruning, "_replace_packs", lambda self: (replace_packs(self), pause())
     )
-    [leftover] = (await store.purge("b")).leftovers
-    assert "meanwhile" in leftover.holder
+    assert "meanwhile" in (await store.purge("b")).leftovers[0].holder
+    assert [each.state for each in await store.erasures()] == ["unfinished"]
     assert "first-b asks" in git(path, "log", "--patch", "saved")
     assert_healthy(path, "--no-dangling", only_namespaces=True)
 

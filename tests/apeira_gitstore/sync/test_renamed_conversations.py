@@ -257,3 +257,43 @@ async def test_a_conversations_whole_log_leaves_out_those_inside_it(both):
     await say(chat(here, "old/inner"), "nested words")
     assert "nested words" in str(await here.store.within("old").read())
     assert "nested words" not in str(await here.store.conversation("old").read())
+
+
+@pytest.mark.parametrize("is_rename_first", [True, False])
+@pytest.mark.parametrize("change", ["delete", "rename", "rebase"])
+async def test_what_another_clone_did_to_a_branch_holds(both, change, is_rename_first):
+    here, there = both
+    await (session := chat(there, "old")).fork("side", "main")
+    await say(session, "side")
+    await session.checkout("main")
+    await say(session, "main")
+    await sync(there, here)
+    await here.store.rename("old", "new")
+    arguments = {"delete": ["side"], "rename": ["side", "other"], "rebase": ["side", "main"]}
+    await getattr(session, change)(*arguments[change])
+    await sync(*((here, there) if is_rename_first else (there, here)) * 2)
+    left = {"delete": [], "rename": ["other"], "rebase": ["side"]}[change]
+    for each in both:
+        assert list(await chat(each, "new").refs()) == ["edit", "main", *left]
+        if change == "rebase":
+            assert await said(chat(each, "new"), "side") == ["PRIVATE words", "main", "side"]
+
+
+async def test_status_tells_a_rename_from_a_deletion(both):
+    here, there = both
+    await here.store.rename("old", "new")
+    await sync(here)
+    shown = there.cli("status").stdout
+    assert "renamed to new/main on the remote" in shown
+    assert "old (title" not in shown
+
+
+async def test_a_rename_that_plain_git_has_pushed_is_not_mixed_with_a_stranger(both):
+    here, there = both
+    await here.store.rename("old", "new")
+    here.git("push", "origin", "new/main")
+    await say(chat(there, "new"), "Other")
+    await sync(there, here, there)
+    for each in both:
+        assert await said(chat(each, "new")) == ["PRIVATE words"]
+        assert await said(chat(each, "new-2")) == ["Other"]

@@ -1,0 +1,79 @@
+"""Making an anchor of a store, and comparing a store with one. Blocking I/O."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+from apeira import SessionError
+from apeira.backend import Record, nodes_of, printable
+from apeira_gitstore.format.anchor import Anchor, id_part
+from apeira_gitstore.format.erasure_record import ErasureRecord
+from apeira_gitstore.history.conversation import Conversation
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.reader import oid_of
+
+
+class Difference(NamedTuple):
+    kind: Literal["edited", "removed"]
+    message: str
+    entry_id: str | None = None
+
+
+def make_anchor(history: GitHistory) -> str:
+    history.check_is_a_store()
+    anchor = Anchor(is_signed=history.writer.signs)
+    for conversation in history.conversation().with_nested():
+        history.reader.refresh()
+        tips = conversation.branches().values()
+        anchor.add(record for node in nodes_of(tips) for record in node.records)
+        anchor.is_signed |= any(history.objects.commit_text(oid_of(e)).is_signed for e in tips)
+    return anchor.to_text()
+
+
+class Comparison:
+    """The anchored entries that no branch of the whole store has unchanged."""
+
+    def __init__(self, history: GitHistory, anchor: Anchor) -> None:
+        self._anchor = anchor
+        self._missing = {entry for each in anchor.conversations for entry in each}
+        self._found: dict[str, tuple[str, str]] = {}  # Each id, with its conversation's name.
+        for conversation in history.within(None).conversation().with_nested():
+            history.reader.refresh()
+            for record in _readable_records(conversation):
+                self._missing.discard(entry := anchor.digest(record))
+                self._found.setdefault(id_part(entry), (record.id, conversation.namespace))
+
+    def differences(self, erasures: Iterable[ErasureRecord]) -> Iterator[Difference]:
+        """Describe what these erasures do not explain."""
+        erased, reported = self._ids_of(erasures), set[str]()
+        for entries in self._anchor.conversations:
+            ids = {id_part(each) for each in self._missing.intersection(entries)} - erased
+            for id in sorted(ids & self._found.keys() - reported):
+                entry_id, namespace = self._found[id]
+                yield Difference("edited", f"It has changed, in {_shown(namespace)}.", entry_id)
+            if gone := ids - self._found.keys():
+                yield Difference("removed", self._loss(entries, len(gone)))
+            reported |= ids
+
+    def _loss(self, entries: list[str], gone: int) -> str:
+        places = (self._found.get(id_part(each)) for each in entries)
+        if place := next(filter(None, places), None):
+            return f"{_shown(place[1])} has lost {gone:,} of its {len(entries):,} anchored entries."
+        return f"A whole conversation is on no branch. Its anchored entries number {gone:,}."
+
+    def _ids_of(self, erasures: Iterable[ErasureRecord]) -> set[str]:
+        return {self._anchor.id_digest(id) for each in erasures for id in each.entries}
+
+
+def _readable_records(conversation: Conversation) -> Iterator[Record]:
+    """Yield the entries on a conversation's branches. `verify` reports one that is damaged."""
+    tips = []
+    for name in conversation.listed_names - {"HEAD"}:
+        with suppress(SessionError):
+            if conversation.has_branch(name) and (tip := conversation.tip(name)):
+                tips.append(conversation.reader.load(tip))
+    return (record for node in nodes_of(tips) for record in node.records)
+
+
+def _shown(namespace: str) -> str:
+    return printable(namespace) or "the store's own conversation"

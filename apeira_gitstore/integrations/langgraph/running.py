@@ -1,0 +1,43 @@
+"""Keeping a run that is still going from storing again the state of a thread that is gone."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+
+from apeira import SessionError
+from apeira_gitstore.integrations.langgraph.thread import Key, Thread
+
+_REMEMBERED = 50_000
+
+
+class ThreadGone(SessionError):
+    pass
+
+
+class Runs:
+    """The checkpoints that a saver has lately given out or taken in, which runs go on from.
+
+    Another unknown checkpoint is no fault: LangGraph stores in the background, in any order.
+    """
+
+    def __init__(self) -> None:
+        self._keys: OrderedDict[tuple[str, Key], None] = OrderedDict()
+
+    def note(self, thread_id: str, key: Key) -> None:
+        self.forget(thread_id, key)
+        self._keys[thread_id, key] = None
+        if len(self._keys) > _REMEMBERED:
+            self._keys.popitem(last=False)
+
+    def forget(self, thread_id: str, key: Key) -> None:
+        self._keys.pop((thread_id, key), None)
+
+    def check(self, thread_id: str, thread: Thread, keys: Iterable[Key]) -> None:
+        """Raise if one of these checkpoints was in the thread, and is no more."""
+        for namespace, id in keys:
+            is_there = id in thread.checkpoints.get(namespace, ())
+            if not is_there and (thread_id, (namespace, id)) in self._keys:
+                raise ThreadGone(
+                    "conflict",
+                    f"The thread {thread_id!r} was purged, deleted or renamed during this run, so "
+                    "nothing more of the run is stored. Start a new one.",
+                )
