@@ -2,15 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from apeira import SessionError
 from apeira.backend import disk
 from apeira_gitstore.erasure.leftovers import apeira_command
 from apeira_gitstore.erasure.rewrite import Rewrite
-from apeira_gitstore.history.commits import oldest_first
+from apeira_gitstore.history.commits import changes_in, oldest_first
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.history.transaction import Transaction
@@ -29,14 +30,32 @@ _GIT_SCRATCH_FILES = ("FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "MERGE_MSG",
 class Unreachable:
     """Objects left by `git branch -D` or a crash. They are rewritten too, and stay unreachable."""
 
-    def __init__(self, history: GitHistory, inventory: Inventory) -> None:
+    def __init__(self, history: GitHistory, objects: Iterable[Oid]) -> None:
         self._history = history
         self._kinds: dict[Oid, int] = {}
-        with suppress(SessionError):  # Damage, which `remove_marked` will meet too, and report.
-            for oid in inventory.take()[1]:
-                with suppress(SessionError):
-                    self._kinds[oid] = history.objects.kind(oid)
+        for oid in objects:
+            with suppress(SessionError):  # `verify` reports damage.
+                self._kinds[oid] = history.objects.kind(oid)
         self.commits = _conversations(history, self._of_kind(COMMIT))
+
+    @classmethod
+    def find(cls, history: GitHistory, inventory: Inventory) -> "Unreachable":
+        with suppress(SessionError):  # Damage, which `remove_marked` will meet too, and report.
+            return cls(history, inventory.take()[1])
+        return cls(history, ())
+
+    def built_on(self, objects: Set[Oid]) -> set[Oid]:
+        """Find the commits that need any of these objects. Their messages may quote them."""
+        history, found = self._history, set(objects)
+        outside = {p for e in self.commits for p in history.ancestry.parents(e)} - {*self.commits}
+        for commit in oldest_first(history, self.commits, outside):
+            with suppress(SessionError):  # A removal that was killed has taken its tree.
+                added = (new[1] for *_, new in changes_in(history, commit) if new)
+                needs = (history.objects.commit(commit).tree, *history.ancestry.parents(commit))
+                if found.isdisjoint(needs) and found.isdisjoint(added):
+                    continue
+            found.add(commit)
+        return found - objects
 
     def unreferenced(self, rewrite: Rewrite) -> set[Oid]:
         """Find the blobs and tags that hold erased content and belong to no commit."""
@@ -81,8 +100,7 @@ def remove_marked(history: GitHistory, inventory: Inventory | None = None) -> li
         with disk.storage_errors(history.path):
             if marked:
                 _clear_cache(history, marked, commits_only=False)  # First, as it frees space.
-                (pruning := Pruning(repository, marked, inventory or Inventory(repository))).run()
-                if pruning.wanted_again:
+                if _prune(history, marked, inventory or Inventory(repository)):
                     erasures = apeira_command(history, "erasures")
                     leftovers.append(Leftover("A branch that was made meanwhile", erasures))
             if (repository.common_dir / "info/refs").exists():  # `git gc` lists every branch there.
@@ -101,6 +119,22 @@ def remove_marked(history: GitHistory, inventory: Inventory | None = None) -> li
     history.transact(finish)
     history.reader.refresh()
     return leftovers
+
+
+def _prune(history: GitHistory, marked: set[Oid], inventory: Inventory) -> bool:
+    """Destroy the marked objects that are unreachable. Return whether a writer has saved any."""
+    repository = history.repository
+    bookmark = repository.ref_changes.since(None)[1]
+    unreachable = inventory.take()[1]
+    unwanted = marked & unreachable
+    if more := Unreachable(history, unreachable - marked).built_on(unwanted):
+        note = partial(
+            repository.removals.add, more, next(iter(repository.removals.read().values()))
+        )
+        history.transact(lambda transaction: transaction.afterwards(note))
+        _clear_cache(history, more, commits_only=True)
+    (pruning := Pruning(repository, unwanted | more, bookmark)).run()
+    return bool(pruning.wanted_again)
 
 
 def clear_stale_cache(history: GitHistory) -> None:

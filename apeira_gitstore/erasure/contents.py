@@ -65,7 +65,9 @@ class RefContents:
     def suspects(self, record: ErasureRecord, refs: Collection[str]) -> set[str]:
         """Select the refs that a purge may bear on. Git is quick to rule out all the others."""
         near = self.near(record, refs, set())
-        far = {self.tips[ref] for ref in refs if ref not in near}
+        far = {
+            self.tips[ref] for ref in refs if ref not in near and parse_ref(ref).kind not in LOGS
+        }
         marks = set(map(files.mark_of_id, record.entries))
         paths = list_objects(self._history.repository, far).values() if far and marks else ()
         return set(refs) if any(files.mark_in(path) in marks for path in paths) else near

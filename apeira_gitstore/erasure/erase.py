@@ -91,7 +91,7 @@ def erase(
     settle part of the `inventory`.
     """
     inventory = inventory or Inventory(history.repository)
-    unreachable = cache(partial(cleanup.Unreachable, history, inventory))
+    unreachable = cache(partial(cleanup.Unreachable.find, history, inventory))
     for attempt in range(_ATTEMPTS):
         with suppress(RefMoved):
             with Transaction(history.repository) as transaction:

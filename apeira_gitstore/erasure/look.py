@@ -17,6 +17,7 @@ from apeira_gitstore.erasure.leftovers import (
 from apeira_gitstore.erasure.replacement import EntryVersions
 from apeira_gitstore.format import files
 from apeira_gitstore.format.erasure_record import ErasureIndex, ErasureRecord
+from apeira_gitstore.format.redaction import marks_in
 from apeira_gitstore.history.commits import changes_in, oldest_first
 from apeira_gitstore.history.gate import texts_in
 from apeira_gitstore.history.git_history import GitHistory
@@ -54,6 +55,9 @@ class _Finder:
         self._texts = {
             id: n.fingerprint for id, n in known.items() if n.made_here and n.fingerprint
         }
+        self._inferred = {id: n.fingerprint for id, n in known.items() if n.fingerprint}
+        self._marks_seen: set[str] = set()
+        self._redacted_by_others = defaultdict[str, set[Oid]](set)
         self._marks = {files.mark_of_id(id) for each in records for id in each.entries}
         self._blobs = defaultdict[str, set[Oid]](set)
         for oid, path in self._suspects():
@@ -73,6 +77,8 @@ class _Finder:
     def remains_of(self, record: ErasureRecord) -> Remains:
         history, found = self._history, Remains(self._files[record.id])
         blobs = self._blobs[record.id] - self._never_held_the_text(record)
+        if record.id not in self._marks_seen:  # Another redaction had taken the same text first.
+            blobs -= self._redacted_by_others[record.id]
         holders = {ref: held & blobs for ref, held in self._holders.items() if held & blobs}
         fetched = {ref for ref in holders if parse_ref(ref).is_fetched}
         foreign = {ref for ref in holders if parse_ref(ref).kind == "other"}
@@ -111,9 +117,13 @@ class _Finder:
             texts = {} if self._history.ref_names.is_beside_code else self._texts
             yield from (id for id, fingerprint in texts.items() if fingerprint.find(content))
             return
+        self._marks_seen |= (marks := marks_in(content))
         for record in self._index.of_old_copy(entry.id, content):
-            if record.id not in self._texts or texts_in(self._texts[record.id], entry):
-                yield record.id
+            fingerprint = (self._inferred if marks else self._texts).get(id := record.id)
+            if marks and not fingerprint and record.kind == "redaction":
+                self._redacted_by_others[id].add(blob_id(content))
+            if not fingerprint or texts_in(fingerprint, entry):
+                yield id
 
     def _refs_with_old_copies(self) -> Iterator[tuple[str, set[Oid]]]:
         history = self._history

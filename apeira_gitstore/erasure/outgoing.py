@@ -66,6 +66,10 @@ def apply_to_fetched(
     """
     outgoing, notes = Outgoing(), history.erasures.notes
     records = in_force(history.erasures.own())
+    accounted_for = {*notes.all(), *published}
+    # Without a note, one that the remote lacks was made here, or was pushed to this store.
+    if ours := {e.id: {"made_here": True} for e in records if e.id not in accounted_for}:
+        history.transact(lambda transaction: notes.stage(transaction, ours))
     returned = _Fetched(history, changed).holders(records)
     if returned:
         reopened = {

@@ -62,7 +62,7 @@ class Anchor:
         return self.id_digest(record.id) + content[:_CONTENT_DIGITS]
 
     def id_digest(self, entry_id: str) -> str:
-        return hashlib.sha256(ascii([self.salt, entry_id]).encode()).hexdigest()[:_ID_DIGITS]
+        return hashlib.sha256(json.dumps([self.salt, entry_id]).encode()).hexdigest()[:_ID_DIGITS]
 
 
 def id_part(entry: str) -> str:

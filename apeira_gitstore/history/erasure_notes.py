@@ -53,7 +53,10 @@ class ErasureNotes:
             old = self._tree(self._tip) if is_known else None
             for path, _, new in changes(self._objects, old, self._tree(tip)):
                 id = path.replace(b"/", b"").decode()
-                notes[id] = self._decode(id, self._objects.blob(new[1])) if new else Note()
+                if new:
+                    notes[id] = self._decode(id, self._objects.blob(new[1]))
+                else:
+                    notes.pop(id, None)
             self._tip, self._notes = tip, notes
         return self._notes
 

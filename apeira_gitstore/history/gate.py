@@ -6,7 +6,7 @@ from apeira import SessionError
 from apeira.backend import Record, first_words
 from apeira_gitstore.format.erasure_record import ErasureIndex, ErasureRecord
 from apeira_gitstore.format.fingerprint import Fingerprint
-from apeira_gitstore.format.redaction import Redaction, mark_of
+from apeira_gitstore.format.redaction import Redaction, is_redacted, mark_of
 from apeira_gitstore.format.strings import strings_in
 from apeira_gitstore.history.erasure_notes import Note
 
@@ -25,8 +25,9 @@ class Gate:
         for erasure in self.index.naming(record.id):
             if fingerprint := self._known_texts.get(erasure.id):
                 record = redacted(record, {erasure.id: fingerprint})
-            is_old = erasure.is_old_copy(record.id, record.data + record.meta)
-            if is_old and erasure.id not in self.texts:
+            # Any mark will do: of two redactions of one text, only the first leaves its own.
+            is_clean = erasure.kind == "redaction" and is_redacted(record)
+            if not (is_clean or erasure.id in self.texts):
                 raise SessionError(
                     "conflict",
                     f"Nothing was stored: {first_words(erasure.author, 100)} has erased the entry "

@@ -14,6 +14,7 @@ from apeira.backend import disk
 from apeira_gitstore.repo.git_process import DURABLY, Git
 from apeira_gitstore.repo.inventory import Inventory, list_objects, open_packs
 from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.repo.ref_changes import Bookmark
 from apeira_gitstore.repo.repository import Repository
 
 # Git's caches that list objects. They are optional, and Git rebuilds them.
@@ -22,17 +23,15 @@ _LEFT_BY_A_KILL = ("pack/tmp_*", "pack/.tmp-*")
 
 
 class Pruning:
-    """Deletes every copy of some objects, unless reachable. An interruption loses no other.
+    """Deletes every copy of some objects that were unreachable at a bookmark.
 
-    `wanted_again` are those that a writer made reachable again after this was created.
+    An interruption loses no other. `wanted_again` are those that a writer has made reachable since.
     """
 
-    def __init__(self, repository: Repository, objects: Set[Oid], inventory: Inventory) -> None:
+    def __init__(self, repository: Repository, objects: Set[Oid], bookmark: Bookmark) -> None:
         self.wanted_again: set[Oid] = set()
         self._repository, self._folder = repository, repository.common_dir / "objects"
-        self._bookmark = repository.ref_changes.since(None)[1]
-        self._inventory = inventory
-        self._unwanted = set(objects) - inventory.reachable().keys()
+        self._bookmark, self._unwanted = bookmark, set(objects)
         self._checked_tips: list[Oid] = []
         self._is_replaced: dict[Path, bool] = {}  # For each pack that has been looked at.
 
@@ -54,7 +53,7 @@ class Pruning:
         moved, self._bookmark = repository.ref_changes.since(self._bookmark)
         tips = set(filter(None, map(repository.refs.resolve, moved or ())))
         if moved is None:
-            reached = self._inventory.reachable()
+            reached = Inventory(repository).reachable()
         elif new := tips.difference(self._checked_tips):
             reached = list_objects(repository, new, self._checked_tips)
             self._checked_tips += new

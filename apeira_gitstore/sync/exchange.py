@@ -12,7 +12,7 @@ from apeira_gitstore.erasure.outgoing import Outgoing
 from apeira_gitstore.erasure.pending import PUSH_REDACTED_FIRST, PendingErasures
 from apeira_gitstore.history.git_history import GitHistory, RunBlocking
 from apeira_gitstore.history.info_changes import stage_active_branch
-from apeira_gitstore.history.ref_names import DEFAULT_BRANCH, RefNames, parse_ref
+from apeira_gitstore.history.ref_names import DEFAULT_BRANCH, RefNames, branch_names, parse_ref
 from apeira_gitstore.history.transaction import Transaction
 from apeira_gitstore.reports import BranchReport, Erasure, SyncReport
 from apeira_gitstore.sync import steps
@@ -109,10 +109,14 @@ class Exchange:
         """Apply the remote's erasures and any migration, which the plan must start from."""
         assert self._snapshot
         published = self._erasures.published
-        differing = [(e.ours, e.theirs) for e in self._snapshot.unsettled.values() if e.ours]
-        news, changed = apply_erasures(history, self._remote.name, published, differing)
+        states = self._snapshot.unsettled
+        differing = [(each.ours, each.theirs) for each in states.values() if each.ours]
+        gone = {
+            r for r, e in states.items() if e.agreed == e.ours and not (e.theirs or e.left_there)
+        }
+        news, changed = apply_erasures(history, self._remote.name, published, differing, gone)
         self._news |= news
-        for name in (each for each in changed if each.startswith(self._names.folder)):
+        for name in (each for each in branch_names(changed) if each.startswith(self._names.folder)):
             self.outcomes.append(Outcome(self._names.heads + name, "pulled", change="erased"))
         synced = self._snapshot.last_synced.file
         if migrations.migrate_remote(history, self._remote.name, synced) or news:

@@ -171,6 +171,14 @@ async def idle_syncs(bench):
             f"Idle sync of 5,000 conversations{words}", took["ours"], "`git fetch`", took["git"], 3
         )
 
+    purged = await synced_store(500, has_titles=False)
+    for number in range(30):
+        await purged.purge(f"chat-{number}")
+    await purged.push(redacted=True)
+    stores = {"purged": purged, "plain": await synced_store(500, has_titles=False)}
+    took = await alternating(15, **{k: lambda s=e: timed(s.sync()) for k, e in stores.items()})
+    yield Row("Idle sync of 500 after 30 purges", took["purged"], "before them", took["plain"], 1.5)
+
     chats = {"many": store, "few": await synced_store(50, has_titles=True)}
     syncs = {k: lambda s=each: timed(s.conversation("chat-7").sync()) for k, each in chats.items()}
     took = await alternating(15, **syncs)

@@ -116,4 +116,7 @@ async def test_no_clone_loses_an_entry_and_none_returns_to_the_remote(pair, mach
         run.check(each)
     assert len({each.git("for-each-ref", "refs/heads") for each in machines}) == 1
     for each in machines:
-        assert {erasure.state for erasure in await each.store.erasures()} <= {"done"}
+        # What others had added under a purged name waits for a purge of its own.
+        waiting = {e.id for e in (await each.store.push(redacted=True)).erasures if e.remaining}
+        left = [e for e in await each.store.erasures() if e.state != "done" and e.id not in waiting]
+        assert left == [], (each.path.name, left)

@@ -130,11 +130,10 @@ async def test_without_its_notes_it_is_not_taken_for_done(both, hub, kind):
     [erasure] = await here.store.erasures()
     assert erasure.state == "unfinished"
     apeira(*shlex.split(erasure.leftovers[0].command)[1:], check=False)
-    if kind == "redaction":  # Only the text can say which of the remote's branches may change.
-        assert "redact" in here.cli("erasures", "accept", "--yes").stdout
-        await here.store.redact(SECRET)
+    if kind == "redaction":  # What its preview listed is no longer known.
+        assert await states(here) == ["unpushed"]
+        assert (await here.store.accept_erasure(erasure.id)).branches == ["chat/main"]
         await here.store.push(redacted=True)
-    here.cli("erasures", "accept", "--yes")
     assert SECRET not in git(hub, "log", "--all", "--patch")
     assert (set(await states(here)), holders(here.path, SECRET)) == ({"done"}, [])
 

@@ -183,4 +183,7 @@ async def test_a_clone_that_says_done_has_the_text_nowhere(machine, hub, tmp_pat
         await run.sync(each)
         assert (await each.store.verify(anchor)).findings == []
         assert_healthy(each.path, "--no-dangling", only_namespaces=True)
-        assert {e.state for e in await each.store.erasures()} <= {"done", "unpushed"}
+        # What others had added under a purged name waits for a purge of its own.
+        waiting = {e.id for e in (await each.store.push(redacted=True)).erasures if e.remaining}
+        left = [e for e in await each.store.erasures() if e.state != "done" and e.id not in waiting]
+        assert left == [], (each.path.name, left)
