@@ -1,6 +1,6 @@
 """Applying fetched erasures. Old copies move to hidden refs, and nothing is destroyed."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 from apeira_gitstore.erasure.contents import RefContents
@@ -34,12 +34,10 @@ def apply_erasures(
     remote: str,
     published: Records,
     differing: Iterable[tuple[Oid, Oid | None]],
-    gone: Set[str],
 ) -> tuple[set[str], set[str]]:
     """Apply a remote's new or unfinished erasures. Return their ids, and the refs that moved.
 
     `differing` has our tip and the remote's, of each branch and info that is not the same on both.
-    `gone` are our branches that the remote has had whole, and has dropped with no word.
     """
     history, known = history.within(None), history.erasures.own()
     undone_here = {id for id, each in known.items() if each.restored_by}
@@ -50,7 +48,6 @@ def apply_erasures(
     ]
     records = [each for each in in_force(published) if each.id not in undone_here]
     unfinished = _still_to_apply(history, [e for e in records if e.id in known], differing)
-    unfinished |= {e.id for e in records for ref in gone if e.covers(parse_ref(ref).name)}
     due = [each for each in records if each.id in unfinished or each.id not in known]
     if not (due or news):
         return set(), set()
@@ -58,7 +55,7 @@ def apply_erasures(
     def plan(transaction: Transaction) -> set[str]:
         hiding = _Hiding(history, transaction, remote)
         for record in (each for each in due if each.kind == "purge"):
-            hiding.purge(record, record.id not in known, gone)
+            hiding.purge(record, is_new=record.id not in known)
         if any(each.kind == "redaction" for each in due):
             # All at once: the remote's entries have been through them all.
             hiding.redact([each for each in records if each.kind == "redaction"])
@@ -148,13 +145,13 @@ class _Hiding:
                 notes.stage(transaction, {record.id: {"fingerprint": Fingerprint.of(texts)}})
         self._move(rewrite.ref_updates(moving))
 
-    def purge(self, record: ErasureRecord, is_new: bool, gone: Set[str]) -> None:
+    def purge(self, record: ErasureRecord, is_new: bool) -> None:
         """Hide a purged conversation, and drop its name from the logs."""
         history, transaction, contents = self._history, self._transaction, self._contents
         among = contents.suspects(record, self._ours)
 
         def was_named(ref: str) -> bool:
-            return ref in gone or (is_new and self._is_gone_there(ref))
+            return is_new and self._is_gone_there(ref)
 
         def find_going() -> set[str]:
             shares = refs_taken(record, contents, among, _GOES, was_named)

@@ -14,6 +14,7 @@ from apeira_gitstore.history.erasure_records import write_record
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import enclosing_namespaces, parse_ref
 from apeira_gitstore.history.transaction import Transaction
+from apeira_gitstore.repo.objects import Oid
 
 
 def new_record(history: GitHistory, kind: Kind, options: ErasureOptions) -> ErasureRecord:
@@ -68,6 +69,11 @@ def unapproved_branches(history: GitHistory, record: ErasureRecord) -> list[str]
         if name_digest(record.id, parts.name) not in note.approved
         if history.is_ours(tip) and copies.of(tip)
     ]
+
+
+def at_tip(ref: str, tip: Oid) -> str:
+    """Name a branch as it was previewed. Only so may a push delete one that has no purged entry."""
+    return f"{parse_ref(ref).name} {tip.decode()}"
 
 
 def digests(record: ErasureRecord, names: Iterable[str]) -> frozenset[str]:

@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from apeira_gitstore.erasure import cleanup
 from apeira_gitstore.erasure.contents import RefContents
 from apeira_gitstore.erasure.incoming import stage_hidden
-from apeira_gitstore.erasure.local_record import digests, stage_record
+from apeira_gitstore.erasure.local_record import at_tip, digests, stage_record
 from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite
 from apeira_gitstore.erasure.redact import TextRewrite, redact_again
 from apeira_gitstore.erasure.replacement import EntryVersions, Replacement
@@ -265,11 +265,12 @@ class _Eraser:
         record, fetched = self._record, self._fetched
 
         def was_named(ref: str) -> bool:
-            parts = parse_ref(ref)
             if not (self._note.made_here and ref in fetched.differing):
                 return False
+            if not parse_ref(ref).is_branch:
+                return True
             is_emptied = self._is_published and fetched.tips[ref] == root.COMMIT
-            return not parts.is_branch or (self._is_approved(parts.name) and not is_emptied)
+            return self._is_approved(at_tip(ref, fetched.tips[ref])) and not is_emptied
 
         among = fetched.contents.near(record, fetched.tips, holders) if fetched.tips else set()
         return (

@@ -7,7 +7,7 @@ from apeira import SessionError
 from apeira_gitstore.erasure.accept import accept
 from apeira_gitstore.erasure.erase import Erased, ErasureOptions, ErasurePlan, erase
 from apeira_gitstore.erasure.leftovers import unfinished_remotes
-from apeira_gitstore.erasure.local_record import new_record, stage_made
+from apeira_gitstore.erasure.local_record import at_tip, new_record, stage_made
 from apeira_gitstore.erasure.purge_names import names_meant
 from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite, agreement_keys
 from apeira_gitstore.erasure.purge_selection import Selection
@@ -84,7 +84,8 @@ def purge_selected(
             names = branch_names(chosen.going) | chosen.branches
             history.sync_state.forget(agreement_keys(names, chosen.going))
             transaction.update(dict.fromkeys(history.repository.forget_branches(names)))
-            stage_made(history, transaction, named, names)
+            at_tips = (at_tip(ref, tip) for ref, tip in chosen.going.items())
+            stage_made(history, transaction, named, [*names, *at_tips])
 
         listed = sorted(chosen.branches), chosen.sharing()
         return ErasurePlan(record.id, rewrite, staying, finish, chosen.going, *listed, is_expiry)

@@ -109,12 +109,8 @@ class Exchange:
         """Apply the remote's erasures and any migration, which the plan must start from."""
         assert self._snapshot
         published = self._erasures.published
-        states = self._snapshot.unsettled
-        differing = [(each.ours, each.theirs) for each in states.values() if each.ours]
-        gone = {
-            r for r, e in states.items() if e.agreed == e.ours and not (e.theirs or e.left_there)
-        }
-        news, changed = apply_erasures(history, self._remote.name, published, differing, gone)
+        differing = [(e.ours, e.theirs) for e in self._snapshot.unsettled.values() if e.ours]
+        news, changed = apply_erasures(history, self._remote.name, published, differing)
         self._news |= news
         for name in (each for each in branch_names(changed) if each.startswith(self._names.folder)):
             self.outcomes.append(Outcome(self._names.heads + name, "pulled", change="erased"))

@@ -380,6 +380,21 @@ async def test_a_purge_follows_the_rename_of_another_clone(both, hub, is_rename_
     assert SECRET not in git(hub, "log", "--all", "--patch")
 
 
+async def test_a_conversation_that_is_renamed_to_a_purged_name_is_safe(both):
+    here, there = both
+    await say(chat(here, "spare"), "mine")
+    await say(chat(there, "other"), "theirs")
+    await sync(there)
+    await here.store.pull()
+    await here.store.purge("spare")
+    await there.store.rename("other", "spare")
+    await sync(there)
+    await here.store.push(redacted=True)
+    await sync(here, there)
+    for each in both:
+        assert await said(chat(each, "spare")) == ["theirs"]
+
+
 @pytest.mark.slow
 async def test_on_gitea(gitea, tmp_path):
     url = gitea.new_repository()
