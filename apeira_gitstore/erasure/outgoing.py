@@ -7,10 +7,10 @@ refs at once, so the rest of a sync sees the remote as `push --redacted` will le
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 
 from apeira_gitstore.erasure import cleanup
-from apeira_gitstore.erasure.contents import RefContents
+from apeira_gitstore.erasure.fetched import FetchedRefs, mirrors, texts_in_commit
 from apeira_gitstore.erasure.incoming import stage_hidden
 from apeira_gitstore.erasure.local_record import at_tip, digests, stage_record
 from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite
@@ -18,20 +18,16 @@ from apeira_gitstore.erasure.redact import TextRewrite, redact_again
 from apeira_gitstore.erasure.replacement import EntryVersions, Replacement
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.erasure.selection import Share, refs_taken
-from apeira_gitstore.format import files, root
+from apeira_gitstore.format import root
 from apeira_gitstore.format.erasure_record import (
-    ErasureIndex,
     ErasureRecord,
     name_digest,
     origin_digest,
 )
-from apeira_gitstore.format.fingerprint import Fingerprint
-from apeira_gitstore.history.commits import commits_beyond, versions_in
 from apeira_gitstore.history.conversation_names import name_of
 from apeira_gitstore.history.erasure_records import Records, in_force
-from apeira_gitstore.history.gate import texts_in
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import LOGS, branch_names, parse_ref, remote_ref
+from apeira_gitstore.history.ref_names import LOGS, branch_names, parse_ref
 from apeira_gitstore.history.transaction import Targets, Transaction
 from apeira_gitstore.repo.objects import Oid
 
@@ -66,18 +62,7 @@ def apply_to_fetched(
     """
     outgoing, notes = Outgoing(), history.erasures.notes
     records = in_force(history.erasures.own())
-    accounted_for = {*notes.all(), *published}
-    # Without a note, one that the remote lacks was made here, or was pushed to this store.
-    if ours := {e.id: {"made_here": True} for e in records if e.id not in accounted_for}:
-        history.transact(lambda transaction: notes.stage(transaction, ours))
-    returned = _Fetched(history, changed).holders(records)
-    if returned:
-        reopened = {
-            id: {"seen_on": notes.of(id).seen_on - {remote}}
-            | ({"is_clean": False} if id in published else {})
-            for id in returned
-        }
-        history.transact(lambda transaction: notes.stage(transaction, reopened))
+    _reopen(history, remote, records, changed, published)
     due = [
         each
         for each in records
@@ -89,7 +74,7 @@ def apply_to_fetched(
         return outgoing
     for record in due:
         redact_again(history.within(None), record)
-    fetched = _Fetched(history, _mirrors(history, remote, with_kept))
+    fetched = FetchedRefs(history, mirrors(history, remote, with_kept))
     holders = fetched.holders(due)
     for record in due:
         eraser = _Eraser(fetched, record, outgoing, is_published=record.id in published)
@@ -101,81 +86,30 @@ def apply_to_fetched(
     return outgoing
 
 
-def _mirrors(history: GitHistory, remote: str, with_kept: bool) -> list[str]:
-    """List the local refs that the fetch has just set."""
-    found = {ref: parse_ref(ref) for ref in history.ref_values()}
-    tracking = history.ref_names.tracking(remote)
-    return [
-        ref
-        for ref, parts in found.items()
-        if parts.remote == remote and (parts.is_fetched or with_kept)
-        if ref.startswith(tracking) or not parts.is_branch
-    ]
-
-
-class _Fetched:
-    """Some fetched refs, as the erasures so far have left them. `differing` are unlike ours."""
-
-    def __init__(self, history: GitHistory, refs: Iterable[str]) -> None:
-        self.history, self._now = history.within(None), history.snapshot()
-        self.tips = {ref: tip for ref in refs if (tip := self._now.commit(ref))}
-        self.differing = {
-            ref for ref, tip in self.tips.items() if tip != self.ours(ref) and history.is_ours(tip)
-        }
-        self._fingerprints = history.erasures.gate(self._now).texts
-        self._found: dict[Oid, set[str]] = {}
-
-    @cached_property
-    def contents(self) -> RefContents:
-        return RefContents(self.history, self._now, self._all_tips)
-
-    def ours(self, ref: str) -> Oid | None:
-        """Return the tip of the local ref that corresponds to a fetched one."""
-        parts, heads = parse_ref(ref), self.history.ref_names.heads
-        return self._now.commit(heads + parts.name if parts.is_branch else remote_ref(ref))
-
-    def new_commits(self, ref: str) -> list[Oid]:
-        return commits_beyond(self.history, self.tips[ref], self.ours(ref))
-
-    def holders(self, records: list[ErasureRecord]) -> dict[str, set[str]]:
-        """Map each erasure to the refs that have old copies in commits that ours lack."""
-        index, found = ErasureIndex(records), defaultdict(set)
-        for ref in self.differing:
-            for commit in self.new_commits(ref):
-                if commit not in self._found:
-                    self._found[commit] = self._erasures_in(commit, index)
-                for id in self._found[commit]:
-                    found[id].add(ref)
-        return found
-
-    def note_moved(self, targets: Targets) -> None:
-        for ref, tip in targets.items():
-            self.differing.discard(ref)
-            for tips in (self.tips, self._all_tips):
-                tips.pop(ref, None)
-                tips.update({ref: tip} if isinstance(tip, bytes) else {})
-            self.differing |= {ref} if tip and tip != self.ours(ref) else set()
-
-    @cached_property
-    def _all_tips(self) -> dict[str, Oid]:
-        return self.history.ref_values()
-
-    def _erasures_in(self, commit: Oid, index: ErasureIndex) -> set[str]:
-        """Find the erasures that bear on a commit. Our own redactions go by their texts."""
-        texts, found = self._fingerprints, set[str]()
-        versions = list(versions_in(self.history, [commit]))
-        for _, _, content, id in versions:
-            found.update(each.id for each in index.of_old_copy(id, content))
-        if not all(each.entry_id for each in versions) or not versions:  # Made with Git.
-            found.update(each.id for each in index.records if each.id in texts)
-        return {id for id in found if id not in texts or _texts_in(self.history, commit, texts[id])}
+def _reopen(
+    history: GitHistory,
+    remote: str,
+    records: list[ErasureRecord],
+    changed: Iterable[str],
+    published: Records,
+) -> None:
+    """Note the erasures whose entries are back on the remote, and those that lack a note."""
+    notes, fields = history.erasures.notes, defaultdict[str, dict[str, object]](dict)
+    for id in {each.id for each in records} - {*notes.all(), *published}:
+        fields[id]["made_here"] = True  # Or else it was pushed to this store.
+    for id in FetchedRefs(history, changed).holders(records):
+        fields[id]["seen_on"] = notes.of(id).seen_on - {remote}
+        if id in published:
+            fields[id]["is_clean"] = False
+    if fields:
+        history.transact(lambda transaction: notes.stage(transaction, fields))
 
 
 class _Eraser:
     """Applies one erasure to the fetched refs, and notes what is due in `outgoing`."""
 
     def __init__(
-        self, fetched: _Fetched, record: ErasureRecord, outgoing: Outgoing, is_published: bool
+        self, fetched: FetchedRefs, record: ErasureRecord, outgoing: Outgoing, is_published: bool
     ) -> None:
         self._fetched, self._record, self._outgoing = fetched, record, outgoing
         self._history, self._is_published = fetched.history, is_published
@@ -227,7 +161,9 @@ class _Eraser:
         rewrite: Rewrite
         if self._note.made_here and (fingerprint := self._note.fingerprint):
             commits = {commit for ref in old for commit in fetched.new_commits(ref)}
-            texts = {text for each in commits for text in _texts_in(history, each, fingerprint)}
+            texts = {
+                text for each in commits for text in texts_in_commit(history, each, fingerprint)
+            }
             rewrite = TextRewrite(history, record.mark, texts, only=record)
         else:
             own = [tip for ref, tip in history.tips().items() if parse_ref(ref).remote is None]
@@ -313,11 +249,3 @@ class _Eraser:
         history.transact(lambda transaction: stage_record(history, transaction, record))
         self._outgoing.spared |= set(map(name_of, namespaces))
         return True
-
-
-def _texts_in(history: GitHistory, commit: Oid, fingerprint: Fingerprint) -> set[str]:
-    found = fingerprint.find(history.objects.commit_text(commit).message)
-    for path, _, content, _ in versions_in(history, [commit]):
-        entry = files.entry_in(path, content)
-        found |= texts_in(fingerprint, entry) if entry else fingerprint.find(content)
-    return found

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from apeira import SessionError
 from apeira.backend import disk
 from apeira_gitstore.format import message, root
 from apeira_gitstore.format.fingerprint import Fingerprint
@@ -48,16 +49,14 @@ class ErasureNotes:
         """Read the notes by their erasures' ids, as they are now or as a snapshot has them."""
         tip = (refs or RefSnapshot(self._refs)).commit(ERASURE_NOTES)
         if tip != self._tip:
-            is_known = self._tip and self._objects.on_disk([self._tip])
-            notes = dict(self._notes) if is_known else {}
-            old = self._tree(self._tip) if is_known else None
-            for path, _, new in changes(self._objects, old, self._tree(tip)):
-                id = path.replace(b"/", b"").decode()
-                if new:
-                    notes[id] = self._decode(id, self._objects.blob(new[1]))
-                else:
-                    notes.pop(id, None)
-            self._tip, self._notes = tip, notes
+            try:
+                self._notes, self._tip = self._read(tip), tip
+            except (SessionError, ValueError, LookupError, TypeError) as error:
+                raise SessionError(
+                    "corrupt",
+                    f"{ERASURE_NOTES} is damaged. It holds no conversation: delete it with "
+                    "`git update-ref -d`, then see `apeira erasures`.",
+                ) from error
         return self._notes
 
     def of(self, erasure_id: str, refs: RefSnapshot | None = None) -> Note:
@@ -89,11 +88,22 @@ class ErasureNotes:
             )
             parents = (parent,) if parent else ()
             tip = self._objects.add_commit(tree, parents, who, who, b"Erasure notes\n")
+            transaction.targets.pop(ERASURE_NOTES, None)  # It moves after the records so far.
             transaction.set(ERASURE_NOTES, tip)
             self._tip, self._notes = tip, {**old, **new}
 
     def fingerprints(self) -> dict[str, Fingerprint]:
         return {id: note.fingerprint for id, note in self.all().items() if note.fingerprint}
+
+    def _read(self, tip: Oid | None) -> dict[str, Note]:
+        """Read the notes at a commit, building on the last ones that were read."""
+        last = self._tip if self._tip and self._objects.on_disk([self._tip]) else None
+        notes = dict(self._notes) if last else {}
+        for path, _, new in changes(self._objects, self._tree(last), self._tree(tip)):
+            notes.pop(id := path.replace(b"/", b"").decode(), None)
+            if new:
+                notes[id] = self._decode(id, self._objects.blob(new[1]))
+        return notes
 
     def _tree(self, commit: Oid | None) -> Oid | None:
         return commit and self._objects.commit(commit).tree

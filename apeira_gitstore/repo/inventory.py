@@ -3,7 +3,7 @@
 import os
 from binascii import hexlify
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from apeira_gitstore.repo.git_process import Git
@@ -41,7 +41,8 @@ class Inventory:
     def take(self) -> tuple[Listing, set[Oid]]:
         """Return the reachable objects, and the others."""
         folder = self._repository.common_dir / "objects"
-        with self._repository.locked():  # No pack is being merged, or waiting for its ref.
+        # No pack is being merged, or waiting for its ref. Whoever cannot lock destroys nothing.
+        with self._repository.locked() if os.access(folder, os.W_OK) else nullcontext():
             packs = open_packs(folder.glob("pack/*.idx"))
         stored = {hexlify(name) for pack in packs for name in pack.names()}
         stored |= {bytes(each)[-41:].replace(b"/", b"") for each in folder.glob("??/" + "?" * 38)}

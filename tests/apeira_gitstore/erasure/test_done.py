@@ -126,6 +126,9 @@ async def test_a_sync_of_one_conversation_does_not_finish_it(both, hub):
 async def test_without_its_notes_it_is_not_taken_for_done(both, hub, kind):
     here, _ = both
     await erase(here, kind)
+    here.git("update-ref", "refs/apeira/erasure-notes", "main")
+    with raises("corrupt", "delete it with `git update-ref -d`"):
+        await here.store.erasures()
     here.git("update-ref", "-d", "refs/apeira/erasure-notes")
     [erasure] = await here.store.erasures()
     assert erasure.state == "unfinished"

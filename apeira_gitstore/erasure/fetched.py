@@ -1,0 +1,101 @@
+"""Finding the old copies among the refs that a fetch has set. Blocking I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+
+from apeira_gitstore.erasure.contents import RefContents
+from apeira_gitstore.format import files
+from apeira_gitstore.format.erasure_record import (
+    ErasureIndex,
+    ErasureRecord,
+)
+from apeira_gitstore.format.fingerprint import Fingerprint
+from apeira_gitstore.history.commits import commits_beyond, versions_in
+from apeira_gitstore.history.gate import texts_in
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import parse_ref, remote_ref
+from apeira_gitstore.history.transaction import Targets
+from apeira_gitstore.repo.objects import Oid
+
+
+def mirrors(history: GitHistory, remote: str, with_kept: bool) -> list[str]:
+    """List the local refs that the fetch has just set."""
+    found = {ref: parse_ref(ref) for ref in history.ref_values()}
+    tracking = history.ref_names.tracking(remote)
+    return [
+        ref
+        for ref, parts in found.items()
+        if parts.remote == remote and (parts.is_fetched or with_kept)
+        if ref.startswith(tracking) or not parts.is_branch
+    ]
+
+
+class FetchedRefs:
+    """Some fetched refs, as the erasures so far have left them. `differing` are unlike ours."""
+
+    def __init__(self, history: GitHistory, refs: Iterable[str]) -> None:
+        self.history, self._now = history.within(None), history.snapshot()
+        self.tips = {ref: tip for ref in refs if (tip := self._now.commit(ref))}
+        self.differing = {
+            ref for ref, tip in self.tips.items() if tip != self.ours(ref) and history.is_ours(tip)
+        }
+        self._fingerprints = history.erasures.gate(self._now).texts
+        self._found: dict[Oid, set[str]] = {}
+
+    @cached_property
+    def contents(self) -> RefContents:
+        return RefContents(self.history, self._now, self._all_tips)
+
+    def ours(self, ref: str) -> Oid | None:
+        """Return the tip of the local ref that corresponds to a fetched one."""
+        parts, heads = parse_ref(ref), self.history.ref_names.heads
+        return self._now.commit(heads + parts.name if parts.is_branch else remote_ref(ref))
+
+    def new_commits(self, ref: str) -> list[Oid]:
+        return commits_beyond(self.history, self.tips[ref], self.ours(ref))
+
+    def holders(self, records: list[ErasureRecord]) -> dict[str, set[str]]:
+        """Map each erasure to the refs that have old copies in commits that ours lack."""
+        index, found = ErasureIndex(records), defaultdict(set)
+        for ref in self.differing:
+            for commit in self.new_commits(ref):
+                if commit not in self._found:
+                    self._found[commit] = self._erasures_in(commit, index)
+                for id in self._found[commit]:
+                    found[id].add(ref)
+        return found
+
+    def note_moved(self, targets: Targets) -> None:
+        for ref, tip in targets.items():
+            self.differing.discard(ref)
+            for tips in (self.tips, self._all_tips):
+                tips.pop(ref, None)
+                tips.update({ref: tip} if isinstance(tip, bytes) else {})
+            self.differing |= {ref} if tip and tip != self.ours(ref) else set()
+
+    @cached_property
+    def _all_tips(self) -> dict[str, Oid]:
+        return self.history.ref_values()
+
+    def _erasures_in(self, commit: Oid, index: ErasureIndex) -> set[str]:
+        """Find the erasures that bear on a commit. Our own redactions go by their texts."""
+        texts, found = self._fingerprints, set[str]()
+        versions = list(versions_in(self.history, [commit]))
+        for _, _, content, id in versions:
+            found.update(each.id for each in index.of_old_copy(id, content))
+        if not all(each.entry_id for each in versions) or not versions:  # Made with Git.
+            found.update(each.id for each in index.records if each.id in texts)
+        return {
+            id
+            for id in found
+            if id not in texts or texts_in_commit(self.history, commit, texts[id])
+        }
+
+
+def texts_in_commit(history: GitHistory, commit: Oid, fingerprint: Fingerprint) -> set[str]:
+    found = fingerprint.find(history.objects.commit_text(commit).message)
+    for path, _, content, _ in versions_in(history, [commit]):
+        entry = files.entry_in(path, content)
+        found |= texts_in(fingerprint, entry) if entry else fingerprint.find(content)
+    return found
