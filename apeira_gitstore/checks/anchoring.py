@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 from apeira import SessionError
 from apeira.backend import Record, nodes_of, printable
 from apeira_gitstore.format.anchor import Anchor, id_part
-from apeira_gitstore.format.erasure_record import ErasureRecord
+from apeira_gitstore.format.erasure_record import ErasureIndex, ErasureRecord
 from apeira_gitstore.history.conversation import Conversation
+from apeira_gitstore.history.erasure_records import in_force
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.reader import oid_of
 
@@ -22,11 +23,16 @@ class Difference(NamedTuple):
 def make_anchor(history: GitHistory) -> str:
     history.check_is_a_store()
     anchor = Anchor(is_signed=history.writer.signs)
+    known = history.erasures.known()
+    index, at_work = ErasureIndex(in_force(known)), set[str]()
     for conversation in history.conversation().with_nested():
         history.reader.refresh()
         tips = conversation.branches().values()
-        anchor.add(record for node in nodes_of(tips) for record in node.records)
+        anchor.add(records := [record for node in nodes_of(tips) for record in node.records])
+        for each in (each for each in records if index.naming(each.id)):
+            at_work.update(e.id for e in index.of_old_copy(each.id, each.data + each.meta))
         anchor.is_signed |= any(history.objects.commit_text(oid_of(e)).is_signed for e in tips)
+    anchor.spent = sorted(known.keys() - at_work)
     return anchor.to_text()
 
 
@@ -45,7 +51,10 @@ class Comparison:
 
     def differences(self, erasures: Iterable[ErasureRecord]) -> Iterator[Difference]:
         """Describe what these erasures do not explain."""
-        erased, reported = self._ids_of(erasures), set[str]()
+        erased, reported = (
+            self._ids_of(e for e in erasures if e.id not in self._anchor.spent),
+            set[str](),
+        )
         for entries in self._anchor.conversations:
             ids = {id_part(each) for each in self._missing.intersection(entries)} - erased
             for id in sorted(ids & self._found.keys() - reported):

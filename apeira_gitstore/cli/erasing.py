@@ -164,12 +164,15 @@ def describe(erasure: Erasure) -> Iterator[str]:
             yield from (f"  {line}" for line in str(each).split("\n"))
     if erasure.remaining:
         yield f"  It is not finished. On the remote, they remain in {_listed(erasure.remaining)}."
+    if refs := [each for each in erasure.remaining if each.startswith("refs/")]:
+        yield f"  No sync changes a tag or the like. `git push REMOTE :{refs[0]}` deletes it there."
+    if len(erasure.remaining) > len(refs):
         if erasure.kind == "purge":
             yield "  That has these entries, or older ones under a purged name. To erase them too,"
             yield "  pull, and purge it."
         elif erasure.made_here:
-            yield f"  To erase them there too, run `apeira erasures accept {id}` or redact again,"
-            yield "  then `apeira push --redacted`."
+            yield f"  To erase it there too, run `apeira erasures accept {id}` or, if it is in"
+            yield "  other entries, pull and redact again. Then run `apeira push --redacted`."
 
 
 async def erase(

@@ -65,6 +65,10 @@ async def verify(locator: StoreLocator, against: str | None, signed: bool, as_js
     if result.anchored is not None and not result.findings:
         entries = count(result.anchored, "anchored entry", "anchored entries")
         lines.append(styled(f"Of {entries}, each is there unchanged, or is named by an erasure."))
+    elif result.anchored is not None:
+        lines.append(
+            styled("A clone that is behind, or that plain Git made, needs `apeira pull` first.")
+        )
     if result.holders:
         lines.append(styled(f"History up to {against} is intact on {', '.join(result.holders)}."))
     checked = (

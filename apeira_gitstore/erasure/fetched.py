@@ -32,15 +32,19 @@ def mirrors(history: GitHistory, remote: str, with_kept: bool) -> list[str]:
 
 
 class FetchedRefs:
-    """Some fetched refs, as the erasures so far have left them. `differing` are unlike ours."""
+    """Some fetched refs, as the erasures so far have left them. `differing` are unlike ours.
 
-    def __init__(self, history: GitHistory, refs: Iterable[str]) -> None:
+    If it `searches`, a text that was redacted here counts in any entry, and not only a named one.
+    """
+
+    def __init__(self, history: GitHistory, refs: Iterable[str], *, searches: bool) -> None:
         self.history, self._now = history.within(None), history.snapshot()
         self.tips = {ref: tip for ref in refs if (tip := self._now.commit(ref))}
         self.differing = {
             ref for ref, tip in self.tips.items() if tip != self.ours(ref) and history.is_ours(tip)
         }
         self._fingerprints = history.erasures.gate(self._now).texts
+        self._searches = searches
         self._found: dict[Oid, set[str]] = {}
 
     @cached_property
@@ -84,7 +88,8 @@ class FetchedRefs:
         versions = list(versions_in(self.history, [commit]))
         for _, _, content, id in versions:
             found.update(each.id for each in index.of_old_copy(id, content))
-        if not all(each.entry_id for each in versions) or not versions:  # Made with Git.
+        is_made_with_git = not (versions and all(each.entry_id for each in versions))
+        if self._searches or is_made_with_git:
             found.update(each.id for each in index.records if each.id in texts)
         return {
             id

@@ -93,6 +93,6 @@ class _Listing:
         if remains.can_accept and not made_here:
             return replace(erasure, state="received")
         remotes = unfinished_remotes(self._history.within(None), id, self._remotes)
-        if leftovers := (*remains.leftovers, *remotes):
+        if leftovers := tuple(dict.fromkeys([*remains.leftovers, *remotes])):
             return replace(erasure, state=state or "unfinished", leftovers=leftovers)
         return erasure

@@ -12,6 +12,7 @@ from apeira_gitstore.erasure.leftovers import (
     apeira_command,
     foreign_ref_leftovers,
     uncommitted_file,
+    unfinished_remotes,
     working_files,
 )
 from apeira_gitstore.erasure.replacement import EntryVersions
@@ -19,6 +20,7 @@ from apeira_gitstore.format import files
 from apeira_gitstore.format.erasure_record import ErasureIndex, ErasureRecord
 from apeira_gitstore.format.redaction import marks_in
 from apeira_gitstore.history.commits import changes_in, oldest_first
+from apeira_gitstore.history.erasure_notes import Note
 from apeira_gitstore.history.gate import texts_in
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import parse_ref
@@ -86,20 +88,30 @@ class _Finder:
             set[Oid]().union(*map(holders.__getitem__, refs))
             for refs in (fetched, foreign, holders.keys() - fetched - foreign)
         )
-        is_made_here = history.erasures.notes.of(record.id).made_here
+        note = history.erasures.notes.of(record.id)
         accept = apeira_command(history, "erasures", "accept", record.id)
         is_interrupted = record.id in history.repository.removals.read().values()
         if is_interrupted or (on_ours | (blobs - on_foreign)) - on_remote:
             found.can_accept = True
             found.leftovers.append(Leftover("This clone's folder of objects", accept, "objects"))
-        for _, name, remote in sorted(map(parse_ref, fetched)):
-            again = ("delete", "--purge", name) if record.kind == "purge" else ("redact",)
-            command = accept if is_made_here else apeira_command(history, *again)
-            found.leftovers.append(Leftover(f"{name}, which {remote} has too,", command))
+        found.leftovers += self._on_remotes(record, note, fetched)
         found.leftovers += (
             e for ref in sorted(foreign) for e in foreign_ref_leftovers(history, ref)
         )
         return found
+
+    def _on_remotes(self, record: ErasureRecord, note: Note, refs: set[str]) -> Iterator[Leftover]:
+        """Say how to get rid of the old copies that fetched refs have."""
+        history = self._history
+        for _, name, remote in sorted(map(parse_ref, refs)):
+            if note.made_here:
+                words = ["erasures", "accept", record.id]
+            elif remote in note.seen_on:
+                words = ["delete", "--purge", name] if record.kind == "purge" else ["redact"]
+            else:  # The ref may just be stale, or the remote may lack the record.
+                yield from unfinished_remotes(history, record.id, [str(remote)])
+                continue
+            yield Leftover(f"{name}, which {remote} has too,", apeira_command(history, *words))
 
     def _suspects(self) -> Iterator[tuple[Oid, bytes]]:
         """Yield each object that may be an old copy, with its path."""

@@ -74,7 +74,7 @@ def apply_to_fetched(
         return outgoing
     for record in due:
         redact_again(history.within(None), record)
-    fetched = FetchedRefs(history, mirrors(history, remote, with_kept))
+    fetched = FetchedRefs(history, mirrors(history, remote, with_kept), searches=True)
     holders = fetched.holders(due)
     for record in due:
         eraser = _Eraser(fetched, record, outgoing, is_published=record.id in published)
@@ -84,6 +84,23 @@ def apply_to_fetched(
     if outgoing.outdated:
         cleanup.remove_marked(history)
     return outgoing
+
+
+def note_foreign_refs(history: GitHistory, refs: Mapping[str, Oid], outgoing: Outgoing) -> None:
+    """Note the remote's tags and the like that keep old copies. No sync fetches or changes them.
+
+    One whose commit is not here may be on just the history that was destroyed.
+    """
+    present = history.objects.on_disk(refs.values())
+    tips = {ref: history.objects.peel(oid) for ref, oid in refs.items() if oid in present}
+    for record in in_force(history.erasures.own()) if refs else ():
+        if record.id in outgoing.remaining:  # It is due on this remote.
+            copies = EntryVersions(history, [record])
+            outgoing.remaining[record.id] |= refs.keys() - tips.keys() | {
+                ref
+                for ref, tip in tips.items()
+                if tip and history.is_ours(tip) and copies.has_old_copies(tip, record)
+            }
 
 
 def _reopen(
@@ -97,7 +114,7 @@ def _reopen(
     notes, fields = history.erasures.notes, defaultdict[str, dict[str, object]](dict)
     for id in {each.id for each in records} - {*notes.all(), *published}:
         fields[id]["made_here"] = True  # Or else it was pushed to this store.
-    for id in FetchedRefs(history, changed).holders(records):
+    for id in FetchedRefs(history, changed, searches=False).holders(records):
         fields[id]["seen_on"] = notes.of(id).seen_on - {remote}
         if id in published:
             fields[id]["is_clean"] = False

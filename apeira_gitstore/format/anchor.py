@@ -19,12 +19,16 @@ _ENTRY = re.compile(f"[0-9a-f]{{{_ID_DIGITS + _CONTENT_DIGITS}}}")
 
 @dataclass
 class Anchor:
-    """Each item of a conversation is the digest of an entry's id, then that of the whole entry."""
+    """Each item of a conversation is the digest of an entry's id, then that of the whole entry.
+
+    `spent` are the ids of the erasures that had done their work by then, and so explain no change.
+    """
 
     salt: str = field(default_factory=lambda: os.urandom(16).hex())
     time: int = field(default_factory=lambda: time.time_ns() // 1_000_000)
     is_signed: bool = False
     conversations: list[list[str]] = field(default_factory=list)
+    spent: list[str] = field(default_factory=list)
 
     @classmethod
     def parse(cls, content: str | bytes, source: str) -> Self:
@@ -41,15 +45,17 @@ class Anchor:
                 "time": int(time),
                 "signed": bool(is_signed),
                 "conversations": list(conversations),
+                "spent": list(spent),
             } if salt.isascii() and all(map(_is_list_of_entries, conversations)):
-                return cls(salt, time, is_signed, conversations)
+                return cls(salt, time, is_signed, conversations, spent)
         raise SessionError(
             "invalid_entry", f"{source} is not a whole anchor. Give what `apeira anchor` wrote."
         )
 
     def to_text(self) -> str:
         about = {"apeiraAnchor": _VERSION, "salt": self.salt, "time": self.time}
-        whole = about | {"signed": self.is_signed, "conversations": sorted(self.conversations)}
+        about |= {"signed": self.is_signed, "spent": self.spent}
+        whole = about | {"conversations": sorted(self.conversations)}
         return json.dumps(whole, indent=0) + "\n"
 
     def add(self, records: Iterable[Record]) -> None:

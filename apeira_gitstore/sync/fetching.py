@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from apeira_gitstore import migrations
-from apeira_gitstore.erasure.outgoing import Outgoing, apply_to_fetched
+from apeira_gitstore.erasure.outgoing import Outgoing, apply_to_fetched, note_foreign_refs
 from apeira_gitstore.erasure.pending import PendingErasures
 from apeira_gitstore.history.git_history import GitHistory, RunBlocking
 from apeira_gitstore.history.ref_names import ERASURES, INFO, RefNames, tracking_ref
@@ -33,6 +33,8 @@ async def fetch(
     old_tips = snapshot.theirs
     has_news = not request.is_fetched and await remote.fetch(_refspecs(remote, names, with_kept))
 
+    foreign = await remote.foreign_refs(names.is_beside_code) if request.redacted else {}
+
     def after(history: GitHistory) -> tuple[Snapshot, PendingErasures, bool]:
         current, outgoing = snapshot, Outgoing()
         if has_news:
@@ -44,6 +46,7 @@ async def fetch(
             if has_news:
                 changed += (trash + n for n in history.tips_under(trash).keys() - old_trash.keys())
             outgoing = apply_to_fetched(history, remote.name, changed, published, with_kept)
+            note_foreign_refs(history, foreign, outgoing)
         erasures = PendingErasures(names, remote.name, published, outgoing, request.redacted)
         if outgoing.outdated:
             current = Snapshot(history, remote, erasures.remnants(history))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from apeira_gitstore.errors import SyncError
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import PRIVATE_HEADS
+from apeira_gitstore.history.ref_names import PRIVATE_HEADS, parse_ref
 from apeira_gitstore.repo.git_process import DURABLY, Finished, Git
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.refs import HEADS
@@ -128,6 +128,19 @@ class Remote:
         if not done.succeeded:
             raise self._failure("fetch from", done)
         return not done.output.strip()
+
+    async def foreign_refs(self, only_tags: bool) -> dict[str, Oid]:
+        """Map the remote's refs that are neither branches nor Apeira's to what they lead to."""
+        done = await self.git.run("ls-remote", *["--tags"] * only_tags, "--", self.name)
+        if not done.succeeded:
+            raise self._failure("fetch from", done)
+        rows = (line.partition("\t") for line in done.output.splitlines())
+        return {
+            ref.removesuffix("^{}"): oid.encode()
+            for oid, _, ref in rows
+            if ref.startswith("refs/") and parse_ref(ref).kind == "other"
+            if not ref.startswith("refs/notes/")
+        }
 
     async def default_branch(self) -> str | None:
         """Return the ref that the remote's `HEAD` is on, if it tells."""

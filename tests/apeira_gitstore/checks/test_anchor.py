@@ -79,6 +79,23 @@ async def test_an_edit_counts_only_against_an_anchor_from_before_it(pair, anchor
     assert await messages(here.store, await here.store.anchor()) == []
 
 
+@pytest.mark.parametrize("erasure", ["redaction", "undone purge"])
+async def test_an_erasure_from_before_the_anchor_explains_nothing(pair, anchor, erasure):
+    here, there = pair
+    erased = await (
+        here.store.redact("PRIVATE") if erasure == "redaction" else here.store.purge("ticket")
+    )
+    await here.store.push(redacted=True)
+    await sync(there)
+    if erasure == "undone purge":
+        await there.store.restore_erasure(erased.id)
+    later = await there.store.anchor()
+    there.git("branch", "-f", "ticket/main", "ticket/main~2")
+    assert await messages(there.store, later) == [
+        "A whole conversation is on no branch. Its anchored entries number 2."
+    ]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 async def test_an_anchor_as_a_shell_saves_it(pair, anchor, encoding):
     anchor.write_text(f"\n{anchor.read_text()}\n", encoding=encoding, newline="\r\n")

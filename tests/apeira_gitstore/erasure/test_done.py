@@ -92,6 +92,37 @@ async def test_a_tag_keeps_it_unfinished_until_it_is_gone(both, kind):
     assert (await states(here), holders(here.path, SECRET)) == (["done"], [])
 
 
+async def test_a_tag_that_only_the_remote_has_keeps_it_unfinished(both, hub, kind):
+    here, _ = both
+    git(hub, "tag", "-am", "Checkpoint", "v1", "chat/main")
+    git(hub, "tag", "unrelated", "main")
+    await erase(here, kind)
+    assert (await here.store.push(redacted=True)).erasures[0].remaining == ("refs/tags/v1",)
+    assert await states(here) == ["unpushed"]
+    here.git("push", "origin", ":refs/tags/v1")
+    await here.store.push(redacted=True)
+    assert await states(here) == ["done"]
+
+
+async def test_the_text_in_a_new_entry_on_the_remote_is_reported(both):
+    here, there = both
+    await say(chat(there, "quote"), f"It was {SECRET}")
+    await sync(there)
+    await here.store.redact(SECRET)
+    assert (await here.store.push(redacted=True)).erasures[0].remaining == ("quote/main",)
+
+
+async def test_a_remote_that_was_not_seen_since_is_to_be_synced_first(both, kind):
+    here, there = both
+    id = (await erase(here, kind)).id
+    await here.store.push(redacted=True)
+    await there.store.conversation("other").sync()
+    [leftover] = (await there.store.accept_erasure(id)).leftovers
+    apeira(*shlex.split(leftover.command)[1:])
+    there.cli("erasures", "accept", "--yes")
+    assert (await states(there), holders(there.path, SECRET)) == (["done"], [])
+
+
 async def test_a_full_disk_fails_the_command_and_the_next_finishes(repo, on_git, cli, monkeypatch):
     await say(on_git(repo), SECRET)
 
