@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Container
 from dataclasses import replace
+from functools import cached_property
 
 from apeira import SessionError
 from apeira_gitstore.erasure.leftovers import unfinished_remotes
@@ -64,6 +65,10 @@ class _Listing:
         for name in history.names_under(OLD_COPIES):
             self.hidden[name.partition("/")[0]].append(original_of(OLD_COPIES + name))
 
+    @cached_property
+    def _unpushed(self) -> list[ErasureRecord]:
+        return [each for each in self._taken.values() if self.evident_state(each) == "unpushed"]
+
     def evident_state(self, record: ErasureRecord) -> ErasureState | None:
         """Return an erasure's state, if that takes no look."""
         note = self._notes.of(record.id)
@@ -92,7 +97,12 @@ class _Listing:
         remains = self.remains.get(id, Remains())
         if remains.can_accept and not made_here:
             return replace(erasure, state="received")
-        remotes = unfinished_remotes(self._history.within(None), id, self._remotes)
+        # An unpushed erasure of the same entries hides from the look what a remote really has.
+        whole = self._history.within(None)
+        ours = (e.id for e in self._unpushed if not e.entries.isdisjoint(record.entries))
+        remotes = [
+            e for each in (id, *ours) for e in unfinished_remotes(whole, each, self._remotes)
+        ]
         if leftovers := tuple(dict.fromkeys([*remains.leftovers, *remotes])):
             return replace(erasure, state=state or "unfinished", leftovers=leftovers)
         return erasure

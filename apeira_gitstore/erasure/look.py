@@ -1,7 +1,7 @@
 """Looking through the whole repository for old copies of erased entries. Blocking I/O."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -12,7 +12,6 @@ from apeira_gitstore.erasure.leftovers import (
     apeira_command,
     foreign_ref_leftovers,
     uncommitted_file,
-    unfinished_remotes,
     working_files,
 )
 from apeira_gitstore.erasure.replacement import EntryVersions
@@ -20,10 +19,9 @@ from apeira_gitstore.format import files
 from apeira_gitstore.format.erasure_record import ErasureIndex, ErasureRecord
 from apeira_gitstore.format.redaction import marks_in
 from apeira_gitstore.history.commits import changes_in, oldest_first
-from apeira_gitstore.history.erasure_notes import Note
 from apeira_gitstore.history.gate import texts_in
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.ref_names import parse_ref
+from apeira_gitstore.history.ref_names import branch_names, parse_ref
 from apeira_gitstore.repo.inventory import Inventory
 from apeira_gitstore.repo.objects import BLOB, Oid, blob_id
 from apeira_gitstore.reports import Leftover
@@ -59,8 +57,9 @@ class _Finder:
         }
         self._inferred = {id: n.fingerprint for id, n in known.items() if n.fingerprint}
         self._marks_seen: set[str] = set()
+        self._marks_in_use: set[str] = set()  # Those in reachable objects.
         self._redacted_by_others = defaultdict[str, set[Oid]](set)
-        self._marks = {files.mark_of_id(id) for each in records for id in each.entries}
+        self._id_marks = {files.mark_of_id(id) for each in records for id in each.entries}
         self._blobs = defaultdict[str, set[Oid]](set)
         for oid, path in self._suspects():
             with suppress(SessionError):  # `verify` reports damage.
@@ -84,34 +83,39 @@ class _Finder:
         holders = {ref: held & blobs for ref, held in self._holders.items() if held & blobs}
         fetched = {ref for ref in holders if parse_ref(ref).is_fetched}
         foreign = {ref for ref in holders if parse_ref(ref).kind == "other"}
-        on_remote, on_foreign, on_ours = (
-            set[Oid]().union(*map(holders.__getitem__, refs))
-            for refs in (fetched, foreign, holders.keys() - fetched - foreign)
-        )
-        note = history.erasures.notes.of(record.id)
-        accept = apeira_command(history, "erasures", "accept", record.id)
+        own = holders.keys() - fetched - foreign
+        # A branch can take a redacted version only from another, as when a forced push was refused.
+        has_no_source = record.kind == "redaction" and record.id not in self._marks_in_use
+        stuck = {ref for ref in own if parse_ref(ref).is_branch and has_no_source and not fetched}
+
+        def held_by(refs: Iterable[str]) -> set[Oid]:
+            return set[Oid]().union(*map(holders.__getitem__, refs))
+
         is_interrupted = record.id in history.repository.removals.read().values()
-        if is_interrupted or (on_ours | (blobs - on_foreign)) - on_remote:
+        if is_interrupted or (held_by(own) | (blobs - held_by(foreign))) - held_by(fetched | stuck):
+            accept = apeira_command(history, "erasures", "accept", record.id)
             found.can_accept = True
             found.leftovers.append(Leftover("This clone's folder of objects", accept, "objects"))
-        found.leftovers += self._on_remotes(record, note, fetched)
-        found.leftovers += (
-            e for ref in sorted(foreign) for e in foreign_ref_leftovers(history, ref)
-        )
+        for name in sorted(branch_names(stuck)):
+            found.leftovers.append(
+                Leftover(f"The branch {name}", apeira_command(history, "redact"))
+            )
+        found.leftovers += self._on_remotes(record, fetched)
+        for ref in sorted(foreign):
+            found.leftovers += foreign_ref_leftovers(history, ref)
         return found
 
-    def _on_remotes(self, record: ErasureRecord, note: Note, refs: set[str]) -> Iterator[Leftover]:
+    def _on_remotes(self, record: ErasureRecord, refs: set[str]) -> Iterator[Leftover]:
         """Say how to get rid of the old copies that fetched refs have."""
-        history = self._history
+        history, note = self._history, self._history.erasures.notes.of(record.id)
         for _, name, remote in sorted(map(parse_ref, refs)):
             if note.made_here:
                 words = ["erasures", "accept", record.id]
             elif remote in note.seen_on:
                 words = ["delete", "--purge", name] if record.kind == "purge" else ["redact"]
             else:  # The ref may just be stale, or the remote may lack the record.
-                yield from unfinished_remotes(history, record.id, [str(remote)])
-                continue
-            yield Leftover(f"{name}, which {remote} has too,", apeira_command(history, *words))
+                words = ["push", "--redacted", str(remote)]
+            yield Leftover(f"{name}, as fetched from {remote},", apeira_command(history, *words))
 
     def _suspects(self) -> Iterator[tuple[Oid, bytes]]:
         """Yield each object that may be an old copy, with its path."""
@@ -119,7 +123,9 @@ class _Finder:
         is_store = not self._history.ref_names.is_beside_code
         for oid, path in reachable.items():
             is_other_file = path and not path.startswith(files.FOLDER)
-            if files.mark_in(path) in self._marks or (is_other_file and is_store and self._texts):
+            if files.mark_in(path) in self._id_marks or (
+                is_other_file and is_store and self._texts
+            ):
                 yield oid, path
         yield from ((oid, files.ANY_ENTRY_PATH) for oid in unreachable)
 
@@ -130,6 +136,7 @@ class _Finder:
             yield from (id for id, fingerprint in texts.items() if fingerprint.find(content))
             return
         self._marks_seen |= (marks := marks_in(content))
+        self._marks_in_use |= set() if path == files.ANY_ENTRY_PATH else marks
         for record in self._index.of_old_copy(entry.id, content):
             fingerprint = (self._inferred if marks else self._texts).get(id := record.id)
             if marks and not fingerprint and record.kind == "redaction":

@@ -118,6 +118,7 @@ async def test_a_remote_that_was_not_seen_since_is_to_be_synced_first(both, kind
     await here.store.push(redacted=True)
     await there.store.conversation("other").sync()
     [leftover] = (await there.store.accept_erasure(id)).leftovers
+    assert (leftover.holder, leftover.place) == ("chat/main, as fetched from origin,", "other")
     apeira(*shlex.split(leftover.command)[1:])
     there.cli("erasures", "accept", "--yes")
     assert (await states(there), holders(there.path, SECRET)) == (["done"], [])
@@ -327,6 +328,19 @@ async def test_a_refusal_names_the_setting_of_the_host(both, hub, kind):
     with raises("conflict", f"Set {setting} to false"):
         await here.store.push(redacted=True)
     assert await states(here) == ["unpushed"]
+
+
+async def test_after_a_refused_push_nobody_says_done(both, hub):
+    here, there = both
+    git(hub, "config", "receive.denyNonFastForwards", "true")
+    await here.store.redact(SECRET)
+    with raises("conflict"):
+        await here.store.push(redacted=True)
+    [on_hub] = await git_storage(hub).erasures()
+    assert [each.holder for each in on_hub.leftovers] == ["The branch chat/main"]
+    await sync(there)
+    await there.store.redact(SECRET)
+    assert await states(there) == ["unfinished", "unpushed"]
 
 
 async def test_an_expiry_leaves_whole_what_the_remote_shows_in_use(pair, hub):
