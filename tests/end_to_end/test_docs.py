@@ -52,7 +52,7 @@ def test_the_python_examples(page, execute):
         ("tutorial.md", "Test User: user: Find a tram."),
         ("cli.md", "backup.jsonl with 1 branch"),
         ("sync.md", "received 2 entries, sent 2 entries"),
-        ("audit.md", "is intact on rainy, trip."),
+        ("audit.md", "each is there unchanged"),
         ("secrets.md", "Deploy with [redacted"),
         ("import.md", "## Assistant"),
     ],
