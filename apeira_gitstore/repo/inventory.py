@@ -11,7 +11,7 @@ from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.packfile import Pack
 from apeira_gitstore.repo.repository import Repository
 
-_EVERYTHING = ("--all", "--reflog", "--indexed-objects")
+_BESIDES_REFS = ("--reflog", "--indexed-objects")
 
 Listing = dict[Oid, bytes]
 """Objects, each with a path at which it was found, or else an empty one."""
@@ -26,17 +26,24 @@ class Inventory:
 
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
-        self._tips: list[Oid] = []
+        self._tips: set[Oid] = set()
         self._settled: Listing = {}
 
     def settle(self, tips: Iterable[Oid]) -> Listing:
         """List what these tips reach, and settle them in place of any earlier ones."""
-        self._tips = list(set(tips))
+        self._tips = set(tips)
         self._settled = list_objects(self._repository, self._tips) if self._tips else {}
         return self._settled
 
     def reachable(self) -> Listing:
-        return self._settled | list_objects(self._repository, (), self._tips, *_EVERYTHING)
+        repository = self._repository
+        if not self._tips:
+            return list_objects(repository, (), (), "--all", *_BESIDES_REFS)
+        # Telling Git to stop at the settled tips would have it read all their trees again.
+        refs = Git(repository.path).check("rev-parse", "--all").encode().split()
+        heads = (repository.refs.read("HEAD"), *(each.head() for each in repository.worktrees()))
+        tips = {*refs, *(each for each in heads if isinstance(each, bytes))} - self._tips
+        return self._settled | list_objects(repository, tips, (), *_BESIDES_REFS)
 
     def take(self) -> tuple[Listing, set[Oid]]:
         """Return the reachable objects, and the others."""
