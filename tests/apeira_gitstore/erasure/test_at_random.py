@@ -117,6 +117,9 @@ async def test_no_clone_loses_an_entry_and_none_returns_to_the_remote(pair, mach
     assert len({each.git("for-each-ref", "refs/heads") for each in machines}) == 1
     for each in machines:
         # What others had added under a purged name waits for a purge of its own.
-        waiting = {e.id for e in (await each.store.push(redacted=True)).erasures if e.remaining}
-        left = [e for e in await each.store.erasures() if e.state != "done" and e.id not in waiting]
+        is_waiting = any(e.remaining for e in (await each.store.push(redacted=True)).erasures)
+        left = [e for e in await each.store.erasures() if e.state != "done"]
+        left = [
+            e for e in left if not (is_waiting and {x.place for x in e.leftovers} == {"remote"})
+        ]
         assert left == [], (each.path.name, left)

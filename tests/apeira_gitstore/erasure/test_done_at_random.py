@@ -184,6 +184,9 @@ async def test_a_clone_that_says_done_has_the_text_nowhere(machine, hub, tmp_pat
         assert (await each.store.verify(anchor)).findings == []
         assert_healthy(each.path, "--no-dangling", only_namespaces=True)
         # What others had added under a purged name waits for a purge of its own.
-        waiting = {e.id for e in (await each.store.push(redacted=True)).erasures if e.remaining}
-        left = [e for e in await each.store.erasures() if e.state != "done" and e.id not in waiting]
+        is_waiting = any(e.remaining for e in (await each.store.push(redacted=True)).erasures)
+        left = [e for e in await each.store.erasures() if e.state != "done"]
+        left = [
+            e for e in left if not (is_waiting and {x.place for x in e.leftovers} == {"remote"})
+        ]
         assert left == [], (each.path.name, left)
