@@ -8,6 +8,9 @@ from apeira_gitstore.integrations.langgraph.thread import Key, Thread
 
 _REMEMBERED = 50_000
 
+ANY: Key = "", ""
+"""Stands for whichever checkpoint a thread has. Writes can arrive before their own."""
+
 
 class ThreadGone(SessionError):
     pass
@@ -23,9 +26,10 @@ class Runs:
         self._keys: OrderedDict[tuple[str, Key], None] = OrderedDict()
 
     def note(self, thread_id: str, key: Key) -> None:
-        self.forget(thread_id, key)
-        self._keys[thread_id, key] = None
-        if len(self._keys) > _REMEMBERED:
+        for each in (key, ANY):
+            self.forget(thread_id, each)
+            self._keys[thread_id, each] = None
+        while len(self._keys) > _REMEMBERED:
             self._keys.popitem(last=False)
 
     def forget(self, thread_id: str, key: Key) -> None:
@@ -34,7 +38,7 @@ class Runs:
     def check(self, thread_id: str, thread: Thread, keys: Iterable[Key]) -> None:
         """Raise if one of these checkpoints was in the thread, and is no more."""
         for namespace, id in keys:
-            is_there = id in thread.checkpoints.get(namespace, ())
+            is_there = id in thread.checkpoints.get(namespace, ()) if id else bool(thread.saved)
             if not is_there and (thread_id, (namespace, id)) in self._keys:
                 raise ThreadGone(
                     "conflict",

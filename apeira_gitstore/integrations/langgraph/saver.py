@@ -24,7 +24,7 @@ from apeira import SessionError
 from apeira.backend import Change
 from apeira_gitstore.format.framework_names import id_in
 from apeira_gitstore.integrations.langgraph import checkpoints
-from apeira_gitstore.integrations.langgraph.running import Runs, ThreadGone
+from apeira_gitstore.integrations.langgraph.running import ANY, Runs, ThreadGone
 from apeira_gitstore.integrations.langgraph.thread import Key, Thread
 from apeira_gitstore.integrations.timeline import Conversations, Draft
 
@@ -46,7 +46,7 @@ class GitSaver(BaseCheckpointSaver[str]):
         def look(thread: Thread) -> CheckpointTuple | None:
             saved = thread.checkpoint(namespace, id)
             if saved is None:
-                self._runs.forget(thread_id, (namespace, str(id)))
+                self._runs.forget(thread_id, (namespace, id or ""))  # A new run begins so.
                 return None
             self._runs.note(thread_id, saved.key)
             return checkpoints.load(thread, thread_id, saved)
@@ -111,7 +111,7 @@ class GitSaver(BaseCheckpointSaver[str]):
         key = namespace, str(id)
 
         def rule(thread: Thread, draft: Draft) -> Change:
-            self._runs.check(thread_id, thread, [key])
+            self._runs.check(thread_id, thread, [key, ANY])
             return checkpoints.put_writes(thread, draft, key, writes, task_id, task_path)
 
         await self._threads.write(await self._threads.name_of(thread_id), rule)

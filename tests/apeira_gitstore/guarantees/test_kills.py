@@ -168,8 +168,10 @@ async def test_a_kill_at_every_sync_of_creating_a_store_and_forking(tmp_path, on
 
 
 FORKS_AND_DIES = """
-import asyncio, os, signal, sys, time
+import asyncio, os, signal, sys, time, warnings
 from apeira_gitstore import git_storage
+
+warnings.simplefilter("ignore", DeprecationWarning)  # About forking with threads.
 
 async def main():
     backend = git_storage(sys.argv[1]).backend
