@@ -22,12 +22,9 @@ class PushCheck:
         self._remote_tips = list(remote_tips)
         self._scanner = Scanner(history, credentials=not is_backup)
         # The scanner checks our own redactions by their text, which is more exact than entry ids.
-        notes = history.erasures.notes
-        self._erasures = ErasureIndex(
-            each
-            for each in in_force(history.erasures.known())
-            if not (notes.of(each.id).made_here and notes.of(each.id).fingerprint)
-        )
+        by_text = history.erasures.gate(history.snapshot()).texts
+        records = in_force(history.erasures.known())
+        self._erasures = ErasureIndex(each for each in records if each.id not in by_text)
 
     def objection(self, new: Oid, replaces: Oid | None) -> str | None:
         """Return why the commit or tag `new` may not be pushed over `replaces`, or `None`."""

@@ -9,6 +9,7 @@ from apeira import SessionError
 from apeira_gitstore.erasure.leftovers import unfinished_remotes
 from apeira_gitstore.erasure.look import Remains, look
 from apeira_gitstore.format.erasure_record import ErasureRecord
+from apeira_gitstore.history.erasure_notes import Note
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import OLD_COPIES, branch_names, original_of
 from apeira_gitstore.reports import Erasure, ErasureState
@@ -30,7 +31,7 @@ def open_erasures(
     """
     listing, records, unsure = _Listing(history, [remote]), [], set()
     for id, record in history.erasures.known().items():
-        note, state = history.erasures.notes.of(id), listing.evident_state(record)
+        note, state = listing.note(id), listing.evident_state(record)
         is_finished = state == "restored" or (
             not state and note.is_clean and remote in note.seen_on
         )
@@ -59,7 +60,7 @@ def find_record(history: GitHistory, erasure_id: str) -> ErasureRecord:
 class _Listing:
     def __init__(self, history: GitHistory, remotes: Collection[str]) -> None:
         self._history, self._remotes = history, remotes
-        self._taken, self._notes = history.erasures.own(), history.erasures.notes
+        self._taken, self._notes = history.erasures.own(), history.erasures.notes.all()
         self.remains: dict[str, Remains] = {}
         self.hidden = defaultdict[str, list[str]](list)
         for name in history.names_under(OLD_COPIES):
@@ -69,9 +70,12 @@ class _Listing:
     def _unpushed(self) -> list[ErasureRecord]:
         return [each for each in self._taken.values() if self.evident_state(each) == "unpushed"]
 
+    def note(self, erasure_id: str) -> Note:
+        return self._notes.get(erasure_id, Note())
+
     def evident_state(self, record: ErasureRecord) -> ErasureState | None:
         """Return an erasure's state, if that takes no look."""
-        note = self._notes.of(record.id)
+        note = self.note(record.id)
         if record.restored_by:
             return "restored"
         if record.id not in self._taken:
@@ -88,7 +92,7 @@ class _Listing:
         return sorted(described, key=lambda each: each.time)
 
     def _describe(self, record: ErasureRecord, state: ErasureState | None) -> Erasure:
-        id, made_here = record.id, self._notes.of(record.id).made_here
+        id, made_here = record.id, self.note(record.id).made_here
         branches = sorted(branch_names(self.hidden.get(id, ())))
         about = id, record.kind, record.author, record.time, sorted(record.entries), made_here
         erasure = Erasure(*about, state or "done", branches, record.restored_by)
