@@ -15,7 +15,8 @@ from apeira_gitstore.audit.line_matching import attribute
 from apeira_gitstore.audit.recorded_edits import Origin, RecordedEdit, recorded_edits
 from apeira_gitstore.errors import SyncError
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.projects import Project
+from apeira_gitstore.locator.known_projects import project_at
+from apeira_gitstore.locator.projects import Project
 from apeira_gitstore.repo.git_process import Git
 from apeira_gitstore.store.git_store import GitStore
 
@@ -47,7 +48,7 @@ async def blame(store: GitStore, file: Path) -> list[BlamedLine]:
         path = file.resolve()
         if b"\0" in (content := path.read_bytes()):
             raise ApeiraError(f"{file} is not UTF-8 text, so it has no lines to explain.")
-        project = Project.at(path.parent)
+        project = project_at(path.parent)
         name, lines = (
             path.relative_to(project.folder).as_posix(),
             _lines(content.decode("utf-8-sig", "replace")),
@@ -62,7 +63,7 @@ async def turns_behind(store: GitStore, folder: Path, revision: str) -> list[Tur
     """List the turns that wrote the lines which a commit of the project in `folder` adds."""
 
     def work(history: GitHistory) -> list[TurnBehind]:
-        project = Project.at(folder)
+        project = project_at(folder)
         git = partial(Git(Path(project.folder)).check, "--literal-pathspecs")
         try:
             commit = git(

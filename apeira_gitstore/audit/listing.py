@@ -9,7 +9,7 @@ from apeira_gitstore.format.imported import framework_of
 from apeira_gitstore.history.conversation import Conversation, first_prompt
 from apeira_gitstore.history.conversation_names import relative_name
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.projects import Project
+from apeira_gitstore.locator.projects import Project
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.store.git_store import GitStore
 
@@ -80,7 +80,9 @@ def summarise(
     for named in tips:
         groups[named.namespace].append(named)
     view, found = history.view(), []
-    for conversation in view.conversation.with_nested():
+    conversations = view.conversation.with_nested()
+    project = project and project.as_known_to(each.info.meta for each in conversations)
+    for conversation in conversations:
         namespace = history.ref_names.relative(conversation.namespace)
         if namespace not in groups:
             continue

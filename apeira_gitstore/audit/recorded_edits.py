@@ -14,7 +14,7 @@ from apeira_gitstore.audit.edits import Edit, edits_in, reports_failure
 from apeira_gitstore.format.injected import is_injected, is_prompt, typed_text
 from apeira_gitstore.format.tool_names import calls_of
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.projects import Project
+from apeira_gitstore.locator.projects import Project
 
 _LINE_NUMBER = re.compile(r"^[ \t]*\d+[→\t:]", re.MULTILINE)
 _IS_NEW_FILE = ("File created successfully", "Successfully created")
@@ -42,7 +42,9 @@ def recorded_edits(
     history: GitHistory, project: Project, is_wanted: Callable[[Edit], bool]
 ) -> Iterator[RecordedEdit]:
     """Yield the wanted edits, each with its file's path on the machine where it was made."""
-    for conversation in history.conversation().with_nested():
+    conversations = history.conversation().with_nested()
+    project = project.as_known_to(each.info.meta for each in conversations)
+    for conversation in conversations:
         name = history.ref_names.relative(conversation.namespace)
         info = conversation.info
         if not project.owns(info.meta):
@@ -57,6 +59,12 @@ def recorded_edits(
                 if is_wanted(edit) and _has_succeeded(result):
                     origin = _origin(name, info.title, node, call)
                     yield RecordedEdit(_without_known_lines(edit, node, result), origin)
+
+
+def successful_edits(nodes: list[Node]) -> Iterator[Edit]:
+    for _, result, _, edits in _answered_edits(nodes):
+        if _has_succeeded(result):
+            yield from edits
 
 
 def _answered_edits(nodes: list[Node]) -> Iterator[tuple[Node, Record, Record, list[Edit]]]:

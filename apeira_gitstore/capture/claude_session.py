@@ -3,6 +3,7 @@
 import re
 import uuid
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,14 @@ import orjson
 
 from apeira import AgentEntry
 from apeira.backend import ANTHROPIC_BLOCK, Item, anthropic_blocks, from_model, kind_of
-from apeira_gitstore.capture.programs import claude_home
+from apeira_gitstore.capture.programs import claude_home, claude_model
 from apeira_gitstore.capture.session_input import Sent, iso_time, session_input
 from apeira_gitstore.format.injected import is_injected
 from apeira_gitstore.transcripts.anthropic import UNKNOWN_BLOCK
 from apeira_gitstore.transcripts.resumed import Origin
 
 _OWN_BLOCKS = re.compile(r"redacted_thinking|server_tool_use|\w+_tool_result")
+_ANTHROPICS = re.compile(r"claude|^(?:opus|sonnet|haiku|default|best)", re.IGNORECASE)
 _LONGEST_FOLDER_NAME = 200
 
 
@@ -25,7 +27,8 @@ def write(
 ) -> tuple[Path, bytes, list[str]]:
     """Return the session's file, its content, and the command that continues it."""
     common = {"sessionId": id, "cwd": str(folder), "isSidechain": False, "userType": "external"}
-    lines = [line | common for line in _lines(session_input(path, origin, _own_item))]
+    own_item = partial(_own_item, maker=_maker(claude_model(folder)))
+    lines = [line | common for line in _lines(session_input(path, origin, own_item))]
     lines += [{"type": "ai-title", "aiTitle": title, "sessionId": id}] * bool(title)
     content = b"".join(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE) for line in lines)
     file = claude_home() / "projects" / _folder_name(folder) / f"{id}.jsonl"
@@ -56,7 +59,14 @@ def _model(sent: Sent) -> str:
     return model if (model := str(sent.meta.get("model"))).startswith("claude") else "<synthetic>"
 
 
-def _own_item(entry: AgentEntry) -> Item | None:
+def _maker(model: object) -> str:
+    """Name who can read a model's reasoning. Claude Code is also used with other makers' models."""
+    return "anthropic" if not model or _ANTHROPICS.search(str(model)) else str(model).lower()
+
+
+def _own_item(entry: AgentEntry, maker: str) -> Item | None:
+    if _maker(entry.meta.get("model")) != maker:
+        return None
     if entry.type == UNKNOWN_BLOCK and _OWN_BLOCKS.fullmatch(str(entry.data.get("type"))):
         return {"type": ANTHROPIC_BLOCK, "block": entry.data}
     if entry.type == "input" and (signature := entry.meta.get("signature")):

@@ -15,7 +15,7 @@ from apeira_gitstore.capture.programs import codex_home, codex_provider
 from apeira_gitstore.capture.session_input import Sent, iso_time, session_input
 from apeira_gitstore.format.injected import is_injected, typed_text
 from apeira_gitstore.transcripts import resumed
-from apeira_gitstore.transcripts.codex_lines import UNKNOWN_ITEM
+from apeira_gitstore.transcripts.codex_lines import DEFAULT_PROVIDER, UNKNOWN_ITEM
 from apeira_gitstore.transcripts.conversation import present
 from apeira_gitstore.transcripts.resumed import Origin
 
@@ -24,10 +24,12 @@ def write(
     path: Sequence[AgentEntry], origin: Origin, id: str, folder: Path, title: str
 ) -> tuple[Path, bytes, list[str]]:
     """Return the session's file, its content, and the command that continues it."""
-    filler, now = resumed.mark(origin), iso_time()
+    filler, now, provider = resumed.mark(origin), iso_time(), codex_provider()
     header = {"id": id, "timestamp": now, "cwd": str(folder), "source": "cli"}
-    header |= {"originator": "apeira", "cli_version": "0.0.0", "model_provider": codex_provider()}
-    items = session_input([*map(_readable, path)], origin, _own_item)
+    header |= {"originator": "apeira", "cli_version": "0.0.0", "model_provider": provider}
+    own = {id for id, maker in _providers(path) if maker == provider}
+    readable = [_readable(each) if each.id in own else _without_sealed(each) for each in path]
+    items = session_input(readable, origin, lambda e: _own_item(e) if e.id in own else None)
     rows = [
         ("session_meta", header, filler),
         *(("event_msg", event, filler) for event in _screen(path)),
@@ -105,9 +107,27 @@ def _readable(entry: AgentEntry) -> AgentEntry:
     return entry
 
 
+def _without_sealed(entry: AgentEntry) -> AgentEntry:
+    """Take out of a summary the items that only another provider can read."""
+    match entry.type, entry.data:
+        case "compact", {"replacement": list(kept)}:
+            plain = [each for each in kept if "encrypted_content" not in each]
+            return replace(entry, data={**entry.data, "replacement": plain})
+    return entry
+
+
+def _providers(path: Sequence[AgentEntry]) -> Iterator[tuple[str, object]]:
+    """Yield each entry's id with the provider that made it, by Codex's name for that."""
+    of_the_session: object = DEFAULT_PROVIDER
+    for each in path:
+        if each.type == "import/source" and isinstance(each.data, dict):
+            of_the_session = each.data.get("model_provider", DEFAULT_PROVIDER)
+        runners = each.meta.get("provider")
+        if runners == "api.openai.com/responses":
+            runners = DEFAULT_PROVIDER
+        yield each.id, each.meta.get("sealedBy") or runners or of_the_session
+
+
 def _own_item(entry: AgentEntry) -> Item | None:
-    if entry.type == UNKNOWN_ITEM:
-        return dict(entry.data)
-    is_openais = entry.meta.get("provider") in (None, "api.openai.com/responses")
     is_sealed = entry.type == "input" and entry.data.get("encrypted_content")
-    return entry.data if is_sealed and is_openais else None
+    return dict(entry.data) if is_sealed or entry.type == UNKNOWN_ITEM else None

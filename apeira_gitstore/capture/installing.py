@@ -2,21 +2,26 @@
 
 import json
 import os
-import re
 import shlex
 import stat
 import sys
-import tomllib
+from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
 
 from apeira import ApeiraError
 from apeira.backend import disk
 from apeira_gitstore.capture import hook
+from apeira_gitstore.capture.json_layout import with_value
 from apeira_gitstore.capture.programs import claude_home, codex_home
 
 _OURS = "apeira_gitstore/capture/hook.py"
-_OUR_NOTIFY = re.compile(rf"(?m)^(\ufeff?)notify = \[.*{re.escape(_OURS)}.*\n")
+_SCRIPT = "capture-hook.sh"
+_HAS_MOVED = "Apeira has moved since it was hooked. Run `apeira capture install` again."
+_CANNOT_WARN = "Codex is hooked. For it to warn you of trouble, trust the hook when it next asks."
 _NEEDS_TRUST = "Codex skips its hook until you trust it. Start `codex`, and accept it under /hooks."
 
 
@@ -29,32 +34,40 @@ class Edit(NamedTuple):
 
 
 class HookState(NamedTuple):
+    """`needs` says what the user has to do. If `is_broken`, nothing is captured until then."""
+
     program: str
     is_installed: bool
     needs: str | None = None
+    is_broken: bool = False
+
+
+def install(settings_file: Path) -> None:
+    script = files(__package__) / "hook.sh"
+    disk.replace_durably(settings_file.with_name(_SCRIPT), script.read_bytes())
+    for edit in edits_to_install(settings_file):
+        apply(edit)
 
 
 def edits_to_install(settings_file: Path) -> list[Edit]:
-    """Plan the changes. Codex's `notify` is used if free, since its hooks need approval."""
+    """Plan the changes.
+
+    Codex gets `notify` if that is free, since its hooks need approval. Only a hook can warn.
+    """
     command = [sys.executable, "-I", "-S", hook.__file__, str(settings_file)]
-    in_a_shell = f"{shlex.join(command)} >/dev/null 2>&1 || true"
-    config = codex_home() / "config.toml"
-    others = _without_notify(config)
-    is_free = "notify" not in _parsed_toml(config, others)
-    notify = f"notify = {json.dumps(command, ensure_ascii=False)}\n" * is_free
-    start = int(others.startswith("\ufeff"))
+    script = ["sh", str(settings_file.with_name(_SCRIPT)), *command]
+    in_a_shell = f"{shlex.join(script)} 2>/dev/null || true"
     return _changing(
         _with_hooks(claude_home() / "settings.json", ("Stop", "SessionEnd"), in_a_shell),
-        Edit(config, others[:start] + notify + others[start:], f"set {notify.strip()}"),
-        _with_hooks(codex_home() / "hooks.json", () if is_free else ("Stop",), in_a_shell),
+        _with_notify(codex_home() / "config.toml", command),
+        _with_hooks(codex_home() / "hooks.json", ("Stop",), in_a_shell),
     )
 
 
 def edits_to_uninstall() -> list[Edit]:
-    config = codex_home() / "config.toml"
     return _changing(
         _with_hooks(claude_home() / "settings.json", (), ""),
-        Edit(config, _without_notify(config), "remove Apeira's `notify`"),
+        _with_notify(codex_home() / "config.toml", None),
         _with_hooks(codex_home() / "hooks.json", (), ""),
     )
 
@@ -69,33 +82,35 @@ def apply(edit: Edit) -> None:
 
 
 def hook_states() -> list[HookState]:
-    claude = _our_hooks(claude_home() / "settings.json")
-    config = _parsed_toml(path := codex_home() / "config.toml", _read(path))
-    notify = config["notify"] if _OURS in str(config.get("notify")) else None
-    codex = _our_hooks(hooks := codex_home() / "hooks.json")
+    return [_claude_state(), _codex_state()]
+
+
+def _claude_state() -> HookState:
+    settings = claude_home() / "settings.json"
+    commands = list(_our_hooks(settings).values())
+    if _have_moved(commands):
+        return HookState("Claude Code", True, _HAS_MOVED, is_broken=True)
+    if commands and _parsed_json(settings).get("disableAllHooks"):
+        return HookState("Claude Code", True, f"Remove `disableAllHooks` from {settings}.", True)
+    return HookState("Claude Code", bool(commands))
+
+
+def _codex_state() -> HookState:
+    config = _parsed_toml(codex_home() / "config.toml").unwrap()
+    notify = [config["notify"]] if _OURS in str(config.get("notify")) else []
+    hooks = _our_hooks(file := codex_home() / "hooks.json")
+    if _have_moved([*notify, *hooks.values()]):
+        return HookState("Codex", True, _HAS_MOVED, is_broken=True)
     approvals = config.get("hooks", {}).get("state", {})
-    is_trusted = any("trusted_hash" in approvals.get(f"{hooks}:{key}", ()) for key in codex)
-    is_disabled = _parsed_json(claude_home() / "settings.json").get("disableAllHooks")
-    return [
-        _state(
-            "Claude Code",
-            next(iter(claude.values()), None),
-            "Remove `disableAllHooks` from its settings." if is_disabled else None,
-        ),
-        _state(
-            "Codex",
-            notify or next(iter(codex.values()), None),
-            None if notify or is_trusted else _NEEDS_TRUST,
-        ),
-    ]
+    if hooks and not any("trusted_hash" in approvals.get(f"{file}:{key}", ()) for key in hooks):
+        return HookState("Codex", True, _CANNOT_WARN if notify else _NEEDS_TRUST)
+    return HookState("Codex", bool(notify or hooks))
 
 
-def _state(program: str, command: list[str] | None, needs: str | None) -> HookState:
-    if command and not all(
-        os.path.exists(each) for each in command if _OURS in each or each is command[0]
-    ):
-        needs = "Apeira has moved since. Run `apeira capture install` again."
-    return HookState(program, bool(command), needs if command else None)
+def _have_moved(commands: list[list[str]]) -> bool:
+    """Whether the script, the interpreter or the package that a hook names is gone."""
+    paths = (word for each in commands for word in each if word.startswith("/"))
+    return not all(os.path.exists(each) for each in paths if not each.endswith(".json"))
 
 
 def _our_hooks(path: Path) -> dict[str, list[str]]:
@@ -127,7 +142,7 @@ def _with_hooks(path: Path, events: tuple[str, ...], command: str) -> Edit:
             hooks[event] = [*groups, ours]
     if not hooks and old.get("hooks") != {}:
         del new["hooks"]
-    text = json.dumps(new, indent=2, ensure_ascii=False) + "\n" if new or path.is_symlink() else ""
+    text = with_value(_read(path), new) if new or path.is_symlink() else ""
     action = f"on {' and '.join(events)}, run {command}" if events else "remove Apeira's hook"
     return Edit(path, _read(path) if new == old else text, action)
 
@@ -136,8 +151,20 @@ def _is_ours(entry: dict[str, Any]) -> bool:
     return _OURS in str(entry.get("command"))
 
 
-def _without_notify(path: Path) -> str:
-    return _OUR_NOTIFY.sub(r"\1", _read(path))
+def _with_notify(path: Path, command: list[str] | None) -> Edit:
+    """Plan for Codex's `notify` to be this command or gone, unless it is the user's own."""
+    old, config = _read(path), _parsed_toml(path)
+    present = config.unwrap().get("notify")
+    if present == command or (present is not None and _OURS not in str(present)):
+        return Edit(path, old, "")
+    config.pop("notify", None)
+    text = config.as_string()
+    if command:  # First, where no table can take it for its own.
+        line_end = "\r\n" if "\r\n" in text else "\n"
+        text = f"notify = {tomlkit.item(command).as_string()}{line_end}{text}"
+    mark = "\ufeff" if old.startswith("\ufeff") else ""
+    action = f"set notify to {shlex.join(command)}" if command else "remove Apeira's `notify`"
+    return Edit(path, mark + text, action)
 
 
 def _changing(*edits: Edit) -> list[Edit]:
@@ -166,10 +193,10 @@ def _parsed_json(path: Path) -> dict[str, Any]:
     raise _unreadable(path, 'its "hooks" are not lists of objects')
 
 
-def _parsed_toml(path: Path, text: str) -> dict[str, Any]:
+def _parsed_toml(path: Path) -> tomlkit.TOMLDocument:
     try:
-        return tomllib.loads(text.lstrip("\ufeff"))
-    except tomllib.TOMLDecodeError as error:
+        return tomlkit.parse(_read(path).lstrip("\ufeff"))
+    except TOMLKitError as error:
         raise _unreadable(path, f"it is not TOML: {error}") from None
 
 

@@ -1,13 +1,11 @@
 """Where each coding agent keeps its settings and its sessions."""
 
+import json
 import os
 import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-
-from apeira_gitstore.transcripts import gemini
-from apeira_gitstore.transcripts.source import Source
 
 
 def claude_home() -> Path:
@@ -16,6 +14,26 @@ def claude_home() -> Path:
 
 def codex_home() -> Path:
     return _folder("CODEX_HOME", Path.home() / ".codex")
+
+
+def claude_model(folder: Path) -> str | None:
+    """Return the model that Claude Code is set to use in a folder, if it is not its default."""
+    model, variables = None, dict(os.environ)
+    local = folder / ".claude"
+    for file in (
+        claude_home() / "settings.json",
+        local / "settings.json",
+        local / "settings.local.json",
+    ):
+        with suppress(OSError, ValueError, TypeError, AttributeError):
+            settings = json.loads(file.read_text("utf-8-sig"))
+            model = settings.get("model", model)
+            variables |= settings.get("env", {})
+    model = variables.get("ANTHROPIC_MODEL") or model
+    # The usual way to put another maker's model behind the program is to redefine its aliases.
+    aliases = [str(model).upper()] if model else ["OPUS", "SONNET"]
+    redefined = (variables.get(f"ANTHROPIC_DEFAULT_{each}_MODEL") for each in aliases)
+    return next(filter(None, redefined), model)
 
 
 def codex_provider() -> str:
@@ -45,19 +63,6 @@ def session_files() -> Iterator[tuple[Path, str]]:
         for path in folder.glob("*/chats/**/*.json*" if format == "gemini" else "**/*.jsonl*"):
             if path.name.endswith((".json", ".jsonl", ".jsonl.zst")):
                 yield path, format
-
-
-def working_folder(path: Path, format: str) -> Path | None:
-    """Return the folder in which a session began, if its file says so yet."""
-    source = Source(path)
-    if format == "gemini":
-        folder = gemini.folder_of(source)
-    else:
-        line = source.first_line(lambda line: "cwd" in line or line.get("type") == "session_meta")
-        folder = (
-            payload.get("cwd") if isinstance(payload := line.get("payload", line), dict) else None
-        )
-    return Path(folder) if isinstance(folder, str) else None
 
 
 def _folder(variable: str, default: Path) -> Path:

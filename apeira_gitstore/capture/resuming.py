@@ -3,18 +3,21 @@
 import asyncio
 import re
 import shutil
+import time
 import uuid
 from pathlib import Path
 from typing import NamedTuple
 
-from apeira import ApeiraError, create_session
+from apeira import ApeiraError, SessionError, create_session
 from apeira.backend import disk
-from apeira_gitstore.capture import claude_session, codex_session
+from apeira_gitstore.capture import capturing, claude_session, codex_session
+from apeira_gitstore.capture.code_drift import differences
 from apeira_gitstore.capture.programs import session_files
 from apeira_gitstore.format.imported import digest
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.locator.known_projects import Claims
+from apeira_gitstore.locator.settings import Destination, Settings
 from apeira_gitstore.store.git_store import GitStore
-from apeira_gitstore.transcripts.formats import ImportPlan
-from apeira_gitstore.transcripts.importing import import_files
 from apeira_gitstore.transcripts.resumed import Origin
 
 WRITERS = {"claude-code": claude_session.write, "codex": codex_session.write}
@@ -23,9 +26,43 @@ _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class Resumed(NamedTuple):
+    """`warnings` say what is missing from the session, or from the code that it works on."""
+
     file: Path
     command: list[str]
     branch: str
+    warnings: list[str]
+
+
+async def pull(store: GitStore, interactive: bool) -> list[str]:
+    """Pull, if there is a remote. If that fails, return a warning."""
+    try:
+        if await store.backend.run(GitHistory.conversation_remotes):
+            await store.pull(interactive=interactive)
+    except SessionError as error:
+        return [f"The pull failed, so turns from other machines may be missing. {error}"]
+    return []
+
+
+async def capture_own_files(store: GitStore, namespace: str) -> None:
+    """Import what this machine's files of one conversation have gained, if they belong here."""
+    conversation, settings = store.within(namespace), Settings.load()
+    info = await conversation.info()
+    sessions = (info and info.meta.get("sessions")) or []
+    ending = digest(conversation.namespace or "")
+
+    def is_its_own(path: Path) -> bool:
+        ids = _UUID.findall(path.name) or [path.stem]
+        return any(id in sessions or id.endswith(ending) for id in ids)
+
+    files = (each for each in session_files() if is_its_own(each[0]))
+    is_shared = settings.is_teams(store.path)
+    for destination, plan in (
+        await asyncio.to_thread(capturing.plans_for, settings, files)
+    ).items():
+        if destination.path.resolve() == store.path.resolve() or not is_shared:
+            plan.is_shared = is_shared
+            await capturing.import_into(Destination(store.path, store.namespace), plan, settings)
 
 
 async def resume(
@@ -36,43 +73,41 @@ async def resume(
     `at` is a branch to continue, or an entry to start a new branch at.
     """
     conversation = store.within(namespace)
-    info, full_name = await conversation.info(), conversation.namespace or ""
-    meta = info.meta if info else {}
-    await _capture_own_files(store, full_name, meta.get("sessions") or [])
-
     session = create_session(conversation)
     branch = (await session.head()).ref if at is None else at
-    if branch not in await session.refs():
-        path = await session.path(at)
-        branch = f"resume-{uuid.uuid4().hex[:8]}"
-        if any(each.type == "input" for each in path):
-            await session.fork(branch, at)
-    else:
-        path = await session.path(branch)
+    path = await session.path(at)
     if not any(each.type == "input" for each in path):
         raise ApeiraError("There is nothing to resume: no message is there.")
+    if branch is None or branch not in await session.refs():
+        branch = f"resume-{uuid.uuid4().hex[:8]}"
+        await session.fork(branch, at)
 
-    if program is None:
-        installed = (
-            "claude-code" if shutil.which("claude") or not shutil.which("codex") else "codex"
-        )
-        program = str(meta["source"]) if meta.get("source") in WRITERS else installed
+    info, full_name = await conversation.info(), conversation.namespace or ""
+    meta = info.meta if info else {}
     id = str(uuid.uuid4())[:-12] + digest(full_name)
-    info = await conversation.info()
+    program = program or _program_for(meta.get("source"))
     file, content, command = WRITERS[program](
-        path, Origin(full_name, str(branch)), id, folder, info.title if info else ""
+        path, Origin(full_name, branch), id, folder, info.title if info else ""
     )
-    await asyncio.to_thread(disk.replace_durably, file, content)
-    return Resumed(file, command, str(branch))
+    claims = Claims(f"{program} {id}", str(folder), time.time())
+    await asyncio.to_thread(_write, file, content, store, claims)
+
+    def compare(history: GitHistory) -> list[str]:
+        view = history.view()
+        return list(differences(folder, meta, view.branch(branch) or view.root))
+
+    return Resumed(file, command, branch, await conversation.backend.run(compare))
 
 
-async def _capture_own_files(store: GitStore, namespace: str, sessions: list[str]) -> None:
-    """Import this conversation's files, and no others: the store may be a shared one."""
+def _program_for(source: object) -> str:
+    if source in WRITERS:
+        return str(source)
+    return "codex" if shutil.which("codex") and not shutil.which("claude") else "claude-code"
 
-    def is_its_own(path: Path) -> bool:
-        ids = _UUID.findall(path.name) or [path.stem]
-        return any(id in sessions or id.endswith(digest(namespace)) for id in ids)
 
-    files = await asyncio.to_thread(lambda: {p: f for p, f in session_files() if is_its_own(p)})
-    if files:
-        await import_files(store, ImportPlan(files))
+def _write(file: Path, content: bytes, store: GitStore, claims: Claims) -> None:
+    """Write the session. Unless it comes from a team, capture will never send it to one."""
+    settings = Settings.load()
+    if not settings.is_teams(store.path):
+        capturing.keep_private_in_advance(settings, file, claims)
+    disk.replace_durably(file, content)

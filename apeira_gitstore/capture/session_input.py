@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from apeira import AgentEntry
-from apeira.backend import Item, is_portable, kind_of, repair, with_summaries, without_hidden
-from apeira_gitstore.format.injected import is_injected
-from apeira_gitstore.format.redaction import MARK
+from apeira.backend import Item, is_portable, repair, with_summaries, without_hidden
+from apeira_gitstore.checks.personal_context import PersonalContext
+from apeira_gitstore.format.redaction import MARK, MASK
 from apeira_gitstore.transcripts import resumed
 from apeira_gitstore.transcripts.resumed import Origin
 
@@ -36,7 +36,9 @@ def session_input(
     `own_item` converts reasoning and other entries that only their own provider can read.
     """
     converted = (_converted(each, own_item) for each in without_hidden(path))
-    visible = [each for each in with_summaries([*filter(None, converted)]) if _is_sent(each)]
+    summarised = with_summaries([*filter(None, converted)])
+    personal = PersonalContext()
+    visible = [each for each in summarised if _is_sent(each, personal)]
     # Repair keeps an item's `id`, which leads back to its entry.
     items: Sequence[Item] = repair({**each.data, "id": at} for at, each in enumerate(visible))
     entries = [visible[item["id"]] if "id" in item else None for item in items]
@@ -73,13 +75,13 @@ def _converted(
     if entry.type == "compact" or (entry.type == "input" and is_portable(entry.data)):
         return entry
     # A provider refuses sealed or signed reasoning that has been changed.
-    item = None if MARK.search(str(entry.data)) else own_item(entry)
+    text = str(entry.data)
+    item = None if MARK.search(text) or MASK.search(text) else own_item(entry)
     return replace(entry, type="input", data=item) if item else None
 
 
-def _is_sent(entry: AgentEntry) -> bool:
-    """Leave out a program's description of its tools and machine, which it writes anew."""
+def _is_sent(entry: AgentEntry, personal: PersonalContext) -> bool:
+    """Leave out a program's account of its tools and its user, which it writes anew."""
     if entry.type != "input":
         return False
-    is_from_a_program = "imported" in entry.meta and is_injected(entry.data, entry.meta)
-    return not (is_from_a_program and kind_of(entry.data) in ("developer", "system"))
+    return "imported" not in entry.meta or not personal.is_in_message(entry.data, entry.meta)

@@ -12,8 +12,8 @@ from apeira import ApeiraError
 from apeira.backend import disk
 from apeira_gitstore.capture.capturing import capture, sync
 from apeira_gitstore.capture.programs import session_folders
-from apeira_gitstore.capture.settings import Settings
 from apeira_gitstore.capture.status import Status, note_run
+from apeira_gitstore.locator.settings import Settings
 from apeira_gitstore.transcripts.importing import ImportReport
 
 QUIET_SECONDS = 5.0  # Claude Code runs its hook before it has written the reply.
@@ -42,7 +42,7 @@ async def watch(
                 yield ImportReport(problems=problems)
             if syncing:
                 continue
-            if is_unsynced and settings.sync:
+            if is_unsynced and settings.synced_stores:
                 if not 0 <= time.time() - Status.load(settings).last_sync < SYNC_SECONDS:
                     is_unsynced, syncing = False, asyncio.create_task(sync(settings))
             elif until_quiet and time.monotonic() > changed_at + QUIET_SECONDS:
@@ -61,7 +61,7 @@ async def after_turn(settings_file: Path) -> None:
         async for _ in watch(lambda: Settings.load(settings_file), until_quiet=True):
             pass
     except (ApeiraError, OSError) as error:
-        note_run(Settings(settings_file), [str(error)])
+        note_run(Settings(settings_file), [], [str(error)])
     finally:
         release()
 

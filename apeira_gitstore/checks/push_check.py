@@ -51,9 +51,10 @@ class PushCheck:
         if not (found := [*found, *self._scanner.in_tag(new)]):
             return None
         more = f", and {len(found) - 1} more that `apeira scan` lists" if found[1:] else ""
+        chosen = "--all" if found[1:] else f"--finding {found[0].finding}"
         return (
-            f"Not pushed: it holds {found[0]}{more}. Remove it with "
-            f"`apeira redact --finding {found[0].finding}`, or if it may be published, run "
+            f"Not pushed: it holds {found[0]}{more}. Remove that with "
+            f"`apeira redact {chosen}`, or if it may be published, run "
             f"`apeira scan --allow {found[0].finding}`."
         )
 

@@ -4,12 +4,14 @@ import hmac
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import orjson
+
 from apeira import SessionError
-from apeira.backend import disk, first_words, parse_json
+from apeira.backend import Record, disk, first_words, parse_json
 from apeira_gitstore.checks.credentials import Credential, credentials_in
 from apeira_gitstore.format import files
 from apeira_gitstore.format.strings import readable_text
@@ -20,6 +22,7 @@ from apeira_gitstore.repo.objects import Oid
 
 _CUT_SHORT = re.compile(r"(?<!\S)\S+…")  # A word truncated in a commit message.
 _OUR_TRAILERS = re.compile(r"^(?:Entry|Turn|Tokens): \S+(?: in, \d+ out)?$", re.MULTILINE)
+_SHORTEST_ALONE = 8  # A shorter password is redacted only together with what led up to it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,18 +111,16 @@ class Scanner:
                     found.setdefault(key, replace(each, conversation=name))
         return list(found.values())
 
-    def text_of(self, finding: str) -> str:
-        if not self._texts:
-            self.in_store()
-        if finding not in self._texts:
-            raise SessionError(
-                "not_found", f"There is no finding {finding!r}. `apeira scan` lists them."
-            )
-        return self._texts[finding]
+    def texts(self) -> tuple[dict[str, str], set[str]]:
+        """Map each finding in the store to its text, and select those that are not allowed."""
+        open_findings = {each.finding for each in self.in_store()}
+        return self._texts, open_findings
+
+    def texts_of(self, findings: Iterable[str]) -> list[str]:
+        return texts_of(findings, self.texts()[0])
 
     def allow(self, findings: list[str]) -> None:
-        for each in findings:
-            self.text_of(each)
+        self.texts_of(findings)
 
         def write() -> None:
             self._write([*self._read_allowed(), *findings])
@@ -140,7 +141,7 @@ class Scanner:
         message = self._objects.commit_text(commit).message.decode(errors="replace")
         found = [
             each
-            for each in self.in_text(_OUR_TRAILERS.sub("", _CUT_SHORT.sub("", message)))
+            for each in self.in_text(_OUR_TRAILERS.sub("", _CUT_SHORT.sub("…", message)))
             # A message repeats its entry, perhaps indented or escaped.
             if not any(_overlap("".join(each.text.split()), whole) for whole in in_files)
         ]
@@ -149,7 +150,8 @@ class Scanner:
     def _findings(
         self, found: list[Credential], commit: Oid, entry_id: str | None, path: str | None
     ) -> Iterator[Secret]:
-        for kind, text in found:
+        for kind, text, lead in found:
+            text = text if len(text) >= _SHORTEST_ALONE else lead + text
             salt, *allowed = self._allowed
             finding = hmac.digest(salt.encode(), text.encode(errors="replace"), "sha256").hex()[:10]
             self._texts[finding] = text
@@ -158,15 +160,7 @@ class Scanner:
 
     @cached_property
     def _patterns(self) -> list[re.Pattern[str]]:
-        patterns = self._history.settings.get_all("apeira", "secretPattern")
-        try:
-            return list(map(re.compile, patterns))
-        except re.error as error:
-            raise SessionError(
-                "storage",
-                f"The setting apeira.secretPattern has {error.pattern!r}, which is not a regular "
-                f"expression: {error}. Fix it with `git config --edit`.",
-            ) from None
+        return secret_patterns(self._history)
 
     @cached_property
     def _allowed(self) -> list[str]:
@@ -182,6 +176,32 @@ class Scanner:
 
     def _write(self, lines: list[str]) -> None:
         disk.replace_durably(self._file, "\n".join([*lines, ""]).encode())
+
+
+def texts_of(findings: Iterable[str], texts: Mapping[str, str]) -> list[str]:
+    """Look up the texts behind some findings, or raise `not_found`."""
+    try:
+        return [texts[each] for each in findings]
+    except KeyError as error:
+        raise SessionError(
+            "not_found", f"There is no finding {error.args[0]!r}. `apeira scan` lists them."
+        ) from None
+
+
+def secret_patterns(history: GitHistory) -> list[re.Pattern[str]]:
+    """Compile the user's own patterns."""
+    try:
+        return list(map(re.compile, history.settings.get_all("apeira", "secretPattern")))
+    except re.error as error:
+        raise SessionError(
+            "storage",
+            f"The setting apeira.secretPattern has {error.pattern!r}, which is not a regular "
+            f"expression: {error}. Fix it with `git config --edit`.",
+        ) from None
+
+
+def credentials_in_entry(record: Record, patterns: list[re.Pattern[str]]) -> list[Credential]:
+    return credentials_in(readable_text([record.value, orjson.loads(record.meta)]), patterns)
 
 
 def _text_of_entry(content: bytes) -> str:

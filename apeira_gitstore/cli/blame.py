@@ -11,7 +11,7 @@ from rich.text import Text
 from apeira.backend import first_words
 from apeira_gitstore import audit
 from apeira_gitstore.cli.output import count, json_option, minute, note, page, show_json, styled
-from apeira_gitstore.cli.store_locator import StoreLocator, store_of_project, with_locator
+from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 
 
 def _line_range(context: click.Context, option: click.Parameter, text: str | None) -> slice:
@@ -32,7 +32,7 @@ def _line_range(context: click.Context, option: click.Parameter, text: str | Non
 @with_locator
 async def blame(locator: StoreLocator, file: Path, lines: slice, as_json: bool) -> None:
     """Show which prompt led to each line of a file that an agent wrote."""
-    locator, _ = await store_of_project(locator, file.resolve().parent)
+    locator, _ = await locator.of_project(file.resolve().parent)
     async with locator.store() as store:
         found = await audit.blame(store, file)
     if lines.start and lines.start >= len(found):
@@ -65,7 +65,7 @@ def _heading(origin: audit.Origin) -> Iterator[Text]:
 
 
 async def show_turns_behind(locator: StoreLocator, revision: str, as_json: bool) -> None:
-    locator, _ = await store_of_project(locator, Path.cwd())
+    locator, _ = await locator.of_project(Path.cwd())
     async with locator.store() as store:
         turns = await audit.turns_behind(store, Path.cwd(), revision)
 

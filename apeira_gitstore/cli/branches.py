@@ -2,25 +2,26 @@
 
 import shlex
 from functools import partial
+from pathlib import Path
 
 import click
 from rich.text import Text
 
 from apeira import MoveResult, Session, SessionError, create_session
 from apeira.backend import printable
-from apeira_gitstore import audit
+from apeira_gitstore import GitStore, audit
 from apeira_gitstore.cli import render
-from apeira_gitstore.cli.erasing import dry_run_option, erase, yes_option
-from apeira_gitstore.cli.output import count, json_option, say, show, show_json, styled
+from apeira_gitstore.cli.erasing import Work, dry_run_option, erase_in_each, yes_option
+from apeira_gitstore.cli.output import count, json_option, say, show, styled
 from apeira_gitstore.cli.parameters import Target
-from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
+from apeira_gitstore.cli.store_locator import StoreLocator, opened, with_locator
 from apeira_gitstore.cli.targets import (
     as_target,
     conversation_name,
     narrowed,
     optional_target,
 )
-from apeira_gitstore.store.locating import name_of
+from apeira_gitstore.locator.stores import name_of
 
 
 @click.command()
@@ -93,25 +94,45 @@ async def merge(locator: StoreLocator, name: str) -> None:
 async def delete(
     locator: StoreLocator, name: str, purge: bool, yes: bool, dry_run: bool, as_json: bool
 ) -> None:
-    """Remove the branch NAME. Its entries are kept, unless you purge them."""
+    """Remove the branch NAME. Its entries are kept, unless you purge them.
+
+    Without -C, a purge covers every store that capture writes to.
+    """
     if not purge and (dry_run or as_json):
         raise click.UsageError("--dry-run and --json go with --purge.")
+    if purge:
+        async with opened(locator.with_all_of_captures()) as stores:
+            await erase_in_each(await _purges(stores, name, yes), yes, dry_run, as_json)
+        return
     async with locator.store() as store:
-        if purge:
-            try:
-                erased = await erase(partial(store.purge, name_of(name)), yes, dry_run, as_json)
-            except SessionError as error:
-                whole = error.code == "not_found" and await audit.find_conversation(store, name)
-                if not whole or whole == name:
-                    raise
-                if yes:  # Run again, the same part could mean another conversation.
-                    raise click.UsageError(f"With --yes, give the whole name: {whole}") from None
-                erased = await erase(partial(store.purge, name_of(whole)), yes, dry_run, as_json)
-            if as_json:
-                show_json(erased)
-            return
         await create_session(store).delete(name := await as_target(store, name))
     say(f"Deleted the branch {name}. `apeira branch` shows any work that only it had.")
+
+
+async def _purges(stores: list[GitStore], text: str, yes: bool) -> dict[Path, Work]:
+    """Find the name that `text` means, and plan its purge in each store that has it."""
+    if len(stores) == 1 and await audit.find_conversation(stores[0], text, exactly=True):
+        return {stores[0].path: partial(stores[0].purge, name_of(text))}
+    name, having = text, [each for each in stores if await _can_purge(each, text)]
+    if not having:
+        found = {whole for each in stores if (whole := await audit.find_conversation(each, text))}
+        wholes = sorted(found - {text})
+        if wholes[1:] or (wholes and yes):  # Run again, the same part could mean another.
+            advice = "With --yes, give" if yes else "Give"
+            raise click.UsageError(f"{advice} the whole name: {', '.join(wholes)}")
+        name = wholes[0] if wholes else text
+        having = [each for each in stores if await _can_purge(each, name)] or stores[:1]
+    return {each.path: partial(each.purge, name_of(name)) for each in having}
+
+
+async def _can_purge(store: GitStore, name: str) -> bool:
+    try:
+        await store.purge(name_of(name), dry_run=True)
+    except SessionError as error:
+        if error.code != "not_found":
+            raise
+        return False
+    return True
 
 
 @click.command()

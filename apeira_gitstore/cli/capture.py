@@ -6,24 +6,19 @@ from pathlib import Path
 
 import click
 
-from apeira_gitstore.capture import capturing, installing, watching
-from apeira_gitstore.capture.settings import Rule, Settings
-from apeira_gitstore.capture.status import Status
+from apeira_gitstore.capture import capturing, installing, remotes, watching
+from apeira_gitstore.cli.capture_status import status
 from apeira_gitstore.cli.erasing import dry_run_option, yes_option
 from apeira_gitstore.cli.importing import summarise, verbose_option
-from apeira_gitstore.cli.output import (
-    json_option,
-    minute,
-    note,
-    progress_bar,
-    say,
-    show,
-    show_json,
-    table,
-)
+from apeira_gitstore.cli.output import count, note, progress_bar, say
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.cli.sync import may_prompt
-from apeira_gitstore.store.locating import Project, is_repository
+from apeira_gitstore.locator.known_projects import KnownProjects
+from apeira_gitstore.locator.projects import Project
+from apeira_gitstore.locator.routing import Router
+from apeira_gitstore.locator.settings import Destination, Rule, Settings
+from apeira_gitstore.locator.stores import enclosing_code
+from apeira_gitstore.store.git_store import git_storage
 
 _folder_argument = click.argument(
     "folder",
@@ -54,44 +49,54 @@ async def capture(
         return
 
     def load() -> Settings:
-        return replace(_settings(locator), sync=sync)
+        return _settings(locator).with_sync(sync)
 
     if locator.given or not load().store:
-        await _create_store(load())
+        await _create(load().own_store)
     if not watch:
         await _capture_once(load(), verbose)
         return
     async for report in watching.watch(load):
         if report.changed or report.problems:
-            summarise(report, locator.namespace, verbose)
+            summarise(report, locator.given_namespace, verbose)
+
+
+capture.add_command(status)
 
 
 @capture.command()
+@click.option("--remote", metavar="URL", help="A private Git repository to sync with.")
 @click.option(
     "--sync/--no-sync",
     default=None,
-    help="Sync in the background too. Default: as before, at first no.",
+    help="Sync in the background too. Default: yes with --remote, else as before.",
 )
 @yes_option
 @dry_run_option
 @with_locator
-async def install(locator: StoreLocator, sync: bool | None, yes: bool, dry_run: bool) -> None:
-    """Bring in the sessions so far, and add hooks that commit each new turn."""
+async def install(
+    locator: StoreLocator, remote: str | None, sync: bool | None, yes: bool, dry_run: bool
+) -> None:
+    """Bring in the sessions so far, and add hooks that commit each new turn.
+
+    With --remote, the command is the same on the first machine and on every other.
+    """
     settings = _settings(locator)
-    settings.store = str(settings.own_store.path)
-    settings.sync = settings.sync if sync is None else sync
-    edits = installing.edits_to_install(settings.file)
-    say(f"Sessions go to {settings.store}. Automatic sync is {'on' if settings.sync else 'off'}.")
-    if not _is_approved(edits, yes, dry_run):
+    if Settings.load().is_teams(settings.own_store.path):
+        raise click.ClickException("That is a team's store, so it cannot be your own as well.")
+    if remote and (code := enclosing_code(settings.own_store.path)) and code.path == locator.path:
+        raise click.UsageError("--remote needs a store of its own, and not a repository of code.")
+    if sync is not None or remote:
+        settings = settings.with_sync(sync is not False)
+    say(f"Sessions go to {settings.own_store.path}.")
+    where = f", with {remotes.without_login(remote)}" if remote else ""
+    say(f"Automatic sync is on{where}." if settings.sync else "Automatic sync is off.")
+    if not _is_approved(installing.edits_to_install(settings.file), yes, dry_run):
         return
-    await _create_store(settings)
-    settings.save()
-    for edit in installing.edits_to_install(settings.file):  # They may have changed meanwhile.
-        installing.apply(edit)
-    for state in installing.hook_states():
-        if state.needs:
-            note(state.needs, "yellow")
-    await _capture_once(settings, verbose=False)
+    if remote:
+        await remotes.connect(settings, settings.own_store, remote, may_prompt())
+    await _install(settings)
+    await _capture_once(settings)
 
 
 @capture.command()
@@ -103,37 +108,8 @@ async def uninstall(locator: StoreLocator, yes: bool, dry_run: bool) -> None:
     if _is_approved(installing.edits_to_uninstall(), yes, dry_run):
         for edit in installing.edits_to_uninstall():
             installing.apply(edit)
-        if (settings := Settings.load()).sync:
-            replace(settings, sync=False).save()
-
-
-@capture.command()
-@json_option
-@with_locator
-async def status(locator: StoreLocator, as_json: bool) -> None:
-    """Say what is hooked, when it last ran, and what failed or needs you."""
-    settings, hooks = Settings.load(), installing.hook_states()
-    last, store = Status.load(settings), settings.own_store.path
-    problems = [*last.problems, *(last.sync_problems if settings.sync else ())]
-    if as_json:
-        facts = {"store": str(store), "sync": settings.sync, "rules": settings.rules}
-        times = {"last_run": round(last.last_run * 1000), "last_sync": round(last.last_sync * 1000)}
-        show_json(facts | times | {"hooks": [e._asdict() for e in hooks], "problems": problems})
-        return
-    synced = f"on, last at {minute(round(last.last_sync * 1000))}" if last.last_sync else "on"
-    rows = [
-        ("Store", f"{store}{'' if is_repository(store) else ' (not there)'}"),
-        *((e.program, e.needs or ("hooked" if e.is_installed else "not hooked")) for e in hooks),
-        ("Last run", minute(round(last.last_run * 1000)) or "never"),
-        ("Sync", synced if settings.sync else "off"),
-        *(
-            (e.project.folder, f"goes to {e.store}" if e.store else "left out")
-            for e in settings.rules
-        ),
-    ]
-    show(table(rows))
-    for problem in problems:
-        say(f"Failed: {problem}")
+        if (settings := Settings.load()).synced_stores:
+            settings.with_sync(False).save()
 
 
 @capture.command()
@@ -141,8 +117,7 @@ async def status(locator: StoreLocator, as_json: bool) -> None:
 @with_locator
 async def exclude(locator: StoreLocator, folder: Path) -> None:
     """Leave out the sessions of the project in FOLDER, by default this one."""
-    settings, project = Settings.load(), await asyncio.to_thread(Project.at, folder)
-    settings.forget(project)
+    settings, project = await asyncio.to_thread(_without_rule_for, folder)
     settings.rules.append(Rule(project, None))
     settings.save()
     say(f"Sessions in {project.folder} are left out from now on. Those already captured stay.")
@@ -150,48 +125,100 @@ async def exclude(locator: StoreLocator, folder: Path) -> None:
 
 @capture.command()
 @_folder_argument
+@click.option("--to", metavar="URL|STORE", help="A team's repository, or a store on this machine.")
 @click.option(
-    "--to",
-    metavar="STORE",
-    type=click.Path(file_okay=False, resolve_path=True),
-    help="A store for this project alone.",
+    "--session",
+    "sessions",
+    metavar="FILE",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Only take this session into your own store, though its project cannot be told.",
 )
+@yes_option
 @with_locator
-async def include(locator: StoreLocator, folder: Path, to: str | None) -> None:
-    """Capture the project in FOLDER again, or into a store of its own."""
-    settings, project = Settings.load(), await asyncio.to_thread(Project.at, folder)
-    settings.forget(project)
-    if to:
-        settings.rules.append(Rule(project, to))
-    if (destination := settings.destination_of(project)) is None:
-        raise click.ClickException("A folder around this project is left out. Include that first.")
-    async with StoreLocator(*destination).creating():
-        settings.save()
-    say(f"Sessions in {project.folder} now go to {destination.path}.")
-    if to:
-        say("Earlier ones go too, if this machine has their files. Sync that store with -C.")
+async def include(
+    locator: StoreLocator, folder: Path, to: str | None, sessions: tuple[Path, ...], yes: bool
+) -> None:
+    """Capture the project in FOLDER again, or into a team's store.
+
+    With a URL, it also clones that store, adds the hooks and keeps the store synced.
+    """
+    if sessions and to:
+        raise click.UsageError("A session whose project cannot be told never goes to a team.")
+    if sessions:
+        await asyncio.to_thread(capturing.keep_private, settings := Settings.load(), sessions)
+    else:
+        settings = await _include_project(folder, to, yes)
     if not settings.store:
-        await _create_store(settings)
-    await _capture_once(replace(settings, sync=False), verbose=False)
+        await _create(settings.own_store)
+    await _capture_once(settings if to and remotes.is_url(to) else settings.with_sync(False))
+
+
+async def _include_project(folder: Path, to: str | None, yes: bool) -> Settings:
+    settings, project = await asyncio.to_thread(_without_rule_for, folder)
+    url = to if to and remotes.is_url(to) else None
+    if to:
+        store = remotes.team_store_for(url) if url else Path(to).expanduser().resolve()
+        settings.rules.append(Rule(project, str(store), sync=bool(url)))
+    destination = Router(settings, KnownProjects()).store_of_project(project)
+    if destination is None:
+        raise click.ClickException("A folder around this project is left out. Include that first.")
+    say(
+        f"Sessions in {project.folder} go to {remotes.without_login(url or str(destination.path))}."
+    )
+    if to:
+        say("Earlier ones go too, if this machine has their files. Personal context is left out.")
+    if url:
+        _is_approved(installing.edits_to_install(settings.file), yes, dry_run=False)
+        await remotes.connect(Settings.load(), destination, url, may_prompt())
+        await _install(settings)
+    else:
+        await _create(destination)
+        settings.save()
+    return settings
+
+
+def _without_rule_for(folder: Path) -> tuple[Settings, Project]:
+    settings = Settings.load()
+    with KnownProjects.updating(settings.file) as known:
+        project = known.project_at(folder)
+    settings.forget(project)
+    return settings, project
 
 
 def _settings(locator: StoreLocator) -> Settings:
     settings = Settings.load()
     if locator.given:
-        settings.store, settings.namespace = str(locator.path), locator.namespace
-    return replace(settings, namespace=locator.namespace or settings.namespace)
+        settings.store, settings.namespace = str(locator.path), None
+    return replace(settings, namespace=locator.given_namespace or settings.namespace)
 
 
-async def _create_store(settings: Settings) -> None:
-    async with StoreLocator(*settings.own_store).creating():
-        pass
+async def _create(destination: Destination) -> None:
+    is_new = not StoreLocator(*destination).exists
+    async with git_storage(destination.path, namespace=destination.namespace):
+        if is_new:
+            note(f"Created a store at {destination.path}")
 
 
-async def _capture_once(settings: Settings, verbose: bool) -> None:
+async def _install(settings: Settings) -> None:
+    await _create(settings.own_store)
+    settings.store = str(settings.own_store.path)
+    settings.save()
+    installing.install(settings.file)
+    for state in installing.hook_states():
+        if state.needs:
+            note(state.needs, "yellow")
+
+
+async def _capture_once(settings: Settings, verbose: bool = False) -> None:
     with progress_bar("Capturing") as progress:
         report = await capturing.capture(settings, progress)
-    report.problems += await capturing.sync(settings) if settings.sync else []
+    if settings.synced_stores:
+        report.problems += await capturing.sync(settings)
     summarise(report, settings.namespace, verbose)
+    if held := await asyncio.to_thread(capturing.held_sessions, settings):
+        number = count(len(held), "session", "sessions")
+        note(f"Not stored: {number} of no known project. See `apeira capture status`.", "yellow")
     if report.problems:
         raise click.exceptions.Exit(1)
 

@@ -7,10 +7,11 @@ import click
 
 from apeira import create_session, jsonl
 from apeira_gitstore import clone_store, git_storage
+from apeira_gitstore.capture.remotes import is_url
 from apeira_gitstore.cli.output import count, say
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.cli.sync import may_prompt
-from apeira_gitstore.store.locating import is_repository
+from apeira_gitstore.locator.stores import is_repository
 
 
 @click.command()
@@ -38,7 +39,11 @@ async def clone(
             raise click.UsageError("A clone of a URL takes every branch. Leave out --ref.")
         destination = Path(second or locator.given or _name_in(first))
         async with await clone_store(
-            first, destination, namespace=locator.namespace, bare=bare, interactive=may_prompt()
+            first,
+            destination,
+            namespace=locator.given_namespace,
+            bare=bare,
+            interactive=may_prompt(),
         ) as store:
             names = await create_session(store).refs()
     else:
@@ -55,7 +60,7 @@ async def clone(
 def _is_address(text: str) -> bool:
     """Whether `text` is a source to clone: a URL (colon before any slash), repository or bundle."""
     path = Path(text)
-    is_source = re.match(r"[^/]+:", text) or path.is_file() or is_repository(path)
+    is_source = is_url(text) or path.is_file() or is_repository(path)
     return bool(is_source) and path.suffix != ".jsonl"
 
 

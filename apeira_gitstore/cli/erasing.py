@@ -1,17 +1,21 @@
 """`apeira redact`, `expire` and `erasures`, and the confirmation shared with `delete --purge`."""
 
 import sys
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
 
 import click
 
 from apeira.backend import first_words
-from apeira_gitstore import Erased, Erasure
+from apeira_gitstore import Erased, Erasure, GitStore
 from apeira_gitstore.capture.programs import session_folders
+from apeira_gitstore.checks import secrets
 from apeira_gitstore.checks.verification import RecordedErasure
 from apeira_gitstore.cli.output import (
+    address_advice_to,
     count,
     json_option,
     minute,
@@ -21,12 +25,15 @@ from apeira_gitstore.cli.output import (
     show_json,
 )
 from apeira_gitstore.cli.parameters import age
-from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
+from apeira_gitstore.cli.store_locator import StoreLocator, opened, with_locator
 
 yes_option = click.option("-y", "--yes", is_flag=True, help="Go ahead without asking.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only show what would change.")
 
+Work = Callable[..., Awaitable[Erased]]
+
 _MOST_NAMED = 10
+_NOTHING = "Nothing is left to erase here."
 
 
 @click.command()
@@ -36,24 +43,52 @@ _MOST_NAMED = 10
     multiple=True,
     help="Erase what `scan` or a refused push has found. Repeatable.",
 )
+@click.option("--all", "everything", is_flag=True, help="Erase all that `scan` finds.")
+@click.option("--personal", is_flag=True, help="Erase personal context from a team's store.")
 @yes_option
 @dry_run_option
 @json_option
 @with_locator
 async def redact(
-    locator: StoreLocator, finding: tuple[str, ...], yes: bool, dry_run: bool, as_json: bool
+    locator: StoreLocator,
+    finding: tuple[str, ...],
+    everything: bool,
+    personal: bool,
+    yes: bool,
+    dry_run: bool,
+    as_json: bool,
 ) -> None:
     """Erase a text from the whole history, for good.
 
     It reads the text from a prompt or from standard input, so that no shell remembers it.
+    Without -C, it covers every store that capture writes to.
     """
-    async with locator.store() as store:
-        work = partial(store.redact, None if finding else _read_text(), finding=finding)
-        erased = await erase(
-            work, yes, dry_run, as_json, "Nothing is left here that holds that text."
-        )
-    if as_json:
-        show_json(erased)
+    if sum(map(bool, [finding, everything, personal])) > 1:
+        raise click.UsageError("Give only one of --finding, --all and --personal.")
+    locators = locator.with_all_of_captures()
+    if personal and not locator.given:
+        locators = [each for each in locators if locator.settings.is_teams(each.path)]
+        if not locators:
+            raise click.UsageError("There is no team's store here. Name a store with -C.")
+    async with opened(locators) as stores:
+        if personal:
+            nothing, texts = "There is no personal context here.", None
+        elif finding or everything:
+            nothing, texts = "Found no credential.", await _found_texts(stores, finding)
+        else:
+            nothing, texts = "Nothing is left here that holds that text.", [_read_text()]
+        works = {each.path: partial(each.redact, texts, personal=personal) for each in stores}
+        await erase_in_each(works, yes, dry_run, as_json, nothing)
+
+
+async def _found_texts(stores: list[GitStore], findings: Sequence[str]) -> list[str]:
+    """Return the texts behind these findings, or with none given, behind all that are open."""
+    texts, open_findings = dict[str, str](), set[str]()
+    for store in stores:
+        its_texts, its_findings = await store.backend.run(lambda h: secrets.Scanner(h).texts())
+        texts |= its_texts
+        open_findings |= its_findings
+    return list(dict.fromkeys(secrets.texts_of(findings or sorted(open_findings), texts)))
 
 
 @click.command()
@@ -176,31 +211,74 @@ def describe(erasure: Erasure) -> Iterator[str]:
 
 
 async def erase(
-    work: Callable[..., Awaitable[Erased]],
-    yes: bool,
-    dry_run: bool,
-    as_json: bool,
-    nothing: str = "Nothing is left to erase here.",
+    work: Work, yes: bool, dry_run: bool, as_json: bool, nothing: str = _NOTHING
 ) -> Erased:
     """Preview an erasure, then confirm and run it, unless this is a dry run."""
+    preview = await _previewed(work, as_json, nothing)
+    if not (dry_run or yes or preview.is_empty):
+        _confirm()
+    erased = await _carried_out(work, preview, dry_run, as_json)
+    _mention_session_files([preview], dry_run)
+    return erased
+
+
+async def erase_in_each(
+    works: Mapping[Path, Work], yes: bool, dry_run: bool, as_json: bool, nothing: str = _NOTHING
+) -> None:
+    """Do as `erase` in one store or several, with one question after all the previews."""
+    if len(works) == 1 and StoreLocator.current().path in works:
+        [work] = works.values()
+        erased = await erase(work, yes, dry_run, as_json, nothing)
+        if as_json:
+            show_json(erased)
+        return
+    previews, results = {}, []
+    for store, work in works.items():
+        _turn_to(store, as_json)
+        previews[store] = await _previewed(work, as_json, nothing)
+    if not (dry_run or yes or all(each.is_empty for each in previews.values())):
+        _confirm()
+    for store, work in works.items():
+        if not previews[store].is_empty and (previews[store].leftovers or not dry_run):
+            _turn_to(store, as_json)
+        erased = await _carried_out(work, previews[store], dry_run, as_json)
+        results.append({"store": str(store), **asdict(erased)})
+    _mention_session_files(previews.values(), dry_run)
+    if as_json:
+        show_json(results)
+
+
+def _turn_to(store: Path, as_json: bool) -> None:
+    address_advice_to(store)
+    _inform(f"In {store}:", as_json)
+
+
+async def _previewed(work: Work, as_json: bool, nothing: str) -> Erased:
     with progress_bar("Looking") as progress:
-        erased = preview = await work(dry_run=True, progress=progress)
+        preview = await work(dry_run=True, progress=progress)
     for line in [nothing] if preview.is_empty else _preview_lines(preview):
         _inform(line, as_json)
+    return preview
+
+
+async def _carried_out(work: Work, preview: Erased, dry_run: bool, as_json: bool) -> Erased:
+    erased = preview
     if not dry_run:
-        if not (yes or preview.is_empty):
-            _confirm()
         with progress_bar("Erasing") as progress:
             erased = await work(previewed=preview, progress=progress)
         if not preview.is_empty:
             _inform(f"{_verdict(erased)} This is the erasure {erased.id}.", as_json)
-            if folders := ", ".join(str(each) for each in session_folders() if each.is_dir()):
-                note(f"The coding agents' own files, in {folders}, are unchanged and may hold it.")
     for each in () if as_json else erased.leftovers:
         say(str(each))
     if not (as_json or dry_run) and not all(each.place == "remote" for each in erased.leftovers):
         say("Afterwards, run this command again, to destroy the objects that they held.")
     return erased
+
+
+def _mention_session_files(previews: Iterable[Erased], dry_run: bool) -> None:
+    folders = ", ".join(str(each) for each in session_folders() if each.is_dir())
+    if folders and not (dry_run or all(each.is_empty for each in previews)):
+        note(f"The coding agents' own files, in {folders}, are unchanged and may hold it.")
 
 
 def _awaits_accept(erasure: Erasure) -> bool:

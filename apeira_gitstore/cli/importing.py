@@ -8,6 +8,8 @@ from typing import get_args
 import click
 
 from apeira.backend import disk, first_words, printable
+from apeira_gitstore.capture.session_files import SessionFiles
+from apeira_gitstore.checks.personal_context import PersonalContext
 from apeira_gitstore.cli.integrity import warn_of_credentials
 from apeira_gitstore.cli.output import (
     count,
@@ -22,6 +24,7 @@ from apeira_gitstore.cli.output import (
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.cli.targets import optional_target
+from apeira_gitstore.locator.known_projects import KnownProjects
 from apeira_gitstore.transcripts import exporting
 from apeira_gitstore.transcripts.formats import FORMATS, recognise
 from apeira_gitstore.transcripts.importing import ImportReport, check_out_first, import_files
@@ -30,6 +33,9 @@ _MOST_LISTED = 5
 
 verbose_option = click.option(
     "-v", "--verbose", is_flag=True, help="Also list each conversation, and bookkeeping."
+)
+personal_option = click.option(
+    "--personal", is_flag=True, help="Keep your global instructions and memory in it."
 )
 
 
@@ -53,6 +59,8 @@ async def import_(
     Importing again adds only what is new. It exits with 1 if some part could not be read.
     """
     plan, is_new = recognise(paths, format), not locator.exists
+    plan.meta_of = SessionFiles(KnownProjects()).meta_of
+    plan.is_shared = locator.settings.is_teams(locator.path)
     async with locator.creating() as store:
         with progress_bar("Importing") as progress:
             report = await import_files(store, plan, progress)
@@ -76,6 +84,8 @@ def summarise(report: ImportReport, namespace: str | None, verbose: bool) -> Non
         show(table(list(zip(names, sizes, strict=True))))
     known = f"; {report.unchanged:,} already in the store" * bool(report.unchanged)
     say(f"Imported {count(len(added), 'conversation', 'conversations')}{known}.")
+    if report.masked:
+        say(f"Masked {count(report.masked, 'credential', 'credentials')} on the way in.")
     for heading, kinds in (("Left out:", report.left_out), ("Bookkeeping:", report.bookkeeping)):
         if kinds and (verbose or kinds is report.left_out):
             say(heading)
@@ -94,6 +104,7 @@ def summarise(report: ImportReport, namespace: str | None, verbose: bool) -> Non
     type=click.Path(dir_okay=False, path_type=Path),
     help="Default: standard output.",
 )
+@personal_option
 @with_locator
 async def export(
     locator: StoreLocator,
@@ -101,15 +112,25 @@ async def export(
     format: exporting.Format,
     everything: bool,
     output: Path | None,
+    personal: bool,
 ) -> None:
     """Write the conversation at the head, or at TARGET, for another program."""
     if target and everything:
         raise click.UsageError("Give either TARGET or --all.")
-    async with locator.store() as store:
+    is_backup = format == "apeira" and not (target or locator.given_namespace)
+    context = None if personal or is_backup else PersonalContext()
+    async with (await locator.having(target)).store() as store:
         target = await optional_target(store, target)
-        content = await exporting.export(store, format, target, everything=everything)
+        content = await exporting.export(store, format, target, everything, context)
+        tell_what_was_left_out(context)
         await warn_of_credentials(store, content.decode())
     if output:
         disk.replace_durably(output.absolute(), content)
     else:
         click.echo(printable(content.decode()) if sys.stdout.isatty() else content, nl=False)
+
+
+def tell_what_was_left_out(context: PersonalContext | None) -> None:
+    if context and context.found:
+        entries = count(len(context.found), "entry", "entries")
+        note(f"Personal context was left out of {entries}. --personal keeps it.")

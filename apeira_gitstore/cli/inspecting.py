@@ -11,7 +11,9 @@ from rich.text import Text
 
 from apeira.backend import disk, first_words
 from apeira_gitstore import audit
+from apeira_gitstore.checks.personal_context import PersonalContext
 from apeira_gitstore.cli import render
+from apeira_gitstore.cli.importing import personal_option, tell_what_was_left_out
 from apeira_gitstore.cli.integrity import warn_of_credentials
 from apeira_gitstore.cli.output import (
     count,
@@ -41,7 +43,7 @@ _AROUND_A_MATCH = 60
 @with_locator
 async def show(locator: StoreLocator, target: str, as_json: bool) -> None:
     """Show one entry in full, with the turn that it is part of."""
-    async with locator.store() as store:
+    async with (await locator.having(target)).store() as store:
         detail = await audit.describe(store, await as_target(store, target))
     show_json(detail) if as_json else page(_in_full(detail))
 
@@ -140,7 +142,7 @@ async def grep(
     It shows each entry once, kept work included, and exits with 1 if there is none.
     """
     pattern = re.escape(pattern) if fixed_strings else pattern
-    async with locator.readable_part() as store:
+    async with (await locator.having(name)).readable_part() as store:
         with progress_bar("Searching") as progress:
             hits = await audit.search(
                 chosen := await narrowed(store, name),
@@ -178,17 +180,24 @@ def _hit_line(hit: audit.Hit) -> Text:
 @click.option(
     "--open/--no-open", "launch", default=True, help="Open it in a browser. Default: yes."
 )
+@personal_option
 @json_option
 @with_locator
 async def view(
-    locator: StoreLocator, name: str | None, output: Path | None, launch: bool, as_json: bool
+    locator: StoreLocator,
+    name: str | None,
+    output: Path | None,
+    launch: bool,
+    personal: bool,
+    as_json: bool,
 ) -> None:
     """Write the conversations to one HTML file, and open it.
 
     With NAME, write only that conversation or branch, to share.
     """
-    async with locator.readable_part() as store:
-        part = Part(*await conversation_and_branch(store, name)) if name else None
+    async with (await locator.having(name)).readable_part() as store:
+        context = None if personal else PersonalContext()
+        part = Part(*await conversation_and_branch(store, name), context) if name else None
         with progress_bar("Reading") as progress:
             if output:
                 html, text = await build_page(store, progress, part)
@@ -197,6 +206,7 @@ async def view(
                 output, (_, text) = await write_default_page(store, progress, part)
         show_json({"path": str(output)}) if as_json else say(f"Wrote {output}")
         await warn_of_credentials(store, text)
+        tell_what_was_left_out(context)
         if launch:
             import webbrowser
 

@@ -2,14 +2,18 @@
 
 import os
 import sys
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
 from contextlib import aclosing
+from dataclasses import asdict
 from pathlib import Path
 
 import click
+from rich.text import Text
 
 from apeira.backend import first_words
 from apeira_gitstore import GitStore, git_storage
-from apeira_gitstore.checks.secrets import Scanner
+from apeira_gitstore.checks.secrets import Scanner, Secret, texts_of
 from apeira_gitstore.cli.erasing import headline
 from apeira_gitstore.cli.output import (
     count,
@@ -17,11 +21,10 @@ from apeira_gitstore.cli.output import (
     note,
     page,
     progress_bar,
-    say,
     show_json,
     styled,
 )
-from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
+from apeira_gitstore.cli.store_locator import StoreLocator, opened, with_locator
 from apeira_gitstore.store import hooks
 
 
@@ -92,21 +95,43 @@ async def scan(
 ) -> None:
     """List the credentials in the history, without showing them.
 
-    It exits with 1 if there are any.
+    Without -C, it covers every store that capture writes to. It exits with 1 if there are any.
     """
-    async with locator.store() as store:
-        if install_hook:
-            await hooks.install_hook(store)
-        found = await store.scan(allow=allow)
+    found: dict[Path, list[Secret]] = {}
+    async with opened(locator.with_all_of_captures()) as stores:
+        for store, allowed in zip(stores, await _by_store(stores, allow), strict=True):
+            if install_hook:
+                await hooks.install_hook(store)
+            found[store.path] = await store.scan(allow=allowed)
     if as_json:
-        show_json(found)
-    elif found:
-        page(styled(f"Found {each}") for each in found)
-        note("`apeira redact --finding ID` erases one, and `apeira scan --allow ID` permits it.")
+        show_json([{**asdict(e), "store": str(store)} for store in found for e in found[store]])
     else:
-        say("Found no other credential." if allow else "Found no credential.")
-    if found:
+        page(_scan_lines(found, "Found no other credential." if allow else "Found no credential."))
+    if any(found.values()):
+        if not as_json:
+            note(
+                "`apeira redact --all` erases them, `apeira redact --finding ID` erases one, and "
+                "`apeira scan --allow ID` permits one."
+            )
         raise click.exceptions.Exit(1)
+
+
+async def _by_store(stores: list[GitStore], findings: Sequence[str]) -> list[Sequence[str]]:
+    """Sort findings by the store that gave each its id."""
+    if len(stores) == 1 or not findings:
+        return [findings] * len(stores)
+    known = [(await each.backend.run(lambda h: Scanner(h).texts()))[0] for each in stores]
+    texts_of(findings, ChainMap(*known))
+    return [[each for each in findings if each in texts] for texts in known]
+
+
+def _scan_lines(found: dict[Path, list[Secret]], nothing: str) -> Iterator[Text]:
+    for store, secrets in found.items():
+        if len(found) > 1:
+            yield styled(f"In {store}:")
+        yield from (styled(f"Found {each}") for each in secrets)
+        if not secrets:
+            yield styled(nothing)
 
 
 async def warn_of_credentials(store: GitStore, document: str) -> None:

@@ -87,6 +87,7 @@ async def log(
         raise click.UsageError(
             "--follow shows one conversation as text. Leave out --all and --json."
         )
+    locator = await locator.having(target)
     async with locator.readable_part() if everything else locator.store() as store:
         session, target = create_session(store), await optional_target(store, target)
         if follow:

@@ -19,8 +19,8 @@ from apeira_gitstore.cli.output import (
     show_json,
     table,
 )
-from apeira_gitstore.cli.store_locator import StoreLocator, store_of_project, with_locator
-from apeira_gitstore.store.locating import enclosing_code
+from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
+from apeira_gitstore.locator.stores import enclosing_code
 
 Row = list[str | tuple[str, str]]
 
@@ -34,7 +34,7 @@ Row = list[str | tuple[str, str]]
 @with_locator
 async def ls(locator: StoreLocator, here: bool, by_branch: bool, as_json: bool) -> None:
     """List the conversations, the latest first."""
-    locator, project = await store_of_project(locator, Path.cwd()) if here else (locator, None)
+    locator, project = await locator.of_project(Path.cwd()) if here else (locator, None)
     if not (as_json or here):
         _point_to_conversations_beside_code(locator)
     async with locator.readable_part() as store:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from itertools import zip_longest
+from pathlib import Path
 
 import click
 from rich.cells import cell_len
@@ -15,10 +16,12 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from apeira.backend import printable
+from apeira_gitstore.locator.stores import advice_for
 from apeira_gitstore.progress import Progress
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
+_ADVISED_STORE = "apeira.store"
 _LONG_SECONDS = 0.5
 
 
@@ -90,13 +93,25 @@ def table(
         yield line
 
 
+def address_advice_to(store: Path | None) -> None:
+    """Have the commands that later messages suggest name this store, as the user had to."""
+    if context := click.get_current_context(silent=True):
+        context.meta[_ADVISED_STORE] = store
+
+
+def with_advice(message: str) -> str:
+    context = click.get_current_context(silent=True)
+    store = context and context.meta.get(_ADVISED_STORE)
+    return advice_for(message, store) if store else message
+
+
 def say(message: str) -> None:
-    show([styled(message)])
+    show([styled(with_advice(message))])
 
 
 def note(message: str, style: str = "dim", end: str = "\n") -> None:
     """Print a message to standard error."""
-    Console(stderr=True, soft_wrap=True).print(styled((message, style)), end=end)
+    Console(stderr=True, soft_wrap=True).print(styled((with_advice(message), style)), end=end)
 
 
 @contextmanager

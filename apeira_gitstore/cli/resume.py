@@ -13,9 +13,10 @@ from apeira_gitstore import GitStore, audit
 from apeira_gitstore.capture import resuming
 from apeira_gitstore.cli.output import minute, note, table
 from apeira_gitstore.cli.parameters import Target
-from apeira_gitstore.cli.store_locator import StoreLocator, store_of_project, with_locator
+from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
+from apeira_gitstore.cli.sync import may_prompt
 from apeira_gitstore.cli.targets import conversation_and_branch
-from apeira_gitstore.store.locating import Project
+from apeira_gitstore.locator.projects import Project
 
 _MOST_OFFERED = 10
 
@@ -38,25 +39,56 @@ async def resume(
 ) -> None:
     """Continue a conversation in Claude Code or Codex, in this project.
 
-    Without NAME, choose among the project's latest sessions.
+    It pulls the conversation first. Without NAME, choose among the project's latest sessions.
     """
-    locator, project = await store_of_project(locator, Path.cwd())
+    own, (locator, project) = locator, await locator.of_project(Path.cwd())
+    if (
+        name
+        and own.path != locator.path
+        and not await locator.knows(name)
+        and await own.knows(name)
+    ):
+        locator = own
     async with locator.store() as store:
-        namespace, branch = await conversation_and_branch(
-            store, name or await _chosen(store, project)
-        )
+        namespace, branch, warnings = await _brought_up_to_date(store, name, project)
         resumed = await resuming.resume(store, namespace, Path.cwd(), program, at or branch)
+    _warn(resumed.warnings)
+    warnings += resumed.warnings
     if resumed.branch != "main":
         note(f"This is the branch {resumed.branch}. --at chooses another.")
     command = shlex.join(resumed.command)
     if only_print:
         click.echo(command)
     elif shutil.which(resumed.command[0]):
+        if warnings:  # The program is about to take over the screen.
+            click.pause("Press any key to go on.", err=True)
         os.execvp(resumed.command[0], resumed.command)
     else:
         raise click.ClickException(
             f"{resumed.command[0]} is not on the PATH. Install it, and run `{command}`."
         )
+
+
+async def _brought_up_to_date(
+    store: GitStore, name: str | None, project: Project
+) -> tuple[str, str | None, list[str]]:
+    """Find the conversation and any branch that was named, with every turn from here and there.
+
+    Also return the warnings that were shown.
+    """
+    is_known = bool(name and await audit.find_conversation(store, name.rpartition("/")[0] or name))
+    if not is_known:  # Another machine may have begun it.
+        _warn(warnings := await resuming.pull(store, may_prompt()))
+    namespace, branch = await conversation_and_branch(store, name or await _chosen(store, project))
+    await resuming.capture_own_files(store, namespace)
+    if is_known:
+        _warn(warnings := await resuming.pull(store.within(namespace), may_prompt()))
+    return namespace, branch, warnings
+
+
+def _warn(warnings: list[str]) -> None:
+    for each in warnings:
+        note(each, "yellow")
 
 
 async def _chosen(store: GitStore, project: Project) -> str:

@@ -42,7 +42,7 @@ async def stats(
     as_json: bool,
 ) -> None:
     """Count turns, failures, tool calls, tokens and cost, in all or in one conversation."""
-    async with locator.readable_part() as store:
+    async with (await locator.having(name)).readable_part() as store:
         with progress_bar("Counting") as progress:
             found = await audit.stats(
                 chosen := await narrowed(store, name),

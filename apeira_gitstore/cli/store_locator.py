@@ -3,52 +3,92 @@
 import asyncio
 import gc
 import logging
+import shlex
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec
 
 import click
 
-from apeira import ApeiraError, Session, create_session
+from apeira import ApeiraError, Session, SessionError, create_session
 from apeira.backend import printable
-from apeira_gitstore.capture.settings import Settings
-from apeira_gitstore.cli.output import note
+from apeira_gitstore.cli.output import address_advice_to, note, with_advice
+from apeira_gitstore.cli.targets import as_target
+from apeira_gitstore.locator.known_projects import KnownProjects
+from apeira_gitstore.locator.projects import Project
+from apeira_gitstore.locator.routing import Router
+from apeira_gitstore.locator.settings import Destination, Settings
+from apeira_gitstore.locator.stores import enclosing_store, is_repository
 from apeira_gitstore.store.git_store import GitStore, git_storage
-from apeira_gitstore.store.locating import Project, default_store, enclosing_store, is_repository
 
 P = ParamSpec("P")
 
 
 class StoreLocator:
+    """The store is the given one, else the one around the current folder, else the user's own."""
+
     def __init__(self, path: Path | None, namespace: str | None) -> None:
-        self.given = path
-        self.namespace = namespace
+        self.given, self.given_namespace = path, namespace
 
     @classmethod
     def current(cls) -> "StoreLocator":
         return cls(**click.get_current_context().find_root().params)
 
     @cached_property
+    def settings(self) -> Settings:
+        return Settings.load()
+
+    @property
     def path(self) -> Path:
-        found = self.given or enclosing_store(Path.cwd(), self.namespace) or default_store()
-        return found.expanduser().absolute()
+        return (self._chosen or self.settings.own_store.path).expanduser().absolute()
+
+    @property
+    def namespace(self) -> str | None:
+        return self.given_namespace or (None if self._chosen else self.settings.namespace)
 
     @property
     def options(self) -> list[str]:
         """The `-C` and `--namespace` arguments that select this store."""
         path = ["-C", str(self.given)] if self.given else []
-        return [*path, *(["--namespace", self.namespace] if self.namespace else [])]
+        return [*path, *(["--namespace", self.given_namespace] if self.given_namespace else [])]
 
     @property
     def exists(self) -> bool:
         return is_repository(self.path)
 
+    def with_all_of_captures(self) -> list["StoreLocator"]:
+        """List this store and, if it is one of capture's and was not named, capture's others."""
+        if self.given or not self.settings.team_stores:
+            return [self]
+        if self.path.resolve() not in (each.path.resolve() for each in self.settings.stores):
+            return [self]
+        return [self._at(each) for each in self.settings.stores]
+
+    async def of_project(self, folder: Path) -> tuple["StoreLocator", Project]:
+        """Return the store that the project in a folder has its sessions in, and that project."""
+        project, store = await asyncio.to_thread(self._route, folder)
+        if self.given:
+            return self, project
+        if store != self.settings.own_store:
+            own = shlex.join(["apeira", "-C", str(self.settings.own_store.path)])
+            note(f"This is the team's store, {store.path}. `{own}` uses your own.")
+        return self._at(store), project
+
+    async def having(self, target: str | None) -> "StoreLocator":
+        """Return this store, or the team's of the project here if only that one knows a name."""
+        team = await self._team_here() if target else None
+        if target and team and not await self.knows(target) and await team.knows(target):
+            note(f"That is in the team's store, {team.path}.")
+            return team
+        return self
+
     @asynccontextmanager
     async def creating(self) -> AsyncIterator[GitStore]:
         """Open the store, creating it if needed and telling the user so."""
         existed = self.exists
+        await self._announce()
         async with git_storage(self.path, namespace=self.namespace) as store:
             if not existed:
                 note(f"Created a store at {self.path}")
@@ -62,6 +102,7 @@ class StoreLocator:
                 f"There is no store at {self.path}. "
                 "Start one with `apeira chat`, `import` or `capture install`, or name one with -C."
             )
+        await self._announce()
         store = git_storage(self.path, namespace=self.namespace)
         async with aclosing(store) if may_be_code else store:
             yield store
@@ -84,15 +125,49 @@ class StoreLocator:
         async with self.store() as store:
             yield create_session(store)
 
+    @cached_property
+    def _chosen(self) -> Path | None:
+        return self.given or enclosing_store(Path.cwd(), self.given_namespace)
 
-async def store_of_project(locator: StoreLocator, folder: Path) -> tuple[StoreLocator, Project]:
-    """Return the store that holds the sessions of the project in a folder, and that project."""
-    project = await asyncio.to_thread(Project.at, folder)
-    if locator.given:
-        return locator, project
-    settings = Settings.load()
-    path, namespace = settings.destination_of(project) or settings.own_store
-    return StoreLocator(path, locator.namespace or namespace), project
+    def _at(self, destination: Destination) -> "StoreLocator":
+        return StoreLocator(destination.path, self.given_namespace or destination.namespace)
+
+    def _route(self, folder: Path) -> tuple[Project, Destination]:
+        known = KnownProjects()
+        project = known.project_at(folder)
+        store = Router(self.settings, known).store_of_project(project)
+        return project, store or self.settings.own_store
+
+    async def _team_here(self) -> "StoreLocator | None":
+        """Return the team's store of the project here, if this locator passes it over."""
+        if self._chosen or not self.settings.team_stores:
+            return None
+        store = (await asyncio.to_thread(self._route, Path.cwd()))[1]
+        return self._at(store) if self.settings.is_teams(store.path) else None
+
+    async def knows(self, target: str) -> bool:
+        with suppress(click.ClickException, SessionError):
+            if self.exists:
+                async with git_storage(self.path, namespace=self.namespace) as store:
+                    return bool(await as_target(store, target))
+        return False
+
+    async def _announce(self) -> None:
+        """Say which store this is where the user could expect another, and address advice to it."""
+        address_advice_to(self.given)
+        if team := await self._team_here():
+            theirs = shlex.join(["apeira", "-C", str(team.path)])
+            note(f"This is your own store, {self.path}. `{theirs}` uses this project's team's.")
+
+
+@asynccontextmanager
+async def opened(locators: list[StoreLocator]) -> AsyncIterator[list[GitStore]]:
+    """Open several stores. With more than one, advice names none: it covers them all too."""
+    async with AsyncExitStack() as stack:
+        stores = [await stack.enter_async_context(each.store()) for each in locators]
+        if len(stores) > 1:
+            address_advice_to(None)
+        yield stores
 
 
 def with_locator(
@@ -108,8 +183,12 @@ def with_locator(
             asyncio.run(command(StoreLocator.current(), *args, **kwargs))
         except BrokenPipeError:
             raise  # click exits quietly on this.
+        except click.UsageError:
+            raise
+        except click.ClickException as error:
+            raise click.ClickException(with_advice(error.message)) from error
         except (ApeiraError, OSError) as error:
-            raise click.ClickException(printable(str(error))) from error
+            raise click.ClickException(with_advice(printable(str(error)))) from error
         finally:
             gc.freeze()  # Skip a slow, useless garbage collection at exit.
 

@@ -7,7 +7,16 @@ import click
 
 from apeira_gitstore import BranchReport, GitStore, SyncError, SyncReport
 from apeira_gitstore.cli import erasing
-from apeira_gitstore.cli.output import count, json_option, note, say, show, show_json, table
+from apeira_gitstore.cli.output import (
+    count,
+    json_option,
+    note,
+    say,
+    show,
+    show_json,
+    table,
+    with_advice,
+)
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 
 _STYLES = {"failed": "red", "deferred": "yellow", "none": "dim"}
@@ -102,7 +111,7 @@ def _show_erasures(report: SyncReport) -> None:
 
 
 def _show_table(rows: dict[str, tuple[str, str]]) -> None:
-    show(table(list(rows.items())))
+    show(table([(name, (with_advice(text), style)) for name, (text, style) in rows.items()]))
 
 
 def _outcome(branch: BranchReport) -> str:

@@ -7,7 +7,7 @@ import click
 from apeira import SessionError, create_session
 from apeira.backend import View, is_valid_name, printable, resolve, rules
 from apeira_gitstore import GitStore, audit
-from apeira_gitstore.store.locating import name_of
+from apeira_gitstore.locator.stores import name_of
 
 
 async def as_target(store: GitStore, text: str) -> str:

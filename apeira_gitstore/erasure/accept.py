@@ -73,7 +73,7 @@ def accept(
         history.transact(lambda transaction: history.erasures.notes.stage(transaction, note))
         erased.leftovers = list(dict.fromkeys([*erased.leftovers, *left]))
     erased.added_here = [each for each in erased.entries if not record.names_entry(each)]
-    erased.leftovers += unfinished_remotes(history, id) if is_own else []
+    erased.leftovers += unfinished_remotes(history, record) if is_own else []
     return erased
 
 

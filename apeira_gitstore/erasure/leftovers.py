@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from apeira_gitstore.erasure.rewrite import Rewrite
+from apeira_gitstore.format.erasure_record import ErasureRecord
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.repo.objects import Oid, blob_id
@@ -22,16 +23,26 @@ def apeira_command(history: GitHistory, *words: str) -> str:
 
 
 def unfinished_remotes(
-    history: GitHistory, erasure_id: str, remotes: Iterable[str] | None = None
+    history: GitHistory,
+    record: ErasureRecord,
+    remotes: Iterable[str] | None = None,
+    unsent: frozenset[str] | None = None,
 ) -> list[Leftover]:
-    """List the remotes, by default all, that have yet to be seen without an erasure's entries."""
-    namespace, note = history.ref_names.namespace, history.erasures.notes.of(erasure_id)
-    words = [*(["--namespace", namespace] if namespace else []), "push", "--redacted"]
-    return [
-        Leftover(f"The remote {remote}", apeira_command(history, *words, remote), "remote")
-        for remote in (history.conversation_remotes() if remotes is None else remotes)
-        if remote not in note.seen_on
-    ]
+    """List the remotes, by default all, that have yet to be seen without an erasure's entries.
+
+    One that was never sent them needs no push. A purge also covers what others have stored under
+    its names, so there a pull still has to look. `unsent` stands in for the note in a preview.
+    """
+    namespace, note = history.ref_names.namespace, history.erasures.notes.of(record.id)
+    options = ["--namespace", namespace] if namespace else []
+    found = []
+    for remote in history.conversation_remotes() if remotes is None else remotes:
+        was_sent = remote not in (note.never_sent_to if unsent is None else unsent)
+        if remote not in note.seen_on and (was_sent or record.kind == "purge"):
+            words = ["push", "--redacted"] if was_sent else ["pull"]
+            command = apeira_command(history, *options, *words, remote)
+            found.append(Leftover(f"The remote {remote}", command, "remote"))
+    return found
 
 
 def find_leftovers(rewrite: Rewrite, dry_run: bool) -> Iterator[Leftover]:

@@ -80,7 +80,7 @@ class _Listing:
             return "restored"
         if record.id not in self._taken:
             return "incoming"
-        if note.made_here and not note.seen_on.issuperset(self._remotes):
+        if note.made_here and not (note.seen_on | note.never_sent_to).issuperset(self._remotes):
             return "unpushed"
         return "received" if record.id in self.hidden else None
 
@@ -103,9 +103,9 @@ class _Listing:
             return replace(erasure, state="received")
         # An unpushed erasure of the same entries hides from the look what a remote really has.
         whole = self._history.within(None)
-        ours = (e.id for e in self._unpushed if not e.entries.isdisjoint(record.entries))
+        ours = (e for e in self._unpushed if not e.entries.isdisjoint(record.entries))
         remotes = [
-            e for each in (id, *ours) for e in unfinished_remotes(whole, each, self._remotes)
+            e for each in (record, *ours) for e in unfinished_remotes(whole, each, self._remotes)
         ]
         if leftovers := tuple(dict.fromkeys([*remains.leftovers, *remotes])):
             return replace(erasure, state=state or "unfinished", leftovers=leftovers)

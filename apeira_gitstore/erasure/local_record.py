@@ -8,6 +8,7 @@ from typing import Any
 
 from apeira_gitstore.erasure.erase import ErasureOptions
 from apeira_gitstore.erasure.replacement import EntryVersions
+from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.format.erasure_record import ErasureRecord, Kind, name_digest
 from apeira_gitstore.format.fingerprint import Fingerprint
 from apeira_gitstore.history.erasure_records import write_record
@@ -41,12 +42,25 @@ def stage_made(
     transaction: Transaction,
     record: ErasureRecord,
     branches: Iterable[str],
+    never_sent_to: frozenset[str],
     fingerprint: Fingerprint | None = None,
 ) -> None:
     """Store an erasure that is made here, with the full names of the branches in its preview."""
     scopes = digests(record, enclosing_namespaces(history.ref_names.folder))
     note = {"fingerprint": fingerprint, "scopes": scopes, "approved": digests(record, branches)}
-    stage_record(history, transaction, record, made_here=True, **note)
+    stage_record(history, transaction, record, made_here=True, never_sent_to=never_sent_to, **note)
+
+
+def remotes_without(rewrite: Rewrite, going: Iterable[str] = ()) -> frozenset[str]:
+    """List the remotes that, going by the last exchange, have nothing that an erasure takes.
+
+    `going` are the refs that it deletes.
+    """
+    history = rewrite.history.within(None)
+    fetched = {ref: tip for ref, tip in history.ref_values().items() if parse_ref(ref).remote}
+    changed = (ref for ref, tip in fetched.items() if rewrite.commits.get(tip, tip) != tip)
+    having = {parse_ref(ref).remote for ref in (*changed, *going)}
+    return frozenset(each for each in history.conversation_remotes() if each not in having)
 
 
 def stage_approval(
@@ -56,7 +70,8 @@ def stage_approval(
     if new := digests(record, branches):
         notes = history.erasures.notes
         approved = notes.of(record.id, transaction.after).approved | new
-        notes.stage(transaction, {record.id: {"approved": approved, "seen_on": frozenset()}})
+        unseen = dict.fromkeys(("seen_on", "never_sent_to"), frozenset[str]())
+        notes.stage(transaction, {record.id: {"approved": approved} | unseen})
 
 
 def unapproved_branches(history: GitHistory, record: ErasureRecord) -> list[str]:

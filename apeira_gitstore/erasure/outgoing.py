@@ -116,6 +116,7 @@ def _reopen(
         fields[id]["made_here"] = True  # Or else it was pushed to this store.
     for id in FetchedRefs(history, changed, searches=False).holders(records):
         fields[id]["seen_on"] = notes.of(id).seen_on - {remote}
+        fields[id]["never_sent_to"] = notes.of(id).never_sent_to - {remote}
         if id in published:
             fields[id]["is_clean"] = False
     if fields:

@@ -94,11 +94,14 @@ class PendingErasures:
         notes, seen = history.erasures.notes, {}
         for id, record in history.erasures.own().items():
             note = notes.of(id)
+            is_unsent = self._remote in note.never_sent_to
+            if is_unsent and id in self._found_there:  # Another clone has sent it.
+                seen[id] = {"never_sent_to": note.never_sent_to - {self._remote}}
             if self._remote in note.seen_on or id in self._found_there or record.restored_by:
                 continue
             # Only a push of erasures fetches the remote's kept work too.
             is_whole = self.is_pushing and (id in self.published or id in self.sent)
-            if (is_whole or not note.made_here) and self._is_in_scope(history, id):
+            if (is_whole or is_unsent or not note.made_here) and self._is_in_scope(history, id):
                 seen[id] = {"seen_on": note.seen_on | {self._remote}}
         if seen:
             history.transact(lambda transaction: notes.stage(transaction, seen))

@@ -7,7 +7,7 @@ from apeira import SessionError
 from apeira_gitstore.erasure.accept import accept
 from apeira_gitstore.erasure.erase import Erased, ErasureOptions, ErasurePlan, erase
 from apeira_gitstore.erasure.leftovers import unfinished_remotes
-from apeira_gitstore.erasure.local_record import at_tip, new_record, stage_made
+from apeira_gitstore.erasure.local_record import at_tip, new_record, remotes_without, stage_made
 from apeira_gitstore.erasure.purge_names import names_meant
 from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite, agreement_keys
 from apeira_gitstore.erasure.purge_selection import Selection
@@ -70,6 +70,7 @@ def purge_selected(
     """Purge what `select` chooses, which may be asked more than once."""
     record = replace(new_record(history, "purge", options), is_expiry=is_expiry)
     inventory = Inventory(history.repository)
+    previews: list[frozenset[str]] = []
 
     def make_plan(now: RefSnapshot) -> ErasurePlan:
         if not (chosen := select(now)).found:
@@ -80,18 +81,21 @@ def purge_selected(
         rewrite.spare(tip for ref, tip in staying.items() if parse_ref(ref).kind not in LOGS)
         rewrite.run(chosen.logged)
 
+        unsent = remotes_without(rewrite, chosen.going)
+        previews[:] = [unsent]
+
         def finish(transaction: Transaction, erased: Erased) -> None:
             names = branch_names(chosen.going) | chosen.branches
             history.sync_state.forget(agreement_keys(names, chosen.going))
             transaction.update(dict.fromkeys(history.repository.forget_branches(names)))
             at_tips = (at_tip(ref, tip) for ref, tip in chosen.going.items())
-            stage_made(history, transaction, named, [*names, *at_tips])
+            stage_made(history, transaction, named, [*names, *at_tips], unsent)
 
         listed = sorted(chosen.branches), chosen.sharing()
         return ErasurePlan(record.id, rewrite, staying, finish, chosen.going, *listed, is_expiry)
 
     erased = erase(history, make_plan, options, inventory)
-    erased.leftovers[:0] = unfinished_remotes(history, record.id)
+    erased.leftovers[:0] = unfinished_remotes(history, record, unsent=previews[0])
     return erased
 
 

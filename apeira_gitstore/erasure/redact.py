@@ -10,6 +10,7 @@ from apeira_gitstore.erasure.erase import Erased, ErasureOptions, ErasurePlan, e
 from apeira_gitstore.erasure.leftovers import apeira_command, git_command, unfinished_remotes
 from apeira_gitstore.erasure.local_record import (
     new_record,
+    remotes_without,
     stage_approval,
     stage_made,
     unapproved_branches,
@@ -81,6 +82,8 @@ def redact(history: GitHistory, texts: Iterable[str], options: ErasureOptions) -
             "invalid_entry",
             f"Give {SHORTEST_TEXT} to {_LONGEST_TEXT:,} characters that are not redacted already.",
         )
+    if not texts:
+        return Erased("", "")
     record, folder = new_record(history, "redaction", options), history.ref_names.folder
     gate = history.erasures.gate(history.snapshot())
     earlier = [
@@ -103,14 +106,16 @@ def redact(history: GitHistory, texts: Iterable[str], options: ErasureOptions) -
                 ids = {each.entry_id for each in versions if each.blob in rewrite.files}
                 named = replace(record, entries=frozenset(filter(None, ids)))
                 branches = [folder + name for name in erased.branches]
-                stage_made(history, transaction, named, branches, Fingerprint.of(texts))
+                unsent = remotes_without(rewrite)
+                stage_made(history, transaction, named, branches, unsent, Fingerprint.of(texts))
 
         branches = [name for names in unapproved.values() for name in names]
         return ErasurePlan(record.id, rewrite, tips, finish, branches=branches)
 
     erased = erase(history, make_plan, options)
     if erased.branches or history.erasures.notes.of(record.id).made_here:
-        erased.leftovers[:0] = unfinished_remotes(history, record.id)
+        unsent = remotes_without(rewrites[0]) if options.dry_run else None
+        erased.leftovers[:0] = unfinished_remotes(history, record, unsent=unsent)
     erased.leftovers += _leftovers_in_names(rewrites[0], record.mark)
     return erased
 

@@ -26,6 +26,11 @@ def is_injected(item: Item, meta: Mapping[str, Any]) -> bool:
     return bool(texts) and all(map(_OPENINGS.match, texts))
 
 
+def is_wrapped(text: str) -> bool:
+    """Whether a text opens as those do that a program adds to a message."""
+    return bool(_OPENINGS.match(text))
+
+
 def is_prompt(item: Item, meta: Mapping[str, Any]) -> bool:
     return kind_of(item) == "user" and not is_injected(item, meta)
 

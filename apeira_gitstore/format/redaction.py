@@ -11,10 +11,11 @@ from apeira import SessionError
 from apeira.backend import Record, printable
 from apeira_gitstore.format import files, native
 from apeira_gitstore.format.imported import FRAMEWORK
-from apeira_gitstore.format.strings import is_opaque
+from apeira_gitstore.format.strings import attached_text, is_opaque, with_attached_text
 
 SHORTEST_TEXT = 4
 MARK = re.compile(r"(\[redacted [0-9a-f]{6}\])")
+MASK = re.compile(r"\[masked: [^\]]+\]")
 
 _MARK_IN_BYTES = re.compile(rb"\[redacted ([0-9a-f]{6})\]")
 _TOO_LONG_FOR_CHANCE = 16  # A shorter text can occur in base64 data by chance.
@@ -22,6 +23,16 @@ _TOO_LONG_FOR_CHANCE = 16  # A shorter text can occur in base64 data by chance.
 
 def mark_of(erasure_id: str) -> str:
     return f"[redacted {erasure_id}]"
+
+
+def mask_of(kind: str) -> str:
+    """Return the mark of a credential that was never stored."""
+    return f"[masked: {kind}]"
+
+
+def has_attachment(content: bytes) -> bool:
+    """Whether an entry may have a text in base64, where no search of its bytes finds it."""
+    return b'"file_data"' in content or b'"data:text/' in content or b'"data:app' in content
 
 
 def marks_in(content: bytes) -> set[str]:
@@ -63,7 +74,8 @@ class Redaction:
     def file(self, path: bytes, content: bytes) -> bytes:
         """Redact a file. Raise if the text is in a part of an entry that cannot change."""
         # A file that was edited by hand can spell any character as an escape.
-        if not (self.is_in(content) or b"\\u" in content or b"\\/" in content):
+        is_encoded = b"\\u" in content or b"\\/" in content or has_attachment(content)
+        if not (self.is_in(content) or is_encoded):
             return content
         if (old := files.entry_in(path, content)) is None:
             return self.plain(content)
@@ -109,6 +121,11 @@ class Redaction:
             }
         if isinstance(value, list):
             return [self._value(item, spared, is_native) for item in value]
+        if isinstance(value, str) and (attached := attached_text(value, key)) is not None:
+            if (edited := self._text(attached)) != attached:
+                value = with_attached_text(value, edited)
+            spared.append(value)
+            return str(value)
         may_be_chance = len(self._spellings[-1]) < _TOO_LONG_FOR_CHANCE
         if isinstance(value, str) and may_be_chance and is_opaque(value, key):
             spared.append(value)

@@ -1,14 +1,17 @@
-"""Extracting the readable text from a JSON value."""
+"""Extracting the readable text from a JSON value, and editing it."""
 
+import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import Any
 
 from apeira.backend import parse_json
 
 _OPAQUE_KEYS = ("encrypted_content", "signature", "file_data")
-_DATA_URL = re.compile(r"data:[\w/+.;=-]{0,200};base64,[\w+/=-]*", re.ASCII)
+_DATA_URL = re.compile(r"(data:[\w/+.;=-]{0,200};base64,)[\w+/=-]*", re.ASCII)
 _LONG_BASE64 = re.compile(r"[\w+/=-]{200,}", re.ASCII)
+_MEDIA = ("data:image/", "data:audio/", "data:video/", "data:application/pdf")
 
 
 def is_opaque(text: str, key: str | None) -> bool:
@@ -16,10 +19,29 @@ def is_opaque(text: str, key: str | None) -> bool:
     return bool(_DATA_URL.fullmatch(text) or (key in _OPAQUE_KEYS and _LONG_BASE64.fullmatch(text)))
 
 
-def strings_in(value: object) -> Iterator[tuple[str | None, str]]:
+def attached_text(text: str, key: str | None) -> str | None:
+    """Decode a text file that travels as base64. Return `None` for any other string."""
+    if key != "file_data" and not text.startswith("data:"):
+        return None
+    if text.startswith(_MEDIA):
+        return None
+    with suppress(ValueError):
+        content = base64.b64decode(text.removeprefix(_url_head(text)), validate=True)
+        if b"\0" not in content and not content.startswith(b"%PDF"):
+            return content.decode(errors="surrogateescape")
+    return None
+
+
+def with_attached_text(original: str, text: str) -> str:
+    """Encode a new text for an attachment, in the form that the original had."""
+    return _url_head(original) + base64.b64encode(text.encode(errors="surrogateescape")).decode()
+
+
+def strings_in(value: object, *, once: bool = False) -> Iterator[tuple[str | None, str]]:
     """Yield `(key, string)` for each string in a value, and `(None, key)` for each key.
 
-    JSON inside strings is decoded too. Opaque strings are skipped.
+    JSON inside strings and attached text files are decoded too. Opaque strings are skipped.
+    With `once`, a string that is decoded is not also yielded with its escapes.
     """
     pending: list[tuple[str | None, object]] = [(None, value)]
     while pending:
@@ -28,13 +50,44 @@ def strings_in(value: object) -> Iterator[tuple[str | None, str]]:
                 pending += (each for pair in fields.items() for each in (pair, (None, pair[0])))
             case key, list() as items:
                 pending += ((key, item) for item in reversed(items))
-            case key, str() as text if not is_opaque(text, key):
-                yield key, text
-                if "\\" in text and text.lstrip().startswith(("{", "[", '"')):
-                    with suppress(ValueError):
-                        pending.append((None, parse_json(text)))
+            case key, str() as text:
+                if (attached := attached_text(text, key)) is not None:
+                    pending.append((None, attached))
+                elif not is_opaque(text, key):
+                    nested = _nested_json(text)
+                    if not (once and nested):
+                        yield key, text
+                    pending += nested
 
 
 def readable_text(value: object) -> str:
     """Join all the strings of a JSON value into one text, each beside its key."""
-    return "\n\0\n".join(f'"{key}": "{text}"' if key else text for key, text in strings_in(value))
+    strings = strings_in(value, once=True)
+    return "\n\0\n".join(f'"{key}": "{text}"' if key else text for key, text in strings)
+
+
+def with_strings_edited(value: Any, edit: Callable[[str], str], key: str | None = None) -> Any:
+    """Copy a JSON value, editing each string and each attached text file."""
+    if isinstance(value, dict):
+        return {name: with_strings_edited(item, edit, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [with_strings_edited(item, edit, key) for item in value]
+    if not isinstance(value, str):
+        return value
+    attached = attached_text(value, key)
+    if attached is None:
+        return value if is_opaque(value, key) else edit(value)
+    edited = edit(attached)
+    return value if edited == attached else with_attached_text(value, edited)
+
+
+def _nested_json(text: str) -> list[tuple[None, object]]:
+    if "\\" in text and text.lstrip().startswith(("{", "[", '"')):
+        with suppress(ValueError):
+            return [(None, parse_json(text))]
+    return []
+
+
+def _url_head(text: str) -> str:
+    url = _DATA_URL.match(text)
+    return url[1] if url else ""

@@ -16,7 +16,7 @@ import orjson
 
 from apeira import SessionError
 from apeira.backend import Node, Record, control, first_words, nodes_of
-from apeira_gitstore.format import root
+from apeira_gitstore.format import front_page, root
 from apeira_gitstore.format.imported import ending_of
 from apeira_gitstore.format.info import Info, branch_key, info_from, origin_of
 from apeira_gitstore.format.injected import is_prompt, typed_text
@@ -268,7 +268,9 @@ class Conversation:
         if self.ref_names.is_beside_code and not self.namespace:
             return None
         if (name := self.checked_out()) is not None:
-            return name if self.tip(name) else None
+            tip = self.tip(name)
+            is_front_page = tip and name == front_page.BRANCH and self.reader.is_front_page(tip)
+            return name if tip and not is_front_page else None
         value = self.refs.value(self.ref_names.head)
         return value if isinstance(value, bytes) else None
 

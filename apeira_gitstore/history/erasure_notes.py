@@ -34,6 +34,7 @@ class Note:
     approved: frozenset[str] = frozenset()  # The branches that a push may replace.
     seen_on: frozenset[str] = frozenset()  # Remotes.
     is_clean: bool = False
+    never_sent_to: frozenset[str] = frozenset()  # Remotes, until a fetch shows otherwise.
 
 
 class ErasureNotes:

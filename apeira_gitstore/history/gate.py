@@ -6,7 +6,7 @@ from apeira import SessionError
 from apeira.backend import Record, first_words
 from apeira_gitstore.format.erasure_record import ErasureIndex, ErasureRecord
 from apeira_gitstore.format.fingerprint import Fingerprint
-from apeira_gitstore.format.redaction import Redaction, is_redacted, mark_of
+from apeira_gitstore.format.redaction import Redaction, has_attachment, is_redacted, mark_of
 from apeira_gitstore.format.strings import strings_in
 from apeira_gitstore.history.erasure_notes import Note
 
@@ -47,6 +47,6 @@ def redacted(record: Record, fingerprints: Mapping[str, Fingerprint]) -> Record:
 def texts_in(fingerprint: Fingerprint, record: Record) -> set[str]:
     """Find the spellings of a fingerprinted text in an entry's JSON and decoded strings."""
     found = fingerprint.find(record.data + record.meta)
-    for _, text in strings_in(record.to_json()) if found else ():
+    for _, text in strings_in(record.to_json()) if found or has_attachment(record.data) else ():
         found |= fingerprint.find(text.encode(errors="replace"))
     return found

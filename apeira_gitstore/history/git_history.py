@@ -107,14 +107,17 @@ class GitHistory:
     def holds_other_work(self) -> bool:
         refs = self.repository.refs
         if head := refs.resolve("HEAD"):
-            return not self.reader.is_conversation(head)
+            return self._is_code(head)
         worktree = self.repository.own_worktree()
         if worktree and location.other_files(worktree.root):
             return True
         # Opening a store must not read the branches of all its conversations.
         names = {*refs.children(HEADS), *refs.some_names(HEADS, _BRANCHES_SAMPLED)}
         tips = filter(None, (refs.resolve(HEADS + name) for name in names))
-        return not all(map(self.reader.is_conversation, tips))
+        return any(map(self._is_code, tips))
+
+    def _is_code(self, commit: Oid) -> bool:
+        return not (self.reader.is_conversation(commit) or self.reader.is_front_page(commit))
 
     def within(self, namespace: str | None) -> "GitHistory":
         """Return this history as seen from another namespace."""

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from apeira import SessionError
 from apeira.backend import Node, Record, grouped
-from apeira_gitstore.format import root
+from apeira_gitstore.format import front_page, root
 from apeira_gitstore.history.cache import Cache, CacheFiles, Segment
 from apeira_gitstore.history.commit_diff import CommitDiffs, is_file
 from apeira_gitstore.repo.ancestry import Ancestry
@@ -65,6 +65,12 @@ class Reader:
             root.check_version(version)
             self._conversations.add(commit)
         return version is not None
+
+    def is_front_page(self, commit: Oid) -> bool:
+        """Whether a commit is a store's README, which is neither a conversation nor code."""
+        if self.is_conversation(commit):
+            return False
+        return front_page.MARK_FILE in self._objects.tree(self._objects.commit(commit).tree)
 
     def load(self, tip: Oid) -> Node:
         if (node := self._nodes.get(tip.decode())) is not None:

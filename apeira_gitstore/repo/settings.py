@@ -21,8 +21,9 @@ class Settings:
         values = StackedConfig(self._files()[::-1]).get_multivar(tuple(section), name)
         return [value.decode(errors="replace") for value in values]
 
-    def is_true(self, *key: str) -> bool:
-        return (self.get(*key) or "").lower() in ("true", "yes", "on", "1")
+    def is_true(self, *key: str, default: bool = False) -> bool:
+        value = self.get(*key)
+        return default if value is None else value.lower() in ("true", "yes", "on", "1")
 
     def shared_permissions(self) -> int:
         """Return the mode bits that `core.sharedRepository` gives a new file."""

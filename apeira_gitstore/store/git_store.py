@@ -13,11 +13,13 @@ from typing import Any, Self, TypeVar
 from apeira import AgentEntry, SessionError
 from apeira.backend import check_name, json_copy
 from apeira_gitstore.checks import anchoring, secrets, verification
+from apeira_gitstore.checks.personal_context import LEFT_OUT, PersonalContext
 from apeira_gitstore.erasure import accept, listing
 from apeira_gitstore.erasure.erase import Erased, ErasureOptions
 from apeira_gitstore.erasure.expire import expire
 from apeira_gitstore.erasure.purge import purge
 from apeira_gitstore.erasure.redact import redact
+from apeira_gitstore.erasure.redact_entries import Edit, redact_entries
 from apeira_gitstore.history.complete_log import complete_log
 from apeira_gitstore.history.conversation import ConversationInfo
 from apeira_gitstore.history.git_history import GitHistory
@@ -194,21 +196,30 @@ class GitStore:
 
     async def redact(
         self,
-        text: str | None = None,
+        text: str | Iterable[str] | None = None,
         *,
         finding: str | Iterable[str] | None = None,
+        personal: bool = False,
         dry_run: bool = False,
         previewed: Erased | None = None,
         progress: Progress | None = None,
     ) -> Erased:
-        """Replace a text, or findings of `scan`, with a mark in this clone's whole history."""
+        """Replace a text, or several, with a mark in this clone's whole history.
+
+        In their place, give findings of `scan`, or ask for the `personal` context of coding
+        agents' sessions.
+        """
         findings = [finding] if isinstance(finding, str) else list(finding or ())
-        if (text is None) != bool(findings):
-            raise SessionError("invalid_entry", "Give either a text or a finding.")
+        if [text is not None, bool(findings), personal].count(True) != 1:
+            raise SessionError("invalid_entry", "Give either a text, a finding or `personal`.")
+        texts = [text] if isinstance(text, str) else list(text or ())
+        options = ErasureOptions(dry_run, previewed, progress)
 
         def work(history: GitHistory) -> Erased:
-            texts = map(secrets.Scanner(history).text_of, findings) if text is None else [text]
-            return redact(history, texts, ErasureOptions(dry_run, previewed, progress))
+            if personal:
+                return redact_entries(history, _without_personal_context, options)
+            found = secrets.Scanner(history).texts_of(findings) if findings else []
+            return redact(history, texts + found, options)
 
         return await self._erasing(work, dry_run)
 
@@ -291,3 +302,7 @@ class GitStore:
             finally:
                 if not dry_run:
                     await self.backend.forget_erased()
+
+
+def _without_personal_context(mark: str) -> Edit:
+    return PersonalContext(f"{LEFT_OUT} {mark}").left_out_of

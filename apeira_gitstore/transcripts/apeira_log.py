@@ -28,8 +28,10 @@ from apeira.backend import (
 )
 from apeira_gitstore.format.imported import digest
 from apeira_gitstore.transcripts import conversation as make
-from apeira_gitstore.transcripts.conversation import Log
+from apeira_gitstore.transcripts.conversation import Infos, Log
 from apeira_gitstore.transcripts.source import Source
+
+_INFOS = "conversations"
 
 
 def fits(first: dict[str, Any]) -> bool:
@@ -37,9 +39,10 @@ def fits(first: dict[str, Any]) -> bool:
 
 
 def read(source: Source) -> Iterator[Log]:
-    lines = LogLines()
+    lines, infos = LogLines(), Infos()
     for number, fields in source.lines(fits):
         with source.reporting(f"Line {number}"):
+            infos |= _infos_in(fields)
             lines.add([LogLine(Record.from_json(fields), fields.get("parentId"))])
     if not (
         entries := [
@@ -64,13 +67,26 @@ def read(source: Source) -> Iterator[Log]:
         {name: copies[tip] for name, tip in named.items()},
         copies[head] if isinstance(head, Node) else head or next(iter(named)),
         tuple(copies[tip] for tip in kept if tip not in tips),
+        infos,
     )
 
 
-async def write(selection: rules.Selection) -> bytes:
+def _infos_in(line: dict[str, Any]) -> Infos:
+    infos = Infos()
+    for folder, info in line.get(_INFOS, {}).items():
+        title, meta = info.get("title"), dict(info.get("meta", {}))
+        infos[folder] = {"meta": meta} | ({"title": title} if isinstance(title, str) else {})
+    return infos
+
+
+async def write(
+    selection: rules.Selection, infos: Infos, convert: Callable[[Record], Record]
+) -> bytes:
+    """Write a log of converted records. The infos are one more field of its first line."""
     written: set[str] = set()
 
     def with_unique_id(record: Record) -> Record:
+        record = convert(record)
         if record.id not in written:
             written.add(record.id)
             return record
@@ -85,7 +101,11 @@ async def write(selection: rules.Selection) -> bytes:
     chosen = rules.Selection(
         {name: copies[tip] for name, tip in selection.branches.items()}, None, position
     )
-    return await as_json_lines(chosen)
+    log = await as_json_lines(chosen)
+    if not (infos and log):
+        return log
+    first, _, rest = log.partition(b"\n")
+    return orjson.dumps(orjson.loads(first) | {_INFOS: infos}) + b"\n" + rest
 
 
 def _copied(tips: list[Node], convert: Callable[[Record], Record]) -> dict[Node, Node]:

@@ -41,6 +41,7 @@ def read(source: Source) -> Iterator[Conversation]:
         source="codex",
         folder=header.get("cwd"),
         git_branch=isinstance(git, dict) and git.get("branch"),
+        git_commit=isinstance(git, dict) and git.get("commit_hash"),
         parent=parent and _name_of_thread(source, parent),
     )
     yield Conversation(
@@ -166,7 +167,8 @@ class _Thread:
                 entry = make.abort(tip)
             case rows.COMPACTION:
                 sent = meta["replacement"] or [items.message("user", [items.text_part(data)])]
-                entry = make.summary(data, sent, tip)._replace(id=id)
+                sealed = make.present(sealedBy=meta.get("sealedBy"))
+                entry = make.summary(data, sent, tip)._replace(id=id, meta=sealed)
         key = f"codex {self._id} {self._copies[row.gist]} {row.gist}"
         return make.with_entries(tip, [entry], self.name, key, row.time)
 

@@ -13,6 +13,7 @@ from apeira_gitstore.transcripts import resumed
 from apeira_gitstore.transcripts.conversation import NewEntry
 from apeira_gitstore.transcripts.source import Line, Source, count_of
 
+DEFAULT_PROVIDER = "openai"
 UNKNOWN_ITEM = "codex/item"
 # Rows that only the thread can turn into entries, since they depend on what came before.
 ROLLBACK, FAILURE, ABORT, COMPACTION, DROPPED = "rollback", "failure", "abort", "compact", "dropped"
@@ -38,6 +39,7 @@ class State:
     model: Any = None
     total: Any = None
     reported: Any = None
+    provider: Any = None
 
 
 @dataclass
@@ -82,6 +84,8 @@ class Rollout:
             entry = entry._replace(type=DROPPED)
         if entry.type in ("event", FAILURE) or (entry.type == "input" and from_model(entry.data)):
             entry.meta.update(make.present(model=entry.meta.get("model") or self._state.model))
+        if kind == "compacted" or entry.type == UNKNOWN_ITEM or "encrypted_content" in payload:
+            entry.meta.update(make.present(sealedBy=self._state.provider))
         is_echo = kind == "event_msg" and entry.type == "input"
         for each in resumed.with_own_id([entry], line):
             self._rows.append(
@@ -113,6 +117,7 @@ class Rollout:
                 return self._item(payload)
             case "session_meta", _ if not self._has_header:
                 self._has_header, state.model = True, payload.get("model") or state.model
+                state.provider = payload.get("model_provider") or DEFAULT_PROVIDER
                 about = {key: payload[key] for key in _ABOUT if payload.get(key)}
                 return None if payload.get("history_base") else NewEntry("import/source", about, {})
             case "compacted", _:
@@ -152,8 +157,9 @@ class Rollout:
                 "call_id": str(id),
             }:
                 self._failed_calls.add(id)
-            case {"thread_settings": {"model": str(model)}}:
+            case {"thread_settings": {"model": str(model), **others}}:
                 self._state.model = model
+                self._state.provider = others.get("model_provider_id") or self._state.provider
         return None
 
     def _new_usage(self, info: Line) -> dict[str, int] | None:

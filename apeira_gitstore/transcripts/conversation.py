@@ -17,6 +17,9 @@ from apeira_gitstore.format import imported, injected
 MAIN = "main"
 OMITTED = "omitted"  # Holds the place of a stored entry that `resume` left out of a file.
 
+Infos = dict[str, dict[str, Any]]
+"""The `title` and `meta` of conversations, by the folder of their branches."""
+
 
 @dataclass(frozen=True)
 class Conversation:
@@ -47,6 +50,7 @@ class Log:
     branches: dict[str, Node]
     head: Position
     kept: tuple[Node, ...]
+    infos: Infos
 
 
 class NewEntry(NamedTuple):

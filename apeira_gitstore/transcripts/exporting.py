@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any, Literal
 
@@ -11,7 +12,6 @@ import orjson
 from apeira import AgentEntry, SessionError
 from apeira.backend import (
     Item,
-    View,
     chat_messages,
     first_words,
     kind_of,
@@ -24,10 +24,13 @@ from apeira.backend import (
 from apeira_gitstore.audit.selection import Detail, tip_at
 from apeira_gitstore.audit.tips import named_tips
 from apeira_gitstore.audit.turns import in_context
+from apeira_gitstore.checks.personal_context import PersonalContext
+from apeira_gitstore.format.copies import converted
 from apeira_gitstore.format.description import is_notable
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.store.git_store import GitStore
 from apeira_gitstore.transcripts import apeira_log
+from apeira_gitstore.transcripts.conversation import Infos, present
 
 Format = Literal["openai", "apeira", "markdown"]
 
@@ -37,14 +40,21 @@ _PORTABLE = ("user", "assistant", "system", "developer", "function_call", "funct
 
 
 async def export(
-    store: GitStore, format: Format, target: str | None = None, *, everything: bool = False
+    store: GitStore,
+    format: Format,
+    target: str | None = None,
+    everything: bool = False,
+    personal: PersonalContext | None = None,
 ) -> bytes:
-    """Export the head, a target or every branch. The `apeira` format defaults to every branch."""
+    """Export the head, a target or every branch. The `apeira` format defaults to every branch.
+
+    `personal` takes personal context out.
+    """
+    convert = personal.left_out_of if personal else lambda record: record
     if format == "apeira":
         await store.backend.run(GitHistory.check_is_a_store)
-        return await apeira_log.write(
-            await store.backend.run(lambda history: _selection(history.view(), target))
-        )
+        selection, infos = await store.backend.run(partial(_selection, target=target))
+        return await apeira_log.write(selection, infos, convert)
 
     def work(history: GitHistory) -> bytes:
         tips = (
@@ -52,6 +62,8 @@ async def export(
             if everything
             else [tip_at(history, target)]
         )
+        copies = converted((each.tip for each in tips), convert)
+        tips = [each._replace(tip=copies[each.tip]) for each in tips]
         if format == "markdown":
             pages = (
                 _markdown(e.name, [Detail.of(t, e.name) for t in in_context(e.tip.path())])
@@ -70,11 +82,20 @@ async def export(
     return await store.backend.run(work)
 
 
-def _selection(view: View, target: str | None) -> rules.Selection:
+def _selection(history: GitHistory, target: str | None) -> tuple[rules.Selection, Infos]:
+    """Choose the branches for a log, with the title and metadata of their conversations."""
+    view = history.view()
     here = rules.starting_position(view, None) or view.root
     if target is None:
-        return rules.select(view, here, "all", None, None)
-    return rules.select(view, resolve(view, here, target), "active", None, None)
+        selection = rules.select(view, here, "all", None, None)
+    else:
+        selection = rules.select(view, resolve(view, here, target), "active", None, None)
+    infos = {}
+    for name in selection.branches:
+        info = view.conversation.owner_of(name)[0].info
+        if info.title is not None or info.meta:
+            infos[name.rpartition("/")[0]] = present(title=info.title, meta=info.meta)
+    return selection, infos
 
 
 def _example(entries: list[AgentEntry]) -> dict[str, Any] | None:

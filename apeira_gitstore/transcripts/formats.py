@@ -1,11 +1,11 @@
 """The transcript formats, and recognising which one a file is in."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from apeira import ApeiraError
 from apeira_gitstore.transcripts import (
@@ -40,6 +40,7 @@ FORMATS: dict[str, Format] = {
     "claude-code": claude_code,
     "pi": pi,
 }
+CODING_AGENTS = ("claude-code", "codex", "gemini", "pi")
 
 _IN_PLAIN_JSON = ("chatgpt", "claude-ai", "gemini", "openai")
 _SUFFIXES = (".json", ".jsonl", ".jsonl.zst", ".zip")
@@ -50,11 +51,14 @@ _VALUES_TO_TRY = 50
 class ImportPlan:
     """The files to import, with their formats, and what became of the others in the folders.
 
-    `erased_elsewhere` is what other stores have erased from these same files.
+    `erased_elsewhere` is what other stores have erased from these same files. `meta_of` describes
+    the project of a coding agent's file. `is_shared` says that a team can read the store.
     """
 
     files: dict[Path, str] = field(default_factory=dict)
     erased_elsewhere: list[Erasures] = field(default_factory=list)
+    meta_of: Callable[[Path, str], dict[str, Any]] = lambda path, format: {}
+    is_shared: bool = False
     skipped: int = 0
     problems: list[str] = field(default_factory=list)
 

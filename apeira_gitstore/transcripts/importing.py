@@ -1,22 +1,20 @@
 """Importing transcript files into a store."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from apeira import SessionError, create_session
 from apeira.backend import nodes_of
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.projects import Project
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.store.git_store import GitStore
 from apeira_gitstore.transcripts.conversation import Conversation, Log
 from apeira_gitstore.transcripts.file_notes import FileNote, FileNotes, checksum_of, stamp_of
-from apeira_gitstore.transcripts.formats import FORMATS, ImportPlan
+from apeira_gitstore.transcripts.formats import CODING_AGENTS, FORMATS, ImportPlan
 from apeira_gitstore.transcripts.locations import Locations
+from apeira_gitstore.transcripts.screening import masked, masking_patterns, without_personal_context
 from apeira_gitstore.transcripts.source import ImportContext, NeedsWholeFile, Source
 from apeira_gitstore.transcripts.storing import Imported, Importer
 
@@ -26,13 +24,22 @@ _BATCH_BYTES = 2**24
 
 @dataclass
 class ImportReport:
-    """`left_out` counts what a person would miss, and `bookkeeping` the programs' own records."""
+    """`left_out` counts what a person would miss, and `bookkeeping` the programs' own records.
+
+    `failures` are the `problems` that kept a whole file or conversation out.
+    """
 
     changed: list[Imported] = field(default_factory=list)
     unchanged: int = 0
     left_out: Counter[str] = field(default_factory=Counter)
     bookkeeping: Counter[str] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    masked: int = 0
+
+    def fail(self, problem: str) -> None:
+        self.problems.append(problem)
+        self.failures.append(problem)
 
     def add(self, other: "ImportReport") -> None:
         self.changed += other.changed
@@ -40,6 +47,8 @@ class ImportReport:
         self.left_out += other.left_out
         self.bookkeeping += other.bookkeeping
         self.problems += other.problems
+        self.failures += other.failures
+        self.masked += other.masked
 
 
 async def import_files(
@@ -87,6 +96,7 @@ class _Import:
         self._batch_size = 0.0  # As a share of the limit.
         self._finished: list[_File] = []
         self._seen: set[str] = set()
+        self._patterns = masking_patterns(history)
 
     def steps(self) -> Iterator[bool]:
         """Do the import, pausing after each batch so that it can be cancelled."""
@@ -100,7 +110,7 @@ class _Import:
         self.report.unchanged = len(self._seen - {each.namespace for each in self.report.changed})
 
     def _import(self, source: Source, *, may_skip: bool) -> Iterator[bool]:
-        format, file = self._plan.files[source.path], None
+        format, file, old = self._plan.files[source.path], None, None
         with source.reporting("The file"):
             stamp, size = stamp_of(source, format)
             old = self._notes.read(source.path) if may_skip else None
@@ -116,7 +126,7 @@ class _Import:
                     source, FileNote(stamp, size, checksum_of(source.path, size), [], [], None)
                 )
         if file is None:
-            self.report.problems += (f"{source.path}: {each}" for each in source.problems)
+            self._report_problems(source, is_stored=bool(old and old.conversations))
             return
         try:
             for conversation in _read(source, format):
@@ -143,7 +153,11 @@ class _Import:
                 name, file, lambda: self._importer.store_log(log, len(self._plan.files) == 1)
             )
             return
-        meta = found.meta | self._project_of(found)
+        path = file.source.path
+        meta = found.meta
+        if (format := self._plan.files[path]) in CODING_AGENTS:
+            found = self._screened(found, file.source)
+            meta = found.meta | self._plan.meta_of(path, format)
         if meta.get("parent"):
             meta["parent"] = locations.namespace_of(meta["parent"])
         conversation = replace(found, name=name, meta=meta)
@@ -155,11 +169,16 @@ class _Import:
             self._batch_size += sum(len(each.data) for each in records) / _BATCH_BYTES
             self._batch.append((conversation, file))
 
-    def _project_of(self, conversation: Conversation) -> dict[str, Any]:
-        folder = Path(str(conversation.meta.get("folder")))
-        if conversation.is_tail or not (folder.is_absolute() and os.path.isdir(folder)):
-            return {}
-        return self._context.once(Project.at, folder).as_meta()
+    def _screened(self, conversation: Conversation, source: Source) -> Conversation:
+        if self._plan.is_shared:
+            conversation = without_personal_context(conversation)
+        if self._patterns is None:
+            return conversation
+        conversation, credentials = masked(conversation, self._patterns)
+        if credentials:
+            self.report.masked += credentials
+            source.next_bookmark = None  # Later turns may repeat one, with nothing to tell it by.
+        return conversation
 
     def _flush(self) -> None:
         # An original comes before its forks, so that it gets `main`.
@@ -199,11 +218,16 @@ class _Import:
         source = file.source
         self.report.left_out += source.left_out
         self.report.bookkeeping += source.bookkeeping
-        self.report.problems += (f"{source.path}: {problem}" for problem in source.problems)
+        self._report_problems(source, file.is_complete and bool(file.note.conversations))
         if file.is_complete:
             bookmark = source.next_bookmark if file.note.conversations else None
             note = replace(file.note, problems=source.problems, bookmark=bookmark)
             self._notes.write(source.path, note)
+
+    def _report_problems(self, source: Source, is_stored: bool) -> None:
+        problems = [f"{source.path}: {each}" for each in source.problems]
+        self.report.problems += problems
+        self.report.failures += [] if is_stored else problems
 
     def _progress_in(self, done: int, size: int, total: int) -> Callable[[int], None]:
         progress = self._progress

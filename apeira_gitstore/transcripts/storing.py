@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from apeira import SessionError, entry
 from apeira.backend import Change, Node, Record, View, branches, control, nodes_of
@@ -95,9 +95,8 @@ class Importer:
         if not named:
             return None
         head = clean(log.head) if isinstance(log.head, Node) else log.head in named and log.head
-        log = Log(
-            log.name, named, head or next(iter(named)), tuple(filter(None, map(clean, log.kept)))
-        )
+        kept = tuple(filter(None, map(clean, log.kept)))
+        log = replace(log, branches=named, head=head or next(iter(named)), kept=kept)
         name = "" if _keeps_its_names(self._history.view(now), log, is_alone) else log.name
         within = self._history.inside(name)
         within.check_may_write()
@@ -107,6 +106,8 @@ class Importer:
         nodes = nodes_of([*filter(None, change.branches.values()), *change.keep])
         new = {r.id for n in nodes if n.key is None for r in n.records if not r.is_event}
         _claim(within, transaction, change.branches)
+        for folder in log.infos.keys() & {each.rpartition("/")[0] for each in change.branches}:
+            _fill_in_info(within.inside(folder), transaction, log.infos[folder])
         stage_change(within, transaction, change)
         return Imported(name, len(new), list(change.branches))
 
@@ -188,6 +189,15 @@ class Importer:
         indexes = self._purges, self._history.erasures.gate(transaction.before).index
         found = (each for record in node.records for i in indexes for each in i.naming(record.id))
         return [each for each in found if each.kind == "purge"]
+
+
+def _fill_in_info(history: GitHistory, transaction: Transaction, exported: dict[str, Any]) -> None:
+    """Give a conversation the title and the metadata from an export, where it has none."""
+    stored = history.conversation(transaction.before).info
+    changes = {"meta": {k: v for k, v in exported["meta"].items() if k not in stored.meta}}
+    if stored.title is None and "title" in exported:
+        changes["title"] = exported["title"]
+    stage_info(history, transaction, changes, imported_at=0)
 
 
 def _deleted_tips(history: GitHistory, view: GitView) -> Iterator[Node]:

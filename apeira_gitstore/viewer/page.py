@@ -18,6 +18,8 @@ from apeira import SessionError
 from apeira.backend import nodes_of, well_formed
 from apeira_gitstore.audit.listing import ConversationSummary, summarise
 from apeira_gitstore.audit.tips import NamedTip, named_tips
+from apeira_gitstore.checks.personal_context import PersonalContext
+from apeira_gitstore.format.copies import converted
 from apeira_gitstore.history.conversation_names import name_of
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.progress import Progress, counted
@@ -35,10 +37,14 @@ class Page(NamedTuple):
 
 
 class Part(NamedTuple):
-    """One conversation's branches, or one of them, without its kept work or its subagents."""
+    """One conversation's branches, or one of them, without its kept work or its subagents.
+
+    `personal` takes personal context out of it.
+    """
 
     namespace: str
     branch: str | None = None
+    personal: PersonalContext | None = None
 
     def has(self, named: NamedTip) -> bool:
         is_chosen = self.branch in (None, named.name.rpartition("/")[2])
@@ -72,6 +78,9 @@ def _page(history: GitHistory, title: str, part: Part | None, progress: Progress
     from apeira_gitstore.viewer.conversation_data import conversation_data  # Slow to import.
 
     tips = [named for named in named_tips(history) if not part or part.has(named)]
+    if part and part.personal:
+        copies = converted((named.tip for named in tips), part.personal.left_out_of)
+        tips = [named._replace(tip=copies[named.tip]) for named in tips]
     groups = defaultdict[str, list[NamedTip]](list)
     for named in tips:
         groups[named.namespace].append(named)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from apeira_gitstore.capture import watching
-from apeira_gitstore.capture.settings import Settings
+from apeira_gitstore.locator.settings import Settings
 from support import code_repository, eventually, git, holders
 from support.session_files import exchanges, header, turns, write_lines
 
@@ -88,7 +88,7 @@ def test_install_twice_and_uninstall_leave_the_users_settings(here, tmp_path):
     assert "need no change" in here("capture", "install").stdout
     assert len(json.loads(link.read_text())["hooks"]["Stop"]) == 2
     assert tomllib.loads(config.read_text("utf-8-sig")).keys() == {"notify", "model", "a"}
-    assert here("capture", "status").stdout.count("  hooked") == 2
+    assert here("capture", "status").stdout.count(" hooked") == 2
     here("capture", "uninstall")
     assert (link.is_symlink(), stat.S_IMODE(dotfile.stat().st_mode)) == (True, 0o640)
     assert (dotfile.read_text(), config.read_bytes().decode()) == (before, toml)
@@ -111,21 +111,19 @@ def test_damaged_settings_are_named_and_nothing_changes(here, text):
 
 
 @pytest.mark.slow
-async def test_a_hook_is_silent_waits_for_a_late_reply_and_catches_up(
-    here, titles, claude_session, tmp_path
-):
+async def test_a_hook_waits_for_a_late_reply_and_catches_up(here, titles, claude_session, tmp_path):
     here("-C", store := tmp_path / "store", "capture", "install")
     settings = json.loads((Path.home() / ".claude/settings.json").read_text())
 
     def fire():
         command = settings["hooks"]["Stop"][0]["hooks"][0]["command"]
         done = subprocess.run(command, shell=True, input=b" " * 10**6, capture_output=True)
-        assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+        assert (done.returncode, done.stderr) == (0, b"")
 
     shutil.move(store, tmp_path / "away")
     claude_session("missed")
     fire()
-    await eventually(lambda: "is gone" in here("capture", "status").stdout)
+    await eventually(lambda: "is gone" in here("capture", "status", check=False).stdout)
     shutil.move(tmp_path / "away", store)
     fire()
     await eventually(lambda: titles("ls", "--here") == ["missed"])
@@ -158,10 +156,13 @@ async def test_watching_finds_a_folder_that_appears_and_syncs_at_a_limited_rate(
 def test_a_credential_is_not_pushed_and_status_says_so(here, claude_session, hub):
     here("capture", "install")
     git(Settings.load().own_store.path, "remote", "add", "origin", hub)
+    git(Settings.load().own_store.path, "config", "apeira.maskCredentials", "false")
     lines = json.dumps(list(exchanges("a"))).replace('"content": "a"', f'"content": "{TOKEN}"')
     write_lines(claude_session("a"), json.loads(lines))
     assert here("capture", "install", "--sync", check=False).returncode == 1
-    status = here("capture", "status").stdout
+    done = here("capture", "status", check=False)
+    assert done.returncode == 1
+    status = done.stdout
     assert (git(hub, "branch"), "was not synced" in status, TOKEN in status) == ("", True, False)
 
 

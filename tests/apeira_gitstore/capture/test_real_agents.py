@@ -1,14 +1,18 @@
 """A session goes from one computer to another and back, between the real programs."""
 
 import json
+import os
 import shlex
 import sys
+from pathlib import Path
 
 import pytest
 
 from apeira.backend import text_of
-from support import PROJECT, code_repository, git
+from support import PROJECT, apeira_process, code_repository, git, holders
 from support.coding_agents import Computer
+from support.credentials import everyday_credentials
+from support.gitea import USER
 
 pytestmark = pytest.mark.slow
 
@@ -60,16 +64,64 @@ def test_captured_synced_resumed_and_synced_back(tmp_path, hub, first, second):
     assert "> CALL" in output
 
 
-def test_codex_shows_a_resumed_session_and_takes_a_typed_prompt(tmp_path):
+def test_codex_shows_a_resumed_session_and_a_warning(tmp_path):
+    """The sync fails, as there is no remote."""
     computer = Computer(tmp_path)
     typist = shlex.join([sys.executable, str(PROJECT / "tests/support/terminal.py")])
     computer.run(
-        f"""ask Lighthouse; apeira capture install
-        {typist} 'apeira resume Lighthouse --in codex' Lighthouse Second; {UNTIL % "Second"}
+        f"""ask Lighthouse; apeira capture install --sync
+        {typist} 'apeira resume Lighthouse --in codex' Lighthouse Second failing &&
+        {UNTIL % "Second"} &&
         apeira ls --json > ls.json"""
     )
     # Codex also asks for a title.
     [items] = (e["input"] for e in computer.requests() if "Lighthouse" in str(e.get("input")))
     prompts = [text_of(each["content"]) for each in items if each.get("role") == "user"]
     assert [each for each in prompts if each[0] not in "<#"] == ["Lighthouse", "Second"]
+    assert "Apeira is" not in json.dumps(computer.requests())
     assert len(json.loads((computer.project / "ls.json").read_text())) == 1
+
+
+def test_two_machines_and_a_team_on_gitea(tmp_path, gitea):
+    """The programs have no network, so the host is reached from outside their namespace."""
+    code, own, team = (
+        code_repository(tmp_path / "code"),
+        gitea.new_repository(),
+        gitea.new_repository(),
+    )
+    laptop, desktop, colleague = (Computer(tmp_path / name) for name in ("l", "d", "c"))
+
+    def outside(computer, *args):
+        environment = os.environ | {"HOME": str(computer.home)}
+        return apeira_process(*args, cwd=computer.project, env=environment).stdout
+
+    for each in (laptop, desktop, colleague):
+        git(tmp_path, "clone", code, each.project)
+    token = everyday_credentials(2)["GitHub token"][1]
+    (laptop.project / ".env").write_text(f"GITHUB_TOKEN={token}\n")
+    laptop.run(
+        """echo Initech | tee ~/.claude/CLAUDE.md > ~/.codex/AGENTS.md
+        ask 'CALL Bash {"command": "cat .env"}'; cx Lighthouse; cd ~; ask Diary"""
+    )
+    outside(laptop, "capture", "include", "--to", team)
+    for each in (laptop, desktop):
+        outside(each, "capture", "install", "--remote", own)
+    outside(colleague, "capture", "include", "--to", team)
+    assert "Initech" in outside(desktop, "grep", "Initech")
+    assert "[masked" in outside(colleague, "log", "CALL")
+    for url in (own, team):
+        assert gitea.api.get(f"/repos/{USER}/{Path(url).stem}").json()["default_branch"] == "readme"
+    git(tmp_path, "clone", "--mirror", team, mirror := tmp_path / "mirror")
+    assert holders(mirror, "Initech", token, "Diary") == []
+
+    id = outside(colleague, "resume", "Lighthouse", "--in", "claude-code", "--print").split()[-1]
+    screen = colleague.run(
+        f"""ask --resume {id} Second
+        until ! apeira capture status >/dev/null; do sleep 0.5; done
+        for turn in Third Fourth; do
+            ask --resume {id} $turn --output-format stream-json --verbose
+        done"""
+    )
+    assert screen.count("Apeira is failing") == 1
+    sent = json.dumps(colleague.requests())
+    assert ("Lighthouse" in sent, "Initech" in sent, "Apeira is" in sent) == (True, False, False)

@@ -11,7 +11,7 @@ from apeira import assistant, create_session, entry, user
 from apeira_gitstore import git_storage
 from support import apeira_process, git, holders, said, sync
 from support.coding_agents import what_apeira_sends
-from support.session_files import exchanges, line, turns
+from support.session_files import answer, exchanges, header, item, line, turns, use, write_lines
 
 PROGRAMS = pytest.mark.parametrize("program", ["claude-code", "codex"])
 
@@ -162,3 +162,62 @@ def test_it_offers_this_projects_sessions_and_starts_the_program(
     )
     assert "no conversation 'nothing'" in here("resume", "nothing", check=False).stderr
     assert git(project, "status", "--porcelain") == ""
+
+
+def test_it_pulls_first_and_says_so_if_it_cannot(here, claude_session, resume, hub, tmp_path):
+    here("-C", one := tmp_path / "one", "capture", "install", "--remote", hub)
+    file = claude_session("a")
+    here("capture", "--sync")
+    here("clone", hub, two := tmp_path / "two")
+    claude_session("a", "evening")
+    here("-C", one, "capture", "--sync")
+    file.unlink()
+    assert "evening" in resume(two, "a", "claude-code").read_text()
+    hub.rename(tmp_path / "away")
+    assert "The pull failed" in here("-C", two, "resume", "a", "--print").stderr
+
+
+def test_it_says_how_the_code_here_differs(here, project, tmp_path):
+    git(tmp_path, "clone", project, other := tmp_path / "other")
+    git(project, "switch", "-c", "fix")
+    git(project, "commit", "--allow-empty", "-m", "Begin")
+    (project / "paint.py").write_text(code := "colour = choose()\n")
+    write = {"file_path": str(project / "paint.py"), "content": code}
+    where = {"cwd": str(project), "gitBranch": "fix"}
+    lines = [
+        line("q", None, "user", "Paint.", **where),
+        line("c", "q", "assistant", [{**use("w")[0], "input": write}], "m", **where),
+        line("r", "c", "user", answer("w"), **where),
+    ]
+    write_lines(Path.home() / ".claude/projects/p/s.jsonl", lines)
+    here("capture")
+    assert here("resume", "Paint", "--print").stderr == ""
+    said = here("resume", "Paint", "--print", cwd=other).stderr
+    assert "the branch fix, and this is on trunk" in said
+    assert git(project, "rev-parse", "HEAD")[:12] + ", which this clone lacks" in said
+    assert "last edits to paint.py" in said
+
+
+@pytest.mark.parametrize("made_by", ["openai", "azure"])
+@pytest.mark.parametrize("resumed_with", ["openai", "azure"])
+def test_sealed_reasoning_goes_only_to_its_provider(
+    here, resume, repo, tmp_path, made_by, resumed_with
+):
+    sealed = item(type="reasoning", summary=[], encrypted_content="gAAAA")
+    prompt, *reply = turns("a")
+    lines = [header("t", model_provider=made_by), prompt, sealed, *reply]
+    here("-C", repo, "import", write_lines(tmp_path / "r.jsonl", lines))
+    (Path.home() / ".codex").mkdir()
+    (Path.home() / ".codex/config.toml").write_text(f'model_provider = "{resumed_with}"')
+    assert ("gAAAA" in resume(repo, "codex", "codex").read_text()) == (made_by == resumed_with)
+
+
+@pytest.mark.parametrize("model", ["sonnet", "glm-5"])
+def test_signed_thinking_goes_only_to_its_makers_models(
+    here, resume, repo, tmp_path, monkeypatch, model
+):
+    blocks = [{"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}, *use("w")]
+    lines = [line("q", None, "user", "a"), line("c", "q", "assistant", blocks, "m")]
+    here("-C", repo, "import", write_lines(tmp_path / "s.jsonl", lines))
+    monkeypatch.setenv("ANTHROPIC_MODEL", model)
+    assert ("c2ln" in resume(repo, "claude", "claude-code").read_text()) == (model == "sonnet")

@@ -15,7 +15,7 @@ from support.credentials import everyday_credentials
 chance = random.Random(0)
 EVERYDAY = everyday_credentials(0)
 KEY = EVERYDAY["OpenAI project key"][1]
-MISSED = {".pgpass", "password in a sentence"}
+MISSED = {"password in a sentence"}
 
 
 def kinds_in(value):
@@ -24,7 +24,7 @@ def kinds_in(value):
 
 def is_found(text, secret):
     found = credentials_in(readable_text(text))
-    return any(secret[:20] in each.text or each.text in secret for each in found)
+    return any(secret in each.text for each in found)
 
 
 def test_everyday_credentials_are_found_plain_and_inside_json(counts):

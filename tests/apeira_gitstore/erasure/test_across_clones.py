@@ -56,7 +56,7 @@ async def test_a_clone_takes_the_redacted_entries_and_destroys_only_when_told(le
     await here.say("h")
     apeira(*shlex.split(erased.leftovers[0].command)[1:])
 
-    assert f"apeira erasures accept {erased.id}" in there.cli("sync").stdout
+    assert f"apeira -C {there.path} erasures accept {erased.id}" in there.cli("sync").stdout
     assert f"apeira erasures restore {erased.id}" in there.cli("status").stdout
     await sync(here)
     for each in leaked:

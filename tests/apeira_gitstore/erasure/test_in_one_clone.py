@@ -41,6 +41,7 @@ async def test_the_text_is_gone_from_everywhere_and_all_else_stays(pair):
         entry("input", user(f"Use {SECRET} now")), entry("input", call)
     )
     await here.session.storage.append(entry("state", {SECRET: [SECRET]}, meta={"note": SECRET}))
+    here.git("push", "--no-verify", "origin", "main")
     await here.session.fork("dropped")
     await here.say(f"kept:{SECRET}")
     await here.session.checkout("main")
@@ -135,7 +136,7 @@ async def test_tags_names_and_other_working_trees_are_named_too(pair, hub, tmp_p
     await here.say("Zq7-Wv3k")
     here.git("branch", "for-Zq7-Wv3k")
     here.git("worktree", "add", "--detach", tmp_path / "tree")
-    for each in (await here.store.redact("Zq7-Wv3k")).leftovers[1:]:
+    for each in (await here.store.redact("Zq7-Wv3k")).leftovers:
         subprocess.run(each.command, shell=True, check=True)
     await here.store.redact("Zq7-Wv3k")
     await here.store.push(redacted=True)

@@ -1,27 +1,22 @@
 """Finding the store or code repository that contains a folder."""
 
+import re
+import shlex
 from pathlib import Path
 from typing import NamedTuple
-
-import platformdirs
 
 from apeira import SessionError
 from apeira_gitstore.history.conversation_names import name_of
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.projects import Project
 from apeira_gitstore.history.ref_names import PRIVATE_HEADS, tracking_ref
 from apeira_gitstore.repo.location import is_repository
 from apeira_gitstore.repo.refs import HEADS
 from apeira_gitstore.repo.repository import shared_repository
 
-__all__ = [
-    "Project",
-    "default_store",
-    "enclosing_code",
-    "enclosing_store",
-    "is_repository",
-    "name_of",
-]
+__all__ = ["advice_for", "enclosing_code", "enclosing_store", "is_repository", "name_of"]
+
+# A quoted command that works on a store, and names none.
+_COMMAND = re.compile(r"`apeira (?!-C|capture|clone|pre-push)")
 
 
 class Code(NamedTuple):
@@ -29,8 +24,9 @@ class Code(NamedTuple):
     has_conversations: bool
 
 
-def default_store() -> Path:
-    return platformdirs.user_data_path("apeira") / "conversations"
+def advice_for(text: str, store: Path) -> str:
+    """Make the commands that a message suggests work on this store, from any folder."""
+    return _COMMAND.sub(lambda _: f"`apeira -C {shlex.quote(str(store))} ", text)
 
 
 def enclosing_store(folder: Path, namespace: str | None) -> Path | None:

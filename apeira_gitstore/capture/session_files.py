@@ -1,0 +1,79 @@
+"""Finding out where each of the coding agents' sessions began. Blocking I/O."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from apeira_gitstore.locator.known_projects import Claims, KnownProjects, Origin
+from apeira_gitstore.locator.projects import repository_at
+from apeira_gitstore.locator.working_trees import WorkingTree
+from apeira_gitstore.transcripts import codex_files, gemini
+from apeira_gitstore.transcripts.source import Line, Source
+
+
+class SessionFiles:
+    """`also_try` are folders in which a session may have begun that names it only by a hash."""
+
+    def __init__(self, known: KnownProjects, also_try: Iterable[str] = ()) -> None:
+        self._known, self._also_try = known, set(also_try)
+
+    def origin_of(self, file: Path, format: str) -> Origin:
+        """Return where a session began, deciding that as soon as its file tells anything."""
+        if origin := self._known.origin_of(file):
+            return origin
+        claims = self.claims_of(file, format)
+        return self._known.decide(file, claims) if claims.folder else Origin(claims.session)
+
+    def claims_of(self, file: Path, format: str) -> Claims:
+        written, fields = 0.0, Line()
+        with suppress(OSError):
+            written = file.stat().st_mtime
+        source = Source(file)
+        with source.reporting("The file"):
+            fields = self._first_fields(source, format)
+        session = f"{format} {fields.get('sessionId') or fields.get('id') or file}"
+        folder = fields["cwd"] if isinstance(fields.get("cwd"), str) else None
+        match fields:
+            case {"git": {"repository_url": str(url)}}:
+                return Claims(session, folder, written, repository_at(url), True)
+            case {"git": dict()}:
+                return Claims(session, folder, written, None, True)
+        # Outside a repository, Claude Code calls the branch HEAD.
+        return Claims(
+            session, folder, written, None, fields.get("gitBranch", "") not in ("", "HEAD")
+        )
+
+    def meta_of(self, file: Path, format: str) -> dict[str, Any]:
+        """Describe a session's project, and its commit at the last turn, for the conversation."""
+        origin = self.origin_of(file, format)
+        if not (projects := self._known.projects_of(origin)):
+            return {}
+        project = projects[0]
+        meta = project.as_meta()
+        if project.git_dir and (tree := WorkingTree.around(Path(project.folder))):
+            meta["project_folders"] = [project.folder]
+            with suppress(OSError):
+                if tree.cloned_by() <= (project.known_since or 0):
+                    meta["git_commit"] = tree.head_at(file.stat().st_mtime)
+        return {key: value for key, value in meta.items() if value}
+
+    def _first_fields(self, source: Source, format: str) -> Line:
+        if format == "codex":
+            return codex_files.header_of(source.path)
+        if format != "gemini":
+            return source.first_line(lambda line: "cwd" in line)
+        objects = (each for _, each in source.objects(gemini.fits) if isinstance(each, dict))
+        header = next(objects, {})
+        return {
+            **header,
+            "cwd": gemini.folder_of(source) or self._hashed(header.get("projectHash")),
+        }
+
+    def _hashed(self, digest: object) -> str | None:
+        folders = self._known.folders() | self._also_try
+        return next(
+            (e for e in folders if hashlib.sha256(os.fsencode(e)).hexdigest() == digest), None
+        )

@@ -1,0 +1,1 @@
+"""Which store, and which project, a folder or a session belongs to."""

@@ -1,0 +1,164 @@
+"""What this machine remembers of its clones, and of where each session began. Blocking I/O."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from apeira import ApeiraError
+from apeira.backend import disk
+from apeira_gitstore.locator.projects import Project, repository_at
+from apeira_gitstore.locator.settings import settings_file
+from apeira_gitstore.locator.working_trees import WorkingTree
+
+
+class Claims(NamedTuple):
+    """What a session's file says of where it began, and when the file was last written."""
+
+    session: str
+    folder: str | None
+    written: float
+    repository: str | None = None
+    was_in_a_repository: bool = False
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The evidence of a session's project, as it was when the session was first seen.
+
+    `in_folder` is what its folder held, unless that is not what the session saw there.
+    `is_private` sends it to the user's own store, unless its project is excluded.
+    """
+
+    session: str
+    folder: str | None = None
+    repository: str | None = None
+    in_folder: Project | None = None
+    is_private: bool = False
+
+
+class KnownProjects:
+    """Tells projects from folders and from sessions, and remembers the answers until `save`."""
+
+    def __init__(self, settings: Path | None = None) -> None:
+        self._file = (settings or settings_file()).with_name("projects.json")
+        self._at: dict[Path, Project] = {}
+        self._clones: list[Project] = []
+        self._origins: dict[str, Origin] = {}  # By the session's file.
+        self._saved = b""
+        self._load()
+        self._by_session = {each.session: each for each in self._origins.values()}
+
+    @classmethod
+    @contextmanager
+    def updating(cls, settings: Path) -> Iterator[Self]:
+        """Load, and save after the block. Other processes wait meanwhile."""
+        disk.make_folders(settings.parent)
+        with disk.locked(settings.parent, os.O_RDONLY):
+            known = cls(settings)
+            yield known
+            known._save()
+
+    def project_at(self, folder: Path) -> Project:
+        """Find the project that contains a folder. Outside any repository, that is the folder."""
+        folder = folder.resolve()
+        if (tree := WorkingTree.around(folder)) is None:
+            return Project(str(folder))
+        if tree.top not in self._at:
+            self._at[tree.top] = replace(self._clone_of(tree), folder=str(tree.top))
+        return self._at[tree.top]
+
+    def with_all_addresses(self, project: Project) -> Project:
+        """Add to a remembered project each `origin` that its clone has had since."""
+        key = project.git_dir, project.known_since
+        clones = (each for each in self._clones if (each.git_dir, each.known_since) == key)
+        return project.also_at(next(clones, project).repositories)
+
+    def folders(self) -> set[str]:
+        """List the folders that clones and sessions are known to have been in."""
+        folders = {each.folder for each in self._origins.values() if each.folder}
+        return folders | {each.folder for each in self._clones}
+
+    def origin_of(self, file: Path) -> Origin | None:
+        return self._origins.get(str(file))
+
+    def decide(self, file: Path, claims: Claims) -> Origin:
+        """Record where a new file's session began. A file of a known session follows that."""
+        origin = self._by_session.get(claims.session) or Origin(
+            claims.session, claims.folder, claims.repository, self._in_folder(claims)
+        )
+        self._by_session[origin.session] = self._origins[str(file)] = origin
+        return origin
+
+    def keep_private(self, session: str) -> None:
+        """Send a session that has been decided, with all of its files, to the user's own store."""
+        private = self._by_session[session] = replace(self._by_session[session], is_private=True)
+        self._origins |= {
+            file: private for file, e in self._origins.items() if e.session == session
+        }
+
+    def projects_of(self, origin: Origin) -> list[Project]:
+        """List the projects that a session may belong to, the likeliest first.
+
+        There is none if it cannot be told, and there are two if the file and its folder disagree.
+        """
+        seen = [self.with_all_addresses(origin.in_folder)] if origin.in_folder else []
+        if not origin.repository or any(origin.repository in each.repositories for each in seen):
+            return seen
+        return [Project(origin.folder or "", origin.repository), *seen]
+
+    def _in_folder(self, claims: Claims) -> Project | None:
+        if not (claims.folder and os.path.isabs(claims.folder) and os.path.isdir(claims.folder)):
+            return None
+        folder = Path(claims.folder).resolve()
+        tree = WorkingTree.around(folder)
+        if tree is None:
+            return None if claims.was_in_a_repository else self.project_at(folder)
+        is_the_same = tree.common_dir.is_dir() and tree.made_by() <= claims.written
+        return self.project_at(folder) if is_the_same else None
+
+    def _clone_of(self, tree: WorkingTree) -> Project:
+        """Describe a clone as it is now. One that was made after the last look is another."""
+        git_dir, cloned = str(tree.common_dir), tree.cloned_by()
+        old = next(
+            (e for e in self._clones if e.git_dir == git_dir and cloned <= (e.known_since or 0)),
+            Project(str(tree.top), git_dir=git_dir, known_since=time.time()),
+        )
+        root = old.root_commit or tree.root_commit()
+        new = replace(old, repository=repository_at(tree.origin()), root_commit=root)
+        new = new.also_at(old.repositories)
+        self._clones = [new if each is old else each for each in self._clones]
+        if new not in self._clones:
+            self._clones.append(new)
+        return new
+
+    def _load(self) -> None:
+        try:
+            self._saved = self._file.read_bytes()
+            fields = json.loads(self._saved)
+            self._clones = list(map(Project.from_json, fields["clones"]))
+            for file, each in fields["sessions"].items():
+                project = each["in_folder"] and Project.from_json(each["in_folder"])
+                self._origins[file] = Origin(**{**each, "in_folder": project})
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise ApeiraError(
+                f"{self._file} is damaged. Restore it, or delete it to have the project of each "
+                "session told again from its folder."
+            ) from None
+
+    def _save(self) -> None:
+        fields = {"clones": self._clones, "sessions": self._origins}
+        content = json.dumps(fields, default=vars).encode()
+        if content != self._saved:
+            disk.replace_durably(self._file, content)
+
+
+def project_at(folder: Path) -> Project:
+    """Find the project that contains a folder, with each `origin` that it is known to have had."""
+    return KnownProjects().project_at(folder)

@@ -1,0 +1,96 @@
+"""Recognising a project on any machine and at any path, by its repository. Pure functions."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import Any, Self
+
+_ADDRESS = re.compile(
+    r"(?:\w+://(?:[^/]*@)?([^/:]+)(?::\d+)?|(?:[^/:]*@)?([^/:]+):(?!//))/?([^?#]+)"
+)
+
+
+@dataclass(frozen=True)
+class Project:
+    """`folder` is the top of its working tree here, and `repository` its `origin`, if on a host.
+
+    `git_dir` and `known_since` together identify the clone on this machine, whose `origin` has
+    also been each of the `other_repositories`.
+    """
+
+    folder: str
+    repository: str | None = None
+    root_commit: str | None = None
+    git_dir: str | None = None
+    known_since: float | None = None
+    other_repositories: tuple[str, ...] = ()
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        others = tuple(fields.get("other_repositories", ()))
+        return cls(**{**fields, "other_repositories": others})
+
+    @property
+    def name(self) -> str:
+        return PurePath(self.repository or self.folder).name
+
+    @property
+    def repositories(self) -> set[str]:
+        return set(filter(None, [self.repository, *self.other_repositories]))
+
+    def also_at(self, repositories: Iterable[str]) -> Self:
+        others = self.repositories.union(repositories) - {self.repository}
+        return replace(self, other_repositories=tuple(sorted(others)))
+
+    def as_meta(self) -> dict[str, Any]:
+        return {
+            "project": self.name,
+            "repository": self.repository,
+            "other_repositories": list(self.other_repositories),
+            "root_commit": self.root_commit,
+        }
+
+    def contains(self, other: "Project") -> bool:
+        """Whether another project, or the clone that it is a worktree of, is in this folder."""
+        places = filter(None, [other.folder, other.git_dir])
+        return any(PurePath(each).is_relative_to(self.folder) for each in places)
+
+    def is_surely(self, other: "Project") -> bool:
+        """Whether another is this project beyond doubt. Outside Git, it is a folder inside it."""
+        if self.git_dir and (self.git_dir, self.known_since) == (other.git_dir, other.known_since):
+            return True
+        if self.repositories or other.repositories:
+            return not self.repositories.isdisjoint(other.repositories)
+        if self.root_commit or other.root_commit:
+            return self.root_commit == other.root_commit
+        return not (self.git_dir or other.git_dir) and self.contains(other)
+
+    def owns(self, meta: Mapping[str, Any]) -> bool:
+        """Whether a conversation with this metadata took place in the project.
+
+        Addresses decide first, since projects that were made from one template share a root.
+        """
+        if self.repositories and (theirs := _repositories_in(meta)):
+            return not self.repositories.isdisjoint(theirs)
+        if self.root_commit and meta.get("root_commit"):
+            return bool(self.root_commit == meta["root_commit"])
+        return PurePath(str(meta.get("folder"))).is_relative_to(self.folder)
+
+    def as_known_to(self, metas: Iterable[Mapping[str, Any]]) -> Self:
+        """Add the addresses that conversations from other clones say this project has had."""
+        known = (each for each in map(_repositories_in, metas) if each & self.repositories)
+        return self.also_at(set[str]().union(*known))
+
+
+def repository_at(url: str) -> str | None:
+    """Reduce a Git address to its host and path, without any login. `None` for a local path."""
+    if not (address := _ADDRESS.match(url)):
+        return None
+    return f"{address[1] or address[2]}/{address[3].strip('/').removesuffix('.git')}".lower()
+
+
+def _repositories_in(meta: Mapping[str, Any]) -> set[str]:
+    others = meta.get("other_repositories")
+    listed = [meta.get("repository"), *(others if isinstance(others, list) else ())]
+    return {each for each in listed if each and isinstance(each, str)}

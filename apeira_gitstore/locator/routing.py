@@ -1,0 +1,46 @@
+"""The rule that says which store a project's or a session's conversations go to."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from apeira_gitstore.locator.known_projects import KnownProjects, Origin
+from apeira_gitstore.locator.projects import Project
+from apeira_gitstore.locator.settings import Destination, Settings
+
+
+class Router:
+    def __init__(self, settings: Settings, known: KnownProjects) -> None:
+        self._own, self._known = settings.own_store, known
+        self._excludes_any = settings.excludes_any
+        self._rules = [
+            replace(rule, project=known.with_all_addresses(rule.project)) for rule in settings.rules
+        ]
+
+    def store_of_project(self, project: Project) -> Destination | None:
+        """Return the store for a project's sessions, or `None` if they are left out."""
+        stores = [rule.store for rule in self._rules if rule.covers(project)]
+        if None in stores:
+            return None
+        return Destination(Path(str(stores[-1]))) if stores else self._own
+
+    def store_of_session(self, origin: Origin) -> Destination | None:
+        """Return a session's store, or `None` if it is left out or has to wait for the user.
+
+        It goes to a team only if all the evidence agrees on that.
+        """
+        if self.is_held(origin) or self._is_excluded(origin):
+            return None
+        stores = set(map(self.store_of_project, self._known.projects_of(origin)))
+        return stores.pop() if len(stores) == 1 and not origin.is_private else self._own
+
+    def is_held(self, origin: Origin) -> bool:
+        """Whether a session's project cannot be told, while it could be an excluded one."""
+        if not self._excludes_any or origin.is_private or self._is_excluded(origin):
+            return False
+        return not self._known.projects_of(origin)
+
+    def _is_excluded(self, origin: Origin) -> bool:
+        projects = self._known.projects_of(origin)
+        if origin.folder:  # Even if it is gone, it may have been inside an excluded one.
+            projects.append(Project(origin.folder))
+        return any(self.store_of_project(each) is None for each in projects)
