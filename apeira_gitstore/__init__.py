@@ -1,7 +1,8 @@
 """Conversation history in a Git repository."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from apeira.backend import late_imports
 
 __all__ = [
     "BranchReport",
@@ -27,22 +28,14 @@ if TYPE_CHECKING:
     from apeira_gitstore.store.git_store import GitStore, git_storage
     from apeira_gitstore.store.watch import RefChange
 else:
-    _MODULES = {
-        "BranchReport": "reports",
-        "ConversationInfo": "history.conversation",
-        "Erased": "erasure.erase",
-        "Erasure": "reports",
-        "GitStore": "store.git_store",
-        "RefChange": "store.watch",
-        "SyncError": "errors",
-        "SyncReport": "reports",
-        "auto_sync": "store.auto_sync",
-        "clone_store": "store.clone",
-        "git_storage": "store.git_store",
+    _NAMES = {
+        "erasure.erase": "Erased",
+        "errors": "SyncError",
+        "history.conversation": "ConversationInfo",
+        "reports": "BranchReport Erasure SyncReport",
+        "store.auto_sync": "auto_sync",
+        "store.clone": "clone_store",
+        "store.git_store": "GitStore git_storage",
+        "store.watch": "RefChange",
     }
-
-    def __getattr__(name):
-        """Import at first use, so that `apeira --help` need not wait for the library."""
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    __getattr__, __dir__ = late_imports(__name__, __name__, _NAMES)

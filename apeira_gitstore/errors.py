@@ -1,17 +1,20 @@
 """The error raised when `git` or a remote fails."""
 
 import re
+from typing import TYPE_CHECKING
 
 from apeira import SessionError
 from apeira.backend import SessionErrorCode, printable
-from apeira_gitstore.reports import SyncReport
+
+if TYPE_CHECKING:
+    from apeira_gitstore.reports import SyncReport
 
 
 class SyncError(SessionError):
     """A sync or a `git` command failed. If only some branches did, `report` has each outcome."""
 
     def __init__(
-        self, code: SessionErrorCode, message: str, report: SyncReport | None = None
+        self, code: SessionErrorCode, message: str, report: "SyncReport | None" = None
     ) -> None:
         super().__init__(code, without_credentials(message))
         self.report = report

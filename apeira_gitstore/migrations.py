@@ -16,7 +16,7 @@ from dataclasses import replace
 from functools import partial
 
 from apeira import SessionError
-from apeira.backend import control, is_valid_name
+from apeira.backend import Node, control, is_valid_name
 from apeira_gitstore.format import erasure_record, files
 from apeira_gitstore.format.erasure_record import ErasureRecord, name_digest
 from apeira_gitstore.format.fingerprint import Fingerprint
@@ -26,6 +26,7 @@ from apeira_gitstore.history.commits import commits_beyond, names_in_logs, oldes
 from apeira_gitstore.history.erasure_records import Records, write_record
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.info_changes import stage_info
+from apeira_gitstore.history.preloading import preload
 from apeira_gitstore.history.ref_names import (
     DEFAULT_BRANCH,
     ERASURES,
@@ -70,6 +71,8 @@ def with_old_records(history: GitHistory, remote: str, synced: JsonFile) -> Reco
         for name, tip in history.tips_under(names.tracking(remote)).items()
         if name != "HEAD" and tip != ours.get(name) and history.is_ours(tip)
     ]
+    preload(history, [tip for _, tip, _ in differing])
+    differing = [each for each in differing if _needs_a_search(history, each[1])]
     for id, old in records_on_branches(history, differing).items():
         record = records.get(id, old)
         records[id] = replace(record, entries=record.entries | old.entries)
@@ -124,6 +127,17 @@ def records_on_branches(
                 entries, names = record.entries | other.entries, record.names | other.names
                 found[record.id] = replace(other, entries=entries, names=names)
     return found
+
+
+def may_have_old_records(tip: Node) -> bool:
+    return bool(tip.removed or tip.last(erasure_record.TYPE))
+
+
+def _needs_a_search(history: GitHistory, tip: Oid) -> bool:
+    history.reader.refresh()
+    with suppress(SessionError):
+        return may_have_old_records(history.reader.load(tip))
+    return True
 
 
 def _has_conversations_among_code_branches(history: GitHistory) -> bool:

@@ -7,7 +7,7 @@ _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202d\u202e\ud80
 
 def printable(text: str) -> str:
     """Escape the characters that could control a terminal or invisibly break a line."""
-    if text.isprintable():
+    if text.replace("\n", "").isprintable():
         return text
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 

@@ -14,6 +14,8 @@ from apeira.core.errors import SessionError
 MAX_DEPTH = 200
 
 _MAX_UNCHECKED_BYTES = 2**20
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_BIG_NUMBER = b"0" * 19
 _MEMORY_FACTOR = 13  # orjson reserves this many times the JSON's size, to write or to parse.
 
 
@@ -37,8 +39,12 @@ def check_memory_for(size: int) -> None:
 def parse_json(source: bytes | str) -> Any:
     """Parse JSON that another program wrote, or raise `ValueError`.
 
-    orjson is not used here: it refuses lone surrogates and rounds big integers.
+    orjson is several times faster, but it refuses lone surrogates and rounds big integers.
     """
+    if isinstance(source, bytes) and len(source) <= _MAX_UNCHECKED_BYTES:
+        with suppress(orjson.JSONDecodeError):
+            if _BIG_NUMBER not in source.translate(_DIGITS_AS_ZEROS):
+                return orjson.loads(source)
     try:
         return json.loads(source)
     except RecursionError:

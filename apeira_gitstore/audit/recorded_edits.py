@@ -2,17 +2,19 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import orjson
 
 from apeira.backend import Node, Record, kind_of, nodes_of, text_of
-from apeira_gitstore.audit.edits import Edit, edits_in, reports_failure
+from apeira_gitstore.catalog.catalog import Catalog
+from apeira_gitstore.catalog.edited_files import EDITED_FILES
+from apeira_gitstore.catalog.summaries import SUMMARIES
+from apeira_gitstore.format.edits import Edit, edits_by_call, reports_failure
 from apeira_gitstore.format.injected import is_injected, is_prompt, typed_text
-from apeira_gitstore.format.tool_names import calls_of
+from apeira_gitstore.history.conversation import Conversation
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.locator.projects import Project
 
@@ -39,26 +41,35 @@ class RecordedEdit(NamedTuple):
 
 
 def recorded_edits(
-    history: GitHistory, project: Project, is_wanted: Callable[[Edit], bool]
+    history: GitHistory, project: Project, may_be_wanted: Callable[[str], bool]
 ) -> Iterator[RecordedEdit]:
-    """Yield the wanted edits, each with its file's path on the machine where it was made."""
-    conversations = history.conversation().with_nested()
-    project = project.as_known_to(each.info.meta for each in conversations)
-    for conversation in conversations:
-        name = history.ref_names.relative(conversation.namespace)
-        info = conversation.info
-        if not project.owns(info.meta):
-            continue
-        history.reader.refresh()
-        for node, result, call, edits in _answered_edits(
-            nodes_of(conversation.branches().values())
-        ):
-            for edit in edits:
-                path = posixpath.join(str(info.meta.get("folder") or ""), edit.path)
-                edit = edit._replace(path=posixpath.normpath(path))
-                if is_wanted(edit) and _has_succeeded(result):
-                    origin = _origin(name, info.title, node, call)
-                    yield RecordedEdit(_without_known_lines(edit, node, result), origin)
+    """Yield the edits to the wanted paths, each as it was on the machine where it was made."""
+    catalog = Catalog(history)
+    metas = {namespace: each["meta"] for namespace, each in catalog.read(SUMMARIES)}
+    project = project.as_known_to(metas.values())
+    owned = [namespace for namespace, meta in metas.items() if project.owns(meta)]
+    for namespace, paths in catalog.read(EDITED_FILES, owned):
+        folder = str(metas[namespace].get("folder") or "")
+        in_full = {each: posixpath.normpath(posixpath.join(folder, each)) for each in paths}
+        wanted = {each: path for each, path in in_full.items() if may_be_wanted(path)}
+        if wanted:
+            history.reader.refresh()
+            yield from _edits_to(wanted, history, history.conversation().at(namespace))
+    catalog.report_errors()
+
+
+def _edits_to(
+    paths: Mapping[str, str], history: GitHistory, conversation: Conversation
+) -> Iterator[RecordedEdit]:
+    name, nodes = (
+        history.ref_names.relative(conversation.namespace),
+        conversation.branches().values(),
+    )
+    for node, result, call, edits in _answered_edits(nodes_of(nodes)):
+        for edit in edits:
+            if edit.path in paths and _has_succeeded(result):
+                edit = _without_known_lines(edit._replace(path=paths[edit.path]), node, result)
+                yield RecordedEdit(edit, _origin(name, conversation.info.title, node, call))
 
 
 def successful_edits(nodes: list[Node]) -> Iterator[Edit]:
@@ -76,20 +87,11 @@ def _answered_edits(nodes: list[Node]) -> Iterator[tuple[Node, Record, Record, l
                 b'"call_id"' in record.data or b'"tool_calls"' in record.data
             ):
                 item = record.value
-                waiting |= {
-                    id: (node, record, edits) for id, edits in _edits_by_call(record) if edits
-                }
+                waiting |= {id: (node, record, edits) for id, edits in edits_by_call(item) if edits}
                 if kind_of(item) == "function_call_output" and (
                     asked := waiting.pop(item["call_id"], None)
                 ):
                     yield asked[0], record, asked[1], asked[2]
-
-
-def _edits_by_call(record: Record) -> Iterator[tuple[str, list[Edit]]]:
-    for call in calls_of(record.value):
-        with suppress(orjson.JSONDecodeError):
-            if isinstance(arguments := orjson.loads(call["arguments"]), dict):
-                yield call["call_id"], list(edits_in(arguments))
 
 
 def _has_succeeded(result: Record) -> bool:
@@ -111,7 +113,7 @@ def _without_known_lines(edit: Edit, node: Node, result: Record) -> Edit:
             shown = text_of(item.get("output") or item.get("content"))
             known.update(map(str.strip, f"{shown}\n{_LINE_NUMBER.sub('', shown)}".split("\n")))
         elif item.get("call_id") in succeeded:
-            earlier = (each for _, edits in _edits_by_call(record) for each in edits)
+            earlier = (each for _, edits in edits_by_call(item) for each in edits)
             name = posixpath.basename(edit.path)
             known.update(
                 line for e in earlier if posixpath.basename(e.path) == name for line in e.lines

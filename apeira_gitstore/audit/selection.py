@@ -6,10 +6,11 @@ from itertools import groupby
 
 from apeira import AgentEntry, SessionError
 from apeira.backend import Node, resolve_tip, rules
+from apeira_gitstore.audit.period import Period
 from apeira_gitstore.audit.tips import NamedTip, each_node, named_tips
-from apeira_gitstore.audit.turns import EntryInContext, TurnRecord, in_context
 from apeira_gitstore.format.description import is_notable, text_of_entry
 from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.turns import EntryInContext, TurnRecord, in_context
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.store.git_store import GitStore
 
@@ -57,13 +58,7 @@ class Filter:
             and (
                 not self.model or self.model in (each.entry.meta.get("model"), turn and turn.model)
             )
-            and self.has_time(each.entry.timestamp)
-        )
-
-    def has_time(self, timestamp: int) -> bool:
-        is_too_early = self.since and timestamp / 1000 < self.since.timestamp()
-        return not is_too_early and (
-            not self.until or 0 < timestamp / 1000 < self.until.timestamp()
+            and Period(self.since, self.until).has(each.entry.timestamp)
         )
 
 
@@ -89,7 +84,7 @@ async def select(
         found = []
         for named, group in groupby(admitted, lambda each: owners[each.node]):
             entries = list(group)
-            authors = authors_of(history, named, [each.node for each in entries])
+            authors = history.view().authors(named.tip, [each.node for each in entries])
             found += [Detail.of(each, named.name, authors[each.entry.id]) for each in entries]
         if where.author:
             found = [e for e in found if where.author.casefold() in (e.author or "").casefold()]
@@ -121,7 +116,8 @@ async def describe(store: GitStore, target: str) -> Detail:
             each for each in in_context(named.tip.path()) if each.entry.origin == wanted.origin
         )
         each = next(found)
-        return Detail.of(each, named.name, authors_of(history, named, [each.node])[each.entry.id])
+        authors = history.view().authors(named.tip, [each.node])
+        return Detail.of(each, named.name, authors[each.entry.id])
 
     return await store.backend.run(work)
 
@@ -145,12 +141,6 @@ def _failures(entries: list[EntryInContext]) -> list[EntryInContext]:
         if each.turn and each.turn.outcome == "failed":
             failed.add(at)
     return [entries[at] for at in sorted(failed)]
-
-
-def authors_of(history: GitHistory, named: NamedTip, nodes: list[Node]) -> dict[str, str | None]:
-    """Map the id of each entry in `nodes` to its author, as `Name <email>`."""
-    records = (each for group in history.view().with_authors(named.tip, nodes) for each in group)
-    return {each.id: each.author and each.author.rsplit(" ", 2)[0] for each in records}
 
 
 def _contains(named: NamedTip, point: Node) -> bool:

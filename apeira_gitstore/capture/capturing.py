@@ -101,6 +101,7 @@ def plans_for(
             if destination not in plans:
                 is_shared = settings.is_teams(destination.path)
                 plans[destination] = ImportPlan(meta_of=sessions.meta_of, is_shared=is_shared)
+                plans[destination].is_excluded = router.excludes_any_of
             plans[destination].files[path] = format
     return plans
 

@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from apeira.backend import Node, first_words
-from apeira_gitstore.audit.edits import Edit
 from apeira_gitstore.audit.recorded_edits import successful_edits
+from apeira_gitstore.format.edits import Edit
 from apeira_gitstore.locator.working_trees import WorkingTree
 
 _MOST_NAMED = 5

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,12 @@ from apeira_gitstore.locator.projects import repository_at
 from apeira_gitstore.locator.working_trees import WorkingTree
 from apeira_gitstore.transcripts import codex_files, gemini
 from apeira_gitstore.transcripts.source import Line, Source
+
+_COMMIT = re.compile(r"(?:^|\\n)([0-9a-f]{7,40})\b")
+_GIT_STATUS = re.compile(
+    r'"type":"session_context".*?Recent commits:((?:\\n[0-9a-f]{7}.*?(?=\\n))+)'
+)
+_OPENING_BYTES = 2**17
 
 
 class SessionFiles:
@@ -39,12 +46,12 @@ class SessionFiles:
         match fields:
             case {"git": {"repository_url": str(url)}}:
                 return Claims(session, folder, written, repository_at(url), True)
-            case {"git": dict()}:
-                return Claims(session, folder, written, None, True)
-        # Outside a repository, Claude Code calls the branch HEAD.
-        return Claims(
-            session, folder, written, None, fields.get("gitBranch", "") not in ("", "HEAD")
-        )
+            case {"git": dict(git)}:
+                commits = _COMMIT.findall(str(git.get("commit_hash")))
+                return Claims(session, folder, written, None, True, commits)
+        if fields.get("gitBranch", "") in ("", "HEAD"):  # As Claude Code has it outside Git.
+            return Claims(session, folder, written)
+        return Claims(session, folder, written, None, True, _recent_commits(file))
 
     def meta_of(self, file: Path, format: str) -> dict[str, Any]:
         """Describe a session's project, and its commit at the last turn, for the conversation."""
@@ -77,3 +84,11 @@ class SessionFiles:
         return next(
             (e for e in folders if hashlib.sha256(os.fsencode(e)).hexdigest() == digest), None
         )
+
+
+def _recent_commits(file: Path) -> list[str]:
+    """Read the commits that Claude Code tells its model of, as a session begins."""
+    with suppress(OSError), file.open("rb") as opened:
+        if status := _GIT_STATUS.search(opened.read(_OPENING_BYTES).decode(errors="replace")):
+            return _COMMIT.findall(status[1])
+    return []

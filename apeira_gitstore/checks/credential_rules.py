@@ -17,7 +17,7 @@ class Rule(NamedTuple):
 
 # A token does not begin inside a longer run of letters, such as base64. An escape may precede it.
 _TOKEN_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2}))"
-_OTHER_OPTIONS = r"\b[^\n|;&]{0,300}? "
+_OTHER_OPTIONS = r"\b(?:[^\n|;&]|(?<=\\)\n){0,300}?(?: |(?<=\\)\n)"
 _ARGUMENT = r"""\\?(?:'([^'\n]{4,200})'|"([^"\n]{4,200}?)\\?"|([^\s"'`\\-][^\s"'`\\]{3,200}))"""
 _ON_A_COMMAND_LINE = "a password on a command line"
 
@@ -95,13 +95,15 @@ RULES = [
     _rule(
         "a password in XML",
         r'(?:password|passphrase|secret)>|password\\?" value',
-        r"(?i:<[\w:.-]{0,40}(?:password|passphrase|secret)>([^<>\s]{6,200})</"
+        r"(?i:<[\w:.-]{0,40}(?:password|passphrase|secret)>\s{0,40}(?:<!\[CDATA\[(\S{6,200}?)\]\]>"
+        r"|([^<>\s]{6,200})\s{0,40}</)"
         r'|password\\?" value=\\?"([^"\s]{6,200}?)\\?")',
     ),
     _rule(
         "a password in .pgpass",
         r":(?:543\d|6432|\*):",
-        r"(?:^|[\s\"'→+])(?!arn:)[\w.*/-]{1,200}:(?:543\d|6432|\*):[\w*-]{1,63}:[\w*.@-]{1,63}:"
+        r"(?:^|[\s\"'→+]|pgpass:(?:\d+:)?)(?!arn:)[\w.*/-]{1,200}"
+        r":(?:543\d|6432|\*):[\w*-]{1,63}:[\w*.@-]{1,63}:"
         r"""((?:\\.|[^\s"':\\]){4,200})["']?(?:\r?$| >)""",
     ),
 ]

@@ -30,7 +30,8 @@ _PUBLIC_NAME = re.compile(
 _PASSWORD_NAME = re.compile(r"(?:pass(?:word|wd|phrase)?|pwd|secret(?:_?key)?)$")
 _CODE = re.compile(r"[A-Za-z_][\w.]*[(\[].*|[A-Za-z_]\w*(?:\??\.[A-Za-z_]\w*)+\W*|[$(\[{].*")
 _PATH_OR_ADDRESS = re.compile(r"[~.]{0,2}(?:/[\w.-]+)+/?|.*://.*")
-_IDENTIFIER = re.compile(r"[A-Za-z_.:/-]+\W*")
+_IDENTIFIER = re.compile(r"(?:[^\W\d]|[.:/-])+\W*")
+_TELLING_VARIABLE = re.compile(r"[a-z\d](?:Secret|Password|Passwd|Key|Token|Hash)$")
 _HASH_OR_UUID = re.compile(r"[0-9a-f-]+")
 
 
@@ -69,12 +70,23 @@ def _secret_value(name: str, assignment: re.Match[str], is_in_a_list: bool) -> s
         is_secret = is_secret and _looks_secret(name, value, is_literal=True)
     elif group == "quoted" or is_variable:
         is_secret = _looks_secret(name, value, is_literal=True)
+    elif not is_in_a_list and _is_code(first_part, assignment[group]):
+        is_secret = False
     else:
         # Punctuation may begin more code. It is part of a password that fills its line.
         ends_line = text[assignment.end() : assignment.end() + 1] in ("", "\n", "\r")
         is_whole = is_password and ends_line and any(map(str.isdigit, value))
         is_secret = _looks_secret(name, value if is_whole else first_part, is_literal=False)
     return value if is_secret else None
+
+
+def _is_code(first_part: str, whole: str) -> bool:
+    """Whether an unquoted value is a variable: one with a telling name, or that code follows."""
+    name = first_part.rstrip(")")
+    if _is_random(name) or not all(map(str.isidentifier, name.split("."))):
+        return False
+    is_followed = whole.removeprefix(name) in (",", ";", ")", ");", "),")
+    return is_followed or "." in name or bool(_TELLING_VARIABLE.search(name))
 
 
 def _looks_secret(name: str, value: str, is_literal: bool) -> bool:

@@ -22,10 +22,9 @@ _INSTRUCTIONS = re.compile(
     re.MULTILINE,
 )
 _ANY_HOME = r"~|\$\{?HOME\}?|/root|/(?:home|Users)/[^/\s]+"
-_ANYWHERE = (
-    r"/projects/[^/\s]+/memory\b|CLAUDE\.local\.md|/agent-memory-local/|\.codex/(?:AGENTS|memories)"
-    r"|\.gemini/(?:GEMINI\.md|tmp/[^/\s]+/memory)|\.pi/agent/\w+\.md"
-)
+_ANYWHERE = r"/projects/[^/\s]+/memory\b|CLAUDE\.local\.md|/agent-memory-local/"
+# What the programs keep in their folders for a project, and not about their user.
+_FOR_A_PROJECT = r"/(?:projects|plans|worktrees|tmp/[^/\s]+/(?!memory))\b"
 _PLACES_IN_A_CALL = ("file_path", "path", "absolute_path", "dir_path", "command", "cmd", "workdir")
 _PATCHED_FILE = re.compile(r"\*{3} (?:Add|Update|Delete) File: [^\n\\]+")
 _MEMORY_TOOLS = ("save_memory", "memory", "memories")
@@ -36,13 +35,14 @@ class PersonalContext:
     """Replaces personal context with a note, in the imported entries that it is given in order.
 
     That is what a coding agent tells its model about the user's set-up: instruction files,
-    memory, skills and hooks. It is also each call that touches such a file, with its result.
+    memory, skills, commands and hooks. It is also each call that names such a file, and its result.
     """
 
     def __init__(self, note: str = LEFT_OUT) -> None:
         self.found: set[str] = set()  # The ids of the entries that had some.
         self._note = note
         self._calls: set[str] = set()
+        self._follows_a_command = False
         self._files = _personal_files()
 
     def left_out_of(self, record: Record) -> Record:
@@ -91,7 +91,14 @@ class PersonalContext:
 
     def _message(self, item: Item, meta: dict[str, Any]) -> Item:
         content, is_context = item.get("content"), is_injected(item, meta)
-        is_setup = is_context and kind_of(item) in ("developer", "system")
+        whole = text_of(content)
+        # A file's text follows its name in another part. A command's text does not say whose it is.
+        is_setup = is_context and (
+            kind_of(item) in ("developer", "system")
+            or bool(self._files.search(whole))
+            or (self._follows_a_command and not is_wrapped(whole))
+        )
+        self._follows_a_command = whole.lstrip().startswith("<command-message>")
 
         def cleaned(text: str) -> str:
             if _is_note(text) or not (is_context or is_wrapped(text)):
@@ -134,11 +141,11 @@ def _places(call: Item) -> Iterator[str]:
 
 
 def _personal_files() -> re.Pattern[str]:
-    """Match the paths of global instructions and memory. A project has a `.claude` folder too."""
-    folders = [rf"(?:{_ANY_HOME}|{re.escape(str(Path.home()))})/\.claude"]
+    """Match the programs' own folders, but not those of the same names in a project."""
+    homes = f"{_ANY_HOME}|{re.escape(str(Path.home()))}"
+    folders = [rf"(?:{homes})/\.(?:claude|codex|gemini|agents|pi)\b"]
     for variable in ("CLAUDE_CONFIG_DIR", "CODEX_HOME"):
-        folders.append(rf"\$\{{?{variable}\}}?")
+        folders.append(rf"\$\{{?+{variable}\}}?+")
         if moved := os.environ.get(variable):
-            folders.append(re.escape(moved.rstrip("/")))
-    inside = r"CLAUDE\.md|AGENTS|rules/|agent-memory/|memories"
-    return re.compile(f"(?:{'|'.join(folders)})/(?:{inside})|{_ANYWHERE}")
+            folders.append(re.escape(moved.rstrip("/")) + r"\b")
+    return re.compile(f"(?:{'|'.join(folders)})(?!{_FOR_A_PROJECT})|{_ANYWHERE}")

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import chain
 
 from apeira.backend import first_words
-from apeira_gitstore.checks.secrets import Scanner
+from apeira_gitstore.checks.scanned import scanned_ranges
+from apeira_gitstore.checks.secrets import Scanner, Secret
 from apeira_gitstore.format import root
 from apeira_gitstore.format.erasure_record import ErasureIndex
 from apeira_gitstore.history.commits import changes_in, commits_beyond, oldest_first, versions_in
@@ -25,12 +27,24 @@ class PushCheck:
         by_text = history.erasures.gate(history.snapshot()).texts
         records = in_force(history.erasures.known())
         self._erasures = ErasureIndex(each for each in records if each.id not in by_text)
+        self._erased_texts = Scanner(history, credentials=False)
+        fingerprints = history.erasures.notes.fingerprints()
+        self._knows_of_erasures = bool(self._erasures.records or fingerprints)
 
     def objection(self, new: Oid, replaces: Oid | None) -> str | None:
         """Return why the commit or tag `new` may not be pushed over `replaces`, or `None`."""
         tip = self._history.objects.peel(new) or root.COMMIT
-        commits = commits_beyond(self._history, tip, replaces)
-        return self._old_copy_in(commits) or self._secret_in(new, commits)
+        unscanned = self._beyond(self._scanned.get(tip, tip), replaces)
+        commits = self._beyond(tip, replaces) if self._knows_of_erasures else []
+        found = chain(self._scanner.in_commits(unscanned), self._erased_texts.in_commits(commits))
+        return self._old_copy_in(commits) or self._secret_in(new, found)
+
+    @cached_property
+    def _scanned(self) -> dict[Oid, Oid]:
+        return scanned_ranges(self._history)
+
+    def _beyond(self, tip: Oid, replaces: Oid | None) -> list[Oid]:
+        return [] if tip == root.COMMIT else commits_beyond(self._history, tip, replaces)
 
     def _old_copy_in(self, commits: list[Oid]) -> str | None:
         commits = commits if self._erasures.records else []
@@ -45,9 +59,8 @@ class PushCheck:
                     )
         return None
 
-    def _secret_in(self, new: Oid, commits: list[Oid]) -> str | None:
-        secrets = self._scanner.in_commits(commits)
-        found = [secret for secret, holder in secrets if holder not in self._on_remote]
+    def _secret_in(self, new: Oid, secrets: Iterable[tuple[Secret, Oid]]) -> str | None:
+        found = [*{secret: None for secret, holder in secrets if holder not in self._on_remote}]
         if not (found := [*found, *self._scanner.in_tag(new)]):
             return None
         more = f", and {len(found) - 1} more that `apeira scan` lists" if found[1:] else ""

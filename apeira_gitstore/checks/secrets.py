@@ -64,7 +64,7 @@ class Scanner:
 
     def in_commits(self, commits: Iterable[Oid]) -> Iterator[tuple[Secret, Oid]]:
         """Yield each secret that is not allowed, with the blob or commit that holds it."""
-        for commit in commits:
+        for commit in commits if self._finds_credentials or self._fingerprints else ():
             if commit not in self._found:
                 self._found[commit] = list(self._in_commit(commit))
             yield from self._found[commit]

@@ -5,6 +5,7 @@ The library is imported only once a subcommand runs, which keeps `--help` quick.
 
 import io
 import sys
+from gc import set_threshold
 from importlib import import_module
 from pathlib import Path
 
@@ -28,7 +29,7 @@ COMMANDS = {
     "ls": ("ls", "List the conversations, the latest first."),
     "show": ("inspecting", "Show one entry in full, with the turn that it is part of."),
     "diff": ("inspecting", "Compare two conversations, and their states."),
-    "grep": ("inspecting", "Search every conversation, or one, for a regular expression."),
+    "grep": ("grep", "Search every conversation, or one, for a regular expression."),
     "stats": (
         "stats",
         "Count turns, failures, tool calls, tokens and cost, in all or in one conversation.",
@@ -65,6 +66,7 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        set_threshold(100_000)  # Imports and reads make many objects, and hardly any garbage.
         if cmd_name not in COMMANDS:
             return None
         found = vars(import_module(f"{__name__}.{COMMANDS[cmd_name][0]}")).values()

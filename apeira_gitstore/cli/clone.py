@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from apeira import create_session, jsonl
+from apeira import jsonl
 from apeira_gitstore import clone_store, git_storage
 from apeira_gitstore.capture.remotes import is_url
 from apeira_gitstore.cli.output import count, say
@@ -45,7 +45,7 @@ async def clone(
             bare=bare,
             interactive=may_prompt(),
         ) as store:
-            names = await create_session(store).refs()
+            branches = len(await store.backend.query(lambda view: view.names()))
     else:
         destination = Path(first)
         is_log = destination.suffix == ".jsonl"
@@ -53,8 +53,9 @@ async def clone(
         async with locator.session() as session:
             current = (await session.head()).ref
             chosen = [*refs, current] if current else refs
-            names = await (await session.clone(copy, refs="all" if everything else chosen)).refs()
-    say(f"Created {destination.absolute()} with {count(len(names), 'branch', 'branches')}.")
+            made = await session.clone(copy, refs="all" if everything else chosen)
+            branches = len(await made.refs())
+    say(f"Created {destination.absolute()} with {count(branches, 'branch', 'branches')}.")
 
 
 def _is_address(text: str) -> bool:

@@ -1,7 +1,6 @@
-"""`apeira show`, `diff`, `grep` and `view`."""
+"""`apeira show`, `diff` and `view`."""
 
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -30,11 +29,10 @@ from apeira_gitstore.cli.output import (
 )
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
-from apeira_gitstore.cli.targets import as_target, conversation_and_branch, is_top_level, narrowed
+from apeira_gitstore.cli.targets import as_target, conversation_and_branch
 from apeira_gitstore.viewer.page import Part, build_page, write_default_page
 
 _SHARED_SHOWN = 3
-_AROUND_A_MATCH = 60
 
 
 @click.command()
@@ -120,53 +118,6 @@ def _compared(comparison: audit.Comparison, a: str, b: str) -> Iterator[Text]:
             for side in "ab"
         )
         yield styled(f"{key}: ", (old, "red"), " → ", (new, "green"))
-
-
-@click.command()
-@click.argument("pattern")
-@click.argument("name", required=False, type=Target())
-@click.option("-i", "--ignore-case", is_flag=True, help="Whatever the case.")
-@click.option("-F", "--fixed-strings", is_flag=True, help="PATTERN is plain text.")
-@json_option
-@with_locator
-async def grep(
-    locator: StoreLocator,
-    pattern: str,
-    name: str | None,
-    ignore_case: bool,
-    fixed_strings: bool,
-    as_json: bool,
-) -> None:
-    """Search every conversation, or one, for a regular expression.
-
-    It shows each entry once, kept work included, and exits with 1 if there is none.
-    """
-    pattern = re.escape(pattern) if fixed_strings else pattern
-    async with (await locator.having(name)).readable_part() as store:
-        with progress_bar("Searching") as progress:
-            hits = await audit.search(
-                chosen := await narrowed(store, name),
-                pattern,
-                nested=not is_top_level(store, name, chosen),
-                ignore_case=ignore_case,
-                progress=progress,
-            )
-        show_json(hits) if as_json else page(map(_hit_line, hits))
-    if not hits:
-        raise click.exceptions.Exit(1)
-
-
-def _hit_line(hit: audit.Hit) -> Text:
-    start, end = max(0, hit.start - _AROUND_A_MATCH), hit.end + _AROUND_A_MATCH
-    before, after = "…" * (start > 0), "…" * (end < len(hit.line))
-    return styled(
-        (f"{hit.branch}  ", "cyan"),
-        (f"{first_words(hit.entry_id, 256)[:8]:8}  ", "yellow"),
-        (f"{hit.kind:9}  ", "dim"),
-        before + hit.line[start : hit.start],
-        (hit.line[hit.start : hit.end][:500], "bold red"),
-        hit.line[hit.end : end] + after,
-    )
 
 
 @click.command()

@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 
 import click
@@ -19,6 +20,7 @@ from apeira_gitstore.cli.output import (
     show_json,
     table,
 )
+from apeira_gitstore.cli.parameters import since_option, until_option
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.locator.stores import enclosing_code
 
@@ -30,25 +32,55 @@ Row = list[str | tuple[str, str]]
 @click.option(
     "--branches", "by_branch", is_flag=True, help="A row for each branch, subagents' too."
 )
+@click.option("-n", "--limit", type=click.IntRange(min=0), metavar="N", help="Only the latest N.")
+@since_option
+@until_option
 @json_option
 @with_locator
-async def ls(locator: StoreLocator, here: bool, by_branch: bool, as_json: bool) -> None:
-    """List the conversations, the latest first."""
+async def ls(
+    locator: StoreLocator,
+    here: bool,
+    by_branch: bool,
+    limit: int | None,
+    since: datetime | None,
+    until: datetime | None,
+    as_json: bool,
+) -> None:
+    """List the conversations, the latest first.
+
+    --since and --until select those that went on during that time.
+    """
     locator, project = await locator.of_project(Path.cwd()) if here else (locator, None)
     if not (as_json or here):
         _point_to_conversations_beside_code(locator)
     async with locator.readable_part() as store:
         with progress_bar("Reading") as progress:
-            found = await audit.list_conversations(store, project, progress)
+            found = await audit.list_conversations(
+                store, project, progress, since=since, until=until
+            )
+        is_empty, found = not found, _latest(found, limit)
         branches = [branch for each in found for branch in each.branches]
         if as_json:
             show_json(branches)
-        elif not found:
-            note(f"{store.path} has no conversation{f' of {project.name}' if project else ''}.")
+        elif is_empty:
+            whose = f" of {project.name}" if project else ""
+            when = " from that time" if since or until else ""
+            note(f"{store.path} has no conversation{whose}{when}.")
         elif by_branch:
             page(table(list(_branch_rows(branches)), numbers=(1, 2)))
         else:
             page(table(list(_rows(found))))
+
+
+def _latest(
+    conversations: list[audit.ConversationSummary], limit: int | None
+) -> list[audit.ConversationSummary]:
+    """Keep the first few conversations, with their subagents, which do not count."""
+    if limit is None:
+        return conversations
+    parents = {each.namespace: each.parent for each in conversations}
+    kept = {*[name for name, parent in parents.items() if parent not in parents][:limit]}
+    return [each for each in conversations if each.namespace in kept or each.parent in kept]
 
 
 def _rows(conversations: list[audit.ConversationSummary]) -> Iterator[Row]:

@@ -9,15 +9,20 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from itertools import zip_longest
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
-from rich.cells import cell_len
-from rich.console import Console, RenderableType
-from rich.text import Text
 
 from apeira.backend import printable
 from apeira_gitstore.locator.stores import advice_for
 from apeira_gitstore.progress import Progress
+
+if TYPE_CHECKING:  # rich is slow to import, and a table does without it.
+    from rich.console import RenderableType
+    from rich.text import Text
+
+Cell = str | tuple[str, str]
+"""A text, perhaps with a style such as `bold cyan`."""
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -25,19 +30,42 @@ _ADVISED_STORE = "apeira.store"
 _LONG_SECONDS = 0.5
 
 
-def styled(*parts: str | tuple[str, str]) -> Text:
+def styled(*parts: Cell) -> "Text":
     """Build a line from plain strings and (string, style) pairs."""
-    pairs = ((part, "") if isinstance(part, str) else part for part in parts)
-    return Text.assemble(*((printable(text), style) for text, style in pairs))
+    from rich.text import Text
+
+    return Text.assemble(*map(_printable_pair, parts))
 
 
-def show(lines: Iterable[RenderableType]) -> None:
+def coloured(text: str, style: str = "", *, on_stderr: bool = False) -> str:
+    """Make a text printable, and give it a style if it goes to a terminal."""
+    return _with_style(printable(text), style if _has_colours(on_stderr) else "")
+
+
+def _printable_pair(cell: Cell) -> tuple[str, str]:
+    return (printable(cell), "") if isinstance(cell, str) else (printable(cell[0]), cell[1])
+
+
+def _has_colours(on_stderr: bool = False) -> bool:
+    is_wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return is_wanted and (sys.stderr if on_stderr else sys.stdout).isatty()
+
+
+def _with_style(text: str, style: str) -> str:
+    if not (style and text):
+        return text
+    words = set(style.split())
+    colour = min(words - {"bold", "dim"}, default=None)
+    return click.style(text, fg=colour, bold="bold" in words or None, dim="dim" in words or None)
+
+
+def show(lines: Iterable["RenderableType"]) -> None:
     for text in _rendered(lines):
         sys.stdout.write(text)
     sys.stdout.flush()
 
 
-def page(lines: Iterable[RenderableType]) -> None:
+def page(lines: Iterable["RenderableType"]) -> None:
     """Print lines, through the pager on a terminal. By default, `less` exits if they all fit."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         show(lines)
@@ -46,19 +74,27 @@ def page(lines: Iterable[RenderableType]) -> None:
     click.echo_via_pager(_rendered(lines), color=True)
 
 
-def _rendered(lines: Iterable[RenderableType]) -> Iterator[str]:
-    is_plain = not sys.stdout.isatty() or bool(os.environ.get("NO_COLOR"))
-    console = Console(color_system=None if is_plain else "auto")
+def _rendered(lines: Iterable["RenderableType"]) -> Iterator[str]:
+    """Render lines. A plain string has to be printable already, as from `table` or `coloured`."""
+    is_plain, console = not _has_colours(), None
     for line in lines:
+        if isinstance(line, str):
+            yield f"{line}\n"
+            continue
+        from rich.text import Text
+
         if is_plain and isinstance(line, Text):
             yield f"{line.plain}\n"
             continue
+        from rich.console import Console
+
+        console = console or Console(color_system=None if is_plain else "auto")
         with console.capture() as captured:
             console.print(line, soft_wrap=isinstance(line, Text))
         yield captured.get()
 
 
-def markdown(text: str) -> RenderableType:
+def markdown(text: str) -> "RenderableType":
     """Render Markdown, showing HTML, entities and link definitions as is, so none is hidden."""
     from markdown_it import MarkdownIt  # These are slow to import.
     from rich.markdown import Markdown
@@ -76,21 +112,27 @@ def show_json(value: object) -> None:
     click.echo(json.dumps(value, default=asdict, indent=2))
 
 
-def table(
-    rows: Sequence[Sequence[str | tuple[str, str]]], numbers: Sequence[int] = ()
-) -> Iterator[Text]:
+def table(rows: Sequence[Sequence[Cell]], numbers: Sequence[int] = ()) -> Iterator[str]:
     """Align rows in columns. `numbers` are the indexes of the right-aligned columns."""
-    cells = [[styled(cell) for cell in row] for row in rows]
-    widths = [
-        max(cell_len(cell.plain) for cell in column)
-        for column in zip_longest(*cells, fillvalue=Text())
-    ]
+    cells = [list(map(_printable_pair, row)) for row in rows]
+    columns = zip_longest(*cells, fillvalue=("", ""))
+    widths = [max(_width(text) for text, _ in column) for column in columns]
+    has_colours = _has_colours()
     for row in cells:
-        for index, cell in enumerate(row):
-            cell.align("right" if index in numbers else "left", widths[index])
-        line = Text("  ").join(row)
-        line.rstrip()
-        yield line
+        parts = []
+        for index, (text, style) in enumerate(row):
+            gap = " " * (widths[index] - _width(text))
+            shown = _with_style(text, style) if has_colours else text
+            parts.append(gap + shown if index in numbers else shown + gap)
+        yield "  ".join(parts).rstrip()
+
+
+def _width(text: str) -> int:
+    if text.replace("…", "").isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def address_advice_to(store: Path | None) -> None:
@@ -106,12 +148,14 @@ def with_advice(message: str) -> str:
 
 
 def say(message: str) -> None:
-    show([styled(with_advice(message))])
+    show([coloured(with_advice(message))])
 
 
 def note(message: str, style: str = "dim", end: str = "\n") -> None:
     """Print a message to standard error."""
-    Console(stderr=True, soft_wrap=True).print(styled((with_advice(message), style)), end=end)
+    print(
+        coloured(with_advice(message), style, on_stderr=True), end=end, file=sys.stderr, flush=True
+    )
 
 
 @contextmanager
@@ -120,20 +164,24 @@ def progress_bar(label: str) -> Iterator[Progress | None]:
     if not sys.stderr.isatty():
         yield None
         return
-    from rich.progress import Progress as Bar
-
-    bar, began = Bar(console=Console(stderr=True), transient=True), time.monotonic()
-    task = bar.add_task(label)
+    bar, began = None, time.monotonic()
 
     def report(done: int, total: int) -> None:
-        bar.update(task, completed=done, total=total)
-        if time.monotonic() - began > _LONG_SECONDS:
+        nonlocal bar
+        if bar is None and time.monotonic() - began > _LONG_SECONDS:
+            from rich.console import Console
+            from rich.progress import Progress as Bar
+
+            bar = Bar(console=Console(stderr=True), transient=True)
+            bar.add_task(label)
             bar.start()
+        if bar:
+            bar.update(bar.task_ids[0], completed=done, total=total)
 
     try:
         yield report
     finally:
-        if bar.live.is_started:
+        if bar:
             bar.stop()
 
 

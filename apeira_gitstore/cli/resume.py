@@ -45,8 +45,8 @@ async def resume(
     if (
         name
         and own.path != locator.path
-        and not await locator.knows(name)
-        and await own.knows(name)
+        and not await locator.meaning_of(name)
+        and await own.meaning_of(name)
     ):
         locator = own
     async with locator.store() as store:
@@ -104,7 +104,7 @@ async def _chosen(store: GitStore, project: Project) -> str:
         for number, each in enumerate(offered, 1)
     ]
     for line in table(rows, numbers=[0]):
-        note(line.plain, "")
+        note(line, "")
     note("Resume which? [1] ", "bold", end="")
     if not (answer := sys.stdin.readline()):
         raise click.UsageError("Give one of these as NAME.")

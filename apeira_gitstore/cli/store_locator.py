@@ -12,10 +12,11 @@ from typing import Any, Concatenate, ParamSpec
 
 import click
 
-from apeira import ApeiraError, Session, SessionError, create_session
+import apeira
+from apeira import ApeiraError, SessionError
 from apeira.backend import printable
 from apeira_gitstore.cli.output import address_advice_to, note, with_advice
-from apeira_gitstore.cli.targets import as_target
+from apeira_gitstore.format.info import is_named_by_import
 from apeira_gitstore.locator.known_projects import KnownProjects
 from apeira_gitstore.locator.projects import Project
 from apeira_gitstore.locator.routing import Router
@@ -77,11 +78,16 @@ class StoreLocator:
         return self._at(store), project
 
     async def having(self, target: str | None) -> "StoreLocator":
-        """Return this store, or the team's of the project here if only that one knows a name."""
+        """Return this store, or the team's of the project here if that is where a name leads.
+
+        A session that began before the team had a store is in both, and goes on in the team's.
+        """
         team = await self._team_here() if target else None
-        if target and team and not await self.knows(target) and await team.knows(target):
-            note(f"That is in the team's store, {team.path}.")
-            return team
+        if target and team and (theirs := await team.meaning_of(target)):
+            ours = await self.meaning_of(target)
+            if ours is None or (is_named_by_import(ours.rpartition("/")[0]) and ours == theirs):
+                note(f"That is in the team's store, {team.path}.")
+                return team
         return self
 
     @asynccontextmanager
@@ -121,9 +127,9 @@ class StoreLocator:
             raise click.exceptions.Exit(1)
 
     @asynccontextmanager
-    async def session(self) -> AsyncIterator[Session]:
+    async def session(self) -> AsyncIterator["apeira.Session"]:
         async with self.store() as store:
-            yield create_session(store)
+            yield apeira.create_session(store)
 
     @cached_property
     def _chosen(self) -> Path | None:
@@ -145,12 +151,14 @@ class StoreLocator:
         store = (await asyncio.to_thread(self._route, Path.cwd()))[1]
         return self._at(store) if self.settings.is_teams(store.path) else None
 
-    async def knows(self, target: str) -> bool:
+    async def meaning_of(self, target: str) -> str | None:
+        from apeira_gitstore.cli.targets import as_target
+
         with suppress(click.ClickException, SessionError):
             if self.exists:
                 async with git_storage(self.path, namespace=self.namespace) as store:
-                    return bool(await as_target(store, target))
-        return False
+                    return await as_target(store, target)
+        return None
 
     async def _announce(self) -> None:
         """Say which store this is where the user could expect another, and address advice to it."""
@@ -178,7 +186,6 @@ def with_locator(
     @wraps(command)
     def callback(*args: P.args, **kwargs: P.kwargs) -> None:
         logging.basicConfig(format="%(message)s")
-        gc.set_threshold(100_000)  # A read makes many objects, and none of them is garbage.
         try:
             asyncio.run(command(StoreLocator.current(), *args, **kwargs))
         except BrokenPipeError:

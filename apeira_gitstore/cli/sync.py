@@ -19,6 +19,7 @@ from apeira_gitstore.cli.output import (
 )
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 
+_MOST_IN_STEP_LISTED = 3
 _STYLES = {"failed": "red", "deferred": "yellow", "none": "dim"}
 
 
@@ -71,9 +72,13 @@ async def status(locator: StoreLocator, remote: str | None, fetch: bool, as_json
         return
     against = f"Compared with {report.remote}:" if report.remote else "It has no remote."
     say(f"The store is {locator.path}. {against}")
-    _show_table(
-        {name: (each.error or _comparison(each), "") for name, each in _rows(report).items()}
-    )
+    rows = {name: e for name, e in _rows(report).items() if e.error or e.state != "in_step"}
+    in_step = [name for name in report.branches if name not in rows]
+    if len(in_step) <= _MOST_IN_STEP_LISTED:
+        rows, in_step = _rows(report), []
+    _show_table({name: (each.error or _comparison(each), "") for name, each in rows.items()})
+    if in_step:
+        say(f"{len(in_step):,} {'other ' if rows else ''}branches are up to date.")
     for commit in report.detached:
         say(f"The work at {commit[:12]} is on no branch, so a push leaves it out.")
     _show_erasures(report)

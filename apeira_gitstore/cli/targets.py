@@ -4,7 +4,8 @@ from functools import partial
 
 import click
 
-from apeira import SessionError, create_session
+import apeira
+from apeira import SessionError
 from apeira.backend import View, is_valid_name, printable, resolve, rules
 from apeira_gitstore import GitStore, audit
 from apeira_gitstore.locator.stores import name_of
@@ -28,7 +29,7 @@ async def as_target(store: GitStore, text: str) -> str:
             return text
     if not name:  # The store's own branches. Its head may be in another conversation.
         return str(((info := await store.info()) and info.active_branch) or "HEAD")
-    head = await create_session(store.within(name)).head()
+    head = await apeira.create_session(store.within(name)).head()
     if head.ref is None and head.target_id:
         return head.target_id
     info = await store.within(name).info()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from apeira import SessionError
 from apeira.backend import disk
+from apeira_gitstore.catalog.catalog import forget_erased
 from apeira_gitstore.erasure.leftovers import apeira_command
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.history.commits import changes_in, oldest_first
@@ -98,6 +99,7 @@ def remove_marked(history: GitHistory, inventory: Inventory | None = None) -> li
     marked = set(map(str.encode, repository.removals.read()))
     try:
         with disk.storage_errors(history.path):
+            forget_erased(history, is_erasing=True)
             if marked:
                 _clear_cache(history, marked, commits_only=False)  # First, as it frees space.
                 if _prune(history, marked, inventory or Inventory(repository)):
@@ -141,6 +143,7 @@ def clear_stale_cache(history: GitHistory) -> None:
     """Delete what is cached of commits that are gone, as after `git gc` on a store's remote."""
     with suppress(OSError):  # Someone who may only read cannot help that.
         _clear_cache(history, set(), commits_only=True)
+        forget_erased(history, is_erasing=False)
 
 
 def _clear_cache(history: GitHistory, erased: set[Oid], *, commits_only: bool) -> None:

@@ -1,7 +1,6 @@
 """The message and author of a commit. They are for people: no reader depends on them."""
 
 import re
-import textwrap
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,6 +11,8 @@ from apeira_gitstore.format.description import shown_kind, text_of_entry
 
 _SUBJECT_WIDTH = 72
 _BODY_LENGTH = 2000
+_TRAILER_WIDTH = 300
+_LINE_WITH_TEXT = re.compile(r"\n(?=[^\S\n]*\S)")
 
 
 class Person(NamedTuple):
@@ -39,15 +40,15 @@ def commit_message(entries: Sequence[AgentEntry], tool: str | None) -> str:
     if text.strip() != summary:
         body = printable(text[:_BODY_LENGTH]).strip("\n") + ("…" if text[_BODY_LENGTH:] else "")
         # Indented so that no line is taken for a trailer, a comment or the start of a patch.
-        paragraphs.append(textwrap.indent(body, "  "))
+        paragraphs.append(_LINE_WITH_TEXT.sub("\n  ", f"\n{body}")[1:])
     trailers = [
-        f"{key}: {first_words(str(value), 300)}" for key, value in _trailers(entries, main, tool)
+        f"{key}: {_on_one_line(str(value))}" for key, value in _trailers(entries, main, tool)
     ]
     return "\n\n".join([*paragraphs, "\n".join(trailers)]) + "\n"
 
 
-def author_of(main: AgentEntry, user: Person, tool: str | None) -> Person:
-    match shown_kind(main):
+def author_of(main: AgentEntry, kind: str, user: Person, tool: str | None) -> Person:
+    match kind:
         case "assistant" | "reasoning" | "call" | "item" | "compact":
             return Person("assistant", "assistant@apeira.invalid")
         case "approval" if isinstance(main.data, dict) and main.data.get("status") == "requested":
@@ -57,6 +58,11 @@ def author_of(main: AgentEntry, user: Person, tool: str | None) -> Person:
         case "result":
             return Person(tool or "tool", "tool@apeira.invalid")
     return user
+
+
+def _on_one_line(value: str) -> str:
+    is_one_word = len(value) <= _TRAILER_WIDTH and " " not in value and value.isprintable()
+    return value if is_one_word else first_words(value, _TRAILER_WIDTH)
 
 
 def _trailers(

@@ -45,25 +45,30 @@ def strings_in(value: object, *, once: bool = False) -> Iterator[tuple[str | Non
     """
     pending: list[tuple[str | None, object]] = [(None, value)]
     while pending:
-        match pending.pop():
-            case _, dict() as fields:
-                pending += (each for pair in fields.items() for each in (pair, (None, pair[0])))
-            case key, list() as items:
-                pending += ((key, item) for item in reversed(items))
-            case key, str() as text:
-                if (attached := attached_text(text, key)) is not None:
+        key, each = pending.pop()
+        if isinstance(each, str):
+            if key in _OPAQUE_KEYS or each.startswith("data:"):
+                if (attached := attached_text(each, key)) is not None:
                     pending.append((None, attached))
-                elif not is_opaque(text, key):
-                    nested = _nested_json(text)
-                    if not (once and nested):
-                        yield key, text
-                    pending += nested
+                    continue
+                if is_opaque(each, key):
+                    continue
+            nested = _nested_json(each) if "\\" in each else []
+            if not (once and nested):
+                yield key, each
+            pending += nested
+        elif isinstance(each, dict):
+            for pair in each.items():
+                yield None, pair[0]
+                pending.append(pair)
+        elif isinstance(each, list):
+            pending += ((key, item) for item in reversed(each))
 
 
 def readable_text(value: object) -> str:
     """Join all the strings of a JSON value into one text, each beside its key."""
     strings = strings_in(value, once=True)
-    return "\n\0\n".join(f'"{key}": "{text}"' if key else text for key, text in strings)
+    return "\n\0\n".join([f'"{key}": "{text}"' if key else text for key, text in strings])
 
 
 def with_strings_edited(value: Any, edit: Callable[[str], str], key: str | None = None) -> Any:
@@ -82,7 +87,7 @@ def with_strings_edited(value: Any, edit: Callable[[str], str], key: str | None 
 
 
 def _nested_json(text: str) -> list[tuple[None, object]]:
-    if "\\" in text and text.lstrip().startswith(("{", "[", '"')):
+    if text.lstrip().startswith(("{", "[", '"')):
         with suppress(ValueError):
             return [(None, parse_json(text))]
     return []

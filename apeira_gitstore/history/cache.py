@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import orjson
+import zstandard
 
 from apeira.backend import Group, Node, Record, disk
 from apeira_gitstore.repo.objects import Oid
@@ -21,7 +22,7 @@ from apeira_gitstore.repo.removals import Removals
 
 LIMIT_BYTES = 2**30
 
-_LAYOUT = b"1"
+_LAYOUT = b"2"
 _APPENDED = ".appended"
 _BYTES_BETWEEN_PRUNINGS = 2**23
 
@@ -64,7 +65,12 @@ class Cache:
         # Seeding the checksum invalidates every segment when a shallow clone is deepened.
         self._seed = zlib.crc32(b"".join([_LAYOUT, *sorted(shallow)]))
 
+    def has(self, commit: Oid) -> bool:
+        return os.access(f"{self._folder}/{commit.decode()}", os.F_OK)
+
     def read(self, commit: Oid) -> Segment | None:
+        if not self.has(commit):  # As for most commits, and an exception is slow.
+            return None
         try:
             with open(f"{self._folder}/{commit.decode()}", "rb", buffering=0) as file:
                 content = file.readall()
@@ -72,6 +78,7 @@ class Cache:
             return None
         if content[-4:] != self._checksum(commit, memoryview(content)[:-4]):
             return None
+        content = zstandard.decompress(memoryview(content)[:-4])
         start = content.index(b"\n") + 1
         base, depth, keys, sizes, paths, gone, *columns = orjson.loads(content[:start])
         ids, types, times, origins, lengths = columns
@@ -101,7 +108,7 @@ class Cache:
             *([path.hex() for path in paths], list(origins)),
             *(ids, types, times, None if firsts == ids else firsts, list(map(len, texts))),
         ]
-        content = b"".join([orjson.dumps(header), b"\n", *texts])
+        content = zstandard.compress(b"".join([orjson.dumps(header), b"\n", *texts]), 1)
         checksum = self._checksum(str(tip.key).encode(), content)
         with suppress(OSError):  # A torn file fails its check.
             self.files.write(str(tip.key), content + checksum)
@@ -138,3 +145,16 @@ class Cache:
         for file in files:
             if (total := total + file.stat().st_size) > LIMIT_BYTES:
                 os.unlink(file)
+
+
+class NoCache(Cache):
+    """A cache that keeps nothing, for a reader that must go by the commits alone."""
+
+    def __init__(self) -> None:
+        pass
+
+    def has(self, commit: Oid) -> bool:
+        return False
+
+    def write(self, *segment: object, **more: object) -> None:
+        pass

@@ -19,6 +19,7 @@ class CommitDiff(NamedTuple):
     parents: tuple[Oid, ...]
     added: dict[bytes, Oid]
     only_adds: bool
+    has_other_files: bool
 
 
 class CommitDiffs:
@@ -33,7 +34,7 @@ class CommitDiffs:
         if (diff := self._known.get(commit)) is None:
             tree, parents = self._objects.commit(commit)
             parents = () if commit in self._ancestry.shallow else parents
-            added, only_adds = self._compare(parents[0] if parents else None, tree)
+            added, only_adds, has_others = self._compare(parents[0] if parents else None, tree)
             if commit in self._ancestry.shallow and len({*map(files.position_in, added)}) < len(
                 added
             ):
@@ -42,7 +43,8 @@ class CommitDiffs:
                     "This shallow clone lacks the commits that give the order of a merged "
                     "conversation. Run `git fetch --unshallow`.",
                 )
-            diff = self._known[commit] = CommitDiff(parents, added, only_adds and bool(parents))
+            diff = CommitDiff(parents, added, only_adds and bool(parents), has_others)
+            self._known[commit] = diff
         return diff
 
     def present(self, commit: Oid) -> dict[bytes, Oid]:
@@ -75,21 +77,26 @@ class CommitDiffs:
             with suppress(ValueError, SessionError):  # It may have been removed as invalid.
                 yield files.decode(content).origin
 
-    def _compare(self, parent: Oid | None, tree: Oid) -> tuple[dict[bytes, Oid], bool]:
-        """Return the entry files that `tree` adds to `parent`, and whether that is all."""
+    def _compare(self, parent: Oid | None, tree: Oid) -> tuple[dict[bytes, Oid], bool, bool]:
+        """Return the entry files that `tree` adds to `parent`.
+
+        Also say whether the others stay as they are, and whether anything else changes.
+        """
         old = self._objects.commit(parent).tree if parent else None
         added: dict[bytes, Oid] = {}
-        only_adds = True
+        only_adds, has_others = True, False
         for path, before, after in changes(self._objects, old, tree):
             if files.position_in(path) is None:
-                continue
-            if is_file(before):
+                has_others = True
+            elif is_file(before):
                 only_adds = False
             elif after and is_file(after):
                 added[path] = after[1]
+            else:
+                has_others = True
         if len(added) > 1:
             added = {path: added[path] for path in order.by_name(added)}
-        return added, only_adds
+        return added, only_adds, has_others
 
 
 def is_file(leaf: Leaf | None) -> bool:

@@ -129,6 +129,21 @@ class Conversation:
         namespaces = {self.namespace, *found, *self.nested_with_detached_heads()}
         return [self.at(each, found[each]) for each in sorted(namespaces)]
 
+    def nested_namespaces(self) -> list[str]:
+        """List this namespace, and those inside it that have a branch or other work, by name."""
+        names, live = self.ref_names, self.refs.live
+        branches = (name for folder in self._branch_folders() for name in live.names(folder))
+        found = {(names.folder + name).rpartition("/")[0] for name in branches}
+        folders = (each for each in live.folders(NAMESPACES) if each.startswith(names.nested_stem))
+        others = {namespace_in_folder(each) for each in folders} - found
+        return sorted(
+            {self.namespace, *found, *(each for each in others if self.at(each).has_refs)}
+        )
+
+    @property
+    def has_refs(self) -> bool:
+        return bool(self.listed_names or self.private_refs())
+
     def nested_with_detached_heads(self) -> list[str]:
         """List the namespaces inside this one whose head has ever been detached."""
         folders = self.refs.live.folders_with(NAMESPACES, self.ref_names.nested_stem, "detached")

@@ -1,7 +1,7 @@
 """A store's commits and refs, as seen from one namespace. Everything here blocks."""
 
 import logging
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import suppress
 from copy import copy
 from functools import partial
@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Protocol, TypeVar
 
 from apeira import SessionError
-from apeira.backend import Node, check_free
+from apeira.backend import Item, Node, check_free
 from apeira_gitstore.format import root
 from apeira_gitstore.history import conversation_names
 from apeira_gitstore.history.cache import CacheFiles
@@ -127,7 +127,7 @@ class GitHistory:
 
     def inside(self, namespace: str) -> "GitHistory":
         """Return this history as seen from a namespace that is named from this one."""
-        return self.within((self.ref_names.folder + namespace).removesuffix("/"))
+        return self.within(self.ref_names.absolute(namespace))
 
     def alone(self) -> "GitHistory":
         """Return this history without the conversations inside its namespace."""
@@ -252,17 +252,16 @@ class GitHistory:
 
     def commit(self, transaction: Transaction, parent: Node, node: Node) -> Node:
         """Write a node's records as a commit on `parent`, and return the stored node."""
-        records = list(map(self.erasures.gate(transaction.before).cleared, node.records))
-        near = (
-            record for each in islice(parent.ancestry(), _CALL_LOOKBACK) for record in each.records
-        )
-        earlier = (record.value for record in near if record.type == "input")
+        gate, records = self.erasures.gate(transaction.before), node.records
+        if gate.index.records:
+            records = tuple(map(gate.cleared, records))
         commit = oid_of(parent)
-        removed = self.reader.removed_paths(commit)
-        written = self.writer.add(commit, records, earlier, removed)
-        return self.reader.remember_written(
-            written, commit, [each._replace(author=None) for each in records]
+        written = self.writer.add(
+            commit, records, _inputs_before(parent), self.reader.removed_paths(commit)
         )
+        if any(each.author for each in records):
+            records = tuple(each._replace(author=None) for each in records)
+        return self.reader.remember_written(written, commit, records)
 
     def check_branch_is_free(self, name: str) -> None:
         """Raise `exists` if a new branch would clash with one in any namespace."""
@@ -287,3 +286,8 @@ class GitHistory:
         now, info = self.snapshot(), self.ref_names.within(branch.rpartition("/")[0]).info
         has_info = "/" in branch and any(now.value(tracking_ref(info, e)) for e in now.remotes)
         return not has_info and any(e.covers(branch) for e in self.erasures.gate(now).index.records)
+
+
+def _inputs_before(tip: Node) -> Iterator[Item]:
+    for node in islice(tip.ancestry(), _CALL_LOOKBACK):
+        yield from (record.value for record in node.records if record.type == "input")

@@ -9,14 +9,14 @@ from weakref import WeakValueDictionary
 from apeira import SessionError
 from apeira.backend import Node, Record, grouped
 from apeira_gitstore.format import front_page, root
-from apeira_gitstore.history.cache import Cache, CacheFiles, Segment
+from apeira_gitstore.history.cache import Cache, CacheFiles, NoCache, Segment
 from apeira_gitstore.history.commit_diff import CommitDiffs, is_file
 from apeira_gitstore.repo.ancestry import Ancestry
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.repository import Repository
 from apeira_gitstore.repo.trees import leaf_at
 
-MEMORY_BYTES = 256 * 2**20
+MEMORY_BYTES = 96 * 2**20
 SEGMENT_COMMITS = 64
 
 _RECORD_OVERHEAD = 600
@@ -42,7 +42,7 @@ class _Walked(NamedTuple):
 class Reader:
     """Loads and caches conversations. A commit's history is fixed, so none can go stale."""
 
-    def __init__(self, repository: Repository, cache_folder: Path) -> None:
+    def __init__(self, repository: Repository, cache_folder: Path | None) -> None:
         self._repository = repository
         self._cache_folder = cache_folder
         self._objects = repository.objects
@@ -52,6 +52,10 @@ class Reader:
 
     def has_loaded(self, commit: Oid) -> bool:
         return commit.decode() in self._nodes
+
+    def has_cached(self, commit: Oid) -> bool:
+        """Whether the disk cache has a segment that ends at this commit."""
+        return self._cache.has(commit)
 
     def is_conversation(self, commit: Oid) -> bool:
         if self.has_loaded(commit) or commit in self._conversations:
@@ -72,7 +76,7 @@ class Reader:
             return False
         return front_page.MARK_FILE in self._objects.tree(self._objects.commit(commit).tree)
 
-    def load(self, tip: Oid) -> Node:
+    def load(self, tip: Oid, diffs: CommitDiffs | None = None) -> Node:
         if (node := self._nodes.get(tip.decode())) is not None:
             return node
         if not self.is_conversation(tip):
@@ -83,7 +87,7 @@ class Reader:
             )
         held = self._bytes_held
         try:
-            node = self._load(tip, CommitDiffs(self._objects, self.ancestry))
+            node = self._load(tip, diffs or CommitDiffs(self._objects, self.ancestry))
         except SessionError as error:
             raise _unreadable(tip, error) from error
         self._largest_load = max(self._largest_load, self._bytes_held - held)
@@ -98,7 +102,7 @@ class Reader:
                 yield from reversed(segment.records)
                 commit, appended_since = segment.base, None
             elif appended_since and commit != appended_since:
-                parents, added, _ = diffs.of(commit)
+                parents, added, *_ = diffs.of(commit)
                 yield from reversed(diffs.records(added, added))
                 commit = parents[0]
             else:  # Stock Git may have restored or repeated an entry: only all history can tell.
@@ -152,7 +156,7 @@ class Reader:
         """
         # Deepening a shallow clone is the one way that a commit's history changes.
         shallow = self._repository.shallow_commits()
-        if self._repository.removals.epoch() != self._cache.files.epoch:  # An erasure has run.
+        if self._repository.removals.epoch() != self._epoch:  # An erasure has run.
             self._objects.close()
             self._forget(shallow)
         elif (
@@ -164,9 +168,9 @@ class Reader:
         self._forget(self.ancestry.shallow)
 
     def _forget(self, shallow: frozenset[Oid]) -> None:
-        self._cache = cache = Cache(
-            CacheFiles(self._cache_folder, self._repository.removals), shallow
-        )
+        removals, folder = self._repository.removals, self._cache_folder
+        self._epoch = removals.epoch()
+        self._cache = cache = Cache(CacheFiles(folder, removals), shallow) if folder else NoCache()
         self.ancestry = Ancestry(
             self._objects, shallow, lambda commit: getattr(cache.read(commit), "depth", None)
         )
@@ -216,7 +220,7 @@ class Reader:
 
     def _extend(self, commit: Oid, diffs: CommitDiffs, walked: _Walked) -> bool:
         """Load a commit as its first parent plus what it adds. False if it needs `_rebuild`."""
-        parents, added, only_adds = diffs.of(commit)
+        parents, added, only_adds, _ = diffs.of(commit)
         # A restored file goes back to where it was first added.
         if not only_adds or not self.removed_paths(parents[0]).isdisjoint(added):
             return False
@@ -248,7 +252,7 @@ class Reader:
         later: list[list[bytes]] = []
         gone: dict[bytes, Oid] = {}
         for commit in diffs.in_order(tip):
-            parents, added, only_adds = diffs.of(commit)
+            parents, added, only_adds, _ = diffs.of(commit)
             self.ancestry.note(commit, parents)
             gone |= {path: blob for path, blob in added.items() if path not in present}
             if (

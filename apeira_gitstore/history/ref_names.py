@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -66,7 +66,7 @@ class RefNames:
     heads: str = HEADS
 
     def within(self, namespace: str | None) -> "RefNames":
-        return replace(self, namespace=namespace or None)
+        return RefNames(namespace or None, self.heads)
 
     @property
     def is_beside_code(self) -> bool:
@@ -130,6 +130,10 @@ class RefNames:
     def relative(self, namespace: str) -> str:
         """Name, from here, a namespace that is this one or inside it."""
         return f"{namespace}/".removeprefix(self.folder).removesuffix("/")
+
+    def absolute(self, namespace: str) -> str:
+        """Name in full a namespace that is named from here."""
+        return (self.folder + namespace).removesuffix("/")
 
     def tracking(self, remote: str) -> str:
         """Return the prefix of a remote's remote-tracking branches."""

@@ -93,6 +93,11 @@ class GitView:
     def with_authors(self, tip: Node, nodes: Sequence[Node]) -> list[Group]:
         return with_authors(self._objects, self._reader.ancestry, tip, nodes)
 
+    def authors(self, tip: Node, nodes: Sequence[Node]) -> dict[str, str | None]:
+        """Map the id of each entry in `nodes` to its author, as `Name <email>`."""
+        records = (each for group in self.with_authors(tip, nodes) for each in group)
+        return {each.id: each.author and each.author.rsplit(" ", 2)[0] for each in records}
+
     def prepare_for_storage(self, record: Record) -> Record:
         """Remove text that was redacted in this clone, which a running agent may still hold.
 

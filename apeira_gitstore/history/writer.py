@@ -10,11 +10,12 @@ from itertools import count
 from apeira import AgentEntry
 from apeira.backend import Item, Record
 from apeira_gitstore.format import files, message, root
+from apeira_gitstore.format.description import shown_kind
 from apeira_gitstore.format.tool_names import ToolNames
 from apeira_gitstore.repo.objects import Identity, Objects, Oid, Signer
 from apeira_gitstore.repo.repository import Repository
 from apeira_gitstore.repo.signing import signer_for
-from apeira_gitstore.repo.trees import subtree, with_files
+from apeira_gitstore.repo.trees import TreeAppender, subtree, with_files
 
 _LAST_SECOND = 2**32 - 1  # The latest time that every Git tool can show.
 _AUTHOR = re.compile(r"([^<>]*)<([^<>]*)> (\d{1,10}) ([+-])([01]\d)([0-5]\d)", re.ASCII)
@@ -27,7 +28,9 @@ class CommitWriter:
         self._repository = repository
         self._objects = repository.objects
         self._asked_to_sign = sign
-        self._last_written = b"", 0  # A tree, and the highest position in it.
+        self._trees = TreeAppender(self._objects)
+        self._last_commit: Oid | None = None
+        self._last_written = b"", 0  # Its tree, and the highest position in it.
 
     def add(
         self,
@@ -42,22 +45,28 @@ class CommitWriter:
         """
         if parent == root.COMMIT:
             add_root(self._objects)
-        tree = self._objects.commit(parent).tree
+        tree = (
+            self._last_written[0]
+            if parent == self._last_commit
+            else self._objects.commit(parent).tree
+        )
         entries = [record.to_entry() for record in records]
         paths = list(self.next_paths(tree, entries, removed))
         contents = dict(zip(paths, map(files.encode, entries), strict=True))
-        tree = with_files(self._objects, tree, contents)
+        tree = self._trees.with_files(tree, contents)
+        self._last_commit = None
         self._last_written = tree, files.position_in(paths[-1]) or 0
         main = message.main_entry(entries)
         tool = ToolNames(earlier).of(main.type, main.data)
+        kind = shown_kind(main)
         author = _copied_author(records[entries.index(main)])
         if author is None:
             spoken = main.timestamp // 1000
             when = spoken if 0 < spoken <= _LAST_SECOND else int(time.time())
-            author = _signature(message.author_of(main, self._user["AUTHOR"], tool), when)
-        return self._add_commit(
-            tree, parent, author, message.commit_message(entries, tool).encode()
-        )
+            author = _signature(message.author_of(main, kind, self._user["AUTHOR"], tool), when)
+        text = message.commit_message(entries, tool).encode()
+        self._last_commit = self._add_commit(tree, parent, author, text)
+        return self._last_commit
 
     def add_copy(self, original: Oid, tree: Oid, parent: Oid) -> Oid:
         """Add a commit with the author and the message of another."""
@@ -66,10 +75,10 @@ class CommitWriter:
 
     def _add_commit(self, tree: Oid, parent: Oid, author: Identity, text: bytes) -> Oid:
         # `git log --since` goes by the committer's date, and must find a message on its own day.
-        committer = author._replace(person=self.committer)
+        committer = Identity(self.committer, author.time, author.utc_offset)
         return self._objects.add_commit(tree, (parent,), author, committer, text, self.signer)
 
-    @property
+    @cached_property
     def committer(self) -> bytes:
         return message.identity(self._user["COMMITTER"])
 

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,6 +24,7 @@ class Claims(NamedTuple):
     written: float
     repository: str | None = None
     was_in_a_repository: bool = False
+    commits: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,8 @@ class KnownProjects:
         if tree is None:
             return None if claims.was_in_a_repository else self.project_at(folder)
         is_the_same = tree.common_dir.is_dir() and tree.made_by() <= claims.written
+        if claims.commits and not claims.repository:
+            is_the_same = is_the_same and tree.has_any_of(claims.commits)
         return self.project_at(folder) if is_the_same else None
 
     def _clone_of(self, tree: WorkingTree) -> Project:

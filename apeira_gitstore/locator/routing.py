@@ -1,5 +1,6 @@
 """The rule that says which store a project's or a session's conversations go to."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,6 +39,12 @@ class Router:
         if not self._excludes_any or origin.is_private or self._is_excluded(origin):
             return False
         return not self._known.projects_of(origin)
+
+    def excludes_any_of(self, folders: Iterable[str]) -> bool:
+        """Whether one of the folders that a session has worked in is an excluded project's."""
+        paths = (Path(each) for each in folders if self._excludes_any)
+        projects = (self._known.project_at(each) for each in paths if each.is_absolute())
+        return any(self.store_of_project(each) is None for each in projects)
 
     def _is_excluded(self, origin: Origin) -> bool:
         projects = self._known.projects_of(origin)

@@ -2,12 +2,14 @@
 
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from apeira_gitstore.errors import SyncError
 from apeira_gitstore.repo.git_process import Git
+from apeira_gitstore.repo.objects import Objects
 
 _REFLOG_LINE = re.compile(rb"^\w+ (\w+) [^\t\n]*> (\d+) ", re.MULTILINE)
 
@@ -28,9 +30,12 @@ class WorkingTree(NamedTuple):
         return cls(top, git_dir, _followed(git_dir / "commondir", "") or git_dir)
 
     def made_by(self) -> float:
-        """Return a time by which this working tree existed. No file system need record when."""
+        """Return a time by which this working tree was here. No file system need record when."""
         dot_git = self.top / ".git"
-        return _oldest_time_in(dot_git) if dot_git.is_dir() else dot_git.stat().st_mtime
+        made = _oldest_time_in(dot_git) if dot_git.is_dir() else dot_git.stat().st_mtime
+        top = self.top.stat()
+        was_moved = top.st_ctime_ns > top.st_mtime_ns  # A rename sets only the first.
+        return max(made, top.st_ctime) if was_moved else made
 
     def cloned_by(self) -> float:
         return _oldest_time_in(self.common_dir)
@@ -48,6 +53,11 @@ class WorkingTree(NamedTuple):
         return bool(
             self.output("rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}")
         )
+
+    def has_any_of(self, abbreviated_commits: Iterable[str]) -> bool:
+        """Look without starting Git, since this is asked for each session."""
+        with closing(Objects(self.common_dir / "objects")) as objects:
+            return any(map(objects.starting_with, abbreviated_commits))
 
     def head_at(self, moment: float) -> str | None:
         """Return the commit that was checked out at some time, if the reflog still tells."""

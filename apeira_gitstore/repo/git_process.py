@@ -69,12 +69,21 @@ class Git:
             raise SyncError("storage", f"Git failed in {self.folder}: {done.reason}.")
         return done.output
 
-    async def run(self, *args: str, no_timeout: bool = False, input: bytes = b"") -> Finished:
-        """Run a command. `no_timeout` turns off the silence timeout, for long local work."""
+    async def run(
+        self,
+        *args: str,
+        no_timeout: bool = False,
+        input: bytes = b"",
+        output: IO[bytes] | None = None,
+    ) -> Finished:
+        """Run a command. `no_timeout` turns off the silence timeout, for long local work.
+
+        Given a file as `output`, what the command prints goes there and is not returned.
+        """
         # Files, since a pipe stays open for as long as an SSH master or a credential cache lives.
-        with TemporaryFile() as source, TemporaryFile() as output, TemporaryFile() as errors:
+        with TemporaryFile() as source, TemporaryFile() as printed, TemporaryFile() as errors:
             os.pwrite(source.fileno(), input, 0)
-            process = await self._start(args, source, output, errors)
+            process = await self._start(args, source, output or printed, errors)
             try:
                 await (
                     process.wait()
@@ -84,7 +93,7 @@ class Git:
             finally:
                 if process.returncode is None:
                     await self._end(process)
-            return Finished(process.returncode == 0, _text(output), _text(errors))
+            return Finished(process.returncode == 0, _text(printed), _text(errors))
 
     async def _start(
         self, args: tuple[str, ...], source: IO[bytes], output: IO[bytes], errors: IO[bytes]

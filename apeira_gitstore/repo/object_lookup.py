@@ -2,11 +2,13 @@
 
 import hashlib
 import os
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
+
+from isal import isal_zlib
 
 from apeira_gitstore.repo.lanes import give_way
 from apeira_gitstore.repo.packfile import DAMAGE, LARGEST_OBJECT, Pack, Raw
@@ -15,6 +17,16 @@ _KINDS = {1: b"commit", 2: b"tree", 3: b"blob", 4: b"tag"}
 
 _MOST_OPEN = 24  # Each holds up to two descriptors.
 _MAX_ALTERNATE_DEPTH = 5
+_INDEX_BYTES_IN_A_SHARE = 2**21
+_READS_BETWEEN_RELEASES = 4096
+
+
+class Share(NamedTuple):
+    """One of some equal parts of a pack, or with no index the loose objects."""
+
+    index_file: Path | None
+    part: int = 0
+    parts: int = 1
 
 
 class ObjectLookup:
@@ -23,11 +35,16 @@ class ObjectLookup:
         self._folders = [folder]
         self._open: list[Pack] = []  # Most recently used first.
         self._closed: list[Path] = []
+        self._reads = 0
         self.saw_damage = False
 
     def find(self, name: bytes) -> Raw | None:
         """Read an object and verify its hash. New packs are seen only after `refresh`."""
         give_way()
+        self._reads += 1
+        if self._reads % _READS_BETWEEN_RELEASES == 0:
+            for pack in self._open:
+                pack.release_memory()
         for pack in self._open:
             if raw := self._from_pack(pack, name):
                 return raw
@@ -48,19 +65,29 @@ class ObjectLookup:
             names += (prefix[:2] + each.name for each in folder.glob(f"{prefix[:2]}/*"))
         return {name for name in names if name.startswith(prefix)}
 
-    def every_copy(self) -> Iterator[tuple[str, Raw | None]]:
-        """Yield each stored copy with its id. A damaged object or pack comes with `None`."""
+    def shares(self) -> list[Share]:
+        """Divide the stored objects, loose ones included, into shares of a bounded size."""
+        found = [Share(None)]
         for path in _indexes(self._top / "pack"):
             with suppress(FileNotFoundError):
-                yield from _every_packed(path)
+                parts = path.stat().st_size // _INDEX_BYTES_IN_A_SHARE + 1
+                found += (Share(path, part, parts) for part in range(parts))
+        return found
+
+    def every_copy(self, share: Share) -> Iterator[tuple[str, bool]]:
+        """Yield the id of each stored copy, or of a damaged pack, and whether it is intact."""
+        if share.index_file:
+            with suppress(FileNotFoundError):
+                yield from _every_packed(share.index_file, share.part, share.parts)
+            return
         for path in self._top.glob("[0-9a-f][0-9a-f]/" + "[0-9a-f]" * 38):
             name = path.parent.name + path.name
             try:
-                yield name, _checked(bytes.fromhex(name), _loose(str(path)))
+                yield name, bool(_checked(bytes.fromhex(name), _loose(str(path))))
             except FileNotFoundError:
                 continue
             except DAMAGE:
-                yield name, None
+                yield name, False
 
     def refresh(self) -> None:
         self._folders = list(_with_alternates(self._top, _MAX_ALTERNATE_DEPTH))
@@ -92,7 +119,9 @@ class ObjectLookup:
             self._closed.remove(path)
             try:
                 pack = Pack(path)
-            except (FileNotFoundError, *DAMAGE):
+            except FileNotFoundError:
+                continue
+            except DAMAGE:
                 continue
             if len(self._open) == _MOST_OPEN:
                 self._closed.append(self._open.pop().index_path)
@@ -110,26 +139,28 @@ def _checked(name: bytes, raw: Raw) -> Raw:
     return raw
 
 
-def _every_packed(path: Path) -> Iterator[tuple[str, Raw | None]]:
+def _every_packed(path: Path, part: int, parts: int) -> Iterator[tuple[str, bool]]:
     try:
         pack = Pack(path)
-        located = pack.offsets_and_names()
-        if not pack.checksums_match():
-            yield path.stem, None
+        located = pack.offsets_and_names(part, parts)
+        if part == 0 and not pack.checksums_match():
+            yield path.stem, False
     except DAMAGE:
-        yield path.stem, None
+        yield path.stem, False
         return
-    for offset, name in located:
+    for done, (offset, name) in enumerate(located):
         give_way()
+        if done % _READS_BETWEEN_RELEASES == 0:
+            pack.release_memory()
         try:
-            yield name.hex(), _checked(name, pack.read(offset))
+            yield name.hex(), name_of(*pack.read(offset)) == name
         except DAMAGE:
-            yield name.hex(), None
+            yield name.hex(), False
 
 
 def _loose(path: str) -> Raw:
     with open(path, "rb", buffering=0) as file:
-        whole = zlib.decompressobj().decompress(file.readall(), LARGEST_OBJECT)
+        whole = isal_zlib.decompressobj().decompress(file.readall(), LARGEST_OBJECT)
     header, _, content = whole.partition(b"\0")
     return {word: kind for kind, word in _KINDS.items()}[header.partition(b" ")[0]], content
 

@@ -13,7 +13,7 @@ from dulwich.errors import ObjectFormatException
 from dulwich.objects import Blob, Commit, ObjectID, Tag, Tree, format_timezone, parse_tree
 
 from apeira import SessionError
-from apeira_gitstore.repo.object_lookup import ObjectLookup, name_of
+from apeira_gitstore.repo.object_lookup import ObjectLookup, Share, name_of
 from apeira_gitstore.repo.packfile import PackBuilder, Raw
 from apeira_gitstore.repo.packs import PackFolder
 
@@ -23,11 +23,15 @@ Oid = bytes
 Leaf = tuple[int, Oid]
 """The mode and id of an item in a tree: a file or a subtree."""
 
+RawTree = tuple[bytes, bytes]
+"""A tree's id, in binary, and its content."""
+
 Signer = Callable[[bytes], bytes]
 
 BLOB, TREE, COMMIT, TAG = Blob.type_num, Tree.type_num, Commit.type_num, Tag.type_num
 
 _LINKS = re.compile(rb"tree ([0-9a-f]{40})\n((?:parent [0-9a-f]{40}\n)*)")
+_zone = lru_cache(maxsize=64)(format_timezone)
 _RECENT_OBJECTS = 1024
 _LARGEST_RECENT = 2**14
 _LONGEST_DELTA = 2**15
@@ -50,8 +54,10 @@ class Identity(NamedTuple):
     utc_offset: int
 
     def __str__(self) -> str:
-        zone = format_timezone(self.utc_offset).decode()
-        return f"{self.person.decode(errors='replace')} {self.time} {zone}"
+        return bytes(self).decode(errors="replace")
+
+    def __bytes__(self) -> bytes:
+        return b"%b %d %b" % (self.person, self.time, _zone(self.utc_offset))
 
 
 class CommitText(NamedTuple):
@@ -122,8 +128,11 @@ class Objects:
         self._lookup.refresh()
         return {oid for oid in oids if self._lookup.find(unhexlify(oid))}
 
-    def every_copy(self) -> Iterator[tuple[str, Raw | None]]:
-        return self._lookup.every_copy()
+    def shares(self) -> list[Share]:
+        return self._lookup.shares()
+
+    def every_copy(self, share: Share) -> Iterator[tuple[str, bool]]:
+        return self._lookup.every_copy(share)
 
     def peel(self, oid: Oid) -> Oid | None:
         """Follow tags to a commit. Return `None` if they lead to another kind of object."""
@@ -155,16 +164,24 @@ class Objects:
             tree.add(name, mode, ObjectID(oid))
         return self._add(Tree.type_num, tree.as_raw_string())
 
-    def add_tree_like(self, base: Oid, shared: int, rest: bytes) -> Oid:
+    def add_tree_like(self, base: RawTree, shared: int, rest: bytes) -> RawTree:
         """Add a tree of `base`'s first `shared` bytes, then `rest`, as a delta if possible."""
-        old, base_name = self.tree_content(base), unhexlify(base)
+        base_name, old = base
         content = old[:shared] + rest
+        name = name_of(TREE, content)
         if self._unwritten.offset_of(base_name) is None or len(content) > _LONGEST_DELTA:
-            return self._add(Tree.type_num, content)
-        name = name_of(Tree.type_num, content)
-        self._unwritten.add_delta(name, base_name, len(old), shared, rest)
-        self._remember(oid := hexlify(name), (Tree.type_num, content))
-        return oid
+            self._unwritten.add(name, TREE, content)
+        else:
+            self._unwritten.add_delta(name, base_name, len(old), shared, rest)
+        return name, content
+
+    def keep_at_hand(self, trees: Iterable[RawTree]) -> None:
+        """Put trees that have been added into the cache, as the next write will read them."""
+        for name, content in trees:
+            self._remember(hexlify(name), (TREE, content))
+
+    def is_signed(self, oid: Oid) -> bool:
+        return b"\ngpgsig " in self._read(oid, COMMIT).partition(b"\n\n")[0]
 
     def add_commit(
         self,
@@ -175,15 +192,12 @@ class Objects:
         message: bytes,
         sign: Signer | None = None,
     ) -> Oid:
-        commit = Commit()
-        commit.tree = ObjectID(tree)
-        commit.parents = [ObjectID(parent) for parent in parents]
-        commit.author, commit.author_time, commit.author_timezone = author
-        commit.committer, commit.commit_time, commit.commit_timezone = committer
-        commit.message = message
+        lines = [b"tree " + tree, *(b"parent " + each for each in parents)]
+        head = b"\n".join([*lines, b"author " + bytes(author), b"committer " + bytes(committer)])
         if sign:
-            commit.gpgsig = sign(commit.as_raw_string()).rstrip(b"\n")
-        return self._add(Commit.type_num, commit.as_raw_string())
+            signature = sign(b"%b\n\n%b" % (head, message)).rstrip(b"\n")
+            head += b"\ngpgsig " + signature.replace(b"\n", b"\n ")
+        return self._add(COMMIT, b"%b\n\n%b" % (head, message))
 
     @contextmanager
     def flushed(self) -> Iterator[None]:

@@ -1,47 +1,48 @@
-"""Reading Git's pack and index files, and building packs with dulwich's encoder.
+"""Reading Git's pack and index files, and building packs.
 
-dulwich reads these too, but is several times slower per object, and leaks file descriptors on a
+dulwich does both too, but is several times slower per object, and leaks file descriptors on a
 damaged file. Here damage raises one of `DAMAGE`.
 """
 
 import hashlib
-import io
 import mmap
 import os
 import struct
-import zlib
+import sys
+from array import array
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
-from dulwich.errors import ApplyDeltaError
-from dulwich.object_format import SHA1
-from dulwich.pack import (
-    OFS_DELTA,
-    REF_DELTA,
-    apply_delta,
-    pack_header_chunks,
-    pack_object_header,
-    write_pack_index_v2,
-)
+from isal import isal_zlib
 
-DAMAGE = (ValueError, LookupError, struct.error, zlib.error, ApplyDeltaError)
+_BAD_STREAM: Any = isal_zlib.error  # Its type stub takes it for an instance.
+DAMAGE: tuple[type[Exception], ...] = (ValueError, LookupError, struct.error, _BAD_STREAM)
 LARGEST_OBJECT = 2**30
 
 Buffer = bytes | bytearray | mmap.mmap
 Raw = tuple[int, bytes]
 """An object's type number and content."""
 
+_OFS_DELTA, _REF_DELTA = 6, 7
 _NAME = 20  # An object's "name" is its binary SHA-1.
 _HEADER_SIZE = 12
 _INDEX_HEADER = b"\xfftOc\0\0\0\2"
 _FANOUT = struct.Struct(">256L")
+_OFFSET = struct.Struct(">L")
+_SCANNED_NAMES = 64  # Up to this, a scan in C beats a search in Python.
 _NAMES_START = len(_INDEX_HEADER) + _FANOUT.size
 _LARGE_OFFSET = 2**31  # This bit marks an index into the table of 64-bit offsets.
 _MAPPED_FROM = 2**16  # A smaller file is read whole, and holds no descriptor.
 _REMEMBERED_BYTES = 2**22
+_HASHED_AT_ONCE = 2**24
 _WORTH_COMPRESSING = 300
 _LONGEST_CHAIN = 10_000
+_STORED = b"\x78\x01\x01"  # The start of a zlib stream of one block that is not compressed.
+_STORED_HEAD = struct.Struct("<3sHH")
+# A copy's seven low bits say which bytes of its offset and length follow.
+_SHIFTS = [[8 * bit for bit in range(7) if bits >> bit & 1] for bits in range(128)]
 
 
 class PackBody:
@@ -66,7 +67,7 @@ class PackBody:
             if size > LARGEST_OBJECT:
                 raise ValueError("an object of over 1 GiB")
             # No compressor makes a longer stream, and zlib ignores what follows its end.
-            content = zlib.decompress(body[start : start + size + (size >> 3) + 64], 15, size or 1)
+            content = _inflated(body[start : start + size + (size >> 3) + 64], size)
             if base is None:
                 found = self._remember(offset, (kind, content))
                 break
@@ -75,7 +76,7 @@ class PackBody:
             if len(deltas) > _LONGEST_CHAIN:
                 raise ValueError("a loop of deltas")
         for offset, delta in reversed(deltas):
-            found = self._remember(offset, (found[0], b"".join(apply_delta(found[1], delta))))
+            found = self._remember(offset, (found[0], _patched(found[1], delta)))
         return found
 
     def _header(self, body: Buffer, offset: int) -> tuple[int, int, int, int | None]:
@@ -85,11 +86,11 @@ class PackBody:
         while byte & 128:
             byte = body[at]
             size, shift, at = size | (byte & 127) << shift, shift + 7, at + 1
-        if kind == REF_DELTA:
+        if kind == _REF_DELTA:
             if (base := self.offset_of(bytes(body[at : at + _NAME]))) is None:
                 raise ValueError("a delta without its base")
             return kind, size, at + _NAME, base
-        if kind != OFS_DELTA:
+        if kind != _OFS_DELTA:
             return kind, size, at, None
         distance, byte = -1, 128
         while byte & 128:
@@ -127,13 +128,22 @@ class Pack(PackBody):
     def offset_of(self, name: bytes) -> int | None:
         index = self._index
         low, high = self._fanout[name[0]], self._fanout[name[0] + 1]
-        while high - low > 64:  # Below that, a scan in C beats a search in Python.
+        if high - low > _SCANNED_NAMES:  # Hashes are spread evenly, so a guess is seldom far off.
+            guess = low + ((high - low) * (name[1] << 8 | name[2]) >> 16)
+            first, last = (
+                max(low, guess - _SCANNED_NAMES // 2),
+                min(high, guess + _SCANNED_NAMES // 2),
+            )
+            near = index[_NAMES_START + first * _NAME : _NAMES_START + last * _NAME]
+            if near[:_NAME] <= name <= near[-_NAME:]:
+                low, high = first, last
+        while high - low > _SCANNED_NAMES:
             at = _NAMES_START + (middle := (low + high) // 2) * _NAME
             low, high = (low, middle) if name < index[at : at + _NAME] else (middle, high)
-        at = index.find(name, _NAMES_START + low * _NAME, _NAMES_START + high * _NAME)
+        at = index[_NAMES_START + low * _NAME : _NAMES_START + high * _NAME].find(name)
         if at < 0:
             return None
-        (offset,) = struct.unpack_from(">L", index, self._offsets_start + (at - _NAMES_START) // 5)
+        (offset,) = _OFFSET.unpack_from(index, self._offsets_start + 4 * (low + at // _NAME))
         if offset >= _LARGE_OFFSET:
             wide = self._offsets_start + self._count * 4 + (offset - _LARGE_OFFSET) * 8
             (offset,) = struct.unpack_from(">Q", index, wide)
@@ -144,14 +154,38 @@ class Pack(PackBody):
         table = bytes(self._index[_NAMES_START + low * _NAME : _NAMES_START + high * _NAME])
         return [table[at : at + _NAME] for at in range(0, len(table), _NAME)]
 
-    def offsets_and_names(self) -> list[tuple[int, bytes]]:
-        """List each object's offset and name, in pack order."""
-        return sorted((self.offset_of(name) or 0, name) for name in self.names())
+    def offsets_and_names(self, part: int = 0, parts: int = 1) -> list[tuple[int, bytes]]:
+        """List the offset and name of each object in one of some parts of the pack, in order."""
+        offsets = array(
+            "I", self._index[self._offsets_start : self._offsets_start + 4 * self._count]
+        )
+        if sys.byteorder == "little":
+            offsets.byteswap()
+        size = min(len(self.body), _LARGE_OFFSET) // parts
+        low, high = part * size, (part + 1) * size if part + 1 < parts else 2**32
+        located = []
+        for at in [at for at, offset in enumerate(offsets) if low <= offset < high]:
+            name = bytes(self._index[_NAMES_START + at * _NAME : _NAMES_START + (at + 1) * _NAME])
+            is_wide = offsets[at] >= _LARGE_OFFSET
+            located.append((self.offset_of(name) or 0 if is_wide else offsets[at], name))
+        return sorted(located)
 
     def checksums_match(self) -> bool:
         """Whether the checksums of the pack and its index are correct."""
-        files = (memoryview(self.body), memoryview(self._index))
-        return all(hashlib.sha1(each[:-_NAME]).digest() == each[-_NAME:] for each in files)
+        for content in (memoryview(self.body), memoryview(self._index)):
+            checksum = hashlib.sha1()
+            for start in range(0, len(content), _HASHED_AT_ONCE):
+                checksum.update(content[:-_NAME][start : start + _HASHED_AT_ONCE])
+                self.release_memory()
+            if checksum.digest() != content[-_NAME:]:
+                return False
+        return True
+
+    def release_memory(self) -> None:
+        """Give back the mapped pages, which would add up to the whole pack."""
+        for each in (self._index, vars(self).get("body")):
+            if isinstance(each, mmap.mmap):
+                each.madvise(mmap.MADV_DONTNEED)
 
     def movable_entries(self) -> dict[bytes, bytes]:
         """Map each name to its packed bytes, with offset deltas made ref deltas for reuse."""
@@ -165,11 +199,10 @@ class Pack(PackBody):
         entries = dict(
             zip(map(names.__getitem__, starts), map(body.__getitem__, spans), strict=True)
         )
-        for start in [each for each in starts if body[each] >> 4 & 7 == OFS_DELTA]:
+        for start in [each for each in starts if body[each] >> 4 & 7 == _OFS_DELTA]:
             _, size, data, base = self._header(body, start)
-            header = pack_object_header(REF_DELTA, names[base or 0], size, SHA1)
             stream = entries[names[start]][data - start :]
-            entries[names[start]] = bytes(header) + stream
+            entries[names[start]] = _object_header(_REF_DELTA, size) + names[base or 0] + stream
         return entries
 
 
@@ -193,8 +226,7 @@ class PackBuilder(PackBody):
         return self._offsets.get(name)
 
     def add(self, name: bytes, kind: int, content: bytes) -> None:
-        header = pack_object_header(kind, None, len(content), SHA1)
-        self._add_packed(name, header + _deflated(content))
+        self._add_packed(name, _object_header(kind, len(content)) + _deflated(content))
 
     def add_delta(self, name: bytes, base: bytes, base_size: int, shared: int, rest: bytes) -> None:
         """Add the first `shared` bytes of an object that is in this pack, followed by `rest`.
@@ -206,8 +238,7 @@ class PackBuilder(PackBody):
         while rest:
             piece, rest = rest[:127], rest[127:]
             delta += b"%c%b" % (len(piece), piece)
-        header = pack_object_header(REF_DELTA, base, len(delta), SHA1)
-        self._add_packed(name, header + _deflated(delta))
+        self._add_packed(name, _object_header(_REF_DELTA, len(delta)) + base + _deflated(delta))
 
     def add_all(self, entries: dict[bytes, bytes]) -> None:
         """Add packed objects. Those already here are skipped, so deltas never form a loop."""
@@ -215,30 +246,83 @@ class PackBuilder(PackBody):
             del entries[name]
         starts = accumulate(map(len, entries.values()), initial=len(self._body))
         self._offsets.update(zip(entries, starts, strict=False))
-        self._crcs.update(zip(entries, map(zlib.crc32, entries.values()), strict=True))
+        self._crcs.update(zip(entries, map(isal_zlib.crc32, entries.values()), strict=True))
         self._body += b"".join(entries.values())
 
-    def _add_packed(self, name: bytes, packed: bytearray) -> None:
+    def _add_packed(self, name: bytes, packed: bytes) -> None:
         if name not in self._offsets:
             self._offsets[name] = len(self._body)
-            self._crcs[name] = zlib.crc32(packed)
+            self._crcs[name] = isal_zlib.crc32(packed)
             self._body += packed
 
     def finish(self) -> tuple[str, bytes, bytes]:
         """Return the checksum, the pack and its index."""
-        self._body[:_HEADER_SIZE] = b"".join(pack_header_chunks(len(self)))
-        checksum, index = hashlib.sha1(self._body).digest(), io.BytesIO()
-        rows = [(name, self._offsets[name], self._crcs[name]) for name in sorted(self._offsets)]
-        write_pack_index_v2(index, rows, checksum)
-        return checksum.hex(), b"".join([self._body, checksum]), index.getvalue()
+        self._body[:_HEADER_SIZE] = struct.pack(">4sLL", b"PACK", 2, len(self))
+        checksum = hashlib.sha1(self._body).digest()
+        return checksum.hex(), b"".join([self._body, checksum]), self._index(checksum)
+
+    def _index(self, checksum: bytes) -> bytes:
+        names = sorted(self._offsets)
+        offsets, large = list(map(self._offsets.__getitem__, names)), list[int]()
+        if len(self._body) >= _LARGE_OFFSET:
+            for at, offset in enumerate(offsets):
+                if offset >= _LARGE_OFFSET:
+                    offsets[at] = _LARGE_OFFSET + len(large)
+                    large.append(offset)
+        counts = [0] * 256
+        for name in names:
+            counts[name[0]] += 1
+        crcs = map(self._crcs.__getitem__, names)
+        numbers = struct.pack(f">{2 * len(names)}L{len(large)}Q", *crcs, *offsets, *large)
+        fanout = _FANOUT.pack(*accumulate(counts))
+        index = b"".join([_INDEX_HEADER, fanout, *names, numbers, checksum])
+        return index + hashlib.sha1(index).digest()
+
+
+@lru_cache(maxsize=8192)
+def _object_header(kind: int, size: int) -> bytes:
+    first = kind << 4 | size & 15
+    return bytes([first]) if size < 16 else bytes([first | 128]) + _varint(size >> 4)
 
 
 def _deflated(content: bytes) -> bytes:
-    if len(content) > _WORTH_COMPRESSING:
-        return zlib.compress(content, 1)
+    size = len(content)
+    if size > _WORTH_COMPRESSING:
+        return isal_zlib.compress(content, 1)
     # A stored block saves setting up a compressor.
-    block = struct.pack("<3sHH", b"\x78\x01\x01", len(content), len(content) ^ 0xFFFF)
-    return block + content + zlib.adler32(content).to_bytes(4)
+    head = _STORED_HEAD.pack(_STORED, size, size ^ 0xFFFF)
+    return head + content + isal_zlib.adler32(content).to_bytes(4)
+
+
+def _inflated(stream: Buffer, size: int) -> bytes:
+    if stream[:3] == _STORED:  # The object's hash is checked, so its Adler sum need not be.
+        return bytes(stream[_STORED_HEAD.size : _STORED_HEAD.size + size])
+    return isal_zlib.decompress(stream, 15, size + 1)
+
+
+def _patched(base: bytes, delta: bytes) -> bytes:
+    """Apply a delta: two sizes, then instructions that copy from the base or insert."""
+    at, parts, size = 0, [], 0
+    for _ in range(2):
+        while delta[at] & 128:
+            at += 1
+        at += 1
+    while at < len(delta):
+        command = delta[at]
+        at += 1
+        if command & 128:
+            fields = 0
+            for shift in _SHIFTS[command & 127]:
+                fields |= delta[at] << shift
+                at += 1
+            offset, length = fields & 0xFFFFFFFF, fields >> 32 or 0x10000
+            parts.append(base[offset : offset + length])
+            if (size := size + length) > LARGEST_OBJECT:
+                raise ValueError("an object of over 1 GiB")
+        else:
+            parts.append(delta[at : at + command])
+            at += command
+    return b"".join(parts)
 
 
 def _contents(path: Path) -> Buffer:

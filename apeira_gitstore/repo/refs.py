@@ -7,7 +7,7 @@ either of which can lose a write.
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from itertools import groupby, islice, product
 from pathlib import Path
@@ -23,8 +23,9 @@ from apeira_gitstore.repo.reflog import Entry, encode_reflog, read_reflog
 
 HEADS = "refs/heads/"
 TRACKING_FOLDERS = ("refs/remotes/", "refs/apeira/remotes/")
-MANY_REFS = 100  # From here on, one write of `packed-refs` is cheaper than a file for each.
+MANY_REFS = 100
 
+_WORTH_PACKING = 16  # From here on, one write of `packed-refs` is cheaper than a file for each.
 _LONGEST_REF_FILE = 4200  # `ref: `, and the longest path.
 _OID = re.compile(rb"[0-9a-f]{40}")
 _RENAMED = re.compile(rb"Branch: renamed (\S+) to ")
@@ -56,7 +57,7 @@ class Refs:
         # Loose before packed: Git packs a ref before it removes the loose file.
         if loose := read_ref_file(self._path(name)):
             return loose
-        packed = self._packed().get(name)
+        packed = self.packed().get(name)
         return None if packed is None else _oid(packed, self._packed_file)
 
     def resolve(self, value: Value | None) -> Oid | None:
@@ -68,28 +69,41 @@ class Refs:
 
     def names(self, prefix: str) -> list[str]:
         """List the refs under `prefix`, which ends in a slash, with the prefix removed."""
-        return sorted({*self._loose_names(prefix), *self._packed().names(prefix)})
+        return sorted({*self._loose_names(prefix), *self.packed().names(prefix)})
 
     def tips(self, prefix: str) -> dict[str, Oid]:
         """Map each ref under `prefix`, with the prefix removed, to the object that it names."""
         top = self._path(prefix)
         loose = {name: read_ref_file(top + name) for name in self._loose_names(prefix)}
-        tips = self._packed().tips(prefix)
+        tips = self.packed().tips(prefix)
         for name, value in loose.items():
             if tip := self.resolve(value):
                 tips[name] = tip
         return tips
 
+    def loose_values(self, prefixes: Iterable[str], with_head: bool) -> dict[str, Value]:
+        """Read the loose refs in some folders. A damaged one gets a value that no other has."""
+        names = [prefix + name for prefix in prefixes for name in self._loose_names(prefix)]
+        values: dict[str, Value] = {}
+        for name in ["HEAD", *names] if with_head else names:
+            try:
+                value = read_ref_file(self._path(name))
+                value = value if name == "HEAD" else self.resolve(value)
+            except SessionError:
+                value = "damaged"
+            if value:
+                values[name] = value
+        return values
+
     def some_names(self, prefix: str, count: int) -> list[str]:
         """List up to `count` of the refs under `prefix`, without looking for the rest."""
         loose = list(islice(self._loose_names(prefix), count))
-        return loose + self._packed().names(prefix)[: count - len(loose)]
+        return loose + self.packed().some_names(prefix, count - len(loose))
 
     def children(self, prefix: str) -> list[str]:
         """List the refs that are directly in a folder."""
         _, _, files = next(os.walk(self._path(prefix), onerror=_raise_unless_absent), ("", "", ()))
-        packed = (name for name in self._packed().names(prefix) if "/" not in name)
-        return sorted({*filter(_is_ref_file, files), *packed})
+        return sorted({*filter(_is_ref_file, files), *self.packed().children(prefix)})
 
     def has_any(self, prefix: str) -> bool:
         return bool(self.some_names(prefix, 1))
@@ -98,7 +112,7 @@ class Refs:
         """Whether `prefix` has a folder of refs that is spelt exactly so, on any file system."""
         folder = f"{prefix}{name}/"
         is_loose = any(self._loose_names(folder)) and name in _list(self._path(prefix))
-        return is_loose or bool(self._packed().names(folder))
+        return is_loose or bool(self.packed().some_names(folder, 1))
 
     def remotes(self) -> list[str]:
         """List the remotes that have remote-tracking refs."""
@@ -106,14 +120,14 @@ class Refs:
 
     def folders(self, prefix: str) -> set[str]:
         """List the names directly in `prefix` that may be folders of refs."""
-        return {*_list(self._path(prefix)), *self._packed().folders(prefix)}
+        return {*_list(self._path(prefix)), *self.packed().folders(prefix)}
 
     def folders_with(self, prefix: str, stem: str, ref: str) -> set[str]:
         """List the folders in `prefix` whose names start with `stem`, and that have this ref."""
         top = self._path(prefix)
         folders = (each for each in _list(top) if each.startswith(stem))
         loose = {each for each in folders if os.access(f"{top}{each}/{ref}", os.F_OK)}
-        packed = (name.partition("/") for name in self._packed().names(prefix + stem))
+        packed = (name.partition("/") for name in self.packed().names(prefix + stem))
         return loose | {stem + folder for folder, _, name in packed if name == ref}
 
     def clashing_names(self, heads: str, branch: str) -> Iterator[str]:
@@ -127,9 +141,8 @@ class Refs:
                 elif found != part or name == heads + branch:
                     yield from (f"{name}/{rest}"[len(heads) :] for rest in self.names(f"{name}/"))
             prefix += f"{part}/"
-        first = heads + branch.partition("/")[0]
-        if any(self._packed().has_like(first + ending) for ending in "/\n"):
-            yield from self._packed().names(heads)
+        if self.packed().may_clash(heads, branch):
+            yield from self.packed().names(heads)
 
     def sync(self, name: str) -> None:
         sync_folder_of(self._path(name))
@@ -212,7 +225,7 @@ class Refs:
 
         Git takes no lock on `packed-refs` to move a ref, so a move there could be lost.
         """
-        if len(updates) <= MANY_REFS:
+        if len(updates) <= _WORTH_PACKING:
             return False
         if all(each.old is None and isinstance(each.new, bytes) for each in updates):
             return True
@@ -225,7 +238,7 @@ class Refs:
             if any(self.read(each.name) != each.old for each in updates):
                 raise RefMoved
             tips = {name: new if isinstance(new, bytes) else None for name, _, new in updates}
-            lock.commit(self._packed().changed(tips))
+            lock.commit(self.packed().changed(tips))
         for name in (each.name for each in updates if each.new is None):
             self._remove_reflog(name)
             self._remove_folders_above(name)
@@ -240,8 +253,8 @@ class Refs:
     def _delete(self, names: list[str]) -> None:
         """Delete refs and their reflogs. Packed values go first, or they would reappear."""
         with self._lock(self._packed_file) as lock:
-            if any(map(self._packed().get, names)):
-                lock.commit(self._packed().changed(dict.fromkeys(names)))
+            if any(map(self.packed().get, names)):
+                lock.commit(self.packed().changed(dict.fromkeys(names)))
             for name in names:
                 with suppress(FileNotFoundError):
                     os.unlink(self._path(name))
@@ -275,7 +288,7 @@ class Refs:
     def _path(self, name: str) -> str:
         return f"{self._git_dir if name == 'HEAD' else self._common_dir}/{name}"
 
-    def _packed(self) -> PackedRefs:
+    def packed(self) -> PackedRefs:
         self._packed_refs = self._packed_refs.current(self._packed_file)
         return self._packed_refs
 

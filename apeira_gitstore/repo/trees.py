@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from apeira import SessionError
-from apeira_gitstore.repo.objects import Leaf, Objects, Oid, items_in
+from apeira_gitstore.repo.objects import Leaf, Objects, Oid, RawTree, items_in
 
 FILE_MODE = 0o100644
 
@@ -98,34 +98,57 @@ def with_leaves(objects: Objects, tree: Oid | None, leaves: Mapping[bytes, Leaf 
 
 def with_files(objects: Objects, tree: Oid | None, files: Mapping[bytes, bytes]) -> Oid:
     """Add a copy of `tree` with these files written into it."""
-    blobs = {path: objects.add_blob(content) for path, content in files.items()}
-    appended = tree and _appended(objects, tree, blobs)
-    return appended or with_leaves(objects, tree, {p: (FILE_MODE, b) for p, b in blobs.items()})
+    leaves = {path: (FILE_MODE, objects.add_blob(content)) for path, content in files.items()}
+    return with_leaves(objects, tree, leaves)
 
 
-def _appended(objects: Objects, tree: Oid, blobs: Mapping[bytes, Oid]) -> Oid | None:
-    """Splice in files that sort last in one existing folder, or return `None` if they do not."""
-    paths = sorted(blobs)
-    folder, _, first = paths[0].rpartition(b"/")
-    steps = []
-    for name in folder.split(b"/"):
-        whole = objects.tree_content(tree)
-        if (at := _folder_id_offset(whole, name)) is None:
-            return None
-        steps.append((tree, at, whole[at + _ID :]))
-        tree = hexlify(whole[at : at + _ID])
-    whole, items = objects.tree_content(tree), b""
-    for path in paths:
-        its_folder, _, name = path.rpartition(b"/")
-        if its_folder != folder:
-            return None
-        items += b"%o %b\0%b" % (FILE_MODE, name, unhexlify(blobs[path]))
-    if not whole or _last_item(whole[:-_ID])[0] + b"/" >= first:
-        return None
-    tree = objects.add_tree_like(tree, len(whole), items)
-    for outer, at, after in reversed(steps):
-        tree = objects.add_tree_like(outer, at, unhexlify(tree) + after)
-    return tree
+class TreeAppender:
+    """Adds files to tree after tree. Those that sort last in a folder are spliced in as bytes."""
+
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+        # The last tree that was made, and the way down it to the last file.
+        self._tree: Oid | None = None
+        self._last_path = b""
+        self._trees: list[RawTree] = []
+        self._id_offsets: list[int] = []
+
+    def with_files(self, tree: Oid, files: Mapping[bytes, bytes]) -> Oid:
+        paths = sorted(files)
+        folder = paths[0].rpartition(b"/")[0]
+        is_one_folder = all(path.rpartition(b"/")[0] == folder for path in paths[1:])
+        if not (is_one_folder and self._reach(tree, folder) and self._last_path < paths[0]):
+            return with_files(self._objects, tree, files)
+        objects, trees, self._tree = self._objects, self._trees, None
+        items = b"".join(
+            b"100644 %b\0%b" % (path[len(folder) + 1 :], unhexlify(objects.add_blob(files[path])))
+            for path in paths
+        )
+        trees[-1] = objects.add_tree_like(trees[-1], len(trees[-1][1]), items)
+        for depth in reversed(range(len(trees) - 1)):
+            at, outer = self._id_offsets[depth], trees[depth]
+            rest = trees[depth + 1][0] + outer[1][at + _ID :]
+            trees[depth] = objects.add_tree_like(outer, at, rest)
+        objects.keep_at_hand(trees)
+        self._tree, self._last_path = hexlify(trees[0][0]), paths[-1]
+        return self._tree
+
+    def _reach(self, tree: Oid, folder: bytes) -> bool:
+        """Find the way down to a folder that is not empty, unless it is known from last time."""
+        if tree == self._tree and self._last_path.rpartition(b"/")[0] == folder:
+            return True
+        self._tree, self._id_offsets = None, []
+        self._trees = [(unhexlify(tree), whole := self._objects.tree_content(tree))]
+        for name in folder.split(b"/"):
+            if (at := _folder_id_offset(whole, name)) is None:
+                return False
+            inner = whole[at : at + _ID]
+            whole = self._objects.tree_content(hexlify(inner))
+            self._id_offsets.append(at)
+            self._trees.append((inner, whole))
+        if whole:  # If the last item is a folder, it sorts as if it ended in a slash.
+            self._last_path = b"%b/%b/" % (folder, _last_item(whole[:-_ID])[0])
+        return bool(whole)
 
 
 def _folder_id_offset(content: bytes, name: bytes) -> int | None:

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dulwich.index import validate_path, validate_path_element_hfs, validate_path_element_ntfs
 from dulwich.objects import S_ISGITLINK
 
 from apeira import SessionError
@@ -28,7 +27,6 @@ _UNFINISHED = {
     "CHERRY_PICK_HEAD": "cherry-pick",
     "REVERT_HEAD": "revert",
 }
-_PATH_RULES = (validate_path_element_ntfs, validate_path_element_hfs)
 _SAFE_PATH = re.compile(rb"(\w+/)*[\w-]+\.json")  # Needs no further validation.
 _LONGEST_NAME, _LONGEST_PATH = 255, 1000
 _IN_THE_WAY = b"something other than a file"
@@ -141,9 +139,7 @@ class Worktree:
             if b"\0" in target or not 0 < len(target) <= _LONGEST_PATH:
                 return False
         fits = len(path) <= _LONGEST_PATH and max(map(len, path.split(b"/"))) <= _LONGEST_NAME
-        return fits and bool(
-            _SAFE_PATH.fullmatch(path) or all(validate_path(path, r) for r in _PATH_RULES)
-        )
+        return fits and bool(_SAFE_PATH.fullmatch(path) or _is_safe_everywhere(path))
 
     def _apply(self, pending: list[FileChange], lock: LockFile) -> None:
         self._index.expose_edits(self.root)
@@ -217,6 +213,13 @@ class Worktree:
         with suppress(OSError):
             for folder in _folders_of(path.removeprefix(self._top)):
                 os.rmdir(self._top + folder)
+
+
+def _is_safe_everywhere(path: bytes) -> bool:
+    from dulwich import index  # Slow to import, and seldom needed.
+
+    rules = index.validate_path_element_ntfs, index.validate_path_element_hfs
+    return all(index.validate_path(path, rule) for rule in rules)
 
 
 def _folders_of(path: bytes) -> Iterator[bytes]:

@@ -1,12 +1,14 @@
 """The backend that sessions use: the `History` protocol, run on the repository's threads."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
 
 from apeira import SessionError
@@ -20,9 +22,9 @@ from apeira_gitstore.repo import location
 from apeira_gitstore.repo.lanes import Lane
 from apeira_gitstore.repo.repository import Repository, open_lanes, shared_repository
 from apeira_gitstore.store import watch
-from apeira_gitstore.sync import receiving
-from apeira_gitstore.sync.detached import DetachedWork, create_branch_at, detached_work
-from apeira_gitstore.sync.sending import clear_outgoing
+
+if TYPE_CHECKING:
+    from apeira_gitstore.sync.detached import DetachedWork
 
 T = TypeVar("T")
 
@@ -41,14 +43,14 @@ class GitBackend:
         self._children: WeakSet[GitBackend] = WeakSet()
         self._parent: tuple[GitBackend, str] | None = None  # And the name that it knows this by.
 
-    def conversation(self, name: str) -> "GitBackend":
+    def conversation(self, name: str) -> GitBackend:
         namespace = conversation_names.new_namespace(self.namespace, name)
         child = GitBackend(self._path, namespace, self._bare, self._sign)
         child._parent, child._name = (self, name), "/".join(filter(None, [self._name, name]))
         self._children.add(child)
         return child
 
-    def within(self, namespace: str) -> "GitBackend":
+    def within(self, namespace: str) -> GitBackend:
         full_name = "/".join(filter(None, [self.namespace, namespace]))
         child = GitBackend(self._path, full_name or None, self._bare, self._sign)
         child._unreadable = self._unreadable
@@ -95,6 +97,8 @@ class GitBackend:
         self._followers.add(follower)
 
     async def apply_deferred_pull(self, branch: str) -> None:
+        from apeira_gitstore.sync import receiving
+
         if await self.run(lambda history: receiving.apply_deferred(history, branch), "sessions"):
             await self.notify_sessions()
 
@@ -121,10 +125,14 @@ class GitBackend:
             await follower.follow()
 
     async def detached_work(self) -> list[DetachedWork]:
+        from apeira_gitstore.sync.detached import detached_work
+
         positions = [follower.position for follower in self._followers]
         return await self.run(lambda history: detached_work(history, positions))
 
     async def name_detached_work(self) -> None:
+        from apeira_gitstore.sync.detached import create_branch_at
+
         for work in await self.detached_work():
             await self._in_thread(work.history, partial(create_branch_at, tip=work.tip))
 
@@ -134,6 +142,8 @@ class GitBackend:
 
         An erasure must not remove objects that a running fetch relies on.
         """
+        from apeira_gitstore.sync.sending import clear_outgoing
+
         while not (release := await self.run(_claim_syncing)):
             await asyncio.sleep(0.02)
         try:

@@ -3,11 +3,20 @@
 import asyncio
 import os
 from contextlib import suppress
+from math import inf
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from apeira import SessionError
 from apeira_gitstore.history.git_history import GitHistory, RunBlocking
 from apeira_gitstore.repo.git_process import DURABLY, Git
+
+_WINDOW = 16
+_INDEX_BYTES = 28  # For each object.
+_EXTRA_FILES = (
+    *("gc.writeCommitGraph", "repack.writeBitmaps", "pack.writeReverseIndex"),
+    "repack.updateServerInfo",
+)
 
 
 async def collect(run: RunBlocking, path: Path) -> tuple[int, int]:
@@ -16,16 +25,30 @@ async def collect(run: RunBlocking, path: Path) -> tuple[int, int]:
         raise SessionError("conflict", f"{path} holds code too. Run `git gc` there yourself.")
     folder = await run(lambda history: history.repository.common_dir / "objects")
     before = await asyncio.to_thread(_size, folder)
-    # Only an aggressive run looks for deltas among objects that are packed already.
-    options: tuple[str, ...] = ("-c", "gc.aggressiveWindow=16", "-c", "gc.cruftPacks=true")
+    settings = [f"gc.aggressiveWindow={_WINDOW}", "gc.cruftPacks=true"]
+    settings += (f"{each}=false" for each in _EXTRA_FILES)
     for expiry in ("pruneExpire", "reflogExpire", "reflogExpireUnreachable"):
-        options += ("-c", f"gc.{expiry}=never")  # Only an erasure destroys anything.
-    done = await Git(path).run(*DURABLY, *options, "gc", "--aggressive", no_timeout=True)
+        settings.append(f"gc.{expiry}=never")  # Only an erasure destroys anything.
+    options = [word for each in settings for word in ("-c", each)]
+    # Only an aggressive run looks for deltas within a pack. It also drops those that are there.
+    mode = ["--aggressive"] if await _size_with_new_deltas(path) < 0.9 * before else []
+    done = await Git(path).run(*DURABLY, *options, "gc", *mode, no_timeout=True)
     if not done.succeeded:
         is_busy = "already running" in done.errors
         raise SessionError("busy" if is_busy else "storage", f"`git gc` failed: {done.reason}.")
     await run(lambda history: history.objects.close())
     return before, await asyncio.to_thread(_size, folder)
+
+
+async def _size_with_new_deltas(path: Path) -> float:
+    """Try out what an aggressive run would leave. The trial has no name, so nothing outlives it."""
+    search = "--no-reuse-delta", f"--window={_WINDOW}", "--delta-base-offset"
+    with TemporaryFile() as pack:
+        command = "pack-objects", "--all", "--reflog", *search, "--stdout"
+        if not (await Git(path).run(*command, no_timeout=True, output=pack)).succeeded:
+            return inf
+        objects = int.from_bytes(os.pread(pack.fileno(), 4, 8))
+        return os.fstat(pack.fileno()).st_size + _INDEX_BYTES * objects
 
 
 def _size(top: Path) -> int:

@@ -1,4 +1,9 @@
-"""`git_storage` and `GitStore`: what a program can do with a whole store."""
+"""`git_storage` and `GitStore`: what a program can do with a whole store.
+
+Each feature is imported when it is first used, so that a command starts quickly.
+"""
+
+from __future__ import annotations
 
 import os
 import time
@@ -8,28 +13,22 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from types import EllipsisType
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from apeira import AgentEntry, SessionError
 from apeira.backend import check_name, json_copy
-from apeira_gitstore.checks import anchoring, secrets, verification
-from apeira_gitstore.checks.personal_context import LEFT_OUT, PersonalContext
-from apeira_gitstore.erasure import accept, listing
-from apeira_gitstore.erasure.erase import Erased, ErasureOptions
-from apeira_gitstore.erasure.expire import expire
-from apeira_gitstore.erasure.purge import purge
-from apeira_gitstore.erasure.redact import redact
-from apeira_gitstore.erasure.redact_entries import Edit, redact_entries
-from apeira_gitstore.history.complete_log import complete_log
+from apeira_gitstore.catalog.summaries import list_conversations, list_names
 from apeira_gitstore.history.conversation import ConversationInfo
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.history.renames import rename_conversation
 from apeira_gitstore.progress import Progress
-from apeira_gitstore.reports import Erasure, SyncReport
-from apeira_gitstore.store import gc, syncing, watch
+from apeira_gitstore.store import watch
 from apeira_gitstore.store.backend import GitBackend
-from apeira_gitstore.store.listing import list_conversations, list_names
-from apeira_gitstore.sync.plan import SyncRequest
+
+if TYPE_CHECKING:
+    from apeira_gitstore.checks import secrets, verification
+    from apeira_gitstore.erasure.erase import Erased
+    from apeira_gitstore.erasure.redact_entries import Edit
+    from apeira_gitstore.reports import Erasure, SyncReport
 
 T = TypeVar("T")
 
@@ -40,7 +39,7 @@ def git_storage(
     namespace: str | None = None,
     bare: bool = False,
     sign: bool = False,
-) -> "GitStore":
+) -> GitStore:
     """Return the store at `path`, for `create_session`. Its first use opens or creates it.
 
     `sign` signs each commit with the user's Git key, as the setting `apeira.sign` does.
@@ -69,11 +68,11 @@ class GitStore:
     def namespace(self) -> str | None:
         return self.backend.namespace
 
-    def conversation(self, name: str) -> "GitStore":
+    def conversation(self, name: str) -> GitStore:
         """Return the store for one conversation, named by any text. Its first write creates it."""
         return GitStore(self.path, self.backend.conversation(name))
 
-    def within(self, namespace: str) -> "GitStore":
+    def within(self, namespace: str) -> GitStore:
         """Return the store of a namespace inside this one, spelt as it is in branch names."""
         return GitStore(self.path, self.backend.within(namespace))
 
@@ -112,12 +111,16 @@ class GitStore:
 
         The conversations inside it move too, and an import goes on adding to it there.
         """
+        from apeira_gitstore.history.renames import rename_conversation
+
         await self.backend.finish_session_writes()
         await self.backend.run(partial(rename_conversation, name=name, new_name=new_name))
         await self.backend.notify_sessions()
 
     async def read(self) -> list[AgentEntry]:
         """Return the complete log: every entry once, and every branch operation, by time."""
+        from apeira_gitstore.history.complete_log import complete_log
+
         await self.backend.run(GitHistory.check_is_a_store)
         seen = self.backend.for_sessions
         return await self.backend.run(lambda history: complete_log(seen(history).view()))
@@ -136,27 +139,28 @@ class GitStore:
         A branch that has diverged is pulled first. `redacted` applies this clone's erasures to
         the remote. `gone` also sends the branches that were deleted on the host.
         """
-        request = SyncRequest(push=True, kept=kept, redacted=redacted, gone=gone)
-        return await syncing.exchange(self.backend, remote, interactive, request)
+        return await self._exchange(
+            remote, interactive, push=True, kept=kept, redacted=redacted, gone=gone
+        )
 
     async def pull(
         self, remote: str | None = None, *, kept: bool = False, interactive: bool = False
     ) -> SyncReport:
         """Give every branch the remote's entries, then its own."""
-        request = SyncRequest(pull=True, kept=kept)
-        return await syncing.exchange(self.backend, remote, interactive, request)
+        return await self._exchange(remote, interactive, pull=True, kept=kept)
 
     async def sync(
         self, remote: str | None = None, *, kept: bool = False, interactive: bool = False
     ) -> SyncReport:
         """Give work on a detached head a branch, then pull and push."""
-        request = SyncRequest(pull=True, push=True, kept=kept)
-        return await syncing.exchange(self.backend, remote, interactive, request)
+        return await self._exchange(remote, interactive, pull=True, push=True, kept=kept)
 
     async def status(
         self, remote: str | None = None, *, fetch: bool = True, interactive: bool = False
     ) -> SyncReport:
         """Compare each branch with the remote's, without moving any. Works with no remote too."""
+        from apeira_gitstore.store import syncing
+
         return await syncing.status(self.backend, remote, interactive, fetch)
 
     async def watch(self) -> AsyncGenerator[watch.RefChange, None]:
@@ -173,6 +177,8 @@ class GitStore:
 
     async def anchor(self) -> str:
         """Return digests of all entries on all branches, for a later `verify`. It holds no text."""
+        from apeira_gitstore.checks import anchoring
+
         await self.backend.finish_session_writes()
         return await self.backend.run(anchoring.make_anchor)
 
@@ -188,10 +194,14 @@ class GitStore:
         `against` is an anchor, as its text or a `Path`, or a commit that some branch must contain.
         `signed` requires signed commits.
         """
+        from apeira_gitstore.checks import verification
+
         return await verification.verify(self.backend.run, self.path, against, signed, progress)
 
     async def scan(self, *, allow: Iterable[str] = ()) -> list[secrets.Secret]:
         """List the credentials in the whole history, except findings allowed now or earlier."""
+        from apeira_gitstore.checks import secrets
+
         return await self.backend.run(lambda history: secrets.scan(history, allow))
 
     async def redact(
@@ -209,6 +219,11 @@ class GitStore:
         In their place, give findings of `scan`, or ask for the `personal` context of coding
         agents' sessions.
         """
+        from apeira_gitstore.checks import secrets
+        from apeira_gitstore.erasure.erase import ErasureOptions
+        from apeira_gitstore.erasure.redact import redact
+        from apeira_gitstore.erasure.redact_entries import redact_entries
+
         findings = [finding] if isinstance(finding, str) else list(finding or ())
         if [text is not None, bool(findings), personal].count(True) != 1:
             raise SessionError("invalid_entry", "Give either a text, a finding or `personal`.")
@@ -237,6 +252,9 @@ class GitStore:
         This destroys the entries that no other branch has. Without `nested`, it takes just the
         conversations that are stored under these names.
         """
+        from apeira_gitstore.erasure.erase import ErasureOptions
+        from apeira_gitstore.erasure.purge import purge
+
         options = ErasureOptions(dry_run, previewed, progress)
         return await self._erasing(
             lambda h: purge(h, names, missing_ok, not nested, options), dry_run
@@ -251,6 +269,9 @@ class GitStore:
         progress: Progress | None = None,
     ) -> Erased:
         """Purge the conversations that have had no new entry for so long, except those in use."""
+        from apeira_gitstore.erasure.erase import ErasureOptions
+        from apeira_gitstore.erasure.expire import expire
+
         if older_than < timedelta():
             raise ValueError("`older_than` is an age, such as timedelta(days=90).")
         cutoff = round((time.time() - older_than.total_seconds()) * 1000)
@@ -259,6 +280,8 @@ class GitStore:
 
     async def erasures(self) -> list[Erasure]:
         """List the redactions and purges that were made here or fetched, oldest first."""
+        from apeira_gitstore.erasure import listing
+
         return await self.backend.run(listing.list_erasures)
 
     async def accept_erasure(
@@ -270,6 +293,9 @@ class GitStore:
         progress: Progress | None = None,
     ) -> Erased:
         """Destroy this clone's old copies of an erasure's entries."""
+        from apeira_gitstore.erasure import accept, listing
+        from apeira_gitstore.erasure.erase import ErasureOptions
+
         options = ErasureOptions(dry_run, previewed, progress)
         return await self._erasing(
             lambda h: accept.accept(h, listing.find_record(h, id), options), dry_run
@@ -277,11 +303,15 @@ class GitStore:
 
     async def restore_erasure(self, id: str) -> list[str]:
         """Bring this clone's old copies back as branches, and return their names."""
+        from apeira_gitstore.erasure import accept, listing
+
         return await self._erasing(lambda h: accept.restore(h, listing.find_record(h, id)))
 
     async def gc(self) -> tuple[int, int]:
         """Repack the store with `git gc`. Return the objects' size in bytes before and after."""
-        return await gc.collect(self.backend.run, self.path)
+        from apeira_gitstore.store.gc import collect
+
+        return await collect(self.backend.run, self.path)
 
     async def aclose(self) -> None:
         """Close the open files. Every write was durable when it returned."""
@@ -294,6 +324,12 @@ class GitStore:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
+    async def _exchange(self, remote: str | None, interactive: bool, **request: bool) -> SyncReport:
+        from apeira_gitstore.store import syncing
+        from apeira_gitstore.sync.plan import SyncRequest
+
+        return await syncing.exchange(self.backend, remote, interactive, SyncRequest(**request))
+
     async def _erasing(self, work: Callable[[GitHistory], T], dry_run: bool = False) -> T:
         await self.backend.finish_session_writes()
         async with self.backend.exclusively():
@@ -305,4 +341,6 @@ class GitStore:
 
 
 def _without_personal_context(mark: str) -> Edit:
+    from apeira_gitstore.checks.personal_context import LEFT_OUT, PersonalContext
+
     return PersonalContext(f"{LEFT_OUT} {mark}").left_out_of

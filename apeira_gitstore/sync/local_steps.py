@@ -1,15 +1,18 @@
 """Carrying out the steps of a plan in this clone, each in its own transaction. Blocking I/O."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import count
 
 from apeira import SessionError
-from apeira.backend import Change, check_name, disk
+from apeira.backend import Change, check_name, disk, fold_case
 from apeira_gitstore.history.changes import stage_change, stage_log_entries
 from apeira_gitstore.history.conversation_names import relative_name
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.info_changes import stage_active_branch
+from apeira_gitstore.history.preloading import preload
 from apeira_gitstore.history.ref_names import INFO, parse_ref
 from apeira_gitstore.history.renames import (
     rename_conversation,
@@ -20,11 +23,14 @@ from apeira_gitstore.history.renames import (
 from apeira_gitstore.history.replay import rebase_onto
 from apeira_gitstore.history.transaction import Transaction
 from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.repo.refs import RefMoved
 from apeira_gitstore.sync import steps
 from apeira_gitstore.sync.diverged_imports import split_off_our_import
 from apeira_gitstore.sync.last_synced import LastSyncedTips
 from apeira_gitstore.sync.outcomes import Outcome, moved
 from apeira_gitstore.sync.receiving import receive, stage_receipt
+
+_NEW_AT_ONCE = 32  # Each branch's claim holds a descriptor.
 
 
 class LocalSteps:
@@ -41,9 +47,10 @@ class LocalSteps:
         self.has_made_way = False  # If so, another plan is due.
         self._history, self._last_synced = history, last_synced
 
-    def take(self, planned: Iterable[steps.LocalStep]) -> None:
+    def take(self, planned: Sequence[steps.LocalStep]) -> None:
         history, failed, adopted = self._history, dict[str, SessionError](), dict[str, Oid]()
-        for step in planned:
+        taken = self._take_new_conversations(planned)
+        for step in (each for each in planned if taken.isdisjoint(each.refs)):
             error = next((failed[ref] for ref in step.refs if ref in failed), None)
             if isinstance(step, steps.Adopt):
                 adopted[step.ref] = step.tip
@@ -58,6 +65,40 @@ class LocalSteps:
                 failed |= {ref: error for ref in step.refs if ref not in failed}
         self.outcomes += (Outcome(ref, "failed", error=error) for ref, error in failed.items())
         history.set_refs(adopted)
+
+    def _take_new_conversations(self, planned: Sequence[steps.LocalStep]) -> set[str]:
+        """Receive whole conversations that are new here, many to a transaction. List their refs.
+
+        If a batch fails, its steps are left to be taken one by one.
+        """
+        history, taken = self._history, set[str]()
+        new = _receipts_of_new_conversations(history, planned)
+        preload(history, [each.tip for own in new for each in own if not each.ref.startswith(INFO)])
+        for start in range(0, len(new) if new[1:] else 0, _NEW_AT_ONCE):
+            batch = [each for own in new[start : start + _NEW_AT_ONCE] for each in own]
+            history.reader.refresh()
+            with suppress(SessionError, RefMoved), disk.storage_errors(history.path):
+                with Transaction(history.repository) as transaction:
+                    for step in batch:  # Before the lock, so that no writer waits for this.
+                        history.reader.load(step.tip)
+                    transaction.lock()
+                    self._stage_new(transaction, batch)
+                    transaction.commit()
+                taken.update(each.ref for each in batch)
+                for step in batch:
+                    self.outcomes += moved(history, step.ref, "pulled", None, step.tip)
+        return taken
+
+    def _stage_new(self, transaction: Transaction, receipts: list[steps.Receive]) -> None:
+        for step in receipts:
+            if transaction.before.value(step.ref):
+                raise RefMoved
+            if step.ref.startswith(INFO):
+                transaction.set(step.ref, step.tip)
+                continue
+            name = self._name(step.ref)
+            if stage_receipt(self._history, transaction, name, step.tip, False).is_deferred:
+                raise _busy()
 
     def _take(self, step: steps.LocalStep) -> list[Outcome]:
         transact = self._history.transact
@@ -192,6 +233,28 @@ class LocalSteps:
 
     def _name(self, ref: str) -> str:
         return ref.removeprefix(self._history.ref_names.branches)
+
+
+def _receipts_of_new_conversations(
+    history: GitHistory, planned: Sequence[steps.LocalStep]
+) -> list[list[steps.Receive]]:
+    """Group the steps of each conversation that needs nothing but to have its refs created."""
+    now, receipts, others = history.snapshot(), defaultdict(list), set()
+    for step in planned:
+        namespaces = {parse_ref(ref).namespace for ref in step.refs}
+        is_plain = isinstance(step, steps.Receive) and not (step.agrees_on or now.value(step.ref))
+        # Names that differ only in case could clash with each other, unseen within a batch.
+        if isinstance(step, steps.Receive) and is_plain and _is_in_lower_case(step.ref):
+            receipts[namespaces.pop()].append(step)
+        else:
+            others |= namespaces
+    new = (own for namespace, own in receipts.items() if namespace not in others)
+    return [own for own in new if not all(each.ref.startswith(INFO) for each in own)]
+
+
+def _is_in_lower_case(ref: str) -> bool:
+    name = parse_ref(ref).name
+    return fold_case(name) == name
 
 
 def _renamed(renames: Mapping[str, str]) -> list[Outcome]:

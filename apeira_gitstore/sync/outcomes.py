@@ -55,6 +55,8 @@ def moved(
 
 def entries_gained(history: GitHistory, old: Oid | None, new: Oid | None) -> int:
     """Count the entries that `new` has and `old` lacks, by the names of their files."""
+    if new and not old and history.reader.has_loaded(new):
+        return sum(not each.is_event for each in history.reader.load(new).all_records())
     objects = history.objects
     before, after = (commit and objects.commit(commit).tree for commit in (old, new))
     differing = [each for each in changes(objects, before, after) if files.position_in(each.path)]

@@ -1,12 +1,13 @@
 """Carrying out the steps of a plan on the remote: checking, ordering and recording the pushes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from apeira import SessionError
 from apeira_gitstore import migrations
 from apeira_gitstore.checks.push_check import PushCheck
+from apeira_gitstore.checks.scanned import scanned_ranges
 from apeira_gitstore.erasure.pending import PendingErasures
 from apeira_gitstore.format import root
 from apeira_gitstore.history.git_history import GitHistory, RunBlocking
@@ -83,6 +84,7 @@ class Sender:
         self._run, self._remote, self._names = run, remote, names
         self._snapshot, self._erasures, self._deferred = snapshot, erasures, deferred
         self._failed = {each.ref for each in earlier if each.error}
+        self._imported: Container[Oid | None] | None = None
         self._batches = Batches(self._send)
         self._pushes: dict[str, _Push] = {}  # By the ref's name on the remote.
 
@@ -154,9 +156,13 @@ class Sender:
     def _our_tip(self, history: GitHistory, ref: str) -> Oid | None:
         if ref in self._deferred:
             return self._deferred[ref]
-        if parse_ref(ref).is_branch:
+        if self._imported is None:
+            self._imported = scanned_ranges(history).keys()
+        tip = history.snapshot().commit(ref)
+        # What an import has written is readable, and is not in the middle of a turn.
+        if parse_ref(ref).is_branch and tip not in self._imported:
             return tip_to_push(history, ref.removeprefix(self._names.branches))
-        return history.snapshot().commit(ref)
+        return tip
 
     async def _retire(self, retirements: list[steps.Retire]) -> None:
         """Delete or replace each ref, once any new name is there and a branch is in the trash."""

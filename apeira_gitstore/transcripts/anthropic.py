@@ -1,6 +1,6 @@
 """Converting the content blocks and token counts of Anthropic's messages."""
 
-from collections import Counter
+from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
@@ -10,6 +10,13 @@ from apeira_gitstore.transcripts.conversation import NewEntry, present
 from apeira_gitstore.transcripts.source import count_of
 
 UNKNOWN_BLOCK = "claude-code/block"
+
+_COUNTS = (
+    "input_tokens",
+    "cache_creation_input_tokens",
+    "cache_read_input_tokens",
+    "output_tokens",
+)
 
 
 def blocks_of(content: Any) -> list[Item]:
@@ -43,28 +50,28 @@ def part_from(block: Item) -> Item | None:
     return None
 
 
-def tokens_in(usage: dict[str, Any]) -> Counter[str]:
+def tokens_in(usage: dict[str, Any]) -> dict[str, int]:
     """Convert Anthropic's token counts, which exclude cached input from `input_tokens`."""
-    fresh, written, cached, output = (
-        count_of(usage.get(f"{kind}_tokens"))
-        for kind in ("input", "cache_creation_input", "cache_read_input", "output")
-    )
+    fresh, written, cached, output = map(count_of, map(usage.get, _COUNTS))
     thinking = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
-    counts = Counter(
-        input_tokens=fresh + written + cached,
-        output_tokens=output,
-        cached_tokens=cached,
-        reasoning_tokens=count_of(thinking),
-        cache_write_tokens=written,
-    )
+    counts = {
+        "input_tokens": fresh + written + cached,
+        "output_tokens": output,
+        "cached_tokens": cached,
+        "reasoning_tokens": count_of(thinking),
+        "cache_write_tokens": written,
+    }
     # The totals leave out what the server did besides, such as compacting.
-    others = (each for each in usage.get("iterations") or () if each.get("type") != "message")
-    return sum(map(tokens_in, others), +counts)
+    for other in usage.get("iterations") or ():
+        if other.get("type") != "message":
+            for key, count in tokens_in(other).items():
+                counts[key] += count
+    return {key: count for key, count in counts.items() if count > 0}
 
 
-def usage_meta(tokens: Counter[str]) -> dict[str, Any]:
+def usage_meta(tokens: Mapping[str, int]) -> dict[str, Any]:
     usage = {key: count for key, count in tokens.items() if key != "cache_write_tokens"}
-    return present(usage=usage, cacheWrites=tokens["cache_write_tokens"])
+    return present(usage=usage, cacheWrites=tokens.get("cache_write_tokens"))
 
 
 def _block_entry(block: Item, call_id: str) -> NewEntry:

@@ -44,6 +44,15 @@ def stamp(source: Source) -> object:
     return None
 
 
+def relatives(source: Source) -> set[str]:
+    """Return ids that a session shares with its forks and subagents, where those are plain."""
+    first = source.first_line(lambda line: "uuid" in line or resumed.KEY in line)
+    if resumed.KEY in first or first.get("subtype") == "compact_boundary":
+        return set()
+    message = source.first_line(is_message)
+    return {str(e) for e in (message.get("sessionId"), _original_uuid(message)) if e}
+
+
 def read(source: Source) -> Iterator[Conversation]:
     lines = []
     for number, line in source.lines(fits):
@@ -52,6 +61,7 @@ def read(source: Source) -> Iterator[Conversation]:
     messages = [(number, line) for number, line in lines if is_message(line)]
     if not messages:
         return
+    source.folders.update(str(line["cwd"]) for _, line in messages if "cwd" in line)
     first, last = _first_message(lines) or messages[0][1], messages[-1][1]
     earlier = [] if source.bookmark else _lines_before_fork(source, lines)
     about = source.bookmark["about"] if source.bookmark else _about(source, first, earlier, lines)

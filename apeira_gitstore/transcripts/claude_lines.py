@@ -1,6 +1,6 @@
 """Converting one line of a Claude Code session into entries."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
 from apeira.backend import Item, Node, text_of
@@ -52,7 +52,8 @@ class LineConverter:
     """Converts message lines in order. A reply is spread over lines that each repeat its usage."""
 
     def __init__(self) -> None:
-        self._counted: dict[str, Counter[str]] = defaultdict(Counter)
+        self._counted = defaultdict[str, dict[str, int]](dict)
+        self._last_usage: object = None
         self._model: object = None
 
     def entries(self, line: Line, before: Node, preserved: list[str]) -> list[NewEntry]:
@@ -75,14 +76,19 @@ class LineConverter:
             entries[-1].meta.update(anthropic.usage_meta(self._new_tokens(line)))
         return entries
 
-    def _new_tokens(self, line: Line) -> Counter[str]:
+    def _new_tokens(self, line: Line) -> dict[str, int]:
         """Return the tokens that this line adds to its reply's running total.
 
         Storing increments keeps an entry the same when the file later grows.
         """
-        counted = self._counted[reply] if (reply := reply_id(line)) else Counter()
-        new = anthropic.tokens_in(line["message"].get("usage") or {}) - counted
-        counted += new
+        usage, reply = line["message"].get("usage"), reply_id(line)
+        if not usage or (reply and self._last_usage == (reply, usage)):
+            return {}
+        self._last_usage = reply, usage
+        counted = self._counted[reply] if reply else {}
+        totals = anthropic.tokens_in(usage)
+        new = {key: more for key, n in totals.items() if (more := n - counted.get(key, 0)) > 0}
+        counted.update({key: totals[key] for key in new})
         return new
 
 

@@ -17,12 +17,19 @@ from apeira_gitstore.transcripts.codex_lines import Rollout, Row, State
 from apeira_gitstore.transcripts.conversation import Conversation, NewEntry
 from apeira_gitstore.transcripts.source import Line, NeedsWholeFile, Source
 
-__all__ = ["fits", "read", "stamp"]
+__all__ = ["fits", "read", "relatives", "stamp"]
 
 
 def stamp(source: Source) -> object:
     """Return what changes when the session's other files do."""
     return title_of(source)
+
+
+def relatives(source: Source) -> set[str]:
+    """Return the ids of a file's thread, and of those that it was forked or spawned from."""
+    header = header_of(source.path)
+    ids = header.get("id"), header.get("forked_from_id"), _parent_id(header)
+    return set() if resumed.origin_of(header) else set(map(str, filter(None, ids)))
 
 
 def read(source: Source) -> Iterator[Conversation]:

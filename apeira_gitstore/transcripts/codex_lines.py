@@ -130,6 +130,7 @@ class Rollout:
                 return make.usage_event("codex", {"usage": state.reported, **model})
             case "turn_context", _:
                 state.model = payload.get("model") or state.model
+                self._source.folders.add(str(payload.get("cwd")))
             case "event_msg", _:
                 return self._event(payload)
         return None

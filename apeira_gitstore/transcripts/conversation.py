@@ -1,7 +1,6 @@
 """The common form that every transcript format is read into."""
 
 import hashlib
-import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -40,6 +39,7 @@ class Conversation:
     session: str | None = None
     branch: str | None = None
     is_tail: bool = False
+    is_masked: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,12 +75,17 @@ def with_entries(
     """
     id_space = hashlib.sha256(key.encode(errors="replace")).digest()[:16]
     for index, (type, data, meta, id) in enumerate(new_entries):
-        id = id or str(
-            uuid.UUID(bytes=hashlib.sha1(b"%b%d" % (id_space, index)).digest()[:16], version=5)
-        )
+        id = id or _uuid5(b"%b%d" % (id_space, index))
         meta = {**meta, imported.KEY: imported.ending_of(name)}
         tip = Node(tip, (Record.of(AgentEntry(id, type, data, timestamp, meta=meta)),))
     return tip
+
+
+def _uuid5(name: bytes) -> str:
+    """Spell a hash as a UUID of version 5, in a third of the time that `uuid` takes."""
+    digits = hashlib.sha1(name).hexdigest()
+    variant = "89ab"[int(digits[16], 16) & 3]
+    return f"{digits[:8]}-{digits[8:12]}-5{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:32]}"
 
 
 def prompts_before(tip: Node) -> Iterator[Node]:

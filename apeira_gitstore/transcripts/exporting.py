@@ -23,11 +23,11 @@ from apeira.backend import (
 )
 from apeira_gitstore.audit.selection import Detail, tip_at
 from apeira_gitstore.audit.tips import named_tips
-from apeira_gitstore.audit.turns import in_context
 from apeira_gitstore.checks.personal_context import PersonalContext
 from apeira_gitstore.format.copies import converted
 from apeira_gitstore.format.description import is_notable
 from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.turns import in_context
 from apeira_gitstore.store.git_store import GitStore
 from apeira_gitstore.transcripts import apeira_log
 from apeira_gitstore.transcripts.conversation import Infos, present

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
@@ -53,14 +54,26 @@ class ImportPlan:
 
     `erased_elsewhere` is what other stores have erased from these same files. `meta_of` describes
     the project of a coding agent's file. `is_shared` says that a team can read the store.
+    `is_excluded` says, of the folders that a session has worked in, that it is to be left out.
     """
 
     files: dict[Path, str] = field(default_factory=dict)
     erased_elsewhere: list[Erasures] = field(default_factory=list)
     meta_of: Callable[[Path, str], dict[str, Any]] = lambda path, format: {}
     is_shared: bool = False
+    is_excluded: Callable[[set[str]], bool] | None = None
     skipped: int = 0
     problems: list[str] = field(default_factory=list)
+
+    def part(self, paths: Iterable[Path]) -> "ImportPlan":
+        """Return a plan for some of the files, which can be sent to another process."""
+        files = {path: self.files[path] for path in paths}
+        metas = {path: self.meta_of(path, format) for path, format in files.items()}
+        return replace(self, files=files, meta_of=partial(_known, metas), problems=[])
+
+
+def _known(metas: dict[Path, dict[str, Any]], path: Path, format: str) -> dict[str, Any]:
+    return metas[path]
 
 
 def recognise(paths: Iterable[Path], format: str | None = None) -> ImportPlan:

@@ -1,24 +1,36 @@
 """Importing transcript files into a store."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from apeira import SessionError, create_session
 from apeira.backend import nodes_of
+from apeira_gitstore.catalog.catalog import Catalog
+from apeira_gitstore.catalog.counts import REQUESTS, TOTALS
+from apeira_gitstore.catalog.edited_files import EDITED_FILES
+from apeira_gitstore.catalog.summaries import SUMMARIES
+from apeira_gitstore.catalog.texts import TEXTS
+from apeira_gitstore.checks.scanned import note_scanned
 from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.parallel import map_over
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.store.git_store import GitStore
 from apeira_gitstore.transcripts.conversation import Conversation, Log
-from apeira_gitstore.transcripts.file_notes import FileNote, FileNotes, checksum_of, stamp_of
+from apeira_gitstore.transcripts.families import families
 from apeira_gitstore.transcripts.formats import CODING_AGENTS, FORMATS, ImportPlan
+from apeira_gitstore.transcripts.import_notes import FileNote, ImportNotes, checksum_of, stamp_of
 from apeira_gitstore.transcripts.locations import Locations
 from apeira_gitstore.transcripts.screening import masked, masking_patterns, without_personal_context
 from apeira_gitstore.transcripts.source import ImportContext, NeedsWholeFile, Source
 from apeira_gitstore.transcripts.storing import Imported, Importer
 
-_BATCH_ENTRIES = 4000
+PARALLEL_BYTES = 2**24
+
+_SECTIONS = (SUMMARIES, TOTALS, REQUESTS, TEXTS, EDITED_FILES)
+_PARTS_AHEAD = 12
+_BATCH_ENTRIES = 8000
 _BATCH_BYTES = 2**24
 
 
@@ -55,11 +67,65 @@ async def import_files(
     store: GitStore, plan: ImportPlan, progress: Progress | None = None
 ) -> ImportReport:
     """Import the planned files. Each conversation is written whole or not at all."""
-    run = await store.backend.run(lambda history: _Import(history, plan, progress))
-    steps = run.steps()
-    while await store.backend.run(lambda _: next(steps, False)):
-        pass
-    return run.report
+    report = ImportReport(problems=list(plan.problems))
+    report.bookkeeping += {"file that is not a transcript": plan.skipped}
+    steps = await store.backend.run(lambda history: _steps(history, plan, report, progress))
+    try:
+        while await store.backend.run(lambda _: next(steps, False)):
+            pass
+    finally:
+        await store.backend.run(lambda _: steps.close())
+    return report
+
+
+def _steps(
+    history: GitHistory, plan: ImportPlan, report: ImportReport, progress: Progress | None
+) -> Generator[bool, None, None]:
+    """Do an import, pausing now and then so that it can be cancelled.
+
+    Much that is new is shared out among processes, each of which imports some families of files.
+    """
+    rest = _in_order(plan.files)
+    done, total, seen = 0, sum(rest.values()), set[str]()
+    parts = _parts(history, plan, rest)
+    for part, outcome in zip(parts, map_over(history, _import_part, parts, True), strict=True):
+        report.add(outcome[0])
+        seen |= outcome[1]
+        done += sum(map(rest.pop, part.files))
+        if progress:
+            progress(done, total)
+        yield True
+    run = _Import(history, plan, progress and (lambda more: progress(done + more, total)))
+    yield from run.steps(rest)
+    report.add(run.report)
+    report.unchanged = len((seen | run.seen) - {each.namespace for each in report.changed})
+
+
+def _parts(history: GitHistory, plan: ImportPlan, sizes: dict[Path, int]) -> list[ImportPlan]:
+    """Split the files that no import has seen into plans, if they are enough to be worth it."""
+    if sum(sizes.values()) < PARALLEL_BYTES or history.writer.signs:
+        return []
+    notes = ImportNotes(Catalog(history), history)
+    new = {path: size for path, size in sizes.items() if not notes.read(path)}
+    if sum(new.values()) < PARALLEL_BYTES:
+        return []
+    groups: list[list[Path]] = []
+    left, room = sum(new.values()), 0
+    for family in families(new, plan.files):
+        if room <= 0:  # The parts get smaller, so that the workers finish together.
+            groups.append([])
+            room = max(left // _PARTS_AHEAD, PARALLEL_BYTES // 4)
+        groups[-1] += family
+        size = sum(map(new.__getitem__, family))
+        left, room = left - size, room - size
+    return [plan.part(each) for each in groups]
+
+
+def _import_part(history: GitHistory, plan: ImportPlan) -> tuple[ImportReport, set[str]]:
+    run = _Import(history, plan, None)
+    for _ in run.steps(_in_order(plan.files)):
+        history.reader.forget()
+    return run.report, run.seen
 
 
 async def check_out_first(store: GitStore, report: ImportReport) -> None:
@@ -83,31 +149,31 @@ class _File:
 class _Import:
     """Reads files, and stores their conversations in batches, to wait for the disk less."""
 
-    def __init__(self, history: GitHistory, plan: ImportPlan, progress: Progress | None) -> None:
-        self.report = ImportReport(problems=list(plan.problems))
-        self.report.bookkeeping += {"file that is not a transcript": plan.skipped}
-        self._history, self._plan, self._progress = history, plan, progress
+    def __init__(
+        self, history: GitHistory, plan: ImportPlan, on_read: Callable[[int], None] | None
+    ) -> None:
+        self.report = ImportReport()
+        self._history, self._plan, self._on_read = history, plan, on_read
         self._importer = Importer(history, self.report.left_out, plan.erased_elsewhere)
-        self._notes = FileNotes(history.cache_files(), history.ref_names.namespace)
+        self._catalog = Catalog(history)
+        self._notes = ImportNotes(self._catalog, history)
         self._locations = Locations(history)
         self._names = self._locations.namespaces
         self._context = ImportContext(plan.files.keys(), self._locations.known_name)
         self._batch: list[tuple[Conversation, _File]] = []
         self._batch_size = 0.0  # As a share of the limit.
         self._finished: list[_File] = []
-        self._seen: set[str] = set()
+        self.seen: set[str] = set()
         self._patterns = masking_patterns(history)
 
-    def steps(self) -> Iterator[bool]:
-        """Do the import, pausing after each batch so that it can be cancelled."""
-        files = _in_order(self._plan.files)
-        done, total = 0, sum(files.values())
-        for path, size in files.items():
-            source = Source(path, self._context, self._progress_in(done, size, total))
+    def steps(self, sizes: dict[Path, int]) -> Iterator[bool]:
+        """Import these files, pausing after each batch."""
+        done = 0
+        for path, size in sizes.items():
+            source = Source(path, self._context, self._progress_in(done, size))
             yield from self._import(source, may_skip=True)
             done += size
         self._flush()
-        self.report.unchanged = len(self._seen - {each.namespace for each in self.report.changed})
 
     def _import(self, source: Source, *, may_skip: bool) -> Iterator[bool]:
         format, file, old = self._plan.files[source.path], None, None
@@ -116,7 +182,7 @@ class _Import:
             old = self._notes.read(source.path) if may_skip else None
             old = old if old and self._names.issuperset(old.conversations) else None
             if old and old.stamp == stamp:
-                self._seen.update(old.conversations)
+                self.seen.update(old.conversations)
                 source.problems += old.problems
             else:
                 if old and old.size < size and not old.problems and source.path.suffix != ".zst":
@@ -142,7 +208,11 @@ class _Import:
             self._finished.append(file)
 
     def _add(self, found: Conversation | Log, file: _File) -> None:
-        locations = self._locations
+        locations, is_excluded = self._locations, self._plan.is_excluded
+        if is_excluded and is_excluded(file.source.folders):
+            self.report.left_out["session that went on in an excluded project"] += 1
+            file.is_complete = False
+            return
         if isinstance(found, Conversation) and found.branch:  # Resumed: it names its namespace.
             name = locations.follow_renames(self._history.ref_names.relative(found.name))
         else:
@@ -195,8 +265,18 @@ class _Import:
             conversation, file = pair
             if not (outcomes and new.get(conversation.name) is pair):
                 self._attempt(conversation.name, file, lambda: self._importer.store(conversation))  # noqa: B023
-        while self._finished:
-            self._finish(self._finished.pop(0))
+        if outcomes:
+            self._add_to_catalog([each.namespace for each in outcomes if each])
+        if self._importer.scanned:
+            note_scanned(self._catalog, self._history, self._importer.scanned, self._patterns or [])
+            self._importer.scanned.clear()
+        finished, self._finished = self._finished, []
+        self._notes.write({each.source.path: n for each in finished if (n := self._finish(each))})
+
+    def _add_to_catalog(self, names: list[str]) -> None:
+        """Catalog new conversations while they are loaded, which saves reading them back."""
+        namespaces = list(map(self._history.ref_names.absolute, names))
+        Catalog(self._history).add_loaded(_SECTIONS, namespaces)
 
     def _attempt(self, name: str, file: _File, store: Callable[[], Imported | None]) -> None:
         try:
@@ -210,28 +290,27 @@ class _Import:
     def _record(self, outcome: Imported | None, file: _File) -> None:
         if outcome:
             self._names.add(outcome.namespace)
-            self._seen.add(outcome.namespace)
+            self.seen.add(outcome.namespace)
             file.note.conversations.append(outcome.namespace)
             self.report.changed += [outcome] * bool(outcome.branches or outcome.entries)
 
-    def _finish(self, file: _File) -> None:
+    def _finish(self, file: _File) -> FileNote | None:
         source = file.source
         self.report.left_out += source.left_out
         self.report.bookkeeping += source.bookkeeping
         self._report_problems(source, file.is_complete and bool(file.note.conversations))
-        if file.is_complete:
-            bookmark = source.next_bookmark if file.note.conversations else None
-            note = replace(file.note, problems=source.problems, bookmark=bookmark)
-            self._notes.write(source.path, note)
+        bookmark = source.next_bookmark if file.note.conversations else None
+        note = replace(file.note, problems=source.problems, bookmark=bookmark)
+        return note if file.is_complete else None
 
     def _report_problems(self, source: Source, is_stored: bool) -> None:
         problems = [f"{source.path}: {each}" for each in source.problems]
         self.report.problems += problems
         self.report.failures += [] if is_stored else problems
 
-    def _progress_in(self, done: int, size: int, total: int) -> Callable[[int], None]:
-        progress = self._progress
-        return lambda offset: progress(done + min(offset, size), total) if progress else None
+    def _progress_in(self, done: int, size: int) -> Callable[[int], None]:
+        on_read = self._on_read
+        return lambda offset: on_read(done + min(offset, size)) if on_read else None
 
 
 def _read(source: Source, format: str) -> Iterator[Conversation | Log]:

@@ -57,7 +57,9 @@ def is_one_document(path: Path) -> bool:
 
 
 def parse_object(line: bytes) -> dict[str, Any]:
-    if not isinstance(value := parse_json(line.decode(errors="surrogatepass")), dict):
+    # Given bytes that begin otherwise, the parser could take them for UTF-16.
+    source = line if line.startswith(b'{"') else line.decode(errors="surrogatepass")
+    if not isinstance(value := parse_json(source), dict):
         raise ValueError("it is not a JSON object")
     return value
 

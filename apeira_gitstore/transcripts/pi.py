@@ -21,6 +21,10 @@ def fits(line: Line) -> bool:
     return is_header or {"type", "id", "parentId", "timestamp"} <= line.keys() - {"data"}
 
 
+def relatives(source: Source) -> set[str]:
+    return {_identity(source.first_line(lambda line: line.get("type") == "message"))}
+
+
 def read(source: Source) -> Iterator[Conversation]:
     lines = list(source.lines(fits))
     header = next((line for _, line in lines if line.get("type") == "session"), {})

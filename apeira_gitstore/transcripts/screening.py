@@ -26,7 +26,7 @@ def masked(conversation: Conversation, patterns: list[re.Pattern[str]]) -> tuple
     """Mask a conversation's credentials, and count them."""
     records = (record for node in nodes_of(conversation.tips) for record in node.records)
     about = [conversation.title, conversation.meta]
-    mask = Mask(records, about, patterns)
+    mask, conversation = Mask(records, about, patterns), replace(conversation, is_masked=True)
     if not mask.count:
         return conversation, 0
     title, meta = mask.value(about)

@@ -56,7 +56,8 @@ class Source:
 
     `left_out` counts, by kind, what a person would miss, and `bookkeeping` the program's own
     records. `problems` lists the unreadable parts. `bookmark` is where the last import says to
-    read on from, and `next_bookmark` where the next one should.
+    read on from, and `next_bookmark` where the next one should. `folders` are those that the
+    session has worked in.
     """
 
     path: Path
@@ -67,6 +68,7 @@ class Source:
     left_out: Counter[str] = field(default_factory=Counter)
     bookkeeping: Counter[str] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
+    folders: set[str] = field(default_factory=set)
     _offsets: dict[int, int] = field(default_factory=dict, init=False)
 
     def sibling(self, path: Path) -> "Source":
@@ -164,6 +166,8 @@ def reason_for(error: Exception) -> str:
 
 def count_of(value: object) -> int:
     """Read a number of tokens."""
+    if type(value) is int and abs(value) < 2**63:
+        return value
     if not isinstance(value, int | float | None) or not math.isfinite(value or 0):
         raise ValueError("a count of tokens in it is not a number")
     return int(value or 0)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from apeira import SessionError, entry
 from apeira.backend import Change, Node, Record, View, branches, control, nodes_of
+from apeira_gitstore.checks.scanned import Range
 from apeira_gitstore.format import info
 from apeira_gitstore.format.erasure_record import ErasureIndex, ErasureRecord
 from apeira_gitstore.format.fingerprint import Fingerprint
@@ -19,6 +20,7 @@ from apeira_gitstore.history.erasure_records import in_force
 from apeira_gitstore.history.gate import redacted
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.info_changes import stage_info
+from apeira_gitstore.history.reader import oid_of
 from apeira_gitstore.history.ref_names import tracking_ref
 from apeira_gitstore.history.transaction import Transaction
 from apeira_gitstore.history.view import GitView
@@ -58,6 +60,7 @@ class Importer:
     def __init__(
         self, history: GitHistory, left_out: Counter[str], elsewhere: Sequence[Erasures] = ()
     ) -> None:
+        self.scanned: dict[str, Range] = {}  # By ref, the commits that were masked.
         self._history, self._left_out = history, left_out
         # A purge that is only fetched so far is not at the gate yet.
         known = (Erasures.of(history), *elsewhere)
@@ -71,7 +74,7 @@ class Importer:
         with suppress(SessionError, RefMoved), Transaction(self._history.repository) as transaction:
             outcomes = [self._stage(transaction, each) for each in conversations]
             transaction.commit()
-            return [each and self._cache(each) for each in outcomes]
+            return outcomes
         self._left_out.clear()
         self._left_out.update(left_out)
         return None
@@ -79,13 +82,11 @@ class Importer:
     def store(self, conversation: Conversation) -> Imported | None:
         """Merge a conversation into its namespace. `None` if all of it has been purged."""
         self._history.inside(conversation.name).check_may_write()
-        outcome = self._history.transact(partial(self._stage, conversation=conversation))
-        return outcome and self._cache(outcome)
+        return self._history.transact(partial(self._stage, conversation=conversation))
 
     def store_log(self, log: Log, is_alone: bool) -> Imported | None:
         """Merge a log into its namespace. `is_alone`: only one file is imported."""
-        outcome = self._history.transact(partial(self._stage_log, log=log, is_alone=is_alone))
-        return outcome and self._cache(outcome)
+        return self._history.transact(partial(self._stage_log, log=log, is_alone=is_alone))
 
     def _stage_log(self, transaction: Transaction, log: Log, is_alone: bool) -> Imported | None:
         now = transaction.before
@@ -111,13 +112,6 @@ class Importer:
         stage_change(within, transaction, change)
         return Imported(name, len(new), list(change.branches))
 
-    def _cache(self, outcome: Imported) -> Imported:
-        """Save the moved branches in the disk cache while they are still loaded."""
-        view = self._history.inside(outcome.namespace).view()
-        for tip in filter(None, map(view.branch, outcome.branches)):
-            self._history.reader.checkpoint(tip)
-        return outcome
-
     def _stage(self, transaction: Transaction, conversation: Conversation) -> Imported | None:
         if not (conversation := self._cleaned(transaction, conversation)).tips:
             return None
@@ -142,7 +136,10 @@ class Importer:
             stage_info(history, transaction, changes, last)
         is_append = not head and merged.branches.keys() <= named.keys()
         change = Change("append" if is_append else "import", merged.branches, new_head=head)
-        stage_change(history, transaction, change)
+        staged = stage_change(history, transaction, change)
+        if conversation.is_masked:
+            ranges = dict(_scanned_ranges(history, conversation, change, staged))
+            transaction.afterwards(partial(self.scanned.update, ranges))
         moved = list(merged.branches or filter(None, [head]))
         return Imported(conversation.name, merged.new_entries, moved)
 
@@ -189,6 +186,18 @@ class Importer:
         indexes = self._purges, self._history.erasures.gate(transaction.before).index
         found = (each for record in node.records for i in indexes for each in i.naming(record.id))
         return [each for each in found if each.kind == "purge"]
+
+
+def _scanned_ranges(
+    history: GitHistory, conversation: Conversation, change: Change, staged: Change
+) -> Iterator[tuple[str, Range]]:
+    """Yield each branch's new commits, unless they copy an entry that was stored unmasked."""
+    masked = {id(record) for node in nodes_of(conversation.tips) for record in node.records}
+    for name, tip in change.branches.items():
+        while tip and tip.parent and not tip.key and masked.issuperset(map(id, tip.records)):
+            tip = tip.parent
+        if tip and tip.key and (end := staged.branches[name]):
+            yield history.ref_names.branches + name, (oid_of(tip), oid_of(end))
 
 
 def _fill_in_info(history: GitHistory, transaction: Transaction, exported: dict[str, Any]) -> None:

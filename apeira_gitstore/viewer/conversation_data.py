@@ -1,15 +1,14 @@
 """The data from which the page draws one conversation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from apeira import AgentEntry
-from apeira.backend import Node, first_words, nodes_of
-from apeira_gitstore.audit.stats import counted_once
+from apeira.backend import USAGE_EVENT, Node, first_words, nodes_of
 from apeira_gitstore.audit.tips import NamedTip
-from apeira_gitstore.audit.turns import EntryInContext, in_context
 from apeira_gitstore.format.description import is_notable, shown_kind, text_of_entry
 from apeira_gitstore.format.tool_names import calls_of
+from apeira_gitstore.history.turns import EntryInContext, in_context
 from apeira_gitstore.viewer import markup
 
 Shown = dict[str, Any]
@@ -24,7 +23,7 @@ def conversation_data(tips: list[NamedTip]) -> dict[str, Any]:
     every = in_context(nodes)
     contexts = {each.entry.origin: each for each in reversed(every)}
     spent = {
-        each.entry.origin: each.usage.total_tokens for each in counted_once(every) if each.usage
+        each.entry.origin: each.usage.total_tokens for each in _counted_once(every) if each.usage
     }
     entries: list[Shown] = []
     indexes: dict[tuple[int, str, bytes], int] = {}
@@ -49,6 +48,22 @@ def conversation_data(tips: list[NamedTip]) -> dict[str, Any]:
         for named in tips
     ]
     return {"entries": entries, "branches": branches, "tokens": sum(spent.values())}
+
+
+def _counted_once(entries: Iterable[EntryInContext]) -> list[EntryInContext]:
+    """Drop edited copies, and the usage of child agents whose own turns are here."""
+    unique = list({each.entry.origin: each for each in reversed([*entries])}.values())[::-1]
+    turns = {each.turn.id for each in unique if each.turn}
+
+    def is_repeated(each: EntryInContext) -> bool:
+        match each.kind, each.entry.data:
+            case "event", {"type": type, "of": str(turn)}:
+                is_known = turn in turns
+                turns.add(turn)  # Each turn around it has recorded it.
+                return type == USAGE_EVENT and is_known
+        return False
+
+    return [each for each in unique if not is_repeated(each)]
 
 
 def _shown(entry: AgentEntry, context: EntryInContext) -> Iterator[Shown]:

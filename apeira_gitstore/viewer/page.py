@@ -16,8 +16,10 @@ from typing import Any, NamedTuple
 
 from apeira import SessionError
 from apeira.backend import nodes_of, well_formed
-from apeira_gitstore.audit.listing import ConversationSummary, summarise
+from apeira_gitstore.audit.conversations import ConversationSummary, summarise
 from apeira_gitstore.audit.tips import NamedTip, named_tips
+from apeira_gitstore.catalog.catalog import Catalog
+from apeira_gitstore.catalog.summaries import SUMMARIES
 from apeira_gitstore.checks.personal_context import PersonalContext
 from apeira_gitstore.format.copies import converted
 from apeira_gitstore.history.conversation_names import name_of
@@ -84,7 +86,9 @@ def _page(history: GitHistory, title: str, part: Part | None, progress: Progress
     groups = defaultdict[str, list[NamedTip]](list)
     for named in tips:
         groups[named.namespace].append(named)
-    summaries = {each.namespace: each for each in summarise(history, tips)}
+    stored = dict(Catalog(history).read(SUMMARIES, sorted(map(history.ref_names.absolute, groups))))
+    latest_first = sorted(summarise(history, stored), key=lambda each: -each.updated)
+    summaries = {each.namespace: each for each in latest_first}
     index, blocks = [], list[str]()
     for namespace in counted([*dict.fromkeys([*summaries, *groups])], progress):
         summary = summaries.get(namespace)

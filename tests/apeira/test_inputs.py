@@ -1,9 +1,9 @@
 import subprocess
 import sys
+from importlib import import_module
 
 import pytest
 
-import apeira
 from apeira import assistant, developer, entry, mem, system, to_agent_input, user
 from support import raises
 
@@ -44,9 +44,14 @@ async def test_what_no_model_could_read_is_refused(item):
         await mem().append(entry("input", item))
 
 
-def test_the_public_names_are_listed():
-    public = {n for n, value in vars(apeira).items() if not isinstance(value, type(apeira))}
-    assert {name for name in public if not name.startswith("_")} == set(apeira.__all__)
+@pytest.mark.parametrize(
+    "name", ["apeira", "apeira.backend", "apeira_gitstore", "apeira_gitstore.audit"]
+)
+def test_the_public_names_are_listed(name):
+    package = import_module(name)
+    imported_late = " ".join(package._NAMES.values()).split()
+    assert set(imported_late) == set(package.__all__) - {"late_imports", "render_page"}
+    assert all(getattr(package, name) is not None for name in package.__all__)
 
 
 def test_the_runtime_loads_neither_git_nor_slow_libraries():

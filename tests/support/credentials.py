@@ -116,6 +116,9 @@ def everyday_credentials(seed):
         ".env with punctuation": ("PASSWORD={}\nPORT=1", f"Xy7k;Z{noise(2)}9,`a'b"),
         ".env with spaces": ('DB_PASSWORD="{}"', f"maple otter {noise(6)}4"),
         "YAML with punctuation": ("db:\n  password: {}\n", f"a8,{noise(9)}"),
+        "XML section": ("<password><![CDATA[{}]]></password>", f"<{noise(9)}"[::-1]),
+        "found in .pgpass": ("/home/app/.pgpass:db:5432:shop:app:{}", noise(9)),
+        "command on two lines": ("mysql -u root \\\n  -p{} shop", noise(11)),
         "password in a sentence": ("The password is {}", chosen),
     }
     return {name: (form.format(secret), secret) for name, (form, secret) in forms.items()}

@@ -205,6 +205,7 @@ def test_the_shell_completes_commands_and_branches(trip, repo, cli):
 
 async def test_long_work_reports_progress(trip):
     steps = []
+    await trip.session_storage.conversation("other").update_info(title="Other")
     await audit.search(trip.session_storage, "x", progress=lambda *step: steps.append(step))
     assert steps == [(1, 2), (2, 2)]
 

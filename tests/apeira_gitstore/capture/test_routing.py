@@ -170,6 +170,7 @@ def test_commands_say_which_store_they_use_and_erasures_cover_both(
     assert titles(*advice_in(here("ls").stderr, "-C"), "ls") == ["call 555-0199", "teamwork"]
     assert "team's store" in here("ls", "--here").stderr
     assert "teamwork!" in here("log", "teamwork").stdout
+    assert "That is in the team's store" in here("log", "call 555").stderr
 
     own = Path(json.loads(here("capture", "status", "--json").stdout)["store"])
     preview = here("redact", "--dry-run", stdin="555-0199").stdout
@@ -179,3 +180,27 @@ def test_commands_say_which_store_they_use_and_erasures_cover_both(
     name = json.loads(here("ls", "--json").stdout)[0]["conversation"]
     assert len(json.loads(here("delete", "--purge", "--yes", "--json", name).stdout)) == 2
     assert (titles("ls"), titles("ls", "--here")) == ([], ["teamwork"])
+
+
+def test_a_session_that_moves_into_an_excluded_project_stops_there(here, project, tmp_path):
+    here("capture", "exclude", secret := repository(tmp_path / "secret", "secret"))
+    lines = list(exchanges("open", cwd=str(project)))
+    file = write_lines(Path.home() / ".claude/projects/p/s.jsonl", lines)
+    here("capture")
+    for word, parent, folder in (("hidden", "open!", secret), ("back", "hidden!", project)):
+        write_lines(file, lines := [*lines, *exchanges(word, parent=parent, cwd=str(folder))])
+        assert "went on in an excluded project" in here("capture").stdout
+    assert here("grep", "hidden", check=False).stdout == ""
+
+
+@pytest.mark.parametrize("is_the_same", [True, False])
+def test_an_older_repository_in_its_folder_is_told_by_its_commits(
+    here, titles, project, tmp_path, is_the_same
+):
+    commit = git(project, "rev-parse", "--short", "HEAD") if is_the_same else "1234abc"
+    status = {"type": "session_context", "text": f"Recent commits:\n{commit} Add the app\n\nEnd"}
+    lines = [*exchanges("a", cwd=str(project), gitBranch="trunk"), {"attachment": status}]
+    (file := Path.home() / ".claude/projects/p/s.jsonl").parent.mkdir(parents=True)
+    file.write_text("".join(json.dumps(each, separators=(",", ":")) + "\n" for each in lines))
+    here("capture", "include", "--to", tmp_path / "team")
+    assert titles("-C", tmp_path / "team", "ls") == (["a"] if is_the_same else [])

@@ -132,6 +132,13 @@ def personal_sessions(project):
             "rendered": [{"content": shown + "Initech"}],
         },
     ]
+    mention = [{"content": f"Called Read on {Path.home()}/.claude/x"}, {"content": "Initech"}]
+    lines += [
+        {"type": "attachment", "uuid": "e", "parentUuid": "d", "rendered": mention},
+        line("f", "e", "user", "<command-message>mine</command-message>"),
+        line("g", "f", "user", "Apply to Initech.", isMeta=True),
+        *tool_turn("h", "g", "Bash", {"command": "cd ~/.codex && cat AGENTS.md"}, "Initech"),
+    ]
     write_lines(Path.home() / ".claude/projects/p/s.jsonl", lines)
     agents = said("user", "# AGENTS.md instructions for /x\n\nInitech")
     kept = {"message": "So far.", "replacement_history": [agents["payload"]]}

@@ -64,6 +64,8 @@ def test_ids_hashes_images_encrypted_reasoning_and_placeholders_are_not():
         f"AKIAIOSFODNN7EXAMPLE ghp_{'x' * 36} sk-proj-your-api-key-goes-here",
         "postgres://$user:$password@host mysql://USER:YOUR-PASSWORD@host",
         "http://localhost:3000,admin@mail.invalid",
+        "sign({ secret: base64Secret, password: hashed256, })\npassword = self.cfg.db_pass1;foo()",
+        [{"password": "Contraseña"}, {"password": "パスワードを入力"}],
         "postgres://postgres:postgres@localhost/db POSTGRES_PASSWORD=postgres API_KEY=changeme",
         'password = request.form["password"]\ntoken: str = next_token()\nkey = "user_profile"',
         {"max_tokens": 4096, "password": "", "next_page_token": "CiAKGjBpNDd2Nmp2Zml2cXRwYjBpOXA"},

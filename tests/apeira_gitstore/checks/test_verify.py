@@ -4,6 +4,7 @@ import tempfile
 import zlib
 
 import pytest
+import zstandard
 
 from apeira import create_session
 from apeira_gitstore import clone_store, git_storage
@@ -83,8 +84,10 @@ async def test_a_forged_cache_and_a_malformed_entry_are_found(repo, on_git, tmp_
     [first] = await say(on_git(repo), "paid 100")
     copy = shutil.copytree(repo, tmp_path / "copy")
     segment = copy / ".git/apeira/cache" / git(repo, "rev-parse", "main")
-    forged = segment.read_bytes()[:-4].replace(b"paid 100", b"paid 900")
-    segment.write_bytes(forged + zlib.crc32(b"1" + segment.name.encode() + forged).to_bytes(4))
+    forged = zstandard.compress(
+        zstandard.decompress(segment.read_bytes()[:-4]).replace(b"d 100", b"d 900")
+    )
+    segment.write_bytes(forged + zlib.crc32(b"2" + segment.name.encode() + forged).to_bytes(4))
     assert await findings(copy) == ["cache"]
     file_of(repo, first).write_text("{")
     git(repo, "commit", "-am", "Break")

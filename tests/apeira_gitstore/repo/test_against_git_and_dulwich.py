@@ -15,6 +15,7 @@ from dulwich.repo import Repo
 from apeira_gitstore.history.transaction import Transaction
 from apeira_gitstore.repo.ancestry import Ancestry
 from apeira_gitstore.repo.index import Index
+from apeira_gitstore.repo.object_lookup import Share
 from apeira_gitstore.repo.objects import Identity
 from apeira_gitstore.repo.packed_refs import PackedRefs
 from apeira_gitstore.repo.refs import RefUpdate
@@ -105,7 +106,9 @@ def test_we_read_what_they_write(ours, dulwich, repo, chance, packer):
         raw_git(repo, "pack-objects", "-q", *options, ".git/objects/pack/pack", input=names)
         git(repo, "prune-packed")
     assert [ours.objects.blob(blob.id) for blob in blobs] == [blob.data for blob in blobs]
-    assert dict(ours.objects.every_copy()) == {b.id.decode(): (3, b.data) for b in blobs}
+    thirds = [e._replace(part=n, parts=3) for e in ours.objects.shares()[1:] for n in range(3)]
+    copies = [each for share in (Share(None), *thirds) for each in ours.objects.every_copy(share)]
+    assert sorted(copies) == sorted({(blob.id.decode(), True) for blob in blobs})
 
     # Merged into a pack of ours, Git's deltas must still resolve.
     with ours.locked():

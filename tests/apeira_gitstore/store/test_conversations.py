@@ -17,7 +17,6 @@ from apeira.testing import scripted, tool_call
 from apeira_gitstore import audit, git_storage
 from apeira_gitstore.history.conversation_names import SHORTENED, escape, name_of
 from apeira_gitstore.openai_agents import GitSession
-from apeira_gitstore.store import listing
 from support import assert_healthy, code_repository, git, holders, python, raises, said, say
 
 DAY = timedelta(days=1)
@@ -145,9 +144,7 @@ asyncio.run(git_storage(sys.argv[1]).conversation("b").update_info(title="From a
 """
 
 
-async def test_a_long_list_follows_other_processes_at_once_and_git_soon(store, repo, monkeypatch):
-    monkeypatch.setattr(listing, "ALWAYS_REREAD_UP_TO", 0)
-    monkeypatch.setattr(listing, "REREAD_SECONDS", 1e9)
+async def test_the_list_follows_other_processes_and_git_at_once(store, repo):
     await say(session_on(store, "a"), "first")
     assert await names_in(store) == ["a"]
     assert python(ELSEWHERE, repo).communicate()[1] == b""
@@ -157,7 +154,6 @@ async def test_a_long_list_follows_other_processes_at_once_and_git_soon(store, r
     await store.purge("b")
     assert await names_in(store) == ["a"]
     git(repo, "branch", "c/main", "a/main")
-    monkeypatch.setattr(listing, "REREAD_SECONDS", 0)
     assert await names_in(store) == ["a", "c"]
 
 

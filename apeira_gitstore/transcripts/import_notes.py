@@ -1,24 +1,19 @@
-"""What the last import of each file saw, so that the next skips it or reads only its end.
-
-The notes are part of the store's cache, which every erasure clears. Blocking I/O.
-"""
+"""What the last import of each file saw, so that the next skips it or reads only its end."""
 
 import os
 import zlib
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import orjson
-
 from apeira.backend import disk
+from apeira_gitstore.catalog.catalog import Catalog, read_notes
 from apeira_gitstore.format.imported import digest
-from apeira_gitstore.history.cache import CacheFiles
+from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.transcripts.formats import FORMATS
 from apeira_gitstore.transcripts.source import Source
 
-_READERS = 1  # Raise it when a reader changes, so that files are read again.
+_KIND = "import 1"  # Raise the number when a reader changes, so that files are read again.
 _CHECKED_BYTES = 4096
 
 
@@ -34,21 +29,27 @@ class FileNote:
     bookmark: dict[str, Any] | None
 
 
-class FileNotes:
-    def __init__(self, cache: CacheFiles, namespace: str | None) -> None:
-        self._cache, self._namespace = cache, namespace
+class ImportNotes:
+    """The notes are in the catalog, which drops them when one of their conversations goes."""
+
+    def __init__(self, catalog: Catalog, history: GitHistory) -> None:
+        self._catalog, self._names = catalog, history.ref_names
+        self._stored = read_notes(history, _KIND)
 
     def read(self, path: Path) -> FileNote | None:
-        with suppress(OSError, ValueError, TypeError):
-            return FileNote(**orjson.loads((self._cache.folder / self._name(path)).read_bytes()))
-        return None
+        fields = self._stored.get(self._key(path))
+        return FileNote(**fields) if fields else None
 
-    def write(self, path: Path, note: FileNote) -> None:
-        with suppress(OSError, TypeError):  # A torn note is no JSON.
-            self._cache.write(self._name(path), orjson.dumps(note))
+    def write(self, notes: dict[Path, FileNote]) -> None:
+        rows = {
+            self._key(path): (vars(note), list(map(self._names.absolute, note.conversations)))
+            for path, note in notes.items()
+        }
+        if rows:
+            self._catalog.keep_notes(_KIND, rows)
 
-    def _name(self, path: Path) -> str:
-        return f"import-{digest(ascii([_READERS, self._namespace, str(path)]))}"
+    def _key(self, path: Path) -> str:
+        return digest(ascii([self._names.namespace, str(path)]))
 
 
 def stamp_of(source: Source, format: str) -> tuple[str, int]:

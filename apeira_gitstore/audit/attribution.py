@@ -10,7 +10,6 @@ from functools import cache, partial
 from pathlib import Path, PurePosixPath
 
 from apeira import ApeiraError
-from apeira_gitstore.audit.edits import Edit
 from apeira_gitstore.audit.line_matching import attribute
 from apeira_gitstore.audit.recorded_edits import Origin, RecordedEdit, recorded_edits
 from apeira_gitstore.errors import SyncError
@@ -138,15 +137,15 @@ def _origins(
         )
         return names.get(found or "", found)
 
-    def is_wanted(edit: Edit) -> bool:
-        if (file := file_of(edit.path)) is None:
-            return not wanted.isdisjoint(edit.lines)
-        return file in files
+    def may_be_wanted(path: str) -> bool:
+        return file_of(path) is None or file_of(path) in files
 
     by_file = defaultdict[str | None, list[RecordedEdit]](list)
-    for each in recorded_edits(history, project, is_wanted):
-        if until is None or each.origin.timestamp <= until:
-            by_file[file_of(each.edit.path)].append(each)
+    for each in recorded_edits(history, project, may_be_wanted):
+        file = file_of(each.edit.path)
+        is_early_enough = until is None or each.origin.timestamp <= until
+        if is_early_enough and (file or not wanted.isdisjoint(each.edit.lines)):
+            by_file[file].append(each)
     return {
         name: attribute(lines, by_file[name], by_file[None]) for name, lines in stripped.items()
     }

@@ -89,7 +89,7 @@ class _ContextTracker:
             tool = self._tools.of(entry.type, entry.data)
             usage = usage_in(entry.meta)
             if turn and record.origin not in self._seen:
-                usage = self._update_turn(turn, entry, setup)
+                usage = self._update_turn(turn, entry, usage, setup)
             self._seen.add(record.origin)
             if (version := (record.origin, record.data)) not in self._versions:
                 self._versions.add(version)
@@ -102,34 +102,35 @@ class _ContextTracker:
             if kind != "user":
                 return last if last and last.outcome in ("unknown", "unfinished") else None
             turn_id = entry.origin
-        return self._turns.setdefault(turn_id, TurnRecord(turn_id, entry.timestamp))
+        if turn_id not in self._turns:
+            self._turns[turn_id] = TurnRecord(turn_id, entry.timestamp)
+        return self._turns[turn_id]
 
     def _update_turn(
-        self, turn: TurnRecord, entry: AgentEntry, setup: dict[str, Any] | None
+        self, turn: TurnRecord, entry: AgentEntry, usage: Usage | None, setup: dict[str, Any] | None
     ) -> Usage | None:
         """Add an entry to its turn, and return the tokens that no earlier entry has reported."""
         event = _event(entry)
-        model, usage = (
-            entry.meta.get("model") or event.get("model"),
-            usage_in(entry.meta) or Usage(),
-        )
+        model = entry.meta.get("model") or event.get("model")
         if event.get("type") != USAGE_EVENT:
             turn.model = model if isinstance(model, str) else turn.model
-            self._itemised[turn.id] += usage
+            if usage:
+                self._itemised[turn.id] += usage
         if event.get("type") == "turn.start":
             turn.outcome = "unfinished"
         if turn.outcome == "unfinished":
             turn.setup = setup
         if outcome := _OUTCOMES.get(str(event.get("type"))):
             turn.outcome = outcome
-            usage += _beyond(usage_in(event), self._itemised[turn.id])
+            usage = (usage or Usage()) + _beyond(usage_in(event), self._itemised[turn.id])
             turn.duration_ms = (
                 duration if type(duration := event.get("durationMs")) is int else None
             )
             turn.error = error if isinstance(error := event.get("error"), dict) else None
             turn.setup = self._setups.get(str(event.get("setup")))
-        turn.usage += usage
-        return usage if usage.total_tokens else None
+        if usage:
+            turn.usage += usage
+        return usage if usage and usage.total_tokens else None
 
 
 def _beyond(total: Usage | None, counted: Usage) -> Usage:

@@ -3,8 +3,14 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import takewhile
 from typing import Any, NamedTuple
+
+import orjson
+
+from apeira.backend import Item
+from apeira_gitstore.format.tool_names import calls_of
 
 _PATCH = re.compile(r"\*\*\* Begin Patch\n(.*?)^\*\*\* End Patch", re.DOTALL | re.MULTILINE)
 _PATCHED_FILE = re.compile(r"(?m)^\*{3} (Add|Update|Delete) File: (.+)\n(?:\*{3} Move to: (.+)\n)?")
@@ -30,6 +36,14 @@ class Edit(NamedTuple):
     lines: list[str]
     is_whole: bool
     may_split_lines: bool = False
+
+
+def edits_by_call(item: Item) -> Iterator[tuple[str, list[Edit]]]:
+    """Yield the id and the edits of each call that an input is, or that it holds."""
+    for call in calls_of(item):
+        with suppress(orjson.JSONDecodeError):
+            if isinstance(arguments := orjson.loads(call["arguments"]), dict):
+                yield call["call_id"], list(edits_in(arguments))
 
 
 def edits_in(arguments: dict[str, Any]) -> Iterator[Edit]:

@@ -1,0 +1,1 @@
+"""One SQLite file, derived from the commits, that answers questions about a whole store."""

@@ -1,0 +1,353 @@
+"""Keeping the catalog in step with the refs, and reading its sections. Blocking I/O.
+
+The catalog records the refs that it stands for. Each question first compares those with the
+repository's, and drops the conversations whose refs have moved. What it then finds missing, it
+builds from the commits, and keeps if the refs that were read are still the recorded ones.
+"""
+
+import heapq
+import os
+import sqlite3
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from apeira import SessionError
+from apeira_gitstore.catalog.database import Database, Unavailable, packed, unpacked
+from apeira_gitstore.catalog.ref_state import RefState, read_state, with_few_loose_refs, write_state
+from apeira_gitstore.catalog.section import Built, Section, build_parts
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.parallel import in_batches, map_over
+from apeira_gitstore.history.ref_names import parse_ref
+from apeira_gitstore.progress import Progress
+
+Rank = tuple[int, str]
+"""A conversation's place in the list: minus the time of its last update, and its namespace."""
+
+SCANNED = "scanned"
+
+_SUMMARY = "summary"
+_ROWS_AT_ONCE = 32
+_SAVED_AT_ONCE = 2**22
+# Refs that are in no conversation, and can hide a branch that was only fetched.
+_HIDING = ("deleted", "erasures", "erasure-notes")
+_OF_NO_CONVERSATION = (*_HIDING, "erased", "incoming", "outgoing", "trash", "other")
+
+
+class Catalog:
+    """The catalog for one question about a store or a namespace. Namespaces are named in full.
+
+    `errors` collects the branches and conversations that could not be read.
+    """
+
+    def __init__(self, history: GitHistory, progress: Progress | None = None) -> None:
+        self.errors: dict[str, SessionError] = {}
+        self._scope, self._history, self._progress = history, history.within(None), progress
+        self._database = Database(history.own_folder)
+        self._epoch = history.repository.removals.epoch()
+        self._state = with_few_loose_refs(history)
+        self._outdated: set[str] | None = set()  # Rows that could not be dropped. None for all.
+        self._catch_up()
+
+    def namespaces(self) -> list[str]:
+        """List the namespaces in the scope that have any ref, and the scope's own."""
+        return self._scope.conversation().nested_namespaces()
+
+    def read(
+        self, section: Section, namespaces: Sequence[str] | None = None
+    ) -> Iterator[tuple[str, Any]]:
+        """Yield each conversation's value in a section, unless that is `None`."""
+        namespaces = self.namespaces() if namespaces is None else namespaces
+        present = self._present(section, namespaces)
+        unsaved = self.build([section], [each for each in namespaces if each not in present])
+        for start in range(0, len(namespaces), _ROWS_AT_ONCE):
+            batch = namespaces[start : start + _ROWS_AT_ONCE]
+            stored = self._stored(section, [each for each in batch if each not in unsaved])
+            lost = [each for each in batch if each not in stored and each not in unsaved]
+            unsaved |= self.build([section], lost, keeps_all=True)
+            for namespace in batch:
+                if (built := unsaved.pop(namespace, None)) is not None:
+                    stored[namespace] = unpacked(built.parts[section.name], namespace, section.name)
+                if (value := stored.pop(namespace)) is not None:
+                    yield namespace, value
+
+    def latest_first(self, summaries: Section, after: Rank | None) -> Iterator[tuple[str, Any]]:
+        """Yield the scope's summaries in the order of their ranks, reading no more than needed."""
+        try:
+            with self._database.reading() as connection:
+                unlisted = _Listing(connection).unlisted
+            if self._outdated is None:
+                raise Unavailable
+            due = [each for each in {*unlisted, *self._outdated} if self._is_in_scope(each)]
+            built = self.build([summaries], due, keeps_all=True)
+            fresh = [
+                ((-each.updated, name), unpacked(each.parts[_SUMMARY], name, _SUMMARY))
+                for name, each in built.items()
+                if each.updated is not None
+            ]
+            stored = (each for each in self._listed(after) if each[0][1] not in built)
+            for rank, summary in heapq.merge(sorted(fresh, key=_rank_of), stored, key=_rank_of):
+                if after is None or rank > after:
+                    yield rank[1], summary
+                    after = rank
+        except Unavailable:
+            rows = [((-each["updated"], name), each) for name, each in self.read(summaries)]
+            later = (each for each in rows if after is None or each[0] > after)
+            yield from ((rank[1], summary) for rank, summary in sorted(later, key=_rank_of))
+
+    def build(
+        self, sections: Sequence[Section], namespaces: Sequence[str], keeps_all: bool = False
+    ) -> dict[str, Built]:
+        """Build and save some conversations' sections. Return those that could not be saved."""
+        returned: dict[str, Built] = {}
+        waiting: list[Built] = []
+        work, done = partial(build_parts, sections=sections), 0
+        for batch in map_over(self._history, work, in_batches(namespaces, 100)):
+            waiting += batch
+            done += len(batch)
+            size = sum(len(part) for each in waiting for part in each.parts.values())
+            if size > _SAVED_AT_ONCE or len(waiting) > 1000 or done == len(namespaces):
+                saved = self._save(sections, waiting)
+                for each in waiting:
+                    self.errors |= each.errors
+                    if keeps_all or each.namespace not in saved:
+                        returned[each.namespace] = each
+                waiting = []
+            if self._progress:
+                self._progress(done, len(namespaces))
+        return returned
+
+    def add_loaded(self, sections: Sequence[Section], namespaces: Sequence[str]) -> None:
+        """Build and save the sections of conversations that this process has just written."""
+        self._save(sections, build_parts(self._history, namespaces, sections))
+
+    def report_errors(self) -> None:
+        """Raise the first of the `errors`, unless the store skips what is unreadable."""
+        if self._scope.unreadable is not None:
+            self._scope.unreadable.update(self.errors)
+        elif self.errors:
+            raise next(iter(self.errors.values()))
+
+    def keep_notes(self, kind: str, notes: Mapping[str, tuple[object, Iterable[str]]]) -> None:
+        """Keep notes that save work, each until a conversation that it names loses a ref."""
+        with suppress(Unavailable), self._database.writing() as connection:
+            _note_moves(connection, self._history)
+            if self._epoch is None or self._epoch != self._history.repository.removals.epoch():
+                return
+            for key, (value, namespaces) in notes.items():
+                row = kind, key, packed(value, kind, key)
+                connection.execute("REPLACE INTO notes VALUES (?, ?, ?)", row)
+                mentions = ((os.fsencode(each), kind, key) for each in namespaces)
+                connection.executemany("REPLACE INTO mentions VALUES (?, ?, ?)", mentions)
+
+    def _catch_up(self) -> None:
+        old = None
+        with suppress(Unavailable), self._database.reading() as connection:
+            old = RefState.stored(connection, self._state)
+            if old and old.is_same(self._state):
+                return
+        for _ in range(2):  # A damaged file is deleted by the first attempt.
+            had_a_file = self._database.path.exists()
+            with suppress(Unavailable):
+                with self._database.writing() as connection:
+                    state = _note_moves(connection, self._history)
+                self._state = state
+                return
+            if not had_a_file or self._database.path.exists():
+                break
+        self._outdated = None
+        with suppress(Unavailable), self._database.reading() as connection:
+            old = RefState.stored(connection, self._state)
+            if old and old.setting == self._state.setting:
+                moved = self._state.moved_since(old)
+                self._outdated = _affected(self._history, moved, _Listing(connection).fetched)
+
+    def _is_in_scope(self, namespace: str) -> bool:
+        return f"{namespace}/".startswith(self._scope.ref_names.folder)
+
+    def _is_usable(self, namespace: str) -> bool:
+        return self._outdated is not None and namespace not in self._outdated
+
+    def _present(self, section: Section, namespaces: Sequence[str]) -> set[str]:
+        query = """SELECT namespace FROM parts
+            WHERE namespace BETWEEN ? AND ? AND section = ? AND version = ?"""
+        with suppress(Unavailable), self._database.reading() as connection:
+            keys = {os.fsencode(each): each for each in namespaces if self._is_usable(each)}
+            bounds = min(keys, default=b""), max(keys, default=b"")
+            rows = connection.execute(query, (*bounds, section.name, section.version))
+            return {keys[key] for (key,) in rows if key in keys}
+        return set()
+
+    def _stored(self, section: Section, namespaces: Sequence[str]) -> dict[str, Any]:
+        query = "SELECT value FROM parts WHERE namespace = ? AND section = ? AND version = ?"
+        found = {}
+        with suppress(Unavailable), self._database.reading() as connection:
+            for each in filter(self._is_usable, namespaces):
+                key = os.fsencode(each), section.name, section.version
+                if row := connection.execute(query, key).fetchone():
+                    found[each] = unpacked(row[0], each, section.name)
+        return found
+
+    def _listed(self, after: Rank | None) -> Iterator[tuple[Rank, Any]]:
+        """Yield the stored summaries, a page at a time so as to hold no lock in between."""
+        own = os.fsencode(self._scope.ref_names.namespace or "")
+        scope = "(namespace = :own OR namespace > :low AND namespace < :high)" if own else "1"
+        query = f"""SELECT namespace, updated, value FROM parts
+            WHERE updated <= :updated AND (updated < :updated OR namespace > :after) AND {scope}
+            ORDER BY updated DESC, namespace LIMIT :limit"""
+        updated, last = (-after[0], os.fsencode(after[1])) if after else (2**63 - 1, b"")
+        values = {"own": own, "low": own + b"/", "high": own + b"0", "limit": _ROWS_AT_ONCE}
+        while True:
+            with self._database.reading() as connection:
+                where = {"updated": max(-(2**63), min(updated, 2**63 - 1)), "after": last}
+                rows = connection.execute(query, values | where).fetchall()
+                page = [_checked_row(*row) for row in rows]
+            yield from page
+            if len(page) < _ROWS_AT_ONCE:
+                return
+            last, updated, _ = rows[-1]
+
+    def _save(self, sections: Sequence[Section], built: Sequence[Built]) -> set[str]:
+        """Store the conversations that were built from just the recorded refs, and name them."""
+        if self._outdated != set():
+            return set()
+        with suppress(Unavailable):
+            with self._database.writing() as connection:
+                state, listing = RefState.stored(connection, self._state), _Listing(connection)
+                if state is None or state.setting != self._state.setting:
+                    return set()
+                moved = _affected(self._history, state.moved_since(self._state), listing.fetched)
+                valid = [e for e in built if e.namespace not in moved and _is_valid(e, state)]
+                for each in valid:
+                    _insert(connection, each, sections)
+                    listing.note(each)
+                listing.store()
+            return {each.namespace for each in valid}
+        return set()
+
+
+def read_notes(history: GitHistory, kind: str) -> dict[str, Any]:
+    """Read what `Catalog.keep_notes` has kept, by key."""
+    with suppress(Unavailable), Database(history.own_folder).reading() as connection:
+        rows = connection.execute("SELECT key, value FROM notes WHERE kind = ?", (kind,))
+        return {key: unpacked(value, kind, str(key)) for key, value in rows}
+    return {}
+
+
+def forget_erased(history: GitHistory, *, is_erasing: bool) -> None:
+    """Drop all that an erasure has taken. That is each conversation whose refs it has moved."""
+    database = Database(history.own_folder)
+    if database.path.exists():
+        try:
+            with database.writing() as connection:
+                _note_moves(connection, history.within(None))
+                if is_erasing:  # These name commits, which may be gone.
+                    connection.execute("DELETE FROM notes WHERE kind = ?", (SCANNED,))
+        except Unavailable:
+            database.delete()
+
+
+class _Listing:
+    """Which conversations lack a summary, and which have a branch that was only fetched."""
+
+    def __init__(self, connection: sqlite3.Connection, is_new: bool = False) -> None:
+        self._connection = connection
+        fields: Any = (set(), set(), 0) if is_new else read_state(connection, "listing")
+        if fields is None or fields[2] != self._count():
+            raise sqlite3.DatabaseError("a missing row")
+        self.unlisted: set[str] = fields[0]
+        self.fetched: set[str] = fields[1]
+
+    def note(self, built: Built) -> None:
+        if _SUMMARY in built.parts:
+            self.unlisted.discard(built.namespace)
+        if built.has_fetched:
+            self.fetched.add(built.namespace)
+
+    def store(self) -> None:
+        write_state(self._connection, "listing", (self.unlisted, self.fetched, self._count()))
+
+    def _count(self) -> int:
+        query = "SELECT count(*) FROM parts WHERE updated IS NOT NULL"
+        return int(self._connection.execute(query).fetchone()[0])
+
+
+def _note_moves(connection: sqlite3.Connection, history: GitHistory) -> RefState:
+    """Record the refs as they are now, and drop what was built from earlier ones."""
+    new = RefState.of(history)
+    old = RefState.stored(connection, new)
+    if old and old.is_same(new):
+        return new
+    if old and old.setting != new.setting:
+        old = None
+    if old is None:
+        for table in ("state", "parts", "notes", "mentions"):
+            connection.execute(f"DELETE FROM {table}")
+    listing = _Listing(connection, is_new=old is None)
+    moved = new.moved_since(old or RefState())
+    affected = _affected(history, moved, listing.fetched)
+    connection.executemany("DELETE FROM parts WHERE namespace = ?", _keys(affected))
+    shrunk = {parse_ref(ref).namespace for ref in moved if new.value(ref) is None}
+    mentioned = "(kind, key) IN (SELECT kind, key FROM mentions WHERE namespace = ?)"
+    connection.executemany(f"DELETE FROM notes WHERE {mentioned}", _keys(shrunk))
+    connection.executemany("DELETE FROM mentions WHERE namespace = ?", _keys(shrunk))
+    top = history.conversation()
+    gone = {each for each in shrunk if each and not top.at(each).has_refs}
+    listing.unlisted = (listing.unlisted | affected) - gone
+    listing.fetched -= affected
+    listing.store()
+    new.store(connection, old)
+    return new
+
+
+def _affected(history: GitHistory, moved: Collection[str], fetched: set[str]) -> set[str]:
+    """List the conversations that some moved refs can change."""
+    parts = list(map(parse_ref, moved))
+    own = {each.namespace for each in parts if each.kind not in _OF_NO_CONVERSATION}
+    if not (moved and fetched):
+        return own
+    # Whether a fetched branch shows also depends on what has been deleted, purged or renamed.
+    top = history.conversation()
+    renamed = {parse_ref(each).namespace for each in top.refs.renames(history.ref_names.heads)}
+    suspects = renamed & fetched
+    if any(each.kind in _HIDING for each in parts):
+        suspects |= {each for each in fetched if _may_be_hidden(history, each, moved)}
+    return own | suspects
+
+
+def _may_be_hidden(history: GitHistory, namespace: str, moved: Collection[str]) -> bool:
+    conversation = history.conversation().at(namespace)
+    names, records = conversation.ref_names, history.erasures.known().values()
+    return any(
+        names.deleted(name) in moved or any(each.covers(names.folder + name) for each in records)
+        for name in conversation.listed_names
+    )
+
+
+def _is_valid(built: Built, state: RefState) -> bool:
+    recorded = ((r, v) for r, v in built.refs.items() if r.startswith(("HEAD", *state.folders)))
+    return built.is_worth_keeping and all(state.value(ref) == value for ref, value in recorded)
+
+
+def _insert(connection: sqlite3.Connection, built: Built, sections: Sequence[Section]) -> None:
+    for name, _, version in sections:
+        updated = built.updated if name == _SUMMARY else None
+        row = os.fsencode(built.namespace), name, version, updated, built.parts[name]
+        connection.execute("REPLACE INTO parts VALUES (?, ?, ?, ?, ?)", row)
+
+
+def _checked_row(key: object, updated: object, value: object) -> tuple[Rank, Any]:
+    namespace = os.fsdecode(key) if isinstance(key, bytes) else "\0"
+    summary = unpacked(value, namespace, _SUMMARY)
+    if not summary or summary["updated"] != updated:
+        raise sqlite3.DatabaseError("a wrong time")
+    return (-summary["updated"], namespace), summary
+
+
+def _keys(namespaces: Iterable[str]) -> list[tuple[bytes]]:
+    return [(os.fsencode(each),) for each in namespaces]
+
+
+def _rank_of(row: tuple[Rank, Any]) -> Rank:
+    return row[0]

@@ -1,0 +1,131 @@
+"""The catalog's turns, tool calls and requests, each with its tokens and cost."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
+from itertools import groupby
+from operator import add
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from apeira import Usage
+from apeira.backend import USAGE_EVENT
+from apeira_gitstore.catalog.section import Contents, Section
+from apeira_gitstore.format.tool_names import calls_of
+from apeira_gitstore.history.turns import EntryInContext
+
+UNKNOWN = "unknown"
+
+Numbers = tuple[float, ...]
+"""The fields of `audit.Totals`, in their order."""
+
+Group = tuple[int, str, str]
+"""When a turn began, the model, and the person who gave the prompt."""
+
+
+class Count(NamedTuple):
+    """What a turn or an entry adds. Of those with one `key`, in any conversations, one counts.
+
+    A parent's report of its child's usage has the key of the child's turn, which comes first.
+    """
+
+    key: int
+    is_report: bool
+    group: Group
+    numbers: Numbers
+
+
+_counted: WeakKeyDictionary[Contents, list[Count]] = WeakKeyDictionary()
+
+
+def summed(counts: Iterable[tuple[Group, Numbers]]) -> dict[Group, Numbers]:
+    sums: dict[Group, Numbers] = {}
+    for group, numbers in counts:
+        sums[group] = tuple(map(add, sums[group], numbers)) if group in sums else numbers
+    return sums
+
+
+def _requests(contents: Contents) -> list[tuple[object, ...]]:
+    return list(map(tuple, _counts(contents)))
+
+
+def _totals(contents: Contents) -> tuple[list[int], dict[Group, Numbers]]:
+    """Return the keys, and the sums that hold as long as no other conversation has one of them."""
+    counts = _counts(contents)
+    return [each.key for each in counts], summed(each[2:] for each in counts)
+
+
+def _counts(contents: Contents) -> list[Count]:
+    if contents not in _counted:
+        first: dict[int, Count] = {}
+        for each in sorted(_each_count(contents), key=lambda each: each.is_report):
+            first.setdefault(each.key, each)
+        _counted[contents] = list(first.values())
+    return _counted[contents]
+
+
+def _each_count(contents: Contents) -> Iterator[Count]:
+    people, turns, origins = _people(contents), set(), set()
+    for each in contents.entries:
+        entry, turn, usage = each.entry, each.turn, each.usage
+        if entry.origin in origins:  # An edited copy.
+            continue
+        origins.add(entry.origin)
+        began, person = (turn or entry).timestamp, people.get(turn.id if turn else "") or UNKNOWN
+        if turn and turn.id not in turns:
+            turns.add(turn.id)
+            numbers = (1, int(turn.outcome == "failed"), 0, 0, 0, 0, 0, 0.0, 0)
+            yield Count(
+                _key("turn", turn.id), False, (began, turn.model or UNKNOWN, person), numbers
+            )
+        calls = len(calls_of(entry.data)) if entry.type == "input" else 0
+        if calls or usage:
+            model = str(entry.meta.get("model") or (turn and turn.model) or UNKNOWN)
+            child = _reported_turn(each)
+            key = _key("turn", child) if child else _key("entry", entry.origin)
+            spent = _spent(each, model, usage) if usage else (0, 0, 0, 0, 0.0, 0)
+            yield Count(key, bool(child), (began, model, person), (0, 0, calls, *spent))
+
+
+def _spent(each: EntryInContext, model: str, usage: Usage) -> Numbers:
+    from apeira_gitstore.catalog.prices import cost_of  # Slow to import.
+
+    writes = count if type(count := each.entry.meta.get("cacheWrites")) is int else 0
+    cost = cost_of(model, usage, writes, each.entry.timestamp)
+    tokens = usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.reasoning_tokens
+    return (*tokens, cost or 0.0, usage.total_tokens if cost is None else 0)
+
+
+def _reported_turn(each: EntryInContext) -> str | None:
+    match each.kind, each.entry.data:
+        case "event", {"type": type, "of": str(turn)} if type == USAGE_EVENT:
+            return turn
+    return None
+
+
+def _people(contents: Contents) -> dict[str, str | None]:
+    """Map each turn to the author of its prompt."""
+    people: dict[str, str | None] = {}
+    prompts = (each for each in contents.entries if each.kind == "user" and each.turn)
+    for tip, run in groupby(prompts, lambda each: contents.owners[each.node]):
+        group = list(run)
+        authors = contents.view.authors(tip.node, [each.node for each in group])
+        for each in group:
+            people.setdefault(each.turn.id if each.turn else "", authors[each.entry.id])
+    return people
+
+
+def _key(kind: str, id: str) -> int:
+    return int.from_bytes(hashlib.blake2b(f"{kind} {id}".encode(), digest_size=8).digest())
+
+
+def _price_list() -> str:
+    """Identify the installed price list, without the time that importing it takes."""
+    spec = find_spec("genai_prices")
+    folder = os.path.dirname(str(spec and spec.origin))
+    return f"1 {sum(each.stat().st_size for each in os.scandir(folder) if each.is_file())}"
+
+
+REQUESTS = Section("requests", _requests, _price_list())
+TOTALS = Section("totals", _totals, REQUESTS.version)

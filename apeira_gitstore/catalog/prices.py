@@ -1,0 +1,59 @@
+"""Estimating what a request cost, from the price list that comes with `genai-prices`."""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import cache
+from operator import mul
+
+from genai_prices import Usage as PricedUsage
+from genai_prices import calc_price
+from genai_prices.types import ModelPrice, PriceCalculation, TieredPrices
+
+from apeira import Usage
+
+_LAST_MS = 2**32 * 1000
+
+# By a model's prices and the tier: the dollars for a request, and for each of the four counts.
+_rates: dict[object, list[float]] = {}
+_thresholds: dict[int, list[int]] = {}
+
+
+def cost_of(model: str, usage: Usage, cache_writes: int, timestamp: int) -> float | None:
+    """Return US dollars at that day's list price, or `None` if it cannot be told."""
+    counts = usage.input_tokens, usage.output_tokens, usage.cached_tokens, cache_writes
+    contradict = min(counts) < 0 or usage.cached_tokens + cache_writes > usage.input_tokens
+    if contradict or not (listed := _listing(model)):
+        return None
+    seconds = timestamp / 1000 if 0 < timestamp < _LAST_MS else datetime.now(UTC).timestamp()
+    prices = listed.model.get_prices(datetime.fromtimestamp(seconds, UTC))
+    try:
+        return sum(map(mul, _rates_at(prices, usage.input_tokens), (1, *counts)))
+    except ValueError:  # The model is priced by something other than tokens.
+        return None
+
+
+def _rates_at(prices: ModelPrice, input_tokens: int) -> list[float]:
+    """Ask the library for the rates within one tier. It takes 0.2 ms to price a request itself."""
+    if id(prices) not in _thresholds:
+        tiered = (each for each in vars(prices).values() if isinstance(each, TieredPrices))
+        _thresholds[id(prices)] = [0, *{tier.start for each in tiered for tier in each.tiers}]
+    tier = [(input_tokens > each, input_tokens == each) for each in _thresholds[id(prices)]]
+    if (key := (id(prices), *tier)) not in _rates:
+
+        def price(**more: int) -> Decimal:
+            tokens = PricedUsage(**{"input_tokens": input_tokens, "output_tokens": 0, **more})
+            return prices.calc_price(tokens)["total_price"]
+
+        fee, base, one = price(input_tokens=0), price(), min(1, input_tokens)
+        more = price(output_tokens=1), price(cache_read_tokens=one), price(cache_write_tokens=one)
+        rates = [fee, (base - fee) / max(1, input_tokens), *(each - base for each in more)]
+        _rates[key] = list(map(float, rates))
+    return _rates[key]
+
+
+@cache
+def _listing(model: str) -> PriceCalculation | None:
+    try:
+        return calc_price(PricedUsage(), model)
+    except LookupError:
+        return None

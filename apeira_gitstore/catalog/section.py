@@ -1,0 +1,121 @@
+"""A section of the catalog: one kind of answer, kept for each conversation."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from apeira import SessionError
+from apeira.backend import Node, nodes_of
+from apeira_gitstore.catalog.database import packed
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import DEFAULT_BRANCH
+from apeira_gitstore.repo.lanes import give_way
+from apeira_gitstore.repo.refs import Value
+
+if TYPE_CHECKING:
+    from apeira_gitstore.history.turns import EntryInContext
+
+
+class Tip(NamedTuple):
+    """A branch by its name in its conversation, or other work by its abbreviated commit."""
+
+    name: str
+    node: Node
+    is_branch: bool
+
+
+class Contents:
+    """One conversation, as its sections read it. `errors` has the branches that are unreadable."""
+
+    def __init__(self, history: GitHistory) -> None:
+        self.errors: dict[str, SessionError] = {}
+        history = history.alone()
+        history.unreadable = self.errors
+        self.view = history.view()
+        self.conversation = self.view.conversation
+
+    @cached_property
+    def branches(self) -> list[Tip]:
+        """Its branches, the active one first."""
+        conversation, found, active = self.conversation, [], None
+        for name in sorted(conversation.listed_names - {"HEAD"}):
+            with self.view.skipping_unreadable(name):
+                if conversation.has_branch(name) and (tip := self.view.branch(name)):
+                    found.append(Tip(name, tip, True))
+        if found[1:] and not self.errors:
+            active = conversation.active_branch()
+        return sorted(found, key=lambda each: (each.name != active, each.name != DEFAULT_BRANCH))
+
+    @cached_property
+    def owners(self) -> dict[Node, Tip]:
+        """Map each node, parents first, to the first branch or else other work that has it."""
+        from apeira.backend import rules
+
+        head = self.view.head()
+        loose = [head] if isinstance(head, Node) else []
+        loose += rules.dangling_tips(self.view)
+        tips = [*self.branches, *(Tip(str(each.key)[:12], each, False) for each in loose)]
+        seen: set[Node] = set()
+        return {node: tip for tip in tips for node in nodes_of([tip.node], seen)}
+
+    @cached_property
+    def entries(self) -> list["EntryInContext"]:
+        from apeira_gitstore.history.turns import in_context  # A list needs none of it.
+
+        return in_context(self._nodes())
+
+    def _nodes(self) -> Iterator[Node]:
+        for node in self.owners:
+            give_way()
+            yield node
+
+
+class Section(NamedTuple):
+    """`build` returns plain data, and is a module's function. A new `version` has it rebuilt."""
+
+    name: str
+    build: Callable[[Contents], Any]
+    version: str = "1"
+
+
+class Built(NamedTuple):
+    """A conversation's packed sections, with the value of each ref that they were built from.
+
+    `updated` is set if they include the summary of a conversation that exists.
+    """
+
+    namespace: str
+    parts: dict[str, bytes]
+    refs: dict[str, Value | None]
+    errors: dict[str, SessionError]
+    updated: int | None
+    has_fetched: bool
+    is_worth_keeping: bool
+
+
+def build_parts(
+    history: GitHistory, namespaces: Sequence[str], sections: Sequence[Section]
+) -> list[Built]:
+    return [_build(history.within(each), sections) for each in namespaces]
+
+
+def _build(history: GitHistory, sections: Sequence[Section]) -> Built:
+    history.reader.refresh()
+    contents, namespace = Contents(history), history.ref_names.namespace or ""
+    conversation, parts, updated = contents.conversation, {}, None
+    for section in sections:
+        value = None
+        try:
+            value = section.build(contents)
+        except SessionError as error:
+            if not contents.errors:
+                contents.errors[namespace] = error
+        parts[section.name] = packed(value, namespace, section.name)
+        if section.name == "summary" and value:
+            updated = value["updated"]
+    names = conversation.listed_names - {"HEAD"}
+    has_fetched = not contents.errors and not all(map(conversation.is_local, names))
+    # The mere question about a purged conversation must not put its name back on the disk.
+    is_worth_keeping = not contents.errors and (conversation.has_refs or not namespace)
+    refs = conversation.refs.values
+    return Built(namespace, parts, refs, contents.errors, updated, has_fetched, is_worth_keeping)

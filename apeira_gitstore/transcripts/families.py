@@ -1,0 +1,34 @@
+"""Sorting session files into groups that can be imported at the same time."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from apeira_gitstore.transcripts.formats import FORMATS
+from apeira_gitstore.transcripts.source import Source
+
+
+def families(files: Iterable[Path], formats: Mapping[Path, str]) -> list[list[Path]]:
+    """Group the files that may add to one conversation: a session, its forks and its subagents.
+
+    A format's `relatives` gives ids that such files share. A file that has none is in no group.
+    """
+    merged_into: dict[str, str] = {}
+
+    def root(id: str) -> str:
+        while id in merged_into:
+            id = merged_into[id]
+        return id
+
+    keys = {}
+    for path in files:
+        source, ids = Source(path), set[str]()
+        with source.reporting("The file"):
+            ids = getattr(FORMATS[formats[path]], "relatives", lambda _: set())(source)
+        if roots := sorted({root(f"{formats[path]} {each}") for each in ids}):
+            keys[path] = roots[0]
+            merged_into |= dict.fromkeys(roots[1:], roots[0])
+    groups = defaultdict[str, list[Path]](list)
+    for path, key in keys.items():
+        groups[root(key)].append(path)
+    return list(groups.values())
