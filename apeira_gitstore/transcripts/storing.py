@@ -211,8 +211,7 @@ def _fill_in_info(history: GitHistory, transaction: Transaction, exported: dict[
 
 def _deleted_tips(history: GitHistory, view: GitView) -> Iterator[Node]:
     names = history.ref_names
-    deletions = (each for each in view.operations().latest_first() if each.type == control.DELETE)
-    refs = [names.deleted(name) for name in {MAIN, *(each.value["name"] for each in deletions)}]
+    refs = [names.deleted(name) for name in {MAIN, *_deleted_names(view)}]
     dropped = view.conversation.listed_names - {*view.conversation.branch_names, "HEAD"}
     for remote in view.refs.remotes:
         refs += (names.tracking(remote) + name for name in dropped)
@@ -221,6 +220,18 @@ def _deleted_tips(history: GitHistory, view: GitView) -> Iterator[Node]:
             refs += (trash + name for name in history.names_under(trash))
     tips = (tip for tip in map(view.refs.commit, refs) if tip and history.is_ours(tip))
     return map(history.reader.load, tips)
+
+
+def _deleted_names(view: GitView) -> Iterator[str]:
+    """Yield the branches that were deleted here, or through a namespace that encloses this one."""
+    parts = view.conversation.namespace.split("/")
+    for depth in range(len(parts) + 1):
+        enclosing = view.conversation.at("/".join(parts[:depth]))
+        for each in enclosing.log().latest_first():
+            if each.type == control.DELETE:
+                full_name = enclosing.ref_names.folder + each.value["name"]
+                if full_name.startswith(view.ref_names.folder):
+                    yield full_name.removeprefix(view.ref_names.folder)
 
 
 def _is_fork(conversation: Conversation, info: Info) -> bool:

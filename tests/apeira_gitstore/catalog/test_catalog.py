@@ -241,7 +241,7 @@ async def test_pages_follow_one_another_and_many_refs_get_packed(repo, monkeypat
         page = await store.conversations(limit=33, before=page[-1].cursor)
     assert listed == (await by_a_full_read(store))["list"]
     assert not (repo / "refs/heads/users/0").exists()
-    with pytest.raises(SessionError, match="differ|clash|exists"):
+    with pytest.raises(SessionError, match=r"differ|clash|exists"):
         await create_session(store).fork("Users/x")
 
 

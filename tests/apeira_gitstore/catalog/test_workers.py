@@ -34,7 +34,10 @@ def sessions(tmp_path):
     write_lines(folder / "z-fork.jsonl", fork)
     subagent = exchanges("task", sessionId="s1", isSidechain=True, agentId="x")
     write_lines(folder / "s1/subagents/agent-x.jsonl", subagent)
-    write_lines(folder / "rollout.jsonl", [header("t"), *turns("codex")])
+    write_lines(
+        folder / "rollout.jsonl",
+        [header("t") | {"timestamp": "2031-01-01T00:00:00Z"}, *turns("codex")],
+    )
     return folder
 
 

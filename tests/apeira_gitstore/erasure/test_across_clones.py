@@ -57,7 +57,7 @@ async def test_a_clone_takes_the_redacted_entries_and_destroys_only_when_told(le
     apeira(*shlex.split(erased.leftovers[0].command)[1:])
 
     assert f"apeira -C {there.path} erasures accept {erased.id}" in there.cli("sync").stdout
-    assert f"apeira erasures restore {erased.id}" in there.cli("status").stdout
+    assert f"apeira -C {there.path} erasures restore {erased.id}" in there.cli("status").stdout
     await sync(here)
     for each in leaked:
         assert await each.said() == f"a b key:{erased.mark} c h t"

@@ -162,7 +162,7 @@ async def test_a_broken_conversation_does_not_hide_the_others(store, repo, caplo
         await say(session_on(store, name), "hi")
     (repo / ".git/refs/heads/a/main").write_text("garbage")
     assert await names_in(store) == ["b"]
-    assert "a is left out" in caplog.text
+    assert "a/main is left out" in caplog.text
 
 
 async def test_conversations_beside_code(tmp_path):
