@@ -12,7 +12,6 @@ from apeira.agent.channel import Channels, Listener
 from apeira.agent.history import HistoryReader
 from apeira.agent.journal import Journal
 from apeira.agent.loop_bridge import LoopBridge
-from apeira.agent.model_input import ModelInput
 from apeira.agent.plugins import Plugin, Plugins, Turn
 from apeira.agent.running_turn import Instructions, RunningTurn
 from apeira.agent.state import State
@@ -88,7 +87,6 @@ class Agent:
         self._bridge = LoopBridge()
         self.state = State(initial_state, self._save, self._bridge)
         self.history = HistoryReader(storage)
-        self.model_input = ModelInput()
         self._journal = Journal(storage)
         self._channels = Channels()
         self._turns: list[RunningTurn] = []

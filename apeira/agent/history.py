@@ -1,11 +1,11 @@
-"""An agent's own copy of its history, kept between turns so that each reads only what is new."""
+"""How an agent reads its history, and hands copies of it to users' code."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 from apeira.core.entries import AgentEntry
-from apeira.core.locks import Lock
+from apeira.core.model_input import ModelInput
 from apeira.core.records import Record
 from apeira.storage.protocols import AgentStorage, BuiltInStorage
 
@@ -13,20 +13,14 @@ from apeira.storage.protocols import AgentStorage, BuiltInStorage
 class HistoryReader:
     def __init__(self, storage: AgentStorage) -> None:
         self._storage = storage
-        self._entries: list[AgentEntry] = []
-        self._bookmark: object = None
-        self._lock = Lock()
+        self.model_input = ModelInput()
 
     async def read(self) -> list[AgentEntry]:
-        """Return the stored entries. They are shared between reads, so users get only `Copies`."""
+        """Return the stored entries. Other agents may share them, so users get only `Copies`."""
         if not isinstance(self._storage, BuiltInStorage):
             return list(await self._storage.read())
-        async with self._lock:
-            new, is_whole, self._bookmark = await self._storage.read_new(self._bookmark)
-            if is_whole:
-                self._entries.clear()
-            self._entries += new
-            return self._entries[:]
+        entries, self.model_input = await self._storage.read_shared()
+        return entries
 
 
 class Copies(Sequence[AgentEntry]):

@@ -8,7 +8,6 @@ from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from apeira.agent.authors import CallsMadeBy, readable_by
-from apeira.agent.model_input import ModelInput
 from apeira.agent.plugins import Plugins
 from apeira.agent.plugins import call as call_hook
 from apeira.core import events
@@ -16,6 +15,7 @@ from apeira.core.approvals import APPROVAL, AwaitingApproval, request_data
 from apeira.core.entries import AgentEntry
 from apeira.core.errors import SessionError
 from apeira.core.inputs import AgentFunctionCallOutputInput, AgentInput
+from apeira.core.model_input import ModelInput
 from apeira.core.repair import REJECTED
 from apeira.core.results import Step, Usage
 from apeira.core.tasks import to_the_end

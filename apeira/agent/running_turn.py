@@ -10,7 +10,6 @@ from typing import Any, Protocol, TypeVar
 from apeira.agent.deciding import call_to_decide, carry_out, reject_waiting_calls
 from apeira.agent.history import Copies, HistoryReader
 from apeira.agent.journal import Journal
-from apeira.agent.model_input import ModelInput
 from apeira.agent.plugins import Plugins, Turn, call
 from apeira.agent.runner_call import RunnerCall
 from apeira.agent.spending import Spent, enclosing_turn
@@ -54,7 +53,6 @@ class TurnHost(Protocol):
     initial_input: tuple[AgentInput, ...]
     state: State
     history: HistoryReader
-    model_input: ModelInput
 
     async def init(self) -> None: ...
 
@@ -307,7 +305,7 @@ class RunningTurn:
         return control, result
 
     def control(self, entries: Sequence[AgentEntry] = ()) -> RunnerCall:
-        return RunnerCall(self, self._host.plugins, self._host.model_input, entries)
+        return RunnerCall(self, self._host.plugins, self._host.history.model_input, entries)
 
     async def tools(self) -> list[Tool]:
         tools = list(self._host.tools)
@@ -330,7 +328,7 @@ class RunningTurn:
         may_change = agent.plugins.hands_out_entries or not isinstance(
             agent.storage, BuiltInStorage
         )
-        items = agent.model_input.build(to_agent_input(entries), may_change=may_change)
+        items = agent.history.model_input.build(to_agent_input(entries), may_change=may_change)
         schema = self._output_type.schema if self._output_type else None
         return RunnerContext(
             items, instructions, tools, self.id, Copies(entries), control, schema, self._misfits > 0

@@ -1,5 +1,8 @@
 """Fast deep copies of a list of JSON values that only grows."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 _MAX_SHARED_LENGTH = 40
@@ -23,7 +26,8 @@ class JsonCopier:
         self.values.append(value)
 
     def copy(self) -> list[Any]:
-        copies = [each.copy() for each in self._containers]
+        with _without_collections():
+            copies = [each.copy() for each in self._containers]
         for owner, key, inner in zip(self._owners, self._keys, copies[1:], strict=True):
             copies[owner][key] = inner
         values: list[Any] = copies[0]
@@ -40,3 +44,18 @@ class JsonCopier:
         elif owner and isinstance(value, str) and len(value) <= _MAX_SHARED_LENGTH:
             # Copying touches every string, so sharing equal ones saves CPU cache misses.
             self._containers[owner][key] = self._shared.setdefault(value, value)
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Pause the garbage collector, to which a burst of short-lived copies looks long-lived.
+
+    It would scan the whole heap every few turns, for ten times as long as a copy takes.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

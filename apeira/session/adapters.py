@@ -16,9 +16,9 @@ from apeira.core.state_updates import current_state
 from apeira.session import control, rules
 from apeira.session.cursor import Cursor, Move
 from apeira.session.history import Change, Position, SharedHistory, View
-from apeira.session.nodes import Node, entries_of
+from apeira.session.parsed import shared_entries
 from apeira.session.targets import every_record
-from apeira.storage.protocols import AttachedAgent, BuiltInStorage, NewEntries
+from apeira.storage.protocols import AttachedAgent, BuiltInStorage, SharedEntries
 
 logger = logging.getLogger("apeira")
 
@@ -51,14 +51,8 @@ class BranchStorage(BuiltInStorage):
     async def read(self) -> list[AgentEntry]:
         return await self._cursor.read(self._cursor.read_cache.entries)
 
-    async def read_new(self, bookmark: object) -> NewEntries:
-        def take(tip: Node) -> NewEntries:
-            nodes = None if bookmark is None else tip.since(bookmark)
-            return NewEntries(
-                entries_of(tip.path() if nodes is None else nodes), nodes is None, tip
-            )
-
-        return await self._cursor.read(take)
+    async def read_shared(self) -> SharedEntries:
+        return await self._cursor.read(shared_entries)
 
     async def clear(self) -> None:
         """Move to an empty detached head. The branch keeps its entries."""

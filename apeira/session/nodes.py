@@ -17,7 +17,7 @@ class Node:
     `removed` holds the origins of entries removed up to here, as by `git revert`.
     """
 
-    __slots__ = ("key", "parent", "records", "removed", "target_id")
+    __slots__ = ("__weakref__", "key", "parent", "records", "removed", "target_id")
 
     def __init__(self, parent: "Node | None", records: Group, key: str | None = None) -> None:
         self.parent = parent

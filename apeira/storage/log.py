@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from apeira.core.entries import AgentEntry
+from apeira.core.model_input import ModelInput
 from apeira.core.records import Record, without_repeats
 from apeira.core.state_updates import with_updates_applied
-from apeira.storage.protocols import BuiltInStorage, NewEntries
+from apeira.storage.protocols import BuiltInStorage, SharedEntries
 
 T = TypeVar("T")
 
@@ -26,16 +27,17 @@ class LogLines(list[LogLine]):
 
     def __init__(self) -> None:
         self.by_id: dict[str, Record] = {}
+        self._parsed: list[AgentEntry] = []
+        self._model_input = ModelInput()
 
     def add(self, lines: Iterable[LogLine]) -> None:
         for line in lines:
             self.append(line)
             self.by_id[line.record.id] = line.record
 
-
-class _Bookmark(NamedTuple):
-    log: LogLines
-    length: int
+    def shared_entries(self) -> SharedEntries:
+        self._parsed += [record.to_entry(parent) for record, parent in self[len(self._parsed) :]]
+        return SharedEntries(self._parsed[:], self._model_input)
 
 
 Extension = Callable[[LogLines], tuple[Sequence[LogLine], T]]
@@ -69,15 +71,8 @@ class Log(BuiltInStorage):
     async def read(self) -> list[AgentEntry]:
         return await self.inspect(lambda log: [record.to_entry(parent) for record, parent in log])
 
-    async def read_new(self, bookmark: object) -> NewEntries:
-        def look(log: LogLines) -> NewEntries:
-            start = (
-                bookmark.length if isinstance(bookmark, _Bookmark) and bookmark.log is log else 0
-            )
-            entries = [record.to_entry(parent) for record, parent in log[start:]]
-            return NewEntries(entries, start == 0, _Bookmark(log, len(log)))
-
-        return await self.inspect(look)
+    async def read_shared(self) -> SharedEntries:
+        return await self.inspect(LogLines.shared_entries)
 
     async def append(self, *entries: AgentEntry) -> None:
         lines = [LogLine.of(each) for each in entries]

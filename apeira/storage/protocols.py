@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from apeira.core.entries import AgentEntry
+from apeira.core.model_input import ModelInput
 
 
 @runtime_checkable
@@ -22,20 +23,21 @@ class AgentStorage(Protocol):
         """Make `read` return nothing."""
 
 
-class NewEntries(NamedTuple):
-    """What a storage gained since a bookmark or, if `is_whole`, everything that it holds."""
+class SharedEntries(NamedTuple):
+    """Parsed entries that every agent of a history gets, so none may change them.
+
+    The list itself is the caller's own. `model_input` remembers how they were repaired.
+    """
 
     entries: list[AgentEntry]
-    is_whole: bool
-    bookmark: object
+    model_input: ModelInput
 
 
 class BuiltInStorage(ABC):
-    """A storage that can read only what is new, and that fills in a state update itself."""
+    """A storage that parses each entry once, and that fills in a state update itself."""
 
     @abstractmethod
-    async def read_new(self, bookmark: object) -> NewEntries:
-        """Return copies of the entries added since the read that returned `bookmark`."""
+    async def read_shared(self) -> SharedEntries: ...
 
 
 class AttachedAgent(Protocol):

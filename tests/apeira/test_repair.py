@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apeira import StepRequest, assistant, developer, user
-from apeira.agent.model_input import ModelInput
+from apeira.core.model_input import ModelInput
 from apeira.core.repair import INTERRUPTED, repair
 from apeira.runners.chat_wire import ChatWire
 from apeira.runners.messages_wire import MessagesWire

@@ -1,5 +1,6 @@
 """Building a model's input turn after turn, while repairing only what is new."""
 
+import threading
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -9,9 +10,13 @@ from apeira.core.repair import is_prompt, repair, repair_rest
 
 
 class ModelInput:
-    """Gives the same result as `repair`, but remembers it up to the last prompt."""
+    """Gives the same result as `repair`, but remembers it up to the last prompt.
+
+    Agents on several threads may share one.
+    """
 
     def __init__(self) -> None:
+        self._lock = threading.Lock()
         self._forget()
 
     def _forget(self) -> None:
@@ -22,7 +27,10 @@ class ModelInput:
 
     def build(self, items: list[AgentInput], *, may_change: bool) -> list[AgentInput]:
         """Return a repaired copy of the items. `may_change` says that users' code has them too."""
-        items = _copied(items) if may_change else items
+        with self._lock:
+            return self._build(_copied(items) if may_change else items)
+
+    def _build(self, items: list[AgentInput]) -> list[AgentInput]:
         rest = items[len(self._source) :]
         if items[: len(self._source)] != self._source or not self._can_follow(rest):
             self._forget()
@@ -39,12 +47,13 @@ class ModelInput:
 
     def repair_again(self, items: Sequence[Item]) -> list[AgentInput]:
         """Repair what `build` returned, after a runner or a hook may have changed it."""
-        known = self._repaired.values
+        with self._lock:
+            known, used_ids = self._repaired.values[:], {*self._used_ids}
         start, rest = list(items[: len(known)]), items[len(known) :]
         answered = {item["call_id"] for item in rest if kind_of(item) == "function_call_output"}
-        if start != known or not answered.isdisjoint(self._used_ids):
+        if start != known or not answered.isdisjoint(used_ids):
             return repair(items)
-        return cast(list[AgentInput], start) + repair_rest(rest, {*self._used_ids}, set())
+        return cast(list[AgentInput], start) + repair_rest(rest, used_ids, set())
 
     def _can_follow(self, items: Sequence[Item]) -> bool:
         """Whether the items leave the remembered part as it is: none answers a call in it."""

@@ -1,0 +1,29 @@
+"""Conversations that this process has parsed, kept for the next agent that continues them."""
+
+import threading
+from weakref import WeakKeyDictionary
+
+from apeira.core.model_input import ModelInput
+from apeira.session.nodes import Node, entries_of
+from apeira.storage.protocols import SharedEntries
+
+# Each goes with its node, when the store drops that to save memory or after an erasure.
+_by_tip: WeakKeyDictionary[Node, SharedEntries] = WeakKeyDictionary()
+_lock = threading.Lock()
+
+
+def shared_entries(tip: Node) -> SharedEntries:
+    """Return the entries up to a tip, parsing only those after the last one that was asked for."""
+    new: list[Node] = []
+    known = None
+    with _lock:
+        for node in tip.ancestry():
+            if (known := _by_tip.pop(node, None)) is not None:
+                break
+            new.append(node)
+    entries, model_input = known or ([], ModelInput())
+    entries += entries_of(reversed(new))
+    result = SharedEntries(entries[:], model_input)
+    with _lock:
+        _by_tip[tip] = SharedEntries(entries, model_input)
+    return result
