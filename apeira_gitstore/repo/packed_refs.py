@@ -70,8 +70,8 @@ class PackedRefs:
         wanted = os.fsencode(prefix)
         pattern = re.compile(b" %b([^/\n]+)/" % re.escape(wanted))
         found: set[str] = set()
-        at = self._range(wanted, wanted)[0]
-        while match := pattern.search(self.content, at):
+        at, end = self._range(wanted, wanted + b"\xff")
+        while match := pattern.search(self.content, at, end):
             found.add(os.fsdecode(match[1]))
             past = wanted + match[1] + b"0"  # The character after "/".
             at = max(match.end(), self._range(past, past)[0])

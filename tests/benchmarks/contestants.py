@@ -125,6 +125,11 @@ class ApeiraLastPage(Apeira):
         return await self.session.path(limit=20)
 
 
+class ApeiraFirstPage(Apeira):
+    async def read(self):
+        return await self.store.conversations(limit=20)
+
+
 class SQLiteSession:
     @staticmethod
     def load():

@@ -39,7 +39,7 @@ async def graph_turns(bench):
         sizes = megabytes(ours), megabytes(theirs)
         at_1000 = await alternating(40, **turns)
     work, peer = "A LangGraph turn at", "`SqliteSaver`"
-    yield Row(f"{work} 20", took["ours"][5:15], peer, took["theirs"][5:15])
+    yield Row(f"{work} 20", took["ours"][5:15], peer, took["theirs"][5:15], 2)
     yield Row(f"{work} 1,000", at_1000["ours"], peer, at_1000["theirs"], 1)
     yield Row("The store after 500 such turns", [sizes[0]], peer, [sizes[1]], 0.1, "MB")
 

@@ -189,8 +189,8 @@ async def bulk(bench):
 
     kinds = {"bare": Apeira, "worktree": ApeiraWorktree, "sqlite": SQLiteSession}
     took = await alternating(7, **{name: partial(add_all, kind) for name, kind in kinds.items()})
-    yield Row("Bulk append of 10,000", took["bare"], SQLITE, took["sqlite"], 10)
-    yield Row("Bulk append of 10,000, working tree", took["worktree"], SQLITE, took["sqlite"], 10)
+    yield Row("Bulk append of 10,000", took["bare"], SQLITE, took["sqlite"], 6)
+    yield Row("Bulk append of 10,000, working tree", took["worktree"], SQLITE, took["sqlite"], 6)
 
 
 async def long_run(bench):
@@ -226,6 +226,7 @@ async def searches(bench):
     async def grep(*, cached):
         if not cached:
             shutil.rmtree(path / "apeira/cache", ignore_errors=True)
+            (path / "apeira/catalog.sqlite").unlink(missing_ok=True)
         return await timed(command(APEIRA, "-C", path, "grep", "needle"))
 
     path = bench.place()

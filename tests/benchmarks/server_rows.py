@@ -9,7 +9,14 @@ from functools import partial
 import apeira
 from apeira_gitstore import audit, git_storage
 from bench import Row, alternating, command, in_new_process, timed
-from contestants import Apeira, ApeiraLastPage, ApeiraWorktree, SQLiteSession, messages
+from contestants import (
+    Apeira,
+    ApeiraFirstPage,
+    ApeiraLastPage,
+    ApeiraWorktree,
+    SQLiteSession,
+    messages,
+)
 
 SDK = "`Runner.run` on `SQLiteSession`"
 
@@ -17,7 +24,7 @@ SDK = "`Runner.run` on `SQLiteSession`"
 async def whole_turns(bench):
     from agent_turns import ApeiraAgent, ApeiraRequest, SdkAgent, counting_syncs
 
-    for size, limit in ((20, 1.2), (200, 0.8), (1000, 0.4), (10_000, 0.08)):
+    for size, limit in ((20, 1.5), (200, 0.9), (1000, 0.35), (10_000, 0.07)):
         ours = partial(bench.history, ApeiraWorktree, size)
         samples = {}
         for _ in range(5 if size <= 200 else 1):  # Afresh, since each turn makes it longer.
@@ -35,9 +42,8 @@ async def whole_turns(bench):
                 await agent.close()
         sdk = samples.pop("sdk")
         for words, took in samples.items():
-            yield Row(
-                f"`run()` at {size:,}{words}", took, SDK, sdk, None if "new" in words else limit
-            )
+            target = {10_000: 0.15}.get(size) if "new" in words else limit
+            yield Row(f"`run()` at {size:,}{words}", took, SDK, sdk, target)
     await (agent := ApeiraAgent(bench.place())).turn()
     with counting_syncs() as syncs:
         await agent.turn()
@@ -57,7 +63,7 @@ async def at_once(bench):
     syncs = {}
     rates = await alternating(5, **{k: partial(turns_a_second, k) for k in ("git", "sqlite")})
     work = "Turns a second, 50 `GitSession`s at once"
-    yield Row(work, rates["git"], "`SQLiteSession`", rates["sqlite"], 0.6, "", more_is_better=True)
+    yield Row(work, rates["git"], "`SQLiteSession`", rates["sqlite"], 1, "", more_is_better=True)
     yield Row("Syncs in each of those turns", syncs["git"], "its appends", [2], unit="")
 
 
@@ -114,15 +120,21 @@ async def pages(bench):
         await append()
         return await timed(store.conversations(limit=20))
 
-    measures, first = {}, {}
+    async def first_page_in_new_process(path):
+        return (await in_new_process(ApeiraFirstPage, path))["seconds"] * 1000
+
+    measures, first, new_processes = {}, {}, {}
     for size in (10_000, 100):
-        store = git_storage(await bench.crowd(size))
+        store = git_storage(path := await bench.crowd(size))
         first[size] = [await timed(store.conversations(limit=20))]
+        new_processes[str(size)] = partial(first_page_in_new_process, path)
         measures[str(size)] = partial(first_page, store, await appender(store))
     many, few = (await alternating(600, **measures)).values()
     yield Row("First page of `conversations()` among 10,000", many, "among 100", few, 3)
     yield Row("The slowest of those", [max(many)], "among 100", [max(few)])
-    yield Row("The first one in a process", first[10_000], "among 100", first[100])
+    many, few = (await alternating(15, **new_processes)).values()
+    yield Row("The first one in a process", many, "among 100", few, 2)
+    yield Row("The first one ever, with no catalog", first[10_000], "among 100", first[100])
 
 
 async def purges(bench):
