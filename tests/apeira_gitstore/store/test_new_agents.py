@@ -1,7 +1,15 @@
 """A server makes an agent for each request, and they share what the process has parsed."""
 
+import pytest
+
 from apeira import RunnerResult, assistant, create_agent, create_session, run, user
 from apeira.session import parsed
+from apeira_gitstore import git_storage
+
+
+@pytest.fixture
+def store(repo):
+    return git_storage(repo)
 
 
 async def ask(store, text, change=lambda context: None):
