@@ -11,6 +11,7 @@ __all__ = [
     "Erasure",
     "GitStore",
     "RefChange",
+    "SearchHit",
     "SyncError",
     "SyncReport",
     "auto_sync",
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from apeira_gitstore.errors import SyncError
     from apeira_gitstore.history.conversation import ConversationInfo
     from apeira_gitstore.reports import BranchReport, Erasure, SyncReport
+    from apeira_gitstore.search.hits import SearchHit
     from apeira_gitstore.store.auto_sync import auto_sync
     from apeira_gitstore.store.clone import clone_store
     from apeira_gitstore.store.git_store import GitStore, git_storage
@@ -33,6 +35,7 @@ else:
         "errors": "SyncError",
         "history.conversation": "ConversationInfo",
         "reports": "BranchReport Erasure SyncReport",
+        "search.hits": "SearchHit",
         "store.auto_sync": "auto_sync",
         "store.clone": "clone_store",
         "store.git_store": "GitStore git_storage",

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from apeira import SessionError
 from apeira.backend import first_words
-from apeira_gitstore.audit.period import Period
 from apeira_gitstore.catalog.catalog import Catalog
+from apeira_gitstore.catalog.period import Period
 from apeira_gitstore.catalog.summaries import SUMMARIES, Summary
 from apeira_gitstore.history.conversation_names import SHORTENED, name_of, relative_name
 from apeira_gitstore.history.git_history import GitHistory

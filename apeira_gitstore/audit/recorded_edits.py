@@ -10,7 +10,7 @@ import orjson
 
 from apeira.backend import Node, Record, kind_of, nodes_of, text_of
 from apeira_gitstore.catalog.catalog import Catalog
-from apeira_gitstore.catalog.edited_files import EDITED_FILES
+from apeira_gitstore.catalog.edits import EDITED_FILES
 from apeira_gitstore.catalog.summaries import SUMMARIES
 from apeira_gitstore.format.edits import Edit, edits_by_call, reports_failure
 from apeira_gitstore.format.injected import is_injected, is_prompt, typed_text

@@ -6,8 +6,8 @@ from itertools import groupby
 
 from apeira import AgentEntry, SessionError
 from apeira.backend import Node, resolve_tip, rules
-from apeira_gitstore.audit.period import Period
 from apeira_gitstore.audit.tips import NamedTip, each_node, named_tips
+from apeira_gitstore.catalog.period import Period
 from apeira_gitstore.format.description import is_notable, text_of_entry
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.turns import EntryInContext, TurnRecord, in_context

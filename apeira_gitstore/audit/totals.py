@@ -10,9 +10,9 @@ from functools import cache
 from itertools import chain
 from typing import Any, Literal
 
-from apeira_gitstore.audit.period import Period
 from apeira_gitstore.catalog.catalog import Catalog
 from apeira_gitstore.catalog.counts import REQUESTS, TOTALS, UNKNOWN, Count, Group, Numbers
+from apeira_gitstore.catalog.period import Period
 from apeira_gitstore.catalog.summaries import SUMMARIES
 from apeira_gitstore.history.conversation_names import name_of
 from apeira_gitstore.history.git_history import GitHistory
@@ -72,8 +72,7 @@ async def stats(
         if project or by in ("conversation", "project"):
             metas = {name: each["meta"] for name, each in catalog.read(SUMMARIES, namespaces)}
         if project:
-            whole = project.as_known_to(metas.values())
-            namespaces = [name for name, meta in metas.items() if whole.owns(meta)]
+            namespaces = project.owned_among(metas)
         period = Period(since, until)
         rows = [each for each in _rows(catalog, namespaces, metas) if period.has(each[1][0])]
         catalog.report_errors()

@@ -2,12 +2,13 @@
 
 import asyncio
 import shlex
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from apeira import ApeiraError
-from apeira_gitstore.capture.programs import session_files
+from apeira_gitstore.capture.programs import session_files, session_folders
 from apeira_gitstore.capture.session_files import SessionFiles
 from apeira_gitstore.capture.status import note_run, note_sync
 from apeira_gitstore.locator.known_projects import Claims, KnownProjects
@@ -35,14 +36,22 @@ class HeldSession(NamedTuple):
 
 async def capture(settings: Settings, progress: Progress | None = None) -> ImportReport:
     """Import what is new. A store that fails is a problem in the report, and stops no other."""
-    total = ImportReport()
-    for destination, plan in (
-        await asyncio.to_thread(plans_for, settings, session_files())
-    ).items():
-        try:
-            total.add(await import_into(destination, plan, settings, progress))
-        except ApeiraError as error:
-            total.fail(advice_for(str(error), destination.path))
+    total, strayed = ImportReport(), dict[Path, str]()
+
+    async def take(files: Iterable[tuple[Path, str]]) -> None:
+        for destination, plan in (await asyncio.to_thread(plans_for, settings, files)).items():
+            try:
+                total.add(report := await import_into(destination, plan, settings, progress))
+            except ApeiraError as error:
+                total.fail(advice_for(str(error), destination.path))
+                continue
+            if plan.is_shared:
+                strayed.update({each: plan.files[each] for each in map(Path, report.set_aside)})
+
+    await take(session_files())
+    if strayed:  # These went on in another repository, so the team gets no more of them.
+        await asyncio.to_thread(keep_private, settings, [*strayed])
+        await take([*strayed.items()])
     await asyncio.to_thread(note_run, settings, total.problems, total.failures)
     return total
 
@@ -101,9 +110,27 @@ def plans_for(
             if destination not in plans:
                 is_shared = settings.is_teams(destination.path)
                 plans[destination] = ImportPlan(meta_of=sessions.meta_of, is_shared=is_shared)
-                plans[destination].is_excluded = router.excludes_any_of
+                plans[destination].is_excluded = (
+                    partial(router.strays_from, destination)
+                    if is_shared
+                    else router.excludes_any_of
+                )
             plans[destination].files[path] = format
     return plans
+
+
+def leave_out_excluded(settings: Settings, plan: ImportPlan, named: Collection[Path]) -> int:
+    """Take excluded projects' sessions out of a plan, unless their files were named. Count them."""
+    known = KnownProjects(settings.file)
+    sessions, router = _sessions(settings, known), Router(settings, known)
+    agents = set(session_folders().values())
+    found = [(e, format) for e, format in plan.files.items() if format in agents and e not in named]
+    excluded = [
+        path for path, format in found if router.is_excluded(sessions.origin_of(path, format))
+    ]
+    for path in excluded:
+        del plan.files[path]
+    return len(excluded)
 
 
 def held_sessions(settings: Settings) -> list[HeldSession]:

@@ -21,6 +21,7 @@ from apeira_gitstore.capture.programs import claude_home, codex_home
 _OURS = "apeira_gitstore/capture/hook.py"
 _SCRIPT = "capture-hook.sh"
 _HAS_MOVED = "Apeira has moved since it was hooked. Run `apeira capture install` again."
+_IS_GONE = "A hook was removed. Run `apeira capture install` again, or `apeira capture uninstall`."
 _CANNOT_WARN = "Codex is hooked. For it to warn you of trouble, trust the hook when it next asks."
 _NEEDS_TRUST = "Codex skips its hook until you trust it. Start `codex`, and accept it under /hooks."
 
@@ -47,6 +48,12 @@ def install(settings_file: Path) -> None:
     disk.replace_durably(settings_file.with_name(_SCRIPT), script.read_bytes())
     for edit in edits_to_install(settings_file):
         apply(edit)
+
+
+def uninstall(settings_file: Path) -> None:
+    for edit in edits_to_uninstall():
+        apply(edit)
+    settings_file.with_name(_SCRIPT).unlink(missing_ok=True)
 
 
 def edits_to_install(settings_file: Path) -> list[Edit]:
@@ -81,8 +88,14 @@ def apply(edit: Edit) -> None:
         path.unlink()
 
 
-def hook_states() -> list[HookState]:
-    return [_claude_state(), _codex_state()]
+def hook_states(settings_file: Path) -> list[HookState]:
+    states = [_claude_state(), _codex_state()]
+    if not settings_file.with_name(_SCRIPT).exists():  # It is there until `uninstall`.
+        return states
+    return [
+        each if each.is_installed else HookState(each.program, False, _IS_GONE, is_broken=True)
+        for each in states
+    ]
 
 
 def _claude_state() -> HookState:

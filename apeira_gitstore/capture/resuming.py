@@ -8,6 +8,8 @@ import uuid
 from pathlib import Path
 from typing import NamedTuple
 
+import orjson
+
 from apeira import ApeiraError, SessionError, create_session
 from apeira.backend import disk
 from apeira_gitstore.capture import capturing, claude_session, codex_session
@@ -89,7 +91,8 @@ async def resume(
     file, content, command = WRITERS[program](
         path, Origin(full_name, branch), id, folder, info.title if info else ""
     )
-    claims = Claims(f"{program} {id}", str(folder), time.time())
+    first_message = orjson.loads(content.partition(b"\n")[0]).get("uuid")
+    claims = Claims(f"{program} {id}", str(folder), time.time(), first_message=first_message)
     await asyncio.to_thread(_write, file, content, store, claims)
 
     def compare(history: GitHistory) -> list[str]:

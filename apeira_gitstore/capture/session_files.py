@@ -12,7 +12,7 @@ from apeira_gitstore.locator.known_projects import Claims, KnownProjects, Origin
 from apeira_gitstore.locator.projects import repository_at
 from apeira_gitstore.locator.working_trees import WorkingTree
 from apeira_gitstore.transcripts import codex_files, gemini
-from apeira_gitstore.transcripts.source import Line, Source
+from apeira_gitstore.transcripts.source import ImportContext, Line, Source
 
 _COMMIT = re.compile(r"(?:^|\\n)([0-9a-f]{7,40})\b")
 _GIT_STATUS = re.compile(
@@ -26,6 +26,8 @@ class SessionFiles:
 
     def __init__(self, known: KnownProjects, also_try: Iterable[str] = ()) -> None:
         self._known, self._also_try = known, set(also_try)
+        self._context = ImportContext()
+        self._followed: set[str] = set()
 
     def origin_of(self, file: Path, format: str) -> Origin:
         """Return where a session began, deciding that as soon as its file tells anything."""
@@ -38,11 +40,14 @@ class SessionFiles:
         written, fields = 0.0, Line()
         with suppress(OSError):
             written = file.stat().st_mtime
-        source = Source(file)
+        source = Source(file, self._context)
         with source.reporting("The file"):
             fields = self._first_fields(source, format)
         session = f"{format} {fields.get('sessionId') or fields.get('id') or file}"
         folder = fields["cwd"] if isinstance(fields.get("cwd"), str) else None
+        if format == "codex" and (parent := self._codex_source(source, fields)):
+            return Claims(session, folder, written, source=parent)
+        first = str(fields.get("uuid") or "") or None
         match fields:
             case {"git": {"repository_url": str(url)}}:
                 return Claims(session, folder, written, repository_at(url), True)
@@ -50,8 +55,8 @@ class SessionFiles:
                 commits = _COMMIT.findall(str(git.get("commit_hash")))
                 return Claims(session, folder, written, None, True, commits)
         if fields.get("gitBranch", "") in ("", "HEAD"):  # As Claude Code has it outside Git.
-            return Claims(session, folder, written)
-        return Claims(session, folder, written, None, True, _recent_commits(file))
+            return Claims(session, folder, written, first_message=first)
+        return Claims(session, folder, written, None, True, _recent_commits(file), first)
 
     def meta_of(self, file: Path, format: str) -> dict[str, Any]:
         """Describe a session's project, and its commit at the last turn, for the conversation."""
@@ -66,6 +71,19 @@ class SessionFiles:
                 if tree.cloned_by() <= (project.known_since or 0):
                     meta["git_commit"] = tree.head_at(file.stat().st_mtime)
         return {key: value for key, value in meta.items() if value}
+
+    def _codex_source(self, source: Source, header: Line) -> Origin | None:
+        """Return the origin of the thread that this one was forked from, or is a subagent of."""
+        original = header.get("forked_from_id")
+        if not (id := original or codex_files.parent_id(header)):
+            return None
+        if known := self._known.of_session(session := f"codex {id}"):
+            return known
+        files = codex_files.rollouts_of(source, id)
+        if files and session not in self._followed:  # Files that name each other must not loop.
+            self._followed.add(session)
+            return self.origin_of(files[0], "codex")
+        return Origin(session) if original else None
 
     def _first_fields(self, source: Source, format: str) -> Line:
         if format == "codex":

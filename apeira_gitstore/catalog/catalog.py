@@ -6,6 +6,7 @@ builds from the commits, and keeps if the refs that were read are still the reco
 """
 
 import heapq
+import logging
 import os
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -14,25 +15,25 @@ from functools import partial
 from typing import Any
 
 from apeira import SessionError
+from apeira.backend import printable
 from apeira_gitstore.catalog.database import Database, Unavailable, packed, unpacked
-from apeira_gitstore.catalog.ref_state import RefState, read_state, with_few_loose_refs, write_state
-from apeira_gitstore.catalog.section import Built, Section, build_parts
+from apeira_gitstore.catalog.moves import Listing, affected_by, note_moves
+from apeira_gitstore.catalog.ref_state import RefState, with_few_loose_refs
+from apeira_gitstore.catalog.section import SUMMARY, Built, Section, build_parts
+from apeira_gitstore.catalog.shards import insert_shards, select_shard
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.parallel import in_batches, map_over
-from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.progress import Progress
+
+logger = logging.getLogger("apeira")
 
 Rank = tuple[int, str]
 """A conversation's place in the list: minus the time of its last update, and its namespace."""
 
 SCANNED = "scanned"
 
-_SUMMARY = "summary"
 _ROWS_AT_ONCE = 32
 _SAVED_AT_ONCE = 2**22
-# Refs that are in no conversation, and can hide a branch that was only fetched.
-_HIDING = ("deleted", "erasures", "erasure-notes")
-_OF_NO_CONVERSATION = (*_HIDING, "erased", "incoming", "outgoing", "trash", "other")
 
 
 class Catalog:
@@ -72,17 +73,39 @@ class Catalog:
                 if (value := stored.pop(namespace)) is not None:
                     yield namespace, value
 
+    def read_shards(
+        self,
+        section: Section,
+        numbers: Collection[int],
+        namespaces: Sequence[str],
+        also: Sequence[Section] = (),
+    ) -> dict[int, dict[str, bytes]]:
+        """Read some shards of each conversation. One that lacks them gets `also` built too."""
+        shards = self._stored_shards(numbers, namespaces)
+        present = set(namespaces).intersection(*shards.values())
+        if len(present) == len(namespaces):
+            return shards
+        unsaved = self.build([section, *also], [each for each in namespaces if each not in present])
+        shards = self._stored_shards(numbers, namespaces)
+        present = set(namespaces).intersection(*shards.values())
+        lost = [each for each in namespaces if each not in present and each not in unsaved]
+        for namespace, built in (unsaved | self.build([section], lost, keeps_all=True)).items():
+            values = unpacked(built.parts[section.name], namespace, section.name)
+            for number in numbers if values else ():
+                shards[number][namespace] = values[number]
+        return shards
+
     def latest_first(self, summaries: Section, after: Rank | None) -> Iterator[tuple[str, Any]]:
         """Yield the scope's summaries in the order of their ranks, reading no more than needed."""
         try:
             with self._database.reading() as connection:
-                unlisted = _Listing(connection).unlisted
+                unlisted = Listing(connection).unlisted
             if self._outdated is None:
                 raise Unavailable
             due = [each for each in {*unlisted, *self._outdated} if self._is_in_scope(each)]
             built = self.build([summaries], due, keeps_all=True)
             fresh = [
-                ((-each.updated, name), unpacked(each.parts[_SUMMARY], name, _SUMMARY))
+                ((-each.updated, name), unpacked(each.parts[SUMMARY], name, SUMMARY))
                 for name, each in built.items()
                 if each.updated is not None
             ]
@@ -129,10 +152,18 @@ class Catalog:
         elif self.errors:
             raise next(iter(self.errors.values()))
 
+    def skip_errors(self, answer: str) -> None:
+        """Log what could not be read, for an answer that is of use without it."""
+        if self._scope.unreadable is not None:
+            self._scope.unreadable.update(self.errors)
+            return
+        for name, error in self.errors.items():
+            logger.warning("%s is left out of the %s: %s", printable(name), answer, error)
+
     def keep_notes(self, kind: str, notes: Mapping[str, tuple[object, Iterable[str]]]) -> None:
-        """Keep notes that save work, each until a conversation that it names loses a ref."""
+        """Keep notes that save work, each until a conversation that it names loses commits."""
         with suppress(Unavailable), self._database.writing() as connection:
-            _note_moves(connection, self._history)
+            note_moves(connection, self._history)
             if self._epoch is None or self._epoch != self._history.repository.removals.epoch():
                 return
             for key, (value, namespaces) in notes.items():
@@ -151,7 +182,7 @@ class Catalog:
             had_a_file = self._database.path.exists()
             with suppress(Unavailable):
                 with self._database.writing() as connection:
-                    state = _note_moves(connection, self._history)
+                    state = note_moves(connection, self._history)
                 self._state = state
                 return
             if not had_a_file or self._database.path.exists():
@@ -161,7 +192,7 @@ class Catalog:
             old = RefState.stored(connection, self._state)
             if old and old.setting == self._state.setting:
                 moved = self._state.moved_since(old)
-                self._outdated = _affected(self._history, moved, _Listing(connection).fetched)
+                self._outdated = affected_by(self._history, moved, Listing(connection).fetched)
 
     def _is_in_scope(self, namespace: str) -> bool:
         return f"{namespace}/".startswith(self._scope.ref_names.folder)
@@ -189,6 +220,14 @@ class Catalog:
                     found[each] = unpacked(row[0], each, section.name)
         return found
 
+    def _stored_shards(
+        self, numbers: Collection[int], namespaces: Sequence[str]
+    ) -> dict[int, dict[str, bytes]]:
+        names = {os.fsencode(each): each for each in namespaces if self._is_usable(each)}
+        with suppress(Unavailable), self._database.reading() as connection:
+            return {number: select_shard(connection, number, names) for number in numbers}
+        return {number: {} for number in numbers}
+
     def _listed(self, after: Rank | None) -> Iterator[tuple[Rank, Any]]:
         """Yield the stored summaries, a page at a time so as to hold no lock in between."""
         own = os.fsencode(self._scope.ref_names.namespace or "")
@@ -214,10 +253,10 @@ class Catalog:
             return set()
         with suppress(Unavailable):
             with self._database.writing() as connection:
-                state, listing = RefState.stored(connection, self._state), _Listing(connection)
+                state, listing = RefState.stored(connection, self._state), Listing(connection)
                 if state is None or state.setting != self._state.setting:
                     return set()
-                moved = _affected(self._history, state.moved_since(self._state), listing.fetched)
+                moved = affected_by(self._history, state.moved_since(self._state), listing.fetched)
                 valid = [e for e in built if e.namespace not in moved and _is_valid(e, state)]
                 for each in valid:
                     _insert(connection, each, sections)
@@ -241,88 +280,11 @@ def forget_erased(history: GitHistory, *, is_erasing: bool) -> None:
     if database.path.exists():
         try:
             with database.writing() as connection:
-                _note_moves(connection, history.within(None))
+                note_moves(connection, history.within(None))
                 if is_erasing:  # These name commits, which may be gone.
                     connection.execute("DELETE FROM notes WHERE kind = ?", (SCANNED,))
         except Unavailable:
             database.delete()
-
-
-class _Listing:
-    """Which conversations lack a summary, and which have a branch that was only fetched."""
-
-    def __init__(self, connection: sqlite3.Connection, is_new: bool = False) -> None:
-        self._connection = connection
-        fields: Any = (set(), set(), 0) if is_new else read_state(connection, "listing")
-        if fields is None or fields[2] != self._count():
-            raise sqlite3.DatabaseError("a missing row")
-        self.unlisted: set[str] = fields[0]
-        self.fetched: set[str] = fields[1]
-
-    def note(self, built: Built) -> None:
-        if _SUMMARY in built.parts:
-            self.unlisted.discard(built.namespace)
-        if built.has_fetched:
-            self.fetched.add(built.namespace)
-
-    def store(self) -> None:
-        write_state(self._connection, "listing", (self.unlisted, self.fetched, self._count()))
-
-    def _count(self) -> int:
-        query = "SELECT count(*) FROM parts WHERE updated IS NOT NULL"
-        return int(self._connection.execute(query).fetchone()[0])
-
-
-def _note_moves(connection: sqlite3.Connection, history: GitHistory) -> RefState:
-    """Record the refs as they are now, and drop what was built from earlier ones."""
-    new = RefState.of(history)
-    old = RefState.stored(connection, new)
-    if old and old.is_same(new):
-        return new
-    if old and old.setting != new.setting:
-        old = None
-    if old is None:
-        for table in ("state", "parts", "notes", "mentions"):
-            connection.execute(f"DELETE FROM {table}")
-    listing = _Listing(connection, is_new=old is None)
-    moved = new.moved_since(old or RefState())
-    affected = _affected(history, moved, listing.fetched)
-    connection.executemany("DELETE FROM parts WHERE namespace = ?", _keys(affected))
-    shrunk = {parse_ref(ref).namespace for ref in moved if new.value(ref) is None}
-    mentioned = "(kind, key) IN (SELECT kind, key FROM mentions WHERE namespace = ?)"
-    connection.executemany(f"DELETE FROM notes WHERE {mentioned}", _keys(shrunk))
-    connection.executemany("DELETE FROM mentions WHERE namespace = ?", _keys(shrunk))
-    top = history.conversation()
-    gone = {each for each in shrunk if each and not top.at(each).has_refs}
-    listing.unlisted = (listing.unlisted | affected) - gone
-    listing.fetched -= affected
-    listing.store()
-    new.store(connection, old)
-    return new
-
-
-def _affected(history: GitHistory, moved: Collection[str], fetched: set[str]) -> set[str]:
-    """List the conversations that some moved refs can change."""
-    parts = list(map(parse_ref, moved))
-    own = {each.namespace for each in parts if each.kind not in _OF_NO_CONVERSATION}
-    if not (moved and fetched):
-        return own
-    # Whether a fetched branch shows also depends on what has been deleted, purged or renamed.
-    top = history.conversation()
-    renamed = {parse_ref(each).namespace for each in top.refs.renames(history.ref_names.heads)}
-    suspects = renamed & fetched
-    if any(each.kind in _HIDING for each in parts):
-        suspects |= {each for each in fetched if _may_be_hidden(history, each, moved)}
-    return own | suspects
-
-
-def _may_be_hidden(history: GitHistory, namespace: str, moved: Collection[str]) -> bool:
-    conversation = history.conversation().at(namespace)
-    names, records = conversation.ref_names, history.erasures.known().values()
-    return any(
-        names.deleted(name) in moved or any(each.covers(names.folder + name) for each in records)
-        for name in conversation.listed_names
-    )
 
 
 def _is_valid(built: Built, state: RefState) -> bool:
@@ -331,22 +293,22 @@ def _is_valid(built: Built, state: RefState) -> bool:
 
 
 def _insert(connection: sqlite3.Connection, built: Built, sections: Sequence[Section]) -> None:
-    for name, _, version in sections:
-        updated = built.updated if name == _SUMMARY else None
+    for name, _, version, is_sharded in sections:
+        if is_sharded:
+            shards = unpacked(built.parts[name], built.namespace, name)
+            insert_shards(connection, built.namespace, shards)
+            continue
+        updated = built.updated if name == SUMMARY else None
         row = os.fsencode(built.namespace), name, version, updated, built.parts[name]
         connection.execute("REPLACE INTO parts VALUES (?, ?, ?, ?, ?)", row)
 
 
 def _checked_row(key: object, updated: object, value: object) -> tuple[Rank, Any]:
     namespace = os.fsdecode(key) if isinstance(key, bytes) else "\0"
-    summary = unpacked(value, namespace, _SUMMARY)
+    summary = unpacked(value, namespace, SUMMARY)
     if not summary or summary["updated"] != updated:
         raise sqlite3.DatabaseError("a wrong time")
     return (-summary["updated"], namespace), summary
-
-
-def _keys(namespaces: Iterable[str]) -> list[tuple[bytes]]:
-    return [(os.fsencode(each),) for each in namespaces]
 
 
 def _rank_of(row: tuple[Rank, Any]) -> Rank:

@@ -16,14 +16,19 @@ from isal.isal_zlib import crc32
 
 from apeira.backend import disk
 
-_LAYOUT = 1
+_LAYOUT = 2
 _WAIT_SECONDS = 5.0
+# With smaller pages, a long conversation's shard would spill into one of its own.
+_SETTINGS = ("page_size = 8192", "secure_delete = ON", "synchronous = NORMAL", "auto_vacuum = FULL")
 _TABLES = (
     "CREATE TABLE state (key TEXT PRIMARY KEY, value BLOB)",
     """CREATE TABLE parts (
         namespace BLOB, section TEXT, version TEXT, updated INTEGER, value BLOB,
         PRIMARY KEY (namespace, section))""",
     "CREATE INDEX latest ON parts (updated DESC, namespace) WHERE updated IS NOT NULL",
+    """CREATE TABLE shards (
+        number INTEGER, namespace BLOB, checksum INTEGER, value BLOB,
+        PRIMARY KEY (number, namespace)) WITHOUT ROWID""",
     "CREATE TABLE notes (kind TEXT, key TEXT, value BLOB, PRIMARY KEY (kind, key))",
     """CREATE TABLE mentions (
         namespace BLOB, kind TEXT, key TEXT, PRIMARY KEY (namespace, kind, key))""",
@@ -42,6 +47,7 @@ class Database:
 
     def __init__(self, own_folder: Path) -> None:
         self.path = own_folder / "catalog.sqlite"
+        self._wait_seconds = _WAIT_SECONDS
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
@@ -56,7 +62,7 @@ class Database:
         with suppress(OSError):
             disk.make_folders(self.path.parent)
         with self._connected("rwc") as connection:
-            for setting in ("secure_delete = ON", "synchronous = NORMAL", "auto_vacuum = FULL"):
+            for setting in _SETTINGS:
                 connection.execute(f"PRAGMA {setting}")
             connection.execute("BEGIN IMMEDIATE")
             if not self._has_tables(connection):
@@ -75,10 +81,14 @@ class Database:
         connection = None
         try:
             address = f"{self.path.as_uri()}?mode={mode}"
-            connection = sqlite3.connect(address, _WAIT_SECONDS, isolation_level=None, uri=True)
+            connection = sqlite3.connect(
+                address, self._wait_seconds, isolation_level=None, uri=True
+            )
             yield connection
         except (sqlite3.Error, UnicodeDecodeError) as error:
             name = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
+            if name.startswith("BUSY"):
+                self._wait_seconds = 0  # One question waits only once.
             if not name.startswith(_NOT_DAMAGE):
                 with suppress(OSError):
                     self.delete()

@@ -15,6 +15,9 @@ from apeira_gitstore.repo.refs import Value
 if TYPE_CHECKING:
     from apeira_gitstore.history.turns import EntryInContext
 
+SHARDS = 32
+SUMMARY = "summary"
+
 
 class Tip(NamedTuple):
     """A branch by its name in its conversation, or other work by its abbreviated commit."""
@@ -59,6 +62,13 @@ class Contents:
         return {node: tip for tip in tips for node in nodes_of([tip.node], seen)}
 
     @cached_property
+    def current_nodes(self) -> set[Node]:
+        """The nodes of its branches and its head, without the work that was deleted or left."""
+        head = self.view.head()
+        tips = [each.node for each in self.branches]
+        return set(nodes_of([*tips, head] if isinstance(head, Node) else tips))
+
+    @cached_property
     def entries(self) -> list["EntryInContext"]:
         from apeira_gitstore.history.turns import in_context  # A list needs none of it.
 
@@ -71,11 +81,15 @@ class Contents:
 
 
 class Section(NamedTuple):
-    """`build` returns plain data, and is a module's function. A new `version` has it rebuilt."""
+    """`build` returns plain data, and is a module's function. A new `version` has it rebuilt.
+
+    One section `is_sharded`: its value is `SHARDS` strings of bytes, which are read separately.
+    """
 
     name: str
     build: Callable[[Contents], Any]
     version: str = "1"
+    is_sharded: bool = False
 
 
 class Built(NamedTuple):
@@ -111,7 +125,7 @@ def _build(history: GitHistory, sections: Sequence[Section]) -> Built:
             if not contents.errors:
                 contents.errors[namespace] = error
         parts[section.name] = packed(value, namespace, section.name)
-        if section.name == "summary" and value:
+        if section.name == SUMMARY and value:
             updated = value["updated"]
     names = conversation.listed_names - {"HEAD"}
     has_fetched = not contents.errors and not all(map(conversation.is_local, names))

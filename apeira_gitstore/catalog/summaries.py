@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 from apeira import SessionError
 from apeira.backend import printable
 from apeira_gitstore.catalog.catalog import Catalog, Rank
-from apeira_gitstore.catalog.section import Contents, Section
+from apeira_gitstore.catalog.section import SUMMARY, Contents, Section
 from apeira_gitstore.format.imported import framework_of
 from apeira_gitstore.history.conversation import ConversationInfo, first_prompt
 from apeira_gitstore.history.conversation_names import find_namespaces, relative_name
@@ -71,7 +71,7 @@ def summary_of(contents: Contents) -> Summary | None:
     )
 
 
-SUMMARIES = Section("summary", summary_of)
+SUMMARIES = Section(SUMMARY, summary_of)
 
 
 def list_conversations(
@@ -86,8 +86,7 @@ def list_conversations(
     catalog = Catalog(history.within(namespaces[0]) if len(namespaces) == 1 else history)
     infos = (_info(history, *each) for each in catalog.latest_first(SUMMARIES, after))
     page = list(islice((each for each in infos if each.name.startswith(prefix)), limit))
-    for name, error in catalog.errors.items():
-        _warn_of_leaving_out(name, error)
+    catalog.skip_errors("list")
     return page
 
 

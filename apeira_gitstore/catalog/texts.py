@@ -2,7 +2,8 @@
 
 import marshal
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
 
 from isal.isal_zlib import crc32
 
@@ -11,7 +12,13 @@ from apeira_gitstore.catalog.section import Contents, Section
 from apeira_gitstore.format.description import is_notable, text_of_entry
 from apeira_gitstore.format.strings import strings_in
 
+if TYPE_CHECKING:
+    from apeira_gitstore.history.turns import EntryInContext
+
 _BETWEEN = b"\xff"  # No text in UTF-8 has this byte.
+
+_rendered: WeakKeyDictionary[Contents, list[tuple["EntryInContext", list[bytes]]]]
+_rendered = WeakKeyDictionary()
 
 
 class Place(NamedTuple):
@@ -27,19 +34,30 @@ class Place(NamedTuple):
 
 def texts_in(stored: tuple[bytes, bytes], literal: str) -> Iterator[tuple[Place, str]]:
     """Yield a conversation's texts that have `literal` in them, in order."""
-    joined, places = stored
     wanted = literal.encode()
-    if joined and wanted in joined:
-        for place, text in zip(marshal.loads(places), joined.split(_BETWEEN), strict=True):
-            if wanted in text:
-                yield Place(*place), text.decode()
+    if wanted in stored[0]:
+        yield from ((at, text.decode()) for at, text in encoded_texts(stored) if wanted in text)
+
+
+def encoded_texts(stored: tuple[bytes, bytes]) -> Iterator[tuple[Place, bytes]]:
+    joined, places = stored
+    return zip(map(Place._make, marshal.loads(places)), joined.split(_BETWEEN), strict=False)
+
+
+def entry_texts(contents: Contents) -> list[tuple["EntryInContext", list[bytes]]]:
+    """Pair each entry with its texts, in UTF-8. The first is the one that `log` shows."""
+    if contents not in _rendered:
+        _rendered[contents] = [
+            (each, [text.encode(errors="replace") for text in _searchable(each.entry)])
+            for each in contents.entries
+        ]
+    return _rendered[contents]
 
 
 def _texts(contents: Contents) -> tuple[bytes, bytes]:
     texts, places = [], []
-    for entry, kind, _, _, node, _ in contents.entries:
+    for (entry, kind, _, _, node, _), own in entry_texts(contents):
         name, _, is_branch = contents.owners[node]
-        own = [each.encode(errors="replace") for each in _searchable(entry)]
         version = entry.origin, crc32(own[0]) if own else 0
         texts += own
         places += [(name, is_branch, entry.id, kind, entry.timestamp, version)] * len(own)

@@ -86,6 +86,16 @@ RULES = [
         r"""\\?["']?[^\s:"']{0,200}:([^\s"'\\]{4,200})""",
     ),
     _rule(
+        "a password",
+        r"""pass(?:word|wd)(?:\\?["'][,\]]| )|requirepass|masterauth""",
+        # A constant, a key or a Dockerfile's variable, and Redis's settings.
+        r"""(?:\b(?:define|setdefault|putenv|setenv)\(\\?["']\w{0,40}PASS(?:WORD|WD)\\?["'], ?"""
+        r"""|(?i:pass(?:word|wd))\\?["']\] ?= ?"""
+        r"""|PASS(?:WORD|WD)\\?", ?\\?"value\\?": ?)\\?["']((?=[^"'\s]*\d)[^"'\s\\]{6,200})"""
+        r"""|(?:\bENV \w{0,40}PASS(?:WORD|WD)|(?:^|[\t→:]|--)(?:requirepass|masterauth)) +"""
+        r"""\\?["']?((?=\S*\d)[^\s"'\\$<][^\s"'\\]{5,200})""",
+    ),
+    _rule(
         "a password in SQL",
         r"identified |password[ =(]+n?'|set password",
         r"(?i:\b(?:(?:create|alter) (?:user|role|login)|grant) [^;]{1,200}?"

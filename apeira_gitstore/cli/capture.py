@@ -106,9 +106,8 @@ async def install(
 async def uninstall(locator: StoreLocator, yes: bool, dry_run: bool) -> None:
     """Take the hooks out again. The store stays."""
     if _is_approved(installing.edits_to_uninstall(), yes, dry_run):
-        for edit in installing.edits_to_uninstall():
-            installing.apply(edit)
-        if (settings := Settings.load()).synced_stores:
+        installing.uninstall((settings := Settings.load()).file)
+        if settings.synced_stores:
             settings.with_sync(False).save()
 
 
@@ -121,6 +120,7 @@ async def exclude(locator: StoreLocator, folder: Path) -> None:
     settings.rules.append(Rule(project, None))
     settings.save()
     say(f"Sessions in {project.folder} are left out from now on. Those already captured stay.")
+    say("This holds for this machine. On another, run it too, before `apeira capture install`.")
 
 
 @capture.command()
@@ -205,7 +205,7 @@ async def _install(settings: Settings) -> None:
     settings.store = str(settings.own_store.path)
     settings.save()
     installing.install(settings.file)
-    for state in installing.hook_states():
+    for state in installing.hook_states(settings.file):
         if state.needs:
             note(state.needs, "yellow")
 

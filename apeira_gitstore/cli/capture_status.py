@@ -24,7 +24,8 @@ async def status(locator: StoreLocator, as_json: bool) -> None:
 
     It exits with 1 if sessions are not being stored or synced.
     """
-    settings, hooks = Settings.load(), installing.hook_states()
+    settings = Settings.load()
+    hooks = installing.hook_states(settings.file)
     last = Status.load(settings)
     held = await asyncio.to_thread(capturing.held_sessions, settings)
     problems = last.failures(settings)

@@ -1,5 +1,6 @@
 """`apeira import` and `apeira export`."""
 
+import asyncio
 import sys
 from collections import Counter
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import get_args
 import click
 
 from apeira.backend import disk, first_words, printable
+from apeira_gitstore.capture.capturing import leave_out_excluded
 from apeira_gitstore.capture.session_files import SessionFiles
 from apeira_gitstore.checks.personal_context import PersonalContext
 from apeira_gitstore.cli.integrity import warn_of_credentials
@@ -61,6 +63,12 @@ async def import_(
     plan, is_new = recognise(paths, format), not locator.exists
     plan.meta_of = SessionFiles(KnownProjects()).meta_of
     plan.is_shared = locator.settings.is_teams(locator.path)
+    is_captures = locator.path.resolve() in (e.path.resolve() for e in locator.settings.stores)
+    if is_captures and locator.settings.excludes_any:
+        named = {each.absolute() for each in paths} | {*paths}
+        if number := await asyncio.to_thread(leave_out_excluded, locator.settings, plan, named):
+            files = count(number, "file", "files")
+            note(f"Left out {files} of excluded projects. Name a file to import it anyway.")
     async with locator.creating() as store:
         with progress_bar("Importing") as progress:
             report = await import_files(store, plan, progress)

@@ -17,7 +17,10 @@ from apeira_gitstore.locator.working_trees import WorkingTree
 
 
 class Claims(NamedTuple):
-    """What a session's file says of where it began, and when the file was last written."""
+    """What a session's file says of where it began, and when the file was last written.
+
+    `first_message` is an id that its forks have too. `source` is the session that it came from.
+    """
 
     session: str
     folder: str | None
@@ -25,6 +28,8 @@ class Claims(NamedTuple):
     repository: str | None = None
     was_in_a_repository: bool = False
     commits: Sequence[str] = ()
+    first_message: str | None = None
+    source: "Origin | None" = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Origin:
     repository: str | None = None
     in_folder: Project | None = None
     is_private: bool = False
+    first_message: str | None = None
 
 
 class KnownProjects:
@@ -87,11 +93,12 @@ class KnownProjects:
     def origin_of(self, file: Path) -> Origin | None:
         return self._origins.get(str(file))
 
+    def of_session(self, session: str) -> Origin | None:
+        return self._by_session.get(session)
+
     def decide(self, file: Path, claims: Claims) -> Origin:
         """Record where a new file's session began. A file of a known session follows that."""
-        origin = self._by_session.get(claims.session) or Origin(
-            claims.session, claims.folder, claims.repository, self._in_folder(claims)
-        )
+        origin = self._by_session.get(claims.session) or self._new_origin(claims)
         self._by_session[origin.session] = self._origins[str(file)] = origin
         return origin
 
@@ -111,6 +118,19 @@ class KnownProjects:
         if not origin.repository or any(origin.repository in each.repositories for each in seen):
             return seen
         return [Project(origin.folder or "", origin.repository), *seen]
+
+    def _new_origin(self, claims: Claims) -> Origin:
+        """A fork holds the words of its source, and so is of that one's project."""
+        if claims.source:
+            return replace(claims.source, session=claims.session)
+        first = claims.first_message
+        is_private = bool(first) and any(
+            each.is_private and each.first_message == first for each in self._by_session.values()
+        )
+        in_folder = self._in_folder(claims)
+        return Origin(
+            claims.session, claims.folder, claims.repository, in_folder, is_private, first
+        )
 
     def _in_folder(self, claims: Claims) -> Project | None:
         if not (claims.folder and os.path.isabs(claims.folder) and os.path.isdir(claims.folder)):

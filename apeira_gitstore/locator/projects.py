@@ -77,6 +77,11 @@ class Project:
             return bool(self.root_commit == meta["root_commit"])
         return PurePath(str(meta.get("folder"))).is_relative_to(self.folder)
 
+    def owned_among(self, metas: Mapping[str, Mapping[str, Any]]) -> list[str]:
+        """Name the project's conversations, given each one's metadata by its name."""
+        whole = self.as_known_to(metas.values())
+        return [name for name, meta in metas.items() if whole.owns(meta)]
+
     def as_known_to(self, metas: Iterable[Mapping[str, Any]]) -> Self:
         """Add the addresses that conversations from other clones say this project has had."""
         known = (each for each in map(_repositories_in, metas) if each & self.repositories)

@@ -1,5 +1,6 @@
 """The rule that says which store a project's or a session's conversations go to."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -29,14 +30,14 @@ class Router:
 
         It goes to a team only if all the evidence agrees on that.
         """
-        if self.is_held(origin) or self._is_excluded(origin):
+        if self.is_held(origin) or self.is_excluded(origin):
             return None
         stores = set(map(self.store_of_project, self._known.projects_of(origin)))
         return stores.pop() if len(stores) == 1 and not origin.is_private else self._own
 
     def is_held(self, origin: Origin) -> bool:
         """Whether a session's project cannot be told, while it could be an excluded one."""
-        if not self._excludes_any or origin.is_private or self._is_excluded(origin):
+        if not self._excludes_any or origin.is_private or self.is_excluded(origin):
             return False
         return not self._known.projects_of(origin)
 
@@ -46,7 +47,16 @@ class Router:
         projects = (self._known.project_at(each) for each in paths if each.is_absolute())
         return any(self.store_of_project(each) is None for each in projects)
 
-    def _is_excluded(self, origin: Origin) -> bool:
+    def strays_from(self, team: Destination, folders: set[str]) -> bool:
+        """Whether a team's session has worked in a repository that is not that team's."""
+        own = [rule.project for rule in self._rules if rule.store == str(team.path)]
+        projects = (self._known.project_at(Path(each)) for each in folders if os.path.isabs(each))
+        others = (each for each in projects if not any(ours.contains(each) for ours in own))
+        return self.excludes_any_of(folders) or any(
+            each.git_dir and self.store_of_project(each) != team for each in others
+        )
+
+    def is_excluded(self, origin: Origin) -> bool:
         projects = self._known.projects_of(origin)
         if origin.folder:  # Even if it is gone, it may have been inside an excluded one.
             projects.append(Project(origin.folder))

@@ -59,7 +59,8 @@ class Settings:
             return cls(file)
         except (ValueError, KeyError, TypeError, AttributeError):
             raise ApeiraError(
-                f"{file} is damaged. Mend it, or delete it and run `apeira capture install`."
+                f"{file} is damaged. Mend it. If you delete it instead, first run `apeira capture "
+                "exclude` again in each project to leave out, and then `apeira capture install`."
             ) from None
 
     def save(self) -> None:

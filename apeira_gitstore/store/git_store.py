@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 from types import EllipsisType
@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from apeira import AgentEntry, SessionError
 from apeira.backend import check_name, json_copy
+from apeira_gitstore.catalog.period import Period
 from apeira_gitstore.catalog.summaries import list_conversations, list_names
 from apeira_gitstore.history.conversation import ConversationInfo
 from apeira_gitstore.history.git_history import GitHistory
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from apeira_gitstore.erasure.erase import Erased
     from apeira_gitstore.erasure.redact_entries import Edit
     from apeira_gitstore.reports import Erasure, SyncReport
+    from apeira_gitstore.search.hits import SearchHit
 
 T = TypeVar("T")
 
@@ -105,6 +107,39 @@ class GitStore:
     async def names(self) -> list[str]:
         """List the names of the same conversations, in order, without reading their entries."""
         return await self.backend.run(list_names)
+
+    async def search(
+        self,
+        query: str,
+        *,
+        limit: int = 10,
+        prefix: str = "",
+        project: str | os.PathLike[str] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        role: str | Iterable[str] = (),
+        file: str | os.PathLike[str] | None = None,
+        progress: Progress | None = None,
+    ) -> list[SearchHit]:
+        """Find the conversations that best match some words or a question, with a passage of each.
+
+        `prefix` is a conversation or a folder of them, such as `users/42`. `project` is a folder
+        of code, and `file` the end of the path of a file that the conversation has edited.
+        """
+        from apeira_gitstore.locator.known_projects import project_at
+        from apeira_gitstore.search.hits import Conditions, search
+
+        def work(history: GitHistory) -> list[SearchHit]:
+            where = Conditions(
+                prefix,
+                Period(since, until),
+                [role] if isinstance(role, str) else list(role),
+                None if file is None else os.fspath(file),
+                None if project is None else project_at(Path(project).resolve()).owned_among,
+            )
+            return search(history, query, limit, where, progress)
+
+        return await self.backend.run(work, "listing")
 
     async def rename(self, name: str, new_name: str) -> None:
         """Give a conversation another name, with its branches, title and metadata.

@@ -12,7 +12,14 @@ from apeira_gitstore.format.imported import digest
 from apeira_gitstore.transcripts import codex_lines as rows
 from apeira_gitstore.transcripts import conversation as make
 from apeira_gitstore.transcripts import resumed
-from apeira_gitstore.transcripts.codex_files import file_id, fits, header_of, rollouts_of, title_of
+from apeira_gitstore.transcripts.codex_files import (
+    file_id,
+    fits,
+    header_of,
+    parent_id,
+    rollouts_of,
+    title_of,
+)
 from apeira_gitstore.transcripts.codex_lines import Rollout, Row, State
 from apeira_gitstore.transcripts.conversation import Conversation, NewEntry
 from apeira_gitstore.transcripts.source import Line, NeedsWholeFile, Source
@@ -28,7 +35,7 @@ def stamp(source: Source) -> object:
 def relatives(source: Source) -> set[str]:
     """Return the ids of a file's thread, and of those that it was forked or spawned from."""
     header = header_of(source.path)
-    ids = header.get("id"), header.get("forked_from_id"), _parent_id(header)
+    ids = header.get("id"), header.get("forked_from_id"), parent_id(header)
     return set() if resumed.origin_of(header) else set(map(str, filter(None, ids)))
 
 
@@ -43,7 +50,7 @@ def read(source: Source) -> Iterator[Conversation]:
     thread = _Thread(source, name, header, files)
     if not thread.has_input:
         return
-    git, parent, origin = header.get("git") or {}, _parent_id(header), resumed.origin_of(header)
+    git, parent, origin = header.get("git") or {}, parent_id(header), resumed.origin_of(header)
     meta = make.present(
         source="codex",
         folder=header.get("cwd"),
@@ -83,7 +90,7 @@ def _name(source: Source, header: Line) -> str | None:
     ending = digest(f"codex {header['id']}")
     if stored := source.context.stored_name(ending):
         return stored
-    if parent := _parent_id(header):
+    if parent := parent_id(header):
         return "/".join(filter(None, [_name_of_thread(source, parent), f"agent-{ending}"]))
     original = header.get("forked_from_id")
     return _name_of_thread(source, original) if original else f"codex-{ending}"
@@ -92,13 +99,6 @@ def _name(source: Source, header: Line) -> str | None:
 def _name_of_thread(source: Source, id: object) -> str | None:
     files = rollouts_of(source, id)
     return _name(source, header_of(files[0]) if files else {"id": id})
-
-
-def _parent_id(header: Line) -> object:
-    match header.get("source"):
-        case {"subagent": {"thread_spawn": {"parent_thread_id": id}}}:
-            return id
-    return header.get("parent_thread_id")
 
 
 class _Point(NamedTuple):

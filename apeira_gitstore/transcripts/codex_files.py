@@ -26,6 +26,13 @@ def header_of(path: Path) -> Line:
     return {} if "payload" in line else line
 
 
+def parent_id(header: Line) -> object:
+    match header.get("source"):
+        case {"subagent": {"thread_spawn": {"parent_thread_id": id}}}:
+            return id
+    return header.get("parent_thread_id")
+
+
 def rollouts_of(source: Source, id: object) -> list[Path]:
     """List the files of the thread that has this id, or a file with this id, oldest first."""
     return source.context.once(_index, _home(source.path)).get(str(id), [])

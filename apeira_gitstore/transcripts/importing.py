@@ -9,9 +9,10 @@ from apeira import SessionError, create_session
 from apeira.backend import nodes_of
 from apeira_gitstore.catalog.catalog import Catalog
 from apeira_gitstore.catalog.counts import REQUESTS, TOTALS
-from apeira_gitstore.catalog.edited_files import EDITED_FILES
+from apeira_gitstore.catalog.edits import EDITED_FILES
 from apeira_gitstore.catalog.summaries import SUMMARIES
 from apeira_gitstore.catalog.texts import TEXTS
+from apeira_gitstore.catalog.words import PASSAGES, WORDS
 from apeira_gitstore.checks.scanned import note_scanned
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.parallel import map_over
@@ -28,7 +29,7 @@ from apeira_gitstore.transcripts.storing import Imported, Importer
 
 PARALLEL_BYTES = 2**24
 
-_SECTIONS = (SUMMARIES, TOTALS, REQUESTS, TEXTS, EDITED_FILES)
+_SECTIONS = (SUMMARIES, TOTALS, REQUESTS, TEXTS, WORDS, PASSAGES, EDITED_FILES)
 _PARTS_AHEAD = 12
 _BATCH_ENTRIES = 8000
 _BATCH_BYTES = 2**24
@@ -38,7 +39,8 @@ _BATCH_BYTES = 2**24
 class ImportReport:
     """`left_out` counts what a person would miss, and `bookkeeping` the programs' own records.
 
-    `failures` are the `problems` that kept a whole file or conversation out.
+    `failures` are the `problems` that kept a whole file or conversation out. `set_aside` are the
+    files that the plan's `is_excluded` kept out.
     """
 
     changed: list[Imported] = field(default_factory=list)
@@ -48,6 +50,7 @@ class ImportReport:
     problems: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     masked: int = 0
+    set_aside: list[str] = field(default_factory=list)
 
     def fail(self, problem: str) -> None:
         self.problems.append(problem)
@@ -61,6 +64,7 @@ class ImportReport:
         self.problems += other.problems
         self.failures += other.failures
         self.masked += other.masked
+        self.set_aside += other.set_aside
 
 
 async def import_files(
@@ -210,7 +214,9 @@ class _Import:
     def _add(self, found: Conversation | Log, file: _File) -> None:
         locations, is_excluded = self._locations, self._plan.is_excluded
         if is_excluded and is_excluded(file.source.folders):
-            self.report.left_out["session that went on in an excluded project"] += 1
+            self.report.set_aside.append(str(file.source.path))
+            if not self._plan.is_shared:
+                self.report.left_out["session that went on in an excluded project"] += 1
             file.is_complete = False
             return
         if isinstance(found, Conversation) and found.branch:  # Resumed: it names its namespace.

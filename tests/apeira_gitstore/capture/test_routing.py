@@ -204,3 +204,44 @@ def test_an_older_repository_in_its_folder_is_told_by_its_commits(
     file.write_text("".join(json.dumps(each, separators=(",", ":")) + "\n" for each in lines))
     here("capture", "include", "--to", tmp_path / "team")
     assert titles("-C", tmp_path / "team", "ls") == (["a"] if is_the_same else [])
+
+
+def test_a_fork_is_of_the_project_of_its_source(here, titles, tmp_path):
+    shop, secret = repository(tmp_path / "shop", "shop"), repository(tmp_path / "secret", "secret")
+    codex_session("z-source", secret, "secret")
+    for name, source in (("fork", "z-source"), ("orphan", "deleted")):
+        lines = [header(name, cwd=str(shop), forked_from_id=source), *turns(name)]
+        write_lines(Path.home() / f".codex/sessions/{name}.jsonl", lines)
+    here("capture", "exclude", secret)
+    here("capture", "include", shop, "--to", tmp_path / "team")
+    assert titles("-C", tmp_path / "team", "ls") == []
+    assert "orphan.jsonl" in here("capture", "status").stdout
+
+
+def test_a_teams_session_that_strays_goes_on_in_the_own_store(here, project, tmp_path):
+    file = Path.home() / ".claude/projects/p/s.jsonl"
+    lines = list(exchanges("cart", "diary", sessionId="s", cwd=str(project)))
+    write_lines(file, lines[:2])
+    here("capture", "include", "--to", tmp_path / "team")
+    elsewhere = {"cwd": str(repository(tmp_path / "other", "other"))}
+    write_lines(file, [*lines[:2], *(each | elsewhere for each in lines[2:])])
+    here("capture")
+    assert here("-C", tmp_path / "team", "grep", "diary", check=False).returncode == 1
+    assert "diary" in here("grep", "diary").stdout
+
+
+def test_an_import_of_a_folder_heeds_exclusions(here, titles, claude_session):
+    here("capture", "exclude")
+    file = claude_session("secret")
+    assert "Left out 1 file of excluded" in here("import", file.parent).stderr
+    assert titles("ls") == []
+    here("import", file)
+    assert titles("ls") == ["secret"]
+
+
+def test_a_removed_hook_is_a_failure_until_uninstall(here):
+    here("capture", "install")
+    (Path.home() / ".claude/settings.json").write_text("{}")
+    assert "A hook was removed" in here("capture", "status", check=False).stdout
+    here("capture", "uninstall")
+    assert "not hooked" in here("capture", "status").stdout

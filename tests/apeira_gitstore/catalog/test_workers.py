@@ -78,3 +78,12 @@ def test_a_push_scans_only_what_was_not_masked(sessions, repo, cli, hub, monkeyp
     git(repo, "init", "--bare", other := hub.with_name("other.git"))
     git(repo, "remote", "add", "other", other)
     assert "secretPattern" in cli("push", "other", check=False).stdout
+
+
+@pytest.mark.parametrize("has_catalog", [True, False])
+def test_an_import_after_a_reset_does_not_depend_on_the_catalog(sessions, repo, cli, has_catalog):
+    cli("import", sessions / "s3.jsonl")
+    git(repo, "reset", "--hard", "HEAD~")
+    if not has_catalog:
+        (repo / ".git/apeira/catalog.sqlite").unlink()
+    assert "1 new entry" in cli("import", sessions / "s3.jsonl").stdout

@@ -6,7 +6,7 @@ from datetime import datetime
 class Period:
     """From `since` up to `until`. A time of 0 is unknown, and so only in a period with no ends."""
 
-    def __init__(self, since: datetime | None, until: datetime | None) -> None:
+    def __init__(self, since: datetime | None = None, until: datetime | None = None) -> None:
         self._since = since.timestamp() * 1000 if since else None
         self._until = until.timestamp() * 1000 if until else None
 
