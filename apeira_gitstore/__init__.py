@@ -17,12 +17,14 @@ __all__ = [
     "auto_sync",
     "clone_store",
     "git_storage",
+    "recall_tools",
 ]
 
 if TYPE_CHECKING:
     from apeira_gitstore.erasure.erase import Erased
     from apeira_gitstore.errors import SyncError
     from apeira_gitstore.history.conversation import ConversationInfo
+    from apeira_gitstore.recall.tools import recall_tools
     from apeira_gitstore.reports import BranchReport, Erasure, SyncReport
     from apeira_gitstore.search.hits import SearchHit
     from apeira_gitstore.store.auto_sync import auto_sync
@@ -34,6 +36,7 @@ else:
         "erasure.erase": "Erased",
         "errors": "SyncError",
         "history.conversation": "ConversationInfo",
+        "recall.tools": "recall_tools",
         "reports": "BranchReport Erasure SyncReport",
         "search.hits": "SearchHit",
         "store.auto_sync": "auto_sync",

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     )
     from apeira_gitstore.audit.grep import Hit, search
     from apeira_gitstore.audit.recorded_edits import Origin
+    from apeira_gitstore.audit.reviews import ConversationBehind, Review, review
     from apeira_gitstore.audit.selection import Detail, Filter, describe, select
     from apeira_gitstore.audit.totals import Stats, Totals, stats
     from apeira_gitstore.history.turns import TurnRecord
@@ -30,6 +31,7 @@ else:
         ),
         "audit.grep": "Hit search",
         "audit.recorded_edits": "Origin",
+        "audit.reviews": "ConversationBehind Review review",
         "audit.selection": "Detail Filter describe select",
         "audit.totals": "Stats Totals stats",
         "history.turns": "TurnRecord",
@@ -40,11 +42,13 @@ __all__ = [
     "BlamedLine",
     "BranchSummary",
     "Comparison",
+    "ConversationBehind",
     "ConversationSummary",
     "Detail",
     "Filter",
     "Hit",
     "Origin",
+    "Review",
     "Stats",
     "Totals",
     "TurnBehind",
@@ -56,6 +60,7 @@ __all__ = [
     "list_branches",
     "list_conversations",
     "render_page",
+    "review",
     "search",
     "select",
     "stats",

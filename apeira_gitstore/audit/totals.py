@@ -86,6 +86,17 @@ async def stats(
     return await store.backend.run(work)
 
 
+def totals_by_model(history: GitHistory, names: list[str]) -> dict[str, Totals]:
+    """Sum up some conversations, with those inside them. Blocking I/O."""
+    top = history.conversation()
+    chosen = (top.at(history.ref_names.absolute(each)) for each in names)
+    namespaces = {
+        e for each in chosen for e in (each.nested_namespaces() if each.namespace else [""])
+    }
+    rows = list(_rows(Catalog(history), sorted(namespaces), {}))
+    return _table(rows, lambda _, group: group[1])
+
+
 def _rows(catalog: Catalog, namespaces: list[str], metas: Metas) -> Iterator[Row]:
     """Yield sums for each conversation, or single counts for those that have some in common."""
     totals = dict(catalog.read(TOTALS, namespaces))

@@ -8,8 +8,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from apeira.backend import Node, first_words
-from apeira_gitstore.audit.recorded_edits import successful_edits
+from apeira_gitstore.catalog.edits import successful_edits
 from apeira_gitstore.format.edits import Edit
+from apeira_gitstore.history.turns import in_context
 from apeira_gitstore.locator.working_trees import WorkingTree
 
 _MOST_NAMED = 5
@@ -30,7 +31,7 @@ def differences(folder: Path, meta: Mapping[str, Any], tip: Node) -> Iterator[st
     top = tree.top if tree else folder
     last_edits = {
         name: edit
-        for edit in successful_edits(tip.path())
+        for _, edit in successful_edits(in_context(tip.path()))
         if (name := _within_project(edit.path, meta)) and _significant_lines(edit)
     }
     if lacking := [name for name, edit in last_edits.items() if not _has(top / name, edit)]:

@@ -1,22 +1,28 @@
-"""Adding the hook to the settings of Claude Code and Codex, and taking exactly that out again."""
+"""Adding Apeira to the settings of Claude Code and Codex, and taking exactly that out again."""
 
-import json
 import os
 import shlex
-import stat
 import sys
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import tomlkit
-from tomlkit.exceptions import TOMLKitError
 
-from apeira import ApeiraError
 from apeira.backend import disk
-from apeira_gitstore.capture import hook
+from apeira_gitstore.capture import hook, registering
 from apeira_gitstore.capture.json_layout import with_value
-from apeira_gitstore.capture.programs import claude_home, codex_home
+from apeira_gitstore.capture.programs import claude_home, claude_state_file, codex_home
+from apeira_gitstore.capture.settings_files import (
+    BYTE_ORDER_MARK,
+    Edit,
+    apply,
+    parsed_json,
+    parsed_toml,
+    read,
+    unreadable,
+)
 
 _OURS = "apeira_gitstore/capture/hook.py"
 _SCRIPT = "capture-hook.sh"
@@ -24,14 +30,6 @@ _HAS_MOVED = "Apeira has moved since it was hooked. Run `apeira capture install`
 _IS_GONE = "A hook was removed. Run `apeira capture install` again, or `apeira capture uninstall`."
 _CANNOT_WARN = "Codex is hooked. For it to warn you of trouble, trust the hook when it next asks."
 _NEEDS_TRUST = "Codex skips its hook until you trust it. Start `codex`, and accept it under /hooks."
-
-
-class Edit(NamedTuple):
-    """A settings file's new text, which is empty if the file is to be removed."""
-
-    path: Path
-    text: str
-    description: str
 
 
 class HookState(NamedTuple):
@@ -66,7 +64,8 @@ def edits_to_install(settings_file: Path) -> list[Edit]:
     in_a_shell = f"{shlex.join(script)} 2>/dev/null || true"
     return _changing(
         _with_hooks(claude_home() / "settings.json", ("Stop", "SessionEnd"), in_a_shell),
-        _with_notify(codex_home() / "config.toml", command),
+        registering.in_claude_code(claude_state_file(), is_wanted=True),
+        registering.in_codex(_with_notify(codex_home() / "config.toml", command), is_wanted=True),
         _with_hooks(codex_home() / "hooks.json", ("Stop",), in_a_shell),
     )
 
@@ -74,18 +73,10 @@ def edits_to_install(settings_file: Path) -> list[Edit]:
 def edits_to_uninstall() -> list[Edit]:
     return _changing(
         _with_hooks(claude_home() / "settings.json", (), ""),
-        _with_notify(codex_home() / "config.toml", None),
+        registering.in_claude_code(claude_state_file(), is_wanted=False),
+        registering.in_codex(_with_notify(codex_home() / "config.toml", None), is_wanted=False),
         _with_hooks(codex_home() / "hooks.json", (), ""),
     )
-
-
-def apply(edit: Edit) -> None:
-    path = edit.path.resolve()  # It may be a link into a repository of dotfiles.
-    if edit.text or edit.path.is_symlink():
-        mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0o600
-        disk.replace_durably(path, edit.text.encode(), mode)
-    else:
-        path.unlink()
 
 
 def hook_states(settings_file: Path) -> list[HookState]:
@@ -103,13 +94,13 @@ def _claude_state() -> HookState:
     commands = list(_our_hooks(settings).values())
     if _have_moved(commands):
         return HookState("Claude Code", True, _HAS_MOVED, is_broken=True)
-    if commands and _parsed_json(settings).get("disableAllHooks"):
+    if commands and _hook_settings(settings).get("disableAllHooks"):
         return HookState("Claude Code", True, f"Remove `disableAllHooks` from {settings}.", True)
     return HookState("Claude Code", bool(commands))
 
 
 def _codex_state() -> HookState:
-    config = _parsed_toml(codex_home() / "config.toml").unwrap()
+    config = parsed_toml(path := codex_home() / "config.toml", read(path)).unwrap()
     notify = [config["notify"]] if _OURS in str(config.get("notify")) else []
     hooks = _our_hooks(file := codex_home() / "hooks.json")
     if _have_moved([*notify, *hooks.values()]):
@@ -128,7 +119,7 @@ def _have_moved(commands: list[list[str]]) -> bool:
 
 def _our_hooks(path: Path) -> dict[str, list[str]]:
     """Map the place of each of our `Stop` hooks, as Codex names it, to its command."""
-    groups = _parsed_json(path).get("hooks", {}).get("Stop", ())
+    groups = _hook_settings(path).get("hooks", {}).get("Stop", ())
     return {
         f"stop:{outer}:{inner}": shlex.split(each["command"])
         for outer, group in enumerate(groups)
@@ -139,7 +130,7 @@ def _our_hooks(path: Path) -> dict[str, list[str]]:
 
 def _with_hooks(path: Path, events: tuple[str, ...], command: str) -> Edit:
     """Plan for a JSON file to have our hook on these events only."""
-    old, new = _parsed_json(path), _parsed_json(path)
+    old, new = _hook_settings(path), _hook_settings(path)
     hooks, ours = new.setdefault("hooks", {}), {"hooks": [{"type": "command", "command": command}]}
     for event in dict.fromkeys([*hooks, *events]):
         groups = hooks.get(event, [])
@@ -155,9 +146,9 @@ def _with_hooks(path: Path, events: tuple[str, ...], command: str) -> Edit:
             hooks[event] = [*groups, ours]
     if not hooks and old.get("hooks") != {}:
         del new["hooks"]
-    text = with_value(_read(path), new) if new or path.is_symlink() else ""
+    text = with_value(read(path), new) if new or path.is_symlink() else ""
     action = f"on {' and '.join(events)}, run {command}" if events else "remove Apeira's hook"
-    return Edit(path, _read(path) if new == old else text, action)
+    return Edit(path, read(path) if new == old else text, action)
 
 
 def _is_ours(entry: dict[str, Any]) -> bool:
@@ -166,7 +157,7 @@ def _is_ours(entry: dict[str, Any]) -> bool:
 
 def _with_notify(path: Path, command: list[str] | None) -> Edit:
     """Plan for Codex's `notify` to be this command or gone, unless it is the user's own."""
-    old, config = _read(path), _parsed_toml(path)
+    old, config = read(path), parsed_toml(path, read(path))
     present = config.unwrap().get("notify")
     if present == command or (present is not None and _OURS not in str(present)):
         return Edit(path, old, "")
@@ -175,43 +166,19 @@ def _with_notify(path: Path, command: list[str] | None) -> Edit:
     if command:  # First, where no table can take it for its own.
         line_end = "\r\n" if "\r\n" in text else "\n"
         text = f"notify = {tomlkit.item(command).as_string()}{line_end}{text}"
-    mark = "\ufeff" if old.startswith("\ufeff") else ""
+    mark = BYTE_ORDER_MARK if old.startswith(BYTE_ORDER_MARK) else ""
     action = f"set notify to {shlex.join(command)}" if command else "remove Apeira's `notify`"
     return Edit(path, mark + text, action)
 
 
 def _changing(*edits: Edit) -> list[Edit]:
-    return [each for each in edits if each.text != _read(each.path)]
+    return [each for each in edits if each.text != read(each.path)]
 
 
-def _read(path: Path) -> str:
-    try:
-        return path.read_bytes().decode()
-    except FileNotFoundError:
-        return ""
-    except UnicodeDecodeError:
-        raise _unreadable(path, "it is not UTF-8") from None
-
-
-def _parsed_json(path: Path) -> dict[str, Any]:
-    try:
-        settings = json.loads(_read(path).lstrip("\ufeff").strip() or "{}")
+def _hook_settings(path: Path) -> dict[str, Any]:
+    settings = parsed_json(path)
+    with suppress(AttributeError, TypeError):
         groups = (group for each in settings.get("hooks", {}).values() for group in each)
         if all(isinstance(each, dict) for group in groups for each in group.get("hooks", ())):
-            return dict(settings)
-    except json.JSONDecodeError as error:
-        raise _unreadable(path, f"it is not JSON, at line {error.lineno}") from None
-    except (AttributeError, TypeError):
-        pass
-    raise _unreadable(path, 'its "hooks" are not lists of objects')
-
-
-def _parsed_toml(path: Path) -> tomlkit.TOMLDocument:
-    try:
-        return tomlkit.parse(_read(path).lstrip("\ufeff"))
-    except TOMLKitError as error:
-        raise _unreadable(path, f"it is not TOML: {error}") from None
-
-
-def _unreadable(path: Path, reason: str) -> ApeiraError:
-    return ApeiraError(f"Nothing was changed. Mend {path} first: {reason}.")
+            return settings
+    raise unreadable(path, 'its "hooks" are not lists of objects')

@@ -12,6 +12,11 @@ def claude_home() -> Path:
     return _folder("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
 
 
+def claude_state_file() -> Path:
+    """Return the file in which Claude Code keeps the user's MCP servers."""
+    return _folder("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
+
+
 def codex_home() -> Path:
     return _folder("CODEX_HOME", Path.home() / ".codex")
 

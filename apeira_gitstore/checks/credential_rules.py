@@ -92,7 +92,7 @@ RULES = [
         r"""(?:\b(?:define|setdefault|putenv|setenv)\(\\?["']\w{0,40}PASS(?:WORD|WD)\\?["'], ?"""
         r"""|(?i:pass(?:word|wd))\\?["']\] ?= ?"""
         r"""|PASS(?:WORD|WD)\\?", ?\\?"value\\?": ?)\\?["']((?=[^"'\s]*\d)[^"'\s\\]{6,200})"""
-        r"""|(?:\bENV \w{0,40}PASS(?:WORD|WD)|(?:^|[\t→:]|--)(?:requirepass|masterauth)) +"""
+        r"""|(?:\bENV \w{0,40}PASS(?:WORD|WD)|(?:\b|\\n)(?:requirepass|masterauth)) +"""
         r"""\\?["']?((?=\S*\d)[^\s"'\\$<][^\s"'\\]{5,200})""",
     ),
     _rule(

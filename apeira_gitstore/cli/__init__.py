@@ -17,6 +17,7 @@ COMMANDS = {
     "capture": ("capture", "Keep the sessions of Claude Code, Codex, Gemini CLI and pi."),
     "resume": ("resume", "Continue a conversation in Claude Code or Codex, in this project."),
     "blame": ("blame", "Show which prompt led to each line of a file that an agent wrote."),
+    "mcp": ("mcp", "Let a coding agent search and read this project's conversations, over MCP."),
     "import": (
         "importing",
         "Bring in the conversations of transcript files, or of folders of them.",
@@ -29,6 +30,7 @@ COMMANDS = {
     "ls": ("ls", "List the conversations, the latest first."),
     "show": ("inspecting", "Show one entry in full, with the turn that it is part of."),
     "diff": ("inspecting", "Compare two conversations, and their states."),
+    "search": ("search", "Find the conversations that best match some words, or a question."),
     "grep": ("grep", "Search every conversation, or one, for a regular expression."),
     "stats": (
         "stats",

@@ -1,4 +1,4 @@
-"""`apeira blame`, and `apeira log --commit`."""
+"""`apeira blame`."""
 
 import re
 from collections.abc import Iterator
@@ -10,8 +10,9 @@ from rich.text import Text
 
 from apeira.backend import first_words
 from apeira_gitstore import audit
-from apeira_gitstore.cli.output import count, json_option, minute, note, page, show_json, styled
+from apeira_gitstore.cli.output import count, json_option, page, show_json, styled
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
+from apeira_gitstore.format.description import minute
 
 
 def _line_range(context: click.Context, option: click.Parameter, text: str | None) -> slice:
@@ -62,25 +63,5 @@ def _heading(origin: audit.Origin) -> Iterator[Text]:
     facts = "  ".join(filter(None, [origin.model, minute(origin.timestamp)]))
     yield styled((f"{origin.conversation}  ", "cyan"), (first_words(facts, 80), "dim"))
     yield styled((f"> {first_words(origin.prompt, 96)}", "bold green"))
-
-
-async def show_turns_behind(locator: StoreLocator, revision: str, as_json: bool) -> None:
-    locator, _ = await locator.of_project(Path.cwd())
-    async with locator.store() as store:
-        turns = await audit.turns_behind(store, Path.cwd(), revision)
-
-    def lines() -> Iterator[Text]:
-        for turn in turns:
-            yield from _heading(turn.origin)
-            for name, numbers in turn.lines.items():
-                entry = (f"{first_words(turn.origin.entry, 256)[:8]}  ", "yellow")
-                yield styled(
-                    entry, f"{first_words(name, 200)}: {count(len(numbers), 'line', 'lines')}"
-                )
-
-    if as_json:
-        show_json([{**asdict(each.origin), "lines": each.lines} for each in turns])
-    elif turns:
-        page(lines())
-    else:
-        note("No recorded edit matches the lines that this commit adds.")
+    if origin.plan:
+        yield styled((f"Plan: {first_words(origin.plan, 92)}", "green"))

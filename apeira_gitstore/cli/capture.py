@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from apeira_gitstore.capture import capturing, installing, remotes, watching
+from apeira_gitstore.capture.settings_files import Edit
 from apeira_gitstore.cli.capture_status import status
 from apeira_gitstore.cli.erasing import dry_run_option, yes_option
 from apeira_gitstore.cli.importing import summarise, verbose_option
@@ -77,7 +78,7 @@ capture.add_command(status)
 async def install(
     locator: StoreLocator, remote: str | None, sync: bool | None, yes: bool, dry_run: bool
 ) -> None:
-    """Bring in the sessions so far, and add hooks that commit each new turn.
+    """Bring in the sessions so far, add hooks that commit each new turn, and register `mcp`.
 
     With --remote, the command is the same on the first machine and on every other.
     """
@@ -104,7 +105,7 @@ async def install(
 @dry_run_option
 @with_locator
 async def uninstall(locator: StoreLocator, yes: bool, dry_run: bool) -> None:
-    """Take the hooks out again. The store stays."""
+    """Take the hooks and the MCP server out again. The store stays."""
     if _is_approved(installing.edits_to_uninstall(), yes, dry_run):
         installing.uninstall((settings := Settings.load()).file)
         if settings.synced_stores:
@@ -223,7 +224,7 @@ async def _capture_once(settings: Settings, verbose: bool = False) -> None:
         raise click.exceptions.Exit(1)
 
 
-def _is_approved(edits: list[installing.Edit], yes: bool, dry_run: bool) -> bool:
+def _is_approved(edits: list[Edit], yes: bool, dry_run: bool) -> bool:
     for edit in edits:
         say(f"In {edit.path}: {edit.description}")
     if not edits:

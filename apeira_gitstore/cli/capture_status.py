@@ -10,8 +10,9 @@ from apeira import ApeiraError
 from apeira_gitstore.audit.personal_context import count_personal_context
 from apeira_gitstore.capture import capturing, installing
 from apeira_gitstore.capture.status import CRASHED, Status, trouble_flag
-from apeira_gitstore.cli.output import count, json_option, minute, say, show, show_json, table
+from apeira_gitstore.cli.output import count, json_option, say, show, show_json, table
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
+from apeira_gitstore.format.description import minute
 from apeira_gitstore.locator.settings import Rule, Settings
 from apeira_gitstore.locator.stores import is_repository
 

@@ -18,7 +18,6 @@ from apeira_gitstore.cli.output import (
     address_advice_to,
     count,
     json_option,
-    minute,
     note,
     progress_bar,
     say,
@@ -26,6 +25,7 @@ from apeira_gitstore.cli.output import (
 )
 from apeira_gitstore.cli.parameters import age
 from apeira_gitstore.cli.store_locator import StoreLocator, opened, with_locator
+from apeira_gitstore.format.description import minute
 
 yes_option = click.option("-y", "--yes", is_flag=True, help="Go ahead without asking.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only show what would change.")

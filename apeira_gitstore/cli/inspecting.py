@@ -18,7 +18,6 @@ from apeira_gitstore.cli.output import (
     count,
     json_option,
     markdown,
-    minute,
     note,
     page,
     progress_bar,
@@ -30,6 +29,7 @@ from apeira_gitstore.cli.output import (
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.cli.targets import as_target, conversation_and_branch
+from apeira_gitstore.format.description import minute
 from apeira_gitstore.viewer.page import Part, build_page, write_default_page
 
 _SHARED_SHOWN = 3

@@ -13,7 +13,6 @@ from apeira import Head, Session, SessionError, create_session
 from apeira.backend import is_valid_name
 from apeira_gitstore import GitStore, audit
 from apeira_gitstore.cli import graph, render
-from apeira_gitstore.cli.blame import show_turns_behind
 from apeira_gitstore.cli.branches import fork_command
 from apeira_gitstore.cli.output import (
     json_option,
@@ -25,6 +24,7 @@ from apeira_gitstore.cli.output import (
     styled,
 )
 from apeira_gitstore.cli.parameters import Target, since_option, until_option
+from apeira_gitstore.cli.review import show_review
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.cli.targets import optional_target
 
@@ -53,7 +53,8 @@ _ROLES = (
 @until_option
 @click.option("--failed", is_flag=True, help="The turns that failed, and the calls that did.")
 @click.option("--full", "in_full", is_flag=True, help="Unfold context and long instructions.")
-@click.option("--commit", metavar="REV", help="The turns behind a commit of this project's code.")
+@click.option("--commit", metavar="REV", help="The conversations behind a commit of code, or A..B.")
+@click.option("--markdown", is_flag=True, help="With --commit: for a pull request.")
 @click.option("-n", "last", type=click.IntRange(min=0), metavar="N", help="The last N entries.")
 @click.option("--graph", "as_graph", is_flag=True, help="Draw a tree, one line for each entry.")
 @click.option("-f", "--follow", is_flag=True, help="Go on to show entries as they arrive.")
@@ -65,6 +66,7 @@ async def log(
     target: str | None,
     everything: bool,
     commit: str | None,
+    markdown: bool,
     in_full: bool,
     as_graph: bool,
     follow: bool,
@@ -75,10 +77,12 @@ async def log(
     where = audit.Filter(**parts)
     is_filtered = where != audit.Filter()
     if commit is not None:
-        if is_filtered or target or everything or as_graph or follow:
-            raise click.UsageError("--commit goes only with --json.")
-        await show_turns_behind(locator, commit, as_json)
+        if is_filtered or target or everything or as_graph or follow or (as_json and markdown):
+            raise click.UsageError("--commit goes only with --json or --markdown.")
+        await show_review(locator, commit, as_json, markdown)
         return
+    if markdown:
+        raise click.UsageError("--markdown needs --commit. `export --format markdown` does not.")
     if target and everything:
         raise click.UsageError("Give either TARGET or --all.")
     if as_graph and (is_filtered or as_json or follow):

@@ -13,7 +13,6 @@ from apeira_gitstore import audit
 from apeira_gitstore.cli.output import (
     count,
     json_option,
-    minute,
     note,
     page,
     progress_bar,
@@ -22,6 +21,7 @@ from apeira_gitstore.cli.output import (
 )
 from apeira_gitstore.cli.parameters import since_option, until_option
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
+from apeira_gitstore.format.description import minute
 from apeira_gitstore.locator.stores import enclosing_code
 
 Row = list[str | tuple[str, str]]

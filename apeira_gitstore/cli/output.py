@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import zip_longest
 from pathlib import Path
@@ -187,10 +187,3 @@ def progress_bar(label: str) -> Iterator[Progress | None]:
 
 def count(number: int, one: str, many: str) -> str:
     return f"{number:,} {one if number == 1 else many}"
-
-
-def minute(timestamp: int) -> str:
-    with suppress(OverflowError, OSError, ValueError):
-        if timestamp:
-            return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp / 1000))
-    return ""

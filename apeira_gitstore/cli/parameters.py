@@ -13,6 +13,8 @@ from apeira import ApeiraError
 from apeira_gitstore.cli.store_locator import StoreLocator
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_UNIT = "[hdw]|(?:hour|day|week)s?"
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 class Target(StringParamType):
@@ -41,8 +43,8 @@ def moment(context: click.Context, option: click.Parameter, text: str | None) ->
             return datetime.combine(
                 day + timedelta(days=option.name == "until"), time()
             ).astimezone()
-        if ago := re.fullmatch(r"(\d+)[ .]?(minute|hour|day|week)s?([ .]ago)?", text.lower()):
-            return datetime.now() - timedelta(**{f"{ago[2]}s": int(ago[1])})
+        if ago := re.fullmatch(rf"(\d+)[ .]?(minutes?|{_UNIT})([ .]ago)?", text.lower()):
+            return datetime.now() - timedelta(**{_UNITS[ago[2][0]]: int(ago[1])})
         return datetime.fromisoformat(text).astimezone()
     raise click.BadParameter(
         "give 2030-01-31, 2030-01-31T09:30, yesterday, tuesday or '3 hours ago'"
@@ -50,7 +52,10 @@ def moment(context: click.Context, option: click.Parameter, text: str | None) ->
 
 
 since_option = click.option(
-    "--since", callback=moment, metavar="WHEN", help="Such as 2030-01-31, tuesday or '3 hours ago'."
+    "--since",
+    callback=moment,
+    metavar="WHEN",
+    help="Such as 2030-01-31, tuesday, 30d or '3 hours ago'.",
 )
 until_option = click.option(
     "--until", callback=moment, metavar="WHEN", help="A day counts to its end."
@@ -59,10 +64,9 @@ until_option = click.option(
 
 def age(context: click.Context, option: click.Parameter, text: str) -> timedelta:
     """Parse `90d` or `90 days`. There is no `m`, which could mean minutes or months."""
-    units = {"h": "hours", "d": "days", "w": "weeks"}
-    if not (match := re.fullmatch(r"(\d{1,5})[ .]?([hdw]|(?:hour|day|week)s?)", text.lower())):
+    if not (match := re.fullmatch(rf"(\d{{1,5}})[ .]?({_UNIT})", text.lower())):
         raise click.BadParameter("give hours, days or weeks, such as 90d or '12 weeks'")
-    return timedelta(**{units[match[2][0]]: int(match[1])})
+    return timedelta(**{_UNITS[match[2][0]]: int(match[1])})
 
 
 def _day(text: str) -> date | None:

@@ -8,8 +8,8 @@ from rich.text import Text
 from apeira import AgentEntry
 from apeira.backend import first_words
 from apeira_gitstore.audit import Detail
-from apeira_gitstore.cli.output import minute, styled
-from apeira_gitstore.format.description import is_notable, shown_kind, text_of_entry
+from apeira_gitstore.cli.output import styled
+from apeira_gitstore.format.description import is_notable, minute, shown_kind, text_of_entry
 from apeira_gitstore.format.tool_names import ToolNames
 
 _STYLES = {"user": "bold green", "assistant": "bold blue", "call": "magenta", "result": "magenta"}

@@ -11,11 +11,12 @@ import click
 from apeira.backend import first_words
 from apeira_gitstore import GitStore, audit
 from apeira_gitstore.capture import resuming
-from apeira_gitstore.cli.output import minute, note, table
+from apeira_gitstore.cli.output import note, table
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.cli.sync import may_prompt
 from apeira_gitstore.cli.targets import conversation_and_branch
+from apeira_gitstore.format.description import minute
 from apeira_gitstore.locator.projects import Project
 
 _MOST_OFFERED = 10

@@ -67,6 +67,15 @@ class StoreLocator:
             return [self]
         return [self._at(each) for each in self.settings.stores]
 
+    async def with_the_teams_here(self) -> list["StoreLocator"]:
+        """List the team's store of the project here, if this locator passes it over, and this."""
+        team = await self._team_here()
+        if team is None:
+            return [self]
+        note(f"This covers your own store and the team's, {team.path}.")
+        own = self._at(self.settings.own_store)
+        return [team, own] if own.exists else [team]
+
     async def of_project(self, folder: Path) -> tuple["StoreLocator", Project]:
         """Return the store that the project in a folder has its sessions in, and that project."""
         project, store = await asyncio.to_thread(self._route, folder)

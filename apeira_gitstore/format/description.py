@@ -1,6 +1,8 @@
 """Describing an entry as text, for commit messages and the terminal."""
 
 import json
+import time
+from contextlib import suppress
 from typing import Any
 
 from apeira import AgentEntry
@@ -82,6 +84,14 @@ def is_notable(type: str, data: Any) -> bool:
     """Whether an entry is worth showing: any but an event, or a failure, abort or reset."""
     name = data.get("type") if isinstance(data, dict) else None
     return type != "event" or name in ("turn.failed", "turn.aborted", "agent.reset")
+
+
+def minute(timestamp: int) -> str:
+    """Render a time in milliseconds, or nothing for one that is unknown."""
+    with suppress(OverflowError, OSError, ValueError):
+        if timestamp:
+            return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp / 1000))
+    return ""
 
 
 def _call(call: Item) -> str:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from apeira.backend import Item
+from apeira_gitstore.format.javascript import string_literals
 from apeira_gitstore.format.tool_names import calls_of
 
 _PATCH = re.compile(r"\*\*\* Begin Patch\n(.*?)^\*\*\* End Patch", re.DOTALL | re.MULTILINE)
@@ -18,15 +19,18 @@ _HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?[ \t]*['"\\]?(\w+)""")
 _WORD = r"""('[^']+'|"[^"]+"|[^\s<>|;&]+)"""
 _WRITES_TO = re.compile(rf"\b(?:cat\b[^|;&>]*(?<![\d>])>>?|tee(?:[ \t]+-\w+)*[ \t])[ \t]*{_WORD}")
 _CD = re.compile(rf"(?:^|[;&])\s*cd[ \t]+{_WORD}")
+_REMOVES = re.compile(r"(?:^|[;&])\s*(?:git )?rm[ \t]+([^|;&<>]+)")
+_CALLS_A_TOOL = re.compile(r"\btools\.\w+\s*\(")  # As JavaScript in Codex's `exec` tool does.
 _FAILURE = re.compile(
-    r"\A(?:<tool_use_error>|apply_patch verification|aborted|patch rejected|unsupported call)"
+    r"\A(?:<tool_use_error>|apply_patch verification|aborted|patch rejected|unsupported call"
+    r"|Script (?:failed|terminated))"
     r'|^(?:Exit code:?|Process exited with code) -?[1-9]|"exit_code": ?-?[1-9]',
     re.MULTILINE,
 )
 
 
 class Edit(NamedTuple):
-    """Lines that a call added to a file, in order, and without their indentation.
+    """The lines that a call added to a file and `removed`, in order, without their indentation.
 
     `is_whole` says that it wrote the whole file, and so may have repeated what was there.
     `may_split_lines` says that its first and last line may be only parts of the file's.
@@ -34,8 +38,10 @@ class Edit(NamedTuple):
 
     path: str
     lines: list[str]
-    is_whole: bool
+    is_whole: bool = False
     may_split_lines: bool = False
+    removed: Sequence[str] = ()
+    deletes_file: bool = False
 
 
 def edits_by_call(item: Item) -> Iterator[tuple[str, list[Edit]]]:
@@ -58,14 +64,15 @@ def edits_in(arguments: dict[str, Any]) -> Iterator[Edit]:
                 "oldText": str(old),
                 "newText": str(new),
             }:
-                yield Edit(
-                    str(path), _without(_lines(new), _lines(old)), False, may_split_lines=True
-                )
+                change = _change(str(path), _lines(old), _lines(new))
+                yield change._replace(may_split_lines=True)
     folder = str(arguments.get("workdir") or "")
     for key in ("input", "patch", "command", "cmd"):
         for text in value if isinstance(value := arguments.get(key), list) else [value]:
-            if isinstance(text, str) and "\n" in text:
-                for edit in (*_patches(text), *_here_documents(text)):
+            if isinstance(text, str):
+                if key == "input" and _CALLS_A_TOOL.search(text) and not text.startswith("***"):
+                    text = "\n".join(each.removesuffix("\n") for each in string_literals(text))
+                for edit in (*_patches(text), *_shell_edits(text)):
                     yield edit._replace(path=posixpath.join(folder, edit.path))
 
 
@@ -75,26 +82,37 @@ def reports_failure(output: str) -> bool:
 
 
 def _patches(text: str) -> Iterator[Edit]:
-    if not (patch := _PATCH.search(text)):
+    for patch in _PATCH.findall(text):
+        _, *parts = _PATCHED_FILE.split(patch)
+        for action, path, new_path, body in zip(*[iter(parts)] * 4, strict=True):
+            removed, added = (
+                [line[1:].strip() for line in body.split("\n") if line.startswith(sign)]
+                for sign in "-+"
+            )
+            change = _change((new_path or path).strip(), removed, added)
+            yield change._replace(is_whole=action == "Add", deletes_file=action == "Delete")
+
+
+def _shell_edits(script: str) -> Iterator[Edit]:
+    """Yield the files that a script writes from here-documents, or removes."""
+    if "<<" not in script and "rm " not in script:
         return
-    _, *parts = _PATCHED_FILE.split(patch[1])
-    for action, path, new_path, body in zip(*[iter(parts)] * 4, strict=True):
-        added, removed = (
-            [line[1:].strip() for line in body.split("\n") if line.startswith(sign)]
-            for sign in "+-"
-        )
-        yield Edit((new_path or path).strip(), _without(added, removed), action == "Add")
-
-
-def _here_documents(script: str) -> Iterator[Edit]:
     lines, folder = iter(script.split("\n")), ""
     for line in lines:
         for step in _CD.findall(line):
             folder = posixpath.join(folder, step.strip("'\""))
+        for operands in _REMOVES.findall(line):
+            names = (each.strip("'\"") for each in re.findall(_WORD, operands))
+            for name in (each for each in names if not each.startswith("-")):
+                yield Edit(posixpath.join(folder, name), [], deletes_file=True)
         if opening := _HERE_DOCUMENT.search(line):
             body = list(takewhile(opening[1].__ne__, map(str.strip, lines)))
             if target := _WRITES_TO.search(line):
                 yield Edit(posixpath.join(folder, target[1].strip("'\"")), body, True)
+
+
+def _change(path: str, old: list[str], new: list[str]) -> Edit:
+    return Edit(path, _without(new, old), removed=_without(old, new))
 
 
 def _lines(text: str) -> list[str]:

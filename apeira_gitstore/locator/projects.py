@@ -43,6 +43,14 @@ class Project:
         others = self.repositories.union(repositories) - {self.repository}
         return replace(self, other_repositories=tuple(sorted(others)))
 
+    @classmethod
+    def from_meta(cls, meta: Mapping[str, Any]) -> Self:
+        """Describe the project of a stored conversation, as far as its metadata tells."""
+        root, others = meta.get("root_commit"), tuple(_repositories_in(meta))
+        return cls(
+            str(meta.get("folder") or ""), None, root and str(root), other_repositories=others
+        )
+
     def as_meta(self) -> dict[str, Any]:
         return {
             "project": self.name,
@@ -93,6 +101,11 @@ def repository_at(url: str) -> str | None:
     if not (address := _ADDRESS.match(url)):
         return None
     return f"{address[1] or address[2]}/{address[3].strip('/').removesuffix('.git')}".lower()
+
+
+def names_a_repository(meta: Mapping[str, Any]) -> bool:
+    """Whether a conversation's metadata says which repository it took place in."""
+    return bool(_repositories_in(meta) or meta.get("root_commit"))
 
 
 def _repositories_in(meta: Mapping[str, Any]) -> set[str]:

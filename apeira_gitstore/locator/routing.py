@@ -1,9 +1,10 @@
 """The rule that says which store a project's or a session's conversations go to."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from apeira_gitstore.locator.known_projects import KnownProjects, Origin
 from apeira_gitstore.locator.projects import Project
@@ -46,6 +47,15 @@ class Router:
         paths = (Path(each) for each in folders if self._excludes_any)
         projects = (self._known.project_at(each) for each in paths if each.is_absolute())
         return any(self.store_of_project(each) is None for each in projects)
+
+    def not_excluded(self, names: list[str], metas: Mapping[str, Mapping[str, Any]]) -> list[str]:
+        """Leave out the stored conversations of projects that have been excluded since."""
+        if not self._excludes_any:
+            return names
+        rules = (rule for rule in self._rules if rule.store is None)
+        excluded = {name for rule in rules for name in rule.project.owned_among(metas)}
+        projects = {name: Project.from_meta(metas[name]) for name in names if name not in excluded}
+        return [name for name, each in projects.items() if self.store_of_project(each)]
 
     def strays_from(self, team: Destination, folders: set[str]) -> bool:
         """Whether a team's session has worked in a repository that is not that team's."""

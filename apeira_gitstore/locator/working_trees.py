@@ -29,6 +29,12 @@ class WorkingTree(NamedTuple):
         git_dir = _followed(top / ".git", "gitdir:") or top / ".git"
         return cls(top, git_dir, _followed(git_dir / "commondir", "") or git_dir)
 
+    def all_tops(self) -> list[Path]:
+        """List the tops of this working tree and of the clone's others, even if they are gone."""
+        links = (_followed(each, "") for each in self.common_dir.glob("worktrees/*/gitdir"))
+        main = [self.common_dir.parent] if self.common_dir.name == ".git" else []
+        return [self.top, *main, *(each.parent for each in links if each)]
+
     def made_by(self) -> float:
         """Return a time by which this working tree was here. No file system need record when."""
         dot_git = self.top / ".git"

@@ -85,6 +85,13 @@ def search(
     return list(islice(_Search(history, query, where, progress).hits(limit), limit))
 
 
+def merged(first: list[SearchHit], second: list[SearchHit], limit: int) -> list[SearchHit]:
+    """Join the hits of two stores. A conversation that is in both is listed once."""
+    names = {each.conversation for each in first}
+    both = [*first, *(each for each in second if each.conversation not in names)]
+    return sorted(both, key=lambda each: -each.score)[:limit]
+
+
 class _Search:
     def __init__(
         self, history: GitHistory, query: Query, where: Conditions, progress: Progress | None

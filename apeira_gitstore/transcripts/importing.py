@@ -9,7 +9,7 @@ from apeira import SessionError, create_session
 from apeira.backend import nodes_of
 from apeira_gitstore.catalog.catalog import Catalog
 from apeira_gitstore.catalog.counts import REQUESTS, TOTALS
-from apeira_gitstore.catalog.edits import EDITED_FILES
+from apeira_gitstore.catalog.edits import EDITED_FILES, EDITS
 from apeira_gitstore.catalog.summaries import SUMMARIES
 from apeira_gitstore.catalog.texts import TEXTS
 from apeira_gitstore.catalog.words import PASSAGES, WORDS
@@ -29,7 +29,7 @@ from apeira_gitstore.transcripts.storing import Imported, Importer
 
 PARALLEL_BYTES = 2**24
 
-_SECTIONS = (SUMMARIES, TOTALS, REQUESTS, TEXTS, WORDS, PASSAGES, EDITED_FILES)
+_SECTIONS = (SUMMARIES, TOTALS, REQUESTS, TEXTS, WORDS, PASSAGES, EDITS, EDITED_FILES)
 _PARTS_AHEAD = 12
 _BATCH_ENTRIES = 8000
 _BATCH_BYTES = 2**24

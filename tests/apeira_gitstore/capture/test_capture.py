@@ -87,7 +87,12 @@ def test_install_twice_and_uninstall_leave_the_users_settings(here, tmp_path):
     here("capture", "install")
     assert "need no change" in here("capture", "install").stdout
     assert len(json.loads(link.read_text())["hooks"]["Stop"]) == 2
-    assert tomllib.loads(config.read_text("utf-8-sig")).keys() == {"notify", "model", "a"}
+    assert tomllib.loads(config.read_text("utf-8-sig")).keys() == {
+        "notify",
+        "model",
+        "a",
+        "mcp_servers",
+    }
     assert here("capture", "status").stdout.count(" hooked") == 2
     here("capture", "uninstall")
     assert (link.is_symlink(), stat.S_IMODE(dotfile.stat().st_mode)) == (True, 0o640)

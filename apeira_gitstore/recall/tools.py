@@ -1,0 +1,20 @@
+"""`recall_tools`: search and read, for Apeira's own agents."""
+
+from apeira import Tool, tool
+from apeira_gitstore.recall.answers import Recall
+from apeira_gitstore.recall.scope import Source
+from apeira_gitstore.store.git_store import GitStore
+
+SEARCH = "Search past conversations by words or a question. `since` is a date."
+READ = "Read a past conversation that `search` found, around an entry, within a budget of tokens."
+
+
+def recall_tools(store: GitStore, prefix: str = "") -> list[Tool]:
+    """Make the tools `search` and `read`, which see only what is in a store, or under a prefix."""
+    prefix = prefix.removesuffix("/")
+    source = Source(store.conversation(prefix) if prefix else store)
+    recall = Recall(lambda: [source])
+    return [
+        tool(recall.search, description=SEARCH),
+        tool(recall.read, description=READ),
+    ]
