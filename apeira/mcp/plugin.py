@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,8 +39,6 @@ def mcp_tools(
 
     `needs_approval` is true for every tool, or their names, or a function of a name and arguments.
     """
-    if not find_spec("mcp"):
-        raise ImportError("mcp_tools() needs the MCP SDK. Run: pip install 'apeira[mcp]'")
     from apeira.mcp.server import Server
 
     if [config, command, url].count(None) != 2:

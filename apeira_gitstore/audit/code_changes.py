@@ -63,7 +63,7 @@ def change_in(folder: str, revision: str) -> CodeChange:
         lines = [] if is_gone else lines_of(git("cat-file", "blob", f"{tip}:{names[-1]}"))
         hunks = ((int(start), int(size or 1)) for start, size in _HUNK.findall(patch))
         added = {number for start, size in hunks for number in range(start, start + size)}
-        deleted = [each[1:] for each in lines_of(body) if each.startswith("-")]
+        deleted = [each[1:] for each in lines_of(body)[1:] if each.startswith("-")]
         files.append(ChangedFile(names[-1], lines, added, deleted))
     made = int(git("log", "-1", "--no-show-signature", "--format=%ct", tip))
     return CodeChange(tip, 1000 * made, files)

@@ -19,7 +19,12 @@ from apeira.backend import disk
 _LAYOUT = 2
 _WAIT_SECONDS = 5.0
 # With smaller pages, a long conversation's shard would spill into one of its own.
-_SETTINGS = ("page_size = 8192", "secure_delete = ON", "synchronous = NORMAL", "auto_vacuum = FULL")
+_SETTINGS = (
+    "page_size = 16384",
+    "secure_delete = ON",
+    "synchronous = NORMAL",
+    "auto_vacuum = FULL",
+)
 _TABLES = (
     "CREATE TABLE state (key TEXT PRIMARY KEY, value BLOB)",
     """CREATE TABLE parts (
@@ -106,7 +111,7 @@ class Database:
 
 def packed(value: Any, *key: str) -> bytes:
     """Encode plain data, with a checksum that also covers the key it is stored under."""
-    content = zstandard.compress(marshal.dumps(value, 4), 1)
+    content = zstandard.compress(marshal.dumps(value, 4), 6)
     return _checksum(content, key) + content
 
 

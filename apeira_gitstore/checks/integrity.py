@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 from apeira import SessionError
@@ -50,8 +51,9 @@ def check_piece(
                 findings.report("damaged", f"{name} does not match its hash.")
         return Checked(list(findings.found), objects)
     check = _HistoryCheck(history, must_be_signed)
-    for tips in piece:
-        check.conversation(tips)
+    with closing(check):  # Its mapped packs would count as memory until the next collection.
+        for tips in piece:
+            check.conversation(tips)
     commits = bytes.fromhex(check.commits.decode())
     return Checked(list(check.findings.found), 0, commits, check.signed, check.with_old_records)
 
@@ -65,6 +67,9 @@ class _HistoryCheck:
         self._reader, self._objects = self._fresh.reader, self._fresh.objects
         self._reported: set[FileChange] = set()
         self._after_a_signature: set[Oid] = set()
+
+    def close(self) -> None:
+        self._objects.close()
 
     def conversation(self, tips: Mapping[str, Oid]) -> None:
         self._reader.forget()

@@ -25,6 +25,7 @@ _PIECE = rf"([{_UNSPACED}]+)|{_LETTER}+(?:\.{_LETTER}+)*"
 _ASCII_PIECE = re.compile(r"(?a)()\w+(?:\.\w+)*")
 _PART = re.compile(r"[A-Z]+(?![^\W\dA-Z_])|[A-Z]?[^\W\dA-Z_]+|\d+")
 _ACCENT = re.compile("[\u0300-\u036f]")
+_FOREIGN = re.compile("[^\x00-\x7f\u2190-\u2bff]+")  # Arrows and the like need no folding.
 _VERSION_MARK = re.compile(r"\A[a-z]+(?=\d+\Z)")
 _WITHOUT_STROKES = str.maketrans("øłđı", "oldi")  # Unicode does not decompose these.
 _SEPARATORS = bytes(
@@ -63,10 +64,7 @@ def pieces_in(text: str) -> Iterator[re.Match[str]]:
 
 def folded(text: str) -> str:
     """Remove the differences of case, accents and width."""
-    if text.isascii():
-        return text.lower()
-    plain = _ACCENT.sub("", unicodedata.normalize("NFKD", text)).casefold()
-    return unicodedata.normalize("NFC", plain).translate(_WITHOUT_STROKES)
+    return text.lower() if text.isascii() else _FOREIGN.sub(_folded_run, text).lower()
 
 
 def stem(word: str) -> str:
@@ -85,6 +83,11 @@ def neighbours_in(terms: Iterable[Term]) -> list[Term]:
     """Make a term of each two that follow one another, stop words aside."""
     significant = (each for each in terms if each not in STOP_TERMS)
     return [(first * 0x9E3779B1 + second) & 0xFFFFFFFF for first, second in pairwise(significant)]
+
+
+def _folded_run(run: re.Match[str]) -> str:
+    plain = _ACCENT.sub("", unicodedata.normalize("NFKD", run[0])).casefold()
+    return unicodedata.normalize("NFC", plain).translate(_WITHOUT_STROKES)
 
 
 def _tokens(text: bytes) -> list[bytes]:

@@ -108,7 +108,7 @@ class Cache:
             *([path.hex() for path in paths], list(origins)),
             *(ids, types, times, None if firsts == ids else firsts, list(map(len, texts))),
         ]
-        content = zstandard.compress(b"".join([orjson.dumps(header), b"\n", *texts]), 1)
+        content = zstandard.compress(b"".join([orjson.dumps(header), b"\n", *texts]), 6)
         checksum = self._checksum(str(tip.key).encode(), content)
         with suppress(OSError):  # A torn file fails its check.
             self.files.write(str(tip.key), content + checksum)

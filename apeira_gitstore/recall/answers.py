@@ -31,7 +31,7 @@ from apeira_gitstore.search import hits
 from apeira_gitstore.search.query import Query
 from apeira_gitstore.search.snippets import matches_in, snippet_of
 
-_MOST_HITS, _MOST_TOKENS, _LEAST_TOKENS, _MOST_ORIGINS = 20, 8000, 200, 12
+_MOST_HITS, _MOST_TOKENS, _LEAST_TOKENS, _MOST_ORIGINS = 20, 8000, 250, 12
 _SHOWN_KINDS = ("user", "assistant", "reasoning", "call", "result", "compact")
 _ROLES = ("user", "assistant", "reasoning", "tool", "title")
 _LINES = re.compile(r"\s*(\d{1,9})(?:\s*[-,:]\s*(\d{1,9}))?\s*")

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 _BYTES_IN_A_TOKEN = 4
-_HEADING_SIZE = 50
+_FRAME = 400  # In bytes: the title, the mark, and the ways to get more.
+_HEADING = 150
 _LONGEST_TOOL_TEXT = 600
-_LEAST_WORTH_SHOWING = 200
+_LEAST_WORTH_SHOWING = 250
 
 
 class Message(NamedTuple):
@@ -18,8 +19,8 @@ class Message(NamedTuple):
 
 def excerpt(messages: Sequence[Message], centre: int, offset: int, tokens: int) -> str:
     """Show one message from an offset on, and as many around it as fit, with how to get more."""
-    room = tokens * _BYTES_IN_A_TOKEN
-    shown = {centre: _cut(messages[centre], offset, room if offset else room * 2 // 3)}
+    room = tokens * _BYTES_IN_A_TOKEN - _FRAME
+    shown = {centre: _cut(messages[centre], offset, room - _HEADING if offset else room * 2 // 3)}
     room -= _size(shown[centre])
     first = last = centre
     while room > _LEAST_WORTH_SHOWING and (first > 0 or last < len(messages) - 1):
@@ -28,7 +29,7 @@ def excerpt(messages: Sequence[Message], centre: int, offset: int, tokens: int) 
         first, last = (first, last + 1) if goes_on else (first - 1, last)
         message = messages[at := last if goes_on else first]
         most = min(room, _LONGEST_TOOL_TEXT) if message.is_tools else room
-        shown[at] = _cut(message, 0, most - 2 * _HEADING_SIZE)
+        shown[at] = _cut(message, 0, most - _HEADING)
         room -= _size(shown[at])
     parts = [shown[at] for at in range(first, last + 1)]
     if first > 0:

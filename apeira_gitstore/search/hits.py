@@ -29,7 +29,7 @@ from apeira_gitstore.search.query import Query
 from apeira_gitstore.search.ranking import Candidate, Ranked, Weights, candidates, rank
 from apeira_gitstore.search.snippets import likely_weight, snippet_of
 
-ROLES = ("user", "assistant", "reasoning", "tool", "context")
+ROLES = ("user", "assistant", "reasoning", "tool", "context", "title")
 
 _RANKED_AT_ONCE = 30
 

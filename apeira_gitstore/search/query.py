@@ -43,9 +43,9 @@ class Query:
 
 def _pattern(phrase: str) -> re.Pattern[str]:
     """Match a phrase's words in a folded text, with any spaces or punctuation between them."""
-    pieces = list(pieces_in(folded(phrase)))
-    pattern = ""
-    for piece in pieces:
+    parts = []
+    for piece in pieces_in(folded(phrase)):
         word = re.escape(piece[0])
-        pattern += rf"\W*{word}" if piece[1] else rf"\W*(?<![a-z0-9]){word}(?![a-z0-9])"
-    return re.compile(pattern.removeprefix(r"\W*"))
+        # The word comes before the look behind it, so that the search can skip to it.
+        parts.append(word if piece[1] else f"{word}(?<![a-z0-9]{word})(?![a-z0-9])")
+    return re.compile(r"\W*".join(parts))

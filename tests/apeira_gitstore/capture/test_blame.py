@@ -4,6 +4,7 @@ from itertools import count
 import pytest
 
 from support import git
+from support.credentials import everyday_credentials
 from support.session_files import line, write_lines
 
 TOTAL = """def total_price(items):
@@ -145,3 +146,105 @@ def test_a_commit_is_explained_after_a_squash_and_a_rename(agent, prompts, here,
     assert "No recorded edit" in here("-C", repo, "log", "--commit", "HEAD").stderr
     assert prompts("greet_the_customer()\n", "new name.py") == {1: "Greet"}
     assert "is no commit" in here("-C", repo, "log", "--commit", "--all", check=False).stderr
+
+
+def write_at(prompt, path, content):
+    result = {"content": "File created successfully"}
+    return prompt, "Write", {"file_path": str(path), "content": content}, result
+
+
+def commit(project, date="2021-01-01T00:00:00Z"):
+    git(project, "add", "-A")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GIT_COMMITTER_DATE", date)
+        git(project, "commit", "-m", "Work")
+
+
+def test_an_edit_counts_by_where_it_was(agent, prompts, project, tmp_path):
+    (tmp_path / "scratch").mkdir()
+    agent(write_at("Scratch", tmp_path / "scratch/app.py", TOTAL))
+    assert prompts(TOTAL) == {}
+    agent(write_at("From above", project / "app.py", TOTAL), folder=tmp_path)
+    assert set(prompts(TOTAL).values()) == {"From above"}
+
+
+@pytest.mark.parametrize(("committed", "expected"), [("2019", set()), ("2021", {"Worktree"})])
+def test_an_edit_in_a_folder_that_is_gone_counts_unless_the_lines_are_older(
+    agent, prompts, project, tmp_path, committed, expected
+):
+    (project / "app.py").write_text(TOTAL)
+    commit(project, f"{committed}-01-01T00:00:00Z")
+    agent(write_at("Worktree", tmp_path / "gone/app.py", TOTAL), folder=tmp_path / "gone")
+    assert set(prompts(TOTAL).values()) == expected
+
+
+def test_lines_outlast_a_formatter(agent, prompts):
+    agent(write("Load", "name = get('SHOP', 'shop.toml')\nsize = max(\n  width,\n  height)\n"))
+    formatted = 'name = get(\n    "SHOP",\n    "shop.toml",\n)\nsize = max(width, height)\n'
+    assert prompts(formatted).keys() == {1, 2, 3, 5}
+    assert prompts("name = get('SHOP') + 'shop.toml'\n") == {}
+
+
+def test_a_change_of_one_token_is_found(agent, prompts):
+    agent(edit("Longer", "30", "60"), edit("Inclusive", "if a < b:", "if a <= b:"))
+    text = "wait = 60\nif a <= b:\nport = 8600\n"
+    assert prompts(text) == {1: "Longer", 2: "Inclusive"}
+    assert prompts(text + "other = 60\n") == {2: "Inclusive"}
+
+
+@pytest.mark.parametrize(
+    "literal",
+    [json.dumps, "`{}`".format, lambda text: f"{json.dumps(text.splitlines())}.join('\\n')"],
+)
+def test_a_patch_inside_javascript_is_found(agent, prompts, literal):
+    def script(name):
+        patch = f"*** Begin Patch\n*** Update File: app.py\n+{name}_limit = 100\n*** End Patch"
+        return {"input": f"// It's short.\nawait tools.apply_patch({literal(patch)});"}
+
+    failure = {"content": "Script failed\nOutput:\n"}
+    agent(("Patch", "exec", script("upper")), ("Failed", "exec", script("lower"), failure))
+    assert prompts("upper_limit = 100\nlower_limit = 100\n") == {1: "Patch"}
+
+
+def test_a_branch_is_reviewed_with_its_plan_and_its_deletions(here, project, repo, tmp_path):
+    key = everyday_credentials(0)["OpenAI project key"][1]
+    (project / "old.py").write_text("legacy_discount = 5\nkeep_this_line = 1\n")
+    (project / "unused.py").write_text("pass\n")
+    commit(project)
+    git(project, "branch", "base")
+    (project / "app.py").write_text(MINE + TOTAL)
+    commit(project)
+    (project / "old.py").write_text("keep_this_line = 1\n")
+    (project / "unused.py").unlink()
+    commit(project)
+
+    def call(name, **arguments):
+        use = {"type": "tool_use", "id": name, "name": name, "input": arguments}
+        return [use], [{"type": "tool_result", "tool_use_id": name, "content": "ok"}]
+
+    said = [
+        *(f"Sum the cart ``` @team {key}", "I will add total_price.", "Yes, go ahead"),
+        *call("Write", file_path="app.py", content=TOTAL),
+        *("Done.", "Drop the discount"),
+        *call("Edit", file_path="old.py", old_string="legacy_discount = 5\n", new_string=""),
+        *call("Bash", command="git rm unused.py"),
+    ]
+    fields = {"cwd": str(project), "timestamp": "2020-01-01T00:00:00Z"}
+    lines = [
+        line(f"m{n}", (n and f"m{n - 1}") or None, ("user", "assistant")[n % 2], each, **fields)
+        for n, each in enumerate(said)
+    ]
+    git(tmp_path, "config", "--global", "apeira.maskCredentials", "false")
+    here("-C", repo, "import", write_lines(tmp_path / "s.jsonl", lines))
+
+    review = json.loads(here("-C", repo, "log", "--commit", "base..HEAD", "--json").stdout)
+    [conversation] = review["conversations"]
+    assert (review["agent_lines"], review["lines"], review["share"]) == (3, 4, 0.75)
+    assert conversation["files"] == ["app.py", "old.py", "unused.py"]
+    assert [each["plan"] for each in conversation["turns"]] == ["I will add total_price.", None]
+    [deletion] = json.loads(here("-C", repo, "log", "--commit", "HEAD", "--json").stdout)
+    assert deletion["deleted"] == {"old.py": 1, "unused.py": 1}
+    page = here("-C", repo, "log", "--commit", "base..", "--markdown").stdout
+    assert "````text\nSum the cart ``` @team [masked" in page
+    assert "3 of 4 added lines (75%)" in page
+    assert key[8:20] not in page + here("-C", repo, "log", "--commit", "base..").stdout

@@ -81,7 +81,7 @@ def test_install_twice_and_uninstall_leave_the_users_settings(here, tmp_path):
     dotfile.chmod(0o640)
     (link := put(".claude/settings.json", "")).unlink()
     link.symlink_to(dotfile)
-    config = put(".codex/config.toml", toml := "\ufeff# Mine\r\nmodel = 'm'\r\n[a]\r\nb = 1")
+    config = put(".codex/config.toml", toml := "\ufeff# Mine\r\nmodel = 'm'\r\n[a]\r\nb = 1\r\n")
     assert "settings.json: on Stop" in here("capture", "install", "--dry-run").stdout
     assert dotfile.read_text() == before
     here("capture", "install")

@@ -125,3 +125,25 @@ def test_two_machines_and_a_team_on_gitea(tmp_path, gitea):
     assert screen.count("Apeira is failing") == 1
     sent = json.dumps(colleague.requests())
     assert ("Lighthouse" in sent, "Initech" in sent, "Apeira is" in sent) == (True, False, False)
+
+
+def test_each_program_recalls_what_the_other_did_on_another_machine(tmp_path, hub):
+    code = code_repository(tmp_path / "code")
+    one, two = Computer(tmp_path / "one"), Computer(tmp_path / "two")
+    for each in (one, two):
+        git(tmp_path, "clone", code, each.project)
+        each.run(f"apeira capture install; git -C {STORE} remote add origin {hub}")
+    one.run(f"ask 'Lighthouse paint is red'; {UNTIL % 'Lighthouse'}; apeira sync")
+    two.run(f"cx 'Harbour depth is nine'; {UNTIL % 'Harbour'}; apeira sync")
+
+    # The mock cannot name a tool in a namespace, so Codex calls it from JavaScript.
+    script = json.dumps('text(await tools.mcp__apeira__search({query: "lighthouses"}))')
+    two.run(f"cx --enable code_mode {shlex.quote(f'CALL exec {script}')}")
+    assert "paint is red" in json.dumps(two.requests()[-1]["input"][-1])
+    call = shlex.quote('CALL mcp__apeira__search {"query": "harbours"}')
+    one.run(f"apeira sync; ask {call} --allowedTools mcp__apeira__search; {UNTIL % 'CALL'}")
+    assert "depth is nine" in json.dumps(one.requests()[-1]["messages"])
+
+    for each, words in ((one, "depth"), (two, "paint")):
+        hits = json.loads(each.run(f"apeira capture >/dev/null; apeira search --json {words}"))
+        assert [hit["role"] for hit in hits] == ["user"]

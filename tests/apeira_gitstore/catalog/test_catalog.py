@@ -16,6 +16,7 @@ from apeira import SessionError, Usage, assistant, create_session, entry, user
 from apeira_gitstore import audit, git_storage
 from apeira_gitstore.catalog import database, ref_state, section
 from apeira_gitstore.catalog.prices import cost_of
+from apeira_gitstore.history.conversation_names import relative_name
 from support import APEIRA, apeira_process, git, said, say
 
 NAMES = ["a", "b", "a/c", "d"]
@@ -42,6 +43,7 @@ async def answers(store):
     return {
         "list": await store.conversations(),
         "words": sorted(each.line for each in hits),
+        "found": {each.conversation for each in await store.search("word yes", limit=99)},
         "totals": (totals.turns, totals.input_tokens),
     }
 
@@ -54,8 +56,18 @@ async def by_a_full_read(store):
     entries = [each.entry for each in await audit.select(store, everything=True)]
     texts = [each.data["content"] for each in entries if each.data.get("role") == "user"]
     tokens = sum(each.meta["usage"]["input_tokens"] for each in entries if "usage" in each.meta)
+
+    def with_messages(history):
+        return {
+            relative_name(history.ref_names, each.name)
+            for each in history.conversation().with_nested()
+            if each.exists
+            if any(tip.last("input") for tip in [each.active_tip(), *each.branches().values()])
+        }
+
     return {
         "list": await store.backend.run(describe),
+        "found": await store.backend.run(with_messages),
         "words": sorted(each for each in texts if each.startswith("word")),
         "totals": (len(texts), tokens),
     }
