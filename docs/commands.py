@@ -10,7 +10,8 @@ from apeira_gitstore.cli import main
 def pages_under(parent):
     group = parent.command
     for name in group.list_commands(parent) if isinstance(group, click.Group) else ():
-        context = click.Context(group.get_command(parent, name), parent, info_name=name)
+        command = group.get_command(parent, name)
+        context = click.Context(command, parent, info_name=name, **command.context_settings)
         title = " ".join(word for word in context.command_path.split()[1:] if word.islower())
         yield f"## {title}\n\n```text\n{context.get_help()}\n```\n"
         yield from pages_under(context)
