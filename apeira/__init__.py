@@ -6,6 +6,7 @@ from apeira.core.late_imports import late_imports
 
 if TYPE_CHECKING:
     from apeira.agent.agent import Agent, create_agent
+    from apeira.agent.background import BackgroundTurn, run_in_background
     from apeira.agent.children import as_tool, fork
     from apeira.agent.hooks import Hooks
     from apeira.agent.plugins import Plugin, Turn
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
         user,
     )
     from apeira.core.results import RunnerResult, Step, TurnResult, Usage
+    from apeira.core.tool_context import ToolContext, tool_context
     from apeira.core.tools import Tool, ToolCall, ToolResult, raw_tool, tool
     from apeira.mcp import mcp_tools
     from apeira.runners.builtin import chat, messages, responses
@@ -53,6 +55,7 @@ else:
         "agent.children": "as_tool fork",
         "agent.hooks": "Hooks",
         "agent.plugins": "Plugin Turn",
+        "agent.background": "BackgroundTurn run_in_background",
         "agent.run": "Run run",
         "compaction": "compact",
         "core.approvals": "Decision approve reject",
@@ -68,6 +71,7 @@ else:
             "ContentPart assistant developer system user"
         ),
         "core.results": "RunnerResult Step TurnResult Usage",
+        "core.tool_context": "ToolContext tool_context",
         "core.tools": "Tool ToolCall ToolResult raw_tool tool",
         "mcp": "mcp_tools",
         "runners.builtin": "chat messages responses",
@@ -96,6 +100,7 @@ __all__ = [
     "AgentSystemMessageInput",
     "AgentUserMessageInput",
     "ApeiraError",
+    "BackgroundTurn",
     "BranchEvent",
     "ContentPart",
     "ContextOverflowError",
@@ -116,6 +121,7 @@ __all__ = [
     "StepRequest",
     "Tool",
     "ToolCall",
+    "ToolContext",
     "ToolResult",
     "Turn",
     "TurnEnd",
@@ -140,9 +146,11 @@ __all__ = [
     "reject",
     "responses",
     "run",
+    "run_in_background",
     "step_count",
     "system",
     "to_agent_input",
     "tool",
+    "tool_context",
     "user",
 ]

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from apeira.core.locks import Lock
     from apeira.core.records import Record
     from apeira.core.repair import from_model, repair
+    from apeira.core.requests import Request, current_request
     from apeira.core.state_updates import current_state
     from apeira.core.text import first_words, printable
     from apeira.core.values import (
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from apeira.runners.chat_requests import chat_messages
     from apeira.runners.services import ANTHROPIC, OPENAI, Service
     from apeira.session import control, rules
+    from apeira.session.approved_once import check_approved_once, is_approval
     from apeira.session.flat import as_json_lines
     from apeira.session.history import (
         DETACHED,
@@ -70,6 +72,8 @@ else:
         "core.locks": "Lock",
         "core.records": "Record",
         "core.repair": "from_model repair",
+        "core.requests": "Request current_request",
+        "session.approved_once": "check_approved_once is_approval",
         "core.state_updates": "current_state",
         "core.text": "first_words printable",
         "core.values": "check_memory_for is_json_object json_copy parse_json well_formed",
@@ -108,6 +112,7 @@ __all__ = [
     "ReadCache",
     "Record",
     "Replay",
+    "Request",
     "Service",
     "SessionErrorCode",
     "SharedHistory",
@@ -119,11 +124,13 @@ __all__ = [
     "branches",
     "calls_in",
     "chat_messages",
+    "check_approved_once",
     "check_free",
     "check_input",
     "check_memory_for",
     "check_name",
     "control",
+    "current_request",
     "current_state",
     "disk",
     "first_words",
@@ -131,6 +138,7 @@ __all__ = [
     "from_model",
     "grouped",
     "hide_entry",
+    "is_approval",
     "is_hiding",
     "is_json_object",
     "is_portable",

@@ -18,6 +18,7 @@ __all__ = [
     "clone_store",
     "git_storage",
     "recall_tools",
+    "remote_storage",
 ]
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from apeira_gitstore.errors import SyncError
     from apeira_gitstore.history.conversation import ConversationInfo
     from apeira_gitstore.recall.tools import recall_tools
+    from apeira_gitstore.replicas.store import remote_storage
     from apeira_gitstore.reports import BranchReport, Erasure, SyncReport
     from apeira_gitstore.search.hits import SearchHit
     from apeira_gitstore.store.auto_sync import auto_sync
@@ -37,6 +39,7 @@ else:
         "errors": "SyncError",
         "history.conversation": "ConversationInfo",
         "recall.tools": "recall_tools",
+        "replicas.store": "remote_storage",
         "reports": "BranchReport Erasure SyncReport",
         "search.hits": "SearchHit",
         "store.auto_sync": "auto_sync",

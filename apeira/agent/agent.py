@@ -13,7 +13,7 @@ from apeira.agent.history import HistoryReader
 from apeira.agent.journal import Journal
 from apeira.agent.loop_bridge import LoopBridge
 from apeira.agent.plugins import Plugin, Plugins, Turn
-from apeira.agent.running_turn import Instructions, RunningTurn
+from apeira.agent.running_turn import Instructions, RunningTurn, TurnOptions
 from apeira.agent.state import State
 from apeira.core import events
 from apeira.core.approvals import Decision, pending_calls
@@ -24,7 +24,6 @@ from apeira.core.locks import Lock
 from apeira.core.records import validated_copy
 from apeira.core.state_updates import current_state
 from apeira.core.tools import Tool, ToolCall
-from apeira.core.typed_output import OutputType
 from apeira.runners.contract import Runner
 from apeira.storage.memory import mem
 from apeira.storage.protocols import AgentStorage, MovableStorage, holding
@@ -188,9 +187,9 @@ class Agent:
         self._journal.stage(validated_copy(entry("event", event, meta={"channel": channel})))
 
     def start_turn(
-        self, input: AgentInput | Decision | None, output_type: OutputType | None = None
+        self, input: AgentInput | Decision | None, options: TurnOptions
     ) -> tuple[RunningTurn, asyncio.Task[events.TurnEnd]]:
-        turn = RunningTurn(self, self._journal, Turn(str(uuid.uuid4()), self), input, output_type)
+        turn = RunningTurn(self, self._journal, Turn(str(uuid.uuid4()), self), input, options)
         ending = self._enqueue(turn.execute)
         self._turns.append(turn)
         ending.add_done_callback(lambda _: self._turns.remove(turn))
@@ -229,7 +228,7 @@ class Agent:
         if not is_decision and (turn := next((t for t in self._turns if t.accepts_input), None)):
             turn.queue(input)
             return turn.id
-        turn, ending = self.start_turn(input)
+        turn, ending = self.start_turn(input, TurnOptions())
         ending.add_done_callback(lambda _: self._report(turn, ending))
         return turn.id
 

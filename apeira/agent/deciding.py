@@ -28,6 +28,8 @@ async def call_to_decide(turn: "RunningTurn", decision: Decision) -> ToolCall:
         raise _not_waiting(turn.history, decision.call_id)
     if decision.is_approved and all(waiting.name != each.name for each in await turn.tools()):
         raise ApeiraError(f"This agent has no tool {waiting.name!r}, so the call still waits.")
+    if decision.is_approved:
+        await turn.call_hooks("before_approval", waiting)
     return waiting
 
 
@@ -36,13 +38,15 @@ async def carry_out(
 ) -> list[AgentInput]:
     """Store a decision, and only then act on it, so that a kill cannot repeat the tool."""
     control, tools = turn.control(), await turn.tools()
-    own = turn.stage_entry(APPROVAL, decision_data(waiting, decision))
-    await turn.flush()
+    meta = turn.author_meta or ({"author": decision.by} if decision.by else {})
+    own = turn.stage_entry(APPROVAL, decision_data(waiting, decision), **meta)
+    await turn.flush(discard_on_failure=True)  # A call that has not run must go on waiting.
     # A storage without a lock lets several decisions in. The first one counts.
     history = await stored.read()
     if (first := first_decision(history, waiting.call_id)) and first.id != own.id:
         raise _not_waiting(history, waiting.call_id)
     if decision.is_approved:
+        await turn.call_hooks("after_approval", waiting)
         await control.run_approved(waiting, tools)
     else:
         control.add_rejection(waiting, decision.reason)

@@ -3,11 +3,12 @@
 import inspect
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from apeira.agent.history import Copies
 from apeira.agent.hooks import check_hook_names
+from apeira.core import events
 from apeira.core.entries import AgentEntry
 from apeira.core.hiding import without_hidden
 
@@ -35,6 +36,12 @@ class Turn:
 
     id: str
     agent: "Agent"
+    warnings: list[str] = field(default_factory=list, compare=False)
+
+    def warn(self, message: str) -> None:
+        """Tell the turn's caller of something, by an event and in the result."""
+        self.warnings.append(message)
+        self.agent.emit(events.CHANNEL, events.TurnWarning("turn.warning", self.id, message))
 
 
 class Plugins:

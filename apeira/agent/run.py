@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from apeira.agent.agent import Agent, log_failure
-from apeira.agent.running_turn import RunningTurn
+from apeira.agent.running_turn import RunningTurn, TurnOptions
 from apeira.core import events
 from apeira.core.approvals import Decision
 from apeira.core.errors import AbortError
@@ -17,13 +17,20 @@ from apeira.core.typed_output import OutputType
 
 
 def run(
-    agent: Agent, input: AgentInput | Decision | None = None, *, output_type: Any = None
+    agent: Agent,
+    input: AgentInput | Decision | None = None,
+    *,
+    output_type: Any = None,
+    author: str | None = None,
+    entry_id: str | None = None,
 ) -> "Run":
     """Run a new turn once the result is awaited or iterated. With no input, resume the history.
 
-    `output_type` is any type that pydantic can validate, for the result's `value`.
+    `output_type` is any type that pydantic can validate, for the result's `value`. `author` is the
+    person behind the input, as `Name <email>`, and `entry_id` an id for the prompt's entry.
     """
-    return Run(agent, input, None if output_type is None else OutputType(output_type))
+    expected = None if output_type is None else OutputType(output_type)
+    return Run(agent, input, TurnOptions(expected, author, entry_id))
 
 
 class Run(Coroutine[Any, Any, TurnResult]):
@@ -33,10 +40,10 @@ class Run(Coroutine[Any, Any, TurnResult]):
     """
 
     def __init__(
-        self, agent: Agent, input: AgentInput | Decision | None, output_type: OutputType | None
+        self, agent: Agent, input: AgentInput | Decision | None, options: TurnOptions
     ) -> None:
-        self._output_type = output_type
-        self._agent = agent
+        self._options = options
+        self.agent = agent
         self._input = input
         self._started: tuple[RunningTurn, asyncio.Task[events.TurnEnd]] | None = None
 
@@ -50,7 +57,7 @@ class Run(Coroutine[Any, Any, TurnResult]):
 
     async def _events(self) -> AsyncIterator[events.AgentEvent]:
         inbox: asyncio.Queue[Any] = asyncio.Queue()
-        unsubscribe = self._agent.subscribe(events.CHANNEL, inbox.put_nowait)
+        unsubscribe = self.agent.subscribe(events.CHANNEL, inbox.put_nowait)
         try:
             turn, ending = self._start()
             ending.add_done_callback(inbox.put_nowait)
@@ -76,7 +83,7 @@ class Run(Coroutine[Any, Any, TurnResult]):
         raise AbortError("The turn was aborted.")
 
     def _start(self) -> tuple[RunningTurn, asyncio.Task[events.TurnEnd]]:
-        self._started = self._started or self._agent.start_turn(self._input, self._output_type)
+        self._started = self._started or self.agent.start_turn(self._input, self._options)
         return self._started
 
     def _abort(self) -> None:
@@ -86,7 +93,7 @@ class Run(Coroutine[Any, Any, TurnResult]):
     async def _abort_and_wait(self) -> None:
         """Abort the turn if it is still running, and wait for it to store its output."""
         self._abort()
-        if self._started and self._agent.current_turn is self._started[0]:
+        if self._started and self.agent.current_turn is self._started[0]:
             await asyncio.wait([self._started[1]])
 
     def __await__(self) -> Generator[Any, None, TurnResult]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import uuid
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
@@ -14,11 +15,12 @@ from apeira.core import events
 from apeira.core.approvals import APPROVAL, AwaitingApproval, request_data
 from apeira.core.entries import AgentEntry
 from apeira.core.errors import SessionError
-from apeira.core.inputs import AgentFunctionCallOutputInput, AgentInput
+from apeira.core.inputs import AgentFunctionCallOutputInput, AgentInput, calls_in
 from apeira.core.model_input import ModelInput
 from apeira.core.repair import REJECTED
 from apeira.core.results import Step, Usage
 from apeira.core.tasks import to_the_end
+from apeira.core.tool_context import ToolContext, running_call
 from apeira.core.tools import Tool, ToolCall, ToolResult
 from apeira.runners.contract import StepRequest
 
@@ -51,9 +53,13 @@ class RunnerCall:
     def emit(self, event: events.AgentEvent) -> None:
         self._turn.emit(event)
 
-    def add(self, item: AgentInput, meta: Mapping[str, Any] | None = None) -> None:
+    def add(
+        self, item: AgentInput, meta: Mapping[str, Any] | None = None, entry_id: str | None = None
+    ) -> None:
         metadata = self._turn.metadata
-        added = self._turn.input_entry(item, {**(meta or {}), **metadata.unstored_setup()})
+        added = self._turn.input_entry(
+            item, {**(meta or {}), **metadata.unstored_setup()}, entry_id
+        )
         self._turn.stage(added)
         metadata.note_output(added.meta)
         self._entries.append(added)
@@ -123,8 +129,24 @@ class RunnerCall:
                 raise AwaitingApproval
             if self._turn.aborted:
                 raise asyncio.CancelledError
-            result = await tool.call(call.arguments)
+            token = running_call.set(self._context_of(asked))
+            try:
+                result = await tool.call(call.arguments)
+            finally:
+                running_call.reset(token)
         return await to_the_end(self._record(asked, call, result))
+
+    def _context_of(self, call: ToolCall) -> ToolContext:
+        """Key a call by the entry that holds it, whose origin every fork and copy shares."""
+        inputs = (each for each in reversed(self._turn.history) if each.type == "input")
+        holders = (
+            each.origin
+            for each in inputs
+            for item in (each.data, *calls_in(each.data))
+            if item.get("call_id") == call.call_id and "arguments" in item
+        )
+        key = uuid.uuid5(uuid.NAMESPACE_OID, f"{next(holders, self._turn.id)} {call.call_id}")
+        return ToolContext(call.call_id, self._turn.conversation, str(key), self._turn.id)
 
     async def _record(
         self, asked: ToolCall, call: ToolCall, result: ToolResult
@@ -139,6 +161,7 @@ class RunnerCall:
         except SessionError as error:
             result = ToolResult.error(f"the tool ran, but its result cannot be stored. {error}")
             item = self._add_result(asked, result, meta)
+        entry_id = self._entries[-1].id
         await self._turn.flush()
         self.emit(
             events.ToolResultDone(
@@ -148,6 +171,7 @@ class RunnerCall:
                 asked.name,
                 result.output,
                 result.is_error,
+                entry_id=entry_id,
             )
         )
         return item

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from apeira.agent.deciding import call_to_decide, carry_out, reject_waiting_calls
 from apeira.agent.history import Copies, HistoryReader
@@ -25,6 +25,7 @@ from apeira.core.entries import AgentEntry, AgentState, entry, to_agent_input
 from apeira.core.errors import ApeiraError, OutputError, SessionError
 from apeira.core.inputs import AgentInput, developer, user
 from apeira.core.records import validated_copy
+from apeira.core.requests import one_request
 from apeira.core.results import RunnerResult, TurnResult, Usage
 from apeira.core.state_updates import current_state
 from apeira.core.tools import Tool, ToolCall
@@ -40,6 +41,14 @@ INTERRUPTION_NOTE = (
     "The user interrupted the previous turn. "
     "Its reply may be unfinished, and its tool calls may have run only in part."
 )
+
+
+class TurnOptions(NamedTuple):
+    """`author` and `entry_id` are those of the turn's prompt or decision."""
+
+    output_type: OutputType | None = None
+    author: str | None = None
+    entry_id: str | None = None
 
 
 class TurnHost(Protocol):
@@ -70,7 +79,7 @@ class RunningTurn:
         journal: Journal,
         for_plugins: Turn,
         input: AgentInput | Decision | None,
-        output_type: OutputType | None = None,
+        options: TurnOptions,
     ) -> None:
         self.id = for_plugins.id
         self.for_plugins = for_plugins
@@ -86,10 +95,11 @@ class RunningTurn:
         self._queued_event = _event_entry(events.Signal("turn.queued", self.id))
         self._decision = input if isinstance(input, Decision) else None
         self._has_input = not (input is None or isinstance(input, Decision))
-        self._opening_entries = (
-            [] if input is None or isinstance(input, Decision) else [self.input_entry(input)]
-        )
-        self._output_type = output_type
+        self.author_meta = {"author": options.author} if options.author else {}
+        self._opening_entries: list[AgentEntry] = []
+        if not (input is None or isinstance(input, Decision)):
+            self._opening_entries = [self.input_entry(input, self.author_meta, options.entry_id)]
+        self._output_type = options.output_type
         self._misfits = 0
         self._spent: list[Spent] = []
         self._queued: list[AgentEntry] = []
@@ -104,10 +114,11 @@ class RunningTurn:
         enclosing_turn.set(self)
         try:
             if not self._dropped:
-                await self._host.init()
-                await self._notify("before_turn")
-                async with holding(self._host.storage, lambda: self.aborted):
-                    end = await self._run()
+                with one_request():
+                    await self._host.init()
+                    await self._notify("before_turn")
+                    async with holding(self._host.storage, lambda: self.aborted):
+                        end = await self._run()
         except Exception as error:
             self.write_error = error
             end = events.TurnFailed("turn.failed", self.id, error)
@@ -181,20 +192,32 @@ class RunningTurn:
     def emit(self, event: events.AgentEvent) -> None:
         self._host.emit(events.CHANNEL, event)
 
-    def input_entry(self, item: AgentInput, meta: Mapping[str, Any] | None = None) -> AgentEntry:
-        return validated_copy(entry("input", item, meta={"turn": self.id, **(meta or {})}))
+    @property
+    def conversation(self) -> str | None:
+        storage = self._host.storage
+        return storage.conversation if isinstance(storage, BuiltInStorage) else None
+
+    def input_entry(
+        self, item: AgentInput, meta: Mapping[str, Any] | None = None, id: str | None = None
+    ) -> AgentEntry:
+        made = entry("input", item, meta={"turn": self.id, **(meta or {})})
+        return validated_copy(replace(made, id=id) if id else made)
 
     def stage(self, *entries: AgentEntry) -> None:
         self._journal.stage(*entries)
         if self._history is not None:
             self._history += map(validated_copy, entries)
 
-    def stage_entry(self, type: str, data: Any) -> AgentEntry:
-        self.stage(staged := validated_copy(entry(type, data, meta={"turn": self.id})))
+    def stage_entry(self, type: str, data: Any, **meta: str) -> AgentEntry:
+        self.stage(staged := validated_copy(entry(type, data, meta={"turn": self.id, **meta})))
         return staged
 
-    async def flush(self) -> None:
-        await self._journal.flush()
+    async def flush(self, *, discard_on_failure: bool = False) -> None:
+        await self._journal.flush(discard_on_failure=discard_on_failure)
+
+    async def call_hooks(self, name: str, *args: object) -> None:
+        """Call each plugin's hook, and let it fail the turn."""
+        await self._host.plugins.collect(name, self.for_plugins, *args)
 
     async def _run(self) -> events.TurnEnd:
         end: events.TurnEnd
@@ -241,7 +264,8 @@ class RunningTurn:
                 self.stage(drained, replace(queued, id=each["inputId"]))
 
     async def _begin(self) -> None:
-        start = events.Signal("turn.start", self.id)
+        prompt_id = self._opening_entries[0].id if self._has_input else None
+        start = events.Signal("turn.start", self.id, entry_id=prompt_id)
         self.stage(self._queued_event, _event_entry(start))
         if self._has_input:
             reject_waiting_calls(self)
@@ -285,7 +309,8 @@ class RunningTurn:
                     )
                     continue
             self.accepts_input = False
-            return TurnResult(output, usage, last_usage, stop_reason, value)
+            warnings = tuple(self.for_plugins.warnings)
+            return TurnResult(output, usage, last_usage, stop_reason, value, warnings)
 
     async def _call_runner(self) -> tuple[RunnerCall, RunnerResult]:
         entries = await self._host.plugins.visible_entries(self.for_plugins, self.history)

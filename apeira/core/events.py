@@ -1,6 +1,6 @@
 """The events that listeners receive. Comparing `event.type` narrows an `AgentEvent`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Final, Literal
 
 from apeira.core.entries import AgentState
@@ -21,8 +21,15 @@ BranchChannel = Literal[
 
 
 @dataclass(frozen=True, slots=True)
-class Signal:
-    """An event with no data besides its type and turn."""
+class _OfAnEntry:
+    """`entry_id` is the id that the event's entry has, or will have once it is stored."""
+
+    entry_id: str | None = field(default=None, kw_only=True, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Signal(_OfAnEntry):
+    """An event with no data besides its type and turn. The entry of `turn.start` is the prompt."""
 
     type: Literal[
         "turn.queued",
@@ -58,6 +65,15 @@ class TurnFailed:
 
 
 @dataclass(frozen=True, slots=True)
+class TurnWarning:
+    """The turn goes on, but not as the caller may expect."""
+
+    type: Literal["turn.warning"]
+    turn_id: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
 class AgentReset:
     type: Literal["agent.reset"]
     turn_id: None = None
@@ -71,21 +87,21 @@ class StepDone:
 
 
 @dataclass(frozen=True, slots=True)
-class TextDelta:
+class TextDelta(_OfAnEntry):
     type: Literal["text.delta", "reasoning.delta"]
     turn_id: str
     delta: str
 
 
 @dataclass(frozen=True, slots=True)
-class TextDone:
+class TextDone(_OfAnEntry):
     type: Literal["text.done", "reasoning.done"]
     turn_id: str
     text: str
 
 
 @dataclass(frozen=True, slots=True)
-class ToolCallStart:
+class ToolCallStart(_OfAnEntry):
     type: Literal["tool-call.start"]
     turn_id: str
     call_id: str
@@ -93,7 +109,7 @@ class ToolCallStart:
 
 
 @dataclass(frozen=True, slots=True)
-class ToolCallDelta:
+class ToolCallDelta(_OfAnEntry):
     type: Literal["tool-call.delta"]
     turn_id: str
     call_id: str
@@ -101,7 +117,7 @@ class ToolCallDelta:
 
 
 @dataclass(frozen=True, slots=True)
-class ToolCallDone:
+class ToolCallDone(_OfAnEntry):
     type: Literal["tool-call.done"]
     turn_id: str
     call_id: str
@@ -110,7 +126,7 @@ class ToolCallDone:
 
 
 @dataclass(frozen=True, slots=True)
-class ToolResultDone:
+class ToolResultDone(_OfAnEntry):
     type: Literal["tool-result.done"]
     turn_id: str
     call_id: str
@@ -124,6 +140,7 @@ AgentEvent = (
     | InputQueued
     | TurnDone
     | TurnFailed
+    | TurnWarning
     | AgentReset
     | StepDone
     | TextDelta

@@ -51,6 +51,7 @@ class TurnResult:
     """A turn's output. `usage` is the sum over its requests, `last_usage` that of the last one.
 
     `value` is the validated reply, if the turn was run with an `output_type`.
+    `warnings` are the messages of its `turn.warning` events.
     """
 
     output: Sequence[AgentInput]
@@ -58,6 +59,7 @@ class TurnResult:
     last_usage: Usage
     stop_reason: str
     value: Any = None
+    warnings: Sequence[str] = ()
 
     @property
     def text(self) -> str:

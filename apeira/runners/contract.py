@@ -37,7 +37,9 @@ class TurnControl(Protocol):
 
     def emit(self, event: AgentEvent) -> None: ...
 
-    def add(self, item: AgentInput, meta: Mapping[str, Any] | None = None) -> None:
+    def add(
+        self, item: AgentInput, meta: Mapping[str, Any] | None = None, entry_id: str | None = None
+    ) -> None:
         """Add output to the history. It is written before the next tool runs or the turn ends."""
 
     async def prepare_step(self, request: StepRequest) -> StepRequest: ...

@@ -1,5 +1,7 @@
 """A model's reply as it streams in, whatever the wire format."""
 
+import uuid
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Literal, cast
 
@@ -26,6 +28,7 @@ class Reply:
 
     def __init__(self, turn_id: str, emit: Callable[[events.AgentEvent], None]) -> None:
         self.items: list[AgentInput] = []
+        self.entry_ids: list[str] = []  # One for each item.
         self.usage: Usage | None = None
         self.cache_writes = 0
         self.stop_reason = "stop"
@@ -33,17 +36,20 @@ class Reply:
         self._emit = emit
         self._streamed: dict[str, list[str]] = {"text": [], "reasoning": []}
         self._started_calls: set[str] = set()
+        self._ids = defaultdict[str, str](lambda: str(uuid.uuid4()))  # Of the unfinished items.
 
     def stream(self, kind: Literal["text", "reasoning"], delta: str) -> None:
         if not delta:
             return
-        is_text = kind == "text"
+        is_text, id = kind == "text", self._ids[kind]
         if not self._streamed[kind]:
-            self._emit(events.Signal("text.start" if is_text else "reasoning.start", self._turn_id))
+            start: Literal["text.start", "reasoning.start"]
+            start = "text.start" if is_text else "reasoning.start"
+            self._emit(events.Signal(start, self._turn_id, entry_id=id))
         self._streamed[kind].append(delta)
         name: Literal["text.delta", "reasoning.delta"]
         name = "text.delta" if is_text else "reasoning.delta"
-        self._emit(events.TextDelta(name, self._turn_id, well_formed(delta)))
+        self._emit(events.TextDelta(name, self._turn_id, well_formed(delta), entry_id=id))
 
     def streamed(self, kind: Literal["text", "reasoning"]) -> str:
         """Return the text streamed since the last finished item of this kind."""
@@ -51,19 +57,27 @@ class Reply:
 
     def start_call(self, call_id: str, name: str) -> None:
         self._started_calls.add(call_id)
-        self._emit(events.ToolCallStart("tool-call.start", self._turn_id, call_id, name))
+        id = self._ids[f"call {call_id}"]
+        self._emit(
+            events.ToolCallStart("tool-call.start", self._turn_id, call_id, name, entry_id=id)
+        )
 
     def stream_arguments(self, call_id: str, delta: str) -> None:
         if delta:
-            delta = well_formed(delta)
-            self._emit(events.ToolCallDelta("tool-call.delta", self._turn_id, call_id, delta))
+            delta, id = well_formed(delta), self._ids[f"call {call_id}"]
+            self._emit(
+                events.ToolCallDelta("tool-call.delta", self._turn_id, call_id, delta, entry_id=id)
+            )
 
     def finish(self, finished: Item) -> None:
         """Add a finished item and emit its end. If it was not streamed, emit it whole first."""
         item = json_copy(finished, "reply")
         check_input(item)
         self.items.append(cast(AgentInput, item))
-        match kind_of(item):
+        kind = kind_of(item)
+        key = {"assistant": "text", "function_call": f"call {item.get('call_id')}"}.get(kind, kind)
+        self.entry_ids.append(id := self._ids[key])
+        match kind:
             case "assistant":
                 self._close("text", "text.done", text_of(item["content"]))
             case "reasoning":
@@ -74,8 +88,11 @@ class Reply:
                     self.start_call(call_id, name)
                     self.stream_arguments(call_id, arguments)
                 self._emit(
-                    events.ToolCallDone("tool-call.done", self._turn_id, call_id, name, arguments)
+                    events.ToolCallDone(
+                        "tool-call.done", self._turn_id, call_id, name, arguments, entry_id=id
+                    )
                 )
+        del self._ids[key]
 
     def finish_incomplete(self) -> None:
         """Add any unfinished text as a message with the status `incomplete`."""
@@ -91,5 +108,5 @@ class Reply:
         if not self._streamed[kind]:
             self.stream(kind, text)
         if self._streamed[kind]:
-            self._emit(events.TextDone(done, self._turn_id, text))
+            self._emit(events.TextDone(done, self._turn_id, text, entry_id=self._ids[kind]))
             self._streamed[kind].clear()

@@ -79,14 +79,14 @@ class StepRunner:
             )
         finally:
             reply.finish_incomplete()
-            for item in reply.items:
+            for item, id in zip(reply.items, reply.entry_ids, strict=True):
                 meta: dict[str, Any] = {"model": model}
                 if not is_portable(item):
                     meta["provider"] = provider
                 if reply.usage and item is reply.items[-1]:
                     meta["usage"] = asdict(reply.usage)
                     meta |= {"cacheWrites": reply.cache_writes} if reply.cache_writes else {}
-                turn.add(item, meta)
+                turn.add(item, meta, id)
             if reply.usage and not reply.items:
                 turn.add_usage(reply.usage)
 

@@ -14,10 +14,11 @@ from apeira.core.events import BranchEvent
 from apeira.core.records import Record
 from apeira.core.state_updates import current_state
 from apeira.session import control, rules
+from apeira.session.approved_once import check_approved_once, is_approval
 from apeira.session.cursor import Cursor, Move
 from apeira.session.history import Change, Position, SharedHistory, View
 from apeira.session.parsed import shared_entries
-from apeira.session.targets import every_record
+from apeira.session.targets import every_record, every_tip, tip_of
 from apeira.storage.protocols import AttachedAgent, BuiltInStorage, SharedEntries
 
 logger = logging.getLogger("apeira")
@@ -28,6 +29,12 @@ class BranchStorage(BuiltInStorage):
 
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
+
+    @property
+    def conversation(self) -> str | None:
+        shared, position = self._cursor.shared, self._cursor.position
+        folder = position.rpartition("/")[0] if isinstance(position, str) else ""
+        return shared.conversation_name(folder) if shared else None
 
     async def append(self, *entries: AgentEntry, after: str | EllipsisType | None = ...) -> None:
         """Add all of the entries or none.
@@ -44,6 +51,8 @@ class BranchStorage(BuiltInStorage):
             change = rules.append(view, here, records)
             if after is not ... and not change.is_empty:  # A repeat finds its own entries there.
                 rules.check_head(view, here, after)
+            if any(map(is_approval, records)):
+                check_approved_once(tip_of(view, here), records, every_tip(view, here))
             return change
 
         await self._cursor.update(rule)

@@ -166,6 +166,9 @@ class SharedHistory(Protocol):
 
     def attach(self, follower: Follower) -> None: ...
 
+    def conversation_name(self, folder: str) -> str:
+        """Return the whole name of the conversation whose branches are in a folder, or in none."""
+
     async def apply_deferred_pull(self, branch: str) -> None:
         """Apply a pull that waited for a turn on this branch to end."""
 

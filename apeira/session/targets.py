@@ -93,9 +93,12 @@ def _ids_starting(view: View, here: Position, prefix: str) -> set[str]:
     return {record.id for record in every_record(view, here) if record.id.startswith(prefix)}
 
 
+def every_tip(view: View, here: Position) -> list[Node]:
+    return [current_tip(view, here), *branches(view).values(), *view.kept()]
+
+
 def every_record(view: View, here: Position) -> Iterator[Record]:
-    tips = [current_tip(view, here), *branches(view).values(), *view.kept()]
-    return (record for node in nodes_of(tips) for record in node.records)
+    return (record for node in nodes_of(every_tip(view, here)) for record in node.records)
 
 
 def current_tip(view: View, here: Position) -> Node:

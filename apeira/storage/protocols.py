@@ -36,6 +36,11 @@ class SharedEntries(NamedTuple):
 class BuiltInStorage(ABC):
     """A storage that parses each entry once, and that fills in a state update itself."""
 
+    @property
+    def conversation(self) -> str | None:
+        """The name of the conversation that it holds, if its store has names."""
+        return None
+
     @abstractmethod
     async def read_shared(self) -> SharedEntries: ...
 

@@ -71,10 +71,12 @@ def blamed_lines(history: GitHistory, file: Path, choose: Choose = list) -> list
     return [BlamedLine(at + 1, text, origins.get(at)) for at, text in enumerate(lines)]
 
 
-def turns_of(history: GitHistory, project: Project, change: CodeChange) -> list[TurnBehind]:
+def turns_of(
+    history: GitHistory, project: Project, change: CodeChange, choose: Choose = list
+) -> list[TurnBehind]:
     names = _names(project, [each.name for each in change.files], change.commit)
     by_file = defaultdict[str | None, list[RecordedEdit]](list)
-    for recorded in recorded_edits(history, project, names):
+    for recorded in recorded_edits(history, project, names, choose):
         if recorded.origin.timestamp <= change.timestamp + CLOCK_SLACK_MS:
             by_file[None if recorded.place.kind == "gone" else recorded.place.name].append(recorded)
 

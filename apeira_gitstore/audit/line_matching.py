@@ -177,6 +177,7 @@ def _changed_tokens(recorded: RecordedEdit, file: _File) -> Iterator[_Run]:
         likely = (at for at, each in enumerate(file.keys) if key in each)
         spellings = {at: f" {' '.join(_TOKEN.findall(file.lines[at]))} " for at in likely}
         if edit.may_split_lines:
+            spelt = spelt.strip() if tokens[2:] else spelt  # A longer part may end inside a name.
             holding = [at for at, line in spellings.items() if spelt in line]
         else:
             holding = [at for at, line in spellings.items() if spelt == line]

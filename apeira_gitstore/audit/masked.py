@@ -18,10 +18,9 @@ def mask_for(history: GitHistory) -> Mask:
     return Mask(records, [conversation.info.title], secret_patterns(history))
 
 
-def masked_origin(origin: Origin, mask: Mask, history: GitHistory) -> Origin:
+def masked_origin(origin: Origin, mask: Mask, title: str) -> Origin:
     texts = [origin.prompt, origin.reasoning, origin.plan, origin.request]
     prompt, reasoning, plan, request = mask.value(texts)
-    title = masked_title(history, mask)
     return replace(
         origin, title=title, prompt=prompt, reasoning=reasoning, plan=plan, request=request
     )

@@ -1,6 +1,7 @@
 """Adding Apeira's MCP server to the settings of Claude Code and Codex, and taking it out again."""
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import tomlkit
+from tomlkit.items import Table
 
 from apeira_gitstore.capture.json_layout import with_value
 from apeira_gitstore.capture.settings_files import (
@@ -23,6 +25,7 @@ _NAME = "apeira"
 _START = ["-I", "-m", "apeira_gitstore", "mcp"]
 # Codex passes a server few variables, and these say where the settings and the stores are.
 _FOLDERS = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME")
+_HEADER = re.compile(r"(?m)(?:^\r?\n)?^\[mcp_servers\.apeira(?:\..*)?\][ \t]*(?:\r?\n|\Z)")
 
 Server = dict[str, Any]
 
@@ -53,7 +56,9 @@ def in_codex(earlier: Edit, is_wanted: bool) -> Edit:
     server = _as_it_should_be(servers.get(_NAME), is_wanted)
     if server == servers.get(_NAME):
         return earlier
-    if server is None:
+    if server is None and _HEADER.search(earlier.text):
+        _clear(config["mcp_servers"][_NAME])
+    elif server is None:
         del config["mcp_servers"][_NAME]
         if len(servers) == 1:
             config.pop("mcp_servers", None)
@@ -63,7 +68,8 @@ def in_codex(earlier: Edit, is_wanted: bool) -> Edit:
         for key, value in _flattened(server):
             config.append(tomlkit.key(["mcp_servers", _NAME, *key]), value)
     text = config.as_string()
-    if server is None:  # The blank line before the table would stay.
+    if server is None:
+        text = _HEADER.sub("", text)
         text = text.rstrip("\r\n") + "\n" if text.strip() else ""
     if "\r\n" in earlier.text:
         text = text.replace("\r\n", "\n").replace("\n", "\r\n")
@@ -85,6 +91,15 @@ def _as_it_should_be(present: Any, is_wanted: bool) -> Server | None:
     if folders := {name: os.environ[name] for name in _FOLDERS if os.environ.get(name)}:
         server["env"] = server.get("env", {}) | folders
     return server
+
+
+def _clear(table: Any) -> None:
+    """Remove a table's values. Deleting it would also take the comments before the next one."""
+    for key, value in list(table.items()):
+        if isinstance(value, Table):
+            _clear(value)
+        else:
+            del table[key]
 
 
 def _flattened(server: Server) -> Iterator[tuple[list[str], Any]]:

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from apeira import ApeiraError
 from apeira_gitstore.errors import SyncError
 from apeira_gitstore.format import front_page, root
+from apeira_gitstore.format.addresses import is_url, without_login
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.locator.projects import repository_at
 from apeira_gitstore.locator.settings import Destination, Settings, data_folder
@@ -19,15 +20,6 @@ from apeira_gitstore.store.git_store import git_storage
 
 # What a host puts into a new repository, and what a store has.
 _NOT_CODE = re.compile(r"(?i)readme.*|licen[sc]e.*|\.git\w+|\.apeira-.*")
-
-
-def is_url(text: str) -> bool:
-    """Whether Git takes this for an address, and not a path: it has a colon before any slash."""
-    return bool(re.match(r"[^/]+:", text))
-
-
-def without_login(url: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@", "", url)
 
 
 def team_store_for(url: str) -> Path:

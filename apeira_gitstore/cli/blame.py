@@ -11,7 +11,7 @@ from rich.text import Text
 from apeira.backend import first_words
 from apeira_gitstore import audit
 from apeira_gitstore.cli.output import count, json_option, page, show_json, styled
-from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
+from apeira_gitstore.cli.store_locator import StoreLocator, opened, with_locator
 from apeira_gitstore.format.description import minute
 
 
@@ -33,9 +33,9 @@ def _line_range(context: click.Context, option: click.Parameter, text: str | Non
 @with_locator
 async def blame(locator: StoreLocator, file: Path, lines: slice, as_json: bool) -> None:
     """Show which prompt led to each line of a file that an agent wrote."""
-    locator, _ = await locator.of_project(file.resolve().parent)
-    async with locator.store() as store:
-        found = await audit.blame(store, file)
+    async with opened(await locator.with_the_teams(file.resolve().parent)) as stores:
+        in_each = [await audit.blame(store, file) for store in stores]
+    found = [max(each, key=_time_of_edit) for each in zip(*in_each, strict=False)]
     if lines.start and lines.start >= len(found):
         raise click.UsageError(f"{file} has only {count(len(found), 'line', 'lines')}.")
     if as_json:
@@ -48,6 +48,10 @@ async def blame(locator: StoreLocator, file: Path, lines: slice, as_json: bool) 
         )
     else:
         page(_annotated(found[lines]))
+
+
+def _time_of_edit(line: audit.BlamedLine) -> int:
+    return line.origin.timestamp if line.origin else -1
 
 
 def _annotated(lines: list[audit.BlamedLine]) -> Iterator[Text]:

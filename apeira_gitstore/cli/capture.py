@@ -14,6 +14,7 @@ from apeira_gitstore.cli.importing import summarise, verbose_option
 from apeira_gitstore.cli.output import count, note, progress_bar, say
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.cli.sync import may_prompt
+from apeira_gitstore.format.addresses import is_url, without_login
 from apeira_gitstore.locator.known_projects import KnownProjects
 from apeira_gitstore.locator.projects import Project
 from apeira_gitstore.locator.routing import Router
@@ -90,7 +91,7 @@ async def install(
     if sync is not None or remote:
         settings = settings.with_sync(sync is not False)
     say(f"Sessions go to {settings.own_store.path}.")
-    where = f", with {remotes.without_login(remote)}" if remote else ""
+    where = f", with {without_login(remote)}" if remote else ""
     say(f"Automatic sync is on{where}." if settings.sync else "Automatic sync is off.")
     if not _is_approved(installing.edits_to_install(settings.file), yes, dry_run):
         return
@@ -152,21 +153,19 @@ async def include(
         settings = await _include_project(folder, to, yes)
     if not settings.store:
         await _create(settings.own_store)
-    await _capture_once(settings if to and remotes.is_url(to) else settings.with_sync(False))
+    await _capture_once(settings if to and is_url(to) else settings.with_sync(False))
 
 
 async def _include_project(folder: Path, to: str | None, yes: bool) -> Settings:
     settings, project = await asyncio.to_thread(_without_rule_for, folder)
-    url = to if to and remotes.is_url(to) else None
+    url = to if to and is_url(to) else None
     if to:
         store = remotes.team_store_for(url) if url else Path(to).expanduser().resolve()
         settings.rules.append(Rule(project, str(store), sync=bool(url)))
     destination = Router(settings, KnownProjects()).store_of_project(project)
     if destination is None:
         raise click.ClickException("A folder around this project is left out. Include that first.")
-    say(
-        f"Sessions in {project.folder} go to {remotes.without_login(url or str(destination.path))}."
-    )
+    say(f"Sessions in {project.folder} go to {without_login(url or str(destination.path))}.")
     if to:
         say("Earlier ones go too, if this machine has their files. Personal context is left out.")
     if url:

@@ -7,10 +7,10 @@ import click
 
 from apeira import jsonl
 from apeira_gitstore import clone_store, git_storage
-from apeira_gitstore.capture.remotes import is_url
 from apeira_gitstore.cli.output import count, say
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.cli.sync import may_prompt
+from apeira_gitstore.format.addresses import is_url
 from apeira_gitstore.locator.stores import is_repository
 
 

@@ -10,7 +10,7 @@ from apeira.backend import first_words, printable
 from apeira_gitstore import audit
 from apeira_gitstore.audit.code_changes import is_range
 from apeira_gitstore.cli.output import coloured, count, note, page, show, show_json
-from apeira_gitstore.cli.store_locator import StoreLocator
+from apeira_gitstore.cli.store_locator import StoreLocator, opened
 from apeira_gitstore.format.description import minute
 
 _LONGEST_QUOTATION = 1500
@@ -19,9 +19,8 @@ _LONGEST_QUOTATION = 1500
 async def show_review(
     locator: StoreLocator, revision: str, as_json: bool, as_markdown: bool
 ) -> None:
-    locator, _ = await locator.of_project(Path.cwd())
-    async with locator.store() as store:
-        review = await audit.review(store, Path.cwd(), revision)
+    async with opened(await locator.with_the_teams(Path.cwd())) as stores:
+        review = await audit.review(stores, Path.cwd(), revision)
     if as_json:
         show_json(_as_json(review, is_range(revision)))
     elif not review.conversations:

@@ -52,7 +52,7 @@ async def search(
     A "phrase in double quotes" must be there as it is. It exits with 1 if nothing is found.
     """
     query, hits = " ".join(words), list[SearchHit]()
-    for each in await locator.with_the_teams_here():
+    for each in await locator.with_the_teams(Path.cwd()):
         async with each.readable_part() as store:
             with progress_bar("Indexing") as progress:
                 found = await store.search(

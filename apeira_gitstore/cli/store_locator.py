@@ -67,14 +67,16 @@ class StoreLocator:
             return [self]
         return [self._at(each) for each in self.settings.stores]
 
-    async def with_the_teams_here(self) -> list["StoreLocator"]:
-        """List the team's store of the project here, if this locator passes it over, and this."""
-        team = await self._team_here()
-        if team is None:
+    async def with_the_teams(self, folder: Path) -> list["StoreLocator"]:
+        """List the team's store of the project in a folder, unless one was named, and this."""
+        if self._chosen or not self.settings.team_stores:
+            return [self]
+        team = (await asyncio.to_thread(self._route, folder))[1]
+        if not self.settings.is_teams(team.path):
             return [self]
         note(f"This covers your own store and the team's, {team.path}.")
         own = self._at(self.settings.own_store)
-        return [team, own] if own.exists else [team]
+        return [self._at(team), own] if own.exists else [self._at(team)]
 
     async def of_project(self, folder: Path) -> tuple["StoreLocator", Project]:
         """Return the store that the project in a folder has its sessions in, and that project."""

@@ -14,6 +14,7 @@ _OPENINGS = re.compile(
     r"|subagent_notification|skill|session_context|hook_context)>"
     r"|# AGENTS\.md instructions|\[Request interrupted by user)"
 )
+_REMINDER = re.compile(r"<system-reminder>.*?(?:</system-reminder>|\Z)", re.DOTALL)
 _IMAGE_FRAME = re.compile(r"<image name=[^>]*>|</image>")
 _COMMAND = re.compile(r"<command-(?:name|args)>([^<]*)<")
 
@@ -38,7 +39,7 @@ def is_prompt(item: Item, meta: Mapping[str, Any]) -> bool:
 def typed_text(prompt: Item) -> str:
     """Return a prompt's text without what a program wrapped around it."""
     typed = (t for t in _texts(prompt) if not (_OPENINGS.match(t) or _IMAGE_FRAME.fullmatch(t)))
-    text = "\n".join(typed).strip()
+    text = _REMINDER.sub("", "\n".join(typed)).strip()
     return " ".join(_COMMAND.findall(text)) if text.startswith("<command-message>") else text
 
 

@@ -57,7 +57,11 @@ def author_of(main: AgentEntry, kind: str, user: Person, tool: str | None) -> Pe
             return Person("context", "context@apeira.invalid")
         case "result":
             return Person(tool or "tool", "tool@apeira.invalid")
-    return user
+    named = main.meta.get("author") if "turn" in main.meta else None
+    if not isinstance(named, str):
+        return user
+    name, _, email = named.partition("<")
+    return Person(name.strip() or email, email or "user@apeira.invalid")
 
 
 def _on_one_line(value: str) -> str:

@@ -71,6 +71,11 @@ def relative_name(within: RefNames, name: str) -> str:
     return "/".join(parts_of(name)[within.folder.count("/") :])
 
 
+def as_a_name(prefix: str) -> str:
+    """Remove a prefix's last `/`. A lone one stays, so that it never comes to mean everything."""
+    return prefix.removesuffix("/") or prefix
+
+
 def parts_of(name: str) -> list[str]:
     return name.split("/") if name else []
 

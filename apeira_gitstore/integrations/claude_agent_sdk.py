@@ -1,6 +1,5 @@
 """`GitSessionStore`: the Claude Agent SDK's `SessionStore`, on Git."""
 
-import os
 import re
 import uuid
 from collections import defaultdict
@@ -24,7 +23,7 @@ from apeira.backend import Change, Node, check_input, json_copy
 from apeira_gitstore.format.framework_names import id_in, part_for
 from apeira_gitstore.format.imported import digest
 from apeira_gitstore.integrations.native import Native
-from apeira_gitstore.integrations.timeline import Conversations, Draft, Timeline
+from apeira_gitstore.integrations.timeline import Conversations, Draft, Place, Timeline
 from apeira_gitstore.transcripts import claude_lines
 from apeira_gitstore.transcripts.claude_lines import LineConverter, as_message, is_message
 from apeira_gitstore.transcripts.conversation import NewEntry, milliseconds
@@ -61,7 +60,7 @@ class _Transcript(Timeline):
 class GitSessionStore(SessionStore):
     """Keeps each session as `claude-agent-sdk/<project>/<session_id>`. Sync through `store`."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: Place) -> None:
         self._sessions = Conversations(path, "claude-agent-sdk", _Transcript)
         self.store = self._sessions.store
 

@@ -1,6 +1,5 @@
 """`GitSession`: the OpenAI Agents SDK's `Session`, on Git."""
 
-import os
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,9 +20,8 @@ from apeira.backend import (
     hide_entry,
     without_hidden,
 )
-from apeira_gitstore import git_storage
 from apeira_gitstore.format.framework_names import OPENAI_AGENTS, SESSION_ID, session_name
-from apeira_gitstore.integrations.timeline import store_at
+from apeira_gitstore.integrations.timeline import Place, store_at
 from apeira_gitstore.transcripts.conversation import MAIN, present
 
 _OTHER_ITEM = "openai-agents/item"
@@ -46,14 +44,15 @@ class GitSession:
     def __init__(
         self,
         session_id: str | int,
-        path: str | os.PathLike[str],
+        path: Place,
         session_settings: SessionSettings | dict[str, Any] | None = None,
     ) -> None:
         self.session_id = str(session_id)
         self.session_settings: SessionSettings | None = coerce_session_settings(
             session_settings or {}
         )
-        self.store = store_at(path, f"{OPENAI_AGENTS}/{session_name(self.session_id)}")
+        self._sessions = store_at(path, OPENAI_AGENTS)
+        self.store = self._sessions.within(session_name(self.session_id))
         self._read_cache = ReadCache()
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
@@ -98,8 +97,7 @@ class GitSession:
 
     async def purge(self) -> None:
         """Delete this conversation and destroy its items, hidden ones included."""
-        async with git_storage(self.store.path, namespace=OPENAI_AGENTS) as sessions:
-            await sessions.purge(session_name(self.session_id), missing_ok=True, nested=False)
+        await self._sessions.purge(session_name(self.session_id), missing_ok=True, nested=False)
         self._read_cache = ReadCache()
 
     def close(self) -> None:

@@ -1,7 +1,6 @@
 """`GitConversationStore`: pydantic-ai's `ConversationStore`, on Git."""
 
 import asyncio
-import os
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -21,7 +20,7 @@ from apeira.backend import Change, Node
 from apeira_gitstore.format.framework_names import id_in
 from apeira_gitstore.integrations.native import Native, damaged
 from apeira_gitstore.integrations.pydantic_ai_messages import Values, decode, encode, entries_for
-from apeira_gitstore.integrations.timeline import Conversations, Draft, Timeline
+from apeira_gitstore.integrations.timeline import Conversations, Draft, Place, Timeline
 from apeira_gitstore.transcripts.conversation import MAIN, milliseconds
 
 _MESSAGE, _RECORD = "pydantic-ai.message", "pydantic-ai.record"
@@ -91,7 +90,7 @@ class _Log(Timeline):
 class GitConversationStore(ConversationStore):
     """Keeps each conversation as `pydantic-ai/<conversation_id>`. Sync through `store`."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: Place) -> None:
         self._logs = Conversations(path, "pydantic-ai", _Log)
         self._last_seen_in: OrderedDict[str, str] = OrderedDict()
         self.store = self._logs.store

@@ -17,6 +17,9 @@ from apeira_gitstore.transcripts.conversation import MAIN, NewEntry
 T = TypeVar("T")
 L = TypeVar("L", bound="Timeline")
 
+Place = str | os.PathLike[str] | GitStore
+"""Where a framework keeps its conversations: a folder, or a store such as a remote one."""
+
 _KEPT_OPEN = 128
 
 
@@ -151,9 +154,7 @@ class Draft:
 class Conversations(Generic[L]):
     """One framework's conversations in a store, with the timelines of those used lately."""
 
-    def __init__(
-        self, path: str | os.PathLike[str], framework: str, new_timeline: Callable[[], L]
-    ) -> None:
+    def __init__(self, path: Place, framework: str, new_timeline: Callable[[], L]) -> None:
         self.store = store_at(path, framework)
         self._new_timeline = new_timeline
         self._open: OrderedDict[str, _Open[L]] = OrderedDict()
@@ -253,10 +254,12 @@ class _Open(Generic[L]):
         return timeline
 
 
-def store_at(path: str | os.PathLike[str], namespace: str) -> GitStore:
-    if os.fspath(path) == ":memory:":
+def store_at(place: Place, framework: str) -> GitStore:
+    if isinstance(place, GitStore):
+        return type(place)(place.path, place.backend.for_framework(framework))
+    if os.fspath(place) == ":memory:":
         raise ValueError("A Git store is kept on disk. Give it the path of a folder.")
-    return git_storage(path, namespace=namespace)
+    return git_storage(place, namespace=framework)
 
 
 def _place_after(

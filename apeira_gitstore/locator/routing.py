@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from apeira_gitstore.format.info import is_named_by_import
 from apeira_gitstore.locator.known_projects import KnownProjects, Origin
 from apeira_gitstore.locator.projects import Project
 from apeira_gitstore.locator.settings import Destination, Settings
@@ -54,8 +55,15 @@ class Router:
             return names
         rules = (rule for rule in self._rules if rule.store is None)
         excluded = {name for rule in rules for name in rule.project.owned_among(metas)}
-        projects = {name: Project.from_meta(metas[name]) for name in names if name not in excluded}
-        return [name for name, each in projects.items() if self.store_of_project(each)]
+        return [e for e in names if e not in excluded and not self._may_be_excluded(e, metas[e])]
+
+    def _may_be_excluded(self, name: str, meta: Mapping[str, Any]) -> bool:
+        if not meta:  # A plain `git clone` leaves behind what tells a session's project.
+            return any(map(is_named_by_import, name.split("/")))
+        folders = others if isinstance(others := meta.get("other_folders"), list) else []
+        if self.store_of_project(Project.from_meta(meta)) is None:
+            return True
+        return self.excludes_any_of(map(str, folders))
 
     def strays_from(self, team: Destination, folders: set[str]) -> bool:
         """Whether a team's session has worked in a repository that is not that team's."""

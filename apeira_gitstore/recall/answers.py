@@ -82,7 +82,7 @@ class Recall:
         for number in sorted(origins):
             by_origin.setdefault(origins[number], []).append(number)
         if not by_origin:
-            return "No recorded edit wrote those lines."
+            return "No session of this project is known to have written those lines."
         parts = [_origin(*each) for each in list(by_origin.items())[:_MOST_ORIGINS]]
         if len(by_origin) > _MOST_ORIGINS:
             parts.append(f"({len(by_origin) - _MOST_ORIGINS} more: ask for fewer lines.)")
@@ -130,8 +130,9 @@ def _masked_origins(
     origins = {each.number: each.origin for each in blamed if each.origin and each.number in lines}
     names = {each.conversation for each in origins.values()}
     masks = {name: mask_for(history.inside(name)) for name in names}
+    titles = {name: masked_title(history.inside(name), masks[name]) for name in names}
     masked = {
-        each: masked_origin(each, masks[each.conversation], history.inside(each.conversation))
+        each: masked_origin(each, masks[each.conversation], titles[each.conversation])
         for each in set(origins.values())
     }
     return {number: masked[origin] for number, origin in origins.items()}

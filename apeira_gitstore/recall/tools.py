@@ -1,6 +1,7 @@
 """`recall_tools`: search and read, for Apeira's own agents."""
 
 from apeira import Tool, tool
+from apeira_gitstore.history.conversation_names import as_a_name
 from apeira_gitstore.recall.answers import Recall
 from apeira_gitstore.recall.scope import Source
 from apeira_gitstore.store.git_store import GitStore
@@ -11,8 +12,7 @@ READ = "Read a past conversation that `search` found, around an entry, within a 
 
 def recall_tools(store: GitStore, prefix: str = "") -> list[Tool]:
     """Make the tools `search` and `read`, which see only what is in a store, or under a prefix."""
-    prefix = prefix.removesuffix("/")
-    source = Source(store.conversation(prefix) if prefix else store)
+    source = Source(store.conversation(as_a_name(prefix)) if prefix else store)
     recall = Recall(lambda: [source])
     return [
         tool(recall.search, description=SEARCH),

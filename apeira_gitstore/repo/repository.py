@@ -76,6 +76,7 @@ class Repository:
         self.removals = Removals(self.own_folder)
         self.ref_journal = RefJournal(self.refs, self.git_dir)
         self.watcher = Watcher(self.git_dir, self.common_dir)
+        self.publish: Callable[[Sequence[RefUpdate]], None] | None = None  # Set in a cache.
         self._worktrees: dict[tuple[Path, Path], Worktree] = {}
         self._git_dir_fd = os.open(self.git_dir, os.O_RDONLY)  # Prevents reuse of its inode.
         weakref.finalize(self, os.close, self._git_dir_fd)

@@ -1,5 +1,6 @@
 """Finding the conversations that best match a query. Blocking I/O."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,7 +23,12 @@ from apeira_gitstore.catalog.words import (
     shard_of,
 )
 from apeira_gitstore.format.words import distinct_terms_in, folded
-from apeira_gitstore.history.conversation_names import find_namespaces, parts_of, relative_name
+from apeira_gitstore.history.conversation_names import (
+    as_a_name,
+    find_namespaces,
+    parts_of,
+    relative_name,
+)
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.progress import Progress
 from apeira_gitstore.search.query import Query
@@ -79,7 +85,7 @@ def search(
         raise ValueError("The limit must be 0 or more.")
     if unknown := {*where.roles} - {*ROLES}:
         raise ValueError(f"{min(unknown)!r} is no role. Choose among {', '.join(ROLES)}.")
-    query = Query(text)
+    query, limit = Query(text), min(limit, sys.maxsize)
     if not (query.words and limit):
         return []
     return list(islice(_Search(history, query, where, progress).hits(limit), limit))
@@ -97,7 +103,7 @@ class _Search:
         self, history: GitHistory, query: Query, where: Conditions, progress: Progress | None
     ) -> None:
         self._names, self._query, self._where = history.ref_names, query, where
-        parts = parts_of(where.prefix.removesuffix("/"))
+        parts = parts_of(as_a_name(where.prefix))
         self._tops = find_namespaces(history.repository.refs, history.ref_names, parts)
         scope = history.within(self._tops[0] or None) if len(self._tops) == 1 else history
         self._catalog = Catalog(scope, progress)

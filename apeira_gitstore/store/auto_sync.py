@@ -4,9 +4,12 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
-from apeira import SessionError
-from apeira.backend import Lock, first_words
+from apeira import AgentEntry, SessionError, ToolCall, Turn
+from apeira.backend import APPROVAL, Lock, check_approved_once, first_words
+from apeira_gitstore.history.git_history import GitHistory
+from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.reports import SyncReport
 from apeira_gitstore.store.git_store import GitStore
 
@@ -20,7 +23,8 @@ _STOP_SECONDS = 15.0
 def auto_sync(store: GitStore, remote: str | None = None, *, wait: float = 5.0) -> "AutoSync":
     """Create a plugin that pulls before each turn and syncs in the background after it.
 
-    A turn waits up to `wait` seconds for its pull, and never for a push.
+    A turn waits for its pull until the remote has taken `wait` seconds over one exchange. It waits
+    for a push only before it runs an approved call.
     """
     return AutoSync(store, remote, wait)
 
@@ -34,9 +38,11 @@ class AutoSync:
         self._remote = remote
         self._wait = wait
         self._one_at_a_time = Lock()
-        self._queued: dict[str, asyncio.Task[None]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._busy_since: float | None = None
+        self._queued: dict[str, asyncio.Task[bool]] = {}
+        self._tasks: set[asyncio.Task[bool]] = set()
+        self._busy_since = 0.0
+        self._error: SessionError | None = None  # Of the last exchange.
+        self._is_stopping = False
         self._retry: asyncio.TimerHandle | None = None
         self._delay = FIRST_RETRY_SECONDS
         self._last_error_code: str | None = None
@@ -44,10 +50,28 @@ class AutoSync:
 
     async def before_init(self, agent: object) -> None:
         """Pull first, so that a history that exists only on the remote is not seeded again."""
-        await self.before_turn(None)
+        self._is_stopping = False
+        await self._succeeds(self._pull, self._wait)
 
-    async def before_turn(self, turn: object) -> None:
-        await asyncio.wait([self._start(self._pull)], timeout=self._time_left(self._wait))
+    async def before_turn(self, turn: Turn) -> None:
+        if not await self._succeeds(self._pull, self._wait):
+            turn.warn(f"This turn lacks what other machines have added, if anything. {self._why}")
+
+    async def before_approval(self, turn: Turn, call: ToolCall) -> None:
+        if not await self._succeeds(self._pull, self._wait):
+            raise SessionError(
+                "storage", f"The call still waits, as the remote must hear of it first. {self._why}"
+            )
+
+    async def after_approval(self, turn: Turn, call: ToolCall) -> None:
+        """Push the decision, and then look again: of two machines, one will see the other's."""
+        conversation = self._conversation_of(turn)
+        await conversation.sync(self._remote)
+        await conversation.status(self._remote)
+        approval = next(
+            each for each in reversed(await turn.agent.history.read()) if _is(each, call)
+        )
+        await conversation.backend.run(partial(_check_only_approval, id=approval.id))
 
     async def on_turn_finish(self, turn: object, event: object) -> None:
         self._start(self._sync)
@@ -55,20 +79,40 @@ class AutoSync:
         await self._store.backend.name_detached_work()
 
     async def stop(self, agent: object) -> None:
-        _, late = await asyncio.wait(
-            [self._start(self._sync)], timeout=self._time_left(_STOP_SECONDS)
-        )
+        self._is_stopping = True
+        is_synced = await self._succeeds(self._sync, _STOP_SECONDS)
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         if self._retry:
             self._retry.cancel()
-        if late:
-            logger.warning("Not synced: the remote did not answer in time. Nothing is lost.")
+        if not is_synced:
+            logger.warning(
+                "Not synced. What is new is only in %s, until the next sync sends it. %s",
+                self._store.path,
+                self._why,
+            )
 
-    def _time_left(self, seconds: float) -> float:
-        """Return what is left of a timeout, counted from the start of the running exchange."""
-        return max(0, seconds - (time.monotonic() - self._busy_since if self._busy_since else 0))
+    @property
+    def _why(self) -> str:
+        return str(self._error or "The remote did not answer in time.")
+
+    def _conversation_of(self, turn: Turn) -> GitStore:
+        storage = turn.agent.storage
+        name, own = getattr(storage, "conversation", ""), self._store.backend.conversation_name("")
+        inside = f"{name}/".removeprefix(f"{own}/" if own else "").removesuffix("/")
+        return self._store.conversation(inside) if inside else self._store
+
+    async def _succeeds(self, work: Callable[[], Awaitable[None]], seconds: float) -> bool:
+        """Wait for work until one exchange has taken too long. A queue that moves is no delay."""
+        task = self._start(work)
+        await asyncio.sleep(0)
+        while not task.done():
+            since = max(self._busy_since, self._store.backend.last_progress)
+            if (left := since + seconds - time.monotonic()) <= 0:
+                return False
+            await asyncio.wait([task], timeout=left)
+        return task.result()
 
     async def _pull(self) -> None:
         self._warn_of_erasures(await self._store.pull(self._remote))
@@ -86,7 +130,7 @@ class AutoSync:
                     first_words(each.author, 100),
                 )
 
-    def _start(self, work: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+    def _start(self, work: Callable[[], Awaitable[None]]) -> asyncio.Task[bool]:
         """Queue work in the background, or return its task if it is already waiting."""
         task = self._queued.get(work.__name__)
         if task is None or task.done():
@@ -95,22 +139,44 @@ class AutoSync:
             task.add_done_callback(self._tasks.discard)
         return task
 
-    async def _attempt(self, work: Callable[[], Awaitable[None]]) -> None:
+    async def _attempt(self, work: Callable[[], Awaitable[None]]) -> bool:
         async with self._one_at_a_time:
             del self._queued[work.__name__]
-            self._busy_since = time.monotonic()
+            self._busy_since, self._error = time.monotonic(), None
             try:
                 await work()
             except SessionError as error:
+                self._error = error
                 self._try_later(error)
-            finally:
-                self._busy_since = None
+            return self._error is None
 
     def _try_later(self, error: SessionError) -> None:
-        if error.code != self._last_error_code:
+        if error.code != self._last_error_code and not self._is_stopping:
             logger.warning("Not synced, and will try again: %s", error)
         self._last_error_code = error.code
         if self._retry:
             self._retry.cancel()
         self._retry = asyncio.get_running_loop().call_later(self._delay, self._start, self._sync)
         self._delay = min(2 * self._delay, _MAX_RETRY_SECONDS)
+
+
+def _is(approval: AgentEntry, call: ToolCall) -> bool:
+    return approval.type == APPROVAL and approval.data.get("callId") == call.call_id
+
+
+def _check_only_approval(history: GitHistory, id: str) -> None:
+    """Raise unless the remote has an approval, and no branch has another of the same call."""
+    namespace = history.ref_names.namespace or ""
+    refs = [ref for ref in history.refs() if parse_ref(ref).namespace == namespace]
+    tips = {ref: history.reader.load(tip) for ref, tip in history.tips(refs=refs).items()}
+    pushed = (tip for ref, tip in tips.items() if parse_ref(ref).remote)
+    holders = (
+        node for tip in pushed for node in tip.ancestry() for e in node.records if e.id == id
+    )
+    if (node := next(holders, None)) is None or node.parent is None:
+        raise SessionError(
+            "conflict",
+            "The approval did not reach the remote, so the tool has not run. Another machine may "
+            "have gone on with this conversation.",
+        )
+    check_approved_once(node.parent, node.records, tips.values())

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import os
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
@@ -28,9 +30,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_progress: dict[Path, float] = {}
+
 
 class GitBackend:
     """Runs work on a store's lanes. A conversation's backend reuses what its store has open."""
+
+    is_shared_by_servers = False
 
     def __init__(self, path: Path, namespace: str | None, bare: bool, sign: bool) -> None:
         self.namespace = namespace
@@ -57,6 +63,10 @@ class GitBackend:
         self._children.add(child)
         return child
 
+    def for_framework(self, folder: str) -> GitBackend:
+        """Return the namespace in which a framework keeps its conversations."""
+        return self.within(folder)
+
     async def run(self, work: Callable[[GitHistory], T], lane: Lane = "background") -> T:
         """Do blocking work on a lane's thread, by default beside the sessions' reads and writes."""
         return await self._in_thread(await self.open(lane), work)
@@ -69,13 +79,16 @@ class GitBackend:
         return await self.run(work, "sessions")
 
     async def update(self, rule: Callable[[View], Change]) -> Change:
-        history = self.for_sessions(await self.open())
-        with disk.storage_errors(self._path):
-            change = await asyncio.wrap_future(group_commit.submit(history, rule))
+        change = await self._update(rule)
         if self._is_shortened and change.branches and not self._has_stored_name:
             await self.update_info({})
             self._has_stored_name = True
         return change
+
+    async def _update(self, rule: Callable[[View], Change]) -> Change:
+        history = self.for_sessions(await self.open())
+        with disk.storage_errors(self._path):
+            return await asyncio.wrap_future(group_commit.submit(history, rule))
 
     async def update_info(self, changes: dict[str, Any]) -> None:
         name = {"name": self._name} if self._is_shortened else {}
@@ -95,6 +108,9 @@ class GitBackend:
 
     def attach(self, follower: Follower) -> None:
         self._followers.add(follower)
+
+    def conversation_name(self, folder: str) -> str:
+        return "/".join(filter(None, [self._name, conversation_names.name_of(folder)]))
 
     async def apply_deferred_pull(self, branch: str) -> None:
         from apeira_gitstore.sync import receiving
@@ -136,6 +152,11 @@ class GitBackend:
         for work in await self.detached_work():
             await self._in_thread(work.history, partial(create_branch_at, tip=work.tip))
 
+    @property
+    def last_progress(self) -> float:
+        """When a sync of this store last began or ended in this process, by the monotonic clock."""
+        return _progress.get(self._path, -inf)
+
     @asynccontextmanager
     async def exclusively(self) -> AsyncIterator[None]:
         """Hold this clone's lock on syncs and erasures, and notify the sessions afterwards.
@@ -146,12 +167,14 @@ class GitBackend:
 
         while not (release := await self.run(_claim_syncing)):
             await asyncio.sleep(0.02)
+        _progress[self._path] = time.monotonic()
         try:
             # Git would stop at a lock that a killed writer has left since the store was opened.
             await self.run(lambda history: history.repository.recover())
             await self.run(clear_outgoing)
             yield
         finally:
+            _progress[self._path] = time.monotonic()
             release()
             await self.notify_sessions()
 

@@ -70,13 +70,13 @@ class GitStore:
     def namespace(self) -> str | None:
         return self.backend.namespace
 
-    def conversation(self, name: str) -> GitStore:
+    def conversation(self, name: str) -> Self:
         """Return the store for one conversation, named by any text. Its first write creates it."""
-        return GitStore(self.path, self.backend.conversation(name))
+        return type(self)(self.path, self.backend.conversation(name))
 
-    def within(self, namespace: str) -> GitStore:
+    def within(self, namespace: str) -> Self:
         """Return the store of a namespace inside this one, spelt as it is in branch names."""
-        return GitStore(self.path, self.backend.within(namespace))
+        return type(self)(self.path, self.backend.within(namespace))
 
     async def info(self) -> ConversationInfo | None:
         """Describe this conversation, or return `None` if it does not exist."""

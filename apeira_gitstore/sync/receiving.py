@@ -1,9 +1,10 @@
 """Applying a fetched tip to one local branch, which a turn may be running on. Blocking I/O."""
 
+from itertools import takewhile
 from typing import NamedTuple
 
 from apeira import SessionError
-from apeira.backend import Change, Node, check_name
+from apeira.backend import Change, Node, check_name, is_approval
 from apeira_gitstore.history.changes import stage_change
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.reader import oid_of
@@ -46,13 +47,16 @@ def apply_deferred(history: GitHistory, branch: str) -> bool:
 
 
 def tip_to_push(history: GitHistory, branch: str) -> Oid | None:
-    """Return a branch's tip, less any running turn: another machine's could land inside that."""
+    """Return a branch's tip, less any running turn: another machine's could land inside that.
+
+    An approval in that turn goes at once, since its tool waits for the remote to have it.
+    """
     ref = history.ref_names.branches + branch
 
     def plan(transaction: Transaction) -> Oid | None:
         tip = transaction.before.commit(ref)
         is_free = transaction.claim(history.ref_names.folder + branch)
-        return tip if is_free or tip is None else _before_open_turn(history.reader.load(tip))
+        return tip if is_free or tip is None else _up_to_an_approval(history.reader.load(tip))
 
     tip = history.snapshot().commit(ref)
     # Loading it raises if it is unreadable, so that it is not pushed.
@@ -97,6 +101,13 @@ def stage_receipt(
         transaction.set(ref_names.deleted(branch), None)
     transaction.set(ref_names.incoming(branch), None)
     return Received(ours, tip)
+
+
+def _up_to_an_approval(tip: Node) -> Oid:
+    before = _before_open_turn(tip)
+    in_the_turn = takewhile(lambda node: node.key != before.decode(), tip.ancestry())
+    approving = (each for each in in_the_turn if each.key and any(map(is_approval, each.records)))
+    return next(map(oid_of, approving), before)
 
 
 def _before_open_turn(tip: Node) -> Oid:

@@ -6,7 +6,7 @@ from apeira_gitstore.format.info import Info
 from apeira_gitstore.format.redaction import MARK
 from apeira_gitstore.transcripts.conversation import Conversation
 
-_GROWING = ("project_folders", "other_repositories")
+_GROWING = ("project_folders", "other_repositories", "other_folders")
 
 
 def info_changes(

@@ -234,6 +234,10 @@ class _Import:
         if (format := self._plan.files[path]) in CODING_AGENTS:
             found = self._screened(found, file.source)
             meta = found.meta | self._plan.meta_of(path, format)
+            inside = f"{meta.get('folder')}/"
+            meta["other_folders"] = sorted(
+                each for each in file.source.folders if not f"{each}/".startswith(inside)
+            )
         if meta.get("parent"):
             meta["parent"] = locations.namespace_of(meta["parent"])
         conversation = replace(found, name=name, meta=meta)

@@ -4,6 +4,7 @@ import base64
 import os
 import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 USER = "sync-user"
@@ -11,12 +12,16 @@ PASSWORD = "correct-horse-battery"
 
 
 class GitServer:
-    def __init__(self, root):
+    def __init__(self, root, delay=0):
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.root = root
+        self._server.root, self._server.delay = root, delay
+        self._server.is_down = False
         self._thread = threading.Thread(target=self._server.serve_forever, args=(0.01,))
         self._thread.start()
         self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def set_down(self, is_down):
+        self._server.is_down = is_down
 
     def close(self):
         self._server.shutdown()
@@ -27,6 +32,10 @@ class GitServer:
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        time.sleep(self.server.delay)
+        if self.server.is_down:
+            self._reply(503, {}, b"")
+            return
         login = base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
         if self.headers.get("Authorization") != f"Basic {login}":
             self._reply(401, {"WWW-Authenticate": 'Basic realm="git"'}, b"")

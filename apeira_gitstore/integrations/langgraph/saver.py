@@ -26,7 +26,7 @@ from apeira_gitstore.format.framework_names import id_in
 from apeira_gitstore.integrations.langgraph import checkpoints
 from apeira_gitstore.integrations.langgraph.running import ANY, Runs, ThreadGone
 from apeira_gitstore.integrations.langgraph.thread import Key, Thread
-from apeira_gitstore.integrations.timeline import Conversations, Draft
+from apeira_gitstore.integrations.timeline import Conversations, Draft, Place
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ T = TypeVar("T")
 class GitSaver(BaseCheckpointSaver[str]):
     """Keeps each thread as the conversation `langgraph/<thread_id>`. Sync through `store`."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: Place) -> None:
         super().__init__()
         self._threads = Conversations(path, "langgraph", Thread)
         self._runs = Runs()
@@ -48,7 +48,7 @@ class GitSaver(BaseCheckpointSaver[str]):
             if saved is None:
                 self._runs.forget(thread_id, (namespace, id or ""))  # A new run begins so.
                 return None
-            self._runs.note(thread_id, saved.key)
+            self._runs.note(thread_id, saved.key, goes_back=id is not None)
             return checkpoints.load(thread, thread_id, saved)
 
         return await self._threads.read(await self._threads.name_of(thread_id), look)
@@ -88,6 +88,10 @@ class GitSaver(BaseCheckpointSaver[str]):
 
         def rule(thread: Thread, draft: Draft) -> Change:
             self._runs.check(thread_id, thread, earlier)
+            if self.store.backend.is_shared_by_servers:
+                self._runs.check_is_latest(
+                    thread_id, thread, (namespace, parent or ""), checkpoint["id"]
+                )
             return checkpoints.put(thread, draft, namespace, parent, checkpoint, stored)
 
         try:

@@ -5,8 +5,8 @@ from contextlib import aclosing
 
 import pytest
 
-from apeira import create_agent, create_session, entry, mem, run, user
-from apeira.testing import scripted
+from apeira import SessionError, approve, create_agent, create_session, entry, mem, run, tool, user
+from apeira.testing import scripted, tool_call
 from apeira_gitstore import RefChange, auto_sync, git_storage
 from support import apeira_process, assert_healthy, eventually, hook, raises, subjects
 from support.gate import Gate
@@ -115,7 +115,9 @@ async def test_a_turn_does_not_wait_for_a_remote_that_hangs(pair, hub, tmp_path)
     script = f'until [ -e {tmp_path}/back ]; do sleep 0.05; done; exec git upload-pack "$@"'
     here.git("config", "remote.origin.uploadpack", hook(tmp_path, "slow", script))
     async with agent_on(here.session, "one", plugins=[auto_sync(here.store, wait=0.05)]) as agent:
-        assert (await run(agent, user("first"))).text == "one"
+        result = await run(agent, user("first"))
+        assert result.text == "one"
+        assert "did not answer in time" in result.warnings[0]
         (tmp_path / "back").touch()
     assert subjects(hub, "main")[-1] == "assistant: one"
 
@@ -200,3 +202,52 @@ async def test_a_turn_on_a_detached_head_gets_its_branch_only_once_it_has_ended(
     gate.open()
     await turn
     assert len((await here.store.sync()).branches) == 2
+
+
+async def test_auto_sync_waits_its_turn_behind_other_conversations(pair, tmp_path):
+    here, there = pair
+    names = [f"chat-{number}" for number in range(6)]
+    for name in names:
+        await run(agent_on(create_session(there.store.conversation(name), "main"), "a"), user("q"))
+    await there.store.sync()
+    script = 'sleep 0.4; exec git upload-pack "$@"'
+    here.git("config", "remote.origin.uploadpack", hook(tmp_path, "slow", script))
+
+    async def turn(name):
+        session = create_session(chat := here.store.conversation(name), "main")
+        agent = agent_on(session, "b", plugins=[auto_sync(chat, wait=2)])
+        assert not (await run(agent, user("again"))).warnings
+        return agent, len(await session.build_input())
+
+    agents, lengths = zip(*await asyncio.gather(*map(turn, names)), strict=True)
+    here.git("config", "--unset", "remote.origin.uploadpack")
+    await asyncio.gather(*(each.stop() for each in agents))
+    assert set(lengths) == {4}
+
+
+async def test_with_auto_sync_a_tool_starts_only_once_the_remote_has_its_approval(
+    pair, hub, caplog
+):
+    here, _ = pair
+    seen = []
+
+    @tool(needs_approval=True)
+    def refund() -> str:
+        seen.append(subjects(hub, "main")[-1])
+        return "Done."
+
+    runner, plugins = scripted(tool_call("refund"), "ok"), [auto_sync(here.store, wait=30)]
+    agent = create_agent(
+        runner=runner, storage=here.session.storage, tools=[refund], plugins=plugins
+    )
+    await run(agent, user("Refund"))
+    away = hub.rename(hub.with_name("away"))
+    [call] = await agent.pending()
+    with pytest.raises(SessionError, match="still waits"):
+        await run(agent, approve(call.call_id))
+    await agent.stop()
+    assert "What is new is only in" in caplog.text
+    away.rename(hub)
+    async with agent:
+        await run(agent, approve(call.call_id))
+    assert [each.split(":")[:2] for each in seen] == [["approval", " approved"]]

@@ -1,0 +1,54 @@
+"""`run_in_background`: a turn that goes on when its caller has gone."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+
+from apeira.agent.run import Run
+from apeira.core import events
+
+logger = logging.getLogger("apeira")
+
+_running: set[asyncio.Task[None]] = set()  # The event loop holds a task only weakly.
+
+
+def run_in_background(turn: Run) -> "BackgroundTurn":
+    """Start a turn that no reader can cancel. When it ends, its agent is stopped."""
+    return BackgroundTurn(turn)
+
+
+class BackgroundTurn:
+    """A turn and all of its events so far. `ended` is done once its agent has stopped."""
+
+    def __init__(self, turn: Run) -> None:
+        self._turn = turn
+        self._events: list[events.AgentEvent] = []
+        self._has_news = asyncio.Event()
+        self.ended = asyncio.create_task(self._run())
+        _running.add(self.ended)
+        self.ended.add_done_callback(_running.discard)
+        self.ended.add_done_callback(lambda _: self._has_news.set())
+
+    async def events(self, start: int = 0) -> AsyncIterator[events.AgentEvent]:
+        """Yield the events, but for the first `start`, until the turn ends."""
+        while start < len(self._events) or not self.ended.done():
+            if start < len(self._events):
+                yield self._events[start]
+                start += 1
+            else:
+                self._has_news.clear()
+                await self._has_news.wait()
+
+    def abort(self) -> None:
+        self._turn.agent.abort()
+
+    async def _run(self) -> None:
+        try:
+            async for event in self._turn:
+                self._events.append(event)
+                self._has_news.set()
+        finally:
+            try:
+                await self._turn.agent.stop()
+            except Exception:
+                logger.exception("The agent of a background turn did not stop cleanly.")

@@ -1,0 +1,62 @@
+"""Entries as AG-UI's messages, and its messages as inputs. Pure functions."""
+
+from collections.abc import Iterable, Iterator
+
+from ag_ui import core as agui
+
+from apeira.core.entries import AgentEntry
+from apeira.core.errors import SessionError
+from apeira.core.hiding import without_hidden
+from apeira.core.inputs import (
+    AgentInput,
+    ContentPart,
+    Item,
+    calls_in,
+    kind_of,
+    reasoning_text,
+    text_of,
+    user,
+)
+
+
+def messages_of(entries: Iterable[AgentEntry]) -> Iterator[agui.Message]:
+    """Yield what a person sees, under the entries' ids. Instructions are not among that."""
+    for entry in without_hidden(list(entries)):
+        if entry.type != "input" or entry.meta.get("injected"):
+            continue
+        id, item = entry.id, entry.data
+        match kind_of(item):
+            case "user":
+                yield agui.UserMessage(id=id, content=text_of(item["content"]))
+            case "assistant":
+                calls = list(map(_call, calls_in(item))) or None
+                text = text_of(item.get("content"))
+                yield agui.AssistantMessage(id=id, content=text, tool_calls=calls)
+            case "function_call":
+                yield agui.AssistantMessage(id=id, tool_calls=[_call(item)])
+            case "function_call_output":
+                output = text_of(item["output"])
+                yield agui.ToolMessage(id=id, tool_call_id=item["call_id"], content=output)
+            case "reasoning" if text := reasoning_text(item):
+                yield agui.ReasoningMessage(id=id, content=text)
+
+
+def prompt_of(message: agui.UserMessage) -> AgentInput:
+    content = message.content
+    return user(content if isinstance(content, str) else list(map(_part, content)))
+
+
+def _call(item: Item) -> agui.ToolCall:
+    function = agui.FunctionCall(name=item["name"], arguments=item["arguments"])
+    return agui.ToolCall(id=item["call_id"], function=function)
+
+
+def _part(part: agui.ContentPart) -> ContentPart:
+    match part:
+        case agui.TextPart(text=text):
+            return {"type": "input_text", "text": text}
+        case agui.ImagePart(source=agui.UrlSource(value=url)):
+            return {"type": "input_image", "image_url": url}
+        case agui.ImagePart(source=agui.DataSource(value=data, mime_type=kind)):
+            return {"type": "input_image", "image_url": f"data:{kind};base64,{data}"}
+    raise SessionError("invalid_entry", f"A prompt takes text and images, and not {part.type}.")

@@ -1,0 +1,1 @@
+"""`remote_storage`: a store whose authority is a Git remote, and whose folder is a cache."""
