@@ -162,7 +162,7 @@ class Conversations(Generic[L]):
     async def name_of(self, id: object) -> str:
         """Return the name of an id's conversation. One that is stored as a single part stays so."""
         name, as_one_part = name_for(id), part_for(id)
-        if name == as_one_part:
+        if name == as_one_part or self.store.backend.is_shared_by_servers:
             return name
         try:
             self.conversation(name)
@@ -226,7 +226,8 @@ class Conversations(Generic[L]):
 
     async def purge_ids(self, *ids: object) -> None:
         """Purge the conversations of these ids, however they are spelt, and none inside them."""
-        await self.purge(*{*map(part_for, ids), *[await self.name_of(each) for each in ids]})
+        older = () if self.store.backend.is_shared_by_servers else map(part_for, ids)
+        await self.purge(*{*older, *[await self.name_of(each) for each in ids]})
 
     def _opened(self, name: str) -> "_Open[L]":
         # Removed and put back, which is safe from any thread.

@@ -11,12 +11,13 @@ from itertools import repeat
 from pathlib import Path
 
 import framework_rows
+import replica_rows
 import rows
 import server_rows
 from bench import Bench, p99
 from chart import draw
 
-GROUPS = server_rows.GROUPS + rows.GROUPS + framework_rows.GROUPS
+GROUPS = server_rows.GROUPS + rows.GROUPS + framework_rows.GROUPS + replica_rows.GROUPS
 
 
 def number(value):

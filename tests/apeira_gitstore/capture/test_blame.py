@@ -248,3 +248,16 @@ def test_a_branch_is_reviewed_with_its_plan_and_its_deletions(here, project, rep
     assert "````text\nSum the cart ``` @team [masked" in page
     assert "3 of 4 added lines (75%)" in page
     assert key[8:20] not in page + here("-C", repo, "log", "--commit", "base..").stdout
+
+
+def test_a_review_does_not_quote_what_a_session_did_outside_the_project(
+    agent, here, project, repo, tmp_path
+):
+    agent(
+        ("Private plans", "Read", {}), write_at("Sum", project / "app.py", TOTAL), folder=tmp_path
+    )
+    (project / "app.py").write_text(TOTAL)
+    commit(project)
+    page = here("-C", repo, "log", "--commit", "HEAD", "--markdown").stdout
+    assert "Sum" in page
+    assert "Private" not in page

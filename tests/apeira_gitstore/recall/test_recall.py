@@ -142,7 +142,7 @@ async def test_read_keeps_its_budget_and_leads_through_everything(repo):
 
 
 @pytest.mark.parametrize(
-    "toml", ["", "model = 'm'\n", "[mcp_servers.mine]\ncommand = 'x'\n\n[tui]\na = 1\n"]
+    "toml", ["", "model = 'm'\n", "[mcp_servers.mine]\ncommand = 'x'\n\n# Mine\n[tui]\na = 1\n"]
 )
 def test_install_registers_it_and_uninstall_takes_only_that_out(toml):
     (codex := Path.home() / ".codex/config.toml").parent.mkdir()
@@ -162,3 +162,21 @@ def test_install_registers_it_and_uninstall_takes_only_that_out(toml):
     apeira("capture", "uninstall")
     assert claude.read_text() == before
     assert (codex.read_text() if codex.exists() else "") == toml
+
+
+async def test_a_session_that_worked_in_an_excluded_project_is_not_recalled(projects):
+    lines = list(exchanges("moved", "timeout in moved", sessionId="m", cwd=str(projects["shop"])))
+    lines[2:] = [each | {"cwd": str(projects["other"])} for each in lines[2:]]
+    write_session("m", lines)
+    apeira("capture")
+    async with connected(projects["shop"]) as call:
+        assert projects_in(await call("search", query="timeout")) == {"shop", "moved"}
+        apeira("capture", "exclude", projects["other"])
+        assert projects_in(await call("search", query="timeout")) == {"shop"}
+
+
+async def test_a_reminder_after_the_typed_words_is_left_out(repo):
+    store = git_storage(repo)
+    text = "Fix the timeout <system-reminder>My private rules</system-reminder>"
+    await say(create_session(store.conversation("a"), "main"), text)
+    assert "private" not in await recall_tools(store)[0]("timeout")

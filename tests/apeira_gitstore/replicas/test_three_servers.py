@@ -96,7 +96,12 @@ async def test_nothing_acknowledged_is_lost_and_no_tool_runs_twice(gitea, tmp_pa
     for each in servers:
         await each.start()
     acknowledged, errors, numbers = defaultdict(list), Counter(), count()
-    end = time.monotonic() + counts(quick=25, full=240)
+    wanted, deadline = counts(quick=15, full=150), time.monotonic() + counts(quick=150, full=900)
+
+    def goes_on():
+        assert time.monotonic() < deadline, errors
+        has_refunded = kind == "graph" or ledger.stat().st_size
+        return sum(map(len, acknowledged.values())) < wanted or not has_refunded
 
     async def request(action, name):
         text, earlier = f"{action}{next(numbers)}", acknowledged[name][:]
@@ -112,11 +117,11 @@ async def test_nothing_acknowledged_is_lost_and_no_tool_runs_twice(gitea, tmp_pa
         return "error" not in answer
 
     async def client(name, actions):
-        while time.monotonic() < end:
+        while goes_on():
             await request(chance.choice(actions), name)
 
     async def purged_client():
-        while time.monotonic() < end:
+        while goes_on():
             await request("say", name := f"doomed{next(numbers)}")
             while not await request("purge", name):
                 pass
@@ -124,9 +129,9 @@ async def test_nothing_acknowledged_is_lost_and_no_tool_runs_twice(gitea, tmp_pa
 
     async def trouble():
         for turn in count():
-            await asyncio.sleep(chance.uniform(1, 4))
+            await asyncio.sleep(chance.uniform(2, 6))
             server = chance.choice(servers)
-            if time.monotonic() > end - 5:
+            if not goes_on():
                 return
             if turn % 3 == 0:
                 shutil.rmtree(server.cache, ignore_errors=True)
@@ -140,6 +145,11 @@ async def test_nothing_acknowledged_is_lost_and_no_tool_runs_twice(gitea, tmp_pa
 
     clients = [client(f"straight{n // 2}", ["say"]) for n in range(3)]
     clients += [client("tangled", ACTIONS[kind]) for _ in range(2)]
+    if kind == "agent":
+        clients += [
+            client("refunds", ["refund", "approve"]),
+            client("refunds", ["approve", "fork"]),
+        ]
     try:
         await asyncio.gather(*clients, purged_client(), trouble())
     finally:
@@ -160,6 +170,5 @@ async def test_nothing_acknowledged_is_lost_and_no_tool_runs_twice(gitea, tmp_pa
         for branch in await session.refs() if kind == "agent" else ():
             turns = [e.meta["turn"] for e in await session.path(branch) if "turn" in e.meta]
             assert turns == sorted(turns, key=turns.index)
-    assert sum(map(len, acknowledged.values())) >= 3, errors
     assert max(Counter(ledger.read_text().split()).values(), default=1) == 1
     print(errors, {k: len(v) for k, v in acknowledged.items() if v}, ledger.read_text().count("\n"))
