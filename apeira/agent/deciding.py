@@ -38,8 +38,7 @@ async def carry_out(
 ) -> list[AgentInput]:
     """Store a decision, and only then act on it, so that a kill cannot repeat the tool."""
     control, tools = turn.control(), await turn.tools()
-    meta = turn.author_meta or ({"author": decision.by} if decision.by else {})
-    own = turn.stage_entry(APPROVAL, decision_data(waiting, decision), **meta)
+    own = turn.stage_entry(APPROVAL, decision_data(waiting, decision), **turn.author_meta)
     await turn.flush(discard_on_failure=True)  # A call that has not run must go on waiting.
     # A storage without a lock lets several decisions in. The first one counts.
     history = await stored.read()
