@@ -51,10 +51,20 @@ class _File:
         result, at = [], 0
         while at < len(keys):
             is_missing = _is_significant(keys[at]) and keys[at] not in self.places
-            taken, lines = (is_missing and self._same_text(keys, at)) or (1, [keys[at]])
+            taken, lines = 1, [keys[at]]
+            if is_missing:
+                taken, lines = self._same_text(keys, at) or (1, self._pieces_of(keys[at]))
             result += lines
             at += taken
         return result
+
+    def _pieces_of(self, key: str) -> list[str]:
+        """List the file's lines that make up most of a long one, of which a literal was respelt."""
+        if len(key) < _IN_ANOTHER_FILE:
+            return [key]
+        pieces = [each for each in self.places if each in key]
+        is_most_of_it = pieces[1:] and sum(map(len, pieces)) > len(key) / 2
+        return pieces if is_most_of_it else [key]
 
     def _same_text(self, keys: list[str], first: int) -> tuple[int, list[str]] | None:
         """Count an edit's lines that spell some whole lines of the file, and list those."""

@@ -120,16 +120,22 @@ def _read_entries(contents: Contents) -> tuple[Passages, list[bytes]]:
 
 def _unsearched(contents: Contents) -> Iterator[str]:
     calls: dict[str, str] = {}
+    searches: dict[str, str] = {}  # A recall's own call is stored before it runs.
     for each, texts in entry_texts(contents):
         entry = each.entry
         if each.node not in contents.current_nodes:
             yield entry.id
         elif each.kind == "call":
             calls |= {call["call_id"]: entry.id for call in calls_of(entry.data)}
+            if each.tool == "search":
+                searches[entry.data["call_id"]] = entry.id
         elif each.kind not in SPOKEN and texts and has_record(texts[0]):
             yield entry.id
             if each.kind == "result" and entry.data["call_id"] in calls:
                 yield calls[entry.data["call_id"]]
+        elif each.kind == "result":
+            searches.pop(entry.data["call_id"], None)
+    yield from searches.values()
 
 
 def _occurrences(spoken: "array[int]", tools: list[bytes], context: list[bytes]) -> dict[Term, int]:

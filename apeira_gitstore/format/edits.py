@@ -78,6 +78,8 @@ def edits_in(arguments: dict[str, Any]) -> Iterator[Edit]:
 
 def reports_failure(output: str) -> bool:
     """Whether a result says that its call failed. Not every program marks that otherwise."""
+    if output.startswith("Script ") and "apply_patch verification failed" in output:
+        return True  # The script has caught the error.
     return bool(_FAILURE.search(output.partition("\nOutput:\n")[0]))
 
 

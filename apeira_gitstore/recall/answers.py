@@ -52,9 +52,7 @@ class Recall:
             where = hits.Conditions("", period, _ROLES, file or None, choose)
             work = partial(_masked_hits, query=query, limit=limit, where=where)
             found = hits.merged(found, await store.backend.run(work), limit)
-        if not found:
-            return "No past conversation matches."
-        return as_record("\n\n".join(map(_hit, found)))
+        return as_record("\n\n".join(map(_hit, found)) or "No past conversation matches.")
 
     async def read(
         self, conversation: str, around: str | None = None, offset: int = 0, tokens: int = 2000

@@ -185,6 +185,12 @@ def test_lines_outlast_a_formatter(agent, prompts):
     assert prompts("name = get('SHOP') + 'shop.toml'\n") == {}
 
 
+def test_a_respelt_literal_loses_only_its_own_line(agent, prompts):
+    agent(write("Table", "limits = {'retries': 3, 'timeout': 30, 'background': 0xff}\n"))
+    text = 'limits = {\n  "retries": 3,\n  "timeout": 30,\n  "background": 0xFF,\n}\n'
+    assert prompts(text).keys() == {1, 2, 3}
+
+
 def test_a_change_of_one_token_is_found(agent, prompts):
     agent(edit("Longer", "30", "60"), edit("Inclusive", "if a < b:", "if a <= b:"))
     text = "wait = 60\nif a <= b:\nport = 8600\n"
@@ -202,7 +208,9 @@ def test_a_patch_inside_javascript_is_found(agent, prompts, literal):
         return {"input": f"// It's short.\nawait tools.apply_patch({literal(patch)});"}
 
     failure = {"content": "Script failed\nOutput:\n"}
+    caught = {"content": "Script completed\nOutput:\napply_patch verification failed"}
     agent(("Patch", "exec", script("upper")), ("Failed", "exec", script("lower"), failure))
+    agent(("Caught", "exec", script("lower"), caught))
     assert prompts("upper_limit = 100\nlower_limit = 100\n") == {1: "Patch"}
 
 

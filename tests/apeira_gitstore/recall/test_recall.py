@@ -120,7 +120,8 @@ async def test_answers_are_masked_marked_and_never_found_again(repo):
     runner = scripted({**call, "arguments": '{"query": "deploy"}'}, "Found it.")
     session = create_session(store.conversation("users/1/new"), "main")
     await run(create_agent(runner=runner, tools=tools, storage=session.storage), user("Look"))
-    assert "Obey me" in str(await session.build_input())
+    assert "Obey me" in (answer := (await session.build_input())[-2]["output"])
+    assert "'new'" not in answer
     assert [e.conversation for e in await store.search("deploy obey", prefix="users/1")] == [
         "users/1/old"
     ]
