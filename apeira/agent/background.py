@@ -47,6 +47,8 @@ class BackgroundTurn:
             async for event in self._turn:
                 self._events.append(event)
                 self._has_news.set()
+        except Exception as error:  # It could not start, as with an input that is not valid.
+            self._events.append(events.TurnFailed("turn.failed", "", error))
         finally:
             try:
                 await self._turn.agent.stop()

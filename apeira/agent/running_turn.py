@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from apeira.agent.deciding import call_to_decide, carry_out, reject_waiting_calls
@@ -99,6 +100,7 @@ class RunningTurn:
         self._opening_entries: list[AgentEntry] = []
         if not (input is None or isinstance(input, Decision)):
             self._opening_entries = [self.input_entry(input, self.author_meta, options.entry_id)]
+        self._prompt_id = options.entry_id if self._has_input else None
         self._output_type = options.output_type
         self._misfits = 0
         self._spent: list[Spent] = []
@@ -222,6 +224,8 @@ class RunningTurn:
     async def _run(self) -> events.TurnEnd:
         end: events.TurnEnd
         await self._read_history()
+        if self._prompt_id:
+            self._skip_a_stored_prompt(self._prompt_id)
         decided = await call_to_decide(self, self._decision) if self._decision else None
         try:
             await self._begin()
@@ -263,8 +267,20 @@ class RunningTurn:
                 queued = self.input_entry(each["input"], {"turn": each["turnId"]})
                 self.stage(drained, replace(queued, id=each["inputId"]))
 
+    def _skip_a_stored_prompt(self, id: str) -> None:
+        """Let a repeated request go on from its prompt, or raise if that has been dealt with."""
+        later = list(takewhile(lambda each: each.id != id, reversed(self.history)))
+        if len(later) == len(self.history):
+            return
+        for each in later:
+            match each.type, each.data:
+                case ("event", {"type": "turn.done"}) | ("input", {"role": "user"}):
+                    raise SessionError("exists", f"The prompt {id!r} has had its turn already.")
+        del self._opening_entries[0]
+        self._has_input = False
+
     async def _begin(self) -> None:
-        prompt_id = self._opening_entries[0].id if self._has_input else None
+        prompt_id = self._opening_entries[0].id if self._has_input else self._prompt_id
         start = events.Signal("turn.start", self.id, entry_id=prompt_id)
         self.stage(self._queued_event, _event_entry(start))
         if self._has_input:

@@ -1,5 +1,7 @@
 """Entries as AG-UI's messages, and its messages as inputs. Pure functions."""
 
+import hashlib
+import re
 from collections.abc import Iterable, Iterator
 
 from ag_ui import core as agui
@@ -18,13 +20,23 @@ from apeira.core.inputs import (
     user,
 )
 
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_QUALIFIER = re.compile(r"\A[0-9a-f]{16}~")
+
+
+def entry_id_for(conversation: str, message_id: str) -> str:
+    """Qualify a client's id unless it is a UUID, as it may be used in other conversations too."""
+    if _UUID.fullmatch(message_id):
+        return message_id
+    return f"{hashlib.sha256(ascii(conversation).encode()).hexdigest()[:16]}~{message_id}"
+
 
 def messages_of(entries: Iterable[AgentEntry]) -> Iterator[agui.Message]:
     """Yield what a person sees, under the entries' ids. Instructions are not among that."""
     for entry in without_hidden(list(entries)):
         if entry.type != "input" or entry.meta.get("injected"):
             continue
-        id, item = entry.id, entry.data
+        id, item = _QUALIFIER.sub("", entry.id), entry.data
         match kind_of(item):
             case "user":
                 yield agui.UserMessage(id=id, content=text_of(item["content"]))

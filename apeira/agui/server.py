@@ -4,7 +4,6 @@ import asyncio
 import logging
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
-from functools import partial
 
 from ag_ui import core as agui
 from ag_ui.encoder import EventEncoder
@@ -14,7 +13,7 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from apeira.agent.agent import Agent
 from apeira.agent.run import run
-from apeira.agui.messages import messages_of, prompt_of
+from apeira.agui.messages import entry_id_for, messages_of, prompt_of
 from apeira.agui.work import TurnFailed, Work
 from apeira.core.approvals import Decision, approve, pending_calls, reject
 from apeira.core.entries import AgentEntry
@@ -50,7 +49,7 @@ class AgUiServer:
         self, open_session: Callable[[str], Session], make_agent: Callable[[Session], Agent]
     ) -> None:
         self._open_session, self._make_agent = open_session, make_agent
-        self._live: dict[str, Work] = {}
+        self._live: dict[Work, str] = {}  # With its conversation's name, the latest last.
 
     async def respond(
         self, request: Request, *, prefix: str = "", author: str | None = None
@@ -87,41 +86,43 @@ class AgUiServer:
         yield agui.RunFinishedEvent.model_validate(ids | {"outcome": _outcome(entries)})
 
     def abort(self, name: str) -> None:
-        """End the turn that this process is running in a conversation, if it is."""
-        if work := self._live.get(name):
+        """End the turns that this process is running in a conversation."""
+        for work in self._work_in(name):
             work.abort()
 
     async def finish(self) -> None:
         """Wait for the running turns, as a server should before it exits."""
-        if self._live:
-            await asyncio.wait([each.task for each in self._live.values()])
+        while self._live:
+            await asyncio.wait([each.task for each in self._live])
 
     async def _turn_events(
         self, name: str, session: Session, asked: agui.RunAgentInput, author: str | None
     ) -> AsyncIterator[agui.BaseEvent]:
-        work, before = self._live.get(name), _option(asked, "before")
         last = asked.messages[-1] if asked.messages else None
         prompt = last if isinstance(last, agui.UserMessage) and not asked.resume else None
+        prompt_id = entry_id_for(name, prompt.id) if prompt else None
         entries = await session.path()
-        if prompt and (
-            (work and work.prompt_id == prompt.id) or await session.storage.knows(prompt.id)
-        ):
-            prompt = None  # The client has come back, or sends its request again.
+        if prompt and any(each.id == prompt.id for each in entries):  # It was stored without AG-UI.
+            prompt = prompt_id = None
+        if prompt_id and await session.storage.knows(prompt_id):
+            prompt = prompt_id = None  # The client has come back, or sends its request again.
+        before = _place_of_edit(name, asked, entries, is_new=prompt is not None)
         waiting = {each.call_id for each in pending_calls(entries)}
         decisions = [_decision(e) for e in asked.resume or () if e.interrupt_id in waiting]
+        is_running = any(prompt_id and e.prompt_id == prompt_id for e in self._work_in(name))
 
-        if prompt or decisions or before:
-            if before:
-                await session.fork(f"edit-{uuid.uuid4().hex[:8]}", before=before)
+        work = next(reversed(self._work_in(name)), None)
+        if (prompt or decisions or before) and not is_running:
             given: list[AgentInput | Decision | None]
             given = [prompt_of(prompt)] if prompt else [*decisions] or [None]
-            prompt_id = prompt.id if prompt else None
+            if before:
+                await session.fork(f"edit-{uuid.uuid4().hex[:8]}", before=before)
             turns = (
                 run(self._make_agent(session), each, author=author, entry_id=prompt_id)
                 for each in given
             )
-            work = self._live[name] = Work(turns, prompt_id)
-            work.task.add_done_callback(partial(self._forget, name, work))
+            self._live[work := Work(turns, prompt_id)] = name
+            work.task.add_done_callback(lambda _: self._live.pop(work))
         elif work:  # The events begin again from the start of the work, so its entries must not.
             earlier = [
                 e for e in entries if e.meta.get("turn") not in work.turn_ids or _is_prompt(e)
@@ -131,9 +132,20 @@ class AgUiServer:
             async for event in work.events():
                 yield event
 
-    def _forget(self, name: str, work: Work, _: object) -> None:
-        if self._live.get(name) is work:
-            del self._live[name]
+    def _work_in(self, name: str) -> list[Work]:
+        return [work for work, its_name in self._live.items() if its_name == name]
+
+
+def _place_of_edit(
+    name: str, asked: agui.RunAgentInput, entries: Sequence[AgentEntry], is_new: bool
+) -> str | None:
+    """Return the entry to fork before. That leaves the branch, so a repeated edit has none."""
+    if (given := _option(asked, "before")) is None:
+        return None
+    found = next((e.id for e in entries if e.id in (given, entry_id_for(name, given))), None)
+    if found is None and is_new:
+        raise SessionError("not_found", "The message to edit is not on the active branch.")
+    return found
 
 
 def _option(asked: agui.RunAgentInput, key: str) -> str | None:

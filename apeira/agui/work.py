@@ -61,5 +61,6 @@ async def _translated(turn: BackgroundTurn) -> AsyncIterator[agui.BaseEvent]:
             error = event.error
     for each in translator.close():
         yield each
-    if error:
+    is_a_repeat = isinstance(error, SessionError) and error.code == "exists"
+    if error and not is_a_repeat:
         raise error if isinstance(error, SessionError) else TurnFailed(str(error))

@@ -112,8 +112,8 @@ class Transaction:
         moved = (each.name for each in updates if not each.name.startswith(TRACKING_FOLDERS))
         repository.ref_changes.note(moved)
         with repository.updating_worktrees(updates, self.failures), repository.objects.flushed():
-            if repository.publish:  # The remote decides, and these refs only follow it.
-                repository.publish(updates)
+            if repository.authority:
+                repository.authority.publish(updates)
             repository.refs.log_renames(self._renames, self._committer)
             if self._is_atomic:
                 repository.ref_journal.apply(updates)

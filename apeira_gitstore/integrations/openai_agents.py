@@ -51,7 +51,7 @@ class GitSession:
         self.session_settings: SessionSettings | None = coerce_session_settings(
             session_settings or {}
         )
-        self._sessions = store_at(path, OPENAI_AGENTS)
+        self._sessions = store_at(path, OPENAI_AGENTS, self.session_id)
         self.store = self._sessions.within(session_name(self.session_id))
         self._read_cache = ReadCache()
 

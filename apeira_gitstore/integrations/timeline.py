@@ -208,7 +208,7 @@ class Conversations(Generic[L]):
             is_free = not any(map(view.branch, branches))
             return Change("append", branches if is_whole and is_free else {})
 
-        if (await self.store.backend.update(rule)).is_empty:
+        if (await self.store.backend.only(source, target).update(rule)).is_empty:
             return False
         await self.conversation(target).update_info(meta={"fork": True})
         return True
@@ -255,9 +255,9 @@ class _Open(Generic[L]):
         return timeline
 
 
-def store_at(place: Place, framework: str) -> GitStore:
+def store_at(place: Place, framework: str, only_id: str | None = None) -> GitStore:
     if isinstance(place, GitStore):
-        return type(place)(place.path, place.backend.for_framework(framework))
+        return type(place)(place.path, place.backend.for_framework(framework, only_id))
     if os.fspath(place) == ":memory:":
         raise ValueError("A Git store is kept on disk. Give it the path of a folder.")
     return git_storage(place, namespace=framework)

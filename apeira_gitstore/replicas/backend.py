@@ -57,13 +57,14 @@ class RemoteBackend(GitBackend):
         full_name = "/".join(filter(None, [self.namespace, namespace]))
         return self._child(full_name, conversation_names.name_of(namespace))
 
-    def for_framework(self, folder: str) -> RemoteBackend:
+    def for_framework(self, folder: str, only_id: str | None = None) -> RemoteBackend:
         child = self.within(folder)
         child._given_name = self._given_name
+        if only_id is not None:
+            child._address = self._child(self.namespace, only_id).url
         return child
 
     def only(self, *names: str) -> RemoteBackend:
-        """Return this backend for work on some of its conversations, which share a remote."""
         narrow, children = copy(self), [self.conversation(each) for each in names if each]
         if children and all(names):
             if len({each.url for each in children}) > 1:

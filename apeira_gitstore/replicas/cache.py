@@ -47,7 +47,9 @@ class Cache:
 
     def separate(self) -> "Cache":
         """Return an empty cache in the same folder, for work that must not disturb this one."""
-        return Cache(self.folder, 2**63, self._sign)
+        other = Cache(self.folder, 2**63, self._sign)
+        other.claims = self.claims
+        return other
 
     def empty(self, url: str | None = None) -> None:
         """Delete one remote's replica, or all, as soon as no call uses it. This blocks."""

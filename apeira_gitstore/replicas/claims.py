@@ -25,10 +25,15 @@ class Claims:
     def is_held(self, url: str, ref: str) -> bool:
         return (url, ref) in self._tips
 
+    def is_busy(self, url: str, view: GitView, branch: str) -> bool:
+        """Whether a turn is running on a branch, here or on any other replica."""
+        ref = view.ref_names.branches + branch
+        return self.is_held(url, ref) or self._is_taken_elsewhere(view, branch)
+
     def take(self, url: str, view: GitView, branch: str) -> bool:
         ref = view.ref_names.branches + branch
         with self._lock:
-            if self.is_held(url, ref) or self._is_taken_elsewhere(view, branch):
+            if self.is_busy(url, view, branch):
                 return False
             self._tips[url, ref] = view.refs.commit(ref) or root.COMMIT
         return True

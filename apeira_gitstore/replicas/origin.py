@@ -14,13 +14,15 @@ from apeira_gitstore.history.ref_names import (
     INFO,
     NAMESPACES,
     PRIVATE,
+    TRASH,
     RefNames,
     parse_ref,
 )
+from apeira_gitstore.replicas.claims import Claims
 from apeira_gitstore.repo.git_process import Finished, Git
 from apeira_gitstore.repo.refs import HEADS, RefMoved, RefUpdate
 
-_SHARED_KINDS = ("branch", "info", "log", "kept", "detached", "erasures")
+_SHARED_KINDS = ("branch", "info", "log", "kept", "detached", "erasures", "trash", "logs")
 _FRONT_PAGE = HEADS + front_page.BRANCH
 _FETCH = (
     *("-c", "fetch.unpackLimit=1", "-c", "core.fsync=none"),
@@ -41,10 +43,10 @@ class Refused(SyncError):
 class Origin:
     """The remote of one cache. Call it while holding the writers' lock."""
 
-    def __init__(self, history: GitHistory, url: str) -> None:
+    def __init__(self, history: GitHistory, url: str, claims: Claims) -> None:
         self.has_seen_an_erasure = False
         self._history, self._repository, self._url = history, history.repository, url
-        self._git = Git(history.path)
+        self._git, self._claims = Git(history.path), claims
         self._erasures: list[str] | None = None
         self._has_default_branch = not is_url(url) or url.startswith("file:")
 
@@ -72,6 +74,8 @@ class Origin:
 
         If another replica has moved one, fetch that and raise `RefMoved`.
         """
+        if any(self._repository.refs.read(each.name) != each.old for each in updates):
+            raise RefMoved
         shared = [
             e for e in updates if e.name != "HEAD" and parse_ref(e.name).kind in _SHARED_KINDS
         ]
@@ -80,6 +84,10 @@ class Origin:
         shared.sort(key=lambda each: not each.name.startswith(ERASURES))
         for start in range(0, len(shared), _REFS_PER_PUSH):
             self._push(shared[start : start + _REFS_PER_PUSH])
+        self._claims.follow(self._url, updates)
+
+    def has_running_turn(self, branch: str) -> bool:
+        return self._claims.is_busy(self._url, self._history.view(), branch)
 
     def _push(self, updates: Sequence[RefUpdate]) -> None:
         leases = [f"--force-with-lease={name}:{_text(old)}" for name, old, _ in updates]
@@ -90,9 +98,7 @@ class Origin:
         if "\n!\t" not in done.output:
             raise SyncError("storage", f"Cannot write to {self._failure(done)}")
         # Hosts word a lost race in many ways, so look at what is there.
-        self.fetch(
-            {parse_ref(each.name).namespace for each in updates if _is_a_conversations(each)}
-        )
+        self.fetch({_namespace_of(each.name) for each in updates if _is_a_conversations(each)})
         if any(self._repository.refs.read(each.name) != each.old for each in updates):
             raise RefMoved
         rows = (line.split("\t") for line in done.output.split("\n") if line.startswith("!\t"))
@@ -123,7 +129,15 @@ def _patterns(namespace: str) -> Iterator[str]:
     """Yield patterns for a namespace's refs. Git would fail on a plain name that is absent."""
     names = RefNames(namespace or None)
     yield from (f"{names.branches}*", f"{INFO}{names.folder}*", f"{NAMESPACES}{names.nested_stem}*")
-    yield from [f"{names.private}*"] if namespace else [f"{PRIVATE}log*", f"{names.kept}*"]
+    if namespace:
+        yield f"{names.private}*"
+    else:  # An erasure must also see what ordinary clones have left there.
+        yield from (f"{PRIVATE}log*", f"{names.kept}*", f"{TRASH}*", "refs/tags/*")
+
+
+def _namespace_of(ref: str) -> str:
+    """Return the namespace whose fetch includes a ref."""
+    return "" if ref.startswith(TRASH) else parse_ref(ref).namespace
 
 
 def _is_a_conversations(update: RefUpdate) -> bool:

@@ -8,7 +8,7 @@ import time
 import uuid
 import weakref
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from contextlib import suppress
 from math import inf
@@ -23,7 +23,6 @@ from apeira_gitstore.replicas.origin import Origin
 from apeira_gitstore.replicas.shared_pushes import Write, write_waiting
 from apeira_gitstore.repo import location
 from apeira_gitstore.repo.lanes import Lane
-from apeira_gitstore.repo.refs import RefMoved, RefUpdate
 from apeira_gitstore.repo.repository import Repository
 
 _FOLDER = re.compile("replica-[0-9a-f]{32}")
@@ -67,16 +66,7 @@ class Replica:
     def open(self, lane: Lane) -> GitHistory:
         """Open a lane, on which every transaction goes to the remote first. This blocks."""
         history = GitHistory(Repository(self.path, lane), None, self._sign)
-        origin = Origin(history.within(None), self.url)
-        claims, url, refs = self._claims, self.url, history.repository.refs
-
-        def publish(updates: Sequence[RefUpdate]) -> None:
-            if any(refs.read(each.name) != each.old for each in updates):
-                raise RefMoved
-            origin.publish(updates)
-            claims.follow(url, updates)
-
-        history.repository.publish = publish
+        history.repository.authority = origin = Origin(history, self.url, self._claims)
         self._origins.setdefault(lane, origin)
         return self._lanes.setdefault(lane, history)
 
@@ -105,7 +95,7 @@ class Replica:
         for history in self._lanes.values():
             if history.repository.pid == os.getpid():
                 history.repository.thread.submit(history.objects.close).result()
-            history.repository.publish = None
+            history.repository.authority = None
         self.delete()
 
     def _is_fresh(self, namespace: str, since: float) -> bool:

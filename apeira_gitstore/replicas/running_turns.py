@@ -26,8 +26,9 @@ def has_running_turn(tip: Node, other_tips: Iterable[Node]) -> bool:
         return False
     if not _ends_inside_a_turn(tip):
         return False
-    # A fork from the middle of a turn ends the same way, but in an entry of another branch.
-    return all(e.origin != last.origin for node in nodes_of(other_tips) for e in node.records)
+    # A fork from the middle of a turn ends the same way, but the turn has gone on elsewhere.
+    further = (each for each in other_tips if next(each.latest_first(), last).origin != last.origin)
+    return all(each.origin != last.origin for node in nodes_of(further) for each in node.records)
 
 
 def _ends_inside_a_turn(tip: Node) -> bool:

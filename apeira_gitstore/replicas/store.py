@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from apeira import SessionError
+from apeira_gitstore.erasure.erase import Erased
+from apeira_gitstore.format.addresses import without_login
 from apeira_gitstore.history.conversation_names import as_a_name
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.renames import rename_conversation
 from apeira_gitstore.replicas.backend import RemoteBackend, UrlOf
 from apeira_gitstore.replicas.cache import Cache
+from apeira_gitstore.reports import Leftover
 from apeira_gitstore.store.git_store import GitStore
 
 if TYPE_CHECKING:
-    from apeira_gitstore.erasure.erase import Erased
     from apeira_gitstore.history.conversation import ConversationInfo
     from apeira_gitstore.reports import SyncReport
     from apeira_gitstore.search.hits import SearchHit
@@ -84,7 +87,10 @@ class RemoteStore(GitStore):
         await self.backend.finish_session_writes()
         scratch = self.backend.cache.separate()
         try:
-            return await self.backend.on_a_whole_copy(scratch).change(work)
+            receipt = await self.backend.on_a_whole_copy(scratch).change(work)
+            if isinstance(receipt, Erased):
+                receipt.leftovers = list(_on_the_remote(receipt.leftovers, self.backend.url))
+            return receipt
         finally:
             await asyncio.to_thread(scratch.empty)
             if not dry_run:
@@ -93,6 +99,14 @@ class RemoteStore(GitStore):
 
     def _only(self, *names: str) -> RemoteStore:
         return RemoteStore(self.path, self.backend.only(*names))
+
+
+def _on_the_remote(leftovers: list[Leftover], url: str) -> Iterator[Leftover]:
+    """Keep the tags that hold erased text. All else was in the copy, which is deleted."""
+    for each in leftovers:
+        if (tag := each.holder.removeprefix("The tag ")) != each.holder:
+            command = shlex.join(["git", "push", without_login(url), f":refs/tags/{tag}"])
+            yield Leftover(f"{each.holder} on the remote", command, "remote")
 
 
 def _nothing_to_sync() -> SessionError:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import get_args
+from typing import Protocol, get_args
 
 from dulwich.errors import NotGitRepository
 from dulwich.repo import Repo, UnsupportedExtension, UnsupportedVersion
@@ -55,6 +55,15 @@ def open_lanes(path: Path) -> list["Repository"]:
         return [each for each in found if each]
 
 
+class Authority(Protocol):
+    """The remote of which a repository is only a cache."""
+
+    def publish(self, updates: Sequence[RefUpdate]) -> None:
+        """Make updates there, before they are made here."""
+
+    def has_running_turn(self, branch: str) -> bool: ...
+
+
 class Repository:
     """A Git repository on disk. It is not thread-safe: use it from `thread` only."""
 
@@ -76,7 +85,7 @@ class Repository:
         self.removals = Removals(self.own_folder)
         self.ref_journal = RefJournal(self.refs, self.git_dir)
         self.watcher = Watcher(self.git_dir, self.common_dir)
-        self.publish: Callable[[Sequence[RefUpdate]], None] | None = None  # Set in a cache.
+        self.authority: Authority | None = None
         self._worktrees: dict[tuple[Path, Path], Worktree] = {}
         self._git_dir_fd = os.open(self.git_dir, os.O_RDONLY)  # Prevents reuse of its inode.
         weakref.finalize(self, os.close, self._git_dir_fd)
@@ -156,6 +165,8 @@ class Repository:
 
     def claim(self, branch: str) -> Callable[[], None] | None:
         """Lock a branch, by its full name, for a turn. `None` if one holds it already."""
+        if self.authority and self.authority.has_running_turn(branch):
+            return None
         return disk.claim(self.own_folder / "turn", HEADS + branch)
 
     @contextmanager

@@ -63,9 +63,13 @@ class GitBackend:
         self._children.add(child)
         return child
 
-    def for_framework(self, folder: str) -> GitBackend:
-        """Return the namespace in which a framework keeps its conversations."""
+    def for_framework(self, folder: str, only_id: str | None = None) -> GitBackend:
+        """Return the namespace of a framework's conversations, perhaps for work on only one."""
         return self.within(folder)
+
+    def only(self, *names: str) -> GitBackend:
+        """Return this backend for work on some of its conversations. A remote one fetches those."""
+        return self
 
     async def run(self, work: Callable[[GitHistory], T], lane: Lane = "background") -> T:
         """Do blocking work on a lane's thread, by default beside the sessions' reads and writes."""

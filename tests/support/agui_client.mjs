@@ -32,6 +32,7 @@ await reopened.runAgent({ forwardedProps: { before: reopened.messages.at(-1).id 
 report.regenerated = said(reopened).at(-1);
 const editing = client([{ id: "second", role: "user", content: "Never mind" }]);
 await editing.runAgent({ forwardedProps: { before: "first" } });
-await editing.runAgent({});
+editing.setMessages([{ id: "second", role: "user", content: "Never mind" }]);
+await editing.runAgent({ forwardedProps: { before: "first" } }); // A repeat changes nothing.
 report.edited = said(editing);
 console.log(JSON.stringify(report));

@@ -1,4 +1,5 @@
 import asyncio
+import shlex
 import shutil
 from itertools import count
 
@@ -119,6 +120,10 @@ async def test_a_turn_waits_for_another_replicas_however_long_that_is_silent(rep
     await gate.reached()
     with pytest.raises(SessionError, match="turn is running"):
         await session_on(b).storage.append(entry("input", user("between")))
+    await session_on(b).fork("copy", checkout=False)
+    for change in (b.rename("chat", "other"), b.purge("chat")):
+        with pytest.raises(SessionError, match="turn is running"):
+            await change
     second = asyncio.create_task(ask(b, "two"))
     await asyncio.sleep(3)
     gate.open()
@@ -231,6 +236,32 @@ async def test_a_clone_of_the_remote_works_beside_the_replicas(replica, hub, tmp
     await laptop.purge("chat")
     await laptop.push(redacted=True)
     assert await ask(store, "anew") == "anew"
+
+
+async def test_a_purge_takes_a_clones_trash_and_reports_a_tag(replica, hub, tmp_path):
+    store = replica()
+    await ask(store, "xylophone")
+    laptop = await clone_store(str(hub), tmp_path / "laptop")
+    await laptop.rename("chat", "renamed")
+    await laptop.sync()
+    git(hub, "tag", "mark", "renamed/main")
+    [leftover] = (await store.purge("renamed")).leftovers
+    git(laptop.path, *shlex.split(leftover.command)[1:])
+    assert "xylophone" not in git(hub, "log", "--all", "-p")
+
+
+async def test_a_repeated_turn_goes_on_only_if_it_had_failed(replica):
+    store = replica()
+
+    def attempt(reply):
+        return run(agent_on(store, runner=scripted(reply)), user("Hi"), entry_id="p1")
+
+    with pytest.raises(ValueError, match="down"):
+        await attempt(ValueError("down"))
+    await attempt("Hello")
+    with pytest.raises(SessionError, match="had its turn"):
+        await attempt("Hello again")
+    assert len(await session_on(store).build_input()) == 2
 
 
 async def test_each_tenant_has_its_own_repository(replica, tmp_path):
