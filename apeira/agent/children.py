@@ -1,6 +1,7 @@
 """Child agents: forking an agent, and using one as a tool."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 
 from apeira.agent.agent import Agent, create_agent
 from apeira.agent.plugins import Plugin
@@ -51,12 +52,21 @@ async def fork(
 
 
 def as_tool(
-    agent: Agent, *, name: str = "ask_agent", description: str = "Give a task to another agent."
+    agent: Agent,
+    *,
+    name: str = "ask_agent",
+    description: str = "Give a task to another agent.",
+    remember: bool = False,
 ) -> Tool:
-    """Make a tool that runs one turn of `agent` and returns its reply."""
+    """Make a tool that runs one turn on a fork of `agent`, and returns its reply.
+
+    With `remember`, each turn is the agent's own, so every caller sees what the others have asked.
+    """
 
     async def ask(input: str) -> str:
-        if (result := await run(agent, user(input))).stop_reason == "approval":
+        async with nullcontext(agent) if remember else await fork(agent) as child:
+            result = await run(child, user(input))
+        if result.stop_reason == "approval":
             raise ApeiraError("the agent has stopped, since one of its tools needs approval.")
         return result.text
 

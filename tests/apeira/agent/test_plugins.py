@@ -191,6 +191,18 @@ async def test_an_agent_serves_as_a_tool():
     assert outputs[1::2] == ["Oslo", "Error: RuntimeError: lost"]
 
 
+@pytest.mark.parametrize(("remember", "sizes", "kept"), [(False, [3, 3], 2), (True, [3, 5], 6)])
+async def test_a_tool_shows_one_caller_what_another_asked_only_if_told_to(remember, sizes, kept):
+    helper = create_agent(runner=(model := scripted(*"ABC")))
+    await run(helper, user("A briefing."))
+    shared = as_tool(helper, remember=remember)
+    for secret in ("XX00", "YY11"):
+        lead = scripted(tool_call("ask_agent", input=secret), "done")
+        await run(create_agent(runner=lead, tools=[shared]), user("go"))
+    assert [len(each.input) for each in model.requests[1:]] == sizes
+    assert sum(each.type == "input" for each in await helper.storage.read()) == kept
+
+
 @pytest.mark.parametrize("place", ["input", "entries", "transform_entries", "prepare_step"])
 async def test_what_a_runner_or_a_hook_changes_in_place_does_not_outlast_its_turn(place):
     model, seen = scripted(*"ABC"), []
