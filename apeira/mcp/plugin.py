@@ -1,4 +1,4 @@
-"""`mcp_tools()`: the tools of MCP servers, as a plugin. Needs the extra `mcp`."""
+"""`mcp_tools()`: the tools of MCP servers, as a plugin."""
 
 import asyncio
 import json
@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from apeira.agent.agent import Agent
-from apeira.agent.plugins import Plugin, Turn
+from apeira.agent.plugins import Turn
 from apeira.core.errors import ApeiraError
 from apeira.core.tools import Tool, raw_tool
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 NeedsApproval = bool | Iterable[str] | Callable[[str, dict[str, Any]], bool]
 
+_IDLE_SECONDS = 3
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 
 
@@ -34,7 +35,7 @@ def mcp_tools(
     headers: Mapping[str, str] | None = None,
     needs_approval: NeedsApproval = False,
     timeout: float = 120.0,
-) -> Plugin:
+) -> "McpTools":
     """Make a plugin of one server's tools, by `command` or `url`, or of those in an `.mcp.json`.
 
     `needs_approval` is true for every tool, or their names, or a function of a name and arguments.
@@ -45,19 +46,23 @@ def mcp_tools(
         raise TypeError("Give mcp_tools() one of an .mcp.json, command= or url=.")
     one = {"command": command, "args": args, "env": env, "url": url, "headers": headers}
     settings = {"mcp": one} if config is None else _servers_in(config)
-    return _McpTools(
+    return McpTools(
         [Server(name, each, timeout) for name, each in settings.items()], needs_approval
     )
 
 
-class _McpTools:
-    """Servers run from the first agent's start until the last one stops."""
+class McpTools:
+    """Servers run while an agent has this plugin or `async with` holds it, and a moment longer.
+
+    That moment lets the agents of requests that follow one another share a process.
+    """
 
     name = "mcp"
 
     def __init__(self, servers: list["Server"], needs_approval: NeedsApproval) -> None:
         self._servers = servers
-        self._agents = 0
+        self._users = 0
+        self._closing: asyncio.Task[None] | None = None
         self._guarded: set[str] = set()
         if isinstance(needs_approval, bool) or callable(needs_approval):
             self._needs_approval = needs_approval
@@ -67,8 +72,10 @@ class _McpTools:
             )
             self._needs_approval = False
 
-    async def init(self, agent: Agent) -> None:
-        self._agents += 1
+    async def __aenter__(self) -> Self:
+        self._users += 1
+        if self._closing and not self._closing.done():
+            self._closing.cancel()
         try:
             await asyncio.gather(*(each.connect() for each in self._servers))
             offered = {tool.name for each in self._servers for tool in each.tools}
@@ -77,24 +84,42 @@ class _McpTools:
                     f"needs_approval has {unknown}. The tools are {', '.join(sorted(offered))}."
                 )
         except BaseException:
-            await self.stop(agent)
+            await self.__aexit__()
             raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._users -= 1
+        await self._close_if_unused()
+
+    async def init(self, agent: Agent) -> None:
+        await self.__aenter__()
 
     async def stop(self, agent: Agent) -> None:
-        self._agents -= 1
-        if not self._agents:
+        self._users -= 1
+        if not self._users:
+            self._closing = asyncio.create_task(self._close_if_unused(after=_IDLE_SECONDS))
+
+    async def _close_if_unused(self, after: float = 0) -> None:
+        await asyncio.sleep(after)
+        if not self._users:
             await asyncio.gather(*(each.close() for each in self._servers))
 
-    def extend_tools(self, turn: Turn) -> list[Tool]:
+    def extend_instructions(self, turn: Turn) -> str:
+        return "\n\n".join(filter(None, (each.instructions for each in self._servers)))
+
+    async def extend_tools(self, turn: Turn) -> list[Tool]:
         """Offer each tool under its own name, or after its server's where that clashes."""
+        for server in self._servers:
+            await server.refresh()
         offered = [(server, tool) for server in self._servers for tool in server.tools]
         taken = {tool.name for tool in turn.agent.tools}
         for other in turn.agent.plugins:
             if other is self:
                 break
             taken |= (
-                {each.name for each in other.extend_tools(turn)}
-                if isinstance(other, _McpTools)
+                {each.name for each in await other.extend_tools(turn)}
+                if isinstance(other, McpTools)
                 else set()
             )
         uses, tools = Counter(_valid(tool.name) for _, tool in offered), []

@@ -2,20 +2,33 @@
 
 import asyncio
 import json
+import os
+import re
 import sys
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+from mcp.shared.exceptions import ConnectionClosedError
 
 from apeira.core.errors import ApeiraError
 from apeira.core.inputs import ContentPart
 from apeira.core.records import MAX_ENTRY_BYTES
 from apeira.core.tools import ToolResult
+
+# Besides the SDK's few, such as PATH and HOME. All others may be secrets.
+_INHERITED = re.compile(
+    r"(https?|all|no)_proxy|ssl_cert_(file|dir)|(requests|curl)_ca_bundle|node_extra_ca_certs"
+    r"|node_use_env_proxy|lang|lc_all|tmpdir|tz",
+    re.IGNORECASE,
+)
+# The words of the SDK and of its servers, for a session that the server no longer has.
+_SESSION_IS_GONE = ("Session terminated", "Session not found")
 
 
 class Server:
@@ -24,6 +37,8 @@ class Server:
     def __init__(self, name: str, settings: Mapping[str, Any], timeout: float) -> None:
         self.name = name
         self.tools: list[types.Tool] = []
+        self.instructions = ""
+        self._has_changed = False
         self._settings, self._timeout = settings, timeout
         self._holder: asyncio.Task[None] | None = None
         self._client: asyncio.Future[Client] | None = None
@@ -39,32 +54,39 @@ class Server:
             self._holder = None
             await asyncio.wait([holder])
 
+    async def refresh(self) -> None:
+        """List the tools again, if the server has said that they have changed."""
+        if self._has_changed:
+            self._has_changed = False
+            try:
+                self.tools = await _tools_of(await self.connect())
+            except (MCPError, ApeiraError):  # A call to one of the old ones will say what is wrong.
+                self._has_changed = True
+
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         """Call a tool. One that is cut short is not repeated, since it may have run."""
         client = await self.connect()
         try:
             result = await client.call_tool(name, arguments)
         except MCPError as error:
-            if error.code != types.CONNECTION_CLOSED and "session" not in str(error).lower():
+            if not (isinstance(error, ConnectionClosedError) or error.message in _SESSION_IS_GONE):
                 return ToolResult.error(str(error))
             await self.close()
             return ToolResult.error(
                 f"the MCP server {self.name} has stopped. The call may have taken effect."
             )
         parts = [*map(_part, result.content)]
-        if not parts and result.structured_content is not None:
-            parts = [{"type": "input_text", "text": json.dumps(result.structured_content)}]
+        if (data := result.structured_content) is not None and not _is_said_by(parts, data):
+            parts.append({"type": "input_text", "text": json.dumps(data, ensure_ascii=False)})
         texts = [each["text"] for each in parts if each["type"] == "input_text"]
         return ToolResult("\n".join(texts) if len(texts) == len(parts) else parts, result.is_error)
 
     async def _hold(self, ready: asyncio.Future[Client]) -> None:
         try:
             async with self._connected() as client:
-                tools = (page := await client.list_tools()).tools
-                while page.next_cursor:
-                    tools += (page := await client.list_tools(cursor=page.next_cursor)).tools
-                self.tools = tools
+                self.tools, self.instructions = await _tools_of(client), client.instructions or ""
                 ready.set_result(client)
+                await self._listen(client)
                 await asyncio.Event().wait()
         except Exception as error:
             if not ready.done():
@@ -77,16 +99,27 @@ class Server:
         finally:
             ready.cancel()
 
+    async def _listen(self, client: Client) -> None:
+        """Ask to be told of changes. Servers from before 2026-07-28 tell without being asked."""
+        if (offer := client.server_capabilities.tools) and offer.list_changed:
+            with suppress(ListenNotSupportedError, SubscriptionLost, MCPError, TimeoutError):
+                async with client.listen(tools_list_changed=True) as changes:
+                    async for _ in changes:
+                        self._has_changed = True
+
+    async def _on_message(self, message: object) -> None:
+        self._has_changed |= isinstance(message, types.ToolListChangedNotification)
+
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[Client]:
         settings = {key: value for key, value in self._settings.items() if value}
         async with AsyncExitStack() as stack:
             if "command" in settings:
                 process = {
-                    key: settings[key]
-                    for key in ("command", "args", "env", "cwd")
-                    if key in settings
+                    key: settings[key] for key in settings.keys() & {"command", "args", "cwd"}
                 }
+                inherited = {k: each for k, each in os.environ.items() if _INHERITED.fullmatch(k)}
+                process["env"] = {**inherited, **settings.get("env", {})}
                 transport = stdio_client(
                     StdioServerParameters(**process), sys.__stderr__ or sys.stderr
                 )
@@ -101,8 +134,28 @@ class Server:
                     settings["url"], http_client=http, max_sse_event_size=MAX_ENTRY_BYTES
                 )
             yield await stack.enter_async_context(
-                Client(transport, read_timeout_seconds=self._timeout)
+                Client(
+                    transport, read_timeout_seconds=self._timeout, message_handler=self._on_message
+                )
             )
+
+
+async def _tools_of(client: Client) -> list[types.Tool]:
+    tools = [*(page := await client.list_tools(cache_mode="bypass")).tools]
+    while page.next_cursor:
+        tools += (page := await client.list_tools(cursor=page.next_cursor)).tools
+    return tools
+
+
+def _is_said_by(parts: list[ContentPart], data: Any) -> bool:
+    """Whether the text repeats the data, as it does from a server that sends it both ways."""
+    texts = [each["text"] for each in parts if each["type"] == "input_text"]
+    values: list[Any] = texts[:]
+    with suppress(ValueError):
+        values = [json.loads(each) for each in texts]
+    # SDKs put what is no object under "result", and give each member of a list its own text.
+    forms = [values, texts, *values, *texts]
+    return data in values or any(data == {"result": each} for each in forms)
 
 
 def _part(content: types.ContentBlock) -> ContentPart:

@@ -67,10 +67,7 @@ async def chat(
     if given["base_url"]:
         apeira.chat("", base_url=given["base_url"])  # Refuse a bad address before making a store.
     text, attachments = _single_prompt(prompt), [*map(_attachment, files)]
-    try:
-        tools = [apeira.mcp_tools(mcp, needs_approval=True)] if mcp else []
-    except ImportError as error:
-        raise click.ClickException(str(error)) from None
+    tools: list[apeira.Plugin] = [apeira.mcp_tools(mcp, needs_approval=True)] if mcp else []
     async with locator.creating() as store:
         if sync and (await store.status(fetch=False)).remote is None:
             await store.pull()  # Fail now, with advice on adding a remote.

@@ -1,10 +1,11 @@
 """Against a real server process."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pytest
 
@@ -31,6 +32,44 @@ async def test_text_images_errors_and_a_server_that_dies():
     )
     assert picture == [{"type": "input_image", "image_url": "data:image/png;base64,UE5H"}]
     assert (failed.startswith("Error"), "has stopped" in died, total) == (True, True, "3")
+
+
+async def test_an_error_is_passed_on_and_data_is_sent_once():
+    before, refused, rows, after = await outputs(
+        mcp_tools(**STDIO), *map(tool_call, ("pid", "refuse", "rows", "pid"))
+    )
+    assert ("session_name" in refused, rows, after) == (True, 'One row.\n{"city": "Oslo"}', before)
+
+
+async def test_a_server_gets_the_proxy_and_no_secret(monkeypatch):
+    for name in ("no_proxy", "NODE_EXTRA_CA_CERTS", "SHOP_TOKEN"):
+        monkeypatch.setenv(name, "x")
+    [names] = await outputs(mcp_tools(**STDIO), tool_call("variables"))
+    assert {"no_proxy", "NODE_EXTRA_CA_CERTS", "SHOP_TOKEN"} - {*names.split()} == {"SHOP_TOKEN"}
+
+
+async def test_instructions_and_tools_that_change():
+    script = scripted(tool_call("log_in"), tool_call("pid"), "ok", tool_call("log_out"), "ok")
+    async with create_agent(runner=script, plugins=[mcp_tools(**STDIO)]) as agent:
+        await run(agent, user("In"))
+        assert (await run(agent, user("Out"))).output[1]["output"] == "bye"
+    assert script.requests[0].instructions == "Prices are in kroner."
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+async def test_the_agents_of_requests_share_a_process_which_then_ends(is_held):
+    plugin = mcp_tools(**STDIO)
+    async with plugin if is_held else nullcontext():
+        [pid] = {(await outputs(plugin, tool_call("pid")))[0] for _ in range(3)}
+
+    def has_ended():
+        try:
+            os.kill(int(pid), 0)
+        except ProcessLookupError:
+            return True
+
+    assert has_ended() if is_held else not has_ended()
+    await eventually(has_ended)
 
 
 async def test_a_file_with_variables_and_names_that_clash(tmp_path, monkeypatch):

@@ -3,10 +3,11 @@
 import os
 import sys
 
+from mcp import MCPError, types
 from mcp.server import MCPServer
-from mcp.server.mcpserver import Image
+from mcp.server.mcpserver import Context, Image
 
-server = MCPServer("shop", log_level="CRITICAL")
+server = MCPServer("shop", instructions="Prices are in kroner.", log_level="CRITICAL")
 
 
 @server.tool()
@@ -28,6 +29,34 @@ def greeting() -> str:
 @server.tool()
 def die() -> str:
     os._exit(1)
+
+
+@server.tool()
+def pid() -> int:
+    return os.getpid()
+
+
+@server.tool()
+def variables() -> str:
+    return " ".join(os.environ)
+
+
+@server.tool()
+def refuse() -> str:
+    raise MCPError(-32000, "The argument session_name is required")
+
+
+@server.tool()
+def rows() -> types.CallToolResult:
+    summary = types.TextContent(type="text", text="One row.")
+    return types.CallToolResult(content=[summary], structured_content={"city": "Oslo"})
+
+
+@server.tool()
+async def log_in(context: Context) -> str:
+    server.add_tool(lambda: "bye", name="log_out")
+    await context.notify_tools_changed()
+    return "in"
 
 
 if sys.argv[1:]:
