@@ -71,6 +71,8 @@ def text_of_entry(type: str, data: Any, tool: str | None = None) -> str:
         case "custom", {"status": status, "name": _, "arguments": _} if type == APPROVAL:
             who, why = data.get("by"), data.get("reason")
             return f"{status}{f' by {who}' * bool(who)}: {_call(data)}{f': {why}' * bool(why)}"
+        case "custom", {"ids": []} if is_hiding(type):
+            return "messages put back in order"
         case "custom", {"operation": operation, "ids": list(ids)} if is_hiding(type):
             return f"{operation}: hidden from the model: {' '.join(str(id)[:8] for id in ids)}"
         case "custom", {"output": str(output)} if type == "import/tool-output":

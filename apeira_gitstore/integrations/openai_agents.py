@@ -1,12 +1,14 @@
 """`GitSession`: the OpenAI Agents SDK's `Session`, on Git."""
 
+import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agents.items import TResponseInputItem
+from agents.items import ModelResponse, TResponseInputItem
 from agents.memory import SessionSettings
 from agents.memory.session_settings import coerce_session_settings, resolve_session_limit
+from agents.models.fake_id import FAKE_RESPONSES_ID
 from agents.result import RunResultBase
 
 from apeira import AgentEntry, SessionError, entry
@@ -24,7 +26,7 @@ from apeira_gitstore.format.framework_names import OPENAI_AGENTS, SESSION_ID, se
 from apeira_gitstore.integrations.timeline import Place, store_at
 from apeira_gitstore.transcripts.conversation import MAIN, present
 
-_OTHER_ITEM = "openai-agents/item"
+_OTHER_ITEM, _USAGE = "openai-agents/item", "openai-agents.usage"
 
 
 @dataclass
@@ -80,11 +82,15 @@ class GitSession:
         await self._hide("clear", lambda view: self._items(view, "compact"))
 
     async def record_run(self, result: RunResultBase, *, model: str | None = None) -> None:
-        """Store the tokens of a finished run's requests. `model` defaults to its last agent's."""
+        """Store the tokens of a finished run's requests. `model` defaults to its last agent's.
+
+        A request that has been recorded is skipped, as when a run goes on after an approval.
+        """
         chosen = result.last_agent.model
         name = model or (chosen if isinstance(chosen, str) else getattr(chosen, "model", None))
         events = []
-        for usage in (each.usage for each in result.raw_responses):
+        for response in result.raw_responses:
+            usage = response.usage
             tokens = present(
                 input_tokens=usage.input_tokens,
                 output_tokens=usage.output_tokens,
@@ -92,8 +98,16 @@ class GitSession:
                 reasoning_tokens=usage.output_tokens_details.reasoning_tokens,
             )
             meta = present(model=name and str(name), usage=tokens)
-            events.append(Record.of(entry("event", {"type": "openai-agents.usage"}, meta=meta)))
-        await self._append(events)
+            events.append(entry("event", {"type": _USAGE, "request": _key_of(response)}, meta=meta))
+
+        def rule(view: View) -> Change:
+            stored = self._read_cache.entries(_active_branch(view)[1])
+            data = (e.data for e in stored if e.type == "event" and isinstance(e.data, dict))
+            known = {each.get("request") for each in data if each.get("type") == _USAGE}
+            new = [Record.of(each) for each in events if each.data["request"] not in known]
+            return _appending(view, new) if new else Change("append")
+
+        await self.store.backend.update(rule)
 
     async def purge(self) -> None:
         """Delete this conversation and destroy its items, hidden ones included."""
@@ -141,6 +155,12 @@ class GitSession:
         entries = without_hidden(self._read_cache.entries(_active_branch(view)[1]))
         types = ("input", _OTHER_ITEM, *other_types)
         return [each for each in entries if each.type in types]
+
+
+def _key_of(response: ModelResponse) -> str:
+    """Identify a request by the provider's id, or where there is none, by a mark on the object."""
+    given = response.response_id if response.response_id != FAKE_RESPONSES_ID else None
+    return given or str(vars(response).setdefault("_apeira_key", uuid.uuid4()))
 
 
 def _active_branch(view: View) -> tuple[str, Node]:

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic_ai import messages as parts
 from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelResponse
-from pydantic_core import to_jsonable_python
 
+from apeira import SessionError
 from apeira.backend import Item
 from apeira_gitstore.format import injected, items
 from apeira_gitstore.integrations.typed_json import TYPE, TypedJson
@@ -29,9 +29,6 @@ class Values(TypedJson):
             return {TYPE: "bytes", "value": ["base64", text]}  # Equal texts are stored once.
         return super().encode(value, depth)
 
-    def stand_in_for(self, value: Any) -> Any:
-        return to_jsonable_python(value)
-
 
 def encode(message: ModelMessage) -> Any:
     """Encode a message in pydantic-ai's own form, unless that loses a type, as of a result."""
@@ -42,11 +39,12 @@ def encode(message: ModelMessage) -> Any:
         if isinstance(part, dict)
     )
     values = Values({each.partition(",")[2] for each in urls})
-    with suppress(ValueError):
+    exact = values.encode(message)
+    with suppress(ValueError, SessionError):
         [fields] = ModelMessagesTypeAdapter.dump_python([message])
-        if decode(encoded := values.encode(fields)) == message:
+        if values.encode(decode(encoded := values.encode(fields))) == exact:
             return encoded
-    return values.encode(message)
+    return exact
 
 
 def decode(stored: Any) -> ModelMessage:

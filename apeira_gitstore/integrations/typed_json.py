@@ -5,7 +5,6 @@ data names, and calls no constructor or validator of an application's class: it 
 """
 
 import base64
-import dataclasses
 import ipaddress
 import math
 import re
@@ -14,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
-from enum import Enum
+from fractions import Fraction
 from functools import reduce
 from pathlib import Path, PosixPath, PurePosixPath
 from typing import Any, NamedTuple
@@ -22,14 +21,24 @@ from uuid import UUID
 from weakref import WeakValueDictionary
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, SecretBytes, SecretStr
+from pydantic import (
+    AnyHttpUrl,
+    AnyUrl,
+    FileUrl,
+    HttpUrl,
+    SecretBytes,
+    SecretStr,
+)
 
 from apeira import SessionError
 from apeira_gitstore.format.redaction import MARK
+from apeira_gitstore.integrations.instances import fields_of, instance_of
 
 TYPE = "$type"
 
 _MAX_DEPTH = 90  # Each level can take two of the 200 that an entry may have.
+_MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_SURROGATE = re.compile("([\ud800-\udfff])")  # JSON in UTF-8 cannot hold one.
 
 
 class Conversion(NamedTuple):
@@ -69,12 +78,17 @@ def _moment(kind: type[datetime] | type[time]) -> Conversion:
 
 _WRITTEN_AS_TEXT = (
     *(Decimal, UUID, Path, PosixPath, PurePosixPath, ZoneInfo, complex, float),
+    *(Fraction, AnyUrl, AnyHttpUrl, FileUrl, HttpUrl),
     *(ipaddress.IPv4Address, ipaddress.IPv4Interface, ipaddress.IPv4Network),
     *(ipaddress.IPv6Address, ipaddress.IPv6Interface, ipaddress.IPv6Network),
 )
 STANDARD: dict[type, Conversion] = {
     **{kind: Conversion(str, kind) for kind in _WRITTEN_AS_TEXT},
     **{kind: Conversion(list, kind) for kind in (tuple, set, frozenset)},
+    str: Conversion(
+        lambda text: [ord(e) if at % 2 else e for at, e in enumerate(_SURROGATE.split(text))],
+        lambda pieces: "".join(e if isinstance(e, str) else chr(e) for e in pieces),
+    ),
     int: Conversion(hex, lambda text: int(text, 16)),
     dict: Conversion(lambda fields: [list(pair) for pair in fields.items()], dict),
     deque: Conversion(lambda queue: [list(queue), queue.maxlen], lambda pair: deque(*pair)),
@@ -109,15 +123,16 @@ class TypedJson:
             return value
         if type(value) is list:
             return [self.encode(each, depth + 1) for each in value]
-        if type(value) is dict and TYPE not in value and all(type(key) is str for key in value):
+        if type(value) is dict and TYPE not in value and all(map(_is_json_text, value)):
             return {key: self.encode(each, depth + 1) for key, each in value.items()}
         if conversion := self._by_type.get(type(value)):
             name, simpler = type(value).__name__, conversion.simplify(value)
-        elif (simpler := _fields_of(value)) is not None:
+        elif (simpler := fields_of(value)) is not None:
             name = f"{type(value).__module__}:{type(value).__qualname__}"
             _written_classes[name] = type(value)
+            _check_readable(value, simpler)
         else:
-            return self.encode(self.stand_in_for(value), depth + 1)
+            raise _refusal(value)
         return {TYPE: name, "value": self.encode(simpler, depth + 1)}
 
     def decode(self, value: Any) -> Any:
@@ -130,26 +145,31 @@ class TypedJson:
         name, simpler = str(value[TYPE]), self.decode(value.get("value"))
         try:
             conversion = self._by_name.get(name)
-            return conversion.rebuild(simpler) if conversion else _instance(name, simpler)
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            return (
+                conversion.rebuild(simpler)
+                if conversion
+                else instance_of(_loaded_class(name), simpler)
+            )
+        except _MISFITS as error:
             if MARK.search(str(simpler)):  # A redacted date, say, is only text.
                 return simpler
             problem = f"A stored {name} cannot be read. It was edited, or its class has changed."
             raise SessionError("invalid_entry", problem) from error
 
-    def stand_in_for(self, value: Any) -> Any:
-        """Return what to store for a value of an unknown type, such as a subclass of `dict`."""
-        kinds: tuple[type[Any], ...] = (dict, list, int, float)
-        for kind in kinds:
-            if isinstance(value, kind):
-                return kind(value)
-        if isinstance(value, str):
-            return str.__str__(value)
-        raise SessionError(
-            "invalid_entry",
-            f"A value of type {type(value).__name__} cannot be stored, since nothing is pickled. "
-            "Use a dataclass, a pydantic model or plain data.",
-        )
+
+def _check_readable(value: object, fields: dict[str, Any]) -> None:
+    try:
+        instance_of(type(value), dict(fields))
+    except _MISFITS as error:
+        raise _refusal(value) from error
+
+
+def _refusal(value: object) -> SessionError:
+    return SessionError(
+        "invalid_entry",
+        f"A value of type {type(value).__name__} cannot be stored, since nothing is pickled. "
+        "Use a dataclass, a pydantic model or plain data.",
+    )
 
 
 def _is_json_scalar(value: object) -> bool:
@@ -157,53 +177,11 @@ def _is_json_scalar(value: object) -> bool:
         return -(2**63) <= value < 2**64
     if type(value) is float:
         return math.isfinite(value)
-    return value is None or type(value) in (str, bool)
+    return value is None or type(value) is bool or _is_json_text(value)
 
 
-def _fields_of(value: Any) -> dict[str, Any] | None:
-    """Return the fields of a pydantic model, an enum, a dataclass or a named tuple."""
-    if isinstance(value, BaseModel):
-        fields = {**vars(value), **(value.model_extra or {})}
-        unset = sorted(fields.keys() - value.model_fields_set)
-        return fields | ({"$unset": unset} if unset else {})
-    if isinstance(value, Enum):
-        return {"value": value.value}
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-        # What `__post_init__` has set, but no cached property.
-        attributes = getattr(value, "__dict__", {}).items()
-        return fields | {k: each for k, each in attributes if not hasattr(type(value), k)}
-    if isinstance(value, tuple) and hasattr(value, "_asdict"):
-        return dict(value._asdict())
-    return None
-
-
-def _instance(name: str, fields: dict[str, Any]) -> Any:
-    kind = _loaded_class(name)
-    if issubclass(kind, BaseModel):
-        unset = set(fields.pop("$unset", ()))
-        return kind.model_construct(fields.keys() - unset, **fields)
-    if issubclass(kind, Enum):
-        return kind(fields["value"])
-    if dataclasses.is_dataclass(kind):
-        instance = object.__new__(kind)
-        for each in dataclasses.fields(kind):
-            value = fields.pop(each.name) if each.name in fields else _default(each)
-            object.__setattr__(instance, each.name, value)
-        getattr(instance, "__dict__", {}).update(fields)
-        return instance
-    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
-        values = getattr(kind, "_field_defaults", {}) | fields
-        return tuple.__new__(kind, [values[each] for each in kind._fields])
-    raise SessionError("invalid_entry", f"The store names {name!r}, which is no class of data.")
-
-
-def _default(field: dataclasses.Field[Any]) -> Any:
-    if field.default_factory is not dataclasses.MISSING:
-        return field.default_factory()
-    if field.default is dataclasses.MISSING:
-        raise KeyError(field.name)
-    return field.default
+def _is_json_text(value: object) -> bool:
+    return type(value) is str and (value.isascii() or not _SURROGATE.search(value))
 
 
 def _loaded_class(name: str) -> type[Any]:

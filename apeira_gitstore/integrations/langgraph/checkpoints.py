@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, DeltaChannelHistory, PendingWrite
 
 from apeira.backend import Change, Record
-from apeira_gitstore.integrations.langgraph import readable
+from apeira_gitstore.integrations.langgraph import readable, showing
 from apeira_gitstore.integrations.langgraph.state import (
     StateReader,
     StateWriter,
@@ -87,8 +87,10 @@ def put(
         _continue_after(thread, draft, parent)
     writer = StateWriter(thread, draft, namespace)
     channels = {name: writer.encode(each) for name, each in checkpoint["channel_values"].items()}
-    if parent and not namespace:
-        readable.follow_edits(thread, draft, parent, channels, writer)
+    if parent and not namespace and showing.is_whole(metadata):
+        # Its tasks' writes may have arrived first, and they are part of the state.
+        pending = thread.pending_messages(("", checkpoint["id"]))
+        showing.follow_state(thread, draft, parent, channels, writer, pending)
     rest = {key: each for key, each in checkpoint.items() if key != "channel_values"}
     stored = {
         "namespace": namespace,
@@ -109,10 +111,12 @@ def put_writes(
     if saved := thread.checkpoint(*key):
         draft.choose_branch_with(saved.native.id)
     writer = StateWriter(thread, draft, key[0])
-    encoded = [[channel, writer.encode(value)] for channel, value in writes]
+    encoded = [[channel, writer.encode(_storable(channel, value))] for channel, value in writes]
+    if not key[0] and writer.new:
+        showing.place_writes(thread, draft, key, (path, task), writer)
     stored = {"namespace": key[0], "id": key[1], "task": task, "path": path, "writes": encoded}
     if not key[0] and readable.has_finished(encoded):
-        readable.hide_subgraph(thread, draft, task, writer)
+        showing.hide_subgraph(thread, draft, task, writer)
     entries = [] if key[0] else readable.entries_for_writes(encoded, draft.tip)
     draft.add(WRITES, stored | present(links=writer.links), entries)
     return draft.change(activate=False)
@@ -129,6 +133,11 @@ def all_but_latest(thread: Thread) -> list[Saved]:
     """List the checkpoints that the latest of each namespace does not need."""
     needed = {each.key for namespace in thread.checkpoints for each in _needed(thread, namespace)}
     return [each for each in thread.all_checkpoints() if each.key not in needed]
+
+
+def _storable(channel: str, value: Any) -> Any:
+    """Keep a failed task's error as text, as LangGraph's own savers do."""
+    return repr(value) if channel == readable.ERROR and isinstance(value, BaseException) else value
 
 
 def _writes(thread: Thread, saved: Saved, only: str | None = None) -> list[PendingWrite]:

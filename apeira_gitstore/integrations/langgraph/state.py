@@ -51,6 +51,8 @@ def _conversions() -> dict[type, Conversion]:
             lambda array: [array.ravel().tolist(), array.dtype.str, array.shape],
             lambda parts: numpy.array(parts[0], parts[1]).reshape(parts[2]),
         )
+        scalars = (each for each in numpy.sctypeDict.values() if numpy.dtype(each).kind in "biufU")
+        found |= {e: Conversion(e.item, e) for e in scalars if e is not numpy.longdouble}
     return found
 
 
@@ -59,10 +61,6 @@ class Values(TypedJson):
 
     def __init__(self) -> None:
         super().__init__(_conversions())
-
-    def stand_in_for(self, value: Any) -> Any:
-        # LangGraph's own savers keep a failed task's error in this way.
-        return repr(value) if isinstance(value, BaseException) else super().stand_in_for(value)
 
 
 class StateReader(Values):
@@ -102,7 +100,8 @@ class StateWriter(Values):
         self.continued: set[str | int | None] = set()
         self.lists: dict[object, list[str]] = {}  # By their last links.
         self._thread, self._draft, self._is_in_subgraph = thread, draft, bool(namespace)
-        self._new: dict[str, Native] = {}
+        self.new: dict[str, Native] = {}
+        self._contents: dict[str, str] = {}  # Of the new objects.
         self._added: dict[object, list[tuple[str, object]]] = {}
         self._own_links: dict[tuple[str | int | None, str], int] = {}
         _read_new_messages(thread)
@@ -115,7 +114,22 @@ class StateWriter(Values):
         return super().encode(value, depth)
 
     def records_of(self, message: str) -> tuple[Record, ...]:
-        return (self._new.get(message) or self._thread.natives[message]).records
+        return (self.new.get(message) or self._thread.natives[message]).records
+
+    def is_stored_message(self, id: str) -> bool:
+        return id in self._thread.messages or id in self.new
+
+    def plain_forms_of(self, id: str) -> list[str]:
+        """List the `dict`s that have the content of a message with no entries of its own."""
+        if not self.records_of(id)[0].is_event:
+            return []
+        if (content := self._contents.get(id)) is None and id not in self.new:
+            content = str(getattr(self._thread.message(id).copy(), "content", None))
+        return self._plain_with(content)
+
+    def _plain_with(self, content: str | None) -> list[str]:
+        alike = self._thread.alike.get((content,), ())
+        return [id for id in alike if isinstance(self._thread.messages[id].state, dict)]
 
     def _store_list(self, values: list[Any]) -> str | int | None:
         """Return a list's last link, or `None` if it holds other things than messages."""
@@ -147,7 +161,9 @@ class StateWriter(Values):
                 earlier = stored[0][0] if stored and isinstance(key, str) else None
                 entries = self._entries_for(message, earlier)
                 native = self._draft.add(MESSAGE, Values().encode(message), entries)
-                self._new[id := native.id] = native
+                self.new[id := native.id] = native
+                if not isinstance(message, dict):
+                    self._contents[id] = str(message.content)
                 self._added.setdefault(key, []).append((id, state))
         used.add(id)
         self.held.add(id)
@@ -167,9 +183,7 @@ class StateWriter(Values):
 
     def _is_copy_of_plain(self, content: str) -> bool:
         """Whether a `dict` has been shown with this content, and not yet made into an object."""
-        stored = (self._thread.messages[id].state for id in self._thread.alike.get((content,), ()))
-        plain = sum(isinstance(each, dict) for each in stored)
-        return plain > self._thread.copies_of_plain[content]
+        return len(self._plain_with(content)) > self._thread.copies_of_plain[content]
 
     def _link(self, before: str | int | None, message: str) -> str | int:
         if not isinstance(before, int):

@@ -66,6 +66,7 @@ class Thread(Timeline):
         self.last_list = NO_MESSAGES
         self.alike: dict[object, list[str]] = defaultdict(list)
         self.made_by_task: dict[str, list[str]] = defaultdict(list)  # Messages of subgraphs.
+        self.made_by_writes: dict[str, list[str]] = {}  # By the entry of the writes.
         self._just_added: list[str] = []
         self._dropped_at: dict[Key, int] = {}
 
@@ -81,6 +82,8 @@ class Thread(Timeline):
             key = value["namespace"], value["id"]
             if task := key[0].partition("|")[0].rpartition(":")[2]:
                 self.made_by_task[task] += self._just_added
+            elif native.kind == WRITES:
+                self.made_by_writes[native.id] = self._just_added
             self._just_added = []
             for number, (before, message) in enumerate(value.get("links", ())):
                 link = Link(link_id(native.id, before), message)
@@ -118,6 +121,12 @@ class Thread(Timeline):
                     found[place] = stored["path"], channel, value, native.id
         in_order = sorted(found, key=lambda place: (found[place][0], *place))
         return [(place[0], *found[place][1:]) for place in in_order]
+
+    def pending_messages(self, key: Key, after: tuple[str, str] = ("", "")) -> list[str]:
+        """List the new messages of a checkpoint's writes, from a task's path and id on."""
+        tasks = {(e.value["path"], e.value["task"], e.written): e for e in self.writes.get(key, ())}
+        later = (tasks[place] for place in sorted(tasks) if place[:2] > after)
+        return [id for each in later for id in self.made_by_writes.get(each.id, ())]
 
     def message(self, id: str) -> StoredMessage:
         if id not in self.messages:

@@ -220,9 +220,11 @@ async def test_hidden_items_reach_no_other_agent(repo):
     assert await what_apeira_sends(session.store, "Go.") == [("user", "Kept."), ("user", "Go.")]
 
 
-async def test_a_run_is_recorded_with_its_model_and_tokens(repo):
+async def test_a_run_is_recorded_once_with_its_model_and_tokens(repo):
     session, agent = GitSession("s", repo), Agent("Guide", model=Scripted(), tools=[get_weather])
-    await session.record_run(await Runner.run(agent, "Oslo?", session=session), model="m1")
+    result = await Runner.run(agent, "Oslo?", session=session)
+    for recorder in (session, session, GitSession("s", repo)):
+        await recorder.record_run(result, model="m1")
     totals = (await audit.stats(session.store)).by_model["m1"]
     assert (totals.turns, totals.tool_calls, totals.input_tokens) == (1, 1, 20)
     assert len(await session.get_items()) == 4
