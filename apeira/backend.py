@@ -39,6 +39,11 @@ if TYPE_CHECKING:
         well_formed,
     )
     from apeira.runners.anthropic_blocks import ANTHROPIC_BLOCK, anthropic_blocks
+    from apeira.runners.anthropic_replies import (
+        anthropic_item,
+        anthropic_signature,
+        anthropic_tokens,
+    )
     from apeira.runners.chat_requests import chat_messages
     from apeira.runners.services import ANTHROPIC, OPENAI, Service
     from apeira.session import control, rules
@@ -78,6 +83,7 @@ else:
         "core.text": "first_words printable",
         "core.values": "check_memory_for is_json_object json_copy parse_json well_formed",
         "runners.anthropic_blocks": "ANTHROPIC_BLOCK anthropic_blocks",
+        "runners.anthropic_replies": "anthropic_item anthropic_signature anthropic_tokens",
         "runners.chat_requests": "chat_messages",
         "runners.services": "ANTHROPIC OPENAI Service",
         "session": "control rules",
@@ -120,6 +126,9 @@ __all__ = [
     "Summaries",
     "View",
     "anthropic_blocks",
+    "anthropic_item",
+    "anthropic_signature",
+    "anthropic_tokens",
     "as_json_lines",
     "branches",
     "calls_in",

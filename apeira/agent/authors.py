@@ -1,13 +1,15 @@
-"""Which model wrote each provider-specific item, since other models would refuse it."""
+"""What the entries know of a request's items: which model wrote each, and which are errors."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from operator import methodcaller
+from typing import Any
 
 import orjson
 
 from apeira.core.entries import AgentEntry
-from apeira.core.inputs import PORTABLE_TYPES, Item, is_portable, kind_of
+from apeira.core.inputs import PORTABLE_TYPES, Item, is_portable, kind_of, text_of
+from apeira.core.repair import INTERRUPTED
 
 
 def readable_by(
@@ -38,3 +40,18 @@ class CallsMadeBy:
 
     def __contains__(self, call_id: object) -> bool:
         return call_id in self._ids
+
+
+class FailedResults:
+    """The results in a history that are errors. Their text tells them, since ids get renamed."""
+
+    def __init__(self, entries: Sequence[AgentEntry]) -> None:
+        self._entries = entries
+
+    @cached_property
+    def _texts(self) -> set[str]:
+        failed = (e for e in self._entries if e.meta.get("error") is True and e.type == "input")
+        return {INTERRUPTED, *(text_of(each.data.get("output")) for each in failed)}
+
+    def __contains__(self, result: Any) -> bool:
+        return bool((text := text_of(result["output"])).strip()) and text in self._texts

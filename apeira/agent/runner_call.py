@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import uuid
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
-from apeira.agent.authors import CallsMadeBy, readable_by
+from apeira.agent.authors import CallsMadeBy, FailedResults, readable_by
 from apeira.agent.plugins import Plugins
 from apeira.agent.plugins import call as call_hook
+from apeira.agent.refusals import LEFT_OUT, Omissions, describe, is_refusal
 from apeira.core import events
 from apeira.core.approvals import APPROVAL, AwaitingApproval, request_data
 from apeira.core.entries import AgentEntry
-from apeira.core.errors import SessionError
+from apeira.core.errors import ModelError, SessionError
 from apeira.core.inputs import AgentFunctionCallOutputInput, AgentInput, calls_in
 from apeira.core.model_input import ModelInput
 from apeira.core.repair import REJECTED
@@ -82,11 +83,43 @@ class RunnerCall:
     def note_model(self, name: str) -> None:
         self._turn.metadata.model = name
 
-    def sendable(self, items: Sequence[AgentInput], provider: str, model: str) -> list[AgentInput]:
-        return self._model_input.repair_again(readable_by(provider, model, items, self._entries))
+    async def send(
+        self,
+        request: StepRequest,
+        provider: str,
+        model: str,
+        ask: Callable[[StepRequest], Awaitable[None]],
+    ) -> None:
+        items = readable_by(provider, model, request.input, self._entries)
+        request = replace(
+            request,
+            own_call_ids=CallsMadeBy(model, self._entries),
+            failed_results=FailedResults(self._entries),
+        )
 
-    def calls_made_by(self, model: str) -> Container[str]:
-        return CallsMadeBy(model, self._entries)
+        async def ask_without(omissions: Omissions) -> None:
+            sent = self._model_input.repair_again(omissions.apply(items))
+            await ask(replace(request, input=sent))
+
+        usual = Omissions.remembered(self._turn.history, self._turn.id, provider, model)
+        try:
+            return await ask_without(usual)
+        except ModelError as error:
+            if not is_refusal(error):
+                raise
+            refusal = error
+        for omissions in usual.wider(items):
+            try:
+                await ask_without(omissions)
+            except ModelError as error:
+                if not is_refusal(error):
+                    raise
+            else:
+                left_out = omissions.added_to(usual)
+                ids = [each.origin for each in left_out]
+                self._turn.stage_entry(LEFT_OUT, {"provider": provider, "model": model, "ids": ids})
+                return self._turn.for_plugins.warn(describe(left_out, refusal))
+        raise refusal
 
     def add_usage(self, usage: Usage) -> None:
         self._turn.metadata.note_output({"usage": asdict(usage)})

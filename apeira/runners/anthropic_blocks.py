@@ -4,6 +4,7 @@ import base64
 import hashlib
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from apeira.core.inputs import Item, kind_of, reasoning_text, text_of
 from apeira.core.values import parse_json
@@ -62,11 +63,10 @@ def _media(part: Item) -> Item:
         source = {"type": "base64", "media_type": media_type, "data": data}
         return {"type": "image" if media_type in _IMAGES else "document", "source": source}
     if media_type.startswith("text/"):
-        text = base64.b64decode(data).decode(errors="replace")
-        return {
-            "type": "document",
-            "source": {"type": "text", "media_type": "text/plain", "data": text},
-        }
+        with suppress(ValueError):
+            text = base64.b64decode(data).decode(errors="replace")
+            source = {"type": "text", "media_type": "text/plain", "data": text}
+            return {"type": "document", "source": source}
     return {
         "type": "text",
         "text": f"[{part.get('filename') or kind}, which this model cannot read]",

@@ -4,6 +4,7 @@ import hashlib
 import re
 import string
 from collections.abc import Container, Iterable, Iterator, Sequence
+from http import HTTPStatus
 from itertools import groupby, takewhile
 from typing import Any
 
@@ -125,7 +126,8 @@ def _part(part: Item) -> Item:
             return {"type": "file", "file": fields("filename", "file_data", "file_id")}
         case "input_image" | "input_file":
             raise ModelError(
-                "The chat API takes neither an image by file_id nor a file by file_url, "
-                "and this conversation holds one. Continue it with responses()."
+                "The chat API takes neither an image by file_id nor a file by file_url. "
+                "Attach its data, or use responses().",
+                HTTPStatus.BAD_REQUEST,
             )
     return part

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from apeira.core.entries import AgentEntry
 from apeira.core.events import AgentEvent
-from apeira.core.inputs import AgentFunctionCallOutputInput, AgentInput
+from apeira.core.inputs import AgentFunctionCallOutputInput, AgentInput, Item
 from apeira.core.results import RunnerResult, Step, Usage
 from apeira.core.tools import Tool, ToolCall
 
@@ -15,7 +15,8 @@ from apeira.core.tools import Tool, ToolCall
 class StepRequest:
     """One model request. `options` override the runner's own.
 
-    `own_call_ids` are those of the input's calls that this model made.
+    `own_call_ids` are those of the input's calls that this model made, and `failed_results` the
+    results that are errors. `is_paused` says that the server has asked to go on with its reply.
     """
 
     number: int
@@ -26,6 +27,8 @@ class StepRequest:
     output_schema: Mapping[str, Any] | None = None
     has_missed_schema: bool = False
     own_call_ids: Container[str] = ()
+    failed_results: Container[Item] = ()
+    is_paused: bool = False
 
 
 class TurnControl(Protocol):
@@ -47,11 +50,14 @@ class TurnControl(Protocol):
     def note_model(self, name: str) -> None:
         """Record which model is being asked, so that it is known even if the request fails."""
 
-    def sendable(self, items: Sequence[AgentInput], provider: str, model: str) -> list[AgentInput]:
-        """Repair the items, leaving out those that only another provider or model can read."""
-
-    def calls_made_by(self, model: str) -> Container[str]:
-        """Return the ids of the calls in the history that a model made."""
+    async def send(
+        self,
+        request: StepRequest,
+        provider: str,
+        model: str,
+        ask: Callable[[StepRequest], Awaitable[None]],
+    ) -> None:
+        """Pass `ask` the request as this model can read it, and less of it if that is refused."""
 
     def add_usage(self, usage: Usage) -> None:
         """Count the tokens of a request that gave no item to carry them."""

@@ -6,7 +6,7 @@ import random
 import re
 import ssl
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from email.utils import parsedate_to_datetime
 from functools import cache
@@ -119,9 +119,13 @@ class Endpoint:
         what = re.sub(r"\bsk-[\w*-]{4,}", "[hidden]", " ".join(what.split()))[:600].rstrip(".")
         return ModelError(f"The model server at {self.host} {what}. {advice}".strip(), status)
 
-    async def _send(self, client: httpx.AsyncClient, request: httpx.Request) -> httpx.Response:
+    def retry_waits(self) -> Iterator[float]:
+        """Yield the seconds to wait before each retry."""
         for attempt in range(self._max_retries):
-            wait = min(0.5 * 2.0**attempt, 8.0) * random.uniform(0.75, 1.0)
+            yield min(0.5 * 2.0**attempt, 8.0) * random.uniform(0.75, 1.0)
+
+    async def _send(self, client: httpx.AsyncClient, request: httpx.Request) -> httpx.Response:
+        for wait in self.retry_waits():
             try:
                 response = await client.send(request, stream=True)
             except httpx.TransportError:

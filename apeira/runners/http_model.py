@@ -1,5 +1,6 @@
 """A model served over HTTP in one of the wire formats."""
 
+import asyncio
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
@@ -15,6 +16,7 @@ from apeira.core.tools import raw_tool
 from apeira.runners.contract import StepRequest
 from apeira.runners.endpoint import DONE, Endpoint
 from apeira.runners.reply import Reply, ReplyFailed
+from apeira.runners.server_errors import implied_status
 from apeira.runners.services import Service
 from apeira.runners.steps import Respond
 
@@ -50,7 +52,8 @@ class HttpModel:
     wire: type[Wire]
     endpoint: Endpoint
     options: Mapping[str, Any]
-    _objected: set[str] = field(default_factory=set, init=False)
+    # For each schema of a reply, since a server may object to one and take the next.
+    _objected: dict[str, set[str]] = field(default_factory=dict, init=False)
 
     @property
     def provider(self) -> str:
@@ -86,7 +89,8 @@ class HttpModel:
 
     async def _respond(self, client: httpx.AsyncClient, request: StepRequest, reply: Reply) -> None:
         """Send a request. If the server objects to an optional field by name, try the other way."""
-        objected, tried = set(self._objected), set[str]()
+        schema, tried = str(request.output_schema or ""), set[str]()
+        objected = usual = self._objected.get(schema, self._objected.get("", set()))
         while True:
             try:
                 await self._stream(client, self._body(request, objected), reply)
@@ -101,11 +105,23 @@ class HttpModel:
                 ):
                     raise
             else:
-                self._objected.clear()
-                self._objected.update(objected)
+                if objected != usual:
+                    self._objected[schema] = objected
                 return
 
     async def _stream(self, client: httpx.AsyncClient, body: dict[str, Any], reply: Reply) -> None:
+        """Stream a reply, again if the server reports an overload before it has said anything."""
+        waits = self.endpoint.retry_waits()
+        while report := await self._failure_of_stream(client, body, reply):
+            status = None if reply.has_begun else implied_status(report)
+            if not (status and status >= 500 and (wait := next(waits, None))):
+                raise self.endpoint.reported_failure("failed", report, status=status)
+            await asyncio.sleep(wait)
+
+    async def _failure_of_stream(
+        self, client: httpx.AsyncClient, body: dict[str, Any], reply: Reply
+    ) -> object:
+        """Decode a stream into the reply. Return the server's report, if it ends with an error."""
         wire = self.wire(reply)
         async with aclosing(self.endpoint.stream(client, body)) as stream:
             try:
@@ -114,7 +130,7 @@ class HttpModel:
                         wire.end()
                         break
                     if report := _failure_in(event):
-                        raise self.endpoint.reported_failure("failed", report)
+                        return report
                     wire.decode(event)
             except ReplyFailed as error:
                 raise self.endpoint.failure(str(error), "Try again.") from None
@@ -122,10 +138,12 @@ class HttpModel:
                 raise self.endpoint.failure(f"sent a malformed event: {error}") from None
         if not wire.finished:
             raise self.endpoint.failure("ended the stream before the reply was complete")
+        return None
 
     def _body(self, request: StepRequest, objected: set[str]) -> dict[str, Any]:
-        body = {"model": self.name, "stream": True, **self.wire.encode(request, objected)}
         options = {**self.options, **request.options}
+        encoded = self.wire.encode(replace(request, options=options), objected)
+        body = {"model": self.name, "stream": True, **encoded}
         options["tools"] = [*body["tools"], *options.get("tools", ())] or None
         for key in ("text", "output_config"):  # These hold the schema beside a user's settings.
             if body.get(key) and options.get(key):

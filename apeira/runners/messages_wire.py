@@ -1,20 +1,20 @@
 """The wire format of Anthropic's Messages API."""
 
-import json
-from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any, ClassVar
 
 from apeira.core.inputs import Item, assistant, kind_of, text_of
-from apeira.core.repair import from_model
 from apeira.core.results import Usage
 from apeira.core.values import parse_json
-from apeira.runners.anthropic_blocks import ANTHROPIC_BLOCK, anthropic_blocks
+from apeira.runners.anthropic_replies import anthropic_item, anthropic_tokens
+from apeira.runners.anthropic_requests import CITATION, request_messages
+from apeira.runners.anthropic_schemas import output_schema, tool_schema
 from apeira.runners.contract import StepRequest
 from apeira.runners.reply import Reply
 from apeira.runners.services import ANTHROPIC, Service
 
 _MAX_TOKENS = 16_000  # The API has no default.
+_TOKENS_AFTER_THINKING = 4_000  # The limit must be above the budget for thinking.
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _STOP_REASONS = {
     **dict.fromkeys(("end_turn", "tool_use", "stop_sequence"), "stop"),
@@ -33,6 +33,7 @@ class MessagesWire:
         self.finished = False
         self._reply = reply
         self._open: dict[int, tuple[dict[str, Any], list[str]]] = {}  # With fragments of JSON.
+        self._cited: list[dict[str, Any]] = []  # Blocks of the text that is streaming.
         self._counts: dict[str, Any] = {}
 
     @staticmethod
@@ -40,26 +41,27 @@ class MessagesWire:
         leading = list(takewhile(lambda e: kind_of(e) in ("system", "developer"), request.input))
         texts = [request.instructions, *(text_of(dict(each)["content"]) for each in leading)]
         system: list[Item] = [{"type": "text", "text": each} for each in texts if each.strip()]
-        messages = _messages(request.input[len(leading) :])
+        messages = request_messages(request.input[len(leading) :], request)
         if "cache_control" not in objected:
             # One mark keeps the tools and the instructions, and one all that has been said.
             for blocks in (system, messages[-1]["content"]):
                 if blocks and blocks[-1]["type"] not in ("thinking", "redacted_thinking"):
                     blocks[-1] = {**blocks[-1], **_CACHED}
         schema = "output_config" not in objected and request.output_schema
+        budget = (request.options.get("thinking") or {}).get("budget_tokens") or 0
         return {
-            "max_tokens": _MAX_TOKENS,
+            "max_tokens": max(_MAX_TOKENS, budget + _TOKENS_AFTER_THINKING),
             "system": system or None,
             "messages": messages,
             "tools": [
                 {
                     "name": each.name,
                     "description": each.description,
-                    "input_schema": each.parameters,
+                    "input_schema": tool_schema(each.parameters),
                 }
                 for each in request.tools
             ],
-            "output_config": {"format": {"type": "json_schema", "schema": _closed(schema)}}
+            "output_config": {"format": {"type": "json_schema", "schema": output_schema(schema)}}
             if schema
             else None,
         }
@@ -95,70 +97,51 @@ class MessagesWire:
             self._finish_text()
         if block["type"] == "tool_use":
             self._reply.start_call(block["id"], block["name"])
-        self._take_delta(block, [], {key: block.get(key) for key in ("text", "thinking")})
+        self._reply.stream("text", block.get("text") or "")
+        self._reply.stream("reasoning", block.get("thinking") or "")
 
     def _take_delta(
         self, block: dict[str, Any], fragments: list[str], delta: dict[str, Any]
     ) -> None:
         self._reply.stream("text", delta.get("text") or "")
         self._reply.stream("reasoning", delta.get("thinking") or "")
-        if signature := delta.get("signature"):
-            block["signature"] = (block.get("signature") or "") + signature
+        if text := delta.get("text"):
+            fragments.append(text)
+        if citation := delta.get("citation"):
+            block["citations"] = [*(block.get("citations") or ()), citation]
+        for key in ("signature", "content", "encrypted_content"):  # The last two: a compaction.
+            if piece := delta.get(key):
+                block[key] = (block.get(key) or "") + piece
         if fragment := delta.get("partial_json"):
             fragments.append(fragment)
             if block["type"] == "tool_use":
                 self._reply.stream_arguments(block["id"], fragment)
 
     def _stop(self, block: dict[str, Any], fragments: list[str]) -> None:
-        reply, arguments = self._reply, "".join(fragments)
+        streamed = "".join(fragments)
         match block["type"]:
-            case "text":
-                pass  # Whether it was cut off is known only later.
+            case "text":  # Whether it was cut off is known only later.
+                block["text"] = (block.get("text") or "") + streamed
+                if block.get("citations") and block["text"].strip():
+                    self._cited.append(block)
+                return
             case "thinking":
-                summary = [{"type": "summary_text", "text": reply.streamed("reasoning")}]
-                reply.finish(
-                    {"type": "reasoning", "summary": summary, "signature": block.get("signature")}
-                )
-            case "tool_use":
-                call = {"call_id": block["id"], "name": block["name"]}
-                arguments = arguments or json.dumps(block.get("input") or {})
-                reply.finish({"type": "function_call", **call, "arguments": arguments})
-            case _:
-                given = {"input": parse_json(arguments)} if arguments else {}
-                reply.finish({"type": ANTHROPIC_BLOCK, "block": block | given})
+                block["thinking"] = self._reply.streamed("reasoning")
+            case "tool_use" if streamed:  # Kept as text, since a limit may have cut it off.
+                block["input"] = streamed
+            case _ if streamed:
+                block["input"] = parse_json(streamed)
+        self._reply.finish(anthropic_item(block))
 
     def _finish_text(self) -> None:
         if text := self._reply.streamed("text"):
             self._reply.finish(assistant(text))
+            for block in self._cited:
+                self._reply.finish({"type": CITATION, "block": block})
+        self._cited = []
 
     def _count(self, usage: dict[str, Any] | None) -> None:
         self._counts |= {key: value for key, value in (usage or {}).items() if value}
-        fresh, written, cached, output = (
-            self._counts.get(f"{kind}_tokens", 0)
-            for kind in ("input", "cache_creation_input", "cache_read_input", "output")
-        )
-        thinking = self._counts.get("output_tokens_details", {}).get("thinking_tokens") or 0
-        self._reply.usage = Usage(fresh + written + cached, output, cached, thinking)
-        self._reply.cache_writes = written
-
-
-def _messages(history: Sequence[Item]) -> list[dict[str, Any]]:
-    """Encode a history as messages that alternate, and begin with the user's."""
-    messages: list[dict[str, Any]] = [{"role": "user", "content": []}]
-    for item in history:
-        role = "assistant" if from_model(item) else "user"
-        if (blocks := anthropic_blocks(item)) and role != messages[-1]["role"]:
-            messages.append({"role": role, "content": []})
-        messages[-1]["content"] += blocks
-    messages[0]["content"] = messages[0]["content"] or [{"type": "text", "text": "(Begin.)"}]
-    return messages
-
-
-def _closed(schema: Any) -> Any:
-    """Forbid other keys in each object of a schema, as the API requires."""
-    if isinstance(schema, list):
-        return list(map(_closed, schema))
-    if not isinstance(schema, dict):
-        return schema
-    copy = {key: _closed(value) for key, value in schema.items()}
-    return {"additionalProperties": False, **copy} if schema.get("type") == "object" else copy
+        tokens = anthropic_tokens(self._counts)
+        self._reply.cache_writes = tokens.pop("cache_write_tokens", 0)
+        self._reply.usage = Usage(**tokens)

@@ -38,6 +38,10 @@ class Reply:
         self._started_calls: set[str] = set()
         self._ids = defaultdict[str, str](lambda: str(uuid.uuid4()))  # Of the unfinished items.
 
+    @property
+    def has_begun(self) -> bool:
+        return bool(self.items or self._ids)
+
     def stream(self, kind: Literal["text", "reasoning"], delta: str) -> None:
         if not delta:
             return

@@ -13,6 +13,12 @@ _OVERFLOW = re.compile(
     r"|too large for model|too many tokens|string_above_max_length",
     re.IGNORECASE,
 )
+_STATUSES = {
+    "overloaded_error": 529,
+    "server_is_overloaded": 503,
+    "invalid_request_error": 400,
+    "invalid_image": 400,
+}
 _TOO_LARGE, _RATE_LIMITED = 413, 429
 
 
@@ -32,8 +38,17 @@ def error_text(report: Any) -> str:
 
 def is_overflow(report: Any, status: int | None) -> bool:
     """Whether an error says that the request was too large for the model."""
-    error = report.get("error", report) if isinstance(report, dict) else None
-    codes = [error.get(key) for key in ("code", "type")] if isinstance(error, dict) else []
+    codes = _codes(report)
     if _RATE_LIMITED in (status, *codes):  # Tokens for each minute, in much the same words.
         return False
     return _TOO_LARGE in (status, *codes) or bool(_OVERFLOW.search(f"{codes} {error_text(report)}"))
+
+
+def implied_status(report: Any) -> int | None:
+    """Return the HTTP status that an error would have had, had the stream not begun."""
+    return next(filter(None, map(_STATUSES.get, map(str, _codes(report)))), None)
+
+
+def _codes(report: Any) -> list[Any]:
+    error = report.get("error", report) if isinstance(report, dict) else None
+    return [error.get(key) for key in ("code", "type")] if isinstance(error, dict) else []

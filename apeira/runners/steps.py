@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, Protocol
 
 from apeira.core import events
@@ -54,6 +54,7 @@ class StepRunner:
                     {},
                     context.output_schema,
                     context.has_missed_schema,
+                    is_paused=_is_paused(steps),
                 )
                 steps.append(await self._step(context, respond, request))
                 history += steps[-1].output
@@ -73,10 +74,7 @@ class StepRunner:
         turn.emit(events.Signal("step.start", context.turn_id))
         reply = Reply(context.turn_id, turn.emit)
         try:
-            items = turn.sendable(request.input, provider, model)
-            await respond(
-                replace(request, input=items, own_call_ids=turn.calls_made_by(model)), reply
-            )
+            await turn.send(request, provider, model, lambda sent: respond(sent, reply))
         finally:
             reply.finish_incomplete()
             for item, id in zip(reply.items, reply.entry_ids, strict=True):
@@ -116,7 +114,13 @@ def _calls_in(reply: Reply) -> list[ToolCall]:
     ]
 
 
+def _is_paused(steps: Sequence[Step]) -> bool:
+    return bool(steps) and steps[-1].stop_reason == "pause_turn"
+
+
 def _needs_another_step(steps: Sequence[Step]) -> bool:
-    """Whether the model has tool results to read, and has not hit its token limit twice running."""
+    """Whether the model has paused, or has results to read and has not been cut off twice."""
+    if _is_paused(steps):
+        return True
     answered = any(item["type"] == "function_call_output" for item in steps[-1].output)
     return answered and [step.stop_reason for step in steps[-2:]] != ["length", "length"]

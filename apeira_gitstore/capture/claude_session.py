@@ -10,7 +10,14 @@ from typing import Any
 import orjson
 
 from apeira import AgentEntry
-from apeira.backend import ANTHROPIC_BLOCK, Item, anthropic_blocks, from_model, kind_of
+from apeira.backend import (
+    ANTHROPIC_BLOCK,
+    Item,
+    anthropic_blocks,
+    anthropic_signature,
+    from_model,
+    kind_of,
+)
 from apeira_gitstore.capture.programs import claude_home, claude_model
 from apeira_gitstore.capture.session_input import Sent, iso_time, session_input
 from apeira_gitstore.format.injected import is_injected
@@ -69,12 +76,12 @@ def _own_item(entry: AgentEntry, maker: str) -> Item | None:
         return None
     if entry.type == UNKNOWN_BLOCK and _OWN_BLOCKS.fullmatch(str(entry.data.get("type"))):
         return {"type": ANTHROPIC_BLOCK, "block": entry.data}
-    if entry.type == "input" and (signature := entry.meta.get("signature")):
+    if entry.type == "input" and (signature := anthropic_signature(entry.data, entry.meta)):
         return {**entry.data, "signature": signature}
     is_anthropics = (
         entry.type == "input" and entry.meta.get("provider") == "api.anthropic.com/messages"
     )
-    return entry.data if is_anthropics else None
+    return entry.data if is_anthropics and entry.data.get("type") == ANTHROPIC_BLOCK else None
 
 
 def _folder_name(folder: Path) -> str:

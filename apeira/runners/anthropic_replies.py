@@ -1,0 +1,49 @@
+"""Decoding what Anthropic's models write, for the runner and for the importers."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from apeira.core.inputs import Item
+from apeira.runners.anthropic_blocks import ANTHROPIC_BLOCK
+
+_COUNTS = ("input", "cache_creation_input", "cache_read_input", "output")
+
+
+def anthropic_item(block: Item) -> Item:
+    """Decode a block that is not text. A call's `input` is a value, or its JSON text."""
+    match block.get("type"):
+        case "thinking":
+            summary = [{"type": "summary_text", "text": block.get("thinking") or ""}]
+            signed = {"signature": block["signature"]} if block.get("signature") else {}
+            return {"type": "reasoning", "summary": summary, **signed}
+        case "tool_use":
+            given = block.get("input") or {}
+            arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+            call = {"call_id": block.get("id"), "name": block["name"], "arguments": arguments}
+            return {"type": "function_call", **call}
+    return {"type": ANTHROPIC_BLOCK, "block": block}
+
+
+def anthropic_signature(item: Item, meta: Mapping[str, Any]) -> Any:
+    """Return the signature of stored thinking. Release 0.3's imports have it in the meta."""
+    return item.get("signature") or meta.get("signature")
+
+
+def anthropic_tokens(usage: Mapping[str, Any], count: Callable[[Any], int] = int) -> Counter[str]:
+    """Convert token counts, which exclude cached input from `input_tokens`."""
+    fresh, written, cached, output = (count(usage.get(f"{each}_tokens") or 0) for each in _COUNTS)
+    thinking = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
+    tokens = Counter(
+        input_tokens=fresh + written + cached,
+        output_tokens=output,
+        cached_tokens=cached,
+        reasoning_tokens=count(thinking or 0),
+        cache_write_tokens=written,
+    )
+    # The totals leave out what the server did besides, such as compacting.
+    for other in usage.get("iterations") or ():
+        if other.get("type") != "message":
+            tokens += anthropic_tokens(other, count)
+    return +tokens
