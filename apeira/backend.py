@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from apeira.compaction import Summaries, with_summaries
     from apeira.core import disk
     from apeira.core.approvals import APPROVAL
+    from apeira.core.billing import billing_meta
     from apeira.core.errors import SessionErrorCode
     from apeira.core.events import USAGE_EVENT
     from apeira.core.hiding import hide_entry, is_hiding, without_hidden
@@ -70,6 +71,7 @@ else:
         "compaction": "Summaries with_summaries",
         "core": "disk",
         "core.approvals": "APPROVAL",
+        "core.billing": "billing_meta",
         "core.errors": "SessionErrorCode",
         "core.events": "USAGE_EVENT",
         "core.hiding": "hide_entry is_hiding without_hidden",
@@ -130,6 +132,7 @@ __all__ = [
     "anthropic_signature",
     "anthropic_tokens",
     "as_json_lines",
+    "billing_meta",
     "branches",
     "calls_in",
     "chat_messages",

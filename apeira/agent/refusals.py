@@ -21,7 +21,9 @@ _ATTACHMENTS = {"input_image": "image", "input_file": "file"}
 def is_refusal(error: ModelError) -> bool:
     """Whether the request was at fault. Too many tokens are not meant: compaction mends that."""
     is_invalid = type(error) is ModelError and error.status in _INVALID
-    return is_invalid or error.status == _TOO_MANY_BYTES
+    # llama.cpp has no status but 500 for an image that it cannot take.
+    is_about_an_image = error.status == 500 and "image" in str(error).lower()
+    return is_invalid or is_about_an_image or error.status == _TOO_MANY_BYTES
 
 
 @dataclass(frozen=True)

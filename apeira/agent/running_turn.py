@@ -240,7 +240,9 @@ class RunningTurn:
         self.stage(*self._notes)
         self._drain()
         usage = end.result.usage if isinstance(end, events.TurnDone) else self.metadata.usage
-        self._spent += [Spent(self.id, self.metadata.model, usage)] * bool(usage.total_tokens)
+        if usage.total_tokens:
+            requests = self.metadata.requests if usage == self.metadata.usage else ()
+            self._spent.append(Spent(self.id, self.metadata.model, usage, requests))
         ending = self.metadata.summary() | events.saved_form(end)
         self.stage(validated_copy(entry("event", ending, meta=self.metadata.unstored_setup())))
         await self._journal.flush(discard_on_failure=True)

@@ -9,10 +9,13 @@ from typing import Any
 
 import orjson
 
+from apeira.core.billing import BILLING_KEYS
 from apeira.core.entries import AgentEntry
 from apeira.core.results import Usage
 from apeira.core.tools import Tool
 from apeira.core.values import json_text
+
+_PRICED = ("model", "usage", *BILLING_KEYS)
 
 
 class TurnMetadata:
@@ -25,6 +28,7 @@ class TurnMetadata:
     def __init__(self, history: Sequence[AgentEntry]) -> None:
         self.model: object = None
         self.usage = Usage()
+        self.requests: list[dict[str, Any]] = []  # What each is priced by.
         self._began = time.monotonic()
         stored = (each.meta["setup"] for each in reversed(history) if "setup" in each.meta)
         last = next(stored, None)
@@ -46,6 +50,8 @@ class TurnMetadata:
         self.model = meta.get("model", self.model)
         with suppress(TypeError):  # A custom runner's "usage" may have another shape.
             self.usage += Usage(**meta.get("usage", {}))
+            if "usage" in meta:
+                self.requests.append({key: meta[key] for key in _PRICED if key in meta})
         if self._setup and "setup" in meta:
             self._stored_digest = self._setup["digest"]
 

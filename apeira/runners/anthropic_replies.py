@@ -35,12 +35,14 @@ def anthropic_tokens(usage: Mapping[str, Any], count: Callable[[Any], int] = int
     """Convert token counts, which exclude cached input from `input_tokens`."""
     fresh, written, cached, output = (count(usage.get(f"{each}_tokens") or 0) for each in _COUNTS)
     thinking = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
+    lifetimes = usage.get("cache_creation") or {}
     tokens = Counter(
         input_tokens=fresh + written + cached,
         output_tokens=output,
         cached_tokens=cached,
         reasoning_tokens=count(thinking or 0),
         cache_write_tokens=written,
+        cache_write_1h_tokens=count(lifetimes.get("ephemeral_1h_input_tokens") or 0),
     )
     # The totals leave out what the server did besides, such as compacting.
     for other in usage.get("iterations") or ():

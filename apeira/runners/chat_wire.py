@@ -6,6 +6,7 @@ import uuid
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from apeira.core.billing import billing_meta
 from apeira.core.inputs import assistant, text_of
 from apeira.core.results import Usage
 from apeira.core.values import is_json_object
@@ -81,6 +82,8 @@ class ChatWire:
                 (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
                 (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
             )
+            writes = (usage.get("prompt_tokens_details") or {}).get("cache_write_tokens")
+            self._reply.billing = billing_meta(writes, service_tier=event.get("service_tier"))
         for choice in event.get("choices") or ():
             if not choice.get("index"):
                 self._take_delta(choice.get("delta") or {})

@@ -82,7 +82,7 @@ class HttpModel:
         await self._respond(
             client, replace(request, input=asked, tools=[answer], options=options), forced
         )
-        reply.usage, reply.cache_writes = forced.usage, forced.cache_writes
+        reply.usage, reply.billing = forced.usage, forced.billing
         said: Sequence[Item] = forced.items or [assistant("")]
         reply.finish(assistant(said[-1].get("arguments") or text_of(said[-1].get("content"))))
         return None

@@ -3,6 +3,7 @@
 from itertools import takewhile
 from typing import Any, ClassVar
 
+from apeira.core.billing import billing_meta
 from apeira.core.inputs import Item, assistant, kind_of, text_of
 from apeira.core.results import Usage
 from apeira.core.values import parse_json
@@ -143,5 +144,6 @@ class MessagesWire:
     def _count(self, usage: dict[str, Any] | None) -> None:
         self._counts |= {key: value for key, value in (usage or {}).items() if value}
         tokens = anthropic_tokens(self._counts)
-        self._reply.cache_writes = tokens.pop("cache_write_tokens", 0)
+        writes = tokens.pop("cache_write_tokens", 0), tokens.pop("cache_write_1h_tokens", 0)
+        self._reply.billing = billing_meta(*writes, speed=self._counts.get("speed"))
         self._reply.usage = Usage(**tokens)

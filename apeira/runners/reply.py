@@ -3,7 +3,7 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from apeira.core import events
 from apeira.core.inputs import (
@@ -30,7 +30,7 @@ class Reply:
         self.items: list[AgentInput] = []
         self.entry_ids: list[str] = []  # One for each item.
         self.usage: Usage | None = None
-        self.cache_writes = 0
+        self.billing: dict[str, Any] = {}
         self.stop_reason = "stop"
         self._turn_id = turn_id
         self._emit = emit

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
+from apeira.core.billing import billing_meta
 from apeira.core.inputs import Item, is_portable, kind_of, text_of
 from apeira.core.repair import INTERRUPTED, from_model
 from apeira.core.results import Usage
@@ -86,6 +87,8 @@ class ResponsesWire:
                 (usage.get("input_tokens_details") or {}).get("cached_tokens") or 0,
                 (usage.get("output_tokens_details") or {}).get("reasoning_tokens") or 0,
             )
+            writes = (usage.get("input_tokens_details") or {}).get("cache_write_tokens")
+            self._reply.billing = billing_meta(writes, service_tier=response.get("service_tier"))
 
 
 def _items(history: Sequence[Item]) -> Iterator[Item]:

@@ -82,8 +82,7 @@ class StepRunner:
                 if not is_portable(item):
                     meta["provider"] = provider
                 if reply.usage and item is reply.items[-1]:
-                    meta["usage"] = asdict(reply.usage)
-                    meta |= {"cacheWrites": reply.cache_writes} if reply.cache_writes else {}
+                    meta |= {"usage": asdict(reply.usage), **reply.billing}
                 turn.add(item, meta, id)
             if reply.usage and not reply.items:
                 turn.add_usage(reply.usage)

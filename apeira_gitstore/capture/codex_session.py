@@ -13,9 +13,10 @@ from apeira import AgentEntry
 from apeira.backend import Item, from_model, kind_of, text_of, without_hidden
 from apeira_gitstore.capture.programs import codex_home, codex_provider
 from apeira_gitstore.capture.session_input import Sent, iso_time, session_input
+from apeira_gitstore.format.foreign_items import CODEX_ITEM
 from apeira_gitstore.format.injected import is_injected, typed_text
 from apeira_gitstore.transcripts import resumed
-from apeira_gitstore.transcripts.codex_lines import DEFAULT_PROVIDER, UNKNOWN_ITEM
+from apeira_gitstore.transcripts.codex_lines import DEFAULT_PROVIDER
 from apeira_gitstore.transcripts.conversation import present
 from apeira_gitstore.transcripts.resumed import Origin
 
@@ -130,4 +131,4 @@ def _providers(path: Sequence[AgentEntry]) -> Iterator[tuple[str, object]]:
 
 def _own_item(entry: AgentEntry) -> Item | None:
     is_sealed = entry.type == "input" and entry.data.get("encrypted_content")
-    return dict(entry.data) if is_sealed or entry.type == UNKNOWN_ITEM else None
+    return dict(entry.data) if is_sealed or entry.type == CODEX_ITEM else None

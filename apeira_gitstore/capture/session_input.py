@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from apeira import AgentEntry
 from apeira.backend import Item, is_portable, repair, with_summaries, without_hidden
 from apeira_gitstore.checks.personal_context import PersonalContext
+from apeira_gitstore.format.foreign_items import as_portable
 from apeira_gitstore.format.redaction import MARK, MASK
 from apeira_gitstore.transcripts import resumed
 from apeira_gitstore.transcripts.resumed import Origin
@@ -77,7 +78,9 @@ def _converted(
     # A provider refuses sealed or signed reasoning that has been changed.
     text = str(entry.data)
     item = None if MARK.search(text) or MASK.search(text) else own_item(entry)
-    return replace(entry, type="input", data=item) if item else None
+    if item:
+        return replace(entry, type="input", data=item)
+    return portable if (portable := as_portable(entry)) is not entry else None
 
 
 def _is_sent(entry: AgentEntry, personal: PersonalContext) -> bool:

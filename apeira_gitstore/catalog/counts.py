@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from itertools import groupby
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from apeira import Usage
 from apeira.backend import USAGE_EVENT
 from apeira_gitstore.catalog.section import Contents, Section
 from apeira_gitstore.format.tool_names import calls_of
-from apeira_gitstore.history.turns import EntryInContext
+from apeira_gitstore.history.turns import EntryInContext, usage_in
 
 UNKNOWN = "unknown"
 
@@ -91,10 +91,19 @@ def _each_count(contents: Contents) -> Iterator[Count]:
 def _spent(each: EntryInContext, model: str, usage: Usage) -> Numbers:
     from apeira_gitstore.catalog.prices import cost_of  # Slow to import.
 
-    writes = count if type(count := each.entry.meta.get("cacheWrites")) is int else 0
-    cost = cost_of(model, usage, writes, each.entry.timestamp)
-    tokens = usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.reasoning_tokens
-    return (*tokens, cost or 0.0, usage.total_tokens if cost is None else 0)
+    cost, unpriced = 0.0, 0
+    for meta, tokens in _priced_apart(each) or [(each.entry.meta, usage)]:
+        price = cost_of(str(meta.get("model") or model), tokens, meta, each.entry.timestamp)
+        cost, unpriced = cost + (price or 0), unpriced + tokens.total_tokens * (price is None)
+    counts = usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.reasoning_tokens
+    return (*counts, cost, unpriced)
+
+
+def _priced_apart(each: EntryInContext) -> list[tuple[dict[str, Any], Usage]]:
+    """List the requests of a child's turn, since a request's size sets its price."""
+    listed = each.entry.data.get("requests") if _reported_turn(each) else None
+    metas = [e for e in listed if isinstance(e, dict)] if isinstance(listed, list) else []
+    return [(meta, usage) for meta in metas if (usage := usage_in(meta))]
 
 
 def _reported_turn(each: EntryInContext) -> str | None:
@@ -124,7 +133,7 @@ def _price_list() -> str:
     """Identify the installed price list, without the time that importing it takes."""
     spec = find_spec("genai_prices")
     folder = os.path.dirname(str(spec and spec.origin))
-    return f"1 {sum(each.stat().st_size for each in os.scandir(folder) if each.is_file())}"
+    return f"2 {sum(each.stat().st_size for each in os.scandir(folder) if each.is_file())}"
 
 
 REQUESTS = Section("requests", _requests, _price_list())

@@ -1,9 +1,11 @@
 """Estimating what a request cost, from the price list that comes with `genai-prices`."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cache
 from operator import mul
+from typing import Any, cast
 
 from genai_prices import Usage as PricedUsage
 from genai_prices import calc_price
@@ -13,23 +15,39 @@ from apeira import Usage
 
 _LAST_MS = 2**32 * 1000
 
-# By a model's prices and the tier: the dollars for a request, and for each of the four counts.
+_VARIANTS = {"speed": "speed", "serviceTier": "service_tier"}
+
+# By a model's prices and the tier: the dollars for a request, and for each of the five counts.
 _rates: dict[object, list[float]] = {}
 _thresholds: dict[int, list[int]] = {}
+_variant_prices: dict[object, ModelPrice] = {}
 
 
-def cost_of(model: str, usage: Usage, cache_writes: int, timestamp: int) -> float | None:
+def cost_of(model: str, usage: Usage, meta: Mapping[str, Any], timestamp: int) -> float | None:
     """Return US dollars at that day's list price, or `None` if it cannot be told."""
-    counts = usage.input_tokens, usage.output_tokens, usage.cached_tokens, cache_writes
-    contradict = min(counts) < 0 or usage.cached_tokens + cache_writes > usage.input_tokens
+    writes, for_an_hour = (_count(meta.get(key)) for key in ("cacheWrites", "cacheWrites1h"))
+    counts = usage.input_tokens, usage.output_tokens, usage.cached_tokens, writes
+    contradict = min(*counts, for_an_hour) < 0 or usage.cached_tokens + writes > usage.input_tokens
     if contradict or not (listed := _listing(model)):
         return None
     seconds = timestamp / 1000 if 0 < timestamp < _LAST_MS else datetime.now(UTC).timestamp()
-    prices = listed.model.get_prices(datetime.fromtimestamp(seconds, UTC))
+    moment = datetime.fromtimestamp(seconds, UTC)
+    prices = listed.model.get_prices(moment)
+    if variant := {name: str(meta[key]) for key, name in _VARIANTS.items() if key in meta}:
+        # Kept, since the rates go by the identity of the prices, and these are made anew.
+        key = id(prices), moment.date(), *variant.items()
+        prices = _variant_prices.setdefault(
+            key, listed.model.get_prices(moment, cast(Any, variant))
+        )
+    paid_for = 1, *counts, min(for_an_hour, writes)
     try:
-        return sum(map(mul, _rates_at(prices, usage.input_tokens), (1, *counts)))
+        return sum(map(mul, _rates_at(prices, usage.input_tokens), paid_for))
     except ValueError:  # The model is priced by something other than tokens.
         return None
+
+
+def _count(value: object) -> int:
+    return value if type(value) is int else 0
 
 
 def _rates_at(prices: ModelPrice, input_tokens: int) -> list[float]:
@@ -47,6 +65,7 @@ def _rates_at(prices: ModelPrice, input_tokens: int) -> list[float]:
         fee, base, one = price(input_tokens=0), price(), min(1, input_tokens)
         more = price(output_tokens=1), price(cache_read_tokens=one), price(cache_write_tokens=one)
         rates = [fee, (base - fee) / max(1, input_tokens), *(each - base for each in more)]
+        rates.append(price(cache_write_tokens=one, cache_write_1h_tokens=one) - more[-1])
         _rates[key] = list(map(float, rates))
     return _rates[key]
 

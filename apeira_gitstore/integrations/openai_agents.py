@@ -18,6 +18,7 @@ from apeira.backend import (
     ReadCache,
     Record,
     View,
+    billing_meta,
     grouped,
     hide_entry,
     without_hidden,
@@ -98,6 +99,7 @@ class GitSession:
                 reasoning_tokens=usage.output_tokens_details.reasoning_tokens,
             )
             meta = present(model=name and str(name), usage=tokens)
+            meta |= billing_meta(getattr(usage.input_tokens_details, "cache_write_tokens", 0))
             events.append(entry("event", {"type": _USAGE, "request": _key_of(response)}, meta=meta))
 
         def rule(view: View) -> Change:

@@ -9,7 +9,7 @@ from pydantic_ai import messages as parts
 from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelResponse
 
 from apeira import SessionError
-from apeira.backend import Item
+from apeira.backend import Item, billing_meta
 from apeira_gitstore.format import injected, items
 from apeira_gitstore.integrations.typed_json import TYPE, TypedJson
 from apeira_gitstore.transcripts.conversation import NewEntry, present
@@ -67,7 +67,14 @@ def entries_for(message: ModelMessage) -> list[NewEntry]:
             cached_tokens=usage.cache_read_tokens,
             reasoning_tokens=usage.details.get("reasoning_tokens"),
         )
-        entries[-1].meta.update(present(usage=tokens, cacheWrites=usage.cache_write_tokens))
+        details = message.provider_details or {}
+        billing = billing_meta(
+            usage.cache_write_tokens,
+            usage.cache_write_1h_tokens,
+            details.get("speed"),
+            details.get("service_tier"),
+        )
+        entries[-1].meta.update(present(usage=tokens) | billing)
     return entries
 
 

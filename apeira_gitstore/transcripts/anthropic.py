@@ -1,6 +1,5 @@
 """Converting the content blocks and token counts of Anthropic's messages."""
 
-from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
@@ -45,11 +44,6 @@ def part_from(block: Item) -> Item | None:
 
 def tokens_in(usage: dict[str, Any]) -> dict[str, int]:
     return anthropic_tokens(usage, count_of)
-
-
-def usage_meta(tokens: Mapping[str, int]) -> dict[str, Any]:
-    usage = {key: count for key, count in tokens.items() if key != "cache_write_tokens"}
-    return present(usage=usage, cacheWrites=tokens.get("cache_write_tokens"))
 
 
 def _block_entry(block: Item, call_id: str) -> NewEntry:

@@ -73,7 +73,8 @@ class LineConverter:
             elif role == "assistant" and model:
                 entry.meta["model"] = self._model = model
         if entries:
-            entries[-1].meta.update(anthropic.usage_meta(self._new_tokens(line)))
+            speed = (line["message"].get("usage") or {}).get("speed")
+            entries[-1].meta.update(make.usage_meta(self._new_tokens(line), speed))
         return entries
 
     def _new_tokens(self, line: Line) -> dict[str, int]:
@@ -100,7 +101,8 @@ def side_requests(lines: list[Line]) -> Iterator[tuple[Line, NewEntry]]:
             case {"sent": {"model": str(name)}}:
                 model = name
             case {"came": {"usage": dict(usage)}}:
-                meta = anthropic.usage_meta(anthropic.tokens_in(usage)) | make.present(model=model)
+                meta = make.usage_meta(anthropic.tokens_in(usage), usage.get("speed"))
+                meta |= make.present(model=model)
                 yield line, make.usage_event("claude-code", meta)
 
 

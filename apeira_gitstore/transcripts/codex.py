@@ -147,6 +147,9 @@ class _Thread:
                 counts = {"copies": dict(self._copies), "state": vars(row.state)}
                 source.set_bookmark(row.number, name=self.name, **counts)
             self._copies[row.gist] += row.entry.type != rows.ROLLBACK
+            # A subagent's copy leaves out what its parent's requests used.
+            while copied and copied[0].row.entry.type == "event" and row.entry.type != "event":
+                copied.popleft()
             if copied and _is_copy(row, copied[0].row):
                 tip = copied.popleft().tip
             else:

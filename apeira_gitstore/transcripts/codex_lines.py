@@ -7,6 +7,7 @@ from typing import Any
 
 from apeira.backend import Item, from_model, kind_of, reasoning_text, text_of
 from apeira_gitstore.format import injected, items
+from apeira_gitstore.format.foreign_items import CODEX_ITEM
 from apeira_gitstore.format.imported import digest
 from apeira_gitstore.transcripts import conversation as make
 from apeira_gitstore.transcripts import resumed
@@ -14,7 +15,6 @@ from apeira_gitstore.transcripts.conversation import NewEntry
 from apeira_gitstore.transcripts.source import Line, Source, count_of
 
 DEFAULT_PROVIDER = "openai"
-UNKNOWN_ITEM = "codex/item"
 # Rows that only the thread can turn into entries, since they depend on what came before.
 ROLLBACK, FAILURE, ABORT, COMPACTION, DROPPED = "rollback", "failure", "abort", "compact", "dropped"
 
@@ -25,6 +25,7 @@ _COUNTS = {
     "output_tokens": "output_tokens",
     "cached_tokens": "cached_input_tokens",
     "reasoning_tokens": "reasoning_output_tokens",
+    "cache_write_tokens": "cache_write_input_tokens",
 }
 
 
@@ -84,7 +85,7 @@ class Rollout:
             entry = entry._replace(type=DROPPED)
         if entry.type in ("event", FAILURE) or (entry.type == "input" and from_model(entry.data)):
             entry.meta.update(make.present(model=entry.meta.get("model") or self._state.model))
-        if kind == "compacted" or entry.type == UNKNOWN_ITEM or "encrypted_content" in payload:
+        if kind == "compacted" or entry.type == CODEX_ITEM or "encrypted_content" in payload:
             entry.meta.update(make.present(sealedBy=self._state.provider))
         is_echo = kind == "event_msg" and entry.type == "input"
         for each in resumed.with_own_id([entry], line):
@@ -127,7 +128,7 @@ class Rollout:
             case "token_usage_record", {"usage": dict(counts)}:
                 state.reported = _usage(counts)
                 model = make.present(model=payload.get("model"))
-                return make.usage_event("codex", {"usage": state.reported, **model})
+                return make.usage_event("codex", make.usage_meta(state.reported) | model)
             case "turn_context", _:
                 state.model = payload.get("model") or state.model
                 self._source.folders.add(str(payload.get("cwd")))
@@ -145,7 +146,7 @@ class Rollout:
                 )
             case {"type": "token_count", "info": dict(info)}:
                 if usage := self._new_usage(info):
-                    return make.usage_event("codex", {"usage": usage})
+                    return make.usage_event("codex", make.usage_meta(usage))
             case {"type": "thread_rolled_back", "num_turns": int(turns)}:
                 return NewEntry(ROLLBACK, turns, {})
             case {"type": "error", "message": text} | {"error": {"message": text}}:
@@ -196,7 +197,7 @@ class Rollout:
                 item = items.result(call_id, list(self._parts(fields.get("output"))))
                 meta = make.present(error=call_id in self._failed_calls)
             case _:
-                return NewEntry(UNKNOWN_ITEM, fields, {})
+                return NewEntry(CODEX_ITEM, fields, {})
         custom = str(kind).startswith("custom_") and kind
         ties = make.present(
             id=from_model(item) and fields.get("id"), namespace=fields.get("namespace")

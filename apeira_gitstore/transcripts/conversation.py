@@ -1,7 +1,7 @@
 """The common form that every transcript format is read into."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from apeira import AgentEntry
-from apeira.backend import Item, Node, Position, Record
+from apeira.backend import Item, Node, Position, Record, billing_meta
 from apeira_gitstore.format import imported, injected
 
 MAIN = "main"
@@ -109,6 +109,13 @@ def abort(before: Node) -> NewEntry:
 def _turn_end(event: dict[str, Any], before: Node, model: object) -> NewEntry:
     prompt = next(prompts_before(before), None)
     return NewEntry("event", event | present(turnId=prompt and prompt.target_id, model=model), {})
+
+
+def usage_meta(tokens: Mapping[str, int], speed: object = None) -> dict[str, Any]:
+    """Build a request's meta from the fields of `Usage`, and its writes to the cache."""
+    usage = dict(tokens)
+    writes = usage.pop("cache_write_tokens", 0), usage.pop("cache_write_1h_tokens", 0)
+    return {"usage": usage, **billing_meta(*writes, speed=speed)} if usage else {}
 
 
 def usage_event(source: str, meta: dict[str, Any]) -> NewEntry:

@@ -26,6 +26,7 @@ from apeira_gitstore.audit.tips import named_tips
 from apeira_gitstore.checks.personal_context import PersonalContext
 from apeira_gitstore.format.copies import converted
 from apeira_gitstore.format.description import is_notable
+from apeira_gitstore.format.foreign_items import as_portable
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.turns import in_context
 from apeira_gitstore.store.git_store import GitStore
@@ -100,7 +101,7 @@ def _selection(history: GitHistory, target: str | None) -> tuple[rules.Selection
 
 def _example(entries: list[AgentEntry]) -> dict[str, Any] | None:
     """Build a fine-tuning example: it has no reasoning, and ends with an assistant message."""
-    messages = list(_messages(without_hidden(entries)))
+    messages = list(_messages([*map(as_portable, without_hidden(entries))]))
     while messages and messages[-1]["role"] != "assistant":
         messages.pop()
     if not messages:

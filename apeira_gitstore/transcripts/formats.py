@@ -78,7 +78,7 @@ def _known(metas: dict[Path, dict[str, Any]], path: Path, format: str) -> dict[s
 
 def recognise(paths: Iterable[Path], format: str | None = None) -> ImportPlan:
     """Detect each file's format, writing nothing. Raise if a given path holds no transcript."""
-    plan = ImportPlan()
+    plan, empty_zips = ImportPlan(), list[Path]()
     for path in (each.absolute() for each in paths):
         inside = sorted(
             each
@@ -96,19 +96,23 @@ def recognise(paths: Iterable[Path], format: str | None = None) -> ImportPlan:
                 found[source.path] = name
             else:  # A file may have been too large only once unpacked.
                 unreadable += (f"{source.path}: {e}" for e in source.problems if "1 GiB" in e)
-        if not found:
-            expected = (
-                f"the format {format}" if format else f"one of the formats {', '.join(FORMATS)}"
-            )
+        if not found and path.suffix == ".zip" and not unreadable:
+            empty_zips.append(path)  # A split export has some for projects, users and the like.
+        elif not found:
             cause = "".join(f" {each}" for each in source.problems[:1]) if files == [path] else ""
-            raise ApeiraError(
-                "\n".join(unreadable)
-                or f"{path} holds no conversation. Expected UTF-8 text in {expected}.{cause}"
-            )
+            raise ApeiraError("\n".join(unreadable) or _holds_nothing(path, format) + cause)
         plan.files |= found
         plan.problems += unreadable
         plan.skipped += max(0, len(inside) - len(found) - len(unreadable))
+    if empty_zips and not any(each.suffix == ".zip" for each in plan.files):
+        raise ApeiraError(_holds_nothing(empty_zips[0], format))
+    plan.skipped += len(empty_zips)
     return plan
+
+
+def _holds_nothing(path: Path, format: str | None) -> str:
+    expected = f"the format {format}" if format else f"one of the formats {', '.join(FORMATS)}"
+    return f"{path} holds no conversation. Expected UTF-8 text in {expected}."
 
 
 def _format_of(source: Source, forced: str | None) -> str | None:

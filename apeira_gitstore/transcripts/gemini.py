@@ -19,6 +19,7 @@ def fits(line: Line) -> bool:
 
 
 _SPEAKERS = ("user", "gemini")
+_SHELL_REPORT = "I ran the following shell command:\n```sh\n"  # What `!` tells the model.
 
 
 def read(source: Source) -> Iterator[Conversation]:
@@ -84,6 +85,13 @@ class _Chat:
 
     def _become(self, ids: list[str]) -> None:
         listed = list(self._before)
+        if (
+            listed
+            and listed[0] not in ids
+            and ids[:1] == listed[1:2]
+            and self._is_context(listed[0])
+        ):
+            ids = [listed[0], *ids]  # A rewind lists the rest without it, and it is still sent.
         if ids[: len(listed)] == listed:
             for id in ids[len(listed) :]:
                 self._append(id)
@@ -103,6 +111,9 @@ class _Chat:
             self._tip = make.with_entries(self._tip, [summary], self._name, key, self.time)
             self._before = dict.fromkeys(ids)
 
+    def _is_context(self, id: str) -> bool:
+        return text_of(_parts(self._messages[id].get("content"))).startswith("<session_context>")
+
     def _append(self, id: str) -> None:
         self._before[id], message = self._tip, self._messages[id]
         self.time = make.milliseconds(message.get("timestamp")) or self.time
@@ -121,7 +132,9 @@ class _Chat:
         elif message["type"] == "user":
             yield from self._results(parts, {})
             if said := _parts([each for each in parts if "functionResponse" not in each]):
-                yield "text", NewEntry("input", items.message("user", said), {})
+                is_run = text_of(said).startswith(_SHELL_REPORT)
+                meta: Line = {injected.KEY: True} if is_run else {}
+                yield "text", NewEntry("input", items.message("user", said), meta)
         elif message["type"] == "gemini":
             yield from (
                 (label, NewEntry("input", item, model)) for label, item in _reply(message, parts)

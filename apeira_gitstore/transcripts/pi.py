@@ -41,7 +41,7 @@ def read(source: Source) -> Iterator[Conversation]:
             starts[id] = ends[id] = tip = ends.get(line.get("parentId", object()), tip)
             time = make.milliseconds(line.get("timestamp")) or time
             title = line.get("name") if line.get("type") == "session_info" else title
-            entries = _new_entries(line, tip, starts.get(line.get("firstKeptEntryId")), source)
+            entries = _new_entries(line, tip, starts.get(_first_kept(line)), source)
             ends[id] = tip = make.with_entries(tip, entries, name, _identity(line, index), time)
     parents = {start for id, start in starts.items() if ends[id] is not start}
     yield Conversation(
@@ -57,6 +57,12 @@ def read(source: Source) -> Iterator[Conversation]:
 
 def _identity(line: Line, index: int = 0) -> str:
     return f"pi {line.get('id', index)} {line.get('timestamp')}"
+
+
+def _first_kept(line: Line) -> object:
+    """Identify the first entry that a compaction keeps. Version 1 counts from the header."""
+    index = line.get("firstKeptEntryIndex")
+    return line.get("firstKeptEntryId", index - 1 if isinstance(index, int) else None)
 
 
 def _new_entries(line: Line, tip: Node, kept_after: Node | None, source: Source) -> list[NewEntry]:
@@ -139,4 +145,4 @@ def _usage(holder: Line) -> Line:
         cached_tokens=cached,
         cache_write_tokens=written,
     )
-    return anthropic.usage_meta(+tokens)
+    return make.usage_meta(+tokens)

@@ -6,6 +6,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
+import apeira
 from apeira import create_agent, run, user
 from support import apeira_process, assert_healthy, git, python, subjects
 
@@ -89,3 +90,12 @@ class City(BaseModel):
 async def test_typed_output(any_api):
     agent = create_agent(runner=any_api(MODEL, base_url=URL, options={"max_tokens": 100}))
     assert isinstance((await run(agent, user("Name a city."), output_type=City)).value, City)
+
+
+@pytest.mark.parametrize("api", ["responses", "chat", "messages"])
+@pytest.mark.slow
+async def test_an_image_that_the_server_refuses_fails_one_prompt(api):
+    agent = create_agent(runner=getattr(apeira, api)(MODEL, base_url=URL, max_retries=0))
+    with pytest.raises(apeira.ModelError, match="image"):
+        await run(agent, user([{"type": "input_image", "image_url": "data:image/png;base64,AAAA"}]))
+    assert "attachments" in (await run(agent, user("Say hello."))).warnings[0]

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core import messages as langchain
 from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolMessage
 
-from apeira.backend import Item
+from apeira.backend import Item, billing_meta
 from apeira_gitstore.format import items
 from apeira_gitstore.transcripts.conversation import NewEntry, present
 
@@ -64,8 +64,16 @@ def _reply(message: AIMessage, with_usage: bool) -> list[NewEntry]:
             cached_tokens=read.get("cache_read"),
             reasoning_tokens=written.get("reasoning"),
         )
-        entries[-1].meta.update(present(usage=tokens, cacheWrites=read.get("cache_creation")))
+        entries[-1].meta.update(present(usage=tokens) | _billing(dict(read), details))
     return entries
+
+
+def _billing(read: dict[str, Any], details: dict[str, Any]) -> dict[str, Any]:
+    """Convert the details of the input. Writes that are given by lifetime may be in no total."""
+    short, long = (read.get(f"ephemeral_{each}_input_tokens") or 0 for each in ("5m", "1h"))
+    speed = raw.get("speed") if isinstance(raw := details.get("usage"), dict) else None
+    writes = read.get("cache_creation") or short + long
+    return billing_meta(writes, long, speed, details.get("service_tier"))
 
 
 def _part(block: dict[str, Any]) -> Item:

@@ -269,7 +269,12 @@ def test_a_cost_is_the_price_lists_own(model):
             cache_write_tokens=written,
         )
         theirs = calc_price(tokens, model, genai_request_timestamp=when).total_price
-        ours = cost_of(model, Usage(size, output, cached), written, int(when.timestamp() * 1000))
+        ours = cost_of(
+            model,
+            Usage(size, output, cached),
+            {"cacheWrites": written},
+            int(when.timestamp() * 1000),
+        )
         assert ours == pytest.approx(float(theirs), rel=1e-12)
 
 

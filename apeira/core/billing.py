@@ -1,0 +1,19 @@
+"""What a provider charges a request for besides its tokens, as fields of an entry's meta."""
+
+from typing import Any
+
+BILLING_KEYS = ("cacheWrites", "cacheWrites1h", "speed", "serviceTier")
+
+_USUAL = ("standard", "default", "auto")
+
+
+def billing_meta(
+    cache_writes: object = 0,
+    cache_writes_1h: object = 0,
+    speed: object = None,
+    service_tier: object = None,
+) -> dict[str, Any]:
+    """Return the fields that are not as usual. The writes for an hour are among `cache_writes`."""
+    values = cache_writes, cache_writes_1h, speed, service_tier
+    fields = zip(BILLING_KEYS, values, strict=True)
+    return {key: value for key, value in fields if value and value not in _USUAL}
