@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import replace
 
 from ag_ui import core as agui
 from ag_ui.encoder import EventEncoder
@@ -14,11 +14,13 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from apeira.agent.agent import Agent
 from apeira.agent.run import run
 from apeira.agui.messages import entry_id_for, messages_of, prompt_of
+from apeira.agui.repeats import branch_of_edit, go_to, has_failed, is_prompt, option, place_of_edit
 from apeira.agui.work import TurnFailed, Work
 from apeira.core.approvals import Decision, approve, pending_calls, reject
-from apeira.core.entries import AgentEntry
+from apeira.core.entries import AgentEntry, entry
 from apeira.core.errors import SessionError
-from apeira.core.inputs import AgentInput, kind_of
+from apeira.core.inputs import AgentInput
+from apeira.core.records import validated_copy
 from apeira.core.state_updates import current_state
 from apeira.session.session import Session
 
@@ -104,9 +106,14 @@ class AgUiServer:
         entries = await session.path()
         if prompt and any(each.id == prompt.id for each in entries):  # It was stored without AG-UI.
             prompt = prompt_id = None
-        if prompt_id and await session.storage.knows(prompt_id):
-            prompt = prompt_id = None  # The client has come back, or sends its request again.
-        before = _place_of_edit(name, asked, entries, is_new=prompt is not None)
+        if prompt and prompt_id and await session.storage.knows(prompt_id):
+            if option(asked, "before") in (prompt.id, prompt_id):
+                raise SessionError("invalid_entry", "An edited message needs a new id.")
+            if option(asked, "before") or not has_failed(entries, prompt_id):
+                prompt = prompt_id = None  # The client has come back, or sends its request again.
+        branch = branch_of_edit(asked, prompt_id)
+        is_forked = bool(branch) and branch in await session.refs()
+        before = None if is_forked else place_of_edit(name, asked, entries, prompt is not None)
         waiting = {each.call_id for each in pending_calls(entries)}
         decisions = [_decision(e) for e in asked.resume or () if e.interrupt_id in waiting]
         is_running = any(prompt_id and e.prompt_id == prompt_id for e in self._work_in(name))
@@ -115,8 +122,11 @@ class AgUiServer:
         if (prompt or decisions or before) and not is_running:
             given: list[AgentInput | Decision | None]
             given = [prompt_of(prompt)] if prompt else [*decisions] or [None]
-            if before:
-                await session.fork(f"edit-{uuid.uuid4().hex[:8]}", before=before)
+            if prompt and prompt_id:  # A refusal must come before the fork.
+                validated_copy(replace(entry("input", given[0]), id=prompt_id))
+            is_edit = before or (prompt and is_forked)
+            if branch and is_edit and not await go_to(session, branch, before) and not prompt:
+                return  # Another server has begun this regeneration.
             turns = (
                 run(self._make_agent(session), each, author=author, entry_id=prompt_id)
                 for each in given
@@ -125,7 +135,7 @@ class AgUiServer:
             work.task.add_done_callback(lambda _: self._live.pop(work))
         elif work:  # The events begin again from the start of the work, so its entries must not.
             earlier = [
-                e for e in entries if e.meta.get("turn") not in work.turn_ids or _is_prompt(e)
+                e for e in entries if e.meta.get("turn") not in work.turn_ids or is_prompt(e)
             ]
             yield agui.MessagesSnapshotEvent(messages=list(messages_of(earlier)))
         if work:
@@ -134,23 +144,6 @@ class AgUiServer:
 
     def _work_in(self, name: str) -> list[Work]:
         return [work for work, its_name in self._live.items() if its_name == name]
-
-
-def _place_of_edit(
-    name: str, asked: agui.RunAgentInput, entries: Sequence[AgentEntry], is_new: bool
-) -> str | None:
-    """Return the entry to fork before. That leaves the branch, so a repeated edit has none."""
-    if (given := _option(asked, "before")) is None:
-        return None
-    found = next((e.id for e in entries if e.id in (given, entry_id_for(name, given))), None)
-    if found is None and is_new:
-        raise SessionError("not_found", "The message to edit is not on the active branch.")
-    return found
-
-
-def _option(asked: agui.RunAgentInput, key: str) -> str | None:
-    value = asked.forwarded_props.get(key) if isinstance(asked.forwarded_props, dict) else None
-    return value if isinstance(value, str) else None
 
 
 def _decision(answer: agui.ResumeEntry) -> Decision:
@@ -173,7 +166,3 @@ def _outcome(entries: Sequence[AgentEntry]) -> agui.RunFinishedInterruptOutcome 
         for call in pending_calls(entries)
     ]
     return agui.RunFinishedInterruptOutcome(interrupts=interrupts) if interrupts else None
-
-
-def _is_prompt(entry: AgentEntry) -> bool:
-    return entry.type == "input" and kind_of(entry.data) == "user"

@@ -201,6 +201,7 @@ class _Eraser:
         if self._spare_what_is_in_use(shares):
             shares = self._shares(holders)
         going = {ref for ref, share in shares.items() if share is Share.WHOLE} & fetched.differing
+        going |= set(filter(self._is_earlier_work, shares.keys() & fetched.differing))
         remaining = {ref for ref in shares.keys() - going if self._remains(ref, shares[ref])}
         kept_as_is = {ref for ref in remaining if shares[ref] is Share.MERGED}
         logs = {ref for ref in fetched.differing if parse_ref(ref).kind in LOGS}
@@ -230,6 +231,17 @@ class _Eraser:
         return (
             refs_taken(record, fetched.contents, among, [Share.WHOLE], was_named) if among else {}
         )
+
+    def _is_earlier_work(self, ref: str) -> bool:
+        """Whether a ref has work on no branch that a purged conversation had before the purge.
+
+        Only a push of erasures fetches that, so the purge could not list its entries.
+        """
+        record, (kind, name, _) = self._record, parse_ref(ref)
+        if not (self._note.made_here and name and kind in ("kept", "detached")) or record.is_expiry:
+            return False
+        entries = self._history.reader.load(self._fetched.tips[ref]).all_records()
+        return record.covers(f"{name}/") and all(each.timestamp < record.time for each in entries)
 
     def _remains(self, ref: str, share: Share) -> bool:
         """Whether a branch keeps purged entries, or others from before the purge under its name."""

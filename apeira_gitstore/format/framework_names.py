@@ -8,6 +8,7 @@ BY_ID = ("langgraph", "pydantic-ai")
 """The namespaces in which a conversation's name spells its id."""
 
 OPENAI_AGENTS = "agents"
+FOLDERS = (*BY_ID, OPENAI_AGENTS, "claude-agent-sdk")
 SESSION_ID = "session_id"
 """The key, in the metadata of one of its sessions, of an id that the name does not spell."""
 

@@ -112,6 +112,10 @@ class GitView:
     def kept(self) -> Iterator[Node]:
         return self._tips_under(self.ref_names.kept)
 
+    def trash(self) -> Iterator[Node]:
+        """Yield the last tips of the branches that clones have deleted from this repository."""
+        return self._tips_under(self.ref_names.trash)
+
     def operations(self) -> Node:
         return self.conversation.log()
 

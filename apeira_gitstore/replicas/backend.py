@@ -9,11 +9,13 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from copy import copy
 from functools import partial
+from itertools import takewhile
 from typing import TypeVar
 
 from apeira import SessionError
-from apeira.backend import DETACHED, Change, View, current_request, disk, rules
+from apeira.backend import DETACHED, Change, View, check_approved_once, current_request, disk, rules
 from apeira_gitstore.format.addresses import is_url
+from apeira_gitstore.format.framework_names import FOLDERS
 from apeira_gitstore.history import conversation_names
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import RefNames
@@ -108,6 +110,7 @@ class RemoteBackend(GitBackend):
 
         def checked(view: GitView) -> Change:
             claims.check(url, view, change := rule(view))
+            _check_approvals_in_trash(view, change)
             return change
 
         async def step(replica: Replica, history: GitHistory) -> Change:
@@ -161,7 +164,9 @@ class RemoteBackend(GitBackend):
         child = RemoteBackend(self._address, self.cache)
         child.namespace, child.is_root = namespace or None, False
         child._name = "/".join(filter(None, [self._name, name]))
-        child._given_name = "/".join(filter(None, [self._given_name, name]))
+        folder, _, rest = name.partition("/")
+        given = rest if folder in FOLDERS and not self.namespace else name
+        child._given_name = "/".join(filter(None, [self._given_name, given]))
         self._children.add(child)
         return child
 
@@ -207,6 +212,13 @@ class RemoteBackend(GitBackend):
                 await self._update(rule)
             except SessionError as error:
                 logger.info("A turn could not show that it is alive: %s", error)
+
+
+def _check_approvals_in_trash(view: GitView, change: Change) -> None:
+    """Raise if a change approves a call that ran on a branch which a clone has deleted."""
+    for tip in change.branches.values() if change.operation == "append" else ():
+        for node in takewhile(lambda each: not each.key, tip.ancestry() if tip else ()):
+            check_approved_once(node.parent or view.root, node.records, view.trash())
 
 
 def _shows_damage(error: SessionError) -> bool:

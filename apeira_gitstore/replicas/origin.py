@@ -14,7 +14,6 @@ from apeira_gitstore.history.ref_names import (
     INFO,
     NAMESPACES,
     PRIVATE,
-    TRASH,
     RefNames,
     parse_ref,
 )
@@ -98,7 +97,9 @@ class Origin:
         if "\n!\t" not in done.output:
             raise SyncError("storage", f"Cannot write to {self._failure(done)}")
         # Hosts word a lost race in many ways, so look at what is there.
-        self.fetch({_namespace_of(each.name) for each in updates if _is_a_conversations(each)})
+        self.fetch(
+            {parse_ref(each.name).namespace for each in updates if _is_a_conversations(each)}
+        )
         if any(self._repository.refs.read(each.name) != each.old for each in updates):
             raise RefMoved
         rows = (line.split("\t") for line in done.output.split("\n") if line.startswith("!\t"))
@@ -129,15 +130,11 @@ def _patterns(namespace: str) -> Iterator[str]:
     """Yield patterns for a namespace's refs. Git would fail on a plain name that is absent."""
     names = RefNames(namespace or None)
     yield from (f"{names.branches}*", f"{INFO}{names.folder}*", f"{NAMESPACES}{names.nested_stem}*")
+    yield f"{names.trash}*"  # The branches that ordinary clones have deleted.
     if namespace:
         yield f"{names.private}*"
-    else:  # An erasure must also see what ordinary clones have left there.
-        yield from (f"{PRIVATE}log*", f"{names.kept}*", f"{TRASH}*", "refs/tags/*")
-
-
-def _namespace_of(ref: str) -> str:
-    """Return the namespace whose fetch includes a ref."""
-    return "" if ref.startswith(TRASH) else parse_ref(ref).namespace
+    else:  # An erasure must also see the tags.
+        yield from (f"{PRIVATE}log*", f"{names.kept}*", "refs/tags/*")
 
 
 def _is_a_conversations(update: RefUpdate) -> bool:

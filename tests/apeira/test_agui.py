@@ -99,6 +99,31 @@ async def test_a_repeated_request_runs_nothing_and_a_failure_tells_no_details():
     assert (await send("b"))[-1].message == "The turn failed."
 
 
+async def test_two_servers_run_one_edit_once_and_retry_only_what_failed():
+    storage, runner = mem(), scripted("One.", ModelError("Down."), "Two.", "Edited.")
+    first, second = (
+        AgUiServer(
+            lambda name: create_session(storage, "main"),
+            lambda session: create_agent(runner=runner, storage=session.storage),
+        )
+        for _ in range(2)
+    )
+
+    async def send(server, id, **props):
+        messages = [{"id": id, "role": "user", "content": id[:3]}]
+        asked = RunAgentInput(thread_id="t", run_id="r", messages=messages, forwarded_props=props)
+        *_, last = events = [each async for each in server.events(asked)]
+        return getattr(last, "code", None) or [each.content for each in events[-3].messages]
+
+    await send(first, "a")
+    assert await send(first, "b") == "failed"
+    for refused in ("a", "c" * 300):
+        assert await send(first, refused, before="a") == "invalid_entry"
+    assert await send(second, "b") == ["a", "One.", "b", "Two."]
+    both = await asyncio.gather(send(first, "c", before="b"), send(second, "c", before="b"))
+    assert (both, len(runner.requests)) == ([["a", "One.", "c", "Edited."]] * 2, 4)
+
+
 async def test_a_background_turn_outlives_its_reader_and_events_name_their_entries():
     @tool
     def look() -> str:

@@ -20,6 +20,7 @@ from apeira import (
 )
 from apeira.testing import scripted, tool_call
 from apeira_gitstore import clone_store, git_storage, remote_storage
+from apeira_gitstore.openai_agents import GitSession
 from apeira_gitstore.replicas import origin, running_turns
 from support import assert_healthy, git, holders, subjects
 from support.gate import Gate
@@ -250,6 +251,41 @@ async def test_a_purge_takes_a_clones_trash_and_reports_a_tag(replica, hub, tmp_
     assert "xylophone" not in git(hub, "log", "--all", "-p")
 
 
+async def test_a_clones_purge_takes_the_work_that_servers_have_on_no_branch(replica, hub, tmp_path):
+    store = replica()
+    await ask(store, "one")
+    session = create_session(store.conversation("chat"))
+    await session.fork("side")
+    await ask(store, "xylophone")
+    await session.checkout("main")
+    await session.delete("side")
+    await session.storage.clear()
+    await ask(store, "xylophone")
+    laptop = await clone_store(str(hub), tmp_path / "laptop")
+    await laptop.purge("chat")
+    await laptop.push(redacted=True)
+    assert "xylophone" not in git(hub, "log", "--all", "-p")
+
+
+async def test_a_call_that_ran_on_a_branch_which_a_clone_deleted_runs_no_more(
+    replica, hub, tmp_path
+):
+    store, ran = replica(), []
+    tools = [tool(lambda: ran.append(1), name="refund", needs_approval=True)]
+    asking = agent_on(store, runner=scripted(tool_call("refund")), tools=tools)
+    await run(asking, user("Refund it."))
+    [call], session = await asking.pending(), create_session(store.conversation("chat"))
+    await session.fork("side")
+    await run(agent_on(store, runner=scripted("Done."), tools=tools), approve(call.call_id))
+    await session.checkout("main")
+    laptop = await clone_store(str(hub), tmp_path / "laptop")
+    await create_session(laptop.conversation("chat")).delete("side")
+    await laptop.sync()
+    with pytest.raises(SessionError, match="approved already"):
+        await run(agent_on(replica(), runner=scripted("Done."), tools=tools), approve(call.call_id))
+    assert ran == [1]
+
+
 async def test_a_repeated_turn_goes_on_only_if_it_had_failed(replica):
     store = replica()
 
@@ -274,7 +310,8 @@ async def test_each_tenant_has_its_own_repository(replica, tmp_path):
     assert [each.name for each in await store.conversations(prefix="zeta/")] == ["zeta/chat"]
     with pytest.raises(SessionError, match="each tenant"):
         await store.conversations()
-    await store.purge("acme")
+    await GitSession("acme/42", store).add_items([user("Hi")])
+    await store.purge("acme", "agents/acme")
     assert await git_storage(tmp_path / "acme").names() == []
 
 
@@ -290,7 +327,6 @@ async def test_each_framework_takes_it_in_place_of_a_path(replica):
     from langgraph.graph import START, MessagesState, StateGraph
 
     from apeira_gitstore.langgraph import GitSaver
-    from apeira_gitstore.openai_agents import GitSession
 
     a, b = replica(), replica()
     await GitSession("Some One", a).add_items([{"role": "user", "content": "hi"}])
