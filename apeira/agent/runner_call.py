@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import uuid
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from apeira.agent.authors import CallsMadeBy, FailedResults, readable_by
 from apeira.agent.plugins import Plugins
 from apeira.agent.plugins import call as call_hook
-from apeira.agent.refusals import LEFT_OUT, Omissions, describe, is_refusal
+from apeira.agent.refusals import LEFT_OUT, Omissions, is_refusal, refused_before
 from apeira.core import events
 from apeira.core.approvals import APPROVAL, AwaitingApproval, request_data
 from apeira.core.entries import AgentEntry
@@ -97,28 +97,27 @@ class RunnerCall:
             failed_results=FailedResults(self._entries),
         )
 
-        async def ask_without(omissions: Omissions) -> None:
-            sent = self._model_input.repair_again(omissions.apply(items))
-            await ask(replace(request, input=sent))
+        omissions = Omissions(items, self._entries, self._turn.id)
 
-        usual = Omissions.remembered(self._turn.history, self._turn.id, provider, model)
-        try:
-            return await ask_without(usual)
-        except ModelError as error:
-            if not is_refusal(error):
-                raise
-            refusal = error
-        for omissions in usual.wider(items):
+        async def refusal_without(places: Set[int]) -> ModelError | None:
+            sent = self._model_input.repair_again(omissions.without(places))
             try:
-                await ask_without(omissions)
+                await ask(replace(request, input=sent))
             except ModelError as error:
-                if not is_refusal(error):
-                    raise
-            else:
-                left_out = omissions.added_to(usual)
-                ids = [each.origin for each in left_out]
+                if is_refusal(error):
+                    return error
+                raise
+            return None
+
+        usual = omissions.places_of(refused_before(self._turn.history, provider, model))
+        if not (refusal := await refusal_without(usual)):
+            return
+        for places in omissions.wider_than(usual):
+            if not await refusal_without(places):
+                ids = omissions.origins_at(places - usual)
                 self._turn.stage_entry(LEFT_OUT, {"provider": provider, "model": model, "ids": ids})
-                return self._turn.for_plugins.warn(describe(left_out, refusal))
+                self._turn.for_plugins.warn(f"{omissions.describe(places - usual)} {refusal}")
+                return
         raise refusal
 
     def add_usage(self, usage: Usage) -> None:

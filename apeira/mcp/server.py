@@ -27,8 +27,8 @@ _INHERITED = re.compile(
     r"|node_use_env_proxy|lang|lc_all|tmpdir|tz",
     re.IGNORECASE,
 )
-# The words of the SDK and of its servers, for a session that the server no longer has.
-_SESSION_IS_GONE = ("Session terminated", "Session not found")
+# The words of the SDK and of its servers, for an HTTP session that is no longer there.
+_NO_SESSION = [(types.INVALID_REQUEST, f"Session {each}") for each in ("terminated", "not found")]
 
 
 class Server:
@@ -69,7 +69,8 @@ class Server:
         try:
             result = await client.call_tool(name, arguments)
         except MCPError as error:
-            if not (isinstance(error, ConnectionClosedError) or error.message in _SESSION_IS_GONE):
+            is_forgotten = self._settings.get("url") and (error.code, error.message) in _NO_SESSION
+            if not (isinstance(error, ConnectionClosedError) or is_forgotten):
                 return ToolResult.error(str(error))
             await self.close()
             return ToolResult.error(

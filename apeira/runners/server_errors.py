@@ -13,12 +13,7 @@ _OVERFLOW = re.compile(
     r"|too large for model|too many tokens|string_above_max_length",
     re.IGNORECASE,
 )
-_STATUSES = {
-    "overloaded_error": 529,
-    "server_is_overloaded": 503,
-    "invalid_request_error": 400,
-    "invalid_image": 400,
-}
+_OVERLOADED = {"overloaded_error": 529, "server_is_overloaded": 503}
 _TOO_LARGE, _RATE_LIMITED = 413, 429
 
 
@@ -46,7 +41,12 @@ def is_overflow(report: Any, status: int | None) -> bool:
 
 def implied_status(report: Any) -> int | None:
     """Return the HTTP status that an error would have had, had the stream not begun."""
-    return next(filter(None, map(_STATUSES.get, map(str, _codes(report)))), None)
+    for code in map(str, _codes(report)):
+        if re.fullmatch(r"[45]\d\d", code):
+            return int(code)
+        if status := 400 if code.startswith("invalid_") else _OVERLOADED.get(code):
+            return status
+    return None
 
 
 def _codes(report: Any) -> list[Any]:

@@ -14,6 +14,7 @@ from apeira.backend import (
     Item,
     chat_messages,
     first_words,
+    is_hiding,
     kind_of,
     printable,
     repair,
@@ -137,8 +138,9 @@ def _messages(entries: list[AgentEntry]) -> Iterator[dict[str, Any]]:
 
 def _markdown(title: str, details: list[Detail]) -> str:
     blocks = [f"# `{first_words(title, 200).replace('`', '')}`"]
-    for each in details:
-        if is_notable(each.entry.type, each.entry.data):
+    by_id = {each.entry.id: each for each in details}
+    for each in (by_id[entry.id] for entry in without_hidden([e.entry for e in details])):
+        if not is_hiding(each.entry.type) and is_notable(each.entry.type, each.entry.data):
             blocks += (f"## {each.kind.capitalize()}", "\n".join(_quoted(each)))
     return "\n\n".join(blocks) + "\n"
 

@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, DeltaChannelHistory, PendingWrite
+from langgraph.constants import START
 
 from apeira.backend import Change, Record
 from apeira_gitstore.integrations.langgraph import readable, showing
@@ -86,11 +87,14 @@ def put(
     elif parent or not parent_id:
         _continue_after(thread, draft, parent)
     writer = StateWriter(thread, draft, namespace)
-    channels = {name: writer.encode(each) for name, each in checkpoint["channel_values"].items()}
+    values = checkpoint["channel_values"]
+    channels = {START: writer.encode(values[START])} if START in values else {}
+    given = set(writer.held)  # The run's input, which the next step puts into the state.
+    channels = {k: channels[k] if k == START else writer.encode(v) for k, v in values.items()}
     if parent and not namespace and showing.is_whole(metadata):
         # Its tasks' writes may have arrived first, and they are part of the state.
         pending = thread.pending_messages(("", checkpoint["id"]))
-        showing.follow_state(thread, draft, parent, channels, writer, pending)
+        showing.follow_state(thread, draft, parent, channels, writer, given, pending)
     rest = {key: each for key, each in checkpoint.items() if key != "channel_values"}
     stored = {
         "namespace": namespace,
@@ -115,8 +119,8 @@ def put_writes(
     if not key[0] and writer.new:
         showing.place_writes(thread, draft, key, (path, task), writer)
     stored = {"namespace": key[0], "id": key[1], "task": task, "path": path, "writes": encoded}
-    if not key[0] and readable.has_finished(encoded):
-        showing.hide_subgraph(thread, draft, task, writer)
+    if not key[0] and (readable.has_finished(encoded) or showing.is_followed(saved)):
+        showing.hide_subgraph(thread, draft, saved, task, writer)
     entries = [] if key[0] else readable.entries_for_writes(encoded, draft.tip)
     draft.add(WRITES, stored | present(links=writer.links), entries)
     return draft.change(activate=False)

@@ -17,7 +17,7 @@ _ROLES = ("user", "assistant", "system", "developer", "tool")
 
 def is_message(value: object) -> bool:
     """Whether a value is one of LangChain's messages, or a `dict` in OpenAI's chat format."""
-    if isinstance(value, dict):
+    if type(value) is dict:
         return type(role := value.get("role")) is str and role in _ROLES and "content" in value
     return isinstance(value, BaseMessage) and not isinstance(value, RemoveMessage)
 

@@ -11,6 +11,8 @@ from apeira_gitstore.integrations.langgraph.thread import Key, Saved, Thread, li
 from apeira_gitstore.integrations.timeline import Draft
 from apeira_gitstore.integrations.typed_json import TYPE
 
+_MAIN = "messages"
+
 
 def follow_state(
     thread: Thread,
@@ -18,14 +20,16 @@ def follow_state(
     parent: Saved,
     channels: dict[str, Any],
     writer: StateWriter,
+    given: set[str],
     pending: list[str],
 ) -> None:
-    """Show the state's messages and no others: its longest list in order, then the `pending`."""
+    """Show the state's messages in order, then the `pending`, and no others but the `given`."""
     before = [link_id(parent.native.id, each) for each in _links(parent.channels)]
     lists = [writer.lists[each] for each in _links(channels)]
     if not (before or lists):
         return None
-    order = max(lists, key=len, default=[]) + [id for id in pending if id not in writer.held]
+    held = given.union(*lists) if _MAIN in channels else writer.held
+    order = max(lists, key=len, default=[]) + [id for id in pending if id not in held]
     # Most steps only add to a list, and then only the end of the branch needs a look.
     if len(before) == 1 == len(lists) and before[0] in writer.continued:
         last = thread.links[str(before[0])].message
@@ -34,9 +38,9 @@ def follow_state(
         if not any(is_hiding(each.type) for each in recent):
             branch = _Messages(recent, writer)
             if all(shown := branch.showing(added)):
-                return branch.arrange(draft, writer.held | {*shown}, shown)
+                return branch.arrange(draft, held | {*shown}, shown)
     branch = _Messages([*draft.tip.latest_first()][::-1], writer)
-    shown = branch.showing([*order, *sorted(writer.held.difference(order))])
+    shown = branch.showing([*order, *sorted(held.difference(order))])
     return branch.arrange(draft, set(shown), shown[: len(order)])
 
 
@@ -47,7 +51,7 @@ def place_writes(
     outer = (thread.saved.get(each.id) for each in draft.tip.latest_first())
     latest = next((each for each in outer if each and not each.key[0]), None)
     if latest and latest.key > key:
-        if is_whole(latest.metadata) and _links(latest.channels):
+        if is_followed(latest):
             _hide(draft, "remove", writer, writer.new)
     elif (later := _entries(writer, thread.pending_messages(key, after=task))) and (
         own := _entries(writer, writer.new)
@@ -55,10 +59,21 @@ def place_writes(
         draft.add_records([Record.of(hide_entry("remove", (), {later[0].origin: own}))])
 
 
-def hide_subgraph(thread: Thread, draft: Draft, task: str, writer: StateWriter) -> None:
-    """Hide the messages that a finished task's subgraph kept to itself."""
-    own = (id for id in thread.made_by_task.get(task, ()) if id not in writer.held)
+def hide_subgraph(
+    thread: Thread, draft: Draft, saved: Saved | None, task: str, writer: StateWriter
+) -> None:
+    """Hide the messages that a task's subgraph has kept to itself."""
+    own = [id for id in thread.made_by_task.get(task, ()) if id not in writer.held]
+    if own and saved:  # A subgraph can be the first to store a message that it was given.
+        links = (link_id(saved.native.id, each) for each in _links(saved.channels))
+        given = {id for each in links for id in thread.message_list(each).ids}
+        own = [id for id in own if id not in given]
     _hide(draft, "subgraph", writer, own)
+
+
+def is_followed(saved: Saved | None) -> bool:
+    """Whether the next checkpoint will show a hidden message again, if the state gains it."""
+    return bool(saved and is_whole(saved.metadata) and _links(saved.channels))
 
 
 def is_whole(metadata: Any) -> bool:
@@ -129,6 +144,7 @@ def _entries(writer: StateWriter, messages: Iterable[str]) -> list[AgentEntry]:
 
 
 def _links(channels: dict[str, Any]) -> list[Any]:
-    """Return the last link of each of the state's lists of messages."""
-    values = (value for name, value in channels.items() if not name.startswith("__"))
+    """Return the last link of `messages`, or in a state without that, of each list of messages."""
+    names = [_MAIN] if _MAIN in channels else [e for e in channels if not e.startswith("__")]
+    values = map(channels.get, names)
     return [e["value"] for e in values if isinstance(e, dict) and e.get(TYPE) == "messages"]

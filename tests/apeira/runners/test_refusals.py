@@ -10,6 +10,7 @@ from apeira import (
     ModelError,
     chat,
     create_agent,
+    developer,
     fork,
     mem,
     messages,
@@ -126,6 +127,29 @@ async def test_if_nothing_helps_the_first_error_is_raised_and_nothing_is_remembe
     server.refused = ()
     await server.ask()
     assert (server.last(0)[0]["type"], server.last(1)[0]) == ("image", THINKING)
+
+
+@pytest.mark.parametrize("code", [400, "invalid_image_url"])
+async def test_any_attachment_that_is_refused_in_the_stream_spares_a_developers_turn(code):
+    refusal = {"error": {"code": code, "message": "Bad sound"}}
+    server = Server(stream(refusal), stream(refusal), api=chat)
+    with pytest.raises(ModelError, match="Bad sound"):
+        await server.ask([{"type": "input_audio", "input_audio": {"data": "AA=="}}])
+    assert (await run(server.agent(), developer("Apologise."))).text == "ok"
+    assert server.last(0) == [text("[audio: left out, since the server refused it]")]
+
+
+async def test_an_image_that_passes_the_second_time_stays_and_so_does_a_summary():
+    summary = {"type": "compaction", "content": "In Oslo."}
+    server = Server(blocks(summary, text("a")), refused=["ONCE"])
+    await server.ask()
+    with pytest.raises(ModelError):
+        await server.ask([picture("ONCE")])
+    await server.ask()
+    server.refused = ()
+    await server.ask([picture("ONCE")])
+    await server.ask()
+    assert (server.last(1)[0], json.dumps(server.sent[-1]).count("ONCE")) == (summary, 1)
 
 
 async def test_what_the_chat_api_cannot_take_fails_one_prompt():

@@ -15,6 +15,10 @@ from apeira.backend import text_of, without_hidden
 from apeira_gitstore.langgraph import GitSaver
 
 
+class State(MessagesState):
+    archive: list
+
+
 def graph_of(saver, chance):
     numbers, removed = count(), []
 
@@ -30,7 +34,10 @@ def graph_of(saver, chance):
         match chance.choice(["add", "add", "remove", "replace", "shuffle", "summarise", "restore"]):
             case "remove":
                 removed.append(one)
-                return {"messages": [RemoveMessage(one.id), say()]}
+                return {
+                    "messages": [RemoveMessage(one.id), say()],
+                    "archive": [one, AIMessage("aside")],
+                }
             case "replace":
                 return {"messages": [AIMessage(f"edit {next(numbers)}", id=one.id)]}
             case "shuffle":
@@ -48,9 +55,16 @@ def graph_of(saver, chance):
     def ask(state):
         interrupt("Send it?")
 
-    builder = StateGraph(MessagesState).add_node(edit).add_node("a_slow", slow).add_node(ask)
+    inner = StateGraph(MessagesState).add_sequence([slow, ask]).add_edge(START, "slow").compile()
+    builder = StateGraph(State).add_node(edit).add_node("a_slow", slow).add_node(ask)
+    builder.add_node("inner", inner)
     builder.add_node("quick", lambda state: {"messages": [say()]})
-    routes = [["edit"]] * 3 + [["a_slow", "quick"], ["quick", "ask"], ["a_slow", "quick", "ask"]]
+    routes = [["edit"]] * 3 + [
+        ["a_slow", "quick"],
+        ["quick", "ask"],
+        ["a_slow", "quick", "ask"],
+        ["inner"],
+    ]
     builder.add_conditional_edges(START, lambda state: chance.choice(routes))
     return builder.compile(checkpointer=saver)
 
