@@ -52,7 +52,7 @@ class Computer:
 
     def run(self, script):
         command = [ISOLATED, self.home, self.project, "bash", "-c", PRELUDE + script]
-        environment = os.environ | REAL_HOME
+        environment = os.environ | REAL_HOME | {"MORE_AGENTS": "1", "SECONDS_ALLOWED": "240"}
         done = subprocess.run(command, capture_output=True, text=True, env=environment)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout

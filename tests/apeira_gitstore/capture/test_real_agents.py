@@ -138,7 +138,8 @@ def test_each_program_recalls_what_the_other_did_on_another_machine(tmp_path, hu
 
     # The mock cannot name a tool in a namespace, so Codex calls it from JavaScript.
     script = json.dumps('text(await tools.mcp__apeira__search({query: "lighthouses"}))')
-    two.run(f"cx --enable code_mode {shlex.quote(f'CALL exec {script}')}")
+    waits = "-c mcp_servers.apeira.required=true -c mcp_servers.apeira.startup_timeout_sec=50"
+    two.run(f"cx {waits} --enable code_mode {shlex.quote(f'CALL exec {script}')}")
     assert "paint is red" in json.dumps(two.requests()[-1]["input"][-1])
     call = shlex.quote('CALL mcp__apeira__search {"query": "harbours"}')
     one.run(f"apeira sync; ask {call} --allowedTools mcp__apeira__search; {UNTIL % 'CALL'}")

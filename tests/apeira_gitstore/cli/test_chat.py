@@ -208,7 +208,8 @@ def test_attachments_and_an_input_that_is_too_large(server, tmp_path, repo):
         "\n\nAttached: a.md\nOne\nTwo",
         "data:image/png;base64,iVBORw==",
     )
-    server.replies = [Refusal(413, "Too large"), ["So far"], Refusal(413, "Too large")]
+    as_it_is = without_attachments = after_a_summary = Refusal(413, "Too large")
+    server.replies = [as_it_is, without_attachments, ["So far"], after_a_summary]
     assert "does not fit" in apeira_process("chat", "Huge", check=False).stderr
     apeira_process("chat", "Small")
     assert ("Huge" in str(server.requests[-1]), "user: Huge" in subjects(repo)) == (False, True)

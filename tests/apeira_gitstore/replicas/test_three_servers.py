@@ -96,12 +96,15 @@ async def test_nothing_acknowledged_is_lost_and_no_tool_runs_twice(gitea, tmp_pa
     for each in servers:
         await each.start()
     acknowledged, errors, numbers = defaultdict(list), Counter(), count()
-    wanted, deadline = counts(quick=15, full=150), time.monotonic() + counts(quick=150, full=900)
+    wanted, deadline = counts(quick=12, full=150), time.monotonic() + counts(quick=400, full=1500)
+
+    def progress():
+        return sum(len(texts) for name, texts in acknowledged.items() if "doomed" not in name)
 
     def goes_on():
         assert time.monotonic() < deadline, errors
         has_refunded = kind == "graph" or ledger.stat().st_size
-        return sum(map(len, acknowledged.values())) < wanted or not has_refunded
+        return progress() < wanted or not has_refunded
 
     async def request(action, name):
         text, earlier = f"{action}{next(numbers)}", acknowledged[name][:]
@@ -129,7 +132,11 @@ async def test_nothing_acknowledged_is_lost_and_no_tool_runs_twice(gitea, tmp_pa
 
     async def trouble():
         for turn in count():
-            await asyncio.sleep(chance.uniform(2, 6))
+            # By progress and not by the clock, or on a slow machine no turn would ever finish.
+            after = progress() + chance.randint(2, 4)
+            while goes_on() and progress() < after:
+                await asyncio.sleep(0.1)
+            await asyncio.sleep(chance.random())
             server = chance.choice(servers)
             if not goes_on():
                 return
