@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from apeira import ApeiraError
-from apeira_gitstore.capture.programs import session_files, session_folders
 from apeira_gitstore.capture.session_files import SessionFiles
 from apeira_gitstore.capture.status import note_run, note_sync
 from apeira_gitstore.locator.known_projects import Claims, KnownProjects
@@ -16,10 +15,11 @@ from apeira_gitstore.locator.routing import Router
 from apeira_gitstore.locator.settings import Destination, Settings
 from apeira_gitstore.locator.stores import advice_for, is_repository
 from apeira_gitstore.progress import Progress
+from apeira_gitstore.sources.common.source_file import SourceFile
+from apeira_gitstore.sources.registry import PROGRAMS, session_files
 from apeira_gitstore.store.git_store import GitStore, git_storage
-from apeira_gitstore.transcripts.formats import FORMATS, ImportPlan
+from apeira_gitstore.transcripts.formats import ImportPlan
 from apeira_gitstore.transcripts.importing import ImportReport, import_files
-from apeira_gitstore.transcripts.source import Source
 from apeira_gitstore.transcripts.storing import Erasures
 
 
@@ -48,7 +48,7 @@ async def capture(settings: Settings, progress: Progress | None = None) -> Impor
             if plan.is_shared:
                 strayed.update({each: plan.files[each] for each in map(Path, report.set_aside)})
 
-    await take(session_files())
+    await take(session_files(on_error=total.fail))
     if strayed:  # These went on in another repository, so the team gets no more of them.
         await asyncio.to_thread(keep_private, settings, [*strayed])
         await take([*strayed.items()])
@@ -123,8 +123,9 @@ def leave_out_excluded(settings: Settings, plan: ImportPlan, named: Collection[P
     """Take excluded projects' sessions out of a plan, unless their files were named. Count them."""
     known = KnownProjects(settings.file)
     sessions, router = _sessions(settings, known), Router(settings, known)
-    agents = set(session_folders().values())
-    found = [(e, format) for e, format in plan.files.items() if format in agents and e not in named]
+    found = [
+        (e, format) for e, format in plan.files.items() if format in PROGRAMS and e not in named
+    ]
     excluded = [
         path for path, format in found if router.is_excluded(sessions.origin_of(path, format))
     ]
@@ -171,7 +172,7 @@ def _sessions(settings: Settings, known: KnownProjects) -> SessionFiles:
 
 
 def _has_messages(path: Path, format: str) -> bool:
-    source = Source(path)
+    source = SourceFile(path)
     with source.reporting("The file"):
-        return next(FORMATS[format].read(source), None) is not None
+        return next(PROGRAMS[format].read(source), None) is not None
     return False

@@ -8,21 +8,19 @@ import uuid
 from pathlib import Path
 from typing import NamedTuple
 
-import orjson
-
 from apeira import ApeiraError, SessionError, create_session
-from apeira.backend import disk
-from apeira_gitstore.capture import capturing, claude_session, codex_session
+from apeira_gitstore.capture import capturing
 from apeira_gitstore.capture.code_drift import differences
-from apeira_gitstore.capture.programs import session_files
 from apeira_gitstore.format.imported import digest
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.locator.known_projects import Claims
 from apeira_gitstore.locator.settings import Destination, Settings
+from apeira_gitstore.sources.common.protocol import NewSession, Resumption
+from apeira_gitstore.sources.common.resumed import Origin
+from apeira_gitstore.sources.registry import PROGRAMS, session_files
 from apeira_gitstore.store.git_store import GitStore
-from apeira_gitstore.transcripts.resumed import Origin
 
-WRITERS = {"claude-code": claude_session.write, "codex": codex_session.write}
+WRITERS = {name: each.write for name, each in PROGRAMS.items() if each.write}
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -54,7 +52,7 @@ async def capture_own_files(store: GitStore, namespace: str) -> None:
     ending = digest(conversation.namespace or "")
 
     def is_its_own(path: Path) -> bool:
-        ids = _UUID.findall(path.name) or [path.stem]
+        ids = _UUID.findall(f"{path.parent.name}/{path.name}") or [path.stem]
         return any(id in sessions or id.endswith(ending) for id in ids)
 
     files = (each for each in session_files() if is_its_own(each[0]))
@@ -88,29 +86,29 @@ async def resume(
     meta = info.meta if info else {}
     id = str(uuid.uuid4())[:-12] + digest(full_name)
     program = program or _program_for(meta.get("source"))
-    file, content, command = WRITERS[program](
-        path, Origin(full_name, branch), id, folder, info.title if info else ""
-    )
-    first_message = orjson.loads(content.partition(b"\n")[0]).get("uuid")
-    claims = Claims(f"{program} {id}", str(folder), time.time(), first_message=first_message)
-    await asyncio.to_thread(_write, file, content, store, claims)
+    origin, title = Origin(full_name, branch), info.title if info else ""
+    new = await asyncio.to_thread(WRITERS[program], Resumption(path, origin, id, folder, title))
+    await asyncio.to_thread(_save, new, program, folder, store)
 
     def compare(history: GitHistory) -> list[str]:
         view = history.view()
         return list(differences(folder, meta, view.branch(branch) or view.root))
 
-    return Resumed(file, command, branch, await conversation.backend.run(compare))
+    return Resumed(new.path, new.command, branch, await conversation.backend.run(compare))
 
 
 def _program_for(source: object) -> str:
     if source in WRITERS:
         return str(source)
-    return "codex" if shutil.which("codex") and not shutil.which("claude") else "claude-code"
+    installed = (name for name in WRITERS if shutil.which(PROGRAMS[name].executable))
+    return next(installed, next(iter(WRITERS)))
 
 
-def _write(file: Path, content: bytes, store: GitStore, claims: Claims) -> None:
+def _save(new: NewSession, program: str, folder: Path, store: GitStore) -> None:
     """Write the session. Unless it comes from a team, capture will never send it to one."""
     settings = Settings.load()
     if not settings.is_teams(store.path):
-        capturing.keep_private_in_advance(settings, file, claims)
-    disk.replace_durably(file, content)
+        session = f"{program} {new.id}"
+        claims = Claims(session, str(folder), time.time(), first_message=new.first_message)
+        capturing.keep_private_in_advance(settings, new.path, claims)
+    new.save()

@@ -11,9 +11,9 @@ from watchfiles import awatch
 from apeira import ApeiraError
 from apeira.backend import disk
 from apeira_gitstore.capture.capturing import capture, sync
-from apeira_gitstore.capture.programs import session_folders
 from apeira_gitstore.capture.status import Status, note_run
 from apeira_gitstore.locator.settings import Settings
+from apeira_gitstore.sources.registry import session_places
 from apeira_gitstore.transcripts.importing import ImportReport
 
 QUIET_SECONDS = 5.0  # Claude Code runs its hook before it has written the reply.
@@ -51,7 +51,7 @@ async def watch(
 
 async def after_turn(settings_file: Path) -> None:
     """Do a hook's work. However many hooks fire, one process works and at most one waits."""
-    stem, folders = settings_file.with_name("capture"), ascii(session_folders())
+    stem, folders = settings_file.with_name("capture"), ascii(session_places())
     if not (stop_waiting := disk.claim(stem, f"waiting {folders}")):
         return
     while not (release := disk.claim(stem, f"running {folders}")):
@@ -70,7 +70,7 @@ async def _ticks() -> AsyncGenerator[bool, None]:
     """Yield often, with whether a file may have changed. A program may make its folder any time."""
 
     def existing() -> list[Path]:
-        return [folder for folder in session_folders() if folder.is_dir()]
+        return [place for place in session_places() if place.exists()]
 
     while True:
         if not (folders := existing()):

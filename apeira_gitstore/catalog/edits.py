@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from apeira_gitstore.history.turns import EntryInContext
 
 _LINE_NUMBER = re.compile(r"^[ \t]*\d+[→\t:]", re.MULTILINE)
-_IS_NEW_FILE = ("File created successfully", "Successfully created")
+_IS_NEW_FILE = ("File created successfully", "Successfully created", "Created file ")
 
 
 class Cause(NamedTuple):
@@ -170,5 +170,5 @@ def _said_by_the_model(each: "EntryInContext") -> str:
     return ""
 
 
-EDITS = Section("edits", _edits)
-EDITED_FILES = Section("edited files", _edited_files)
+EDITS = Section("edits", _edits, "2")
+EDITED_FILES = Section("edited files", _edited_files, EDITS.version)

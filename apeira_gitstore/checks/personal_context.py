@@ -24,10 +24,19 @@ _INSTRUCTIONS = re.compile(
 _ANY_HOME = r"~|\$\{?HOME\}?|/root|/(?:home|Users)/[^/\s]+"
 _ANYWHERE = r"/projects/[^/\s]+/memory\b|CLAUDE\.local\.md|/agent-memory-local/"
 # What the programs keep in their folders for a project, and not about their user.
-_FOR_A_PROJECT = r"/(?:projects|plans|worktrees|tmp/[^/\s]+/(?!memory))\b"
-_PLACES_IN_A_CALL = ("file_path", "path", "absolute_path", "dir_path", "command", "cmd", "workdir")
+_FOR_A_PROJECT = r"/(?:projects|plans|worktrees|session-state|tmp/[^/\s]+/(?!memory))\b"
+_PLACES_IN_A_CALL = (
+    "file_path",
+    "filePath",
+    "path",
+    "absolute_path",
+    "dir_path",
+    "command",
+    "cmd",
+    "workdir",
+)
 _PATCHED_FILE = re.compile(r"\*{3} (?:Add|Update|Delete) File: [^\n\\]+")
-_MEMORY_TOOLS = ("save_memory", "memory", "memories")
+_MEMORY_TOOLS = ("save_memory", "store_memory", "memory", "memories")
 _SOURCE_FIELDS = ("instructions", "base_instructions")
 
 
@@ -143,8 +152,8 @@ def _places(call: Item) -> Iterator[str]:
 def _personal_files() -> re.Pattern[str]:
     """Match the programs' own folders, but not those of the same names in a project."""
     homes = f"{_ANY_HOME}|{re.escape(str(Path.home()))}"
-    folders = [rf"(?:{homes})/\.(?:claude|codex|gemini|agents|pi)\b"]
-    for variable in ("CLAUDE_CONFIG_DIR", "CODEX_HOME"):
+    folders = [rf"(?:{homes})/\.(?:claude|codex|gemini|agents|pi|qwen|copilot|config/opencode)\b"]
+    for variable in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "COPILOT_HOME", "QWEN_HOME"):
         folders.append(rf"\$\{{?+{variable}\}}?+")
         if moved := os.environ.get(variable):
             folders.append(re.escape(moved.rstrip("/")) + r"\b")

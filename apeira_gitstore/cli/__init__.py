@@ -14,8 +14,8 @@ import click
 # Each command's module, and the first line of its help.
 COMMANDS = {
     "chat": ("chat", "Talk to a model on the current branch."),
-    "capture": ("capture", "Keep the sessions of Claude Code, Codex, Gemini CLI and pi."),
-    "resume": ("resume", "Continue a conversation in Claude Code or Codex, in this project."),
+    "capture": ("capture", "Keep the sessions of Claude Code, Codex and other coding agents."),
+    "resume": ("resume", "Continue a conversation in a coding agent, in this project."),
     "blame": ("blame", "Show which prompt led to each line of a file that an agent wrote."),
     "mcp": ("mcp", "Let a coding agent search and read this project's conversations, over MCP."),
     "import": (

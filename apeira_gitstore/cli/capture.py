@@ -7,7 +7,6 @@ from pathlib import Path
 import click
 
 from apeira_gitstore.capture import capturing, installing, remotes, watching
-from apeira_gitstore.capture.settings_files import Edit
 from apeira_gitstore.cli.capture_status import status
 from apeira_gitstore.cli.erasing import dry_run_option, yes_option
 from apeira_gitstore.cli.importing import summarise, verbose_option
@@ -20,6 +19,7 @@ from apeira_gitstore.locator.projects import Project
 from apeira_gitstore.locator.routing import Router
 from apeira_gitstore.locator.settings import Destination, Rule, Settings
 from apeira_gitstore.locator.stores import enclosing_code
+from apeira_gitstore.sources.common.settings_files import Edit
 from apeira_gitstore.store.git_store import git_storage
 
 _folder_argument = click.argument(
@@ -38,7 +38,7 @@ _folder_argument = click.argument(
 async def capture(
     locator: StoreLocator, watch: bool, sync: bool, hook_settings: Path | None, verbose: bool
 ) -> None:
-    """Keep the sessions of Claude Code, Codex, Gemini CLI and pi.
+    """Keep the sessions of Claude Code, Codex and other coding agents.
 
     They go to -C, else to the store that `install` chose, else to your own.
     """
@@ -133,7 +133,7 @@ async def exclude(locator: StoreLocator, folder: Path) -> None:
     "sessions",
     metavar="FILE",
     multiple=True,
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=click.Path(dir_okay=False, path_type=Path),
     help="Only take this session into your own store, though its project cannot be told.",
 )
 @yes_option

@@ -11,7 +11,6 @@ import click
 
 from apeira.backend import first_words
 from apeira_gitstore import Erased, Erasure, GitStore
-from apeira_gitstore.capture.programs import session_folders
 from apeira_gitstore.checks import secrets
 from apeira_gitstore.checks.verification import RecordedErasure
 from apeira_gitstore.cli.output import (
@@ -26,6 +25,7 @@ from apeira_gitstore.cli.output import (
 from apeira_gitstore.cli.parameters import age
 from apeira_gitstore.cli.store_locator import StoreLocator, opened, with_locator
 from apeira_gitstore.format.description import minute
+from apeira_gitstore.sources.registry import session_places
 
 yes_option = click.option("-y", "--yes", is_flag=True, help="Go ahead without asking.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only show what would change.")
@@ -276,7 +276,7 @@ async def _carried_out(work: Work, preview: Erased, dry_run: bool, as_json: bool
 
 
 def _mention_session_files(previews: Iterable[Erased], dry_run: bool) -> None:
-    folders = ", ".join(str(each) for each in session_folders() if each.is_dir())
+    folders = ", ".join(str(each) for each in session_places() if each.exists())
     if folders and not (dry_run or all(each.is_empty for each in previews)):
         note(f"The coding agents' own files, in {folders}, are unchanged and may hold it.")
 

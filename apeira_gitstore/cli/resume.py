@@ -38,7 +38,7 @@ _MOST_OFFERED = 10
 async def resume(
     locator: StoreLocator, name: str | None, program: str | None, at: str | None, only_print: bool
 ) -> None:
-    """Continue a conversation in Claude Code or Codex, in this project.
+    """Continue a conversation in a coding agent, in this project.
 
     It pulls the conversation first. Without NAME, choose among the project's latest sessions.
     """

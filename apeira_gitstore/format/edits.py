@@ -13,6 +13,14 @@ from apeira.backend import Item
 from apeira_gitstore.format.javascript import string_literals
 from apeira_gitstore.format.tool_names import calls_of
 
+# A conversation can pass through several programs, so a call is read the same way in all of them.
+_USUAL_NAMES = {
+    **dict.fromkeys(("path", "filePath"), "file_path"),
+    **dict.fromkeys(("oldText", "oldString", "old_str"), "old_string"),
+    **dict.fromkeys(("newText", "newString", "new_str"), "new_string"),
+    "file_text": "content",
+    "patchText": "patch",
+}
 _PATCH = re.compile(r"\*\*\* Begin Patch\n(.*?)^\*\*\* End Patch", re.DOTALL | re.MULTILINE)
 _PATCHED_FILE = re.compile(r"(?m)^\*{3} (Add|Update|Delete) File: (.+)\n(?:\*{3} Move to: (.+)\n)?")
 _HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?[ \t]*['"\\]?(\w+)""")
@@ -24,7 +32,8 @@ _CALLS_A_TOOL = re.compile(r"\btools\.\w+\s*\(")  # As JavaScript in Codex's `ex
 _FAILURE = re.compile(
     r"\A(?:<tool_use_error>|apply_patch verification|aborted|patch rejected|unsupported call"
     r"|Script (?:failed|terminated))"
-    r'|^(?:Exit code:?|Process exited with code) -?[1-9]|"exit_code": ?-?[1-9]',
+    r"|<shellId: \w+ completed with exit code [1-9]"
+    r'|^(?:Exit [Cc]ode:?|Process exited with code) -?[1-9]|"exit_code": ?-?[1-9]',
     re.MULTILINE,
 )
 
@@ -54,16 +63,14 @@ def edits_by_call(item: Item) -> Iterator[tuple[str, list[Edit]]]:
 
 def edits_in(arguments: dict[str, Any]) -> Iterator[Edit]:
     """Yield a call's edits. They are known by their arguments, which many tools have in common."""
-    path = arguments.get("file_path") or arguments.get("path")
+    arguments = _with_usual_names(arguments)
+    path = arguments.get("file_path")
     if isinstance(path, str) and isinstance(content := arguments.get("content"), str):
         yield Edit(path, _lines(content), True)
     several = arguments.get("edits")
     for each in several if isinstance(several, list) else [arguments]:
-        match each:
-            case {"old_string": str(old), "new_string": str(new)} | {
-                "oldText": str(old),
-                "newText": str(new),
-            }:
+        match _with_usual_names(each) if isinstance(each, dict) else None:
+            case {"old_string": str(old), "new_string": str(new)}:
                 change = _change(str(path), _lines(old), _lines(new))
                 yield change._replace(may_split_lines=True)
     folder = str(arguments.get("workdir") or "")
@@ -74,6 +81,10 @@ def edits_in(arguments: dict[str, Any]) -> Iterator[Edit]:
                     text = "\n".join(each.removesuffix("\n") for each in string_literals(text))
                 for edit in (*_patches(text), *_shell_edits(text)):
                     yield edit._replace(path=posixpath.join(folder, edit.path))
+
+
+def _with_usual_names(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {_USUAL_NAMES.get(name, name): value for name, value in arguments.items()} | arguments
 
 
 def reports_failure(output: str) -> bool:

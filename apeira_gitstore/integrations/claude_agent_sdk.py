@@ -24,10 +24,10 @@ from apeira_gitstore.format.framework_names import id_in, part_for
 from apeira_gitstore.format.imported import digest
 from apeira_gitstore.integrations.native import Native
 from apeira_gitstore.integrations.timeline import Conversations, Draft, Place, Timeline
-from apeira_gitstore.transcripts import claude_lines
-from apeira_gitstore.transcripts.claude_lines import LineConverter, as_message, is_message
-from apeira_gitstore.transcripts.conversation import NewEntry, milliseconds
-from apeira_gitstore.transcripts.source import Line
+from apeira_gitstore.sources.claude_code import lines as claude_lines
+from apeira_gitstore.sources.claude_code.lines import LineConverter, as_message, is_message
+from apeira_gitstore.sources.common.conversation import NewEntry, milliseconds
+from apeira_gitstore.sources.common.source_file import Line
 
 _LINE = "claude-agent-sdk.line"
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError, SessionError)

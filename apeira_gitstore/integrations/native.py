@@ -17,7 +17,7 @@ import orjson
 from apeira import SessionError, entry
 from apeira.backend import Record
 from apeira_gitstore.format.imported import FRAMEWORK
-from apeira_gitstore.transcripts.conversation import NewEntry
+from apeira_gitstore.sources.common.conversation import NewEntry
 
 _KEY, _POINTER, _LITERAL = "native", "$text", "$literal"
 _SHORTEST_SHARED = 12  # Below this, texts such as "user" are equal by chance.

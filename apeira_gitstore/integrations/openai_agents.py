@@ -25,7 +25,7 @@ from apeira.backend import (
 )
 from apeira_gitstore.format.framework_names import OPENAI_AGENTS, SESSION_ID, session_name
 from apeira_gitstore.integrations.timeline import Place, store_at
-from apeira_gitstore.transcripts.conversation import MAIN, present
+from apeira_gitstore.sources.common.conversation import MAIN, present
 
 _OTHER_ITEM, _USAGE = "openai-agents/item", "openai-agents.usage"
 

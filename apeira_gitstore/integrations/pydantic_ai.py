@@ -21,7 +21,7 @@ from apeira_gitstore.format.framework_names import id_in
 from apeira_gitstore.integrations.native import Native, damaged
 from apeira_gitstore.integrations.pydantic_ai_messages import Values, decode, encode, entries_for
 from apeira_gitstore.integrations.timeline import Conversations, Draft, Place, Timeline
-from apeira_gitstore.transcripts.conversation import MAIN, milliseconds
+from apeira_gitstore.sources.common.conversation import MAIN, milliseconds
 
 _MESSAGE, _RECORD = "pydantic-ai.message", "pydantic-ai.record"
 _DETAILS = {"title": "given_title", "metadata": "metadata"}  # Their keys in a conversation's meta.

@@ -12,7 +12,7 @@ from apeira import SessionError
 from apeira.backend import Item, billing_meta
 from apeira_gitstore.format import injected, items
 from apeira_gitstore.integrations.typed_json import TYPE, TypedJson
-from apeira_gitstore.transcripts.conversation import NewEntry, present
+from apeira_gitstore.sources.common.conversation import NewEntry, present
 
 _INJECTED = {injected.KEY: True}
 

@@ -12,7 +12,7 @@ from apeira_gitstore import GitStore, git_storage
 from apeira_gitstore.format.framework_names import name_for, part_for
 from apeira_gitstore.format.imported import side_branch_name
 from apeira_gitstore.integrations.native import Native, native_ending_in, new_native
-from apeira_gitstore.transcripts.conversation import MAIN, NewEntry
+from apeira_gitstore.sources.common.conversation import MAIN, NewEntry
 
 T = TypeVar("T")
 L = TypeVar("L", bound="Timeline")

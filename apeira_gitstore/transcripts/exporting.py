@@ -30,11 +30,12 @@ from apeira_gitstore.format.description import is_notable
 from apeira_gitstore.format.foreign_items import as_portable
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.turns import in_context
+from apeira_gitstore.sources import apeira_log
+from apeira_gitstore.sources.common.conversation import Infos, present
 from apeira_gitstore.store.git_store import GitStore
-from apeira_gitstore.transcripts import apeira_log
-from apeira_gitstore.transcripts.conversation import Infos, present
+from apeira_gitstore.transcripts import trajectories
 
-Format = Literal["openai", "apeira", "markdown"]
+Format = Literal["openai", "apeira", "markdown", "atif"]
 
 logger = logging.getLogger("apeira")
 
@@ -64,6 +65,8 @@ async def export(
             if everything
             else [tip_at(history, target)]
         )
+        if format == "atif":
+            return trajectories.export(history, tips, convert, as_lines=everything)
         copies = converted((each.tip for each in tips), convert)
         tips = [each._replace(tip=copies[each.tip]) for each in tips]
         if format == "markdown":

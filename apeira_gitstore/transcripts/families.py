@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from apeira_gitstore.transcripts.formats import FORMATS
-from apeira_gitstore.transcripts.source import Source
+from apeira_gitstore.sources.common.source_file import SourceFile
+from apeira_gitstore.sources.registry import FORMATS
 
 
 def families(files: Iterable[Path], formats: Mapping[Path, str]) -> list[list[Path]]:
@@ -22,9 +22,9 @@ def families(files: Iterable[Path], formats: Mapping[Path, str]) -> list[list[Pa
 
     keys = {}
     for path in files:
-        source, ids = Source(path), set[str]()
+        source, ids = SourceFile(path), set[str]()
         with source.reporting("The file"):
-            ids = getattr(FORMATS[formats[path]], "relatives", lambda _: set())(source)
+            ids = FORMATS[formats[path]].relatives(source)
         if roots := sorted({root(f"{formats[path]} {each}") for each in ids}):
             keys[path] = roots[0]
             merged_into |= dict.fromkeys(roots[1:], roots[0])

@@ -1,50 +1,20 @@
-"""The transcript formats, and recognising which one a file is in."""
+"""Planning an import: recognising which format each file is in."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from apeira import ApeiraError
-from apeira_gitstore.transcripts import (
-    apeira_log,
-    chatgpt,
-    claude_ai,
-    claude_code,
-    codex,
-    gemini,
-    json_files,
-    openai_chat,
-    pi,
-)
-from apeira_gitstore.transcripts.conversation import Conversation, Log
-from apeira_gitstore.transcripts.source import Line, Source
+from apeira_gitstore.sources.common import json_files
+from apeira_gitstore.sources.common.source_file import SourceFile
+from apeira_gitstore.sources.registry import FORMATS
 from apeira_gitstore.transcripts.storing import Erasures
 
-
-class Format(Protocol):
-    def fits(self, line: Line, /) -> bool: ...
-
-    def read(self, source: Source, /) -> Iterator[Conversation | Log]: ...
-
-
-FORMATS: dict[str, Format] = {
-    "chatgpt": chatgpt,
-    "claude-ai": claude_ai,
-    "gemini": gemini,
-    "openai": openai_chat,
-    "apeira": apeira_log,
-    "codex": codex,
-    "claude-code": claude_code,
-    "pi": pi,
-}
-CODING_AGENTS = ("claude-code", "codex", "gemini", "pi")
-
-_IN_PLAIN_JSON = ("chatgpt", "claude-ai", "gemini", "openai")
-_SUFFIXES = (".json", ".jsonl", ".jsonl.zst", ".zip")
+_SUFFIXES = (".json", ".jsonl", ".jsonl.zst", ".zip", ".db")
 _VALUES_TO_TRY = 50
 
 
@@ -80,34 +50,58 @@ def recognise(paths: Iterable[Path], format: str | None = None) -> ImportPlan:
     """Detect each file's format, writing nothing. Raise if a given path holds no transcript."""
     plan, empty_zips = ImportPlan(), list[Path]()
     for path in (each.absolute() for each in paths):
-        inside = sorted(
-            each
-            for each in path.rglob("*")
-            if each.is_file() and ".git" not in each.relative_to(path).parts
-        )
-        files = [e for e in inside if e.name.endswith(_SUFFIXES)] if path.is_dir() else [path]
-        found, unreadable = {}, list[str]()
-        for source in map(Source, files):
-            with source.reporting("The file"):
-                json_files.check_readable(source.path)
-            if source.problems:
-                unreadable += (f"{source.path}: {each}" for each in source.problems)
-            elif name := _format_of(source, format):
-                found[source.path] = name
-            else:  # A file may have been too large only once unpacked.
-                unreadable += (f"{source.path}: {e}" for e in source.problems if "1 GiB" in e)
+        if path.is_dir():
+            _add_folder(plan, path, format)
+            continue
+        source = SourceFile(path)
+        found, unreadable = _sessions_in(source, format)
         if not found and path.suffix == ".zip" and not unreadable:
             empty_zips.append(path)  # A split export has some for projects, users and the like.
         elif not found:
-            cause = "".join(f" {each}" for each in source.problems[:1]) if files == [path] else ""
-            raise ApeiraError("\n".join(unreadable) or _holds_nothing(path, format) + cause)
+            explanation = " ".join([_holds_nothing(path, format), *source.problems[:1]])
+            raise ApeiraError("\n".join(unreadable) or explanation)
         plan.files |= found
-        plan.problems += unreadable
-        plan.skipped += max(0, len(inside) - len(found) - len(unreadable))
     if empty_zips and not any(each.suffix == ".zip" for each in plan.files):
         raise ApeiraError(_holds_nothing(empty_zips[0], format))
     plan.skipped += len(empty_zips)
     return plan
+
+
+def _add_folder(plan: ImportPlan, folder: Path, format: str | None) -> None:
+    has_found_any, problems = False, []
+    for path in sorted(folder.rglob("*")):
+        if not path.is_file() or ".git" in path.relative_to(folder).parts:
+            continue
+        is_candidate = path.name.endswith(_SUFFIXES)
+        found, unreadable = _sessions_in(SourceFile(path), format) if is_candidate else ({}, [])
+        plan.files |= found
+        problems += unreadable
+        has_found_any = has_found_any or bool(found)
+        if not (found or unreadable):
+            plan.skipped += 1
+    if not has_found_any:
+        raise ApeiraError("\n".join(problems) or _holds_nothing(folder, format))
+    plan.problems += problems
+
+
+def _sessions_in(source: SourceFile, forced: str | None) -> tuple[dict[Path, str], list[str]]:
+    """Return the sessions of a file with their format, and any reasons that it cannot be read."""
+    with source.reporting("The file"):
+        for name in [forced] if forced else FORMATS:
+            sessions = FORMATS[name].sessions_in_database(source.path)
+            if sessions:
+                return dict.fromkeys(sessions, name), []
+        if source.path.suffix == ".db":
+            return {}, []
+        json_files.check_readable(source.path)
+    unreadable = source.problems.copy()
+    if not unreadable:
+        format = _format_of(source, forced)
+        if format:
+            return {source.path: format}, []
+        # A file may have been too large only once unpacked.
+        unreadable = [each for each in source.problems if "1 GiB" in each]
+    return {}, [f"{source.path}: {each}" for each in unreadable]
 
 
 def _holds_nothing(path: Path, format: str | None) -> str:
@@ -115,7 +109,7 @@ def _holds_nothing(path: Path, format: str | None) -> str:
     return f"{path} holds no conversation. Expected UTF-8 text in {expected}."
 
 
-def _format_of(source: Source, forced: str | None) -> str | None:
+def _format_of(source: SourceFile, forced: str | None) -> str | None:
     names = [forced] if forced else list(FORMATS)
 
     def first_fit(values: Iterable[object], candidates: list[str]) -> str | None:
@@ -129,7 +123,9 @@ def _format_of(source: Source, forced: str | None) -> str | None:
         with closing(source.lines(lambda line: bool(first_fit([line], names)))) as lines:
             found = None if is_document else first_fit((line for _, line in lines), names)
         with closing(source.values()) as values:
-            found = found or first_fit(values, [name for name in names if name in _IN_PLAIN_JSON])
+            found = found or first_fit(
+                values, [name for name in names if FORMATS[name].may_be_plain_json]
+            )
         if found or is_document or not forced:
             return found
         return forced if next(FORMATS[forced].read(source), None) else None

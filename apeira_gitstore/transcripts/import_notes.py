@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from apeira.backend import disk
 from apeira_gitstore.catalog.catalog import Catalog, read_notes
 from apeira_gitstore.format.imported import digest
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.transcripts.formats import FORMATS
-from apeira_gitstore.transcripts.source import Source
+from apeira_gitstore.sources.common.source_file import SourceFile
+from apeira_gitstore.sources.registry import FORMATS
 
 _KIND = "import 1"  # Raise the number when a reader changes, so that files are read again.
 _CHECKED_BYTES = 4096
@@ -52,15 +51,17 @@ class ImportNotes:
         return digest(ascii([self._names.namespace, str(path)]))
 
 
-def stamp_of(source: Source, format: str) -> tuple[str, int]:
+def stamp_of(source: SourceFile, format: str) -> tuple[str, int]:
     """Return a text that changes whenever a file or those it depends on do, and its size."""
-    status = source.path.stat()
-    of_others = getattr(FORMATS[format], "stamp", lambda _: None)(source)
-    return digest(ascii([format, disk.stamp(status), of_others])), status.st_size
+    revision = FORMATS[format].revision(source.path)
+    of_others = FORMATS[format].side_stamp(source)
+    return digest(ascii([format, revision.stamp, of_others])), revision.size
 
 
 def checksum_of(path: Path, size: int) -> int:
     """Sum the two ends of a file's first `size` bytes, to tell an append from a rewrite."""
+    if not path.is_file():  # A session in a database is always read whole.
+        return 0
     with path.open("rb") as file:
         length = min(size, _CHECKED_BYTES)
         return zlib.crc32(file.read(length) + os.pread(file.fileno(), length, size - length))

@@ -4,7 +4,7 @@ from typing import Any
 
 from apeira_gitstore.format.info import Info
 from apeira_gitstore.format.redaction import MARK
-from apeira_gitstore.transcripts.conversation import Conversation
+from apeira_gitstore.sources.common.conversation import Conversation
 
 _GROWING = ("project_folders", "other_repositories", "other_folders")
 

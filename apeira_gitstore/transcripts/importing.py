@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,14 +18,16 @@ from apeira_gitstore.checks.scanned import note_scanned
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.parallel import map_over
 from apeira_gitstore.progress import Progress
+from apeira_gitstore.sources.common.conversation import Conversation, Log
+from apeira_gitstore.sources.common.lookalikes import checked_conversations
+from apeira_gitstore.sources.common.source_file import ImportContext, NeedsWholeFile, SourceFile
+from apeira_gitstore.sources.registry import FORMATS, PROGRAMS
 from apeira_gitstore.store.git_store import GitStore
-from apeira_gitstore.transcripts.conversation import Conversation, Log
 from apeira_gitstore.transcripts.families import families
-from apeira_gitstore.transcripts.formats import CODING_AGENTS, FORMATS, ImportPlan
+from apeira_gitstore.transcripts.formats import ImportPlan
 from apeira_gitstore.transcripts.import_notes import FileNote, ImportNotes, checksum_of, stamp_of
 from apeira_gitstore.transcripts.locations import Locations
 from apeira_gitstore.transcripts.screening import masked, masking_patterns, without_personal_context
-from apeira_gitstore.transcripts.source import ImportContext, NeedsWholeFile, Source
 from apeira_gitstore.transcripts.storing import Imported, Importer
 
 PARALLEL_BYTES = 2**24
@@ -145,7 +148,7 @@ async def check_out_first(store: GitStore, report: ImportReport) -> None:
 class _File:
     """A file that has been opened. Its note is written once all that it holds is stored."""
 
-    source: Source
+    source: SourceFile
     note: FileNote
     is_complete: bool = True
 
@@ -174,12 +177,12 @@ class _Import:
         """Import these files, pausing after each batch."""
         done = 0
         for path, size in sizes.items():
-            source = Source(path, self._context, self._progress_in(done, size))
+            source = SourceFile(path, self._context, self._progress_in(done, size))
             yield from self._import(source, may_skip=True)
             done += size
         self._flush()
 
-    def _import(self, source: Source, *, may_skip: bool) -> Iterator[bool]:
+    def _import(self, source: SourceFile, *, may_skip: bool) -> Iterator[bool]:
         format, file, old = self._plan.files[source.path], None, None
         with source.reporting("The file"):
             stamp, size = stamp_of(source, format)
@@ -206,7 +209,7 @@ class _Import:
                     yield True
         except NeedsWholeFile:
             yield from self._import(
-                Source(source.path, self._context, source.on_read), may_skip=False
+                SourceFile(source.path, self._context, source.on_read), may_skip=False
             )
         else:
             self._finished.append(file)
@@ -231,7 +234,7 @@ class _Import:
             return
         path = file.source.path
         meta = found.meta
-        if (format := self._plan.files[path]) in CODING_AGENTS:
+        if (format := self._plan.files[path]) in PROGRAMS:
             found = self._screened(found, file.source)
             meta = found.meta | self._plan.meta_of(path, format)
             inside = f"{meta.get('folder')}/"
@@ -249,7 +252,7 @@ class _Import:
             self._batch_size += sum(len(each.data) for each in records) / _BATCH_BYTES
             self._batch.append((conversation, file))
 
-    def _screened(self, conversation: Conversation, source: Source) -> Conversation:
+    def _screened(self, conversation: Conversation, source: SourceFile) -> Conversation:
         if self._plan.is_shared:
             conversation = without_personal_context(conversation)
         if self._patterns is None:
@@ -313,7 +316,7 @@ class _Import:
         note = replace(file.note, problems=source.problems, bookmark=bookmark)
         return note if file.is_complete else None
 
-    def _report_problems(self, source: Source, is_stored: bool) -> None:
+    def _report_problems(self, source: SourceFile, is_stored: bool) -> None:
         problems = [f"{source.path}: {each}" for each in source.problems]
         self.report.problems += problems
         self.report.failures += [] if is_stored else problems
@@ -323,13 +326,16 @@ class _Import:
         return lambda offset: on_read(done + min(offset, size)) if on_read else None
 
 
-def _read(source: Source, format: str) -> Iterator[Conversation | Log]:
+def _read(source: SourceFile, format: str) -> Iterator[Conversation | Log]:
     with source.reporting("The rest of the file"):
-        yield from FORMATS[format].read(source)
+        yield from checked_conversations(FORMATS[format], source)
 
 
 def _in_order(files: dict[Path, str]) -> dict[Path, int]:
     """Give the files' sizes, oldest file first, but those of subagents last."""
-    statuses = {path: path.stat() for path in files if path.exists()}
-    order = sorted(statuses, key=lambda p: (p.name.startswith("agent-"), statuses[p].st_mtime))
-    return {path: statuses[path].st_size for path in order}
+    revisions = {}
+    for path, format in files.items():
+        with suppress(OSError):  # It has gone since.
+            revisions[path] = FORMATS[format].revision(path)
+    order = sorted(revisions, key=lambda p: (p.name.startswith("agent-"), revisions[p].written))
+    return {path: revisions[path].size for path in order}

@@ -20,8 +20,8 @@ from apeira_gitstore.format.imported import (
     imported_from,
     side_branch_name,
 )
-from apeira_gitstore.transcripts.conversation import MAIN, OMITTED, Conversation
-from apeira_gitstore.transcripts.source import NeedsWholeFile
+from apeira_gitstore.sources.common.conversation import MAIN, OMITTED, Conversation
+from apeira_gitstore.sources.common.source_file import NeedsWholeFile
 
 
 class Merged(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from apeira.backend import Change, Node, Record, View, branches, nodes_of
 from apeira_gitstore.format.imported import side_branch_name
 from apeira_gitstore.format.redaction import is_redacted
-from apeira_gitstore.transcripts.conversation import Log
+from apeira_gitstore.sources.common.conversation import Log
 
 
 def merge_log(view: View, log: Log, deleted: Mapping[str, Node]) -> Change:

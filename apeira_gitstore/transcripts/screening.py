@@ -13,7 +13,7 @@ from apeira_gitstore.checks.personal_context import PersonalContext
 from apeira_gitstore.checks.secrets import secret_patterns
 from apeira_gitstore.format.copies import converted
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.transcripts.conversation import Conversation
+from apeira_gitstore.sources.common.conversation import Conversation
 
 
 def masking_patterns(history: GitHistory) -> list[re.Pattern[str]] | None:

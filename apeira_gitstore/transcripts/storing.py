@@ -25,7 +25,7 @@ from apeira_gitstore.history.ref_names import tracking_ref
 from apeira_gitstore.history.transaction import Transaction
 from apeira_gitstore.history.view import GitView
 from apeira_gitstore.repo.refs import RefMoved
-from apeira_gitstore.transcripts.conversation import MAIN, Conversation, Log
+from apeira_gitstore.sources.common.conversation import MAIN, Conversation, Log
 from apeira_gitstore.transcripts.imported_info import info_changes
 from apeira_gitstore.transcripts.merge_import import Merged, merge_import
 from apeira_gitstore.transcripts.merge_log import merge_log

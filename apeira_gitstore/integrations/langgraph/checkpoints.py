@@ -26,7 +26,7 @@ from apeira_gitstore.integrations.langgraph.thread import (
     Thread,
 )
 from apeira_gitstore.integrations.timeline import Draft
-from apeira_gitstore.transcripts.conversation import present
+from apeira_gitstore.sources.common.conversation import present
 
 _WORTH_SHARING = 200  # Bytes of a channel's value.
 _OWN_LINK = re.compile(rb'"messages","value":\d')

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolM
 
 from apeira.backend import Item, billing_meta
 from apeira_gitstore.format import items
-from apeira_gitstore.transcripts.conversation import NewEntry, present
+from apeira_gitstore.sources.common.conversation import NewEntry, present
 
 Message = BaseMessage | dict[str, Any]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from apeira.backend import Node
 from apeira_gitstore.integrations.typed_json import TYPE
-from apeira_gitstore.transcripts.conversation import NewEntry, failure
+from apeira_gitstore.sources.common.conversation import NewEntry, failure
 
 ERROR, _INTERRUPT = "__error__", "__interrupt__"
 _INTERNAL = ("branch:", "join:", "__pregel", "__resume__", "__no_writes__", "__error")

@@ -33,7 +33,7 @@ from apeira_gitstore.integrations.langgraph.thread import (
 from apeira_gitstore.integrations.native import Native, damaged
 from apeira_gitstore.integrations.timeline import Draft
 from apeira_gitstore.integrations.typed_json import STANDARD, TYPE, Conversion, TypedJson
-from apeira_gitstore.transcripts.conversation import NewEntry
+from apeira_gitstore.sources.common.conversation import NewEntry
 
 _SAME = "same"
 

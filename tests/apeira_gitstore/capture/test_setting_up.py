@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from apeira_gitstore.capture.json_layout import with_value
 from apeira_gitstore.locator.settings import Settings
+from apeira_gitstore.sources.common.json_layout import with_value
 from support import eventually, git
 
 

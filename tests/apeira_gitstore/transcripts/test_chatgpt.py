@@ -4,7 +4,7 @@ import zipfile
 import pytest
 
 from apeira import ApeiraError, create_session
-from apeira_gitstore.transcripts import json_files
+from apeira_gitstore.sources.common import json_files
 from support import apeira_process, assert_healthy, git, said, say
 
 

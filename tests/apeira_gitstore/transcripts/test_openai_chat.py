@@ -4,9 +4,9 @@ import pytest
 
 from apeira import ApeiraError, to_agent_input
 from apeira_gitstore import audit
-from apeira_gitstore.transcripts import openai_chat
+from apeira_gitstore.sources import openai_chat
+from apeira_gitstore.sources.common.source_file import SourceFile
 from apeira_gitstore.transcripts.formats import recognise
-from apeira_gitstore.transcripts.source import Source
 from support import FIXTURES, apeira, assert_healthy, code_repository, git, outline, sample
 
 WEATHER = (FIXTURES / "weather.jsonl").read_bytes()
@@ -18,7 +18,7 @@ def file(tmp_path):
 
 
 def read(file):
-    return {each.name: each.tips[0].entries() for each in openai_chat.read(Source(file))}
+    return {each.name: each.tips[0].entries() for each in openai_chat.read(SourceFile(file))}
 
 
 def items_of(file, *messages):

@@ -7,7 +7,7 @@ import pytest
 
 from apeira import create_session
 from apeira_gitstore import audit
-from apeira_gitstore.transcripts import json_files
+from apeira_gitstore.sources.common import json_files
 from support import apeira, git, holders
 from support.session_files import PARALLEL, ROLLOUT, exchanges, header, line, turns
 
