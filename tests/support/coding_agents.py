@@ -24,7 +24,7 @@ claude() { command claude "$@" </dev/null; }
 ask() { claude -p "$@"; }
 cx() { codex exec --skip-git-repo-check -s danger-full-access "$@" </dev/null; }
 gem() { gemini -m gemini-2.5-flash "$@" </dev/null; }
-oc() { opencode run "$@" </dev/null; }
+oc() { printf %s "${@: -1}" | opencode run "${@:1:$#-1}"; }
 cop() { copilot --allow-all-tools -s "$@" </dev/null; }
 qw() { qwen --yolo "$@" </dev/null; }
 """

@@ -65,8 +65,10 @@ def _ids_of_calls(holder: Line) -> Iterator[str]:
 
 
 def _says_something(item: Line) -> bool:
+    """Whether an input is a call, a result, or a message with a text or an attachment."""
     content = item.get("content")
-    return "content" not in item or isinstance(content, list) or bool(text_of(content))
+    has_media = isinstance(content, list) and any("text" not in part for part in content)
+    return "role" not in item or has_media or bool(text_of(content))
 
 
 def _as_list(value: Any) -> list[Any]:

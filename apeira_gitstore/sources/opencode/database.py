@@ -15,8 +15,8 @@ _MAGIC = b"SQLite format 3\0"
 _LOG_SUFFIX = "-wal"
 _BYTES_IN_A_MESSAGE = 2000  # A guess is enough for showing progress and sharing out the work.
 _REVISIONS = """
-    SELECT session.id, count(message.id),
-        max(session.time_updated, coalesce(max(message.time_updated), 0)), title, revert
+    SELECT session.id, count(message.id), session.time_updated,
+        sum(message.time_updated), title, revert
     FROM session LEFT JOIN message ON message.session_id = session.id GROUP BY session.id"""
 _SESSION = "SELECT id, parent_id, directory, title, revert FROM session WHERE id = ?"
 _MESSAGES = "SELECT id, data FROM message WHERE session_id = ? ORDER BY time_created, id LIMIT ?"

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from apeira_gitstore import audit, git_storage
-from support import code_repository
+from support import code_repository, git
 from support.coding_agents import Computer, pieces_of, what_apeira_sends
 
 pytestmark = pytest.mark.slow
@@ -24,7 +24,7 @@ print(json.dumps({"modifiedTransformedPrompt": json.load(sys.stdin)["prompt"]}))
 @pytest.fixture
 def computer(tmp_path):
     computer = Computer(tmp_path)
-    code_repository(computer.project)
+    git(tmp_path, "clone", code_repository(tmp_path / "code"), computer.project)
     (hooks := computer.home / ".copilot/hooks").mkdir(parents=True)
     settings = {"version": 1, "hooks": {"userPromptTransformed": [BARE_PROMPTS]}}
     (hooks / "bare.json").write_text(json.dumps(settings))
@@ -96,9 +96,9 @@ async def test_a_session_of_claude_code_goes_on_in_another_program(computer, pro
         each for each in sent_before(computer, "First") if each[0] != "developer"
     ]
     store = git_storage(computer.home / STORE)
-    [row] = json.loads(computer.run("apeira ls --json"))
+    branches = json.loads(computer.run("apeira ls --json"))
     total = (await audit.stats(store)).total
-    assert (row["turns"], total.turns, total.tool_calls) == (3, 3, 1)
+    assert (len(branches), total.turns, total.tool_calls) == (1, 3, 1)
 
 
 def test_gemini_cli_is_hooked(computer):
