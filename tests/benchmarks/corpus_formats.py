@@ -1,4 +1,4 @@
-"""Writing the heavy user's sessions as each program would. Only Claude Code's keep their rewinds."""
+"""The heavy user's sessions as each program writes them. Only Claude Code's keep their rewinds."""
 
 import json
 import sqlite3

@@ -28,6 +28,10 @@ def computer(tmp_path):
     (hooks := computer.home / ".copilot/hooks").mkdir(parents=True)
     settings = {"version": 1, "hooks": {"userPromptTransformed": [BARE_PROMPTS]}}
     (hooks / "bare.json").write_text(json.dumps(settings))
+    # With a plugin, OpenCode waits to install its kit for plugins, unless that seems to be there.
+    (modules := computer.home / ".config/opencode/node_modules").mkdir(parents=True)
+    lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+    modules.with_name("package-lock.json").write_text(json.dumps(lock))
     return computer
 
 
