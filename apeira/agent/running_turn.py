@@ -8,12 +8,12 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from apeira.agent.deciding import call_to_decide, carry_out, reject_waiting_calls
+from apeira.agent.child_usage import Spent, enclosing_turn
+from apeira.agent.decisions import call_to_decide, carry_out, reject_waiting_calls
 from apeira.agent.history import Copies, HistoryReader
 from apeira.agent.journal import Journal
 from apeira.agent.plugins import Plugins, Turn, call
 from apeira.agent.runner_call import RunnerCall
-from apeira.agent.spending import Spent, enclosing_turn
 from apeira.agent.state import State
 from apeira.agent.turn_metadata import TurnMetadata
 from apeira.core import events

@@ -7,7 +7,7 @@ from apeira.backend import Node, nodes_of, rules
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import NAMESPACES, parse_ref
 from apeira_gitstore.progress import Progress, counted
-from apeira_gitstore.repo.lanes import give_way
+from apeira_gitstore.repo.lanes import yield_to_sessions
 
 
 class NamedTip(NamedTuple):
@@ -58,7 +58,7 @@ def each_node(tips: Iterable[NamedTip]) -> Iterator[tuple[NamedTip, Node]]:
     seen: set[Node] = set()
     for named in tips:
         for node in nodes_of([named.tip], seen):
-            give_way()
+            yield_to_sessions()
             yield named, node
 
 

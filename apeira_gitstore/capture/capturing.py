@@ -18,9 +18,9 @@ from apeira_gitstore.progress import Progress
 from apeira_gitstore.sources.common.source_file import SourceFile
 from apeira_gitstore.sources.registry import PROGRAMS, session_files
 from apeira_gitstore.store.git_store import GitStore, git_storage
-from apeira_gitstore.transcripts.formats import ImportPlan
+from apeira_gitstore.transcripts.import_plan import ImportPlan
+from apeira_gitstore.transcripts.importer import ErasedContent
 from apeira_gitstore.transcripts.importing import ImportReport, import_files
-from apeira_gitstore.transcripts.storing import Erasures
 
 
 class HeldSession(NamedTuple):
@@ -63,7 +63,7 @@ async def import_into(
     for other in (each for each in settings.stores if each.path != destination.path):
         if is_repository(other.path):
             async with existing_store(other) as store:
-                plan.erased_elsewhere.append(await store.backend.run(Erasures.of))
+                plan.erased_elsewhere.append(await store.backend.run(ErasedContent.of))
     async with existing_store(destination) as store:
         return await import_files(store, plan, progress)
 

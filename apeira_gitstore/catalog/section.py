@@ -9,7 +9,7 @@ from apeira.backend import Node, nodes_of
 from apeira_gitstore.catalog.database import packed
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import DEFAULT_BRANCH
-from apeira_gitstore.repo.lanes import give_way
+from apeira_gitstore.repo.lanes import yield_to_sessions
 from apeira_gitstore.repo.refs import Value
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class Contents:
 
     def _nodes(self) -> Iterator[Node]:
         for node in self.owners:
-            give_way()
+            yield_to_sessions()
             yield node
 
 

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from apeira import SessionError
-from apeira_gitstore.checks.anchoring import Comparison
+from apeira_gitstore.checks.anchors import Comparison
 from apeira_gitstore.checks.findings import UNSIGNED, Finding, Findings
 from apeira_gitstore.checks.integrity import check_piece, without_caches
 from apeira_gitstore.format import root

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from apeira_gitstore.capture import capturing, installing, remotes, watching
+from apeira_gitstore.capture import capturing, installation, remotes, watching
 from apeira_gitstore.cli.capture_status import status
 from apeira_gitstore.cli.erasing import dry_run_option, yes_option
 from apeira_gitstore.cli.importing import summarise, verbose_option
@@ -93,7 +93,7 @@ async def install(
     say(f"Sessions go to {settings.own_store.path}.")
     where = f", with {without_login(remote)}" if remote else ""
     say(f"Automatic sync is on{where}." if settings.sync else "Automatic sync is off.")
-    if not _is_approved(installing.edits_to_install(settings.file), yes, dry_run):
+    if not _is_approved(installation.edits_to_install(settings.file), yes, dry_run):
         return
     if remote:
         await remotes.connect(settings, settings.own_store, remote, may_prompt())
@@ -107,8 +107,8 @@ async def install(
 @with_locator
 async def uninstall(locator: StoreLocator, yes: bool, dry_run: bool) -> None:
     """Take the hooks and the MCP server out again. The store stays."""
-    if _is_approved(installing.edits_to_uninstall(), yes, dry_run):
-        installing.uninstall((settings := Settings.load()).file)
+    if _is_approved(installation.edits_to_uninstall(), yes, dry_run):
+        installation.uninstall((settings := Settings.load()).file)
         if settings.synced_stores:
             settings.with_sync(False).save()
 
@@ -169,7 +169,7 @@ async def _include_project(folder: Path, to: str | None, yes: bool) -> Settings:
     if to:
         say("Earlier ones go too, if this machine has their files. Personal context is left out.")
     if url:
-        _is_approved(installing.edits_to_install(settings.file), yes, dry_run=False)
+        _is_approved(installation.edits_to_install(settings.file), yes, dry_run=False)
         await remotes.connect(Settings.load(), destination, url, may_prompt())
         await _install(settings)
     else:
@@ -204,8 +204,8 @@ async def _install(settings: Settings) -> None:
     await _create(settings.own_store)
     settings.store = str(settings.own_store.path)
     settings.save()
-    installing.install(settings.file)
-    for state in installing.hook_states(settings.file):
+    installation.install(settings.file)
+    for state in installation.hook_states(settings.file):
         if state.needs:
             note(state.needs, "yellow")
 

@@ -8,7 +8,7 @@ import click
 
 from apeira import ApeiraError
 from apeira_gitstore.audit.personal_context import count_personal_context
-from apeira_gitstore.capture import capturing, installing
+from apeira_gitstore.capture import capturing, installation
 from apeira_gitstore.capture.status import CRASHED, Status, trouble_flag
 from apeira_gitstore.cli.output import count, json_option, say, show, show_json, table
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
@@ -26,7 +26,7 @@ async def status(locator: StoreLocator, as_json: bool) -> None:
     It exits with 1 if sessions are not being stored or synced.
     """
     settings = Settings.load()
-    hooks = installing.hook_states(settings.file)
+    hooks = installation.hook_states(settings.file)
     last = Status.load(settings)
     held = await asyncio.to_thread(capturing.held_sessions, settings)
     problems = last.failures(settings)
@@ -83,7 +83,7 @@ async def _personal_context(settings: Settings, problems: list[str]) -> dict[str
 
 
 def _rows(
-    settings: Settings, last: Status, hooks: list[installing.HookState]
+    settings: Settings, last: Status, hooks: list[installation.HookState]
 ) -> list[tuple[str, str]]:
     store = settings.own_store.path
     synced = f"on, last at {minute(round(last.last_sync * 1000))}" if last.last_sync else "on"

@@ -29,7 +29,7 @@ from apeira_gitstore.cli.targets import optional_target
 from apeira_gitstore.locator.known_projects import KnownProjects
 from apeira_gitstore.sources.registry import FORMATS
 from apeira_gitstore.transcripts import exporting
-from apeira_gitstore.transcripts.formats import recognise
+from apeira_gitstore.transcripts.import_plan import recognise
 from apeira_gitstore.transcripts.importing import ImportReport, check_out_first, import_files
 
 _MOST_LISTED = 5

@@ -33,7 +33,7 @@ from apeira_gitstore.repo.objects import Oid
 
 
 @dataclass
-class Outdated:
+class PendingForcePush:
     """A fetched ref that was rewritten here. `on_remote` is what the remote really has."""
 
     on_remote: Oid | None
@@ -48,7 +48,7 @@ class Outgoing:
     `spared` are the conversations that an expiry has given back, as the remote shows them in use.
     """
 
-    outdated: dict[str, Outdated] = field(default_factory=dict)
+    outdated: dict[str, PendingForcePush] = field(default_factory=dict)
     remaining: dict[str, set[str]] = field(default_factory=dict)
     spared: set[str] = field(default_factory=set)
 
@@ -147,7 +147,9 @@ class _Eraser:
         if rewrite is None or not targets:
             return False
         for ref in targets:
-            outdated = self._outgoing.outdated.setdefault(ref, Outdated(fetched.tips.get(ref)))
+            outdated = self._outgoing.outdated.setdefault(
+                ref, PendingForcePush(fetched.tips.get(ref))
+            )
             outdated.erasures.add(record.id)
             outdated.is_previewed &= unpreviewed.isdisjoint(branch_names([ref]))
         old = {ref: fetched.tips[ref] for ref in targets.keys() & fetched.tips}

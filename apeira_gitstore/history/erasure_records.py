@@ -19,15 +19,17 @@ from apeira_gitstore.repo.repository import Repository
 Records = dict[str, ErasureRecord]
 
 
-_shared: WeakValueDictionary[int, "Erasures"] = WeakValueDictionary()
+_shared: WeakValueDictionary[int, "ErasureRecords"] = WeakValueDictionary()
 
 
-def shared_erasures(repository: Repository) -> "Erasures":
-    """Return the repository's one `Erasures`. Its reader keeps the repository's `id` in use."""
-    return _shared.get(id(repository)) or _shared.setdefault(id(repository), Erasures(repository))
+def shared_erasures(repository: Repository) -> "ErasureRecords":
+    """Return the repository's one `ErasureRecords`. Its reader keeps the repository's `id` in use."""
+    return _shared.get(id(repository)) or _shared.setdefault(
+        id(repository), ErasureRecords(repository)
+    )
 
 
-class Erasures:
+class ErasureRecords:
     """Reads the records by id, oldest first, and this clone's notes. Each is parsed once."""
 
     def __init__(self, repository: Repository) -> None:

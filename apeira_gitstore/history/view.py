@@ -9,7 +9,7 @@ from apeira.backend import Group, Node, Position, Record, is_valid_name, nodes_o
 from apeira_gitstore.format.imported import framework_of
 from apeira_gitstore.history.authors import with_authors
 from apeira_gitstore.history.conversation import Conversation
-from apeira_gitstore.history.erasure_records import Erasures
+from apeira_gitstore.history.erasure_records import ErasureRecords
 from apeira_gitstore.history.gate import redacted
 from apeira_gitstore.history.reader import oid_of
 from apeira_gitstore.history.ref_names import name_for_detached
@@ -29,7 +29,7 @@ class GitView:
         self,
         conversation: Conversation,
         repository: Repository,
-        erasures: Erasures,
+        erasures: ErasureRecords,
         unreadable: dict[str, SessionError] | None,
         is_alone: bool,
     ) -> None:

@@ -45,7 +45,7 @@ class LaneThread:
             _sessions_are_idle.set()
 
 
-def give_way() -> None:
+def yield_to_sessions() -> None:
     """Pause long work while a session reads or writes.
 
     A write makes dozens of system calls, and after each one would wait for Python's global lock.

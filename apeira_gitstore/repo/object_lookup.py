@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from isal import isal_zlib
 
-from apeira_gitstore.repo.lanes import give_way
+from apeira_gitstore.repo.lanes import yield_to_sessions
 from apeira_gitstore.repo.packfile import DAMAGE, LARGEST_OBJECT, Pack, Raw
 
 _KINDS = {1: b"commit", 2: b"tree", 3: b"blob", 4: b"tag"}
@@ -40,7 +40,7 @@ class ObjectLookup:
 
     def find(self, name: bytes) -> Raw | None:
         """Read an object and verify its hash. New packs are seen only after `refresh`."""
-        give_way()
+        yield_to_sessions()
         self._reads += 1
         if self._reads % _READS_BETWEEN_RELEASES == 0:
             for pack in self._open:
@@ -149,7 +149,7 @@ def _every_packed(path: Path, part: int, parts: int) -> Iterator[tuple[str, bool
         yield path.stem, False
         return
     for done, (offset, name) in enumerate(located):
-        give_way()
+        yield_to_sessions()
         if done % _READS_BETWEEN_RELEASES == 0:
             pack.release_memory()
         try:

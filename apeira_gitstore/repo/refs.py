@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from apeira import SessionError
 from apeira.backend import fold_case
-from apeira_gitstore.repo.lanes import give_way
+from apeira_gitstore.repo.lanes import yield_to_sessions
 from apeira_gitstore.repo.lockfile import LockFile, sync_folder_of
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.packed_refs import PackedRefs
@@ -53,7 +53,7 @@ class Refs:
         self._packed_refs = PackedRefs(b"")
 
     def read(self, name: str) -> Value | None:
-        give_way()
+        yield_to_sessions()
         # Loose before packed: Git packs a ref before it removes the loose file.
         if loose := read_ref_file(self._path(name)):
             return loose
@@ -270,7 +270,7 @@ class Refs:
     def _loose_names(self, prefix: str) -> Iterator[str]:
         top, folders = self._path(prefix), [""]
         while folders:
-            give_way()
+            yield_to_sessions()
             folder = folders.pop()
             try:
                 items = list(os.scandir(top + folder))

@@ -30,7 +30,7 @@ from apeira_gitstore.repo.hook import install_pre_push
 from apeira_gitstore.repo.refs import HEADS
 from apeira_gitstore.repo.repository import NEEDS_SHA1
 from apeira_gitstore.store.git_store import GitStore, git_storage
-from apeira_gitstore.store.syncing import exchange
+from apeira_gitstore.store.sync_run import exchange
 from apeira_gitstore.sync.plan import SyncRequest
 from apeira_gitstore.sync.remote import Remote
 

@@ -194,9 +194,9 @@ class GitStore:
         self, remote: str | None = None, *, fetch: bool = True, interactive: bool = False
     ) -> SyncReport:
         """Compare each branch with the remote's, without moving any. Works with no remote too."""
-        from apeira_gitstore.store import syncing
+        from apeira_gitstore.store import sync_run
 
-        return await syncing.status(self.backend, remote, interactive, fetch)
+        return await sync_run.status(self.backend, remote, interactive, fetch)
 
     async def watch(self) -> AsyncGenerator[watch.RefChange, None]:
         """Yield changes of the branches and the head from now on, whichever process makes them."""
@@ -212,10 +212,10 @@ class GitStore:
 
     async def anchor(self) -> str:
         """Return digests of all entries on all branches, for a later `verify`. It holds no text."""
-        from apeira_gitstore.checks import anchoring
+        from apeira_gitstore.checks import anchors
 
         await self.backend.finish_session_writes()
-        return await self.backend.run(anchoring.make_anchor)
+        return await self.backend.run(anchors.make_anchor)
 
     async def verify(
         self,
@@ -360,10 +360,10 @@ class GitStore:
         await self.aclose()
 
     async def _exchange(self, remote: str | None, interactive: bool, **request: bool) -> SyncReport:
-        from apeira_gitstore.store import syncing
+        from apeira_gitstore.store import sync_run
         from apeira_gitstore.sync.plan import SyncRequest
 
-        return await syncing.exchange(self.backend, remote, interactive, SyncRequest(**request))
+        return await sync_run.exchange(self.backend, remote, interactive, SyncRequest(**request))
 
     async def _erasing(self, work: Callable[[GitHistory], T], dry_run: bool = False) -> T:
         await self.backend.finish_session_writes()

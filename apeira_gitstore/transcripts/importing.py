@@ -24,11 +24,11 @@ from apeira_gitstore.sources.common.source_file import ImportContext, NeedsWhole
 from apeira_gitstore.sources.registry import FORMATS, PROGRAMS
 from apeira_gitstore.store.git_store import GitStore
 from apeira_gitstore.transcripts.families import families
-from apeira_gitstore.transcripts.formats import ImportPlan
 from apeira_gitstore.transcripts.import_notes import FileNote, ImportNotes, checksum_of, stamp_of
+from apeira_gitstore.transcripts.import_plan import ImportPlan
+from apeira_gitstore.transcripts.importer import Imported, Importer
 from apeira_gitstore.transcripts.locations import Locations
 from apeira_gitstore.transcripts.screening import masked, masking_patterns, without_personal_context
-from apeira_gitstore.transcripts.storing import Imported, Importer
 
 PARALLEL_BYTES = 2**24
 

@@ -16,7 +16,7 @@ from apeira import SessionError, create_agent, create_session, entry, run, tool,
 from apeira.testing import scripted, tool_call
 from apeira_gitstore import git_storage
 from apeira_gitstore.repo import packs
-from apeira_gitstore.transcripts.formats import recognise
+from apeira_gitstore.transcripts.import_plan import recognise
 from apeira_gitstore.transcripts.importing import import_files
 
 job, path, label = sys.argv[1], Path(sys.argv[2]), sys.argv[3]

@@ -12,7 +12,7 @@ from apeira_gitstore import clone_store, git_storage
 from apeira_gitstore.erasure import look, outgoing
 from apeira_gitstore.history.reader import Reader
 from apeira_gitstore.repo import pruning
-from apeira_gitstore.transcripts.storing import Importer
+from apeira_gitstore.transcripts.importer import Importer
 from support import (
     apeira,
     apeira_process,

@@ -10,7 +10,7 @@ from apeira import create_agent, create_session
 from apeira.testing import scripted
 from apeira_gitstore import audit, clone_store
 from apeira_gitstore.history.conversation_names import name_of
-from apeira_gitstore.transcripts.formats import recognise
+from apeira_gitstore.transcripts.import_plan import recognise
 from apeira_gitstore.transcripts.importing import import_files
 from support import assert_healthy, git, said, say, sync
 from support.session_files import exchanges, write_lines

@@ -4,7 +4,7 @@ import pytest
 
 from apeira import create_agent, create_session, run, user
 from apeira_gitstore import audit, git_storage
-from apeira_gitstore.transcripts.formats import recognise
+from apeira_gitstore.transcripts.import_plan import recognise
 from apeira_gitstore.transcripts.importing import import_files
 from support import outline
 from support.coding_agents import what_apeira_sends

@@ -9,7 +9,7 @@ from apeira_gitstore.checks.personal_context import PersonalContext
 from apeira_gitstore.format import items
 from apeira_gitstore.locator.settings import Settings
 from apeira_gitstore.sources.registry import FORMATS, PROGRAMS
-from apeira_gitstore.transcripts.formats import recognise
+from apeira_gitstore.transcripts.import_plan import recognise
 from support import apeira, code_repository
 from support.samples import ANSWER, LINE, PROMPT, put_in_place, sample
 from support.session_files import write_lines

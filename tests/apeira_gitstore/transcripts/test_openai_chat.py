@@ -6,7 +6,7 @@ from apeira import ApeiraError, to_agent_input
 from apeira_gitstore import audit
 from apeira_gitstore.sources import openai_chat
 from apeira_gitstore.sources.common.source_file import SourceFile
-from apeira_gitstore.transcripts.formats import recognise
+from apeira_gitstore.transcripts.import_plan import recognise
 from support import FIXTURES, apeira, assert_healthy, code_repository, git, outline, sample
 
 WEATHER = (FIXTURES / "weather.jsonl").read_bytes()

@@ -42,7 +42,7 @@ class Imported(NamedTuple):
     branches: list[str]
 
 
-class Erasures(NamedTuple):
+class ErasedContent(NamedTuple):
     """What must not come back: the records of purges, and redacted texts by their erasures' ids."""
 
     purges: list[ErasureRecord]
@@ -58,12 +58,12 @@ class Importer:
     """Stores conversations, without what has been erased. `left_out` counts that."""
 
     def __init__(
-        self, history: GitHistory, left_out: Counter[str], elsewhere: Sequence[Erasures] = ()
+        self, history: GitHistory, left_out: Counter[str], elsewhere: Sequence[ErasedContent] = ()
     ) -> None:
         self.scanned: dict[str, Range] = {}  # By ref, the commits that were masked.
         self._history, self._left_out = history, left_out
         # A purge that is only fetched so far is not at the gate yet.
-        known = (Erasures.of(history), *elsewhere)
+        known = (ErasedContent.of(history), *elsewhere)
         self._purges = ErasureIndex(purge for each in known for purge in each.purges)
         self._texts_elsewhere = {id: text for each in elsewhere for id, text in each.texts.items()}
 

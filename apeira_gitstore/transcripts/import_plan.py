@@ -12,7 +12,7 @@ from apeira import ApeiraError
 from apeira_gitstore.sources.common import json_files
 from apeira_gitstore.sources.common.source_file import SourceFile
 from apeira_gitstore.sources.registry import FORMATS
-from apeira_gitstore.transcripts.storing import Erasures
+from apeira_gitstore.transcripts.importer import ErasedContent
 
 _SUFFIXES = (".json", ".jsonl", ".jsonl.zst", ".zip", ".db")
 _VALUES_TO_TRY = 50
@@ -28,7 +28,7 @@ class ImportPlan:
     """
 
     files: dict[Path, str] = field(default_factory=dict)
-    erased_elsewhere: list[Erasures] = field(default_factory=list)
+    erased_elsewhere: list[ErasedContent] = field(default_factory=list)
     meta_of: Callable[[Path, str], dict[str, Any]] = lambda path, format: {}
     is_shared: bool = False
     is_excluded: Callable[[set[str]], bool] | None = None
