@@ -1,9 +1,11 @@
 """The examples in the README and the manual run, each page as one program."""
 
+import inspect
 import re
 import runpy
 import subprocess
 import sys
+from importlib import import_module
 
 import pytest
 
@@ -54,6 +56,7 @@ def test_the_python_examples(page, execute):
         ("sync.md", "received 2 entries, sent 2 entries"),
         ("audit.md", "each is there unchanged"),
         ("secrets.md", "Deploy with [redacted"),
+        ("operations.md", "each is there unchanged"),
         ("import.md", "## Assistant"),
     ],
 )
@@ -71,6 +74,21 @@ def test_links_lead_somewhere(page):
         assert not anchor or f"#-{anchor}\n" in target.read_text().lower().replace(" ", "-")
 
 
-def test_the_command_reference_is_the_help():
-    reference = runpy.run_path(PROJECT / "docs/commands.py")["reference"]()
-    assert (PROJECT / "docs/commands.md").read_text() == reference, "run docs/commands.py"
+@pytest.mark.parametrize("name", ["commands", "api"])
+def test_a_generated_reference_is_up_to_date(name):
+    reference = runpy.run_path(PROJECT / f"docs/{name}.py")["reference"]()
+    assert (PROJECT / f"docs/{name}.md").read_text() == reference, f"run docs/{name}.py"
+
+
+def test_every_public_function_has_a_docstring():
+    for module in map(import_module, runpy.run_path(PROJECT / "docs/api.py")["MODULES"]):
+        values = {name: getattr(module, name) for name in module.__all__}
+        assert [name for name, e in values.items() if inspect.isfunction(e) and not e.__doc__] == []
+
+
+def test_troubleshooting_quotes_messages_that_exist():
+    files = [*PROJECT.glob("apeira*/**/*.py"), *PROJECT.glob("apeira*/**/*.sh")]
+    source = re.sub(r'"\s*\n\s*f?"', "", "".join(each.read_text() for each in files))
+    quoted = re.findall(r'\*\*"(.+?)"\*\*', (PROJECT / "docs/troubleshooting.md").read_text())
+    assert quoted
+    assert [each for each in quoted if each not in source] == []
