@@ -41,10 +41,11 @@ async def capture(settings: Settings, progress: Progress | None = None) -> Impor
     async def take(files: Iterable[tuple[Path, str]]) -> None:
         for destination, plan in (await asyncio.to_thread(plans_for, settings, files)).items():
             try:
-                total.add(report := await import_into(destination, plan, settings, progress))
+                report = await import_into(destination, plan, settings, progress)
             except ApeiraError as error:
                 total.fail(advice_for(str(error), destination.path))
                 continue
+            total.add(report)
             if plan.is_shared:
                 strayed.update({each: plan.files[each] for each in map(Path, report.set_aside)})
 
@@ -106,16 +107,16 @@ def plans_for(
         origins = [(path, format, sessions.origin_of(path, format)) for path, format in files]
         router = Router(settings, known)
     for path, format, origin in origins:
-        if destination := router.store_of_session(origin):
-            if destination not in plans:
-                is_shared = settings.is_teams(destination.path)
-                plans[destination] = ImportPlan(meta_of=sessions.meta_of, is_shared=is_shared)
-                plans[destination].is_excluded = (
-                    partial(router.strays_from, destination)
-                    if is_shared
-                    else router.excludes_any_of
-                )
-            plans[destination].files[path] = format
+        destination = router.store_of_session(origin)
+        if destination is None:
+            continue
+        if destination not in plans:
+            plan = ImportPlan(meta_of=sessions.meta_of, is_excluded=router.excludes_any_of)
+            if settings.is_teams(destination.path):
+                plan.is_shared = True
+                plan.is_excluded = partial(router.strays_from, destination)
+            plans[destination] = plan
+        plans[destination].files[path] = format
     return plans
 
 

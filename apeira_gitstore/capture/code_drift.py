@@ -20,7 +20,8 @@ def differences(folder: Path, meta: Mapping[str, Any], tip: Node) -> Iterator[st
     """Yield a sentence for each way in which the code here is not where the session left it."""
     tree = WorkingTree.around(folder)
     branch, commit = meta.get("git_branch"), meta.get("git_commit")
-    if tree and branch not in (None, "HEAD", here := tree.branch()):
+    here = tree.branch() if tree else None
+    if tree and branch not in (None, "HEAD", here):
         now = f"on {here}" if here else "on no branch"
         yield f"The session was on the branch {first_words(str(branch), 100)}, and this is {now}."
     if tree and re.fullmatch("[0-9a-f]{7,64}", str(commit)) and not tree.has_commit(str(commit)):
@@ -29,12 +30,13 @@ def differences(folder: Path, meta: Mapping[str, Any], tip: Node) -> Iterator[st
             "Push it from there, and fetch it."
         )
     top = tree.top if tree else folder
-    last_edits = {
-        name: edit
-        for _, edit in successful_edits(in_context(tip.path()))
-        if (name := _within_project(edit.path, meta)) and _significant_lines(edit)
-    }
-    if lacking := [name for name, edit in last_edits.items() if not _has(top / name, edit)]:
+    last_edits = {}
+    for _, edit in successful_edits(in_context(tip.path())):
+        name = _within_project(edit.path, meta)
+        if name and _significant_lines(edit):
+            last_edits[name] = edit
+    lacking = [name for name, edit in last_edits.items() if not _has(top / name, edit)]
+    if lacking:
         names = ", ".join(first_words(each, 100) for each in lacking[:_MOST_NAMED])
         more = f" and {len(lacking) - _MOST_NAMED} more" if lacking[_MOST_NAMED:] else ""
         yield f"The files here lack the session's last edits to {names}{more}."

@@ -62,8 +62,8 @@ def _edits(command: HookCommand | None) -> list[Edit]:
         try:
             edits += hook.edits(command)
         except UnreadableSettings as error:
-            # The other programs allow comments in their JSON. Their state says what to do.
-            if hook.is_always_added:
+            # A program that may not even be in use stops no other. Its state says what to do.
+            if hook.is_always_added or (command is None and error.may_have_our_hook):
                 raise ApeiraError(f"Nothing was changed. {error}") from None
     return [each for each in edits if each.text != read(each.path)]
 
@@ -71,6 +71,7 @@ def _edits(command: HookCommand | None) -> list[Edit]:
 def _state(program: Program, hook: Hook, was_installed: bool) -> HookState:
     try:
         installed = hook.installed()
+        hook.edits(None)  # It raises if a file is in the way.
     except UnreadableSettings as error:
         needs = f"{program.label} is not hooked. {error} Then run `apeira capture install`."
         return HookState(program.label, False, needs, is_broken=hook.is_always_added)

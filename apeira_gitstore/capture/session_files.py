@@ -25,7 +25,8 @@ class SessionFiles:
 
     def origin_of(self, file: Path, format: str) -> Origin:
         """Return where a session began, deciding that as soon as its file tells anything."""
-        if origin := self._known.origin_of(file):
+        origin = self._known.origin_of(file)
+        if origin:
             return origin
         claims = self.claims_of(file, format)
         return self._known.decide(file, claims) if claims.folder else Origin(claims.session)
@@ -50,11 +51,13 @@ class SessionFiles:
     def meta_of(self, file: Path, format: str) -> dict[str, Any]:
         """Describe a session's project, and its commit at the last turn, for the conversation."""
         origin = self.origin_of(file, format)
-        if not (projects := self._known.projects_of(origin)):
+        projects = self._known.projects_of(origin)
+        if not projects:
             return {}
         project = projects[0]
         meta = project.as_meta()
-        if project.git_dir and (tree := WorkingTree.around(Path(project.folder))):
+        tree = WorkingTree.around(Path(project.folder)) if project.git_dir else None
+        if tree:
             meta["project_folders"] = [project.folder]
             with suppress(OSError):
                 if tree.cloned_by() <= (project.known_since or 0):

@@ -30,12 +30,15 @@ async def watch(
     With `until_quiet`, stop once nothing has changed for a while and all is synced.
     """
     settings, changed_at = load_settings(), time.monotonic()
-    is_unsynced, syncing = True, None  # An earlier run may have ended before its sync.
+    is_unsynced = True  # An earlier run may have ended before its sync.
+    syncing = None
     async with aclosing(_ticks()) as ticks:
         async for has_changed in ticks:
             if has_changed:
-                report = await capture(settings := load_settings())
-                is_unsynced, changed_at = is_unsynced or bool(report.changed), time.monotonic()
+                settings = load_settings()
+                report = await capture(settings)
+                is_unsynced = is_unsynced or bool(report.changed)
+                changed_at = time.monotonic()
                 yield report
             if syncing and syncing.done():
                 problems, syncing = syncing.result(), None
@@ -44,7 +47,8 @@ async def watch(
                 continue
             if is_unsynced and settings.synced_stores:
                 if not 0 <= time.time() - Status.load(settings).last_sync < SYNC_SECONDS:
-                    is_unsynced, syncing = False, asyncio.create_task(sync(settings))
+                    is_unsynced = False
+                    syncing = asyncio.create_task(sync(settings))
             elif until_quiet and time.monotonic() > changed_at + QUIET_SECONDS:
                 return
 
@@ -52,7 +56,8 @@ async def watch(
 async def after_turn(settings_file: Path) -> None:
     """Do a hook's work. However many hooks fire, one process works and at most one waits."""
     stem, folders = settings_file.with_name("capture"), ascii(session_places())
-    if not (stop_waiting := disk.claim(stem, f"waiting {folders}")):
+    stop_waiting = disk.claim(stem, f"waiting {folders}")
+    if not stop_waiting:
         return
     while not (release := disk.claim(stem, f"running {folders}")):
         await asyncio.sleep(_TICK_MS / 1000)
@@ -73,7 +78,8 @@ async def _ticks() -> AsyncGenerator[bool, None]:
         return [place for place in session_places() if place.exists()]
 
     while True:
-        if not (folders := existing()):
+        folders = existing()
+        if not folders:
             await asyncio.sleep(_TICK_MS / 1000)
             yield False
             continue

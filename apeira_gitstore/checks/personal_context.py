@@ -16,8 +16,8 @@ from apeira_gitstore.format.injected import is_injected, is_wrapped
 LEFT_OUT = "Personal context was left out."
 
 _INSTRUCTIONS = re.compile(
-    r"\A\s*(?:# AGENTS\.md instructions|<user_instructions>|<hook_context>)|<loaded_context>"
-    r"|^Contents of .* \(user's |^# userEmail|^The following skills are available"
+    r"\A\s*(?:# AGENTS\.md instructions|<user_instructions>|<hook_context>|<skill-context)"
+    r"|<loaded_context>|^Contents of .* \(user's |^# userEmail|^The following skills are available"
     r"|hook (?:additional context|success):",
     re.MULTILINE,
 )
@@ -36,7 +36,10 @@ _PLACES_IN_A_CALL = (
     "workdir",
 )
 _PATCHED_FILE = re.compile(r"\*{3} (?:Add|Update|Delete) File: [^\n\\]+")
-_MEMORY_TOOLS = ("save_memory", "store_memory", "memory", "memories")
+_MEMORY_AND_SKILL_TOOLS = (
+    *("save_memory", "store_memory", "memory", "memories"),
+    *("skill", "activate_skill"),
+)
 _SOURCE_FIELDS = ("instructions", "base_instructions")
 
 
@@ -127,7 +130,9 @@ class PersonalContext:
     def _is_personal_call(self, call: Item) -> bool:
         if _is_note(call["arguments"]):
             return False
-        return call["name"] in _MEMORY_TOOLS or any(map(self._files.search, _places(call)))
+        return call["name"] in _MEMORY_AND_SKILL_TOOLS or any(
+            map(self._files.search, _places(call))
+        )
 
     def _instead_of(self, value: object) -> object:
         return value if _is_note(value) else self._note

@@ -86,7 +86,8 @@ async def install(
     settings = _settings(locator)
     if Settings.load().is_teams(settings.own_store.path):
         raise click.ClickException("That is a team's store, so it cannot be your own as well.")
-    if remote and (code := enclosing_code(settings.own_store.path)) and code.path == locator.path:
+    code = enclosing_code(settings.own_store.path) if remote else None
+    if code and code.path == locator.path:
         raise click.UsageError("--remote needs a store of its own, and not a repository of code.")
     if sync is not None or remote:
         settings = settings.with_sync(sync is not False)
@@ -108,7 +109,8 @@ async def install(
 async def uninstall(locator: StoreLocator, yes: bool, dry_run: bool) -> None:
     """Take the hooks and the MCP server out again. The store stays."""
     if _is_approved(installation.edits_to_uninstall(), yes, dry_run):
-        installation.uninstall((settings := Settings.load()).file)
+        settings = Settings.load()
+        installation.uninstall(settings.file)
         if settings.synced_stores:
             settings.with_sync(False).save()
 
@@ -148,7 +150,8 @@ async def include(
     if sessions and to:
         raise click.UsageError("A session whose project cannot be told never goes to a team.")
     if sessions:
-        await asyncio.to_thread(capturing.keep_private, settings := Settings.load(), sessions)
+        settings = Settings.load()
+        await asyncio.to_thread(capturing.keep_private, settings, sessions)
     else:
         settings = await _include_project(folder, to, yes)
     if not settings.store:
@@ -216,7 +219,8 @@ async def _capture_once(settings: Settings, verbose: bool = False) -> None:
     if settings.synced_stores:
         report.problems += await capturing.sync(settings)
     summarise(report, settings.namespace, verbose)
-    if held := await asyncio.to_thread(capturing.held_sessions, settings):
+    held = await asyncio.to_thread(capturing.held_sessions, settings)
+    if held:
         number = count(len(held), "session", "sessions")
         note(f"Not stored: {number} of no known project. See `apeira capture status`.", "yellow")
     if report.problems:

@@ -67,7 +67,8 @@ async def import_(
     is_captures = locator.path.resolve() in (e.path.resolve() for e in locator.settings.stores)
     if is_captures and locator.settings.excludes_any:
         named = {each.absolute() for each in paths} | {*paths}
-        if number := await asyncio.to_thread(leave_out_excluded, locator.settings, plan, named):
+        number = await asyncio.to_thread(leave_out_excluded, locator.settings, plan, named)
+        if number:
             files = count(number, "file", "files")
             note(f"Left out {files} of excluded projects. Name a file to import it anyway.")
     async with locator.creating() as store:
@@ -91,7 +92,7 @@ def summarise(report: ImportReport, namespace: str | None, verbose: bool) -> Non
         names = ("/".join(filter(None, (namespace, each))) or "(no namespace)" for each in added)
         sizes = (count(number, "new entry", "new entries") for number in added.values())
         show(table(list(zip(names, sizes, strict=True))))
-    known = f"; {report.unchanged:,} already in the store" * bool(report.unchanged)
+    known = f"; {report.unchanged:,} already in the store" if report.unchanged else ""
     say(f"Imported {count(len(added), 'conversation', 'conversations')}{known}.")
     if report.masked:
         say(f"Masked {count(report.masked, 'credential', 'credentials')} on the way in.")

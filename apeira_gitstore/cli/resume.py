@@ -42,7 +42,8 @@ async def resume(
 
     It pulls the conversation first. Without NAME, choose among the project's latest sessions.
     """
-    own, (locator, project) = locator, await locator.of_project(Path.cwd())
+    own = locator
+    locator, project = await own.of_project(Path.cwd())
     if (
         name
         and own.path != locator.path
@@ -79,11 +80,13 @@ async def _brought_up_to_date(
     """
     is_known = bool(name and await audit.find_conversation(store, name.rpartition("/")[0] or name))
     if not is_known:  # Another machine may have begun it.
-        _warn(warnings := await resuming.pull(store, may_prompt()))
+        warnings = await resuming.pull(store, may_prompt())
+        _warn(warnings)
     namespace, branch = await conversation_and_branch(store, name or await _chosen(store, project))
     await resuming.capture_own_files(store, namespace)
     if is_known:
-        _warn(warnings := await resuming.pull(store.within(namespace), may_prompt()))
+        warnings = await resuming.pull(store.within(namespace), may_prompt())
+        _warn(warnings)
     return namespace, branch, warnings
 
 
@@ -107,8 +110,10 @@ async def _chosen(store: GitStore, project: Project) -> str:
     for line in table(rows, numbers=[0]):
         note(line, "")
     note("Resume which? [1] ", "bold", end="")
-    if not (answer := sys.stdin.readline()):
+    answer = sys.stdin.readline()
+    if not answer:
         raise click.UsageError("Give one of these as NAME.")
-    if (answer := answer.strip() or "1") not in (row[0] for row in rows):
+    answer = answer.strip() or "1"
+    if answer not in (row[0] for row in rows):
         raise click.UsageError(f"Answer with a number from 1 to {len(rows)}.")
     return offered[int(answer) - 1].name

@@ -57,7 +57,8 @@ def edits_by_call(item: Item) -> Iterator[tuple[str, list[Edit]]]:
     """Yield the id and the edits of each call that an input is, or that it holds."""
     for call in calls_of(item):
         with suppress(orjson.JSONDecodeError):
-            if isinstance(arguments := orjson.loads(call["arguments"]), dict):
+            arguments = orjson.loads(call["arguments"])
+            if isinstance(arguments, dict):
                 yield call["call_id"], list(edits_in(arguments))
 
 
@@ -65,7 +66,8 @@ def edits_in(arguments: dict[str, Any]) -> Iterator[Edit]:
     """Yield a call's edits. They are known by their arguments, which many tools have in common."""
     arguments = _with_usual_names(arguments)
     path = arguments.get("file_path")
-    if isinstance(path, str) and isinstance(content := arguments.get("content"), str):
+    content = arguments.get("content")
+    if isinstance(path, str) and isinstance(content, str):
         yield Edit(path, _lines(content), True)
     several = arguments.get("edits")
     for each in several if isinstance(several, list) else [arguments]:

@@ -23,7 +23,7 @@ _shared: WeakValueDictionary[int, "ErasureRecords"] = WeakValueDictionary()
 
 
 def shared_erasures(repository: Repository) -> "ErasureRecords":
-    """Return the repository's one `ErasureRecords`. Its reader keeps the repository's `id` in use."""
+    """Return the one `ErasureRecords` of a repository, whose `id` its reader keeps in use."""
     return _shared.get(id(repository)) or _shared.setdefault(
         id(repository), ErasureRecords(repository)
     )

@@ -27,21 +27,21 @@ def _conversation(source: SourceFile, fields: Line) -> Conversation:
     identity = f"claude.ai {fields['uuid']}"
     name, time = f"claude-ai-{digest(identity)}", make.milliseconds(fields.get("created_at"))
     root = tip = make.new_root()
-    began, ends, parents = time, dict[object, Node](), set[Node]()
+    began = time
+    ends: dict[object, Node] = {}
+    parents: set[Node] = set()
     for index, message in enumerate(fields["chat_messages"]):
         with source.reporting(f"Message {index + 1} of the conversation {fields['uuid']}"):
             id = message.get("uuid", index)
             # Older exports have one line of history, and name no parents.
-            tip = (
-                ends.get(message["parent_message_uuid"], root)
-                if "parent_message_uuid" in message
-                else tip
-            )
-            ends[id], before = tip, tip
+            if "parent_message_uuid" in message:
+                tip = ends.get(message["parent_message_uuid"], root)
+            before = ends[id] = tip
             time = make.milliseconds(message.get("created_at")) or time
             entries = _new_entries(message, message.get("model") or fields.get("model"), source)
             ends[id] = tip = make.with_entries(tip, entries, name, f"{identity} {id}", time)
-            parents.update([before] * bool(entries))
+            if entries:
+                parents.add(before)
     current = ends.get(fields.get("current_leaf_message_uuid"), tip)
     tips = dict.fromkeys([current, *(end for end in ends.values() if end not in parents)])
     return Conversation(

@@ -103,7 +103,8 @@ def _message_entries(message: Line, tip: Node, source: SourceFile) -> list[NewEn
 
 def _reply(message: Line, tip: Node) -> list[NewEntry]:
     model, usage = make.present(model=message.get("model")), _usage(message)
-    if (reason := message.get("stopReason")) in ("error", "aborted"):
+    reason = message.get("stopReason")
+    if reason in ("error", "aborted"):
         # pi shows what there is of such a reply, and never sends it.
         failure = make.failure(str(message.get("errorMessage")), tip, message.get("model"))
         end = failure if reason == "error" else make.abort(tip)

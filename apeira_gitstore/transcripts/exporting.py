@@ -23,7 +23,7 @@ from apeira.backend import (
     without_hidden,
 )
 from apeira_gitstore.audit.selection import Detail, tip_at
-from apeira_gitstore.audit.tips import named_tips
+from apeira_gitstore.audit.tips import NamedTip, named_tips
 from apeira_gitstore.checks.personal_context import PersonalContext
 from apeira_gitstore.format.copies import converted
 from apeira_gitstore.format.description import is_notable
@@ -39,6 +39,7 @@ Format = Literal["openai", "apeira", "markdown", "atif"]
 
 logger = logging.getLogger("apeira")
 
+_PROSE = ("user", "assistant", "system", "developer", "context", "reasoning", "compact")
 _PORTABLE = ("user", "assistant", "system", "developer", "function_call", "function_call_output")
 
 
@@ -60,11 +61,10 @@ async def export(
         return await apeira_log.write(selection, infos, convert)
 
     def work(history: GitHistory) -> bytes:
-        tips = (
-            [e for e in named_tips(history) if e.is_branch]
-            if everything
-            else [tip_at(history, target)]
-        )
+        if everything:
+            tips = [each for each in named_tips(history) if each.is_branch]
+        else:
+            tips = [tip_at(history, target)]
         if format == "atif":
             return trajectories.export(history, tips, convert, as_lines=everything)
         copies = converted((each.tip for each in tips), convert)
@@ -75,14 +75,7 @@ async def export(
                 for e in tips
             )
             return "\n".join(pages).encode(errors="replace")
-        examples = [example for each in tips if (example := _example(each.tip.entries()))]
-        if not examples:
-            raise SessionError(
-                "not_found", "There is no assistant reply to export. Name a target, or pass --all."
-            )
-        if unanswered := len(tips) - len(examples):
-            logger.warning("Branches that were left out because they have no reply: %d", unanswered)
-        return b"".join(orjson.dumps(each, option=orjson.OPT_APPEND_NEWLINE) for each in examples)
+        return _examples(tips)
 
     return await store.backend.run(work)
 
@@ -103,6 +96,19 @@ def _selection(history: GitHistory, target: str | None) -> tuple[rules.Selection
     return selection, infos
 
 
+def _examples(tips: list[NamedTip]) -> bytes:
+    """Write a line in OpenAI's chat format for each branch that has a reply."""
+    examples = list(filter(None, (_example(each.tip.entries()) for each in tips)))
+    if not examples:
+        raise SessionError(
+            "not_found", "There is no assistant reply to export. Name a target, or pass --all."
+        )
+    if len(examples) < len(tips):
+        unanswered = len(tips) - len(examples)
+        logger.warning("Branches that were left out because they have no reply: %d", unanswered)
+    return b"".join(orjson.dumps(each, option=orjson.OPT_APPEND_NEWLINE) for each in examples)
+
+
 def _example(entries: list[AgentEntry]) -> dict[str, Any] | None:
     """Build a fine-tuning example: it has no reasoning, and ends with an assistant message."""
     messages = list(_messages([*map(as_portable, without_hidden(entries))]))
@@ -114,7 +120,8 @@ def _example(entries: list[AgentEntry]) -> dict[str, Any] | None:
         (e.data for e in entries if e.type == "import/settings" and isinstance(e.data, dict)), {}
     )
     setups = [each.meta["setup"] for each in entries if isinstance(each.meta.get("setup"), dict)]
-    if setups and (instructions := setups[-1].get("instructions")):
+    instructions = setups[-1].get("instructions") if setups else None
+    if instructions:
         messages.insert(0, {"role": "system", "content": instructions})
     tools = {tool["name"]: tool for setup in setups for tool in setup.get("tools", ())}
     older = settings.pop("functions", None) or ()  # Legacy; exported as `tools`.
@@ -156,16 +163,7 @@ def _quoted(detail: Detail) -> Iterator[str]:
     quote = [f"> {line}".rstrip() for line in text.split("\n")]
     blocks = MarkdownIt().parse("\n".join(quote))
     kinds = {token.type for block in blocks for token in (block, *(block.children or ()))}
-    is_prose = detail.kind in (
-        "user",
-        "assistant",
-        "system",
-        "developer",
-        "context",
-        "reasoning",
-        "compact",
-    )
-    if is_prose and not kinds & {"html_block", "html_inline", "image"}:
+    if detail.kind in _PROSE and not kinds & {"html_block", "html_inline", "image"}:
         yield from quote
     else:
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])

@@ -25,7 +25,8 @@ def families(files: Iterable[Path], formats: Mapping[Path, str]) -> list[list[Pa
         source, ids = SourceFile(path), set[str]()
         with source.reporting("The file"):
             ids = FORMATS[formats[path]].relatives(source)
-        if roots := sorted({root(f"{formats[path]} {each}") for each in ids}):
+        roots = sorted({root(f"{formats[path]} {each}") for each in ids})
+        if roots:
             keys[path] = roots[0]
             merged_into |= dict.fromkeys(roots[1:], roots[0])
     groups = defaultdict[str, list[Path]](list)

@@ -16,25 +16,43 @@ def info_changes(
 
     `source_title` remembers the source's title, so that one given here holds until that changes.
     """
-    meta = {**conversation.meta, "source_title": conversation.title}
-    gained = {key: meta.pop(key, []) for key in _GROWING}
-    may_replace = is_latest and conversation.updated and not conversation.branch
-    replaceable = ["source_title"] if may_replace else []
-    if is_latest and (may_replace or has_added):
-        replaceable += ["git_branch", "git_commit"] if has_added else ["git_branch"]
-    meta = {
-        key: value
-        for key, value in meta.items()
-        if value and value != (old := stored.meta.get(key))
-        if old is None or (key in replaceable and not MARK.search(str(old)))
-    }
+    offered = {**conversation.meta, "source_title": conversation.title}
+    gained = {key: offered.pop(key, []) for key in _GROWING}
+    replaceable = _replaceable_keys(conversation, is_latest, has_added)
+    meta = {}
+    for key, value in offered.items():
+        old = stored.meta.get(key)
+        may_set = old is None or (key in replaceable and not MARK.search(str(old)))
+        if value and value != old and may_set:
+            meta[key] = value
     for key, values in gained.items():
-        had = old if isinstance(old := stored.meta.get(key), list) else []
-        if new := [each for each in values if each not in had]:
+        had = _list_at(stored, key)
+        new = [each for each in values if each not in had]
+        if new:
             meta[key] = had + new
-    sessions = known if isinstance(known := stored.meta.get("sessions"), list) else []
-    if conversation.session and conversation.session not in sessions and (has_added or not known):
+
+    sessions = _list_at(stored, "sessions")
+    is_new_session = conversation.session and conversation.session not in sessions
+    if is_new_session and (has_added or not stored.meta.get("sessions")):
         meta["sessions"] = [*sessions, conversation.session]
+
+    changes: dict[str, Any] = {"meta": meta}
     is_titled_here = stored.title is not None and "source_title" not in stored.meta
-    has_new_title = "source_title" in meta and not is_titled_here
-    return {"meta": meta} | ({"title": conversation.title} if has_new_title else {})
+    if "source_title" in meta and not is_titled_here:
+        changes["title"] = conversation.title
+    return changes
+
+
+def _replaceable_keys(conversation: Conversation, is_latest: bool, has_added: bool) -> set[str]:
+    """Return the keys of the metadata whose stored values this file may overwrite."""
+    keys: set[str] = set()
+    if is_latest and conversation.updated and not conversation.branch:
+        keys |= {"source_title", "git_branch"}
+    if is_latest and has_added:
+        keys |= {"git_branch", "git_commit"}
+    return keys
+
+
+def _list_at(info: Info, key: str) -> list[Any]:
+    value = info.meta.get(key)
+    return value if isinstance(value, list) else []

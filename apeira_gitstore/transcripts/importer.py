@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple, Self
 
 from apeira import SessionError, entry
-from apeira.backend import Change, Node, Record, View, branches, control, nodes_of
+from apeira.backend import Change, Node, Position, Record, View, branches, control, nodes_of
 from apeira_gitstore.checks.scanned import Range
 from apeira_gitstore.format import info
 from apeira_gitstore.format.erasure_record import ErasureIndex, ErasureRecord
@@ -62,7 +62,7 @@ class Importer:
     ) -> None:
         self.scanned: dict[str, Range] = {}  # By ref, the commits that were masked.
         self._history, self._left_out = history, left_out
-        # A purge that is only fetched so far is not at the gate yet.
+        # The check at each write does not know a purge that has only been fetched.
         known = (ErasedContent.of(history), *elsewhere)
         self._purges = ErasureIndex(purge for each in known for purge in each.purges)
         self._texts_elsewhere = {id: text for each in elsewhere for id, text in each.texts.items()}
@@ -89,59 +89,76 @@ class Importer:
         return self._history.transact(partial(self._stage_log, log=log, is_alone=is_alone))
 
     def _stage_log(self, transaction: Transaction, log: Log, is_alone: bool) -> Imported | None:
-        now = transaction.before
-        loose = [each for each in (*log.kept, log.head) if isinstance(each, Node)]
-        clean = self._without_erased(transaction, log.name, [*log.branches.values(), *loose]).get
-        named = {name: tip for name, each in log.branches.items() if (tip := clean(each))}
-        if not named:
+        refs = transaction.before
+        log = self._cleaned_log(transaction, log)
+        if not log.branches:
             return None
-        head = clean(log.head) if isinstance(log.head, Node) else log.head in named and log.head
-        kept = tuple(filter(None, map(clean, log.kept)))
-        log = replace(log, branches=named, head=head or next(iter(named)), kept=kept)
-        name = "" if _keeps_its_names(self._history.view(now), log, is_alone) else log.name
+        name = "" if _keeps_its_names(self._history.view(refs), log, is_alone) else log.name
         within = self._history.inside(name)
         within.check_may_write()
-        last = {each: now.commit(within.ref_names.deleted(each)) for each in named}
-        deleted = {each: within.reader.load(tip) for each, tip in last.items() if tip}
-        change = merge_log(within.view(now), log, deleted)
+        last_tips = {each: refs.commit(within.ref_names.deleted(each)) for each in log.branches}
+        deleted = {each: within.reader.load(tip) for each, tip in last_tips.items() if tip}
+        change = merge_log(within.view(refs), log, deleted)
         nodes = nodes_of([*filter(None, change.branches.values()), *change.keep])
-        new = {r.id for n in nodes if n.key is None for r in n.records if not r.is_event}
+        new_records = (record for node in nodes if node.key is None for record in node.records)
+        new_ids = {record.id for record in new_records if not record.is_event}
         _claim(within, transaction, change.branches)
         for folder in log.infos.keys() & {each.rpartition("/")[0] for each in change.branches}:
             _fill_in_info(within.inside(folder), transaction, log.infos[folder])
         stage_change(within, transaction, change)
-        return Imported(name, len(new), list(change.branches))
+        return Imported(name, len(new_ids), list(change.branches))
+
+    def _cleaned_log(self, transaction: Transaction, log: Log) -> Log:
+        """Return a log without what is erased. If its head goes, the first branch takes over."""
+        unnamed = [each for each in (*log.kept, log.head) if isinstance(each, Node)]
+        copies = self._without_erased(transaction, log.name, [*log.branches.values(), *unnamed])
+        named = {name: copies[tip] for name, tip in log.branches.items() if tip in copies}
+        kept = tuple(copies[tip] for tip in log.kept if tip in copies)
+        head: Position = next(iter(named), MAIN)
+        if isinstance(log.head, Node):
+            head = copies.get(log.head, head)
+        elif log.head in named:
+            head = log.head
+        return replace(log, branches=named, head=head, kept=kept)
 
     def _stage(self, transaction: Transaction, conversation: Conversation) -> Imported | None:
-        if not (conversation := self._cleaned(transaction, conversation)).tips:
+        conversation = self._cleaned(transaction, conversation)
+        if not conversation.tips:
             return None
         history = self._history.inside(conversation.name)
         view = history.view(transaction.before)
         stored = view.conversation
-        named, unnamed = stored.branches(), [*view.kept(), *_deleted_tips(history, view)]
+        named = stored.branches()
+        unnamed = [*view.kept(), *_deleted_tips(history, view)]
         is_fork = _is_fork(conversation, stored.info)
         merged = merge_import(
             view.root, named, unnamed, conversation, is_fork=is_fork, sources=stored.import_marks
         )
         _claim(history, transaction, merged.branches.keys() & named)
+
         active = stored.checked_out() or MAIN
         is_latest = conversation.updated >= _time_of_last_import(named.get(active, view.root))
-        # Outside a namespace, the head is the user's checkout.
-        follows = is_latest and stored.namespace and _has_moved_on(view, merged)
-        head = merged.current if follows and (merged.current != active or not named) else None
+        # Outside a namespace the head is the user's checkout, which an import leaves alone.
+        follows_source = is_latest and bool(stored.namespace) and _has_moved_on(view, merged)
+        new_head = None
+        if follows_source and (merged.current != active or not named):
+            new_head = merged.current
+
         if named or merged.branches:
             has_added = bool(merged.branches)
             changes = info_changes(conversation, stored.info, is_latest, has_added=has_added)
-            last = max((r.timestamp for tip in conversation.tips for r in tip.records), default=0)
-            stage_info(history, transaction, changes, last)
-        is_append = not head and merged.branches.keys() <= named.keys()
-        change = Change("append" if is_append else "import", merged.branches, new_head=head)
+            times = (record.timestamp for tip in conversation.tips for record in tip.records)
+            stage_info(history, transaction, changes, max(times, default=0))
+        is_append = not new_head and merged.branches.keys() <= named.keys()
+        change = Change("append" if is_append else "import", merged.branches, new_head=new_head)
         staged = stage_change(history, transaction, change)
         if conversation.is_masked:
             ranges = dict(_scanned_ranges(history, conversation, change, staged))
             transaction.afterwards(partial(self.scanned.update, ranges))
-        moved = list(merged.branches or filter(None, [head]))
-        return Imported(conversation.name, merged.new_entries, moved)
+        changed_branches = list(merged.branches)
+        if new_head and not changed_branches:
+            changed_branches = [new_head]
+        return Imported(conversation.name, merged.new_entries, changed_branches)
 
     def _cleaned(self, transaction: Transaction, conversation: Conversation) -> Conversation:
         copies = self._without_erased(transaction, conversation.name, conversation.tips)
@@ -167,19 +184,23 @@ class Importer:
         texts = self._texts_elsewhere | gate.texts
         if not (texts or gate.index.records or self._purges.records):
             return {tip: tip for tip in tips}
-        namespace, copies = self._history.ref_names.folder + name, dict[Node, Node]()
-        expired = set[Node]()
+        namespace = self._history.ref_names.folder + name
+        copies: dict[Node, Node] = {}
+        expired: set[Node] = set()
         for node in nodes_of(tips):
             if node.parent and node.parent not in copies:
                 continue
-            parent, purges = node.parent and copies[node.parent], self._purges_of(transaction, node)
+            parent = copies[node.parent] if node.parent else None
+            purges = self._purges_of(transaction, node)
             if not purges:
                 copies[node] = Node(parent, tuple(redacted(each, texts) for each in node.records))
             elif all(each.is_expiry or each.expired(namespace) for each in purges):
                 copies[node] = parent or Node(None, ())
                 expired.add(node)
         left = {tip: copies[tip] for tip in tips if tip in copies and tip not in expired}
-        self._left_out.update(["branch that was purged from this store"] * len({*tips} - {*left}))
+        purged = set(tips) - left.keys()
+        if purged:
+            self._left_out["branch that was purged from this store"] += len(purged)
         return left
 
     def _purges_of(self, transaction: Transaction, node: Node) -> list[ErasureRecord]:
@@ -196,7 +217,8 @@ def _scanned_ranges(
     for name, tip in change.branches.items():
         while tip and tip.parent and not tip.key and masked.issuperset(map(id, tip.records)):
             tip = tip.parent
-        if tip and tip.key and (end := staged.branches[name]):
+        end = staged.branches[name]
+        if tip and tip.key and end:
             yield history.ref_names.branches + name, (oid_of(tip), oid_of(end))
 
 
@@ -210,6 +232,7 @@ def _fill_in_info(history: GitHistory, transaction: Transaction, exported: dict[
 
 
 def _deleted_tips(history: GitHistory, view: GitView) -> Iterator[Node]:
+    """Yield the last tips of the branches that were deleted, here or on a remote."""
     names = history.ref_names
     refs = [names.deleted(name) for name in {MAIN, *_deleted_names(view)}]
     dropped = view.conversation.listed_names - {*view.conversation.branch_names, "HEAD"}
@@ -235,9 +258,11 @@ def _deleted_names(view: GitView) -> Iterator[str]:
 
 
 def _is_fork(conversation: Conversation, info: Info) -> bool:
+    """Whether a file is a new session that shares the start of a stored one, and no resumption."""
     sessions = info.meta.get("sessions")
-    is_known = not isinstance(sessions, list) or conversation.session in sessions
-    return not (is_known or conversation.branch or conversation.session is None)
+    if not isinstance(sessions, list) or conversation.session is None or conversation.branch:
+        return False
+    return conversation.session not in sessions
 
 
 def _has_moved_on(view: GitView, merged: Merged) -> bool:

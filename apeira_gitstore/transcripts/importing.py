@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from apeira import SessionError, create_session
@@ -93,11 +94,13 @@ def _steps(
     Much that is new is shared out among processes, each of which imports some families of files.
     """
     rest = _in_order(plan.files)
-    done, total, seen = 0, sum(rest.values()), set[str]()
+    done, total = 0, sum(rest.values())
+    seen: set[str] = set()
     parts = _parts(history, plan, rest)
-    for part, outcome in zip(parts, map_over(history, _import_part, parts, True), strict=True):
-        report.add(outcome[0])
-        seen |= outcome[1]
+    outcomes = map_over(history, _import_part, parts, True)
+    for part, (its_report, its_conversations) in zip(parts, outcomes, strict=True):
+        report.add(its_report)
+        seen |= its_conversations
         done += sum(map(rest.pop, part.files))
         if progress:
             progress(done, total)
@@ -183,23 +186,21 @@ class _Import:
         self._flush()
 
     def _import(self, source: SourceFile, *, may_skip: bool) -> Iterator[bool]:
-        format, file, old = self._plan.files[source.path], None, None
+        format = self._plan.files[source.path]
+        file, last_import = None, None
         with source.reporting("The file"):
             stamp, size = stamp_of(source, format)
-            old = self._notes.read(source.path) if may_skip else None
-            old = old if old and self._names.issuperset(old.conversations) else None
-            if old and old.stamp == stamp:
-                self.seen.update(old.conversations)
-                source.problems += old.problems
+            last_import = self._last_import_of(source.path) if may_skip else None
+            if last_import and last_import.stamp == stamp:
+                self.seen.update(last_import.conversations)
+                source.problems += last_import.problems
             else:
-                if old and old.size < size and not old.problems and source.path.suffix != ".zst":
-                    is_appended = old.checksum == checksum_of(source.path, old.size)
-                    source.bookmark = old.bookmark if is_appended else None
-                file = _File(
-                    source, FileNote(stamp, size, checksum_of(source.path, size), [], [], None)
-                )
+                if last_import and _has_only_grown(source.path, size, last_import):
+                    source.bookmark = last_import.bookmark
+                checksum = checksum_of(source.path, size)
+                file = _File(source, FileNote(stamp, size, checksum, [], [], None))
         if file is None:
-            self._report_problems(source, is_stored=bool(old and old.conversations))
+            self._report_problems(source, is_stored=bool(last_import and last_import.conversations))
             return
         try:
             for conversation in _read(source, format):
@@ -213,6 +214,11 @@ class _Import:
             )
         else:
             self._finished.append(file)
+
+    def _last_import_of(self, path: Path) -> FileNote | None:
+        """Return a file's note, unless one of its conversations has left the store since."""
+        note = self._notes.read(path)
+        return note if note and self._names.issuperset(note.conversations) else None
 
     def _add(self, found: Conversation | Log, file: _File) -> None:
         locations, is_excluded = self._locations, self._plan.is_excluded
@@ -233,10 +239,12 @@ class _Import:
             )
             return
         path = file.source.path
-        meta = found.meta
-        if (format := self._plan.files[path]) in PROGRAMS:
+        format = self._plan.files[path]
+        if FORMATS[format].is_from_an_agent:
             found = self._screened(found, file.source)
-            meta = found.meta | self._plan.meta_of(path, format)
+        meta = found.meta
+        if format in PROGRAMS:
+            meta = meta | self._plan.meta_of(path, format)
             inside = f"{meta.get('folder')}/"
             meta["other_folders"] = sorted(
                 each for each in file.source.folders if not f"{each}/".startswith(inside)
@@ -260,31 +268,35 @@ class _Import:
         conversation, credentials = masked(conversation, self._patterns)
         if credentials:
             self.report.masked += credentials
-            source.next_bookmark = None  # Later turns may repeat one, with nothing to tell it by.
+            source.next_bookmark = None  # Later turns may repeat one where no rule would find it.
         return conversation
 
     def _flush(self) -> None:
         # An original comes before its forks, so that it gets `main`.
         batch = sorted(self._batch, key=lambda each: (each[0].began, each[0].updated))
         self._batch, self._batch_size = [], 0
+        # The first file of each new conversation is stored in one transaction with the others.
         new: dict[str, tuple[Conversation, _File]] = {}
-        for pair in batch:
-            if pair[0].name and pair[0].name not in self._names:
-                new.setdefault(pair[0].name, pair)
-        if outcomes := self._importer.store_new([each for each, _ in new.values()]):
-            for outcome, (_, file) in zip(outcomes, new.values(), strict=True):
+        for conversation, file in batch:
+            if conversation.name and conversation.name not in self._names:
+                new.setdefault(conversation.name, (conversation, file))
+        outcomes = self._importer.store_new([each for each, _ in new.values()])
+        stored = set()
+        if outcomes:
+            for outcome, (conversation, file) in zip(outcomes, new.values(), strict=True):
                 self._record(outcome, file)
-        for pair in batch:
-            conversation, file = pair
-            if not (outcomes and new.get(conversation.name) is pair):
-                self._attempt(conversation.name, file, lambda: self._importer.store(conversation))  # noqa: B023
+                stored.add(id(conversation))
+        for conversation, file in batch:
+            if id(conversation) not in stored:
+                self._attempt(conversation.name, file, partial(self._importer.store, conversation))
         if outcomes:
             self._add_to_catalog([each.namespace for each in outcomes if each])
         if self._importer.scanned:
             note_scanned(self._catalog, self._history, self._importer.scanned, self._patterns or [])
             self._importer.scanned.clear()
         finished, self._finished = self._finished, []
-        self._notes.write({each.source.path: n for each in finished if (n := self._finish(each))})
+        notes = {each.source.path: self._finish(each) for each in finished}
+        self._notes.write({path: note for path, note in notes.items() if note})
 
     def _add_to_catalog(self, names: list[str]) -> None:
         """Catalog new conversations while they are loaded, which saves reading them back."""
@@ -305,7 +317,8 @@ class _Import:
             self._names.add(outcome.namespace)
             self.seen.add(outcome.namespace)
             file.note.conversations.append(outcome.namespace)
-            self.report.changed += [outcome] * bool(outcome.branches or outcome.entries)
+            if outcome.branches or outcome.entries:
+                self.report.changed.append(outcome)
 
     def _finish(self, file: _File) -> FileNote | None:
         source = file.source
@@ -319,11 +332,18 @@ class _Import:
     def _report_problems(self, source: SourceFile, is_stored: bool) -> None:
         problems = [f"{source.path}: {each}" for each in source.problems]
         self.report.problems += problems
-        self.report.failures += [] if is_stored else problems
+        if not is_stored:
+            self.report.failures += problems
 
     def _progress_in(self, done: int, size: int) -> Callable[[int], None]:
         on_read = self._on_read
         return lambda offset: on_read(done + min(offset, size)) if on_read else None
+
+
+def _has_only_grown(path: Path, size: int, last_import: FileNote) -> bool:
+    if size <= last_import.size or last_import.problems or path.suffix == ".zst":
+        return False
+    return last_import.checksum == checksum_of(path, last_import.size)
 
 
 def _read(source: SourceFile, format: str) -> Iterator[Conversation | Log]:

@@ -25,7 +25,8 @@ class Locations:
 
     def known_name(self, name: str) -> str | None:
         """Return a reader's name for a stored conversation whose source ends as `name` does."""
-        if found := self._by_ending.get(ending_of(name)):
+        found = self._by_ending.get(ending_of(name))
+        if found:
             return found
         return name if ending_of(name) in self._renamed else None
 

@@ -98,19 +98,21 @@ class _Merge:
         start = messages[shared - 1] + 1 if shared else 0
         # Context cannot be put back in its place, but events and summaries say what they are about.
         late = [r for r in line[:start] if r.type != "input" and r.id not in self._stored]
-        has_news = shared < len(messages)
-        first_new = messages[shared] if has_news else len(line)
-        may_continue = (
-            branch and branch.name and not (has_news and (is_fork or branch.name == self.current))
-        )
+        has_new_messages = shared < len(messages)
+        first_new = messages[shared] if has_new_messages else len(line)
+        # A fork's new messages get a branch of their own, and so does a line that was abandoned.
+        may_continue = False
+        if branch and branch.name:
+            may_continue = not (has_new_messages and (is_fork or branch.name == self.current))
         if branch and may_continue and self._continues(branch, line, first_new):
             self._append(branch, late + line[start:])
             return branch.name
         is_rewound = branch and branch.name and is_current and branch.end in self._in_source
-        if has_news or is_rewound or not (branch or self._branches):
+        if has_new_messages or is_rewound or not (branch or self._branches):
             first = next((r.id for r in line[start:] if not r.is_event), f"{tip.target_id} end")
             base = self._fork_point(branch, line, start)
-            self._branches.append(branch := _Branch(self._new_name(first, is_current), base))
+            branch = _Branch(self._new_name(first, is_current), base)
+            self._branches.append(branch)
             self._note(branch, base.all_records())
             self._append(branch, late + line[start:])
             self.moved[str(branch.name)] = branch.tip
@@ -162,15 +164,18 @@ class _Merge:
         return [path[at], *following][-1]
 
     def _new_name(self, first_own_id: str, is_current: bool) -> str:
-        taken, base = {each.name for each in self._branches}, side_branch_name(first_own_id)
-        is_first = is_current and not any(taken)
-        names = chain([MAIN] * is_first, [base], (f"{base}-{number}" for number in count(2)))
+        taken = {each.name for each in self._branches}
+        if is_current and not any(taken):
+            return MAIN
+        base = side_branch_name(first_own_id)
+        names = chain([base], (f"{base}-{number}" for number in count(2)))
         return next(name for name in names if name not in taken)
 
     def _append(self, branch: _Branch, records: list[Record]) -> None:
         """Append the records that a branch lacks. One that is stored keeps its stored form."""
         lacking = (r for r in records if r.id not in branch.ids and r.type != OMITTED)
-        if new := [self._stored.get(r.id, r) for r in lacking]:
+        new = [self._stored.get(r.id, r) for r in lacking]
+        if new:
             self.new_entries += sum(not (r.is_event or r.id in self._stored) for r in new)
             self.moved[str(branch.name)] = branch.tip = branch.tip.extended((r,) for r in new)
             self._note(branch, new)

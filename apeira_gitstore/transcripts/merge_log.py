@@ -14,19 +14,28 @@ def merge_log(view: View, log: Log, deleted: Mapping[str, Node]) -> Change:
     Where a branch has diverged, the log's side gets a new one. `deleted` holds the tips of deleted
     branches, which come back only if the log has added to them.
     """
-    existing, head = branches(view), view.head()
-    existing |= {n: tip for n in log.branches.keys() - existing if (tip := view.branch(n))}
-    tips = [*existing.values(), *view.kept(), *([head] if isinstance(head, Node) else [])]
+    existing = branches(view)
+    for name in log.branches.keys() - existing:  # One that was only fetched is not listed.
+        fetched = view.branch(name)
+        if fetched:
+            existing[name] = fetched
+    tips = [*existing.values(), *view.kept()]
+    head = view.head()
+    if isinstance(head, Node):
+        tips.append(head)
     known = _ids(nodes_of([*tips, *deleted.values()])).union(*(tip.removed for tip in tips))
     loose = [each for each in (*log.kept, log.head) if isinstance(each, Node)]
     nodes = nodes_of([*log.branches.values(), *loose])
-    copies, in_log = _attached_to_history(view, nodes, tips), _ids(nodes)
+    copies = _attached_to_history(view, nodes, tips)
+    in_log = _ids(nodes)
 
     moved: dict[str, Node] = {}
     for name, tip in log.branches.items():
         first_new = next((node for node in tip.path() if not _ids([node]) <= known), None)
-        if name in existing and (extended := _extended(existing[name], copies[tip], in_log)):
-            moved |= {name: extended} if extended is not existing[name] else {}
+        extended = _extended(existing[name], copies[tip], in_log) if name in existing else None
+        if extended:
+            if extended is not existing[name]:
+                moved[name] = extended
         elif name not in existing and (first_new or name not in deleted):
             moved[name] = copies[tip]
         elif first_new:
@@ -42,7 +51,8 @@ def _extended(old: Node, new: Node, in_log: set[str]) -> Node | None:
     """Append what the log has appended to a branch, after any entries that were added here."""
     had = [record.id for record in old.all_records() if record.id in in_log]
     ids = [record.id for record in new.all_records() if record.id not in old.removed]
-    if ids[: len(had)] != had or not (had or old.removed or not old.target_id):
+    is_unrelated = old.target_id and not (had or old.removed)
+    if is_unrelated or ids[: len(had)] != had:
         return None
     skipped = old.removed.union(had)
     rest = (tuple(r for r in node.records if r.id not in skipped) for node in new.path())

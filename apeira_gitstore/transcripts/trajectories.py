@@ -11,37 +11,50 @@ from apeira_gitstore.audit.tips import NamedTip
 from apeira_gitstore.format.copies import converted
 from apeira_gitstore.history.conversation import Conversation
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.sources.atif.writer import trajectory
+from apeira_gitstore.sources.atif.writer import About, trajectory
 
 Convert = Callable[[Record], Record]
 
 
 def export(history: GitHistory, tips: list[NamedTip], convert: Convert, as_lines: bool) -> bytes:
-    """Write one indented trajectory that embeds its subagents', or else a line for each branch."""
-    top, found = history.view().conversation, []
-    for each in tips:
-        conversation, _ = top.owner_of(each.name)
-        subagents = [] if as_lines else list(_subagents(conversation, convert))
-        found.append(_trajectory(conversation, each.tip, convert, subagents))
-    if not any(found):
+    """Write one indented trajectory, or a line for each branch. Subagents' are embedded."""
+    top = history.view().conversation
+    trajectories = _Trajectories(convert)
+    owners = [(top.owner_of(each.name)[0], each.tip) for each in tips]
+    owners.sort(key=lambda pair: pair[0].namespace)  # A parent comes before its subagents.
+    found = list(filter(None, (trajectories.of(*each) for each in owners)))
+    if not found:
         raise SessionError("not_found", "There is no message to export. Name a conversation.")
     options = orjson.OPT_APPEND_NEWLINE | (0 if as_lines else orjson.OPT_INDENT_2)
-    return b"".join(orjson.dumps(each, option=options) for each in found if each)
+    return b"".join(orjson.dumps(each, option=options) for each in found)
 
 
-def _subagents(parent: Conversation, convert: Convert) -> Iterator[dict[str, Any]]:
+class _Trajectories:
+    """Builds trajectories, each branch's once. What an earlier one has is marked as a copy."""
+
+    def __init__(self, convert: Convert) -> None:
+        self._convert = convert
+        self._tips: set[tuple[str, Node]] = set()
+        self._entries: set[str] = set()
+
+    def of(self, conversation: Conversation, tip: Node) -> dict[str, Any] | None:
+        if (conversation.namespace, tip) in self._tips:
+            return None
+        self._tips.add((conversation.namespace, tip))
+        info = conversation.info
+        agent = str(info.meta.get("agent") or info.meta.get("source") or "apeira")
+        about = About(conversation.name, str(tip.target_id), agent, info.title)
+        entries = converted([tip], self._convert)[tip].entries()
+        own = trajectory(entries, about, self._entries)
+        subagents = (self.of(each, each.active_tip()) for each in _subagents(conversation))
+        embedded = list(filter(None, subagents))
+        if own and embedded:
+            own["subagent_trajectories"] = embedded
+        return own
+
+
+def _subagents(parent: Conversation) -> Iterator[Conversation]:
     for each in parent.with_nested():
         is_child = each.namespace.rpartition("/")[0] == parent.namespace
         if is_child and "parent" in each.info.meta and each.exists:
-            found = _trajectory(each, each.active_tip(), convert, list(_subagents(each, convert)))
-            if found:
-                yield found
-
-
-def _trajectory(
-    conversation: Conversation, tip: Node, convert: Convert, subagents: list[dict[str, Any]]
-) -> dict[str, Any] | None:
-    info = conversation.info
-    entries = converted([tip], convert)[tip].entries()
-    agent = str(info.meta.get("agent") or info.meta.get("source") or "apeira")
-    return trajectory(entries, conversation.name, str(tip.target_id), agent, info.title, subagents)
+            yield each

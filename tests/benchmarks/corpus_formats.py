@@ -96,7 +96,7 @@ def opencode(folder, id, lines):
                 row = f"prt_{message}{number}", message, session, time, time, opencode_part(block)
                 database.execute("INSERT INTO part VALUES (?, ?, ?, ?, ?, ?)", row)
         database.execute("REPLACE INTO project VALUES (?, ?, ?, ?)", (cwd, cwd, time, time))
-        row = session, cwd, cwd, lines[0]["message"]["content"][:40], time, time
+        row = session, cwd, cwd, lines[0]["message"]["content"][:40], 0, time
         database.execute("INSERT INTO session VALUES (?, ?, NULL, ?, ?, NULL, ?, ?)", row)
 
 

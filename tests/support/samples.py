@@ -148,7 +148,7 @@ def write_opencode(file, sessions):
         database.executescript(
             """PRAGMA journal_mode = WAL;
             CREATE TABLE IF NOT EXISTS session
-                (id PRIMARY KEY, parent_id, directory, title, revert, time_updated);
+                (id PRIMARY KEY, parent_id, directory, title, revert, time_created, time_updated);
             CREATE TABLE IF NOT EXISTS message
                 (id PRIMARY KEY, session_id, time_created, time_updated, data);
             CREATE TABLE IF NOT EXISTS part (id PRIMARY KEY, message_id, data);
@@ -163,8 +163,9 @@ def write_opencode(file, sessions):
 def _insert_opencode_session(database, info, messages):
     now = 2 * 10**12
     revert = info.get("revert") and json.dumps(info["revert"])
-    row = info["id"], info.get("parentID"), info["directory"], info.get("title"), revert, now
-    database.execute("REPLACE INTO session VALUES (?, ?, ?, ?, ?, ?)", row)
+    row = info["id"], info.get("parentID"), info["directory"], info.get("title"), revert
+    times = info.get("created", 0), now
+    database.execute("REPLACE INTO session VALUES (?, ?, ?, ?, ?, ?, ?)", row + times)
     database.execute("DELETE FROM message WHERE session_id = ?", [info["id"]])
     for message in messages:
         id, times = f"{info['id']} {message['info']['id']}", message["info"]["time"]

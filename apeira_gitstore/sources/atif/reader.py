@@ -9,12 +9,14 @@ from typing import Any
 
 import orjson
 
-from apeira.backend import Item, json_copy
+from apeira.backend import Item, Node, billing_meta, json_copy, text_of
 from apeira_gitstore.format import injected, items
 from apeira_gitstore.format.imported import digest
 from apeira_gitstore.sources.common import conversation as make
 from apeira_gitstore.sources.common.conversation import Conversation, NewEntry
 from apeira_gitstore.sources.common.source_file import Line, SourceFile, count_of, text_in
+
+_MOST_REQUESTS = 1000
 
 
 def fits(fields: Line) -> bool:
@@ -41,8 +43,10 @@ def _conversations(trajectory: Line, parent: str | None) -> Iterator[Conversatio
     for step in steps:
         time = make.milliseconds(step.get("timestamp")) or time
         key = _hash([key, step])
-        entries = list(_entries(step, step.get("model_name") or agent.get("model_name")))
+        entries = list(_entries(step, step.get("model_name") or agent.get("model_name"), tip))
         tip = make.with_entries(tip, entries, name, key, time)
+    totals = _usage_from_totals(trajectory, agent.get("model_name"))
+    tip = make.with_entries(tip, totals, name, f"{key} totals", time)
     yield Conversation(
         name,
         [tip],
@@ -56,14 +60,20 @@ def _conversations(trajectory: Line, parent: str | None) -> Iterator[Conversatio
         yield from _conversations(subagent, name)
 
 
-def _entries(step: Line, model: object) -> Iterator[NewEntry]:
+def _entries(step: Line, model: object, before: Node) -> Iterator[NewEntry]:
     """Convert a step. One that was copied from another trajectory is no turn, and costs nothing."""
-    parts, is_copy = _parts(step.get("message")), bool(step.get("is_copied_context"))
+    parts = _parts(step["message"])
+    is_copy = bool(step.get("is_copied_context"))
+    extra = step.get("extra") or {}
     if step["source"] == "agent":
         yield from _reply(step, parts, make.present(model=model), is_copy)
     elif step["source"] == "user":
-        is_context = is_copy or bool((step.get("extra") or {}).get(injected.KEY))
+        is_context = is_copy or bool(extra.get(injected.KEY))
         yield NewEntry("input", items.message("user", parts), make.present(injected=is_context))
+    elif step["source"] != "system":
+        raise ValueError(f"a step has the source {step['source']!r}, which ATIF does not have")
+    elif parts and (extra.get("context_management") or {}).get("boundary") == "replace":
+        yield make.summary(text_of(parts), [items.message("user", parts)], before)
     elif parts:
         yield NewEntry("input", items.message("system", parts), {})
     calls = [each["tool_call_id"] for each in step.get("tool_calls") or ()]
@@ -89,22 +99,50 @@ def _reply(step: Line, parts: list[Item], model: Line, is_copy: bool) -> list[Ne
     for call in step.get("tool_calls") or ():
         said.append(items.call(call["tool_call_id"], call["function_name"], call["arguments"]))
     entries = [NewEntry("input", item, dict(model)) for item in said]
-    usage = {} if is_copy else _usage(step.get("metrics") or {})
-    if usage:
-        entries = entries or [make.usage_event("atif", dict(model))]
-        entries[-1].meta.update(usage)
-    return entries
+    if is_copy:
+        return entries
+    requests = _requests(step.get("metrics") or {}, count_of(step.get("llm_call_count")))
+    if entries and requests:
+        entries[-1].meta.update(requests.pop())
+    return entries + [make.usage_event("atif", each | model) for each in requests]
 
 
-def _usage(metrics: Line) -> Line:
+def _usage_from_totals(trajectory: Line, model: object) -> list[NewEntry]:
+    """Count a trajectory's totals, if no step has counts of its own and no subagent is in them."""
+    replies = [each for each in trajectory["steps"] if each["source"] == "agent"]
+    if trajectory.get("subagent_trajectories") or any(each.get("metrics") for each in replies):
+        return []
+    totals = trajectory.get("final_metrics") or {}
+    metrics = {key.removeprefix("total_"): value for key, value in totals.items()}
+    requests = _requests(metrics, len(replies))
+    return [make.usage_event("atif", each | make.present(model=model)) for each in requests]
+
+
+def _requests(metrics: Line, number: int) -> list[Line]:
+    """Build the meta of each request. A size sets its price, so several share the counts evenly."""
+    number = min(max(number, 1), _MOST_REQUESTS)
     extra = metrics.get("extra") or {}
-    return make.request_meta(
-        count_of(metrics.get("prompt_tokens")),
-        count_of(metrics.get("completion_tokens")),
-        cached=count_of(metrics.get("cached_tokens")),
-        cache_writes=count_of(extra.get("cache_creation_input_tokens")),
-        reasoning=count_of(extra.get("reasoning_tokens")),
-    )
+
+    def share(fields: Line, key: str, index: int) -> int:
+        return (count_of(fields.get(key)) + index) // number
+
+    requests = []
+    for index in range(number):
+        meta = make.request_meta(
+            share(metrics, "prompt_tokens", index),
+            share(metrics, "completion_tokens", index),
+            cached=share(metrics, "cached_tokens", index),
+            reasoning=share(extra, "reasoning_tokens", index),
+        )
+        billing = billing_meta(
+            share(extra, "cache_creation_input_tokens", index),
+            share(extra, "ephemeral_1h_input_tokens", index),
+            text_in(extra, "speed"),
+            text_in(extra, "service_tier"),
+        )
+        if meta:
+            requests.append(meta | billing)
+    return requests
 
 
 def _parts(content: Any) -> list[Item]:

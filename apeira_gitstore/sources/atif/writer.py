@@ -1,7 +1,7 @@
 """Writing a conversation as an ATIF trajectory. A step of the agent is one request to a model."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Sequence, Set
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -21,18 +21,22 @@ _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _COUNTS = ("prompt_tokens", "completion_tokens", "cached_tokens")
 
 
-def trajectory(
-    entries: Sequence[AgentEntry],
-    session: str,
-    id: str,
-    agent: str,
-    title: str | None,
-    subagents: list[Fields],
-) -> Fields | None:
-    """Build the trajectory of all that was said, summarised or not, or `None` if nothing was."""
-    steps = _Steps()
+class About(NamedTuple):
+    conversation: str
+    id: str
+    agent: str
+    title: str | None
+
+
+def trajectory(entries: Sequence[AgentEntry], about: About, written: set[str]) -> Fields | None:
+    """Build the trajectory of all that was said, summarised or not, or `None` if nothing was.
+
+    `written` has the ids of the entries in earlier trajectories, whose steps are marked as copies.
+    """
+    steps = _Steps(written)
     for entry in without_hidden(entries):
         steps.add(as_portable(entry))
+    written.update(each.id for each in entries)
     if not steps.all:
         return None
     models = [each["model_name"] for each in steps.all if "model_name" in each]
@@ -40,22 +44,23 @@ def trajectory(
     totals = {f"total_{key}": sum(each.get(key, 0) for each in metrics) for key in _COUNTS}
     return {
         "schema_version": _VERSION,
-        "session_id": session or id,
-        "trajectory_id": id,
+        "session_id": about.conversation or about.id,
+        "trajectory_id": about.id,
         "agent": {
-            "name": agent,
+            "name": about.agent,
             "version": "unknown",
             **present(model_name=next(iter(models), "")),
         },
         "steps": steps.all,
         "final_metrics": totals | {"total_steps": len(steps.all)},
-        **present(subagent_trajectories=subagents, extra=present(title=title)),
+        **present(extra=present(title=about.title)),
     }
 
 
 class _Steps:
-    def __init__(self) -> None:
+    def __init__(self, copied: Set[str]) -> None:
         self.all: list[Fields] = []
+        self._copied = copied
         self._reply: Fields | None = None  # The agent's step, until something else is said.
         self._is_answered = False
         self._step_of_call: dict[str, Fields] = {}
@@ -107,7 +112,7 @@ class _Steps:
     def _add_metrics(self, entry: AgentEntry) -> None:
         """Give a request's tokens to its reply. Some programs record them before it, or apart."""
         usage = usage_in(entry.meta)
-        if not usage:
+        if not usage or entry.id in self._copied:
             return
         is_apart = entry.type != "input"
         if self._reply is None or (is_apart and "metrics" in self._reply):
@@ -119,10 +124,13 @@ class _Steps:
         _add_counts(metrics, dict(zip(_COUNTS, counts, strict=True)))
         extra = present(
             cache_creation_input_tokens=entry.meta.get("cacheWrites"),
+            ephemeral_1h_input_tokens=entry.meta.get("cacheWrites1h"),
             reasoning_tokens=usage.reasoning_tokens,
         )
-        if extra:
+        rates = present(speed=entry.meta.get("speed"), service_tier=entry.meta.get("serviceTier"))
+        if extra or rates:
             _add_counts(metrics.setdefault("extra", {}), extra)
+            metrics["extra"] |= rates
 
     def _start_reply(self, entry: AgentEntry) -> None:
         self._reply, self._is_answered = self._start(entry, "agent"), False
@@ -132,6 +140,8 @@ class _Steps:
         step = {"step_id": len(self.all) + 1, "source": source, "message": ""}
         if entry.timestamp:
             step["timestamp"] = iso_time(entry)
+        if entry.id in self._copied:
+            step["is_copied_context"] = True
         self.all.append(step)
         return step
 

@@ -27,15 +27,15 @@ def with_links(text: str, metadata: dict[str, Any]) -> str:
 def _shown_for(text: str, metadata: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for each in metadata.get("citations") or ():
         # The offsets count UTF-16 units, so an emoji puts the marker a little earlier.
-        start = len(
-            text.encode("utf-16-le", "surrogatepass")[: 2 * (each.get("start_ix") or 0)].decode(
-                "utf-16-le", "surrogatepass"
-            )
-        )
-        if marker := _MARKER.match(text, start) or _MARKER.match(text, each.get("start_ix") or 0):
+        offset = each.get("start_ix") or 0
+        before = text.encode("utf-16-le", "surrogatepass")[: 2 * offset]
+        start = len(before.decode("utf-16-le", "surrogatepass"))
+        marker = _MARKER.match(text, start) or _MARKER.match(text, offset)
+        if marker:
             yield marker[0], _links([each.get("metadata") or {}])
     for each in metadata.get("content_references") or ():
-        if shown := each.get("alt") or _links(each.get("items") or [each]):
+        shown = each.get("alt") or _links(each.get("items") or [each])
+        if shown:
             yield str(each.get("matched_text")), str(shown)
 
 

@@ -50,23 +50,23 @@ def _conversation(source: SourceFile, fields: dict[str, Any]) -> Conversation:
         key, tip, time, call_id = pending.pop()
         absorbed = [key]
         with source.reporting(f"The message {key!r} of the conversation {id}"):
-            if message := mapping[key].get("message"):
+            message = mapping[key].get("message")
+            if message:
                 time = make.milliseconds(message.get("create_time")) or time
                 updated = max(updated, time)
                 entries = _new_entries(message, key, call_id, model, source)
                 first = key
                 while _is_result(entries) and (later := _next_result(mapping, children[key])):
-                    entries, key = (
-                        _joined(entries, _new_entries(later[1], "", call_id, model, source)),
-                        later[0],
-                    )
+                    key, message = later
+                    entries = _joined(entries, _new_entries(message, "", call_id, model, source))
                     absorbed.append(key)
                 tip = make.with_entries(tip, entries, name, f"{identity} {first}", time)
                 if entries and entries[0].type == "input":
                     call_id = entries[0].data.get("call_id")
         ends |= dict.fromkeys(absorbed, tip)
         pending += ((child, tip, time, call_id) for child in reversed(children[key]))
-    if unreached := len(mapping) - len(ends):
+    unreached = len(mapping) - len(ends)
+    if unreached:
         source.left_out["ChatGPT message in a loop of parents"] += unreached
 
     leaves = [tip for key, tip in ends.items() if not children[key]]
@@ -114,7 +114,8 @@ def _new_entries(
     if role == "user" and details.get("is_visually_hidden_from_conversation"):
         meta[injected.KEY] = True
     extra = {key: details[key] for key in _WORTH_KEEPING if details.get(key)}
-    if media := [part for part in content.get("parts") or () if isinstance(part, dict)]:
+    media = [part for part in content.get("parts") or () if isinstance(part, dict)]
+    if media:
         extra["parts"] = media
     if extra:
         meta["source"] = extra
@@ -122,9 +123,11 @@ def _new_entries(
     parts = list(_parts(content))
     if role == "assistant" and recipient == "all":
         parts = [items.text_part(with_links(each["text"], details)) for each in parts]
-    if images := sum("asset_pointer" in each for each in media):
+    images = sum("asset_pointer" in each for each in media)
+    if images:
         source.left_out["image or file that is not in the export's JSON"] += images
-    if thoughts := content.get("thoughts"):
+    thoughts = content.get("thoughts")
+    if thoughts:
         item = items.reasoning(_lines(each, "summary", "content") for each in thoughts)
     elif role == "assistant" and recipient != "all":
         item = items.call(

@@ -88,7 +88,8 @@ class LineConverter:
         self._last_usage = reply, usage
         counted = self._counted[reply] if reply else {}
         totals = anthropic.tokens_in(usage)
-        new = {key: more for key, n in totals.items() if (more := n - counted.get(key, 0)) > 0}
+        gains = {key: total - counted.get(key, 0) for key, total in totals.items()}
+        new = {key: gain for key, gain in gains.items() if gain > 0}
         counted.update({key: totals[key] for key in new})
         return new
 

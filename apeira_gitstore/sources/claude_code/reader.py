@@ -62,7 +62,8 @@ def read(source: SourceFile) -> Iterator[Conversation]:
     if not messages:
         return
     source.folders.update(str(line["cwd"]) for _, line in messages if "cwd" in line)
-    first, last = _first_message(lines) or messages[0][1], messages[-1][1]
+    first = _first_message(lines) or messages[0][1]
+    last = messages[-1][1]
     earlier = [] if source.bookmark else _lines_before_fork(source, lines)
     about = source.bookmark["about"] if source.bookmark else _about(source, first, earlier, lines)
     name, session = about["name"], about["session"]
@@ -72,11 +73,13 @@ def read(source: SourceFile) -> Iterator[Conversation]:
     for number, line in [*parents_first(earlier), *parents_first(lines)]:
         with source.reporting(f"Line {number}"):
             tree.add(line)
-    if not (tips := tree.tips()):
+    tips = tree.tips()
+    if not tips:
         return
     title, about["title_rank"] = _title(source, lines, about.get("title_rank", 0))
     tips[0] = _with_side_requests(source, tips[0], name)
-    if prompts := [number for number, line in messages if _is_typed(line)]:
+    prompts = [number for number, line in messages if _is_typed(line)]
+    if prompts:
         source.set_bookmark(prompts[-1], about=about)
     meta = {"source": "claude-code", "folder": first.get("cwd") if not source.bookmark else None}
     times = (make.milliseconds(line.get("timestamp")) for _, line in lines)
@@ -101,7 +104,8 @@ def _about(
     own_name = context.stored_name(f"claude-{digest(session)}")
     origin = next(filter(None, (resumed.origin_of(line) for _, line in earlier + lines)), None)
     parent = None
-    if agent := first.get("isSidechain") and first.get("agentId"):
+    agent = first.get("agentId")
+    if agent and first.get("isSidechain"):
         parent = own_name or _name_of_session(source, session)  # It has its parent's session id.
         name = "/".join(filter(None, [parent, f"agent-{digest(f'{session} {agent}')}"]))
     else:
@@ -184,8 +188,10 @@ def _full_outputs(source: SourceFile, entries: list[NewEntry]) -> list[NewEntry]
     """Read the tool outputs that the model got only a preview of, from `tool-results/`."""
     found = []
     for item in (each.data for each in entries if each.type == "input" and not each.id):
-        is_result = kind_of(item) == "function_call_output"
-        if not (saved := is_result and _SAVED_OUTPUT.match(text_of(item["output"]))):
+        if kind_of(item) != "function_call_output":
+            continue
+        saved = _SAVED_OUTPUT.match(text_of(item["output"]))
+        if not saved:
             continue
         # The path in the text is another machine's, or anything that a tool chose to print.
         files = (each / saved[1] / "tool-results" / saved[2] for each in source.path.parents[:3])
@@ -203,7 +209,8 @@ def _side_requests_file(session: Path) -> Path:
 
 
 def _with_side_requests(source: SourceFile, tip: Node, name: str) -> Node:
-    if (file := _side_requests_file(source.path)).is_file():
+    file = _side_requests_file(source.path)
+    if file.is_file():
         with source.reporting(str(file)):
             lines = [line for _, line in SourceFile(file).lines(fits)]
             for line, usage in side_requests(lines):

@@ -20,7 +20,10 @@ from apeira_gitstore.sources.common.source_file import Line, NeedsWholeFile, Sou
 
 @dataclass(eq=False)
 class _Link:
-    """A message line, linked to the next in its thread. `starts`: it begins a prompt or reply."""
+    """A message line, linked to the next in its thread.
+
+    `tip` is the history up to it. `starts` says that it begins a prompt or a reply.
+    """
 
     tip: Node
     starts: bool = False
@@ -63,10 +66,11 @@ class SessionTree:
         return list(dict.fromkeys(each.end(before_a_start=False).tip for each in links))
 
     def add(self, line: Line) -> None:
-        is_side, uuid = bool(line.get("isSidechain")), line.get("uuid")
+        uuid = line.get("uuid")
+        is_side = bool(line.get("isSidechain"))
         parent = self._parent_of(line, is_side)
         if not is_message(line):
-            kind = " ".join(filter(None, map(str, [line.get("type"), line.get("subtype") or ""])))
+            kind = f"{line.get('type')} {line.get('subtype') or ''}".strip()
             self._source.bookkeeping[f"Claude Code {kind} line"] += 1
             self._links.setdefault(uuid or object(), parent)
             self._compaction = line.get("compactMetadata") or self._compaction
@@ -79,9 +83,9 @@ class SessionTree:
     def _add_message(self, line: Line, parent: _Link, is_side: bool) -> None:
         uuid, reply = line.get("uuid"), reply_id(line)
         last = parent.end(before_a_start=True)
-        continues_reply = any(each.get("type") == "tool_result" for each in blocks_in(line)) or (
-            reply is not None and reply in (parent.reply_id, last.reply_id)
-        )
+        is_result = any(each.get("type") == "tool_result" for each in blocks_in(line))
+        is_same_reply = reply is not None and reply in (parent.reply_id, last.reply_id)
+        continues_reply = is_result or is_same_reply
         if continues_reply:
             last = last.end(before_a_start=False)
         preserved = self._preserved(last) if line.get("isCompactSummary") else []
@@ -113,9 +117,9 @@ class SessionTree:
         if self._source.bookmark:
             raise NeedsWholeFile
         compaction, self._compaction = self._compaction, {}
-        if uuids := (compaction.get("preservedMessages") or {}).get("uuids"):
-            known = (self._links[each] for each in uuids if self._seen[each])
-            return list(known)
+        uuids = (compaction.get("preservedMessages") or {}).get("uuids")
+        if uuids:
+            return [self._links[each] for each in uuids if self._seen[each]]
         segment = compaction.get("preservedSegment") or {}
         link, tail = (self._links.get(segment.get(each)) for each in ("headUuid", "tailUuid"))
         links = []
@@ -145,8 +149,9 @@ def parents_first(lines: list[tuple[int, Line]]) -> Iterator[tuple[int, Line]]:
             waiting[parent].append(pair)
             continue
         ready = [pair]
-        for each in ready:
+        for each in ready:  # It grows by the children of each line.
             yield each
-            to_come[uuid := str(each[1].get("uuid"))] = 0
+            uuid = str(each[1].get("uuid"))
+            to_come[uuid] = 0
             ready += waiting.pop(uuid, ())
     yield from sorted((pair for pairs in waiting.values() for pair in pairs), key=lambda p: p[0])

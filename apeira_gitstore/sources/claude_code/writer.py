@@ -46,19 +46,28 @@ def _lines(items: list[Sent]) -> Iterator[dict[str, Any]]:
             blocks = [{**blocks[0], "is_error": True}]
         message: dict[str, Any] = {"role": "user", "content": blocks}
         # The lines of one reply share an id, by which the program joins them again.
-        reply = (reply or f"msg_{uuid.uuid4().hex}") if from_model(sent.item) else None
-        if reply:
+        if not from_model(sent.item):
+            reply = None
+        else:
+            reply = reply or f"msg_{uuid.uuid4().hex}"
             message |= {"role": "assistant", "id": reply, "type": "message", "model": _model(sent)}
-        links = {"parentUuid": parent, "uuid": (parent := str(uuid.uuid4()))}
-        fields = {"type": message["role"], "message": message, "timestamp": iso_time(sent.entry)}
-        yield (
-            links | fields | ({"isMeta": True} if sent.is_context and not reply else {}) | sent.mark
-        )
+        line: dict[str, Any] = {
+            "parentUuid": parent,
+            "uuid": str(uuid.uuid4()),
+            "type": message["role"],
+            "message": message,
+            "timestamp": iso_time(sent.entry),
+        }
+        if sent.is_context and not reply:
+            line["isMeta"] = True
+        yield line | sent.mark
+        parent = line["uuid"]
 
 
 def _model(sent: Sent) -> str:
     """Name the model that spoke. The program would try to go on with one that it does not have."""
-    return model if (model := str(sent.meta.get("model"))).startswith("claude") else "<synthetic>"
+    model = str(sent.meta.get("model"))
+    return model if model.startswith("claude") else "<synthetic>"
 
 
 def _maker(model: object) -> str:
@@ -71,11 +80,12 @@ def _own_item(entry: AgentEntry, maker: str) -> Item | None:
         return None
     if entry.type == UNKNOWN_BLOCK and _OWN_BLOCKS.fullmatch(str(entry.data.get("type"))):
         return {"type": ANTHROPIC_BLOCK, "block": entry.data}
-    if entry.type == "input" and (signature := anthropic_signature(entry.data, entry.meta)):
+    if entry.type != "input":
+        return None
+    signature = anthropic_signature(entry.data, entry.meta)
+    if signature:
         return {**entry.data, "signature": signature}
-    is_anthropics = (
-        entry.type == "input" and entry.meta.get("provider") == "api.anthropic.com/messages"
-    )
+    is_anthropics = entry.meta.get("provider") == "api.anthropic.com/messages"
     return entry.data if is_anthropics and entry.data.get("type") == ANTHROPIC_BLOCK else None
 
 

@@ -58,7 +58,8 @@ def rollouts_of(source: SourceFile, id: object) -> list[Path]:
 
 def file_id(path: Path) -> str | None:
     """Return the id that a file has besides its thread's. A rewind starts such a file."""
-    return name[2] if (name := _NAME.fullmatch(path.name)) else None
+    name = _NAME.fullmatch(path.name)
+    return name[2] if name else None
 
 
 def title_of(source: SourceFile) -> str | None:
@@ -80,7 +81,9 @@ def _index(home: Path) -> dict[str, list[Path]]:
             id = name[1] if name else str(header_of(path).get("id"))
             threads[id].setdefault(path.name.removesuffix(".zst"), path)
     index = {id: list(files.values()) for id, files in threads.items()}
-    return index | {id: files for files in index.values() for p in files if (id := file_id(p))}
+    for files in list(index.values()):
+        index |= dict.fromkeys(filter(None, map(file_id, files)), files)
+    return index
 
 
 def _titles(home: Path) -> dict[object, str]:

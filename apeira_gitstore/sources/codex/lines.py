@@ -1,5 +1,6 @@
 """Converting the lines of one Codex rollout: the model's items, and events that echo their text."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ DEFAULT_PROVIDER = "openai"
 # Rows that only the thread can turn into entries, since they depend on what came before.
 ROLLBACK, FAILURE, ABORT, COMPACTION, DROPPED = "rollback", "failure", "abort", "compact", "dropped"
 
+_WORKDIR = re.compile(r'(?<!\\)"workdir": ?"(/[^"\\]*)"')
 _ECHOES = {"user_message": "user", "agent_message": "assistant", "agent_reasoning": "reasoning"}
 _ABOUT = ("id", "cwd", "git", "cli_version", "model_provider", "instructions", "base_instructions")
 _COUNTS = {
@@ -45,6 +47,12 @@ class State:
 
 @dataclass
 class Row:
+    """A converted line, with the state after it.
+
+    `is_echo` marks an event that shows an item's text on the screen. `gist` is a digest of the
+    content.
+    """
+
     number: int
     ordinal: int
     time: int
@@ -75,9 +83,15 @@ class Rollout:
         self._ordinal = int(line.get("ordinal", self._ordinal + 1))
         kind, payload = line.get("type"), line.get("payload")
         if not isinstance(payload, dict):  # Early rollouts have a header, then bare items.
-            kind = "response_item" if kind else "session_meta" if "id" in line else "state"
             payload = line
-        if (entry := self._entry_for(kind, payload)) is None:
+            if kind:
+                kind = "response_item"
+            elif "id" in line:
+                kind = "session_meta"
+            else:
+                kind = "state"
+        entry = self._entry_for(kind, payload)
+        if entry is None:
             name = payload.get("type") if kind == "event_msg" else kind
             self._source.bookkeeping[f"Codex {name} line"] += 1
             return
@@ -103,10 +117,13 @@ class Rollout:
                 texts = [text_of([part]) for part in parts] if isinstance(parts, list) else []
                 said.update({(kind_of(item), text.strip()) for text in (_text(item), *texts)})
         for at, row in enumerate(self._rows):
-            key = (kind_of(row.entry.data), _text(row.entry.data).strip()) if row.is_echo else None
+            if not row.is_echo:
+                yield row
+                continue
+            kind, text = kind_of(row.entry.data), _text(row.entry.data).strip()
             near = (each.entry for each in self._rows[max(0, at - 1) : at + 2] if not each.is_echo)
-            if key and (said[key] > 0 or not key[1] or any(_begins_with(e, *key) for e in near)):
-                said[key] -= 1
+            if said[kind, text] > 0 or not text or any(_begins_with(e, kind, text) for e in near):
+                said[kind, text] -= 1
                 self._source.bookkeeping["Codex event that repeats an item"] += 1
             else:
                 yield row
@@ -145,7 +162,8 @@ class Rollout:
                     "input", items.reasoning([text]) if role == "reasoning" else said, {}
                 )
             case {"type": "token_count", "info": dict(info)}:
-                if usage := self._new_usage(info):
+                usage = self._new_usage(info)
+                if usage:
                     return make.usage_event("codex", make.usage_meta(usage))
             case {"type": "thread_rolled_back", "num_turns": int(turns)}:
                 return NewEntry(ROLLBACK, turns, {})
@@ -172,7 +190,8 @@ class Rollout:
             return None
         earlier, total = _usage(before or {}), _usage(state.total or {})
         gained = {key: max(0, total[key] - earlier[key]) for key in total}
-        usage = _usage(last) if (last := info.get("last_token_usage")) else gained
+        last = info.get("last_token_usage")
+        usage = _usage(last) if last else gained
         reported, state.reported = state.reported, None
         return usage if usage != reported and any(usage.values()) else None
 
@@ -191,6 +210,7 @@ class Rollout:
             case "function_call" | "custom_tool_call":
                 arguments = fields.get("arguments", fields.get("input"))
                 item = items.call(call_id, fields["name"], arguments)
+                self._source.folders.update(_WORKDIR.findall(item["arguments"]))
             case "local_shell_call":
                 item = items.call(call_id, "local_shell", fields.get("action"))
             case "function_call_output" | "custom_tool_call_output":
@@ -198,11 +218,13 @@ class Rollout:
                 meta = make.present(error=call_id in self._failed_calls)
             case _:
                 return NewEntry(CODEX_ITEM, fields, {})
-        custom = str(kind).startswith("custom_") and kind
-        ties = make.present(
-            id=from_model(item) and fields.get("id"), namespace=fields.get("namespace")
+        # What `resume` needs to write the item back as it was.
+        original = make.present(
+            id=fields.get("id") if from_model(item) else None,
+            namespace=fields.get("namespace"),
+            type=kind if str(kind).startswith("custom_") else None,
         )
-        return NewEntry("input", item, meta | make.present(source=ties | make.present(type=custom)))
+        return NewEntry("input", item, meta | make.present(source=original))
 
     def _parts(self, content: object) -> Iterator[Item]:
         for part in content if isinstance(content, list) else [content or ""]:
@@ -228,7 +250,8 @@ def _authorship(message: Line) -> dict[str, bool]:
             "role": "user",
             "internal_chat_message_metadata_passthrough": {"content_item_kinds": list(kinds)},
         }:
-            if known := set(map(str, kinds)) - {"unknown"}:
+            known = set(map(str, kinds)) - {"unknown"}
+            if known:
                 return {injected.KEY: not any(each.startswith("user.") for each in known)}
     return {}
 

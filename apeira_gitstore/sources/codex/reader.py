@@ -43,12 +43,13 @@ def read(source: SourceFile) -> Iterator[Conversation]:
     thread = _Thread(source, name, header, files)
     if not thread.has_input:
         return
-    git, parent, origin = header.get("git") or {}, parent_id(header), resumed.origin_of(header)
+    git = header["git"] if isinstance(header.get("git"), dict) else {}
+    parent, origin = parent_id(header), resumed.origin_of(header)
     meta = make.present(
         source="codex",
         folder=header.get("cwd"),
-        git_branch=isinstance(git, dict) and git.get("branch"),
-        git_commit=isinstance(git, dict) and git.get("commit_hash"),
+        git_branch=git.get("branch"),
+        git_commit=git.get("commit_hash"),
         parent=parent and _name_of_thread(source, parent),
     )
     yield Conversation(
@@ -76,14 +77,17 @@ def _segments(source: SourceFile, header: Line) -> list[Path]:
 
 def _name(source: SourceFile, header: Line) -> str | None:
     """Name a thread's conversation. A fork is in its original's, and a subagent inside it."""
-    if origin := resumed.origin_of(header):
+    origin = resumed.origin_of(header)
+    if origin:
         return origin.namespace
     if not header.get("id"):
         return None
     ending = digest(f"codex {header['id']}")
-    if stored := source.context.stored_name(ending):
+    stored = source.context.stored_name(ending)
+    if stored:
         return stored
-    if parent := parent_id(header):
+    parent = parent_id(header)
+    if parent:
         return "/".join(filter(None, [_name_of_thread(source, parent), f"agent-{ending}"]))
     original = header.get("forked_from_id")
     return _name_of_thread(source, original) if original else f"codex-{ending}"
@@ -130,8 +134,10 @@ class _Thread:
         for number, line in source.lines(fits):
             with source.reporting(f"Line {number}"):
                 rollout.add(number, line)
-        own, copied = list(rollout.rows()), deque(self._copied(header))
-        self._id = self._id or (own and (own[0].time, own[0].gist))
+        own = list(rollout.rows())
+        copied = deque(self._copied(header))
+        if not self._id:  # The earliest rollouts have none, and go by their first row.
+            self._id = (own[0].time, own[0].gist) if own else []
         self.has_input |= bool(base) or any(row.entry.type == "input" for row in own)
         self.time = rollout.time
         last_prompt = next(filter(_is_typed, reversed(own)), None)
@@ -141,7 +147,8 @@ class _Thread:
             if row is last_prompt:
                 counts = {"copies": dict(self._copies), "state": vars(row.state)}
                 source.set_bookmark(row.number, name=self.name, **counts)
-            self._copies[row.gist] += row.entry.type != rows.ROLLBACK
+            if row.entry.type != rows.ROLLBACK:
+                self._copies[row.gist] += 1
             # A subagent's copy leaves out what its parent's requests used.
             while copied and copied[0].row.entry.type == "event" and row.entry.type != "event":
                 copied.popleft()
@@ -162,7 +169,8 @@ class _Thread:
             case rows.DROPPED:
                 return tip
             case rows.ROLLBACK:
-                if undone := list(islice(make.prompts_before(tip), max(0, data))):
+                undone = list(islice(make.prompts_before(tip), max(0, data)))
+                if undone:
                     self.tips.append(tip)
                     return undone[-1].parent or tip
                 return tip
@@ -179,7 +187,8 @@ class _Thread:
 
     def _base(self, header: Line) -> list[_Point]:
         """Return the history that a file continues."""
-        if not isinstance(base := header.get("history_base"), dict):
+        base = header.get("history_base")
+        if not isinstance(base, dict):
             return []
         id, end = base.get("thread_id"), base.get("end_ordinal_exclusive")
         points = self._points.get(id) or self._points_in(id, header)
@@ -197,7 +206,10 @@ class _Thread:
     def _points_in(self, id: object, header: Line) -> list[_Point]:
         """Read another thread, for the file that has this id."""
         files = rollouts_of(self._source, id) if id else []
-        if not files or (first := header_of(files[0])).get("id") == header.get("id"):
+        if not files:
+            return []
+        first = header_of(files[0])
+        if first.get("id") == header.get("id"):
             return []
         other = _Thread(SourceFile(files[0], self._source.context), self.name, first, files)
         return other._points.get(id, [])

@@ -13,12 +13,13 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Table
 
 from apeira_gitstore.sources.common import mcp_servers
-from apeira_gitstore.sources.common.json_hooks import is_our_command, our_hooks, with_hooks
+from apeira_gitstore.sources.common.json_hooks import our_hooks, with_hooks
 from apeira_gitstore.sources.common.mcp_servers import NAME, Server
 from apeira_gitstore.sources.common.protocol import HookCommand, InstalledHook, folder_from
 from apeira_gitstore.sources.common.settings_files import (
     BYTE_ORDER_MARK,
     Edit,
+    is_our_command,
     unchanged,
     unreadable,
 )

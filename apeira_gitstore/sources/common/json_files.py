@@ -26,7 +26,8 @@ def lines(path: Path, offset: int = 0) -> Iterator[bytes]:
         if offset:
             file.seek(offset)
         while line := file.readline(MAX_BYTES + 1 - offset):
-            _check_size(offset := offset + len(line))
+            offset += len(line)
+            _check_size(offset)
             yield line
 
 
@@ -59,7 +60,8 @@ def is_one_document(path: Path) -> bool:
 def parse_object(line: bytes) -> dict[str, Any]:
     # Given bytes that begin otherwise, the parser could take them for UTF-16.
     source = line if line.startswith(b'{"') else line.decode(errors="surrogatepass")
-    if not isinstance(value := parse_json(source), dict):
+    value = parse_json(source)
+    if not isinstance(value, dict):
         raise ValueError("it is not a JSON object")
     return value
 
@@ -105,8 +107,10 @@ def _exports_in(file: IO[bytes], *, may_nest: bool) -> Iterator[IO[bytes]]:
         members = [each for each in archive.infolist() if _IN_AN_EXPORT.fullmatch(each.filename)]
         _check_size(sum(each.file_size for each in members))
         yield from map(archive.open, members)
+        if members or not may_nest:
+            return
         # OpenAI's Privacy Portal wraps the export in another zip.
-        for name in archive.namelist() if may_nest and not members else ():
+        for name in archive.namelist():
             if name.endswith(".zip") and not name.startswith("__MACOSX/"):
                 with archive.open(name) as inner:
                     yield from _exports_in(inner, may_nest=False)
@@ -118,13 +122,15 @@ def _values(file: IO[bytes]) -> Iterator[Any]:
         is_list = buffer.startswith("[")
         at = int(is_list)
         while True:
-            at = found.start() if (found := _NEXT_VALUE.search(buffer, at)) else len(buffer)
+            found = _NEXT_VALUE.search(buffer, at)
+            at = found.start() if found else len(buffer)
             if is_list and buffer.startswith("]", at):
                 return
             try:
                 value, at = decoder.raw_decode(buffer, at)
             except json.JSONDecodeError:
-                if more := text.read(max(_CHUNK, len(buffer) - at)):  # Doubling keeps it linear.
+                more = text.read(max(_CHUNK, len(buffer) - at))  # Doubling keeps it linear.
+                if more:
                     _check_size(file.tell())
                     buffer, at = buffer[at:] + more, 0
                     continue

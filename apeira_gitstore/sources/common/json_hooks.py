@@ -10,17 +10,12 @@ from apeira_gitstore.sources.common.mcp_servers import with_mcp_server
 from apeira_gitstore.sources.common.protocol import Hook, HookCommand, InstalledHook
 from apeira_gitstore.sources.common.settings_files import (
     Edit,
+    is_our_command,
     json_edit,
     parsed_json,
     unchanged,
     unreadable,
 )
-
-_OUR_MODULE = "apeira_gitstore/capture/hook.py"
-
-
-def is_our_command(command: object) -> bool:
-    return _OUR_MODULE in str(command)
 
 
 def with_hooks(path: Path, events: tuple[str, ...], command: HookCommand | None) -> Edit:
@@ -74,8 +69,11 @@ def our_hooks(path: Path, event: str) -> dict[tuple[int, int], list[str]]:
 
 def installed_hook(path: Path, event: str) -> InstalledHook:
     commands = list(our_hooks(path, event).values())
-    if commands and _settings(path).get("disableAllHooks"):
-        return InstalledHook(commands, f"Remove `disableAllHooks` from {path}.", is_off=True)
+    match _settings(path) if commands else None:
+        case {"disableAllHooks": True}:
+            return InstalledHook(commands, f"Remove `disableAllHooks` from {path}.", is_off=True)
+        case {"hooksConfig": {"enabled": False}}:
+            return InstalledHook(commands, f"Enable `hooksConfig` in {path}.", is_off=True)
     return InstalledHook(commands)
 
 

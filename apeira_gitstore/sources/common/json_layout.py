@@ -5,6 +5,7 @@ import re
 from typing import Any, NamedTuple
 
 _SPACE = re.compile(r"[\s\ufeff]*")
+_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*+"|//[^\r\n]*|/\*.*?\*/', re.DOTALL)
 _DECODER = json.JSONDecoder()
 
 
@@ -17,12 +18,24 @@ class _Member(NamedTuple):
     value: Any
 
 
+def without_comments(document: str) -> str:
+    """Turn the comments that some programs allow into spaces, so that all else keeps its place."""
+
+    def blanked(found: re.Match[str]) -> str:
+        return found[0] if found[0].startswith('"') else re.sub(r"[^\r\n]", " ", found[0])
+
+    return _STRING_OR_COMMENT.sub(blanked, document)
+
+
 def with_value(document: str, value: Any) -> str:
     """Return a document that has `value`. New parts are indented as the first line inside it."""
     if not document.strip("\ufeff \t\r\n"):
         return json.dumps(value, indent=2, ensure_ascii=False) + "\n"
-    start = _after_space(document, 0)
-    old, end = _DECODER.raw_decode(document, start)
+    plain = without_comments(document)
+    start = _after_space(plain, 0)
+    if start == len(plain):
+        return f"{document}\n{with_value('', value)}"
+    old, end = _DECODER.raw_decode(plain, start)
     indent = re.search(r"\n([ \t]+)", document)
     line_end = "\r\n" if "\r\n" in document else "\n"
     new = _changed(document[start:end], old, value, indent[1] if indent else "  ", line_end)
@@ -59,15 +72,16 @@ def _encoded(value: Any, indent: str, margin: str) -> str:
 
 def _members(text: str) -> tuple[list[_Member], str]:
     """Split a list or an object that is not empty into its members, and the text after them."""
+    plain = without_comments(text)
     members, at = [], 1
     while True:
-        key, start = None, _after_space(text, at)
+        key, start = None, _after_space(plain, at)
         if text[0] == "{":
-            key, end = _DECODER.raw_decode(text, start)
-            start = _after_space(text, text.index(":", end) + 1)
-        value, end = _DECODER.raw_decode(text, start)
+            key, end = _DECODER.raw_decode(plain, start)
+            start = _after_space(plain, plain.index(":", end) + 1)
+        value, end = _DECODER.raw_decode(plain, start)
         members.append(_Member(key, text[at:start], text[start:end], value))
-        at = _after_space(text, end) + 1
+        at = _after_space(plain, end) + 1
         if text[at - 1] != ",":
             return members, text[end:]
 

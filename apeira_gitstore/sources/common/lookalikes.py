@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from apeira.backend import nodes_of, text_of
+from apeira.backend import Record, kind_of, nodes_of, text_of
 from apeira_gitstore.sources.common.conversation import Conversation, Log
 from apeira_gitstore.sources.common.protocol import Format
 from apeira_gitstore.sources.common.source_file import Line, SourceFile
@@ -34,7 +34,9 @@ def _check(format: Format, sample: list[Line], conversation: Conversation | None
     calls = [id.encode() for each in [*replies, *sample] for id in _ids_of_calls(each)]
     if not any(each.type == "input" and _says_something(each.value) for each in records):
         lost = "messages"
-    elif calls and not any(id in record.data for record in records for id in calls):
+    elif calls and not any(
+        id in record.data for record in filter(_may_be_a_call, records) for id in calls
+    ):
         lost = "tool calls"
     else:
         return
@@ -62,6 +64,11 @@ def _ids_of_calls(holder: Line) -> Iterator[str]:
     for call in calls:
         ids = (call.get(key) for key in _CALL_IDS) if isinstance(call, dict) else ()
         yield from (id for id in ids if isinstance(id, str) and id.isascii())
+
+
+def _may_be_a_call(record: Record) -> bool:
+    """Whether an entry is a call, or a custom entry, and not a message with a call stuck in it."""
+    return record.type != "input" or kind_of(record.value) == "function_call"
 
 
 def _says_something(item: Line) -> bool:

@@ -41,6 +41,8 @@ class Format:
     read: Callable[[SourceFile], Iterator[Conversation | Log]]
     may_be_plain_json: bool = False
     """Whether a file can be one JSON document, and not only JSON Lines."""
+    is_from_an_agent: bool = False
+    """Whether it holds a coding agent's tool output, so that credentials in it are masked."""
     sessions_in_database: Callable[[Path], list[Path]] = lambda path: []
     """List the sessions in a SQLite file of this format, each as a path below the file's."""
     revision: Callable[[Path], Revision] = revision_of_file
@@ -123,6 +125,7 @@ class NewSession(NamedTuple):
 class Program(Format):
     """A coding agent: where its sessions are, and how to hook it and write a session for it."""
 
+    is_from_an_agent: bool = True
     executable: str
     home: Callable[[], Path]
     """Return the folder of its settings."""

@@ -32,7 +32,10 @@ def origin_of(line: dict[str, Any]) -> Origin | None:
 
 def with_own_id(entries: list[NewEntry], line: dict[str, Any]) -> list[NewEntry]:
     """Give the entry of a marked line the id that it has in the store."""
-    if not isinstance(fields := line.get(KEY), dict):
+    fields = line.get(KEY)
+    if not isinstance(fields, dict):
         return entries
-    own = [each._replace(id=str(id)) for each in entries[:1] if (id := fields.get("entry"))]
+    own = []
+    if entries and fields.get("entry"):  # Without one, the line is a filler that repair made up.
+        own.append(entries[0]._replace(id=str(fields["entry"])))
     return own + [NewEntry(OMITTED, None, {}, str(id)) for id in fields.get("omitted", ())]

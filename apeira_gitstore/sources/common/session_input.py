@@ -96,7 +96,9 @@ def session_input(
     # Repair keeps an item's `id`, which leads back to its entry.
     items: Sequence[Item] = repair({**each.data, "id": at} for at, each in enumerate(visible))
     entries = [visible[item["id"]] if "id" in item else None for item in items]
-    written, omitted, last = {each.id for each in entries if each}, defaultdict(list), None
+    written = {each.id for each in entries if each}
+    omitted = defaultdict(list)  # By the written entry that they follow.
+    last = None
     for each in with_summaries(path):
         if each.id in written:
             last = each.id
@@ -139,7 +141,8 @@ def _converted(
     item = None if MARK.search(text) or MASK.search(text) else own_item(entry)
     if item:
         return replace(entry, type="input", data=item)
-    return portable if (portable := as_portable(entry)) is not entry else None
+    portable = as_portable(entry)
+    return None if portable is entry else portable
 
 
 def _is_sent(entry: AgentEntry, personal: PersonalContext) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from apeira import ApeiraError
 from apeira.backend import disk
-from apeira_gitstore.sources.common.json_layout import with_value
+from apeira_gitstore.sources.common.json_layout import with_value, without_comments
 
 BYTE_ORDER_MARK = "\ufeff"
 
@@ -27,6 +27,8 @@ class Edit(NamedTuple):
 
 class UnreadableSettings(ApeiraError):
     """A settings file is not what its program would write, so it is left alone."""
+
+    may_have_our_hook = False
 
 
 def unchanged(path: Path) -> Edit:
@@ -60,7 +62,7 @@ def read(path: Path) -> str:
 def parsed_json(file: Edit) -> dict[str, Any]:
     path = file.path
     try:
-        settings = json.loads(file.text.lstrip(BYTE_ORDER_MARK).strip() or "{}")
+        settings = json.loads(without_comments(file.text).lstrip(BYTE_ORDER_MARK).strip() or "{}")
     except json.JSONDecodeError as error:
         raise unreadable(path, f"it is not JSON, at line {error.lineno}") from None
     if not isinstance(settings, dict):
@@ -69,4 +71,17 @@ def parsed_json(file: Edit) -> dict[str, Any]:
 
 
 def unreadable(path: Path, reason: str) -> UnreadableSettings:
-    return UnreadableSettings(f"Mend {path} first: {reason}.")
+    error = UnreadableSettings(f"Mend {path} first: {reason}.")
+    error.may_have_our_hook = is_our_command(path.read_bytes())
+    return error
+
+
+def is_our_command(command: object) -> bool:
+    return "apeira_gitstore/capture/hook.py" in str(command)
+
+
+def own_file_edit(path: Path, text: str, description: str) -> Edit:
+    """Plan to write or remove a file that is all ours, unless the user has one of that name."""
+    if read(path) and not is_our_command(read(path)):
+        raise unreadable(path, "Apeira needs that name, and did not write it")
+    return Edit(path, text, description)

@@ -91,7 +91,8 @@ class SourceFile:
         with self.reporting("The rest of the file"):
             for number, line in enumerate(json_files.lines(self.path, offset), start["line"]):
                 self._offsets[number] = offset
-                self.on_read(offset := offset + len(line))
+                offset += len(line)
+                self.on_read(offset)
                 for each in self._objects(number, line, fits):
                     self._add_to_sample(each)
                     yield number, each

@@ -3,6 +3,7 @@
 A fork copies its session's events, so a conversation is named after its first prompt.
 """
 
+import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -114,6 +115,7 @@ class _Session:
         self._source = source
         self._model: object = None
         self._assets: dict[object, str] = {}
+        self._skills: dict[object, str] = {}
         self._commands: dict[object, object] = {}  # What the user ran with `!`, by the call's id.
 
     def add(self, line: Line) -> None:
@@ -147,6 +149,13 @@ class _Session:
                 return resumed.with_own_id([self._result(data)], line)
             case "system.notification" | "skill.context_delivered":
                 return [make.context([items.text_part(data["content"])])]
+            case "skill.context_delivered_ref":
+                text = (
+                    data.get("prefix", "")
+                    + self._skills[data["contentId"]]
+                    + data.get("suffix", "")
+                )
+                return [make.context([items.text_part(text)])]
             case "session.usage_record":
                 return [make.usage_event("copilot", _usage(data["usage"]))]
             case "session.compaction_complete" if data.get("summaryContent"):
@@ -170,6 +179,9 @@ class _Session:
                 self._source.folders.update(filter(None, [folder]))
             case "session.binary_asset":
                 self._assets[data["assetId"]] = data["data"]
+            case "skill.invoked":
+                content_id = hashlib.sha256(data["content"].encode(errors="replace")).hexdigest()
+                self._skills[f"sha256:{content_id}"] = data["content"]
             case "tool.user_requested":
                 self._commands[data["toolCallId"]] = (data.get("arguments") or {}).get("command")
             case "subagent.started":

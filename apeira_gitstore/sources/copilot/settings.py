@@ -6,7 +6,12 @@ from pathlib import Path
 
 from apeira_gitstore.sources.common.mcp_servers import with_mcp_server
 from apeira_gitstore.sources.common.protocol import HookCommand, InstalledHook, folder_from
-from apeira_gitstore.sources.common.settings_files import Edit, parsed_json, unchanged
+from apeira_gitstore.sources.common.settings_files import (
+    Edit,
+    own_file_edit,
+    parsed_json,
+    unchanged,
+)
 
 _EVENTS = ("agentStop", "sessionEnd")
 
@@ -36,10 +41,12 @@ def installed_hook() -> InstalledHook:
 
 def _hooks_edit(command: HookCommand | None) -> Edit:
     if command is None:
-        return Edit(_hooks_file(), "", "remove Apeira's hook")
+        return own_file_edit(_hooks_file(), "", "remove Apeira's hook")
     hooks = {event: [{"type": "command", "bash": command.for_a_shell}] for event in _EVENTS}
     text = json.dumps({"version": 1, "hooks": hooks}, indent=2) + "\n"
-    return Edit(_hooks_file(), text, f"on {' and '.join(_EVENTS)}, run {command.for_a_shell}")
+    return own_file_edit(
+        _hooks_file(), text, f"on {' and '.join(_EVENTS)}, run {command.for_a_shell}"
+    )
 
 
 def _hooks_file() -> Path:

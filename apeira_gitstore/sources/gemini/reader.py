@@ -90,6 +90,7 @@ class _Chat:
                 self._append(id)
 
     def _become(self, ids: list[str]) -> None:
+        """Make the list of messages this one: by appending, by branching off, or by a summary."""
         listed = list(self._before)
         if (
             listed
@@ -101,22 +102,20 @@ class _Chat:
         if ids[: len(listed)] == listed:
             for id in ids[len(listed) :]:
                 self._append(id)
-        elif listed[: len(ids)] == ids and (cut := self._before[listed[len(ids)]]):
+            return
+        is_cut_short = listed[: len(ids)] == ids
+        cut = self._before[listed[len(ids)]] if is_cut_short else None
+        if cut:
             self._abandoned.append(self._tip)
-            self._tip, self._before = cut, {id: self._before[id] for id in ids}
+            self._tip = cut
+            self._before = {id: self._before[id] for id in ids}
         else:
             self._answered.clear()
             entries = (each for id in ids for _, each in self._entries(self._messages[id]))
             sent = [each.data for each in entries if each.type == "input" and not _is_setup(each)]
             new = (self._messages[id].get("content") for id in ids if id not in self._before)
-            text = next(
-                (
-                    t
-                    for each in new
-                    if "<state_snapshot>" in (t := text_of(gemini_parts.converted(each)))
-                ),
-                "",
-            )
+            texts = (text_of(gemini_parts.converted(each)) for each in new)
+            text = next((each for each in texts if "<state_snapshot>" in each), "")
             summary = make.summary(text or "Some messages were removed.", sent, self._tip)
             key = f"gemini {self._tip.target_id} {ids}"
             self._tip = make.with_entries(self._tip, [summary], self._name, key, self.time)
@@ -151,7 +150,8 @@ class _Chat:
             yield from (
                 (label, NewEntry("input", item, model)) for label, item in _reply(message, parts)
             )
-            if tokens := message.get("tokens"):
+            tokens = message.get("tokens")
+            if tokens:
                 yield "usage", make.usage_event("gemini", {"usage": _usage(tokens), **model})
             for call in message.get("toolCalls") or ():
                 meta = make.present(error=call.get("status") == "error")

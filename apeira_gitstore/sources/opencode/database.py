@@ -18,7 +18,7 @@ _REVISIONS = """
     SELECT session.id, count(message.id), session.time_updated,
         sum(message.time_updated), title, revert
     FROM session LEFT JOIN message ON message.session_id = session.id GROUP BY session.id"""
-_SESSION = "SELECT id, parent_id, directory, title, revert FROM session WHERE id = ?"
+_SESSION = "SELECT id, parent_id, directory, title, revert, time_created FROM session WHERE id = ?"
 _MESSAGES = "SELECT id, data FROM message WHERE session_id = ? ORDER BY time_created, id LIMIT ?"
 _PARTS = "SELECT id, data FROM part WHERE message_id = ? ORDER BY id"
 
@@ -72,9 +72,18 @@ def load(session: Path, *, only_the_start: bool = False) -> Line:
 
         infos = objects(_MESSAGES, session.name, 2 if only_the_start else -1)
         messages = [{"info": each, "parts": objects(_PARTS, each["id"])} for each in infos]
-    id, parent, directory, title, revert = row
+    id, parent, directory, title, revert, created = row
     info = {"id": id, "parentID": parent, "directory": directory, "title": title}
-    return {"info": info | {"revert": parse_json(revert or "null")}, "messages": messages}
+    info |= {"revert": parse_json(revert or "null"), "time": {"created": created}}
+    return {"info": info, "messages": messages}
+
+
+def sessions_with_a_message_at(database: Path, time: int) -> list[Path]:
+    """List the sessions that have a message of this millisecond, the oldest first."""
+    query = """SELECT session.id FROM session JOIN message ON message.session_id = session.id
+        WHERE message.time_created = ? AND parent_id IS NULL ORDER BY session.time_created"""
+    with _snapshot(database) as connection:
+        return [database / id for (id,) in connection.execute(query, [time])]
 
 
 def latest_model() -> Line | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from apeira_gitstore.sources.common import mcp_servers
 from apeira_gitstore.sources.common.protocol import HookCommand, InstalledHook, folder_from
-from apeira_gitstore.sources.common.settings_files import Edit, read
+from apeira_gitstore.sources.common.settings_files import Edit, own_file_edit, read
 
 _HOOK = "const hook = "
 
@@ -18,7 +18,7 @@ def home() -> Path:
 
 def hook_edits(command: HookCommand | None) -> list[Edit]:
     if command is None:
-        return [Edit(_file(), "", "remove Apeira's plugin")]
+        return [own_file_edit(_file(), "", "remove Apeira's plugin")]
     lines = (
         "// Written by `apeira capture install`.",
         _HOOK + json.dumps(command.for_a_shell),
@@ -26,7 +26,7 @@ def hook_edits(command: HookCommand | None) -> list[Edit]:
         (files(__package__) / "plugin.js").read_text(),
     )
     description = f"after each turn, run {command.for_a_shell}, and add Apeira's MCP server"
-    return [Edit(_file(), "\n".join(lines), description)]
+    return [own_file_edit(_file(), "\n".join(lines), description)]
 
 
 def installed_hook() -> InstalledHook:

@@ -1,9 +1,10 @@
 """Reading a session of OpenCode, from its database or from what `opencode export` wrote.
 
 A fork copies its session's messages with new ids and the same times. So a message is known by
-its time, and a conversation is named after the times of its first prompt and reply.
+its time, and sessions whose first prompt and reply have the same times are one conversation.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +22,7 @@ from apeira_gitstore.sources.opencode import database
 _ASKS_FOR_A_SUMMARY = "What did we do so far?"
 _RAN_A_COMMAND = "The following tool was executed by the user"
 _INTERRUPTED = "[Tool execution was interrupted]"
-_UNTITLED = ("New session - ", "Child session - ")
+_MADE_UP_TITLE = re.compile(r"^(?:New|Child) session - | \(fork #\d+\)$")
 _SENT_AS_TEXT = ("text/plain", "application/x-directory")
 
 
@@ -63,17 +64,18 @@ def read(source: SourceFile) -> Iterator[Conversation]:
     if not messages:
         return
     name, parent = _names(source.path, session)
-    history = _History(name, source)
+    # Subagents that start together may have the same times.
+    history = _History(name, info["id"] if parent else identity_of(session["messages"]), source)
     undone_from = (info.get("revert") or {}).get("messageID")
     for number, message in enumerate(messages, 1):
         with source.reporting(f"Message {number}"):
             history.add(message)
     source.folders.update(filter(None, [text_in(info, "directory")]))
-    origin, title = _origin(session), text_in(info, "title")
+    origin = _origin(session)
     yield Conversation(
         name,
         list(dict.fromkeys([history.before.get(undone_from, history.tip), history.tip])),
-        None if title is None or title.startswith(_UNTITLED) else title,
+        _title(info),
         make.present(source="opencode", folder=info.get("directory"), parent=parent),
         began=count_of(messages[0]["info"]["time"]["created"]),
         updated=history.time,
@@ -85,10 +87,10 @@ def read(source: SourceFile) -> Iterator[Conversation]:
 class _History:
     """Converts messages in order. `before` has the history before each, by its id."""
 
-    def __init__(self, name: str, source: SourceFile) -> None:
+    def __init__(self, name: str, identity: str, source: SourceFile) -> None:
         self.tip, self.time = make.new_root(), 0
         self.before: dict[object, Node] = {}
-        self._name, self._source = name, source
+        self._name, self._identity, self._source = name, identity, source
         self._at_same_time = Counter[int]()
         self._compaction: Line = {}
         self._follows_a_command = False
@@ -98,9 +100,9 @@ class _History:
         self.before[info["id"]] = self.tip
         self.time = count_of(info["time"]["created"])
         self._at_same_time[self.time] += 1
-        self._source.folders.update(filter(None, [text_in(info.get("path") or {}, "cwd")]))
+        self._source.folders.update(_folders(info, parts))
         entries = self._prompt(parts) if info["role"] == "user" else self._reply(info, parts)
-        key = f"opencode {self._name[-12:]} {self.time} {self._at_same_time[self.time]}"
+        key = f"{self._identity} {self.time} {self._at_same_time[self.time]}"
         self.tip = make.with_entries(self.tip, entries, self._name, key, self.time)
 
     def _prompt(self, parts: list[Line]) -> list[NewEntry]:
@@ -149,6 +151,13 @@ class _History:
         ]
         kept_after = self.before.get(self._compaction.get("tail_start_id"), self.tip)
         return make.summary(text, sent, self.tip, make.inputs_between(kept_after, self.tip))
+
+
+def _folders(info: Line, parts: list[Line]) -> Iterator[str]:
+    """Yield the folders in which a message's commands ran."""
+    inputs = (each["state"].get("input") or {} for each in parts if each["type"] == "tool")
+    folders = [text_in(info.get("path") or {}, "cwd"), *(text_in(e, "workdir") for e in inputs)]
+    return (each for each in folders if each and each.startswith("/"))
 
 
 def _steps(parts: list[Line]) -> list[list[Line]]:
@@ -242,9 +251,26 @@ def _names(path: Path, session: Line) -> tuple[str, str | None]:
         return origin.namespace, None
     parent_path = _parent_path(path, session["info"])
     if parent_path is None:
-        return f"opencode-{digest(identity_of(session['messages']))}", None
+        return f"opencode-{digest(_id_of_original(path, session))}", None
     parent, _ = _names(parent_path, _load(parent_path, only_the_start=True))
     return f"{parent}/agent-{digest(session['info']['id'])}".lstrip("/"), parent
+
+
+def _id_of_original(path: Path, session: Line) -> str:
+    """Return a session's id. For a fork, return that of the oldest session with the same start."""
+    info, messages = session["info"], session["messages"]
+    began = messages[0]["info"]["time"]["created"]
+    is_fork = began < info.get("time", {}).get("created", 0)
+    if is_fork and database.is_in_a_database(path):
+        for other in database.sessions_with_a_message_at(path.parent, began):
+            if identity_of(_load(other, only_the_start=True)["messages"]) == identity_of(messages):
+                return other.name
+    return str(info["id"])
+
+
+def _title(info: Line) -> str | None:
+    title = text_in(info, "title")
+    return None if title is None or _MADE_UP_TITLE.search(title) else title
 
 
 def _parent_path(path: Path, info: Line) -> Path | None:

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from apeira import AgentEntry
+from apeira.backend import Record
 from apeira_gitstore.checks.personal_context import PersonalContext
 from apeira_gitstore.format import items
 from apeira_gitstore.locator.settings import Settings
@@ -69,8 +71,8 @@ def test_an_excluded_project_is_left_out(name, project):
 @each_program
 def test_its_home_counts_as_personal(name):
     call = items.call("c", "read", {"path": str(PROGRAMS[name].home() / "AGENTS.md")})
-    context = PersonalContext()
-    assert context._item(call, {}) != call
+    record = Record.of(AgentEntry("1", "input", call, 0, meta={"imported": "x"}))
+    assert b"AGENTS.md" not in PersonalContext().left_out_of(record).data
 
 
 @pytest.mark.parametrize("name", [name for name, each in PROGRAMS.items() if each.hook])
@@ -81,7 +83,9 @@ def test_uninstall_takes_out_exactly_what_install_added(name, project):
         return {e: e.read_bytes() for e in files if not any(map(e.is_relative_to, ours))}
 
     program = PROGRAMS[name]
-    write_lines(program.home() / "settings.json", [{"theme": "dark"}])
+    program.home().mkdir(parents=True)
+    text = '{\n  // Easier on the eyes.\n  "theme": "dark" /* For now. */\n}\n'
+    (program.home() / "settings.json").write_text(text)
     before = settings()
     apeira("capture", "install", cwd=project)
     assert program.hook.installed().commands
@@ -100,3 +104,10 @@ def test_a_session_that_it_wrote_comes_back_with_nothing_new(name, project):
     [file] = (path for place in program.places() for path in program.sessions_in(place))
     assert ANSWER in file.read_text()
     assert "Imported 0 conversations; 1 already" in apeira("capture", cwd=project).stdout
+
+
+def test_a_file_of_the_users_under_our_name_is_left_alone(project):
+    plugin = write_lines(PROGRAMS["opencode"].home() / "plugins/apeira.js", ["mine"])
+    assert "did not write it" in apeira("capture", "install", cwd=project).stderr
+    apeira("capture", "uninstall", cwd=project)
+    assert plugin.read_text() == '"mine"\n'

@@ -1,5 +1,6 @@
 """OpenCode, Copilot CLI, Qwen Code and ATIF, and files that only resemble a format."""
 
+import hashlib
 import json
 import sqlite3
 from contextlib import closing
@@ -8,9 +9,11 @@ import atif
 import pytest
 
 from apeira_gitstore import audit
+from apeira_gitstore.checks.personal_context import PersonalContext
 from apeira_gitstore.sources.registry import PROGRAMS
 from apeira_gitstore.transcripts.exporting import export
 from support import apeira, code_repository
+from support.credentials import everyday_credentials
 from support.samples import (
     ANSWER,
     PROMPT,
@@ -21,7 +24,7 @@ from support.samples import (
     sample,
     write_opencode,
 )
-from support.session_files import PARALLEL, line
+from support.session_files import PARALLEL, line, use
 
 
 def exchange(time, word, **info):
@@ -40,13 +43,21 @@ async def test_opencode_forks_are_branches_and_subagents_are_nested(database, st
     await store.take(
         database(
             opencode_session(*start, *exchange(20, "b")),
-            opencode_session(*start, *exchange(30, "c"), id="fork"),
+            opencode_session(
+                *start, *exchange(30, "c"), id="fork", created=25, title="a (fork #1)"
+            ),
             opencode_session(*exchange(21, "sub"), id="child", parentID="s"),
         )
     )
     totals = await store.totals()
     assert (totals.turns, totals.output_tokens, len(await store.entries())) == (4, 8, 3)
-    assert await store.sends() == ["a", "a!", "c", "c!"]
+    assert (await store.sends(), (await store.info()).title) == (["a", "a!", "c", "c!"], "a")
+
+
+async def test_opencode_stays_one_conversation_when_its_first_prompt_is_undone(database, store):
+    await store.take(database(opencode_session(*exchange(10, "a"))))
+    await store.take(database(opencode_session(*exchange(20, "b"))))
+    assert (await store.sends(), len(await store.entries())) == (["b", "b!"], 2)
 
 
 async def test_opencode_undo_and_what_follows_it(database, store):
@@ -186,12 +197,72 @@ async def test_atif_embeds_subagents_and_counts_copied_steps_once(write, store):
     assert [step.message for step in embedded.steps] == [PROMPT, ANSWER]
 
 
+async def test_atif_keeps_prices_and_counts_shared_steps_once(write, new_store, tmp_path):
+    lines = [*sample("claude-code"), line("5", "1", "assistant", "Or red.", "m3")]
+    for each in lines[1::2]:
+        each["message"]["model"] = "claude-sonnet-4-5"
+        each["message"]["usage"] |= {
+            "cache_creation_input_tokens": 1000,
+            "cache_creation": {"ephemeral_1h_input_tokens": 1000},
+        }
+    first, second = new_store(), new_store()
+    await first.take(write(lines))
+    (file := tmp_path / "all.jsonl").write_bytes(await export(first.store, "atif", everything=True))
+    await second.take(file)
+    before, after = await first.totals(), await second.totals()
+    assert (after.turns, after.input_tokens, after.cost) == (1, before.input_tokens, before.cost)
+
+
+async def test_atif_masks_credentials_and_shares_out_summed_counts(write, store):
+    [trajectory] = sample("atif")
+    token = everyday_credentials(1)["GitHub token"][0]
+    trajectory["steps"][0]["message"] = f"Use {token}"
+    metrics = {"prompt_tokens": 450_000}
+    trajectory["steps"][1] |= {"metrics": metrics, "llm_call_count": 3}
+    trajectory["agent"]["model_name"] = "claude-sonnet-4-5"
+    assert (await store.take(write([trajectory]))).masked == 1
+    assert (await store.totals()).cost == pytest.approx(0.45 * 3)  # Not at the long-context rate.
+
+
+@pytest.mark.parametrize("step", [{"content": "Hi", "source": "user"}, {"source": "assistant"}])
+async def test_steps_that_are_not_atifs_are_refused(step, write, store):
+    [trajectory] = sample("atif")
+    trajectory["steps"][0] = step if "content" in step else step | {"message": "Hi"}
+    assert (await store.take(write([trajectory]))).failures
+
+
+async def test_a_skill_is_context_and_personal(write, store):
+    id = f"sha256:{hashlib.sha256(b'Initech').hexdigest()}"
+    events = copilot_events(
+        ("user.message", {"content": "a"}),
+        ("skill.invoked", {"content": "Initech"}),
+        ("skill.context_delivered_ref", {"contentId": id, "prefix": "<skill-context>"}),
+    )
+    skill = {"id": "c", "name": "skill", "args": {}}
+    body = {"id": "c", "response": {"output": "Initech"}}
+    lines = [
+        qwen_line("1", None, "assistant", {"functionCall": skill}),
+        qwen_line("2", "1", "tool_result", {"functionResponse": body}),
+    ]
+    await store.take(write(events), write(lines, "qwen.jsonl"))
+    exports = [await export(store.store, "atif", None, True, e) for e in (None, PersonalContext())]
+    assert [each.count(b"Initech") for each in exports] == [2, 0]
+
+
 def with_message(fields, **message):
     return {**fields, "message": {"role": fields["type"], **message}}
 
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "ls", "arguments": "{}"}}
 LOOKALIKES = {
+    "calls among the parts": [
+        {
+            "messages": [
+                {"role": "user", "content": "ls"},
+                {"role": "assistant", "content": use("c1")},
+            ]
+        }
+    ],
     "messages beside the links": [
         {"type": "message", "sessionId": "s", "role": role, "content": "Hello"}
         for role in ("user", "assistant")
