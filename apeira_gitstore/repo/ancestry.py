@@ -5,11 +5,18 @@ from collections.abc import Callable, Container
 
 from apeira_gitstore.repo.objects import Objects, Oid
 
-_OURS, _THEIRS = 1, 2
+_OURS = 1
+_THEIRS = 2
 _BOTH = _OURS | _THEIRS
 
 
 class Ancestry:
+    """Answers questions about ancestry, remembering the depth of each commit that it has seen.
+
+    The commits in `shallow` count as having no parents. `cached_depth` can look a depth up
+    elsewhere, which saves walking to the root.
+    """
+
     def __init__(
         self, objects: Objects, shallow: frozenset[Oid], cached_depth: Callable[[Oid], int | None]
     ) -> None:
@@ -28,12 +35,15 @@ class Ancestry:
         while tip not in depths:
             commit = stack[-1]
             parents = self.parents(commit)
-            if not (unknown := [each for each in parents if each not in depths]):
+            unknown = [each for each in parents if each not in depths]
+            if not unknown:
                 self.note(stack.pop(), parents)
-            elif (depth := self._cached_depth(commit)) is not None:
-                depths[stack.pop()] = depth
-            else:
+                continue
+            depth = self._cached_depth(commit)
+            if depth is None:
                 stack.append(unknown[0])
+            else:
+                depths[stack.pop()] = depth
         return depths[tip]
 
     def note(self, commit: Oid, parents: tuple[Oid, ...]) -> None:
@@ -49,6 +59,7 @@ class Ancestry:
         """
         if ours == theirs:
             return set(), set()
+        # Walk the deepest commit first, until every commit in the queue is on both sides.
         sides = {ours: _OURS, theirs: _THEIRS}
         deepest = sorted((-self.depth(commit), commit) for commit in sides)
         unshared = set(sides)
@@ -61,11 +72,18 @@ class Ancestry:
                 if parent not in sides:
                     heapq.heappush(deepest, (-self.depth(parent), parent))
                 sides[parent] = sides.get(parent, 0) | sides[commit]
-                (unshared.discard if sides[parent] == _BOTH else unshared.add)(parent)
+                if sides[parent] == _BOTH:
+                    unshared.discard(parent)
+                else:
+                    unshared.add(parent)
         return (
             {commit for commit, side in sides.items() if side == _OURS},
             {commit for commit, side in sides.items() if side == _THEIRS},
         )
 
     def contains(self, tip: Oid, commit: Oid) -> bool:
-        return self.depth(commit) <= self.depth(tip) and not self.exclusive_commits(commit, tip)[0]
+        """Whether `commit` is `tip` or one of its ancestors."""
+        if self.depth(commit) > self.depth(tip):
+            return False
+        missing_from_tip, _ = self.exclusive_commits(commit, tip)
+        return not missing_from_tip

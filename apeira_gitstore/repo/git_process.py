@@ -28,7 +28,7 @@ _REPOSITORY_VARIABLES = (
     "GIT_NAMESPACE",
 )
 _NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never"}
-_FIXED = {
+_FIXED_VARIABLES = {
     "LANGUAGE": "en",
     "GIT_DEFAULT_REF_FORMAT": "files",
     "GIT_DEFAULT_HASH": "sha1",
@@ -43,6 +43,8 @@ _NOISE = re.compile(
 
 
 class Finished(NamedTuple):
+    """The outcome of a `git` command, with its standard output and standard error."""
+
     succeeded: bool
     output: str
     errors: str
@@ -51,8 +53,9 @@ class Finished(NamedTuple):
     def reason(self) -> str:
         """Git's error message on one line, without its progress meters and hints."""
         lines = (line.strip() for line in self.errors.split("\n") if "\r" not in line.rstrip())
-        said = [line for line in lines if not _NOISE.match(line)]
-        return " ".join(said[:_MOST_LINES])[:1000].rstrip(".") or "git gave no reason"
+        significant = [line for line in lines if not _NOISE.match(line)]
+        reason = " ".join(significant[:_MOST_LINES])[:1000].rstrip(".")
+        return reason or "git gave no reason"
 
 
 @dataclass(frozen=True)
@@ -85,11 +88,10 @@ class Git:
             os.pwrite(source.fileno(), input, 0)
             process = await self._start(args, source, output or printed, errors)
             try:
-                await (
-                    process.wait()
-                    if no_timeout or self.interactive
-                    else _wait_unless_silent(process, errors)
-                )
+                if no_timeout or self.interactive:
+                    await process.wait()
+                else:
+                    await _wait_unless_silent(process, errors)
             finally:
                 if process.returncode is None:
                     await self._end(process)
@@ -111,7 +113,7 @@ class Git:
                 stdin=source,
                 stdout=output,
                 stderr=errors,
-                env={**env, **_FIXED},
+                env={**env, **_FIXED_VARIABLES},
                 start_new_session=not self.interactive,
             )
         except FileNotFoundError:
@@ -123,30 +125,40 @@ class Git:
         """Build the options that select the repository, as `safe.bareRepository` requires."""
         if self.folder is None:
             return []
+        options = ["-C", str(self.folder)]
         is_bare = not (self.folder / ".git").exists()
-        return ["-C", str(self.folder), *(["--git-dir=."] if is_bare else [])]
+        if is_bare:
+            options.append("--git-dir=.")
+        return options
 
     async def _end(self, process: asyncio.subprocess.Process) -> None:
         """Stop the process, with SIGTERM first so that Git can remove its locks."""
         for each in (signal.SIGTERM, signal.SIGKILL):
             with suppress(ProcessLookupError):
-                (os.kill if self.interactive else os.killpg)(process.pid, each)
+                if self.interactive:
+                    os.kill(process.pid, each)
+                else:
+                    os.killpg(process.pid, each)
             if await _exits(process, _GRACE_SECONDS):
                 return
 
 
 async def _wait_unless_silent(process: asyncio.subprocess.Process, progress: IO[bytes]) -> None:
-    said = 0
+    """Wait for the process to exit. Raise if it stops writing to `progress` for too long."""
+    last_size = 0
     while not await _exits(process, SILENCE_SECONDS):
-        if said == (said := os.fstat(progress.fileno()).st_size):
+        size = os.fstat(progress.fileno()).st_size
+        if size == last_size:
             raise SyncError(
                 "storage",
                 f"`git` was silent for {SILENCE_SECONDS:g} seconds and was ended. The host "
                 "may be unreachable, or a login helper may be waiting for an answer.",
             )
+        last_size = size
 
 
 async def _exits(process: asyncio.subprocess.Process, seconds: float) -> bool:
+    """Wait up to `seconds` for the process to exit, and return whether it has."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await process.wait()

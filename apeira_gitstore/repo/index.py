@@ -16,11 +16,15 @@ _FIELDS = struct.Struct(">10L20sH")  # Two times, device, inode, mode, owner, si
 _MTIME = slice(8, 16)
 _SIZE = slice(36, 40)
 _OID = slice(40, 60)
-_EXTENDED, _STAGE = 0x40, 0x30  # In the first byte of the flags.
+# Masks for the first byte of the flags.
+_EXTENDED = 0x40
+_STAGE = 0x30
 _CHECKSUM_SIZE = 20
 
 
 class Index:
+    """The entries of an index file, each held as the bytes that Git stores for it."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._clear()
@@ -28,7 +32,7 @@ class Index:
     def _clear(self) -> None:
         self._entries: dict[bytes, bytes] = {}
         self._content: bytearray | None = None  # The encoded file, while appends keep it sorted.
-        self._racy: list[bytes] = []
+        self._racy: list[bytes] = []  # The files that are at least as new as the index.
         self._checksum: bytes | None = None  # Of the file on disk that `_entries` matches.
 
     def refresh(self) -> bool:
@@ -38,10 +42,11 @@ class Index:
         self._clear()
         try:
             with self.path.open("rb") as file:
-                content, written = file.read(), int(os.fstat(file.fileno()).st_mtime)
+                content = file.read()
+                written = int(os.fstat(file.fileno()).st_mtime)
         except FileNotFoundError:
             return False
-        if not _is_whole(content):
+        if not _is_intact(content):
             return False
         try:
             self._entries = self._split(content)
@@ -64,12 +69,16 @@ class Index:
         Git rereads only files as new as the index. So, as Git does, zero the recorded size of each
         such file that has changed.
         """
-        since = int(self.path.stat().st_mtime).to_bytes(4) if self._racy else b""
+        if not self._racy:
+            return
+        since = int(self.path.stat().st_mtime).to_bytes(4)
         self._racy = [name for name in self._racy if self._entries.get(name, b"")[_MTIME] >= since]
         for name in self._racy:
             with suppress(FileNotFoundError, NotADirectoryError):
-                now = divmod(os.lstat(os.path.join(bytes(root), name)).st_mtime_ns, 10**9)
-                if struct.unpack(">LL", (entry := self._entries[name])[_MTIME]) != now:
+                status = os.lstat(os.path.join(bytes(root), name))
+                entry = self._entries[name]
+                recorded_mtime = struct.unpack(">LL", entry[_MTIME])
+                if recorded_mtime != divmod(status.st_mtime_ns, 10**9):
                     self._set(name, entry[: _SIZE.start] + bytes(4) + entry[_SIZE.stop :])
 
     def oid(self, name: bytes) -> Oid | None:
@@ -78,12 +87,16 @@ class Index:
 
     def put(self, name: bytes, leaf: Leaf, status: os.stat_result | None) -> None:
         """Add or replace an entry. Without `status`, Git will compare the file's content."""
-        numbers: tuple[int, ...] = (0,) * 6 + (leaf[0], 0, 0, 0)
+        mode, oid = leaf
+        numbers: tuple[int, ...]
         if status:
             times = (*divmod(status.st_ctime_ns, 10**9), *divmod(status.st_mtime_ns, 10**9))
-            rest = (status.st_dev, status.st_ino, leaf[0], status.st_uid, status.st_gid)
+            rest = (status.st_dev, status.st_ino, mode, status.st_uid, status.st_gid)
             numbers = tuple(each % 2**32 for each in (*times, *rest, status.st_size))
-        self._set(name, _padded(_FIELDS.pack(*numbers, unhexlify(leaf[1]), len(name)) + name))
+        else:
+            numbers = (0, 0, 0, 0, 0, 0, mode, 0, 0, 0)
+        fields = _FIELDS.pack(*numbers, unhexlify(oid), len(name))
+        self._set(name, _padded(fields + name))
 
     def remove(self, name: bytes) -> None:
         self._checksum = self._content = None
@@ -109,27 +122,31 @@ class Index:
     def _split(self, content: bytes) -> dict[bytes, bytes]:
         """Split the file into version 3 entries, by path. Optional extensions are dropped."""
         _, version, count = _HEADER.unpack_from(content)
-        entries, at, name = {}, _HEADER.size, b""
+        entries = {}
+        at = _HEADER.size
+        name = b""
         for _ in range(count):
             flags = content[at + 60]
-            start = at + (64 if flags & _EXTENDED else 62)
+            name_start = at + (64 if flags & _EXTENDED else 62)
             if version < 4:
-                name = content[start : content.index(0, start)]
-                entry = content[at : at + (start - at + len(name) + 8 & ~7)]
+                name = content[name_start : content.index(0, name_start)]
+                padded_size = (name_start - at + len(name) + 8) & ~7
+                entry = content[at : at + padded_size]
                 at += len(entry)
-            else:  # Version 4 stores how much to cut from the previous name, and a suffix to add.
-                fields, dropped, byte = content[at:start], -1, 128
-                while byte & 128:
-                    byte = content[start]
-                    dropped, start = (dropped + 1) << 7 | byte & 127, start + 1
-                at = content.index(0, start) + 1
-                name = name[: len(name) - dropped] + content[start : at - 1]
+            else:
+                fields = content[at:name_start]
+                name, at = _read_compressed_name(content, name_start, previous=name)
                 entry = _padded(fields + name)
             if flags & _STAGE:
                 raise SessionError(
                     "conflict", f"{os.fsdecode(name)!r} has a merge conflict. Resolve it first."
                 )
             entries[name] = entry
+        self._check_extensions(content, at)
+        return entries
+
+    def _check_extensions(self, content: bytes, at: int) -> None:
+        """Raise if an extension from the offset `at` on is one that cannot be dropped."""
         while at < len(content) - _CHECKSUM_SIZE:
             if content[at : at + 1].islower():  # Lower case marks a required extension.
                 raise SessionError(
@@ -138,7 +155,6 @@ class Index:
                     "Delete it and run `git reset`, with core.splitIndex and index.sparse off.",
                 )
             at += 8 + int.from_bytes(content[at + 4 : at + 8])
-        return entries
 
     def _checksum_on_disk(self) -> bytes | None:
         try:
@@ -149,11 +165,26 @@ class Index:
             return None
 
 
+def _read_compressed_name(content: bytes, at: int, previous: bytes) -> tuple[bytes, int]:
+    """Read a path of a version 4 index, and return it with the offset of the next entry.
+
+    It is stored as the number of bytes to cut from the previous path, then a suffix to add.
+    """
+    dropped = -1
+    byte = 128
+    while byte & 128:
+        byte = content[at]
+        dropped = (dropped + 1) << 7 | byte & 127
+        at += 1
+    end = content.index(0, at)
+    return previous[: len(previous) - dropped] + content[at:end], end + 1
+
+
 def _padded(entry: bytes) -> bytes:
     return entry + bytes(8 - len(entry) % 8)
 
 
-def _is_whole(content: bytes) -> bool:
+def _is_intact(content: bytes) -> bool:
     """Verify the header and the checksum, which is zero under `index.skipHash`."""
     body, checksum = content[:-_CHECKSUM_SIZE], content[-_CHECKSUM_SIZE:]
     return body.startswith(b"DIRC") and checksum in (hashlib.sha1(body).digest(), bytes(20))

@@ -14,14 +14,14 @@ from apeira_gitstore.repo.repository import Repository
 _BESIDES_REFS = ("--reflog", "--indexed-objects")
 
 Listing = dict[Oid, bytes]
-"""Objects, each with a path at which it was found, or else an empty one."""
+"""Maps objects to a path at which each was found. The path is empty if there is none."""
 
 
 class Inventory:
-    """What the refs, reflogs, stashes and working trees reach.
+    """Lists the objects that the refs, reflogs, stashes and working trees reach.
 
-    Commits that an erasure leaves alone can be settled: they are walked once, and count as
-    reachable from then on.
+    An erasure asks several times. To save work it can `settle` the tips that it leaves alone:
+    those are walked once, and count as reachable from then on.
     """
 
     def __init__(self, repository: Repository) -> None:
@@ -30,7 +30,7 @@ class Inventory:
         self._settled: Listing = {}
 
     def settle(self, tips: Iterable[Oid]) -> Listing:
-        """List what these tips reach, and settle them in place of any earlier ones."""
+        """List what these tips reach, and remember it in place of any earlier call's result."""
         self._tips = set(tips)
         self._settled = list_objects(self._repository, self._tips) if self._tips else {}
         return self._settled
@@ -41,18 +41,21 @@ class Inventory:
             return list_objects(repository, (), (), "--all", *_BESIDES_REFS)
         # Telling Git to stop at the settled tips would have it read all their trees again.
         refs = Git(repository.path).check("rev-parse", "--all").encode().split()
-        heads = (repository.refs.read("HEAD"), *(each.head() for each in repository.worktrees()))
-        tips = {*refs, *(each for each in heads if isinstance(each, bytes))} - self._tips
+        heads = [repository.refs.read("HEAD"), *(each.head() for each in repository.worktrees())]
+        detached_heads = [each for each in heads if isinstance(each, bytes)]
+        tips = {*refs, *detached_heads} - self._tips
         return self._settled | list_objects(repository, tips, (), *_BESIDES_REFS)
 
     def take(self) -> tuple[Listing, set[Oid]]:
-        """Return the reachable objects, and the others."""
+        """Return the reachable objects, and the ids of the stored objects that are unreachable."""
         folder = self._repository.common_dir / "objects"
-        # No pack is being merged, or waiting for its ref. Whoever cannot lock destroys nothing.
+        # Under the lock, no pack is being merged or waiting for its ref. A read-only store
+        # cannot be locked, but nothing can be deleted from it either.
         with self._repository.locked() if os.access(folder, os.W_OK) else nullcontext():
             packs = open_packs(folder.glob("pack/*.idx"))
         stored = {hexlify(name) for pack in packs for name in pack.names()}
-        stored |= {bytes(each)[-41:].replace(b"/", b"") for each in folder.glob("??/" + "?" * 38)}
+        for loose in folder.glob("??/" + "?" * 38):
+            stored.add(bytes(loose)[-41:].replace(b"/", b""))
         reachable = self.reachable()
         return reachable, stored - reachable.keys()
 

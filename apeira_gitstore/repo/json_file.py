@@ -18,8 +18,10 @@ class JsonFile:
 
     def read(self) -> Mapping[str, Any]:
         try:
-            if (stamp := disk.stamp(os.stat(self.path))) != self._stamp:
-                self._content, self._stamp = json.loads(self.path.read_bytes()), stamp
+            stamp = disk.stamp(os.stat(self.path))
+            if stamp != self._stamp:
+                self._content = json.loads(self.path.read_bytes())
+                self._stamp = stamp
         except FileNotFoundError:
             return {}
         except ValueError:
@@ -29,10 +31,11 @@ class JsonFile:
         return self._content
 
     def update(self, values: Mapping[str, Any]) -> None:
-        """Set these keys durably, and remove those that have `None`. Call while writing."""
+        """Set these keys durably, and remove those that have `None`. Hold the write lock."""
         old = self.read()
         new = {**old, **values}
-        for key in (key for key, value in values.items() if value is None):
-            del new[key]
+        for key, value in values.items():
+            if value is None:
+                del new[key]
         if new != old:
             disk.replace_durably(self.path, json.dumps(new).encode())

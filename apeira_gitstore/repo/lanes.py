@@ -1,4 +1,4 @@
-"""The threads that work on a repository, and how long work gives way to the sessions."""
+"""The threads that work on a repository, and the pauses that keep sessions responsive."""
 
 import threading
 import time
@@ -13,9 +13,10 @@ from apeira.backend import disk
 T = TypeVar("T")
 
 Lane = Literal["sessions", "listing", "background"]
-"""A kind of work with a thread and caches of its own. Lanes meet only on disk, as processes do."""
+"""A kind of work, with its own thread and caches. Like processes, lanes share only the disk."""
 
-_LONGEST_WAIT_SECONDS, _SHORTEST_RUN_SECONDS = 0.03, 0.005
+_LONGEST_WAIT_SECONDS = 0.03
+_SHORTEST_RUN_SECONDS = 0.005
 
 _sessions_are_idle = threading.Event()
 _sessions_are_idle.set()
@@ -28,7 +29,10 @@ class LaneThread:
     def __init__(self, lane: Lane, shared_permissions: int) -> None:
         self._lane = lane
         self._executor = ThreadPoolExecutor(
-            1, f"apeira-{lane}", disk.shared_permissions.set, (shared_permissions,)
+            max_workers=1,
+            thread_name_prefix=f"apeira-{lane}",
+            initializer=disk.shared_permissions.set,
+            initargs=(shared_permissions,),
         )
 
     def submit(self, work: Callable[..., T], *args: object) -> Future[T]:
@@ -56,9 +60,10 @@ def yield_to_sessions() -> None:
 
 
 @contextmanager
-def without_giving_way() -> Iterator[None]:
-    """Keep running during the block, as the sessions may be waiting for it to end."""
-    before, _current.runs_until = getattr(_current, "runs_until", inf), inf
+def without_yielding() -> Iterator[None]:
+    """Turn `yield_to_sessions` off for a block that the sessions may be waiting for."""
+    before = getattr(_current, "runs_until", inf)
+    _current.runs_until = inf
     try:
         yield
     finally:

@@ -19,12 +19,15 @@ _CONFIG = """\
 
 def is_repository(folder: Path) -> bool:
     dot_git = folder / ".git"
-    return dot_git.is_file() or any(
+    if dot_git.is_file():
+        return True
+    return any(
         (each / "HEAD").is_file() and (each / "objects").is_dir() for each in (dot_git, folder)
     )
 
 
 def other_files(folder: Path) -> set[str]:
+    """List what a folder holds besides a repository, even an unfinished one."""
     return set(os.listdir(folder)) - {".git", ".DS_Store", _UNFINISHED_HEAD}
 
 

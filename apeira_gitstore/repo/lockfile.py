@@ -76,6 +76,7 @@ class LockFile:
                 disk.sync(file.fileno())
 
     def rename(self) -> None:
+        """Move the filled lock into the place of the locked file."""
         os.replace(self._lock, self._target)
 
     def _acquire(self) -> None:
@@ -94,6 +95,7 @@ class LockFile:
         )
 
     def release(self) -> None:
+        """Remove the lock if it is still ours, and then the files that prove it."""
         with suppress(FileNotFoundError, NotADirectoryError):
             if os.path.samefile(self._lock, self._proof):
                 os.unlink(self._lock)

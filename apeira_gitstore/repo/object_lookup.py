@@ -15,14 +15,17 @@ from apeira_gitstore.repo.packfile import DAMAGE, LARGEST_OBJECT, Pack, Raw
 
 _KINDS = {1: b"commit", 2: b"tree", 3: b"blob", 4: b"tag"}
 
-_MOST_OPEN = 24  # Each holds up to two descriptors.
+_MOST_OPEN_PACKS = 24  # Each holds up to two descriptors.
 _MAX_ALTERNATE_DEPTH = 5
 _INDEX_BYTES_IN_A_SHARE = 2**21
 _READS_BETWEEN_RELEASES = 4096
 
 
 class Share(NamedTuple):
-    """One of some equal parts of a pack, or with no index the loose objects."""
+    """A piece of the stored objects that one process can verify.
+
+    It is one of the `parts` of a pack or, without an `index_file`, all the loose objects.
+    """
 
     index_file: Path | None
     part: int = 0
@@ -30,6 +33,8 @@ class Share(NamedTuple):
 
 
 class ObjectLookup:
+    """Reads objects by their binary ids. `saw_damage` is set on meeting a corrupt copy."""
+
     def __init__(self, folder: Path) -> None:
         self._top = folder
         self._folders = [folder]
@@ -55,11 +60,15 @@ class ObjectLookup:
                 continue
             except DAMAGE:
                 self.saw_damage = True
-        return next(filter(None, (self._from_pack(pack, name) for pack in self._opening())), None)
+        for pack in self._open_the_others():
+            if raw := self._from_pack(pack, name):
+                return raw
+        return None
 
     def starting_with(self, prefix: str) -> set[str]:
+        """Find the hexadecimal ids that start with a prefix of at least two digits."""
         self.refresh()
-        packs = chain(self._open[:], self._opening())
+        packs = chain(self._open[:], self._open_the_others())
         names = [name.hex() for pack in packs for name in pack.names(int(prefix[:2], 16))]
         for folder in self._folders:
             names += (prefix[:2] + each.name for each in folder.glob(f"{prefix[:2]}/*"))
@@ -90,17 +99,20 @@ class ObjectLookup:
                 yield name, False
 
     def refresh(self) -> None:
+        """List the packs and alternates again."""
         self._folders = list(_with_alternates(self._top, _MAX_ALTERNATE_DEPTH))
         present = {path for folder in self._folders for path in _indexes(folder / "pack")}
         self._open = [pack for pack in self._open if pack.index_path in present]
         self._closed = list(present - {pack.index_path for pack in self._open})
 
     def close(self) -> None:
-        self._open, self._closed = [], []
+        self._open = []
+        self._closed = []
 
     def _from_pack(self, pack: Pack, name: bytes) -> Raw | None:
         try:
-            if (offset := pack.offset_of(name)) is None:
+            offset = pack.offset_of(name)
+            if offset is None:
                 return None
             raw = _checked(name, pack.read(offset))
         except FileNotFoundError:  # It has been merged into another.
@@ -113,7 +125,7 @@ class ObjectLookup:
             self._open.insert(0, pack)
         return raw
 
-    def _opening(self) -> Iterator[Pack]:
+    def _open_the_others(self) -> Iterator[Pack]:
         """Open and yield each closed pack, closing others to stay within the limit."""
         for path in self._closed[:]:
             self._closed.remove(path)
@@ -123,13 +135,14 @@ class ObjectLookup:
                 continue
             except DAMAGE:
                 continue
-            if len(self._open) == _MOST_OPEN:
+            if len(self._open) == _MOST_OPEN_PACKS:
                 self._closed.append(self._open.pop().index_path)
             self._open.append(pack)
             yield pack
 
 
 def name_of(kind: int, content: bytes) -> bytes:
+    """Compute an object's binary id."""
     return hashlib.sha1(b"%b %d\0%b" % (_KINDS[kind], len(content), content)).digest()
 
 
@@ -162,7 +175,8 @@ def _loose(path: str) -> Raw:
     with open(path, "rb", buffering=0) as file:
         whole = isal_zlib.decompressobj().decompress(file.readall(), LARGEST_OBJECT)
     header, _, content = whole.partition(b"\0")
-    return {word: kind for kind, word in _KINDS.items()}[header.partition(b" ")[0]], content
+    kinds = {word: kind for kind, word in _KINDS.items()}
+    return kinds[header.partition(b" ")[0]], content
 
 
 def _indexes(folder: Path) -> list[Path]:

@@ -28,7 +28,10 @@ RawTree = tuple[bytes, bytes]
 
 Signer = Callable[[bytes], bytes]
 
-BLOB, TREE, COMMIT, TAG = Blob.type_num, Tree.type_num, Commit.type_num, Tag.type_num
+BLOB = Blob.type_num
+TREE = Tree.type_num
+COMMIT = Commit.type_num
+TAG = Tag.type_num
 
 _LINKS = re.compile(rb"tree ([0-9a-f]{40})\n((?:parent [0-9a-f]{40}\n)*)")
 _zone = lru_cache(maxsize=64)(format_timezone)
@@ -107,9 +110,11 @@ class Objects:
         return items_in(self.tree_content(oid)) if oid else {}
 
     def _commit(self, oid: Oid) -> CommitLinks:
-        if not (links := _LINKS.match(self._read(oid, Commit.type_num))):
+        links = _LINKS.match(self._read(oid, Commit.type_num))
+        if not links:
             raise DamagedObjectError.of(oid, "is malformed")
-        return CommitLinks(links[1], tuple(links[2].split()[1::2]))
+        parents = links[2].split()[1::2]  # Every other word is "parent".
+        return CommitLinks(links[1], tuple(parents))
 
     def commit_text(self, oid: Oid) -> CommitText:
         try:
@@ -175,7 +180,7 @@ class Objects:
             self._unwritten.add_delta(name, base_name, len(old), shared, rest)
         return name, content
 
-    def keep_at_hand(self, trees: Iterable[RawTree]) -> None:
+    def cache_trees(self, trees: Iterable[RawTree]) -> None:
         """Put trees that have been added into the cache, as the next write will read them."""
         for name, content in trees:
             self._remember(hexlify(name), (TREE, content))
@@ -207,32 +212,42 @@ class Objects:
             yield
 
     def discard(self) -> None:
+        """Drop the objects that were added and not written."""
         if self._unwritten:
-            self._unwritten, self._recent, self._older = PackBuilder(), {}, {}
+            self._unwritten = PackBuilder()
+            self._recent = {}
+            self._older = {}
 
     def close(self) -> None:
         self._lookup.close()
-        self._recent, self._older = {}, {}
+        self._recent = {}
+        self._older = {}
         self.tree.cache_clear()
         self.commit.cache_clear()
 
     def _add(self, kind: int, content: bytes) -> Oid:
         name = name_of(kind, content)
         self._unwritten.add(name, kind, content)
-        self._remember(oid := hexlify(name), (kind, content))
+        oid = hexlify(name)
+        self._remember(oid, (kind, content))
         return oid
 
     def _read(self, oid: Oid, expected: int) -> bytes:
-        if (raw := self._recent.get(oid)) is None:
-            self._remember(oid, raw := self._older.get(oid) or self._find(oid))
-        if raw[0] != expected:
+        raw = self._recent.get(oid)
+        if raw is None:
+            raw = self._older.get(oid) or self._find(oid)
+            self._remember(oid, raw)
+        kind, content = raw
+        if kind != expected:
             raise DamagedObjectError.of(oid, "is of the wrong type")
-        return raw[1]
+        return content
 
     def _find(self, oid: Oid) -> Raw:
-        name, lookup = unhexlify(oid), self._lookup
-        if (offset := self._unwritten.offset_of(name)) is not None:
+        name = unhexlify(oid)
+        offset = self._unwritten.offset_of(name)
+        if offset is not None:
             return self._unwritten.read(offset)
+        lookup = self._lookup
         lookup.saw_damage = False
         for pause in (0.0, 0.0, 0.01, 0.1):
             if raw := lookup.find(name):
@@ -250,5 +265,6 @@ class Objects:
     def _remember(self, oid: Oid, raw: Raw) -> None:
         if len(raw[1]) <= _LARGEST_RECENT:
             if len(self._recent) == _RECENT_OBJECTS:
-                self._recent, self._older = {}, self._recent
+                self._older = self._recent
+                self._recent = {}
             self._recent[oid] = raw

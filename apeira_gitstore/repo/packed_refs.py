@@ -14,6 +14,8 @@ _LINE = re.compile(rb"(?m)^(\w+ (.+)\n(?:\^\w+\n)?)")  # A ref, and what its tag
 
 
 class PackedRefs:
+    """A snapshot of the file's content. `stamp` identifies the version that was read."""
+
     def __init__(self, content: bytes, stamp: object = None) -> None:
         self.content = content
         self.stamp = stamp
@@ -32,7 +34,10 @@ class PackedRefs:
     def get(self, name: str) -> bytes | None:
         wanted = os.fsencode(name)
         at = self.content.find(b" %b\n" % wanted, *self._range(wanted, wanted + b"\0"))
-        return None if at < 0 else self.content[self.content.rfind(b"\n", 0, at) + 1 : at]
+        if at < 0:
+            return None
+        line_start = self.content.rfind(b"\n", 0, at) + 1
+        return self.content[line_start:at]
 
     def names(self, prefix: str) -> list[str]:
         """List the refs that start with `prefix`, with the prefix removed."""
@@ -49,6 +54,7 @@ class PackedRefs:
         return list(map(os.fsdecode, found))
 
     def some_names(self, prefix: str, count: int) -> list[str]:
+        """List up to `count` of the refs that start with `prefix`, with the prefix removed."""
         wanted = os.fsencode(prefix)
         pattern = re.compile(b" %b(.*)" % re.escape(wanted))
         found = pattern.finditer(self.content, *self._range(wanted, wanted + b"\xff"))
@@ -78,16 +84,22 @@ class PackedRefs:
         return found
 
     def may_clash(self, heads: str, branch: str) -> bool:
-        """Whether a ref is a folder above a branch or inside it, or spells one in another case."""
+        """Whether a new branch may clash with a packed ref.
+
+        It may if a ref has the name of one of its folders, is inside it, or differs only in case.
+        """
         for path in accumulate(branch.split("/"), "{}/{}".format):
             folded = f" {fold_case(heads + path)}"
             if f"{folded}\n" in self._folded:
                 return True
-            if alike := self._folded.count(f"{folded}/"):
-                if path == branch or alike != self.content.count(os.fsencode(f" {heads}{path}/")):
-                    return True
-            else:
+            in_any_case = self._folded.count(f"{folded}/")
+            if not in_any_case:
                 break
+            if path == branch:
+                return True
+            in_this_case = self.content.count(os.fsencode(f" {heads}{path}/"))
+            if in_any_case != in_this_case:
+                return True
         return False
 
     def changed(self, tips: Mapping[str, bytes | None]) -> bytes:
@@ -104,11 +116,15 @@ class PackedRefs:
 
     def _range(self, low: bytes, high: bytes) -> tuple[int, int]:
         """Bisect to a byte range that holds every name with `low <= name < high`."""
-        content, start, end = self.content, 0, len(self.content)
+        content = self.content
+        start, end = 0, len(content)
         while self._is_sorted and end - start > 4096:
             line = content.find(b"\n", content.find(b" refs/", (start + end) // 2)) + 1
             name = content[content.rfind(b" ", 0, line) + 1 : line - 1]
             if low <= name < high or not start < line < end:
                 break
-            start, end = (line, end) if name < low else (start, line)
+            if name < low:
+                start = line
+            else:
+                end = line
         return start, end

@@ -25,7 +25,8 @@ Buffer = bytes | bytearray | mmap.mmap
 Raw = tuple[int, bytes]
 """An object's type number and content."""
 
-_OFS_DELTA, _REF_DELTA = 6, 7
+_OFS_DELTA = 6
+_REF_DELTA = 7
 _NAME = 20  # An object's "name" is its binary SHA-1.
 _HEADER_SIZE = 12
 _INDEX_HEADER = b"\xfftOc\0\0\0\2"
@@ -60,7 +61,9 @@ class PackBody:
         raise NotImplementedError
 
     def read(self, offset: int) -> Raw:
-        body, bases = self.body, self._bases
+        """Read the object at an offset, following its chain of deltas down to a whole object."""
+        body = self.body
+        bases = self._bases
         deltas = []
         while (found := bases.get(offset)) is None:
             kind, size, start, base = self._header(body, offset)
@@ -81,21 +84,29 @@ class PackBody:
 
     def _header(self, body: Buffer, offset: int) -> tuple[int, int, int, int | None]:
         """Parse an object's header into its type, size, data offset and delta base's offset."""
-        byte, at = body[offset], offset + 1
-        kind, size, shift = byte >> 4 & 7, byte & 15, 4
-        while byte & 128:
+        byte = body[offset]
+        at = offset + 1
+        kind = byte >> 4 & 7
+        size = byte & 15
+        shift = 4
+        while byte & 128:  # The high bit says that another byte of the size follows.
             byte = body[at]
-            size, shift, at = size | (byte & 127) << shift, shift + 7, at + 1
+            size |= (byte & 127) << shift
+            shift += 7
+            at += 1
         if kind == _REF_DELTA:
-            if (base := self.offset_of(bytes(body[at : at + _NAME]))) is None:
+            base = self.offset_of(bytes(body[at : at + _NAME]))
+            if base is None:
                 raise ValueError("a delta without its base")
             return kind, size, at + _NAME, base
         if kind != _OFS_DELTA:
             return kind, size, at, None
-        distance, byte = -1, 128
+        distance = -1
+        byte = 128
         while byte & 128:
             byte = body[at]
-            distance, at = (distance + 1) << 7 | byte & 127, at + 1
+            distance = (distance + 1) << 7 | byte & 127
+            at += 1
         return kind, size, at, offset - distance
 
     def _remember(self, offset: int, raw: Raw) -> Raw:
@@ -126,20 +137,23 @@ class Pack(PackBody):
         return _contents(self.index_path.with_suffix(".pack"))
 
     def offset_of(self, name: bytes) -> int | None:
+        """Find an object in the index: narrow down its sorted names, then scan the last few."""
         index = self._index
         low, high = self._fanout[name[0]], self._fanout[name[0] + 1]
         if high - low > _SCANNED_NAMES:  # Hashes are spread evenly, so a guess is seldom far off.
             guess = low + ((high - low) * (name[1] << 8 | name[2]) >> 16)
-            first, last = (
-                max(low, guess - _SCANNED_NAMES // 2),
-                min(high, guess + _SCANNED_NAMES // 2),
-            )
+            first = max(low, guess - _SCANNED_NAMES // 2)
+            last = min(high, guess + _SCANNED_NAMES // 2)
             near = index[_NAMES_START + first * _NAME : _NAMES_START + last * _NAME]
             if near[:_NAME] <= name <= near[-_NAME:]:
                 low, high = first, last
         while high - low > _SCANNED_NAMES:
-            at = _NAMES_START + (middle := (low + high) // 2) * _NAME
-            low, high = (low, middle) if name < index[at : at + _NAME] else (middle, high)
+            middle = (low + high) // 2
+            at = _NAMES_START + middle * _NAME
+            if name < index[at : at + _NAME]:
+                high = middle
+            else:
+                low = middle
         at = index[_NAMES_START + low * _NAME : _NAMES_START + high * _NAME].find(name)
         if at < 0:
             return None
@@ -150,24 +164,32 @@ class Pack(PackBody):
         return int(offset)
 
     def names(self, first_byte: int | None = None) -> list[bytes]:
-        low, high = (0, self._count) if first_byte is None else self._fanout[first_byte:][:2]
+        """List the binary ids of all objects, or of those that start with a byte."""
+        if first_byte is None:
+            low, high = 0, self._count
+        else:
+            low, high = self._fanout[first_byte : first_byte + 2]
         table = bytes(self._index[_NAMES_START + low * _NAME : _NAMES_START + high * _NAME])
         return [table[at : at + _NAME] for at in range(0, len(table), _NAME)]
 
     def offsets_and_names(self, part: int = 0, parts: int = 1) -> list[tuple[int, bytes]]:
-        """List the offset and name of each object in one of some parts of the pack, in order."""
+        """List the offset and name of each object in one slice of the pack, in order."""
         offsets = array(
             "I", self._index[self._offsets_start : self._offsets_start + 4 * self._count]
         )
         if sys.byteorder == "little":
             offsets.byteswap()
         size = min(len(self.body), _LARGE_OFFSET) // parts
-        low, high = part * size, (part + 1) * size if part + 1 < parts else 2**32
+        low = part * size
+        is_last_part = part + 1 >= parts
+        high = 2**32 if is_last_part else low + size
         located = []
         for at in [at for at, offset in enumerate(offsets) if low <= offset < high]:
             name = bytes(self._index[_NAMES_START + at * _NAME : _NAMES_START + (at + 1) * _NAME])
-            is_wide = offsets[at] >= _LARGE_OFFSET
-            located.append((self.offset_of(name) or 0 if is_wide else offsets[at], name))
+            offset = offsets[at]
+            if offset >= _LARGE_OFFSET:
+                offset = self.offset_of(name) or 0
+            located.append((offset, name))
         return sorted(located)
 
     def checksums_match(self) -> bool:
@@ -188,8 +210,12 @@ class Pack(PackBody):
                 each.madvise(mmap.MADV_DONTNEED)
 
     def movable_entries(self) -> dict[bytes, bytes]:
-        """Map each name to its packed bytes, with offset deltas made ref deltas for reuse."""
-        body, index = bytes(self.body), bytes(self._index)
+        """Map each name to its packed bytes, in a form that can be copied into another pack.
+
+        A delta that gives its base by offset is changed to give it by name.
+        """
+        body = bytes(self.body)
+        index = bytes(self._index)
         if not self.checksums_match():
             raise ValueError("a wrong checksum")
         offsets = struct.unpack_from(f">{self._count}L", index, self._offsets_start)
@@ -234,6 +260,7 @@ class PackBuilder(PackBody):
         dulwich would search for the common prefix again, which makes a bulk append much slower.
         """
         sizes = _varint(base_size), _varint(shared + len(rest))
+        # 0xf0 copies from the start of the base, and is followed by a length of three bytes.
         delta = b"%b%b\xf0%b" % (*sizes, shared.to_bytes(3, "little"))
         while rest:
             piece, rest = rest[:127], rest[127:]
@@ -263,7 +290,8 @@ class PackBuilder(PackBody):
 
     def _index(self, checksum: bytes) -> bytes:
         names = sorted(self._offsets)
-        offsets, large = list(map(self._offsets.__getitem__, names)), list[int]()
+        offsets = list(map(self._offsets.__getitem__, names))
+        large: list[int] = []
         if len(self._body) >= _LARGE_OFFSET:
             for at, offset in enumerate(offsets):
                 if offset >= _LARGE_OFFSET:
@@ -302,8 +330,10 @@ def _inflated(stream: Buffer, size: int) -> bytes:
 
 def _patched(base: bytes, delta: bytes) -> bytes:
     """Apply a delta: two sizes, then instructions that copy from the base or insert."""
-    at, parts, size = 0, [], 0
-    for _ in range(2):
+    parts = []
+    at = 0
+    size = 0
+    for _ in range(2):  # Skip the sizes.
         while delta[at] & 128:
             at += 1
         at += 1
@@ -315,9 +345,11 @@ def _patched(base: bytes, delta: bytes) -> bytes:
             for shift in _SHIFTS[command & 127]:
                 fields |= delta[at] << shift
                 at += 1
-            offset, length = fields & 0xFFFFFFFF, fields >> 32 or 0x10000
+            offset = fields & 0xFFFFFFFF
+            length = (fields >> 32) or 0x10000  # Git writes this length as zero.
             parts.append(base[offset : offset + length])
-            if (size := size + length) > LARGEST_OBJECT:
+            size += length
+            if size > LARGEST_OBJECT:
                 raise ValueError("an object of over 1 GiB")
         else:
             parts.append(delta[at : at + command])

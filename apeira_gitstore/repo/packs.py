@@ -1,4 +1,4 @@
-"""Writing packs durably, and merging ours so that they stay few. Call while writing."""
+"""Writing packs durably, and merging ours so that they stay few. Hold the write lock."""
 
 import logging
 import math
@@ -23,6 +23,8 @@ _LARGEST_MERGE = 16 * 2**20  # Bounds how long one write can be held up.
 
 
 class PackFolder:
+    """The `objects/pack` folder of a repository."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._sizes: dict[str, int] = {}  # A pack is named after its content, so never stale.
@@ -55,8 +57,8 @@ class PackFolder:
         """Remove what a failed writer left. Return our packs, and the folder's files."""
         files = os.listdir(self._folder)
         present = set(files)
-        ours = {each[:-4] for each in files if each.endswith(".idx") and each.startswith(_PREFIX)}
-        ours = {name for name in ours if f"{name}.pack" in present}
+        indexed = {each[:-4] for each in files if each.endswith(".idx")}
+        ours = {name for name in indexed if name.startswith(_PREFIX) and f"{name}.pack" in present}
         for each in files:
             name, _, kind = each.partition(".")
             if name.startswith(_PREFIX) and (kind == "keep" or name not in ours):
@@ -70,14 +72,16 @@ class PackFolder:
         tiers: dict[int, list[str]] = defaultdict(list)
         for name, size in self._sizes.items():
             if size < _LARGEST_MERGE // 2:
-                tiers[int(math.log(max(size, _SMALL) / _SMALL, _PACKS_IN_A_TIER))].append(name)
+                level = int(math.log(max(size, _SMALL) / _SMALL, _PACKS_IN_A_TIER))
+                tiers[level].append(name)
         for _, tier in sorted(tiers.items()):
             if len(tier) < _PACKS_IN_A_TIER:
                 continue
             names = sorted(self._movable(tier, files), key=self._sizes.__getitem__)
             totals = accumulate(map(self._sizes.__getitem__, names))
-            names = names[: sum(total <= _LARGEST_MERGE for total in totals)]
-            if names[1:] and not self._git_is_packing():
+            fitting = sum(total <= _LARGEST_MERGE for total in totals)
+            names = names[:fitting]
+            if len(names) > 1 and not self._git_is_packing():
                 self._merge(names)
                 return
 
@@ -113,11 +117,12 @@ class PackFolder:
     def _movable(self, names: Iterable[str], files: list[str]) -> list[str]:
         """List the packs safe to merge: not kept, promisor, damaged or in a multi-pack index."""
         marked = {each.partition(".")[0] for each in files if each.endswith((".keep", ".promisor"))}
-        lists = [self._folder / each for each in files if each == "multi-pack-index"]
+        indexes = [self._folder / each for each in files if each == "multi-pack-index"]
         if "multi-pack-index.d" in files:
-            lists += self._folder.glob("multi-pack-index.d/*.midx")
-        listed = b"".join(each.read_bytes() for each in lists)
-        return [name for name in {*names} - marked - self._damaged if name.encode() not in listed]
+            indexes += self._folder.glob("multi-pack-index.d/*.midx")
+        indexed = b"".join(each.read_bytes() for each in indexes)
+        candidates = set(names) - marked - self._damaged
+        return [name for name in candidates if name.encode() not in indexed]
 
     def _merge(self, names: list[str]) -> None:
         builder = PackBuilder()
@@ -129,8 +134,11 @@ class PackFolder:
                 self._damaged.add(name)
                 return
         with self.writing_pack(builder) as merged:
-            replaced = {*names} - {merged}
+            replaced = set(names) - {merged}
         for name in replaced:
-            for kind in ("idx", "pack") if name.startswith(_PREFIX) else ("idx", "pack", "rev"):
+            kinds = ["idx", "pack"]
+            if not name.startswith(_PREFIX):  # Git also writes a reverse index.
+                kinds.append("rev")
+            for kind in kinds:
                 with suppress(FileNotFoundError):
                     os.unlink(f"{self._folder}/{name}.{kind}")

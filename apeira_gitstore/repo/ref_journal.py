@@ -9,7 +9,10 @@ from apeira_gitstore.repo.refs import RefMoved, Refs, RefUpdate, Value
 
 
 class RefJournal:
-    """Journals updates, to finish after a crash. No fsync, as a partial update loses nothing."""
+    """Writes down a set of updates before making them, so that they can be finished after a crash.
+
+    The journal needs no fsync, since a partial update loses nothing.
+    """
 
     def __init__(self, refs: Refs, git_dir: Path) -> None:
         self._refs = refs
@@ -43,12 +46,13 @@ class RefJournal:
             rows = []  # Killed while writing it.
         updates = [RefUpdate(name, _value(old), _value(new)) for name, old, new in rows]
         done = [self._refs.read(each.name) == each.new for each in updates]
-        # Deletions that follow one another are made together, in no order.
+        # Consecutive deletions are made together, in no order, so only a ref that was set shows
+        # how far the update got.
         last_set = max((at for at, each in enumerate(updates) if done[at] and each.new), default=-1)
         has_begun = any(done) and (done[0] or updates[0].new is None)
-        rest = [
-            each for at, each in enumerate(updates) if has_begun and at > last_set and not done[at]
-        ]
+        rest = []
+        if has_begun:
+            rest = [each for at, each in enumerate(updates) if at > last_set and not done[at]]
         if all(self._refs.read(each.name) == each.old for each in rest):
             self._refs.update(rest)
         self._plan.unlink()
@@ -59,4 +63,6 @@ def _text(value: Value | None) -> str | None:
 
 
 def _value(text: str | None) -> Value | None:
-    return text if text is None or text.startswith("refs/") else text.encode()
+    if text is None or text.startswith("refs/"):
+        return text
+    return text.encode()

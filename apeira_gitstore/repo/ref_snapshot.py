@@ -7,7 +7,7 @@ from apeira_gitstore.repo.refs import Refs, Value
 
 
 class RefSnapshot:
-    """The refs as they were when first asked for. `live` lists their names."""
+    """The refs, each as it was when first asked for. `live` reads them as they are now."""
 
     def __init__(self, refs: Refs) -> None:
         self.live = refs

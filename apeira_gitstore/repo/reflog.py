@@ -14,8 +14,10 @@ def read_reflog(path: Path) -> list[Entry]:
     entries = []
     with suppress(FileNotFoundError, IsADirectoryError):
         for line in path.read_bytes().splitlines():
+            if b"\t" not in line:  # Git omits the tab before an empty message.
+                line += b"\t"
             with suppress(ValueError, IndexError):
-                entries.append(parse_reflog_line(line + b"\t" * (b"\t" not in line)))
+                entries.append(parse_reflog_line(line))
     return entries
 
 

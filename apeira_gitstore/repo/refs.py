@@ -7,7 +7,7 @@ either of which can lose a write.
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from itertools import groupby, islice, product
 from pathlib import Path
@@ -35,6 +35,8 @@ Value = Oid | str
 
 
 class RefUpdate(NamedTuple):
+    """A compare-and-swap of one ref. `None` stands for a ref that does not exist."""
+
     name: str
     old: Value | None
     new: Value | None
@@ -45,6 +47,8 @@ class RefMoved(Exception):
 
 
 class Refs:
+    """Reads and updates a repository's loose and packed refs. Update them under the write lock."""
+
     def __init__(self, git_dir: Path, common_dir: Path, own_folder: Path) -> None:
         self._git_dir = git_dir
         self._common_dir = common_dir
@@ -61,6 +65,7 @@ class Refs:
         return None if packed is None else _oid(packed, self._packed_file)
 
     def resolve(self, value: Value | None) -> Oid | None:
+        """Follow symbolic refs to an object id. Return `None` if they lead nowhere."""
         for _ in range(5):
             if not isinstance(value, str):
                 return value
@@ -82,13 +87,16 @@ class Refs:
         return tips
 
     def loose_values(self, prefixes: Iterable[str], with_head: bool) -> dict[str, Value]:
-        """Read the loose refs in some folders. A damaged one gets a value that no other has."""
+        """Read the loose refs in some folders. A damaged one gets the value "damaged"."""
         names = [prefix + name for prefix in prefixes for name in self._loose_names(prefix)]
+        if with_head:
+            names.insert(0, "HEAD")
         values: dict[str, Value] = {}
-        for name in ["HEAD", *names] if with_head else names:
+        for name in names:
             try:
                 value = read_ref_file(self._path(name))
-                value = value if name == "HEAD" else self.resolve(value)
+                if name != "HEAD":
+                    value = self.resolve(value)
             except SessionError:
                 value = "damaged"
             if value:
@@ -102,7 +110,8 @@ class Refs:
 
     def children(self, prefix: str) -> list[str]:
         """List the refs that are directly in a folder."""
-        _, _, files = next(os.walk(self._path(prefix), onerror=_raise_unless_absent), ("", "", ()))
+        walk = os.walk(self._path(prefix), onerror=_raise_unless_absent)
+        _, _, files = next(walk, ("", "", ()))
         return sorted({*filter(_is_ref_file, files), *self.packed().children(prefix)})
 
     def has_any(self, prefix: str) -> bool:
@@ -139,17 +148,20 @@ class Refs:
                 if not os.path.isdir(self._path(name)):
                     yield name.removeprefix(heads)
                 elif found != part or name == heads + branch:
-                    yield from (f"{name}/{rest}"[len(heads) :] for rest in self.names(f"{name}/"))
+                    for rest in self.names(f"{name}/"):
+                        yield f"{name}/{rest}".removeprefix(heads)
             prefix += f"{part}/"
         if self.packed().may_clash(heads, branch):
             yield from self.packed().names(heads)
 
     def sync(self, name: str) -> None:
+        """Make a ref's last change durable, with an fsync of its folder."""
         sync_folder_of(self._path(name))
 
     def renames(self, heads: str) -> dict[str, list[str]]:
         """Map each former ref of a branch to the branches that had it, latest first."""
-        logs, events = self._common_dir / "logs", []
+        logs = self._common_dir / "logs"
+        events = []
         for folder, _, files in os.walk(logs / heads):
             for log in (Path(folder, file) for file in files):
                 for each in read_reflog(log):
@@ -165,9 +177,10 @@ class Refs:
         logs = self._common_dir / "logs"
         reflogs = {new: read_reflog(logs / old) for old, new in renames.items()}
         for old, new in renames.items():
-            tip, message = self.resolve(old), os.fsencode(f"Branch: renamed {old} to {new}")
+            tip = self.resolve(old)
             if tip is None:
                 raise RefMoved
+            message = os.fsencode(f"Branch: renamed {old} to {new}")
             reflogs[new].append(Entry(tip, tip, committer, int(time.time()), 0, message))
             _remove_empty_folders(str(logs / new))
             with self._lock(logs / new) as lock:
@@ -187,8 +200,9 @@ class Refs:
                 for lock, (name, _, new) in run:
                     _remove_empty_folders(self._path(name))
                     lock.commit(_encoded(new))
-        for name in (each.name for each in updates if each.new is None):
-            self._remove_folders_above(name)
+        for update in updates:
+            if update.new is None:
+                self._remove_folders_above(update.name)
 
     def update_each(self, updates: Sequence[RefUpdate]) -> dict[str, Exception]:
         """Move existing refs independently, and return the error of each one that failed.
@@ -199,18 +213,23 @@ class Refs:
         locks = {each.name: self._lock(self._path(each.name)) for each in updates}
         filling = {each.name: ExitStack() for each in updates}
 
-        def fill(name: str, old: Value | None, new: Value | None) -> None:
-            held.enter_context(locks[name])
-            if self.read(name) != old:
+        def lock_and_write(update: RefUpdate) -> None:
+            lock = held.enter_context(locks[update.name])
+            if self.read(update.name) != update.old:
                 raise RefMoved
-            held.enter_context(filling[name]).enter_context(locks[name].filled(_encoded(new)))
+            unsynced = held.enter_context(filling[update.name])
+            unsynced.enter_context(lock.filled(_encoded(update.new)))
 
-        steps: list[Callable[[RefUpdate], None]] = [
-            lambda each: fill(*each),
-            lambda each: filling[each.name].close(),
-            lambda each: locks[each.name].rename(),
-            lambda each: self.sync(each.name),
-        ]
+        def sync_file(update: RefUpdate) -> None:
+            filling[update.name].close()
+
+        def rename(update: RefUpdate) -> None:
+            locks[update.name].rename()
+
+        def sync_folder(update: RefUpdate) -> None:
+            self.sync(update.name)
+
+        steps = [lock_and_write, sync_file, rename, sync_folder]
         with ExitStack() as held:
             for step, each in product(steps, updates):
                 try:
@@ -221,7 +240,7 @@ class Refs:
         return errors
 
     def can_pack(self, updates: Sequence[RefUpdate]) -> bool:
-        """Whether these are many, and only create refs or only delete packed ones.
+        """Whether these updates are many, and either all create refs or all delete packed ones.
 
         Git takes no lock on `packed-refs` to move a ref, so a move there could be lost.
         """
@@ -239,9 +258,10 @@ class Refs:
                 raise RefMoved
             tips = {name: new if isinstance(new, bytes) else None for name, _, new in updates}
             lock.commit(self.packed().changed(tips))
-        for name in (each.name for each in updates if each.new is None):
-            self._remove_reflog(name)
-            self._remove_folders_above(name)
+        for update in updates:
+            if update.new is None:
+                self._remove_reflog(update.name)
+                self._remove_folders_above(update.name)
 
     def _remove_folders_above(self, name: str) -> None:
         """Remove a ref's empty parent folders, whose names could reveal a purged conversation."""
@@ -268,7 +288,8 @@ class Refs:
             os.unlink(f"{self._common_dir}/logs/{name}")
 
     def _loose_names(self, prefix: str) -> Iterator[str]:
-        top, folders = self._path(prefix), [""]
+        top = self._path(prefix)
+        folders = [""]
         while folders:
             yield_to_sessions()
             folder = folders.pop()
@@ -289,6 +310,7 @@ class Refs:
         return f"{self._git_dir if name == 'HEAD' else self._common_dir}/{name}"
 
     def packed(self) -> PackedRefs:
+        """Return the current content of `packed-refs`."""
         self._packed_refs = self._packed_refs.current(self._packed_file)
         return self._packed_refs
 
@@ -312,7 +334,9 @@ def _is_ref_file(name: str) -> bool:
 
 
 def _encoded(value: Value | None) -> bytes:
-    return (value if isinstance(value, bytes) else os.fsencode(f"ref: {value}")) + b"\n"
+    if isinstance(value, bytes):
+        return value + b"\n"
+    return os.fsencode(f"ref: {value}\n")
 
 
 def _oid(text: bytes, path: str | Path) -> Oid:

@@ -12,7 +12,7 @@ _EMPTY = b"{}"
 
 
 class Removals:
-    """Maps each object's id to its erasure's. Change it only while writing."""
+    """Maps each object's id to the id of its erasure. Hold the write lock to change it."""
 
     def __init__(self, own_folder: Path) -> None:
         self._file = JsonFile(own_folder / "to-remove.json")
@@ -29,7 +29,10 @@ class Removals:
             disk.replace_durably(self._file.path, _EMPTY, 0o644)
 
     def epoch(self) -> object:
-        """Return a value that each erasure changes for good, and that is `None` while one runs."""
+        """Return a value that differs after each erasure, or `None` while one is running.
+
+        A cache compares it with an earlier one, to learn whether it may hold erased text.
+        """
         try:
             status = os.stat(self._path)
         except FileNotFoundError:

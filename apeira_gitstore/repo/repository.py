@@ -16,7 +16,7 @@ from dulwich.repo import Repo, UnsupportedExtension, UnsupportedVersion
 from apeira import SessionError
 from apeira.backend import disk
 from apeira_gitstore.repo.git_process import Git
-from apeira_gitstore.repo.lanes import Lane, LaneThread, without_giving_way
+from apeira_gitstore.repo.lanes import Lane, LaneThread, without_yielding
 from apeira_gitstore.repo.lockfile import our_locks
 from apeira_gitstore.repo.objects import Objects, Oid
 from apeira_gitstore.repo.ref_changes import RefChanges
@@ -44,7 +44,8 @@ def shared_repository(path: Path, lane: Lane = "sessions") -> "Repository":
         key = (os.getpid(), path.resolve(), lane)
         repository = _open.get(key)
         if repository is None or repository.was_replaced():
-            repository = _open[key] = Repository(path.resolve(), lane)
+            repository = Repository(path.resolve(), lane)
+            _open[key] = repository
         return repository
 
 
@@ -56,10 +57,10 @@ def open_lanes(path: Path) -> list["Repository"]:
 
 
 class Authority(Protocol):
-    """The remote of which a repository is only a cache."""
+    """A remote that holds the real data, for a repository that is only its cache."""
 
     def publish(self, updates: Sequence[RefUpdate]) -> None:
-        """Make updates there, before they are made here."""
+        """Make the updates on the remote. This is called before they are made locally."""
 
     def has_running_turn(self, branch: str) -> bool: ...
 
@@ -68,7 +69,8 @@ class Repository:
     """A Git repository on disk. It is not thread-safe: use it from `thread` only."""
 
     def __init__(self, path: Path, lane: Lane = "background") -> None:
-        self._repo = repo = _open_with_dulwich(path)
+        repo = _open_with_dulwich(path)
+        self._repo = repo
         self.path = path
         self.pid = os.getpid()
         self.settings = Settings(repo)
@@ -98,13 +100,14 @@ class Repository:
         return True
 
     def forget_branches(self, names: Set[str]) -> list[str]:
-        """Remove these branches' config sections. List each remote `HEAD` that points to one."""
+        """Remove these branches' config sections. List the remote `HEAD`s that point to them."""
         config = self._repo.get_config()
         sections = {(b"branch", os.fsencode(name)) for name in names}
         for _, name in sections.intersection(config.sections()):
             Git(self.path).check("config", "--remove-section", f"branch.{os.fsdecode(name)}")
         dangling = []
-        for folder in (f"refs/remotes/{remote}/" for remote in self.refs.remotes()):
+        for remote in self.refs.remotes():
+            folder = f"refs/remotes/{remote}/"
             default = self.refs.read(f"{folder}HEAD")
             if isinstance(default, str) and default.removeprefix(folder) in names:
                 dangling.append(f"{folder}HEAD")
@@ -122,10 +125,11 @@ class Repository:
         """List the main working tree, and those that `git worktree add` made."""
         places = self._main_worktree[:]
         linked = f"{self.common_dir}/worktrees"
-        for link in Path(linked).glob("*/gitdir") if os.path.exists(linked) else ():
-            dot_git = (link.parent / link.read_text().strip()).resolve()
-            if dot_git.exists():
-                places.append((dot_git.parent, link.parent))
+        if os.path.exists(linked):
+            for link in Path(linked).glob("*/gitdir"):
+                dot_git = (link.parent / link.read_text().strip()).resolve()
+                if dot_git.exists():
+                    places.append((dot_git.parent, link.parent))
         self._worktrees = {
             place: self._worktrees.get(place) or Worktree(*place, self.objects, self.own_folder)
             for place in places
@@ -134,11 +138,10 @@ class Repository:
 
     def recover(self) -> None:
         """Clear up after a killed writer or a power cut, so that stock Git works again."""
-        is_torn = self.ref_journal.is_unfinished
-        is_torn |= any(
+        has_torn_worktree = any(
             each.has_unfinished_move or each.has_blank_index for each in self.worktrees()
         )
-        if is_torn or our_locks(self.own_folder):
+        if has_torn_worktree or self.ref_journal.is_unfinished or our_locks(self.own_folder):
             # Reads work without recovery, and the next write will report the error.
             with suppress(OSError, SessionError), self.locked():
                 for worktree in self._worktrees.values():
@@ -150,8 +153,9 @@ class Repository:
         """Hold Apeira's write lock for the block, first repairing what a dead writer left."""
         disk.make_folders(self.own_folder)
         with ExitStack() as held:
-            held.enter_context(without_giving_way())
-            # A waiter holds the queue, so a writer that comes straight back goes behind it.
+            held.enter_context(without_yielding())
+            # For fairness: whoever waits holds the queue lock, so the writer that has just
+            # finished cannot take the writers' lock again before it.
             with disk.locked(self._queue_lock, os.O_RDWR | os.O_CREAT):
                 held.enter_context(disk.locked(self._writers_lock, os.O_RDWR | os.O_CREAT))
             for lock in our_locks(self.own_folder):
@@ -164,7 +168,10 @@ class Repository:
             yield
 
     def claim(self, branch: str) -> Callable[[], None] | None:
-        """Lock a branch, by its full name, for a turn. `None` if one holds it already."""
+        """Lock a branch, by its full name, for a turn.
+
+        Return the function that releases it, or `None` if another turn holds it.
+        """
         if self.authority and self.authority.has_running_turn(branch):
             return None
         return disk.claim(self.own_folder / "turn", HEADS + branch)
@@ -173,7 +180,10 @@ class Repository:
     def updating_worktrees(
         self, updates: Sequence[RefUpdate], failed: Container[str]
     ) -> Iterator[None]:
-        """Check that the working trees can follow some updates, and after the block move them."""
+        """Check that the working trees can follow some updates, and update them after the block.
+
+        The block moves the refs, and adds to `failed` the names of those that it could not move.
+        """
         new = {each.name: each.new for each in updates}
         heads = {worktree: worktree.head() for worktree in self._worktrees.values()}
         with ExitStack() as following:
@@ -182,15 +192,16 @@ class Repository:
                     following.enter_context(worktree.checking_out(*move))
             yield
         if "HEAD" not in new:
+            succeeded = [each for each in updates if each.name not in failed]
             with _after_a_write():
-                self._follow_switches(heads, [e for e in updates if e.name not in failed])
+                self._follow_switches(heads, succeeded)
 
     def merge_packs(self) -> None:
         with _after_a_write():
             self.objects.packs.tidy()
 
     def checked_out(self) -> set[Value | None]:
-        """Return what the working trees are on, or are rebasing. Call while locked."""
+        """Return the refs that the working trees are on, or are rebasing. Hold the write lock."""
         worktrees = self._worktrees.values()
         return {ref for each in worktrees for ref in (each.head(), each.branch_being_rebased())}
 
@@ -200,8 +211,12 @@ class Repository:
         """Update any working tree that `git switch` moved to a branch while it was written."""
         for worktree, head in heads.items():
             now = worktree.head()
-            for name, old, new in updates if now != head else ():
-                if name == now and (tree := self._tree_of(self.refs.resolve(new))):
+            if now == head:
+                continue
+            for name, old, new in updates:
+                if name != now:
+                    continue
+                if tree := self._tree_of(self.refs.resolve(new)):
                     with worktree.checking_out(self._tree_of(self.refs.resolve(old)), tree):
                         pass
 
@@ -214,17 +229,21 @@ class Repository:
             return None
         worktree.check_idle()
         target = new["HEAD"] if moves_head else head
-        after = self.refs.resolve(new.get(target, target) if isinstance(target, str) else target)
+        if isinstance(target, str):
+            target = new.get(target, target)
+        after = self.refs.resolve(target)
         if after is None:
             raise SessionError(
                 "conflict",
                 f"That branch is checked out in {worktree.root}. Switch away from it there.",
             )
-        trees = self._tree_of(self.refs.resolve(head)), self.objects.commit(after).tree
-        return None if trees[0] == trees[1] else trees
+        old_tree = self._tree_of(self.refs.resolve(head))
+        new_tree = self.objects.commit(after).tree
+        return None if old_tree == new_tree else (old_tree, new_tree)
 
     @cached_property
     def _main_worktree(self) -> list[tuple[Path, Path]]:
+        """The root and Git directory of the main working tree, in a list that is empty if bare."""
         if self.git_dir == self.common_dir:
             return [] if self._repo.bare else [(Path(self._repo.path).resolve(), self.git_dir)]
         has_one = self.common_dir.name == ".git" and not self.settings.is_true("core", "bare")

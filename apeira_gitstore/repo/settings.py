@@ -36,7 +36,7 @@ class Settings:
 
     def remote_names(self) -> list[str]:
         sections = self._repo.get_config().sections()
-        return [os.fsdecode(each[1]) for each in sections if each[0] == b"remote" and each[1:]]
+        return [os.fsdecode(each[1]) for each in sections if each[0] == b"remote" and len(each) > 1]
 
     def _files(self) -> list[ConfigFile]:
         """Read all config files with `includeIf`, which dulwich follows only in the local one."""

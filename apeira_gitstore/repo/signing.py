@@ -11,10 +11,12 @@ from apeira_gitstore.repo.objects import Signer
 
 
 def signer_for(setting: Callable[..., str | None], committer: str) -> Signer:
+    """Build the function that signs a commit. `setting` looks up a value in Git's config."""
     from dulwich import signature  # Imported late, since few programs sign.
 
-    form, key = setting("gpg", "format") or "openpgp", setting("user", "signingkey")
-    program = setting("gpg", form, "program")
+    gpg_format = setting("gpg", "format") or "openpgp"
+    key = setting("user", "signingkey")
+    program = setting("gpg", gpg_format, "program")
 
     def with_gpg(content: bytes) -> bytes:
         command = program or setting("gpg", "program") or "gpg"
@@ -23,7 +25,7 @@ def signer_for(setting: Callable[..., str | None], committer: str) -> Signer:
     def with_ssh(content: bytes) -> bytes:
         vendor = signature.SSHCliSignatureVendor(program or "ssh-keygen")
         with ExitStack() as held:
-            path = key and os.path.expanduser(key)
+            path = os.path.expanduser(key) if key else key
             if key and key.startswith(("key::", "ssh-")):  # A public key, for the SSH agent.
                 file = held.enter_context(tempfile.NamedTemporaryFile("w", buffering=1))
                 print(key.removeprefix("key::"), file=file)
@@ -32,7 +34,8 @@ def signer_for(setting: Callable[..., str | None], committer: str) -> Signer:
 
     def sign(content: bytes) -> bytes:
         try:
-            return {"openpgp": with_gpg, "ssh": with_ssh}[form](content)
+            method = {"openpgp": with_gpg, "ssh": with_ssh}[gpg_format]
+            return method(content)
         except subprocess.CalledProcessError as error:
             reason = error.stderr.decode(errors="replace").strip().split("\n")[-1]
         except (KeyError, ValueError):

@@ -27,12 +27,14 @@ def changes(objects: Objects, old: Oid | None, new: Oid | None) -> list[FileChan
     """List the files that differ between two trees, where `None` is the empty tree."""
     found = []
     folders = [(b"", old, new)]
-    repeats, seen = 0, set()
+    repeats = 0
+    seen = set()
     while folders:
         folder, old, new = folders.pop()
         differing = _differing(objects, old, new)
         # A few trees that list each other many times over can stand for billions of files.
-        repeats += len(differing) if (old, new) in seen else 0
+        if (old, new) in seen:
+            repeats += len(differing)
         seen.add((old, new))
         if repeats > _MAX_REPEATS or folder.count(b"/") > _MAX_DEPTH:
             raise SessionError(
@@ -43,7 +45,10 @@ def changes(objects: Objects, old: Oid | None, new: Oid | None) -> list[FileChan
             old_tree, new_tree = subtree(was), subtree(now)
             if old_tree or new_tree:
                 folders.append((folder + name + b"/", old_tree, new_tree))
-                was, now = None if old_tree else was, None if new_tree else now
+                if old_tree:
+                    was = None
+                if new_tree:
+                    now = None
             if was or now:
                 found.append(FileChange(folder + name, was, now))
     return found
@@ -52,14 +57,16 @@ def changes(objects: Objects, old: Oid | None, new: Oid | None) -> list[FileChan
 def _differing(
     objects: Objects, old: Oid | None, new: Oid | None
 ) -> list[tuple[bytes, Leaf | None, Leaf | None]]:
+    """List each name directly in two trees whose leaves differ, with the old and the new leaf."""
     if old and new:
         # An append changes only the end of each tree, which needs no parsing to see.
         was, now = objects.tree_content(old), objects.tree_content(new)
-        if len(was) == len(now) and was != now and now.startswith(head := was[:-_ID]):
+        head = was[:-_ID]
+        if len(was) == len(now) and was != now and now.startswith(head):  # Only the last id.
             last, mode = _last_item(head)
             if mode:
                 return [(last, (mode, hexlify(was[-_ID:])), (mode, hexlify(now[-_ID:])))]
-        elif now.startswith(was):
+        elif now.startswith(was):  # Only new items at the end.
             added = items_in(now[len(was) :])
             if not any(b" %b\0" % name in was for name in added):
                 return [(name, None, leaf) for name, leaf in added.items()]
@@ -70,9 +77,13 @@ def _differing(
 
 @lru_cache(maxsize=256)
 def _last_item(head: bytes) -> tuple[bytes, int]:
-    """Parse the last name and mode of a tree cut before its last id. A duplicate gets mode 0."""
+    """Parse the name and mode of a tree's last item, from its content without that item's id.
+
+    The mode is 0 if the name also occurs earlier in the tree.
+    """
     name, (mode, oid) = items_in(head + bytes(_ID)).popitem()
-    return name, mode if oid == b"0" * 40 else 0
+    is_last = oid == b"0" * 40
+    return name, (mode if is_last else 0)
 
 
 def with_leaves(objects: Objects, tree: Oid | None, leaves: Mapping[bytes, Leaf | None]) -> Oid:
@@ -103,52 +114,65 @@ def with_files(objects: Objects, tree: Oid | None, files: Mapping[bytes, bytes])
 
 
 class TreeAppender:
-    """Adds files to tree after tree. Those that sort last in a folder are spliced in as bytes."""
+    """Adds files to one tree after another, quickly if they sort last in their folder.
+
+    Such files are appended to the folder's bytes, so no tree is parsed or sorted.
+    """
 
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
-        # The last tree that was made, and the way down it to the last file.
-        self._tree: Oid | None = None
+        self._tree: Oid | None = None  # The last tree that was made.
         self._last_path = b""
-        self._trees: list[RawTree] = []
-        self._id_offsets: list[int] = []
+        self._trees: list[RawTree] = []  # From the root down to the folder of the last path.
+        self._id_offsets: list[int] = []  # Where each of those has the id of the next.
 
     def with_files(self, tree: Oid, files: Mapping[bytes, bytes]) -> Oid:
         paths = sorted(files)
         folder = paths[0].rpartition(b"/")[0]
         is_one_folder = all(path.rpartition(b"/")[0] == folder for path in paths[1:])
-        if not (is_one_folder and self._reach(tree, folder) and self._last_path < paths[0]):
+        if not (is_one_folder and self._descend(tree, folder) and self._last_path < paths[0]):
             return with_files(self._objects, tree, files)
-        objects, trees, self._tree = self._objects, self._trees, None
+        objects = self._objects
+        trees = self._trees
+        self._tree = None  # If this fails partway, `_trees` must not be reused.
         items = b"".join(
             b"100644 %b\0%b" % (path[len(folder) + 1 :], unhexlify(objects.add_blob(files[path])))
             for path in paths
         )
-        trees[-1] = objects.add_tree_like(trees[-1], len(trees[-1][1]), items)
+        _, innermost = trees[-1]
+        trees[-1] = objects.add_tree_like(trees[-1], len(innermost), items)
         for depth in reversed(range(len(trees) - 1)):
-            at, outer = self._id_offsets[depth], trees[depth]
-            rest = trees[depth + 1][0] + outer[1][at + _ID :]
-            trees[depth] = objects.add_tree_like(outer, at, rest)
-        objects.keep_at_hand(trees)
-        self._tree, self._last_path = hexlify(trees[0][0]), paths[-1]
+            at = self._id_offsets[depth]
+            inner_id, _ = trees[depth + 1]
+            _, outer = trees[depth]
+            trees[depth] = objects.add_tree_like(trees[depth], at, inner_id + outer[at + _ID :])
+        objects.cache_trees(trees)
+        self._tree = hexlify(trees[0][0])
+        self._last_path = paths[-1]
         return self._tree
 
-    def _reach(self, tree: Oid, folder: bytes) -> bool:
-        """Find the way down to a folder that is not empty, unless it is known from last time."""
+    def _descend(self, tree: Oid, folder: bytes) -> bool:
+        """Load the trees from the root down to a folder. Return false if it is absent or empty."""
         if tree == self._tree and self._last_path.rpartition(b"/")[0] == folder:
             return True
-        self._tree, self._id_offsets = None, []
-        self._trees = [(unhexlify(tree), whole := self._objects.tree_content(tree))]
+        self._tree = None
+        self._id_offsets = []
+        content = self._objects.tree_content(tree)
+        self._trees = [(unhexlify(tree), content)]
         for name in folder.split(b"/"):
-            if (at := _folder_id_offset(whole, name)) is None:
+            at = _folder_id_offset(content, name)
+            if at is None:
                 return False
-            inner = whole[at : at + _ID]
-            whole = self._objects.tree_content(hexlify(inner))
+            inner_id = content[at : at + _ID]
+            content = self._objects.tree_content(hexlify(inner_id))
             self._id_offsets.append(at)
-            self._trees.append((inner, whole))
-        if whole:  # If the last item is a folder, it sorts as if it ended in a slash.
-            self._last_path = b"%b/%b/" % (folder, _last_item(whole[:-_ID])[0])
-        return bool(whole)
+            self._trees.append((inner_id, content))
+        if not content:
+            return False
+        last_name, _ = _last_item(content[:-_ID])
+        # If the last item is a folder, it sorts as if it ended in a slash.
+        self._last_path = b"%b/%b/" % (folder, last_name)
+        return True
 
 
 def _folder_id_offset(content: bytes, name: bytes) -> int | None:
@@ -167,4 +191,5 @@ def leaf_at(objects: Objects, tree: Oid | None, path: bytes) -> Leaf | None:
 
 
 def subtree(leaf: Leaf | None) -> Oid | None:
+    """Return the id of the tree that a leaf names, or `None` if it is no folder."""
     return leaf[1] if leaf and stat.S_ISDIR(leaf[0]) else None

@@ -18,7 +18,10 @@ class Watcher:
 
     def __init__(self, git_dir: Path, common_dir: Path) -> None:
         # HEAD and packed-refs are replaced by rename, so their folders are watched.
-        self._places = (({git_dir, common_dir}, False), ({common_dir / "refs"}, True))
+        self._places = (
+            ({git_dir, common_dir}, False),
+            ({common_dir / "refs"}, True),  # Recursively.
+        )
         self._listeners: set[Listener] = set()
         self._threads: list[threading.Thread] = []
         self._stop = threading.Event()
@@ -66,10 +69,10 @@ class Watcher:
         try:
             for number, changes in enumerate(notices):
                 if changes or number % _TIMEOUTS_PER_POLL == 0:
-                    self._tell(None)
+                    self._notify(None)
         except (OSError, RuntimeError) as error:
-            self._tell(error)
+            self._notify(error)
 
-    def _tell(self, error: Exception | None) -> None:
+    def _notify(self, error: Exception | None) -> None:
         for listener in list(self._listeners):
             listener(error)

@@ -28,11 +28,14 @@ _UNFINISHED = {
     "REVERT_HEAD": "revert",
 }
 _SAFE_PATH = re.compile(rb"(\w+/)*[\w-]+\.json")  # Needs no further validation.
-_LONGEST_NAME, _LONGEST_PATH = 255, 1000
-_IN_THE_WAY = b"something other than a file"
+_LONGEST_NAME = 255
+_LONGEST_PATH = 1000
+_IN_THE_WAY = b"something other than a file"  # Stands in for an object id, and equals none.
 
 
 class Worktree:
+    """One working tree, with its index and its `HEAD`."""
+
     def __init__(self, root: Path, git_dir: Path, objects: Objects, own_folder: Path) -> None:
         self.root = root
         self.git_dir = git_dir
@@ -84,8 +87,9 @@ class Worktree:
 
     def finish_move(self, current: Oid | None) -> None:
         """Finish an interrupted checkout, if its target is `current`, the tree of `HEAD`."""
-        intent = os.readlink(bytes(self._move_marker))
-        new, old = intent[:40], intent[40:] or None
+        target = os.readlink(bytes(self._move_marker))
+        new = target[:40]
+        old = target[40:] or None
         with LockFile(self._index.path, self._own_folder) as lock:
             if new == current:
                 self._refresh_index(old)
@@ -97,6 +101,7 @@ class Worktree:
         return self._index.is_blank
 
     def restore(self, tree: Oid | None) -> None:
+        """Rebuild the index from `tree`, if it is missing or damaged."""
         with LockFile(self._index.path, self._own_folder) as lock:
             self._refresh_index(tree)
             self._apply([], lock)
@@ -123,9 +128,11 @@ class Worktree:
             name = os.fsdecode(change.path)
             if not self._can_write(change):
                 raise SessionError("corrupt", f"That history holds the unsafe path {name!r}.")
-            trades = change.path in emptied or not leaving.isdisjoint(_folders_of(change.path))
+            swaps_file_and_folder = change.path in emptied or not leaving.isdisjoint(
+                _folders_of(change.path)
+            )
             is_staged = self._index.oid(change.path) not in _oids(change)
-            if is_staged or not (trades or self._is_untouched(change)):
+            if is_staged or not (swaps_file_and_folder or self._is_untouched(change)):
                 raise SessionError(
                     "conflict",
                     f"Your uncommitted change to {name!r} in {self.root} would be overwritten. "
@@ -142,6 +149,7 @@ class Worktree:
         return fits and bool(_SAFE_PATH.fullmatch(path) or _is_safe_everywhere(path))
 
     def _apply(self, pending: list[FileChange], lock: LockFile) -> None:
+        """Update the files and then the index, removals first."""
         self._index.expose_edits(self.root)
         failure = None
         for change in sorted(pending, key=lambda change: (change.new is not None, change.path)):
@@ -156,7 +164,8 @@ class Worktree:
                 self._index.put(change.path, change.new, status)
             else:
                 self._index.remove(change.path)
-        lock.commit(*self._index.encode(), durably=False)  # Unsynced, as in Git: it has no history.
+        # As in Git, the index gets no fsync: it holds no history, and can be rebuilt.
+        lock.commit(*self._index.encode(), durably=False)
         if failure:
             raise failure
 
@@ -168,11 +177,13 @@ class Worktree:
         return None
 
     def _is_untouched(self, change: FileChange) -> bool:
+        """Whether the file is absent, or has the content from before or after the change."""
         return _is_submodule(change) or self._on_disk(change.path) in (None, *_oids(change))
 
     def _on_disk(self, name: bytes) -> Oid | None:
         """Hash a working-tree file. Symbolic links are not followed, as they could lead out."""
-        path, mode = self._top[:-1], stat.S_IFDIR
+        path = self._top[:-1]
+        mode = stat.S_IFDIR
         for part in name.split(b"/"):
             if not stat.S_ISDIR(mode):
                 return _IN_THE_WAY
@@ -181,15 +192,19 @@ class Worktree:
                 mode = os.lstat(path).st_mode
             except FileNotFoundError:
                 return None
+        if stat.S_ISLNK(mode):
+            return blob_id(os.readlink(path))
         if not stat.S_ISREG(mode):
-            return blob_id(os.readlink(path)) if stat.S_ISLNK(mode) else _IN_THE_WAY
+            return _IN_THE_WAY
         with open(path, "rb") as file:
             return blob_id(file.read())
 
     def _write(self, path: bytes, leaf: Leaf) -> os.stat_result:
         """Write a file by rename, so that a partial write is never taken for the user's edit."""
-        mode, content = leaf[0], self._objects.blob(leaf[1])
-        if not os.access(folder := os.path.dirname(path), os.F_OK):
+        mode, oid = leaf
+        content = self._objects.blob(oid)
+        folder = os.path.dirname(path)
+        if not os.access(folder, os.F_OK):
             os.makedirs(folder)
         scratch = folder + b"/.apeira-partial"
         with suppress(FileNotFoundError):
@@ -198,12 +213,12 @@ class Worktree:
             os.symlink(content, scratch)
         else:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            with open(
-                os.open(scratch, flags, 0o777 if mode & stat.S_IXUSR else 0o666), "wb"
-            ) as file:
+            permissions = 0o777 if mode & stat.S_IXUSR else 0o666
+            with open(os.open(scratch, flags, permissions), "wb") as file:
                 file.write(content)
         # Git compares whole seconds. Backdating ensures that any later edit changes the mtime.
-        os.utime(scratch, (time.time() - 2,) * 2, follow_symlinks=False)
+        backdated = time.time() - 2
+        os.utime(scratch, (backdated, backdated), follow_symlinks=False)
         os.replace(scratch, path)
         return os.lstat(path)
 
@@ -216,6 +231,7 @@ class Worktree:
 
 
 def _is_safe_everywhere(path: bytes) -> bool:
+    """Whether a path is safe on Windows and macOS too, where `.git` has other spellings."""
     from dulwich import index  # Slow to import, and seldom needed.
 
     rules = index.validate_path_element_ntfs, index.validate_path_element_hfs
@@ -223,6 +239,7 @@ def _is_safe_everywhere(path: bytes) -> bool:
 
 
 def _folders_of(path: bytes) -> Iterator[bytes]:
+    """Yield the folders that contain a path, the innermost first."""
     while path := path.rpartition(b"/")[0]:
         yield path
 
