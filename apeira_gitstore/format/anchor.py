@@ -13,15 +13,17 @@ from apeira import SessionError
 from apeira.backend import Record
 
 _VERSION = 1
-_ID_DIGITS, _CONTENT_DIGITS = 16, 32
+_ID_DIGITS = 16
+_CONTENT_DIGITS = 32
 _ENTRY = re.compile(f"[0-9a-f]{{{_ID_DIGITS + _CONTENT_DIGITS}}}")
 
 
 @dataclass
 class Anchor:
-    """Each item of a conversation is the digest of an entry's id, then that of the whole entry.
+    """A record of a store's entries at one time, against which later changes can be found.
 
-    `spent` are the ids of the erasures that had done their work by then, and so explain no change.
+    Each item of a conversation is the digest of an entry's id, then that of the whole entry.
+    `spent` are the ids of the erasures that were complete by then, and so explain no later change.
     """
 
     salt: str = field(default_factory=lambda: os.urandom(16).hex())
@@ -32,6 +34,7 @@ class Anchor:
 
     @classmethod
     def parse(cls, content: str | bytes, source: str) -> Self:
+        """Read an anchor's text. `source` names the file in error messages."""
         try:
             value = json.loads(content.lstrip("\ufeff") if isinstance(content, str) else content)
         except (ValueError, RecursionError):
@@ -53,12 +56,18 @@ class Anchor:
         )
 
     def to_text(self) -> str:
-        about = {"apeiraAnchor": _VERSION, "salt": self.salt, "time": self.time}
-        about |= {"signed": self.is_signed, "spent": self.spent}
-        whole = about | {"conversations": sorted(self.conversations)}
-        return json.dumps(whole, indent=0) + "\n"
+        fields = {
+            "apeiraAnchor": _VERSION,
+            "salt": self.salt,
+            "time": self.time,
+            "signed": self.is_signed,
+            "spent": self.spent,
+            "conversations": sorted(self.conversations),
+        }
+        return json.dumps(fields, indent=0) + "\n"
 
     def add(self, records: Iterable[Record]) -> None:
+        """Add one conversation, given all of its records."""
         if entries := sorted(set(map(self.digest, records))):
             self.conversations.append(entries)
 
@@ -77,6 +86,6 @@ def id_part(entry: str) -> str:
 
 
 def _is_list_of_entries(value: object) -> bool:
-    return isinstance(value, list) and all(
-        isinstance(e, str) and _ENTRY.fullmatch(e) for e in value
-    )
+    if not isinstance(value, list):
+        return False
+    return all(isinstance(each, str) and _ENTRY.fullmatch(each) for each in value)

@@ -12,7 +12,7 @@ def converted(tips: Iterable[Node], convert: Callable[[Record], Record]) -> dict
     """
     copies: dict[Node, Node] = {}
     for node in nodes_of(tips):
-        parent = node.parent and copies[node.parent]
+        parent = copies[node.parent] if node.parent else None
         records = tuple(map(convert, node.records))
         is_same = parent is node.parent and records == node.records
         copies[node] = node if is_same else Node(parent, records, node.key)

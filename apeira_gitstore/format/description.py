@@ -69,8 +69,7 @@ def text_of_entry(type: str, data: Any, tool: str | None = None) -> str:
         case "branch", _:
             return _operation(data)
         case "custom", {"status": status, "name": _, "arguments": _} if type == APPROVAL:
-            who, why = data.get("by"), data.get("reason")
-            return f"{status}{f' by {who}' * bool(who)}: {_call(data)}{f': {why}' * bool(why)}"
+            return _approval(status, data)
         case "custom", {"ids": []} if is_hiding(type):
             return "messages put back in order"
         case "custom", {"operation": operation, "ids": list(ids)} if is_hiding(type):
@@ -83,7 +82,7 @@ def text_of_entry(type: str, data: Any, tool: str | None = None) -> str:
 
 
 def is_notable(type: str, data: Any) -> bool:
-    """Whether an entry is worth showing: any but an event, or a failure, abort or reset."""
+    """Whether an entry is worth showing. Of events, only failures, aborts and resets are."""
     name = data.get("type") if isinstance(data, dict) else None
     return type != "event" or name in ("turn.failed", "turn.aborted", "agent.reset")
 
@@ -98,6 +97,16 @@ def minute(timestamp: int) -> str:
 
 def _call(call: Item) -> str:
     return f"{call['name']}({call['arguments']})"
+
+
+def _approval(status: object, data: dict[str, Any]) -> str:
+    text = str(status)
+    if who := data.get("by"):
+        text += f" by {who}"
+    text += f": {_call(data)}"
+    if reason := data.get("reason"):
+        text += f": {reason}"
+    return text
 
 
 def _operation(data: dict[str, Any]) -> str:

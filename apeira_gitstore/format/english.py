@@ -15,7 +15,7 @@ _STOP_WORDS = """
     when where which while who whom whose why will with would you your
 """
 
-# Each word, and then its forms that no rule gives. Those that are also other words are left out.
+# Each word, then its irregular forms. Forms that are also other words are left out.
 _IRREGULAR = """
     become became, begin began begun, break broke broken, bring brought, build built, buy bought,
     catch caught, child children, choose chose chosen, come came, deal dealt, draw drew drawn,

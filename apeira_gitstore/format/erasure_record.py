@@ -18,9 +18,10 @@ Kind = Literal["redaction", "purge"]
 
 @dataclass(frozen=True)
 class ErasureRecord:
-    """One erasure. `entries` are the ids it affected.
+    """The record of one redaction or purge.
 
-    `names` are digests of the names that it purged, and of the origins of whole conversations.
+    `entries` are the ids of the entries that it affected. `names` are digests of the names that it
+    purged, and of the origins of whole conversations. `restored_by` is set once it is undone.
     """
 
     id: str
@@ -34,7 +35,10 @@ class ErasureRecord:
 
     @classmethod
     def parse(cls, record: Record) -> Self | None:
-        match record.value if record.type == TYPE else None:
+        """Read an erasure from an entry. Return `None` if the entry is no valid record of one."""
+        if record.type != TYPE:
+            return None
+        match record.value:
             case {
                 "id": str(id),
                 "kind": "redaction" | "purge" as kind,
@@ -43,28 +47,42 @@ class ErasureRecord:
                 "names": list(names),
                 "restoredBy": str() | None as restored_by,
             } if marks_in(mark_of(id).encode()) == {id}:
-                named = frozenset(map(str, entries)), frozenset(map(str, names))
-                is_expiry = record.value.get("expiry") is True
-                return cls(id, kind, author, record.timestamp, *named, restored_by, is_expiry)
+                return cls(
+                    id=id,
+                    kind=kind,
+                    author=author,
+                    time=record.timestamp,
+                    entries=frozenset(map(str, entries)),
+                    names=frozenset(map(str, names)),
+                    restored_by=restored_by,
+                    is_expiry=record.value.get("expiry") is True,
+                )
         return None
 
     def to_record(self) -> Record:
-        data = {"id": self.id, "kind": self.kind, "author": self.author}
-        named = {"entries": sorted(self.entries), "names": sorted(self.names)}
-        whole: dict[str, object] = {**data, **named, "restoredBy": self.restored_by}
-        whole |= {"expiry": True} if self.is_expiry else {}
-        return Record.of(AgentEntry(f"erasure-{self.id}", TYPE, whole, self.time))
+        data: dict[str, object] = {
+            "id": self.id,
+            "kind": self.kind,
+            "author": self.author,
+            "entries": sorted(self.entries),
+            "names": sorted(self.names),
+            "restoredBy": self.restored_by,
+        }
+        if self.is_expiry:
+            data["expiry"] = True
+        return Record.of(AgentEntry(f"erasure-{self.id}", TYPE, data, self.time))
 
     @property
     def mark(self) -> str:
         return mark_of(self.id)
 
     def names_entry(self, entry_id: str | None) -> bool:
+        """Whether this erasure affected the entry."""
         if entry_id is None:
             return False
-        return entry_id in self.entries or (
-            self.kind == "purge" and _id_digest(entry_id) in self.entries
-        )
+        if entry_id in self.entries:
+            return True
+        return self.kind == "purge" and _id_digest(entry_id) in self.entries
 
     def is_old_copy(self, entry_id: str | None, content: bytes) -> bool:
         """Whether this version of an entry is one that the erasure replaced or destroyed."""
@@ -73,15 +91,16 @@ class ErasureRecord:
 
     def covers(self, name: str) -> bool:
         """Whether this purge named this branch or namespace, or one that contains it."""
-        names = names_covering(name) if self.names else ()
-        return any(name_digest(self.id, each) in self.names for each in names)
+        if not self.names:
+            return False
+        return any(name_digest(self.id, each) in self.names for each in names_covering(name))
 
     def expired(self, namespace: str) -> bool:
-        """Whether this purge took this conversation, and left the ones within it."""
+        """Whether this purge removed this conversation, but not the ones nested in it."""
         return name_digest(self.id, f"{namespace}/") in self.names
 
     def took(self, origin: str) -> bool:
-        """Whether this purge took a whole conversation of this origin, under whatever name."""
+        """Whether this purge removed a whole conversation of this origin, under any name."""
         return origin_digest(self.id, origin) in self.names
 
 
@@ -96,16 +115,21 @@ class ErasureIndex:
                 self._by_entry.setdefault(id, []).append(record)
 
     def naming(self, entry_id: str | None) -> list[ErasureRecord]:
+        """List the erasures that affected an entry."""
         if not (entry_id and self._by_entry):
             return []
         return self._by_entry.get(entry_id) or self._by_entry.get(_id_digest(entry_id), [])
 
     def of_old_copy(self, entry_id: str | None, content: bytes) -> list[ErasureRecord]:
+        """List the erasures that replaced or destroyed this version of an entry."""
         return [each for each in self.naming(entry_id) if each.is_old_copy(entry_id, content)]
 
 
 def names_covering(name: str) -> list[str]:
-    """List the names whose purge takes this branch. `N/` takes only the branches directly in N."""
+    """List the names whose purge removes this branch.
+
+    A name that ends in a slash removes only the branches directly in that namespace.
+    """
     return [*accumulate(name.split("/"), "{}/{}".format), name.rpartition("/")[0] + "/"]
 
 

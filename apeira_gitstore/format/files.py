@@ -29,9 +29,10 @@ def path_for(position: int, entry: AgentEntry) -> bytes:
 
 def mark_of_id(entry_id: str) -> bytes:
     """Return the part of an entry's file name that stands for its id."""
-    # Other ids may share their first characters, and names must differ between machines.
-    is_random = _RANDOM_UUID.fullmatch(entry_id)
-    return (entry_id if is_random else hashlib.sha256(entry_id.encode()).hexdigest())[:8].encode()
+    # Other ids are hashed, since many of them may start with the same characters.
+    if _RANDOM_UUID.fullmatch(entry_id):
+        return entry_id[:8].encode()
+    return hashlib.sha256(entry_id.encode()).hexdigest()[:8].encode()
 
 
 def mark_in(path: bytes) -> bytes:
@@ -51,8 +52,10 @@ def label_in(path: bytes) -> bytes:
 
 
 def encode(entry: AgentEntry) -> bytes:
+    """Serialise an entry as the content of its file."""
     fields = {"id": entry.id, "type": entry.type, "timestamp": entry.timestamp, "data": entry.data}
-    fields |= {"meta": entry.meta} if entry.meta else {}
+    if entry.meta:
+        fields["meta"] = entry.meta
     compact = orjson.dumps(fields, option=orjson.OPT_APPEND_NEWLINE)
     # Indenting can make a deep value of many parts hundreds of times larger.
     if len(compact) > _MOST_LINES and sum(map(compact.count, b",[{")) > _MOST_LINES:
@@ -68,6 +71,8 @@ def decode(content: bytes) -> Record:
 
 def entry_in(path: bytes, content: bytes) -> Record | None:
     """Return the entry in a file, or `None` if it is not an entry file or does not parse."""
+    if position_in(path) is None:
+        return None
     with suppress(ValueError, SessionError):
-        return None if position_in(path) is None else decode(content)
+        return decode(content)
     return None

@@ -23,23 +23,25 @@ class Fingerprint(NamedTuple):
     @classmethod
     def of(cls, texts: Iterable[str]) -> Self:
         salt = os.urandom(16).hex()
-        return cls(
-            salt,
-            [
-                (len(form), _hash(salt, form), form[:_SKETCH_BYTES].translate(_bits(salt)).decode())
-                for form in map(str.encode, spellings(texts))
-            ],
-        )
+        described = []
+        for form in map(str.encode, spellings(texts)):
+            sketch = form[:_SKETCH_BYTES].translate(_bits(salt)).decode()
+            described.append((len(form), _hash(salt, form), sketch))
+        return cls(salt, described)
 
     def find(self, content: bytes) -> set[str]:
         """Return the spellings that occur in the content."""
-        found, sketched = set(), content.translate(_bits(self.salt))
+        found = set()
+        sketched = content.translate(_bits(self.salt))
         for length, digest, sketch in self.spellings:
-            at = -1
-            while (at := sketched.find(sketch.encode(), at + 1)) >= 0:
-                if _hash(self.salt, candidate := content[at : at + length]) == digest:
+            wanted = sketch.encode()
+            at = sketched.find(wanted)
+            while at >= 0:
+                candidate = content[at : at + length]
+                if _hash(self.salt, candidate) == digest:
                     found.add(candidate.decode())
                     break
+                at = sketched.find(wanted, at + 1)
         return found
 
 
@@ -49,4 +51,5 @@ def _hash(salt: str, content: bytes) -> str:
 
 @lru_cache(maxsize=1024)
 def _bits(salt: str) -> bytes:
+    """Build a translation table that maps each byte to `0` or `1`, depending on the salt."""
     return bytes(b"01"[byte & 1] for byte in hashlib.shake_128(salt.encode()).digest(256))

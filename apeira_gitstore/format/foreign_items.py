@@ -11,8 +11,12 @@ CODEX_ITEM = "codex/item"
 
 def as_portable(entry: AgentEntry) -> AgentEntry:
     """Turn what one Codex agent has told another into a message. Leave other entries alone."""
-    match entry.data if entry.type == CODEX_ITEM else None:
-        case {"type": "agent_message", "content": content} if text := text_of(content):
-            said = items.message("user", [items.text_part(text)])
-            return replace(entry, type="input", data=said, meta={**entry.meta, injected.KEY: True})
+    if entry.type != CODEX_ITEM:
+        return entry
+    match entry.data:
+        case {"type": "agent_message", "content": content}:
+            if text := text_of(content):
+                message = items.message("user", [items.text_part(text)])
+                meta = {**entry.meta, injected.KEY: True}
+                return replace(entry, type="input", data=message, meta=meta)
     return entry

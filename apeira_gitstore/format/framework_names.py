@@ -10,7 +10,7 @@ BY_ID = ("langgraph", "pydantic-ai")
 OPENAI_AGENTS = "agents"
 FOLDERS = (*BY_ID, OPENAI_AGENTS, "claude-agent-sdk")
 SESSION_ID = "session_id"
-"""The key, in the metadata of one of its sessions, of an id that the name does not spell."""
+"""The metadata key that holds an OpenAI Agents session's id, if its name does not spell it."""
 
 
 def name_for(id: object) -> str:

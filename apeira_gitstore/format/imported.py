@@ -13,14 +13,19 @@ SIDE_BRANCH_PREFIX = "branch-"
 
 def imported_from(record: Record) -> str | None:
     """Return the digest that ends the name of the conversation an entry was imported into."""
-    ending = orjson.loads(record.meta).get(KEY) if KEY.encode() in record.meta else None
-    return ending if isinstance(ending, str) else None
+    return _text_in_meta(record, KEY)
 
 
 def framework_of(record: Record) -> str | None:
     """Return the framework that wrote an entry through its integration."""
-    name = orjson.loads(record.meta).get(FRAMEWORK) if FRAMEWORK.encode() in record.meta else None
-    return name if isinstance(name, str) else None
+    return _text_in_meta(record, FRAMEWORK)
+
+
+def _text_in_meta(record: Record, key: str) -> str | None:
+    if key.encode() not in record.meta:  # This is much quicker than parsing.
+        return None
+    value = orjson.loads(record.meta).get(key)
+    return value if isinstance(value, str) else None
 
 
 def ending_of(name: str) -> str:

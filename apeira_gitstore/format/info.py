@@ -1,4 +1,4 @@
-"""What is known about a conversation beside its entries, as entries that each change some keys."""
+"""A conversation's title, metadata and active branch, stored as a history of changes."""
 
 import hashlib
 import re
@@ -41,7 +41,7 @@ class Info:
         return self.active or self.former_active
 
     def differing(self, changes: Mapping[str, Any]) -> dict[str, Any]:
-        """Drop the changes that change nothing, since they would undo another machine's."""
+        """Keep only the changes that differ. Repeating a value could undo another machine's."""
         found = {
             key: value
             for key, value in changes.items()
@@ -58,7 +58,7 @@ class Info:
 
 
 def info_from(records: Iterable[Record]) -> Info:
-    """Apply the changes in order. `null` removes a key, and anything malformed is passed over."""
+    """Apply the changes in order. `null` removes a key, and anything malformed is skipped."""
     info = Info()
     for record in records:
         change = record.value
@@ -74,12 +74,15 @@ def info_from(records: Iterable[Record]) -> Info:
 
 
 def branch_key(name: str) -> str:
-    """Hash a branch's name, which must not travel if the branch does not, or outlive its purge."""
+    """Hash a branch's name, so that the info never reveals an unpushed or purged branch."""
     return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
 
 
 def origin_of(namespace: str) -> str:
-    """Return the digest of a conversation's first name. An import's name ends in its source's."""
+    """Return the digest that identifies a conversation that was created in this namespace.
+
+    An imported conversation's name already ends in one, that of its source's id.
+    """
     return ending_of(namespace) if _ENDS_IN_A_DIGEST.search(namespace) else digest(namespace)
 
 

@@ -46,7 +46,8 @@ def reasoning(texts: Iterable[str]) -> Item:
 def call(call_id: str, name: str, arguments: object) -> Item:
     """Build a tool call. Servers need a JSON object as arguments, so others go under `input`."""
     text = as_text(arguments)
-    text = text if is_json_object(text) else as_text({"input": arguments})
+    if not is_json_object(text):
+        text = as_text({"input": arguments})
     return {"type": "function_call", "call_id": call_id, "name": name, "arguments": text}
 
 

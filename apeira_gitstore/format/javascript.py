@@ -13,6 +13,7 @@ _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "\n": ""}
 
 
 def string_literals(script: str) -> Iterator[str]:
+    """Yield the value of each string literal in a script, skipping comments."""
     for is_raw, quote, text in _COMMENT_OR_STRING.findall(script):
         if is_raw:
             yield text

@@ -32,13 +32,16 @@ def main_entry(entries: Sequence[AgentEntry]) -> AgentEntry:
 
 
 def commit_message(entries: Sequence[AgentEntry], tool: str | None) -> str:
+    """Write a commit's message: a subject, the entry's text if that is longer, and trailers."""
     main = main_entry(entries)
     kind = shown_kind(main)
     text = text_of_entry(main.type, main.data, tool)
     summary = first_words(text, _SUBJECT_WIDTH - len(kind) - 2)
     paragraphs = [f"{kind}: {summary or '(empty)'}"]
     if text.strip() != summary:
-        body = printable(text[:_BODY_LENGTH]).strip("\n") + ("…" if text[_BODY_LENGTH:] else "")
+        body = printable(text[:_BODY_LENGTH]).strip("\n")
+        if len(text) > _BODY_LENGTH:
+            body += "…"
         # Indented so that no line is taken for a trailer, a comment or the start of a patch.
         paragraphs.append(_LINE_WITH_TEXT.sub("\n  ", f"\n{body}")[1:])
     trailers = [
@@ -48,6 +51,7 @@ def commit_message(entries: Sequence[AgentEntry], tool: str | None) -> str:
 
 
 def author_of(main: AgentEntry, kind: str, user: Person, tool: str | None) -> Person:
+    """Choose a commit's author: the model, a tool, the person named in the entry, or `user`."""
     match kind:
         case "assistant" | "reasoning" | "call" | "item" | "compact":
             return Person("assistant", "assistant@apeira.invalid")
@@ -76,8 +80,12 @@ def _trailers(
     turn = main.meta.get("turn") or next((each.get("turnId") for each in events), None)
     model = main.meta.get("model") or next((each.get("model") for each in events), None)
     known = {"Entry": main.id, "Turn": turn, "Model": model, "Tool": tool}
-    yield from ((key, value) for key, value in known.items() if value)
+    for key, value in known.items():
+        if value:
+            yield key, value
     match main.meta.get("usage"):
         case {"input_tokens": read, "output_tokens": written}:
             yield "Tokens", f"{read} in, {written} out"
-    yield from (("Event", each["type"]) for each in events if each.get("type"))
+    for event in events:
+        if event.get("type"):
+            yield "Event", event["type"]

@@ -1,4 +1,4 @@
-"""Telling the structure of a framework's native form from the text in it."""
+"""Telling structure from text in the data that a framework stores, so redaction can spare it."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ _OWN_FIELDS = ("$type", "$text", "$unset", "written", "part_kind", "parts", "nam
 
 
 def is_structure(key: str, value: Any) -> bool:
-    """Whether the framework could not read its data back, were this field changed."""
+    """Whether changing this field would stop the framework from reading its data back."""
     is_time = key in _TIME_KEYS and isinstance(value, dict) and "$type" in value
     is_kind = key in ("kind", "type") and isinstance(value, str) and _is_kind(value)
     return key in _NAMING_KEYS or is_time or is_kind
@@ -20,6 +20,5 @@ def has_fixed_keys(fields: dict[str, Any]) -> bool:
 
 
 def _is_kind(text: str) -> bool:
-    return text in ("request", "response") or text.startswith(
-        ("langgraph.", "pydantic-ai.", "claude-agent-sdk.")
-    )
+    prefixes = ("langgraph.", "pydantic-ai.", "claude-agent-sdk.")
+    return text in ("request", "response") or text.startswith(prefixes)

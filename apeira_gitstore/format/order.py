@@ -10,10 +10,11 @@ def commits_in_order(
 ) -> Iterator[bytes]:
     """Yield each commit once, after its ancestors, a first parent's before a second's."""
     seen = set()
-    stack = [(b"", iter(tips))]
+    stack = [(b"", iter(tips))]  # The tips start as the parents of a commit that is not yielded.
     while stack:
         commit, unvisited = stack[-1]
-        if parent := next((each for each in unvisited if each not in seen), None):
+        parent = next((each for each in unvisited if each not in seen), None)
+        if parent:
             seen.add(parent)
             stack.append((parent, iter(parents(parent))))
             continue

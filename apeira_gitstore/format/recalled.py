@@ -1,4 +1,4 @@
-"""The mark around past text that is given to a model, by which a search knows to pass it over."""
+"""The tag around past text that is quoted to a model, so that a search can skip the quotation."""
 
 import re
 

@@ -31,7 +31,7 @@ def mask_of(kind: str) -> str:
 
 
 def has_attachment(content: bytes) -> bool:
-    """Whether an entry may have a text in base64, where no search of its bytes finds it."""
+    """Whether an entry may hold a text file in base64, which a search of its bytes would miss."""
     return b'"file_data"' in content or b'"data:text/' in content or b'"data:app' in content
 
 
@@ -66,9 +66,12 @@ class Redaction:
 
     def record(self, record: Record, spared: list[str] | None = None) -> Record:
         """Redact an entry's data and meta. Skipped opaque strings are appended to `spared`."""
-        entry, spared = record.to_entry(), [] if spared is None else spared
+        if spared is None:
+            spared = []
+        entry = record.to_entry()
         is_native = FRAMEWORK in entry.meta
-        data, meta = (self._value(each, spared, is_native) for each in (entry.data, entry.meta))
+        data = self._value(entry.data, spared, is_native)
+        meta = self._value(entry.meta, spared, is_native)
         return Record.of(replace(entry, data=data, meta=meta))._replace(author=record.author)
 
     def file(self, path: bytes, content: bytes) -> bytes:
@@ -77,14 +80,16 @@ class Redaction:
         is_encoded = b"\\u" in content or b"\\/" in content or has_attachment(content)
         if not (self.is_in(content) or is_encoded):
             return content
-        if (old := files.entry_in(path, content)) is None:
+        old = files.entry_in(path, content)
+        if old is None:
             return self.plain(content)
         spared: list[str] = []
         try:
             new = self.record(old, spared)
         except SessionError:
             new = old
-        rest = result = content if new == old else files.encode(new.to_entry())
+        result = content if new == old else files.encode(new.to_entry())
+        rest = result
         for each in spared:
             rest = rest.replace(each.encode(), b"")
         if self.is_in(_MARK_IN_BYTES.sub(b"", rest)):
@@ -96,6 +101,7 @@ class Redaction:
         return result
 
     def plain(self, content: bytes) -> bytes:
+        """Redact bytes that are not an entry."""
         if not self.is_in(content):
             return content
         return self._text(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
@@ -109,36 +115,50 @@ class Redaction:
         return text.encode(errors="surrogateescape")
 
     def _value(self, value: Any, spared: list[str], is_native: bool, key: str | None = None) -> Any:
+        """Redact a JSON value, which is found under `key`. `is_native` means a framework's data."""
         if isinstance(value, dict):
-            keeps_keys = is_native and native.has_fixed_keys(value)
-            return {
-                (name if keeps_keys else self._text(name)): (
-                    item
-                    if is_native and native.is_structure(name, item)
-                    else self._value(item, spared, is_native, name)
-                )
-                for name, item in value.items()
-            }
+            return self._object(value, spared, is_native)
         if isinstance(value, list):
             return [self._value(item, spared, is_native) for item in value]
-        if isinstance(value, str) and (attached := attached_text(value, key)) is not None:
-            if (edited := self._text(attached)) != attached:
-                value = with_attached_text(value, edited)
-            spared.append(value)
-            return str(value)
+        if isinstance(value, str):
+            return self._string(value, spared, key)
+        if type(value) in (int, float):
+            edited = self._text(str(value))
+            if edited != str(value):
+                return edited
+        return value
+
+    def _object(self, fields: dict[str, Any], spared: list[str], is_native: bool) -> dict[str, Any]:
+        keeps_keys = is_native and native.has_fixed_keys(fields)
+        redacted = {}
+        for name, item in fields.items():
+            new_name = name if keeps_keys else self._text(name)
+            if is_native and native.is_structure(name, item):
+                redacted[new_name] = item
+            else:
+                redacted[new_name] = self._value(item, spared, is_native, name)
+        return redacted
+
+    def _string(self, text: str, spared: list[str], key: str | None) -> str:
+        attached = attached_text(text, key)
+        if attached is not None:
+            edited = self._text(attached)
+            if edited != attached:
+                text = with_attached_text(text, edited)
+            spared.append(text)
+            return text
         may_be_chance = len(self._spellings[-1]) < _TOO_LONG_FOR_CHANCE
-        if isinstance(value, str) and may_be_chance and is_opaque(value, key):
-            spared.append(value)
-            return value
-        if type(value) in (int, float) and (edited := self._text(str(value))) != str(value):
-            return edited
-        return self._text(value) if isinstance(value, str) else value
+        if may_be_chance and is_opaque(text, key):
+            spared.append(text)
+            return text
+        return self._text(text)
 
     def _text(self, text: str) -> str:
         return self._outside_marks(self._exact, text)
 
     def _outside_marks(self, pattern: re.Pattern[str], text: str) -> str:
-        parts = MARK.split(text)
+        """Replace each match of a pattern, except within the marks of earlier redactions."""
+        parts = MARK.split(text)  # The marks are at the odd positions.
         parts[::2] = (pattern.sub(self._mark, part) for part in parts[::2])
         return "".join(parts)
 
@@ -163,7 +183,9 @@ class Redaction:
 
 
 def _in_json(text: str) -> Iterator[str]:
+    """Yield the ways in which a JSON string can spell a text."""
     for ascii_only in (False, True):
-        yield (escaped := json.dumps(text, ensure_ascii=ascii_only)[1:-1])
+        escaped = json.dumps(text, ensure_ascii=ascii_only)[1:-1]
+        yield escaped
         if "\\" not in text:
             yield escaped.replace("/", "\\/")

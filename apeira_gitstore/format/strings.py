@@ -16,7 +16,9 @@ _MEDIA = ("data:image/", "data:audio/", "data:video/", "data:application/pdf")
 
 def is_opaque(text: str, key: str | None) -> bool:
     """Whether this is a base64 image, file or ciphertext, where short texts occur by chance."""
-    return bool(_DATA_URL.fullmatch(text) or (key in _OPAQUE_KEYS and _LONG_BASE64.fullmatch(text)))
+    if _DATA_URL.fullmatch(text):
+        return True
+    return key in _OPAQUE_KEYS and _LONG_BASE64.fullmatch(text) is not None
 
 
 def attached_text(text: str, key: str | None) -> str | None:
@@ -48,7 +50,8 @@ def strings_in(value: object, *, once: bool = False) -> Iterator[tuple[str | Non
         key, each = pending.pop()
         if isinstance(each, str):
             if key in _OPAQUE_KEYS or each.startswith("data:"):
-                if (attached := attached_text(each, key)) is not None:
+                attached = attached_text(each, key)
+                if attached is not None:
                     pending.append((None, attached))
                     continue
                 if is_opaque(each, key):

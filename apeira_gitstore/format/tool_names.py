@@ -28,4 +28,8 @@ class ToolNames:
 def calls_of(item: Item) -> Sequence[Item]:
     """List the calls that an input is, or that it holds."""
     kind = kind_of(item)
-    return [item] if kind == "function_call" else calls_in(item) if kind == "assistant" else []
+    if kind == "function_call":
+        return [item]
+    if kind == "assistant":
+        return calls_in(item)
+    return []

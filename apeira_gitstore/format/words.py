@@ -33,7 +33,8 @@ _SEPARATORS = bytes(
 )
 _ARROW = "→".encode()  # Follows each line number in a file that an agent has read.
 
-_stemmer, _stemming = Stemmer.Stemmer("english", 0), threading.Lock()
+_stemmer = Stemmer.Stemmer("english", 0)
+_stemming = threading.Lock()
 
 
 def terms_in(text: bytes) -> list[Term]:
@@ -58,7 +59,10 @@ def words_to_find(text: str) -> list[str]:
 
 
 def pieces_in(text: str) -> Iterator[re.Match[str]]:
-    """Yield each word, dotted name, or run of a script without spaces. Only that has a group 1."""
+    """Yield each word, dotted name, or run of a script without spaces.
+
+    Group 1 of a match is non-empty only for such a run.
+    """
     return _ASCII_PIECE.finditer(text) if text.isascii() else re.finditer(_PIECE, text)
 
 
@@ -80,7 +84,7 @@ def term_of(word: str) -> Term:
 
 
 def neighbours_in(terms: Iterable[Term]) -> list[Term]:
-    """Make a term of each two that follow one another, stop words aside."""
+    """Make one term of each pair of adjacent terms, skipping stop words."""
     significant = (each for each in terms if each not in STOP_TERMS)
     return [(first * 0x9E3779B1 + second) & 0xFFFFFFFF for first, second in pairwise(significant)]
 
@@ -120,10 +124,12 @@ def _pairs(characters: str) -> list[str]:
 
 def _dotted_pairs(names: list[str]) -> list[str]:
     """Join each name to the next. `v1.10` and `python1.10` both give `1.10`."""
-    return [
-        f"{_VERSION_MARK.sub('', first) if second.isdigit() else first}.{second}"
-        for first, second in pairwise(names)
-    ]
+    pairs = []
+    for first, second in pairwise(names):
+        if second.isdigit():
+            first = _VERSION_MARK.sub("", first)
+        pairs.append(f"{first}.{second}")
+    return pairs
 
 
 STOP_TERMS = frozenset(map(term_of, STOP_WORDS))

@@ -17,8 +17,12 @@ def with_authors(
 
     @cache
     def first_commits() -> dict[str, Oid]:
-        diffs, found = CommitDiffs(objects, ancestry), dict[str, Oid]()
-        for commit in diffs.in_order(str(tip.key).encode()) if tip.key else ():
+        """Map each entry's id to the commit that first added it."""
+        found: dict[str, Oid] = {}
+        if not tip.key:
+            return found
+        diffs = CommitDiffs(objects, ancestry)
+        for commit in diffs.in_order(tip.key.encode()):
             for path, blob in diffs.of(commit).added.items():
                 if record := files.entry_in(path, objects.blob(blob)):
                     found.setdefault(record.id, commit)
@@ -29,10 +33,11 @@ def with_authors(
         base = node.parent.key if node.parent else None
         # After a merge, an edit or a revert by Git, a node is not what one commit added.
         is_one_commit = own and base and ancestry.parents(own) == (base.encode(),)
-        commits = (own if is_one_commit else first_commits().get(r.id) for r in node.records)
-        return tuple(
-            record._replace(author=str(objects.commit_text(commit).author) if commit else None)
-            for record, commit in zip(node.records, commits, strict=True)
-        )
+        records = []
+        for record in node.records:
+            commit = own if is_one_commit else first_commits().get(record.id)
+            author = str(objects.commit_text(commit).author) if commit else None
+            records.append(record._replace(author=author))
+        return tuple(records)
 
     return list(map(authored, nodes))

@@ -36,7 +36,8 @@ def stage_change(history: GitHistory, transaction: Transaction, change: Change) 
     if change.is_empty:
         return change
     change = change.stored(partial(history.commit, transaction))
-    view, ref_names = history.view(transaction.before), history.ref_names
+    view = history.view(transaction.before)
+    ref_names = history.ref_names
     for tip in change.keep:
         if tip is not view.root:
             transaction.set(f"{ref_names.kept}{tip.key}", oid_of(tip))
@@ -61,12 +62,14 @@ def stage_log_entries(history: GitHistory, transaction: Transaction, change: Cha
     controls = [control.for_branch(name, tip) for name, tip in change.branches.items()]
     if change.head is not None:
         controls.append(control.for_head(change.head))
+    if not controls:
+        controls.append((control.KEEP, {}))
     records = [
-        Record.of(entry(type, {**data, "operation": change.operation}))
-        for type, data in controls or [(control.KEEP, {})]
+        Record.of(entry(type, {**data, "operation": change.operation})) for type, data in controls
     ]
     ref = history.ref_names.operations
-    transaction.set(ref, history.writer.add(transaction.after.commit(ref) or root.COMMIT, records))
+    parent = transaction.after.commit(ref) or root.COMMIT
+    transaction.set(ref, history.writer.add(parent, records))
 
 
 def appended_branch(history: GitHistory, change: Change) -> str | None:
@@ -79,7 +82,8 @@ def appended_branch(history: GitHistory, change: Change) -> str | None:
 
 
 def _stage_branches(history: GitHistory, transaction: Transaction, change: Change) -> None:
-    ref_names, moved = history.ref_names, dict(change.branches)
+    ref_names = history.ref_names
+    moved = dict(change.branches)
     if isinstance(change.head, str) and change.head not in moved:
         # A remote's branch becomes a local one.
         moved[change.head] = history.view(transaction.after).branch(change.head)
@@ -98,7 +102,8 @@ def _stage_branches(history: GitHistory, transaction: Transaction, change: Chang
 
 
 def _stage_head(history: GitHistory, transaction: Transaction, change: Change) -> None:
-    ref_names, head = history.ref_names, change.head
+    ref_names = history.ref_names
+    head = change.head
     if isinstance(head, Node):
         transaction.set(ref_names.head, oid_of(head))
     elif head is not None and not ref_names.namespace:
@@ -108,7 +113,7 @@ def _stage_head(history: GitHistory, transaction: Transaction, change: Change) -
 
 
 def _adopt_fetched_info(history: GitHistory, transaction: Transaction, branch: str) -> None:
-    """Let a conversation that was only fetched keep its info, as it gets a local branch."""
+    """Copy a fetched conversation's info to its local ref, as it gets its first local branch."""
     conversation, _ = history.conversation(transaction.before).owner_of(branch)
     ref = conversation.ref_names.info
     if not transaction.after.value(ref) and conversation.info_tip.parent:
@@ -120,6 +125,7 @@ def _check_new_branch(history: GitHistory, transaction: Transaction, name: str) 
         raise SessionError(
             "invalid_ref", f"In a conversation, {name!r} cannot name a branch. Use '-' for '/'."
         )
-    if transaction.before.value(ref := history.ref_names.branches + name):
+    ref = history.ref_names.branches + name
+    if transaction.before.value(ref):
         raise SessionError("exists", f"{ref} exists, and is no conversation. Choose another name.")
     history.check_branch_is_free(name)

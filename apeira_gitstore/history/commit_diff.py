@@ -1,7 +1,7 @@
 """How a commit changed the entry files, judged by its tree and never by its message."""
 
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,7 +14,11 @@ from apeira_gitstore.repo.trees import changes
 
 
 class CommitDiff(NamedTuple):
-    """A commit's entry changes against its first parent. `added` is in conversation order."""
+    """A commit's changes to entry files, against its first parent.
+
+    `added` maps paths to blobs, in conversation order. `only_adds` says that the commit has a
+    parent, and edits or removes no entry. `has_other_files` says that it changes something else.
+    """
 
     parents: tuple[Oid, ...]
     added: dict[bytes, Oid]
@@ -31,20 +35,22 @@ class CommitDiffs:
         self._known: dict[Oid, CommitDiff] = {}
 
     def of(self, commit: Oid) -> CommitDiff:
-        if (diff := self._known.get(commit)) is None:
-            tree, parents = self._objects.commit(commit)
-            parents = () if commit in self._ancestry.shallow else parents
-            added, only_adds, has_others = self._compare(parents[0] if parents else None, tree)
-            if commit in self._ancestry.shallow and len({*map(files.position_in, added)}) < len(
-                added
-            ):
-                raise SessionError(
-                    "storage",
-                    "This shallow clone lacks the commits that give the order of a merged "
-                    "conversation. Run `git fetch --unshallow`.",
-                )
-            diff = CommitDiff(parents, added, only_adds and bool(parents), has_others)
-            self._known[commit] = diff
+        diff = self._known.get(commit)
+        if diff is not None:
+            return diff
+        tree, parents = self._objects.commit(commit)
+        is_shallow = commit in self._ancestry.shallow
+        if is_shallow:
+            parents = ()
+        added, only_adds, has_others = self._compare(parents[0] if parents else None, tree)
+        if is_shallow and _share_a_position(added):
+            raise SessionError(
+                "storage",
+                "This shallow clone lacks the commits that give the order of a merged "
+                "conversation. Run `git fetch --unshallow`.",
+            )
+        diff = CommitDiff(parents, added, only_adds and bool(parents), has_others)
+        self._known[commit] = diff
         return diff
 
     def present(self, commit: Oid) -> dict[bytes, Oid]:
@@ -52,12 +58,15 @@ class CommitDiffs:
         return self._compare(None, self._objects.commit(commit).tree)[0]
 
     def in_order(self, tip: Oid, among: set[Oid] | None = None) -> Iterator[Oid]:
+        """Yield the commits up to `tip` in conversation order, keeping to `among` if given."""
+
         def parents(commit: Oid) -> list[Oid]:
             return [each for each in self.of(commit).parents if among is None or each in among]
 
         return order.commits_in_order([tip], parents)
 
     def records(self, paths: Iterable[bytes], blobs: Mapping[bytes, Oid]) -> list[Record]:
+        """Parse the entry files at these paths. Raise `corrupt` if one is malformed."""
         records = []
         for path in paths:
             content = self._objects.blob(blobs[path])
@@ -78,13 +87,15 @@ class CommitDiffs:
                 yield files.decode(content).origin
 
     def _compare(self, parent: Oid | None, tree: Oid) -> tuple[dict[bytes, Oid], bool, bool]:
-        """Return the entry files that `tree` adds to `parent`.
+        """Compare a tree with that of the commit `parent`.
 
-        Also say whether the others stay as they are, and whether anything else changes.
+        Return the entry files that it adds, whether the existing ones are unchanged, and whether
+        any other file has changed.
         """
         old = self._objects.commit(parent).tree if parent else None
         added: dict[bytes, Oid] = {}
-        only_adds, has_others = True, False
+        only_adds = True
+        has_others = False
         for path, before, after in changes(self._objects, old, tree):
             if files.position_in(path) is None:
                 has_others = True
@@ -97,6 +108,11 @@ class CommitDiffs:
         if len(added) > 1:
             added = {path: added[path] for path in order.by_name(added)}
         return added, only_adds, has_others
+
+
+def _share_a_position(paths: Collection[bytes]) -> bool:
+    """Whether two of these entry files have the same position, as after a merge."""
+    return len(set(map(files.position_in, paths))) < len(paths)
 
 
 def is_file(leaf: Leaf | None) -> bool:

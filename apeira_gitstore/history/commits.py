@@ -35,15 +35,19 @@ def commits_beyond(history: GitHistory, tip: Oid, base: Oid | None) -> list[Oid]
     ancestry = history.ancestry
     if base is None:
         return oldest_first(history, [tip])
-    return sorted(ancestry.exclusive_commits(tip, base)[0], key=ancestry.depth)
+    only_in_tip, _ = ancestry.exclusive_commits(tip, base)
+    return sorted(only_in_tip, key=ancestry.depth)
 
 
 def changes_in(history: GitHistory, commit: Oid) -> Iterator[FileChange]:
     """Yield the files that a commit changes, against each parent in turn."""
     objects = history.objects
     tree = objects.commit(commit).tree
-    for parent in history.ancestry.parents(commit) or (None,):
-        yield from changes(objects, parent and objects.commit(parent).tree, tree)
+    parents = history.ancestry.parents(commit)
+    if not parents:
+        yield from changes(objects, None, tree)
+    for parent in parents:
+        yield from changes(objects, objects.commit(parent).tree, tree)
 
 
 def versions_in(history: GitHistory, commits: Iterable[Oid]) -> Iterator[Version]:
@@ -69,6 +73,8 @@ def names_in_logs(history: GitHistory, tips: Mapping[str, Oid]) -> Iterator[tupl
         if kind not in LOGS:
             continue
         for record in history.reader.load(tip).all_records():
-            match record.value if record.type.startswith(control.PREFIX) else None:
+            if not record.type.startswith(control.PREFIX):
+                continue
+            match record.value:
                 case {"name": str(name)} | {"target": {"name": str(name)}}:
-                    yield record.id, f"{namespace}/{name}" if namespace else name
+                    yield record.id, (f"{namespace}/{name}" if namespace else name)

@@ -8,8 +8,11 @@ from apeira_gitstore.history.view import GitView
 
 
 def complete_log(view: GitView) -> list[AgentEntry]:
+    """List every entry and branch operation by time, but never an entry before its parent."""
     head = view.head()
-    tips = [*branches(view).values(), *view.kept(), *([head] if isinstance(head, Node) else [])]
+    tips = [*branches(view).values(), *view.kept()]
+    if isinstance(head, Node):
+        tips.append(head)
     reached: dict[Node | None, int] = {None: 0}  # The latest time so far on each path.
     timed: dict[str, tuple[int, AgentEntry]] = {}
     for node in nodes_of(tips):

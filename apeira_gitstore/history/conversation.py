@@ -1,6 +1,6 @@
 """A conversation: its name, its refs, its info, its active branch and its source. Blocking I/O.
 
-A branch belongs to the conversation that its full name spells up to the last `/`.
+A branch's full name is its conversation's namespace, a slash, and its own name.
 """
 
 import re
@@ -40,10 +40,13 @@ _TAGGED = re.compile(r"\s*<([\w-]+)[ >]")
 
 @dataclass(frozen=True, slots=True)
 class ConversationInfo:
-    """An overview of a conversation. Times are in milliseconds, like an entry's.
+    """An overview of one conversation, as a store's `conversations()` lists it.
 
-    `active_branch` is where a new session starts, and `None` if that is a detached head.
-    `cursor` marks its place in `conversations()`, to pass as `before`.
+    `name` opens it, with the store's `conversation(name)`. `title` is the one that was set, or
+    else the first words of its first prompt. `meta` is the metadata that was stored with it.
+    `created` and `updated` are in milliseconds since the epoch, like an entry's `timestamp`.
+    `active_branch` is the branch where a new session starts, or `None` if its head is detached.
+    Pass `cursor` as `before` to `conversations()`, to get the page that follows this one.
     """
 
     name: str
@@ -56,7 +59,10 @@ class ConversationInfo:
 
 
 class Departure(NamedTuple):
-    """How a branch left its name: renamed to `new_ref`, or deleted. `tip` is where it got to."""
+    """What became of a branch that no longer has its name.
+
+    It was renamed to `new_ref`, or deleted if that is `None`. `tip` is its latest commit.
+    """
 
     tip: Oid
     new_ref: str | None = None
@@ -66,15 +72,15 @@ class Departure(NamedTuple):
 class Conversation:
     """One conversation, as a snapshot of the refs has it. It need not exist.
 
-    `was_dropped` says, of a fetched branch's full name and tip, that this clone has purged it, or
-    has had it and deleted it with Git.
+    `was_dropped` is given the full name and tip of a fetched branch. It returns whether this
+    clone has purged that branch, or once had it and deleted it with Git.
     """
 
     ref_names: RefNames
     refs: RefSnapshot
     reader: Reader
     was_dropped: Callable[[str, Oid], bool]
-    _listed: frozenset[str] | None = None  # Its refs' names, where a wider listing has found them.
+    _listed: frozenset[str] | None = None  # `listed_names`, if the caller knows them already.
 
     @property
     def namespace(self) -> str:
@@ -83,8 +89,9 @@ class Conversation:
     @property
     def name(self) -> str:
         """The whole name, which only the info has if the namespace is cut short."""
-        stored = self.info.name if SHORTENED in self.namespace else None
-        return stored or name_of(self.namespace)
+        if SHORTENED in self.namespace and self.info.name:
+            return self.info.name
+        return name_of(self.namespace)
 
     @property
     def origin(self) -> str:
@@ -93,7 +100,10 @@ class Conversation:
 
     @property
     def import_marks(self) -> set[str]:
-        """What imports mark its entries with: its origin, or its name's end after a resume."""
+        """The digests with which an import may have marked its entries.
+
+        That is its origin or, for a resumed session, the end of its name.
+        """
         return {self.origin, ending_of(self.namespace)}
 
     @property
@@ -111,17 +121,19 @@ class Conversation:
         return Conversation(ref_names, self.refs, self.reader, self.was_dropped, names)
 
     def owner_of(self, branch: str) -> tuple["Conversation", str]:
-        """Return the conversation of a branch that is named from here, and its name there."""
+        """Split a branch's name, relative to this conversation, into its owner and its own name."""
         namespace, _, name = (self.ref_names.folder + branch).rpartition("/")
-        return self if namespace == self.namespace else self.at(namespace), name
+        owner = self if namespace == self.namespace else self.at(namespace)
+        return owner, name
 
     def with_nested(self) -> list["Conversation"]:
         """List this conversation and those inside it, from the names of refs alone.
 
         Some may turn out not to exist.
         """
-        names, live = self.ref_names, self.refs.live
-        found = defaultdict[str, set[str]](set)
+        names = self.ref_names
+        live = self.refs.live
+        found: dict[str, set[str]] = defaultdict(set)
         for folder in self._branch_folders():
             for name in live.names(folder):
                 namespace, _, branch = (names.folder + name).rpartition("/")
@@ -131,14 +143,14 @@ class Conversation:
 
     def nested_namespaces(self) -> list[str]:
         """List this namespace, and those inside it that have a branch or other work, by name."""
-        names, live = self.ref_names, self.refs.live
+        names = self.ref_names
+        live = self.refs.live
         branches = (name for folder in self._branch_folders() for name in live.names(folder))
         found = {(names.folder + name).rpartition("/")[0] for name in branches}
         folders = (each for each in live.folders(NAMESPACES) if each.startswith(names.nested_stem))
         others = {namespace_in_folder(each) for each in folders} - found
-        return sorted(
-            {self.namespace, *found, *(each for each in others if self.at(each).has_refs)}
-        )
+        with_other_work = {each for each in others if self.at(each).has_refs}
+        return sorted({self.namespace, *found, *with_other_work})
 
     @property
     def has_refs(self) -> bool:
@@ -150,16 +162,15 @@ class Conversation:
         return list(map(namespace_in_folder, folders))
 
     def private_refs(self) -> list[str]:
-        """List its log, kept work and detached head, unless it is the store's own."""
+        """List the refs of its log, kept work and detached head. Empty outside any namespace."""
         if not self.namespace:
             return []
-        return [
-            self.ref_names.private + name for name in self.refs.live.names(self.ref_names.private)
-        ]
+        folder = self.ref_names.private
+        return [folder + name for name in self.refs.live.names(folder)]
 
     @cached_property
     def listed_names(self) -> frozenset[str]:
-        """The names of the refs in its folder, here and as fetched, whatever they hold."""
+        """The names of its local and remote-tracking branches, without checking their commits."""
         if self._listed is not None:
             return self._listed
         return frozenset().union(*map(self.refs.live.children, self._branch_folders()))
@@ -192,7 +203,8 @@ class Conversation:
         if self.refs.commit(ref):
             return ref
         for remote in self.refs.remotes:
-            if tip := self.refs.commit(fetched := tracking_ref(ref, remote)):
+            fetched = tracking_ref(ref, remote)
+            if tip := self.refs.commit(fetched):
                 has_left = any(self._is_copy_of(tip, each) for each in self.departures(branch))
                 return None if has_left else fetched
         return None
@@ -203,16 +215,22 @@ class Conversation:
 
     def departures(self, branch: str) -> list[Departure]:
         """List what became of the branches that have had this name here, a deletion first."""
-        ref, found = self.ref_names.branches + branch, []
+        ref = self.ref_names.branches + branch
+        found = []
         if last := self.refs.commit(self.ref_names.deleted(branch)):
             found.append(Departure(last))
         for new_ref in self.refs.renames(self.ref_names.heads).get(ref, ()):
-            if new_ref != ref and (tip := self.refs.commit(new_ref)):
+            if new_ref == ref:
+                continue
+            if tip := self.refs.commit(new_ref):
                 found.append(Departure(tip, new_ref))
         return found
 
     def current_name(self, branch: str, last_tip: Oid | None = None) -> str:
-        """Follow a branch through renames in this namespace, unless the name still means it."""
+        """Return the name that a branch has now, after any renames within this namespace.
+
+        `last_tip` is where the caller last saw it, which tells it from a new branch of that name.
+        """
         prefix = self.ref_names.branches
         tip = self.refs.commit(prefix + branch)
         if tip and last_tip in (None, tip):
@@ -229,7 +247,7 @@ class Conversation:
         return branch
 
     def moved_to(self, branch: str, tip: Oid) -> str | None:
-        """Return a branch's ref in another conversation, if it has left from `tip` for one."""
+        """Return a branch's new ref, if the one at `tip` has moved to another conversation."""
         for each in self.departures(branch):
             is_elsewhere = each.new_ref and parse_ref(each.new_ref).namespace != self.namespace
             if is_elsewhere and self._is_copy_of(tip, each):
@@ -237,7 +255,7 @@ class Conversation:
         return None
 
     def former_namespaces(self) -> set[str]:
-        """List the other namespaces that its branches, and those inside it, have been in here."""
+        """List the namespaces from which its branches, or nested ones, were moved in this clone."""
         found = set()
         for old, new_refs in self.refs.renames(self.ref_names.heads).items():
             if any(each.startswith(self.ref_names.branches) for each in new_refs):
@@ -246,7 +264,7 @@ class Conversation:
 
     @cached_property
     def info_tip(self) -> Node:
-        """The end of its info history. One that has only been fetched has the remote's."""
+        """The last node of its info. A conversation that was only fetched uses the remote's."""
         ref = self.ref_names.info
         tip = self.refs.commit(ref)
         if tip is None:
@@ -275,17 +293,23 @@ class Conversation:
         name: str | None = checkout.value["target"].get("name")
         if name is None:
             return None
-        recorded = None if "/" in name else self.recorded_branch(name)
-        return recorded or self.current_name(name)
+        if "/" not in name:
+            recorded = self.recorded_branch(name)
+            if recorded:
+                return recorded
+        return self.current_name(name)
 
     def head(self) -> str | Oid | None:
         """Return its namespace's head: a branch that exists, a detached commit, or `None`."""
         if self.ref_names.is_beside_code and not self.namespace:
             return None
-        if (name := self.checked_out()) is not None:
+        name = self.checked_out()
+        if name is not None:
             tip = self.tip(name)
-            is_front_page = tip and name == front_page.BRANCH and self.reader.is_front_page(tip)
-            return name if tip and not is_front_page else None
+            if not tip:
+                return None
+            is_front_page = name == front_page.BRANCH and self.reader.is_front_page(tip)
+            return None if is_front_page else name
         value = self.refs.value(self.ref_names.head)
         return value if isinstance(value, bytes) else None
 
@@ -297,15 +321,17 @@ class Conversation:
         if key == branch_key(likely) and self.is_local(likely):
             return likely
         for name in chain(self.branch_names, self._former_branch_names()):
-            if (
-                branch_key(name) == key
-                and (current := self.current_name(name)) in self.branch_names
-            ):
-                return current
+            if branch_key(name) == key:
+                current = self.current_name(name)
+                if current in self.branch_names:
+                    return current
         return self._default_branch()
 
     def active_branch(self) -> str | None:
-        """Return the branch of its own where a new session starts, or `None` if it is detached."""
+        """Return the branch where a new session starts, or `None` if the head is detached.
+
+        Unlike `head`, this is never a branch of a nested conversation.
+        """
         head = self.head()
         if isinstance(head, bytes):
             return None
@@ -330,23 +356,25 @@ class Conversation:
         tips = [self.active_tip(), self.info_tip, *self.branches().values()]
         times = times_in(self.reader, tips) or times_in(self.reader, [self.log()]) or [0]
         return ConversationInfo(
-            self.name,
-            self.title(),
-            self.info.meta,
-            min(times),
-            max(times),
-            self.active_branch(),
-            f"{max(times)}:{self.namespace}",
+            name=self.name,
+            title=self.title(),
+            meta=self.info.meta,
+            created=min(times),
+            updated=max(times),
+            active_branch=self.active_branch(),
+            cursor=f"{max(times)}:{self.namespace}",
         )
 
     def _is_copy_of(self, fetched: Oid, departure: Departure) -> bool:
-        """Whether a fetched tip is a branch that has left here. Additions undo only a deletion."""
+        """Whether a fetched tip is the remote's copy of a branch that was deleted or renamed here.
+
+        If the remote has added entries, it is still the renamed branch, but not the deleted one.
+        """
         if self.reader.has_all_entries(departure.tip, of=fetched):
             return True
         if departure.new_ref is None:
             return False
-        ours, theirs = (self.reader.first_id(tip) for tip in (departure.tip, fetched))
-        return ours == theirs
+        return self.reader.first_id(departure.tip) == self.reader.first_id(fetched)
 
     def _default_branch(self) -> str | None:
         names = self.branch_names
@@ -362,17 +390,26 @@ class Conversation:
 
 
 def times_in(reader: Reader, tips: Iterable[Node]) -> list[int]:
-    """List the times of the entries up to some tips. If none is known, the tips' commits say."""
+    """List the times of the entries up to some tips, or the commits' dates if none has a time."""
     tips = [tip for tip in tips if tip.key and tip.parent]
     times = [each.timestamp for node in nodes_of(tips) for each in node.records if each.timestamp]
     return times or [reader.commit_time(tip) for tip in tips]
 
 
 def first_prompt(records: Iterable[Record]) -> str:
-    """Return the first words that the user wrote. A program's `<tagged>` context is passed over."""
-    for record in (each for each in records if each.type == "input"):
+    """Return the first words that the user wrote, skipping a program's `<tagged>` context."""
+    for record in records:
+        if record.type != "input":
+            continue
         item = record.value
-        text = typed_text(item) if is_prompt(item, orjson.loads(record.meta)) else ""
-        if text and not ((tag := _TAGGED.match(text)) and text.endswith(f"</{tag[1]}>")):
+        if not is_prompt(item, orjson.loads(record.meta)):
+            continue
+        text = typed_text(item)
+        if text and not _is_wrapped_in_a_tag(text):
             return first_words(text, _TITLE_WIDTH)
     return ""
+
+
+def _is_wrapped_in_a_tag(text: str) -> bool:
+    tag = _TAGGED.match(text)
+    return tag is not None and text.endswith(f"</{tag[1]}>")

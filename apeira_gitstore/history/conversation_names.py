@@ -18,7 +18,8 @@ from apeira_gitstore.repo.refs import Refs
 SHORTENED = "%%"
 
 _EMPTY = "%"
-_LONGEST_PART, _KEPT_OF_A_LONG_PART = 140, 24
+_LONGEST_PART = 140
+_KEPT_OF_A_LONG_PART = 24
 _LONGEST_NAMESPACE = 170  # Leaves room for a branch within the 200 bytes of a full name.
 _LONGEST_FILE_NAME = 255
 _LONGEST_NAME = 10_000
@@ -29,7 +30,10 @@ def new_namespace(parent: str | None, name: str) -> str | None:
     """Return the namespace that a new conversation gets. The name "" is the parent itself."""
     if len(name) > _LONGEST_NAME:
         raise SessionError("invalid_ref", f"Give a name of up to {_LONGEST_NAME:,} characters.")
-    namespace = "/".join([*filter(None, [parent]), *map(escape, parts_of(name))])
+    parts = [escape(part) for part in parts_of(name)]
+    if parent:
+        parts.insert(0, parent)
+    namespace = "/".join(parts)
     size = len(namespace.encode())
     if name and (size > _LONGEST_NAMESPACE or _size_as_one_folder(namespace) > _LONGEST_FILE_NAME):
         raise SessionError(
@@ -42,14 +46,18 @@ def new_namespace(parent: str | None, name: str) -> str | None:
 def find_namespaces(refs: Refs, within: RefNames, parts: Sequence[str]) -> list[str]:
     """List the namespaces that a name stands for: those that exist, or else the one it would get.
 
-    One that was made as it is spelt, such as `Bob`, counts. So there may be several.
+    There may be several, since a namespace that was created unescaped, such as `Bob`, counts too.
     """
-    folders, heads = [within.folder], within.heads
+    folders = [within.folder]
     for part in parts:
         options = [(folder, each) for folder in folders for each in spellings(part)]
         existing = []
         if len(options) > 1:
-            existing = [(f, each) for f, each in options if refs.has_folder(heads + f, each)]
+            existing = [
+                (folder, each)
+                for folder, each in options
+                if refs.has_folder(within.heads + folder, each)
+            ]
         folders = [f"{folder}{each}/" for folder, each in existing or options[:1]]
     return [each.removesuffix("/") for each in folders]
 
@@ -72,7 +80,7 @@ def relative_name(within: RefNames, name: str) -> str:
 
 
 def as_a_name(prefix: str) -> str:
-    """Remove a prefix's last `/`. A lone one stays, so that it never comes to mean everything."""
+    """Remove a prefix's trailing `/`. A lone `/` stays, since "" would match every name."""
     return prefix.removesuffix("/") or prefix
 
 
@@ -81,7 +89,7 @@ def parts_of(name: str) -> list[str]:
 
 
 def spellings(part: str) -> list[str]:
-    """List what a part of a name may be in a ref: escaped, or as it is if that is no other name."""
+    """List how a part of a name may appear in a ref: escaped, and also as is if unambiguous."""
     escaped = escape(part)
     is_literal = (
         part != escaped
@@ -98,6 +106,7 @@ def name_of(namespace: str) -> str:
 
 
 def escape(part: str) -> str:
+    """Turn one part of a conversation's name into a valid part of a ref's name."""
     keeps_letters = unicodedata.is_normalized("NFC", part)
     escaped = "".join(
         each if _is_plain(each) and (keeps_letters or each.isascii()) else _percent(each)

@@ -23,14 +23,15 @@ from apeira_gitstore.repo.trees import changes, with_files
 
 @dataclass(frozen=True)
 class Note:
-    """Namespaces and branches go by their digests.
+    """What this clone knows of one erasure. Namespaces and branches are stored as digests.
 
-    `seen_on` and `is_clean` only save work: they say where a look has found nothing left.
+    `seen_on` and `is_clean` only save work. They record that a search for leftovers found none,
+    on those remotes or in this clone.
     """
 
     made_here: bool = False
     fingerprint: Fingerprint | None = None  # Of the text, inferred if redacted elsewhere.
-    scopes: frozenset[str] = frozenset()  # The namespaces whose push carries all of it.
+    scopes: frozenset[str] = frozenset()  # Pushing one of these namespaces sends all of it.
     approved: frozenset[str] = frozenset()  # The branches that a push may replace.
     seen_on: frozenset[str] = frozenset()  # Remotes.
     is_clean: bool = False
@@ -38,10 +39,11 @@ class Note:
 
 
 class ErasureNotes:
-    """The ref's tree has one JSON file for each erasure."""
+    """Reads and changes the notes. The ref's tree has one JSON file for each erasure."""
 
     def __init__(self, repository: Repository) -> None:
-        self._refs, self._objects = repository.refs, repository.objects
+        self._refs = repository.refs
+        self._objects = repository.objects
         self._key_file = repository.own_folder / "notes-key"
         self._tip: Oid | None = None
         self._notes: dict[str, Note] = {}
@@ -51,7 +53,8 @@ class ErasureNotes:
         tip = (refs or RefSnapshot(self._refs)).commit(ERASURE_NOTES)
         if tip != self._tip:
             try:
-                self._notes, self._tip = self._read(tip), tip
+                self._notes = self._read(tip)
+                self._tip = tip
             except (SessionError, ValueError, LookupError, TypeError) as error:
                 raise SessionError(
                     "corrupt",
@@ -72,7 +75,8 @@ class ErasureNotes:
     ) -> None:
         """Change some fields of some erasures' notes, adding those that are missing.
 
-        A change of a record must `always` move the ref, which is how other writers learn of it.
+        With `always`, the ref moves even if no note changes. Pass it when an erasure's record
+        changes, since other writers learn of that from this ref.
         """
         old = self.all(transaction.after)
         new = {id: replace(old.get(id, Note()), **changed) for id, changed in fields.items()}
@@ -81,17 +85,19 @@ class ErasureNotes:
             for id, note in new.items()
             if always or note != old.get(id)
         }
-        if contents:
-            parent = transaction.after.commit(ERASURE_NOTES)
-            tree = with_files(self._objects, self._tree(parent), contents)
-            who = Identity(
-                message.identity(message.Person(root.NAME, root.EMAIL)), int(time.time()), 0
-            )
-            parents = (parent,) if parent else ()
-            tip = self._objects.add_commit(tree, parents, who, who, b"Erasure notes\n")
-            transaction.targets.pop(ERASURE_NOTES, None)  # It moves after the records so far.
-            transaction.set(ERASURE_NOTES, tip)
-            self._tip, self._notes = tip, {**old, **new}
+        if not contents:
+            return
+        parent = transaction.after.commit(ERASURE_NOTES)
+        tree = with_files(self._objects, self._tree(parent), contents)
+        apeira = message.identity(message.Person(root.NAME, root.EMAIL))
+        author = Identity(apeira, int(time.time()), 0)
+        parents = (parent,) if parent else ()
+        tip = self._objects.add_commit(tree, parents, author, author, b"Erasure notes\n")
+        # Refs move in the order in which they were set, and this one must follow the records.
+        transaction.targets.pop(ERASURE_NOTES, None)
+        transaction.set(ERASURE_NOTES, tip)
+        self._tip = tip
+        self._notes = {**old, **new}
 
     def fingerprints(self) -> dict[str, Fingerprint]:
         return {id: note.fingerprint for id, note in self.all().items() if note.fingerprint}
@@ -101,13 +107,14 @@ class ErasureNotes:
         last = self._tip if self._tip and self._objects.on_disk([self._tip]) else None
         notes = dict(self._notes) if last else {}
         for path, _, new in changes(self._objects, self._tree(last), self._tree(tip)):
-            notes.pop(id := path.replace(b"/", b"").decode(), None)
+            id = path.replace(b"/", b"").decode()
+            notes.pop(id, None)
             if new:
                 notes[id] = self._decode(id, self._objects.blob(new[1]))
         return notes
 
     def _tree(self, commit: Oid | None) -> Oid | None:
-        return commit and self._objects.commit(commit).tree
+        return self._objects.commit(commit).tree if commit else None
 
     def _encode(self, id: str, note: Note) -> bytes:
         fingerprint = None
@@ -119,13 +126,14 @@ class ErasureNotes:
 
     def _decode(self, id: str, content: bytes) -> Note:
         fields = json.loads(content)
-        masked, fingerprint = fields["fingerprint"], None
+        masked = fields["fingerprint"]
+        fingerprint = None
         with suppress(OSError, ValueError):  # A mirror has the ref, and not the key.
             if masked:
                 salt, spellings = json.loads(self._masked(id, bytes.fromhex(masked)))
                 fingerprint = Fingerprint(salt, list(map(tuple, spellings)))
         sets = {key: frozenset(value) for key, value in fields.items() if isinstance(value, list)}
-        return Note(**fields | sets | {"fingerprint": fingerprint})
+        return Note(**{**fields, **sets, "fingerprint": fingerprint})
 
     def _masked(self, id: str, content: bytes) -> bytes:
         """Mask or unmask a fingerprint, so that whoever fetches the ref cannot test guesses."""

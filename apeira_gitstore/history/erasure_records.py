@@ -23,10 +23,12 @@ _shared: WeakValueDictionary[int, "ErasureRecords"] = WeakValueDictionary()
 
 
 def shared_erasures(repository: Repository) -> "ErasureRecords":
-    """Return the repository's one `ErasureRecords`. Its reader keeps the repository's `id` in use."""
-    return _shared.get(id(repository)) or _shared.setdefault(
-        id(repository), ErasureRecords(repository)
-    )
+    """Return the one `ErasureRecords` of a repository."""
+    # The value keeps the repository alive, so no other object can get its `id`.
+    records = _shared.get(id(repository))
+    if records is None:
+        records = _shared.setdefault(id(repository), ErasureRecords(repository))
+    return records
 
 
 class ErasureRecords:
@@ -34,12 +36,16 @@ class ErasureRecords:
 
     def __init__(self, repository: Repository) -> None:
         self.notes = ErasureNotes(repository)
-        self._refs, self._reader = repository.refs, shared_reader(repository)
+        self._refs = repository.refs
+        self._reader = shared_reader(repository)
         self._parsed: dict[Oid, list[ErasureRecord]] = {}
         self._gate: tuple[object, Gate] | None = None
 
     def gate(self, refs: RefSnapshot) -> Gate:
-        """Return the gate as a snapshot has it. Each erasure that takes effect moves the notes."""
+        """Return the check for new entries, as of a snapshot of the refs.
+
+        It is reused until the ref of the notes moves, which it does with every erasure.
+        """
         version = refs.value(ERASURE_NOTES)
         if self._gate is None or self._gate[0] != version:
             self._gate = version, Gate(in_force(self.own()), self.notes.all(refs))
@@ -69,10 +75,10 @@ class ErasureRecords:
 
     def _under(self, prefix: str) -> Records:
         tips = self._refs.tips(prefix)
-        found = [each for id, tip in tips.items() for each in self._in(tip) if each.id == id]
+        found = [each for id, tip in tips.items() for each in self._at(tip) if each.id == id]
         return {each.id: each for each in sorted(found, key=lambda each: (each.time, each.id))}
 
-    def _in(self, tip: Oid) -> list[ErasureRecord]:
+    def _at(self, tip: Oid) -> list[ErasureRecord]:
         if tip not in self._parsed:
             with suppress(SessionError):  # Anyone who can push can put anything there.
                 records = map(ErasureRecord.parse, self._reader.load(tip).records)
@@ -81,6 +87,7 @@ class ErasureRecords:
 
 
 def in_force(records: Records) -> list[ErasureRecord]:
+    """Select the erasures that have not been undone by a restore."""
     return [each for each in records.values() if not each.restored_by]
 
 

@@ -12,7 +12,10 @@ from apeira_gitstore.history.erasure_notes import Note
 
 
 class Gate:
-    """The erasures in force. `texts` are those that were redacted in this clone."""
+    """Keeps erased entries and redacted text from being stored again.
+
+    `texts` maps each redaction that was made in this clone to the fingerprint of its text.
+    """
 
     def __init__(self, records: Iterable[ErasureRecord], notes: Mapping[str, Note]) -> None:
         self.index = ErasureIndex(records)
@@ -47,6 +50,7 @@ def redacted(record: Record, fingerprints: Mapping[str, Fingerprint]) -> Record:
 def texts_in(fingerprint: Fingerprint, record: Record) -> set[str]:
     """Find the spellings of a fingerprinted text in an entry's JSON and decoded strings."""
     found = fingerprint.find(record.data + record.meta)
-    for _, text in strings_in(record.to_json()) if found or has_attachment(record.data) else ():
-        found |= fingerprint.find(text.encode(errors="replace"))
+    if found or has_attachment(record.data):
+        for _, text in strings_in(record.to_json()):
+            found |= fingerprint.find(text.encode(errors="replace"))
     return found

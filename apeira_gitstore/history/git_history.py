@@ -57,8 +57,10 @@ class GitHistory:
 
     def __init__(self, repository: Repository, namespace: str | None, sign: bool = False) -> None:
         self.repository = repository
-        self.path, self.own_folder = repository.path, repository.own_folder
-        self.objects, self.settings = repository.objects, repository.settings
+        self.path = repository.path
+        self.own_folder = repository.own_folder
+        self.objects = repository.objects
+        self.settings = repository.settings
         self.is_alone = False
         self.ref_names = RefNames(namespace)
         self.reader = shared_reader(repository)
@@ -82,7 +84,8 @@ class GitHistory:
         names = self.ref_names
         if names.is_beside_code and not names.namespace:
             refs = self.repository.refs
-            if not any(map(refs.has_any, (names.heads, *map(names.tracking, refs.remotes())))):
+            folders = [names.heads, *map(names.tracking, refs.remotes())]
+            if not any(map(refs.has_any, folders)):
                 raise location.not_a_store_error(self.path)
 
     def is_beside_code(self) -> bool:
@@ -97,14 +100,17 @@ class GitHistory:
         return not any(map(self.is_ours, filter(None, tips)))
 
     def conversation_remotes(self) -> list[str]:
-        """List the remotes that may have conversations. Beside code, some are the code's alone."""
-        names, remotes = self.ref_names.within(None), self.settings.remote_names()
+        """List the remotes that may have conversations. In a code repository, not all do."""
+        names = self.ref_names.within(None)
+        remotes = self.settings.remote_names()
         if not names.is_beside_code:
             return remotes
-        chosen, has_any = self.settings.get_all("apeira", "remote"), self.repository.refs.has_any
-        return [each for each in remotes if each in chosen or has_any(names.tracking(each))]
+        chosen = self.settings.get_all("apeira", "remote")
+        refs = self.repository.refs
+        return [each for each in remotes if each in chosen or refs.has_any(names.tracking(each))]
 
     def holds_other_work(self) -> bool:
+        """Whether the repository seems to hold something besides conversations, such as code."""
         refs = self.repository.refs
         if head := refs.resolve("HEAD"):
             return self._is_code(head)
@@ -122,11 +128,12 @@ class GitHistory:
     def within(self, namespace: str | None) -> "GitHistory":
         """Return this history as seen from another namespace."""
         other = copy(self)
-        other.ref_names, other.is_alone = self.ref_names.within(namespace), False
+        other.ref_names = self.ref_names.within(namespace)
+        other.is_alone = False
         return other
 
     def inside(self, namespace: str) -> "GitHistory":
-        """Return this history as seen from a namespace that is named from this one."""
+        """Return this history as seen from a namespace that is given relative to this one."""
         return self.within(self.ref_names.absolute(namespace))
 
     def alone(self) -> "GitHistory":
@@ -136,7 +143,7 @@ class GitHistory:
         return other
 
     def on(self, repository: Repository, sign: bool) -> "GitHistory":
-        """Return this history on another lane of its repository."""
+        """Return this history for use with another thread's `Repository` of the same store."""
         other = GitHistory(repository, None, sign)
         other.ref_names = self.ref_names
         return other
@@ -156,7 +163,7 @@ class GitHistory:
         return GitView(conversation, self.repository, self.erasures, self.unreadable, self.is_alone)
 
     def find_namespace(self, name: str) -> str:
-        """Return the full namespace of a conversation that is named from here."""
+        """Return the full namespace of a conversation whose name is relative to this history."""
         return conversation_names.find_namespace(self.repository.refs, self.ref_names, name)
 
     def transact(self, plan: Callable[[Transaction], T]) -> T:
@@ -174,13 +181,13 @@ class GitHistory:
     def set_refs(self, targets: Mapping[str, Value | None]) -> None:
         """Set unrelated refs to stored commits, letting other writers in between."""
         now = self.snapshot()
-        due = {ref: value for ref, value in targets.items() if now.value(ref) != value}
-        new = {ref: value for ref, value in due.items() if not now.value(ref)}
+        changed = {ref: value for ref, value in targets.items() if now.value(ref) != value}
+        new = {ref: value for ref, value in changed.items() if not now.value(ref)}
         batches: list[Targets] = []
-        if len(new) > MANY_REFS:
+        if len(new) > MANY_REFS:  # These take only one write of `packed-refs`.
             batches.append(new)
-            due = {ref: value for ref, value in due.items() if ref not in new}
-        rest = iter(due.items())
+            changed = {ref: value for ref, value in changed.items() if ref not in new}
+        rest = iter(changed.items())
         while some := dict(islice(rest, _REFS_PER_LOCK)):
             batches.append(some)
         for batch in batches:
@@ -191,23 +198,30 @@ class GitHistory:
 
         Erasure records and notes are left out, since they belong to no conversation.
         """
-        return ["HEAD"] * (not self.ref_names.namespace) + sorted(self.ref_values())
+        refs = sorted(self.ref_values())
+        return refs if self.ref_names.namespace else ["HEAD", *refs]
 
     def ref_values(self) -> dict[str, Oid]:
-        """Map each of `refs()` but the head to its object, in bulk and without reading that."""
-        names, refs = self.ref_names, self.repository.refs
-        return {
-            ref: tip
-            for folder in (HEADS, "refs/remotes/", PRIVATE)
-            for name, tip in refs.tips(folder).items()
-            if (parts := parse_ref(ref := folder + name)).kind not in ("erasures", "erasure-notes")
-            if f"{parts.name}/".startswith(names.folder) and parts[:2] != ("branch", "HEAD")
-        }
+        """Map each of `refs()` except `HEAD` to an object id, without reading the objects."""
+        own_folder = self.ref_names.folder
+        values = {}
+        for folder in (HEADS, "refs/remotes/", PRIVATE):
+            for name, tip in self.repository.refs.tips(folder).items():
+                ref = folder + name
+                kind, full_name, _ = parse_ref(ref)
+                if kind in ("erasures", "erasure-notes"):
+                    continue
+                is_remote_head = kind == "branch" and full_name == "HEAD"
+                if f"{full_name}/".startswith(own_folder) and not is_remote_head:
+                    values[ref] = tip
+        return values
 
     def tips(self, now: RefSnapshot | None = None, refs: list[str] | None = None) -> dict[str, Oid]:
         """Map each of `refs()`, or of the given refs, that is a conversation to its tip."""
-        refs = self.refs() if refs is None else refs
-        values = zip(refs, map((now or self.snapshot()).value, refs), strict=True)
+        if refs is None:
+            refs = self.refs()
+        snapshot = now or self.snapshot()
+        values = zip(refs, map(snapshot.value, refs), strict=True)
         return {ref: tip for ref, tip in values if isinstance(tip, bytes) and self.is_ours(tip)}
 
     def detach_head_if_on(self, transaction: Transaction, deleted: Set[str], commit: Oid) -> None:
@@ -224,6 +238,7 @@ class GitHistory:
             raise location.not_a_store_error(self.path)
 
     def claim(self, branch: str) -> Callable[[], None] | None:
+        """Lock a branch for a turn. Return the function that releases it, or `None` if busy."""
         return self.repository.claim(self.ref_names.folder + branch)
 
     def has_running_turn(self, branch: str) -> bool:
@@ -242,17 +257,18 @@ class GitHistory:
 
     def is_ours(self, commit: Oid) -> bool:
         """Whether a commit is a conversation, in this format version or a newer one."""
-        objects = self.objects
-        return self.reader.has_loaded(commit) or root.VERSION_FILE in objects.tree(
-            objects.commit(commit).tree
-        )
+        if self.reader.has_loaded(commit):
+            return True
+        tree = self.objects.commit(commit).tree
+        return root.VERSION_FILE in self.objects.tree(tree)
 
     def has_commit(self, commit: Oid) -> bool:
         return bool(self.objects.on_disk([commit]))
 
     def commit(self, transaction: Transaction, parent: Node, node: Node) -> Node:
         """Write a node's records as a commit on `parent`, and return the stored node."""
-        gate, records = self.erasures.gate(transaction.before), node.records
+        gate = self.erasures.gate(transaction.before)
+        records = node.records
         if gate.index.records:
             records = tuple(map(gate.cleared, records))
         commit = oid_of(parent)
@@ -277,15 +293,20 @@ class GitHistory:
         if not purges:
             return False
         ids = (record.id for record in self.reader.load(tip).all_records())
-        return self.is_emptied(branch, tip) or any(p.names_entry(id) for id in ids for p in purges)
+        if self.is_emptied(branch, tip):
+            return True
+        return any(purge.names_entry(id) for id in ids for purge in purges)
 
     def is_emptied(self, branch: str, tip: Oid) -> bool:
         """Whether a fetched branch is what a purge left, where the host would not delete it."""
         if tip != root.COMMIT:
             return False
-        now, info = self.snapshot(), self.ref_names.within(branch.rpartition("/")[0]).info
-        has_info = "/" in branch and any(now.value(tracking_ref(info, e)) for e in now.remotes)
-        return not has_info and any(e.covers(branch) for e in self.erasures.gate(now).index.records)
+        now = self.snapshot()
+        if "/" in branch:
+            info = self.ref_names.within(branch.rpartition("/")[0]).info
+            if any(now.value(tracking_ref(info, remote)) for remote in now.remotes):
+                return False
+        return any(each.covers(branch) for each in self.erasures.gate(now).index.records)
 
 
 def _inputs_before(tip: Node) -> Iterator[Item]:

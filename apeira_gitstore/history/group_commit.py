@@ -27,9 +27,10 @@ _waiting: WeakKeyDictionary[Repository, deque[_Write]] = WeakKeyDictionary()
 
 
 def submit(history: GitHistory, rule: Callable[[View], Change]) -> Future[Change]:
-    """Queue a write for the repository's thread. Its result, or its failure, is its own."""
+    """Queue a write for the repository's thread. It succeeds or fails apart from the others."""
     queue = _waiting.setdefault(history.repository, deque())
-    queue.append(write := _Write(history, rule, Future()))
+    write = _Write(history, rule, Future())
+    queue.append(write)
     history.repository.thread.submit(_write_waiting, queue)
     return write.result
 
@@ -50,17 +51,19 @@ def _write_waiting(queue: deque[_Write]) -> None:
 
 
 def _append_together(writes: list[_Write]) -> None:
-    """Finish the writes that only extend a branch, with one move of each. Leave the others."""
+    """Commit the writes that only extend a branch, moving each branch once. Leave the others."""
     writes[0].history.reader.refresh()
     staged: list[tuple[str, _Write, Change]] = []
     with Transaction(writes[0].history.repository, is_atomic=False) as transaction:
         transaction.lock()
-        held_up: set[str] = set()  # No write passes an earlier one of its conversation.
+        held_up: set[str] = set()  # No write may overtake an earlier one of its conversation.
         for write in writes:
             folder = write.history.ref_names.folder
-            append = None if folder in held_up else _stage_append(transaction, write)
-            if append:
-                staged.append((append[0], write, append[1]))
+            if folder in held_up:
+                continue
+            if append := _stage_append(transaction, write):
+                ref, change = append
+                staged.append((ref, write, change))
             else:
                 held_up.add(folder)
         transaction.commit()
@@ -79,7 +82,7 @@ def _stage_append(transaction: Transaction, write: _Write) -> tuple[str, Change]
         history.check_may_write()
         change = write.rule(history.view(transaction.after))
     except Exception:
-        return None  # Alone, it will raise this again.
+        return None  # It will raise this again when it is tried alone.
     ref = appended_branch(history, change)
     if ref is None or ref in history.repository.checked_out():
         return None

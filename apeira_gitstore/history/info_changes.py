@@ -56,9 +56,8 @@ def stage_info(
     elif differing.keys().isdisjoint(("title", "meta")):  # It must not count as activity.
         change = replace(change, timestamp=0)
     record = history.view(transaction.before).prepare_for_storage(Record.of(change))
-    transaction.set(
-        history.ref_names.info, oid_of(history.commit(transaction, tip, Node(tip, (record,))))
-    )
+    committed = history.commit(transaction, tip, Node(tip, (record,)))
+    transaction.set(history.ref_names.info, oid_of(committed))
 
 
 def stage_active_branch(history: GitHistory, transaction: Transaction, branch: str) -> None:

@@ -20,7 +20,7 @@ def map_over(
     is_long: bool = False,
 ) -> Iterator[T]:
     """Yield `work(history, task)` for each task. `work`, tasks and results must be picklable."""
-    return in_parallel(partial(work, history), _Elsewhere(history, work), tasks, is_long)
+    return in_parallel(partial(work, history), _WorkInAWorker(history, work), tasks, is_long)
 
 
 def in_batches(items: Sequence[A], largest: int) -> list[Sequence[A]]:
@@ -29,11 +29,13 @@ def in_batches(items: Sequence[A], largest: int) -> list[Sequence[A]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-class _Elsewhere(Generic[A, T]):
-    """The work as another process does it, on the same store and namespace."""
+class _WorkInAWorker(Generic[A, T]):
+    """A picklable form of the work, which opens the same store and namespace in its process."""
 
     def __init__(self, history: GitHistory, work: Callable[[GitHistory, A], T]) -> None:
-        self._path, self._ref_names, self._work = history.path, history.ref_names, work
+        self._path = history.path
+        self._ref_names = history.ref_names
+        self._work = work
 
     def __call__(self, task: A) -> T:
         try:

@@ -14,8 +14,8 @@ _MANY = 16
 def preload(history: GitHistory, tips: Collection[Oid]) -> None:
     """Make it quick to load these tips later, if they are many."""
     if len(tips) > _MANY:
-        due = [each for each in tips if not history.reader.has_cached(each)]
-        for _ in map_over(history, _load, in_batches(due, 100)):
+        uncached = [each for each in tips if not history.reader.has_cached(each)]
+        for _ in map_over(history, _load, in_batches(uncached, 100)):
             history.reader.refresh()
 
 

@@ -1,6 +1,6 @@
 """Reading the conversation at a commit, building on ancestors that are already loaded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -21,15 +21,26 @@ SEGMENT_COMMITS = 64
 
 _RECORD_OVERHEAD = 600
 _NOTHING: frozenset[bytes] = frozenset()
+_ID = attrgetter("id")
+_ORIGIN = attrgetter("origin")
 
 _readers: WeakValueDictionary[int, "Reader"] = WeakValueDictionary()
 
 
 def shared_reader(repository: Repository) -> "Reader":
-    """Return the repository's one reader. It keeps the repository alive, so the `id` is safe."""
-    return _readers.get(id(repository)) or _readers.setdefault(
-        id(repository), Reader(repository, repository.cache_folder)
-    )
+    """Return the one `Reader` of a repository."""
+    # The reader keeps the repository alive, so no other object can get its `id`.
+    reader = _readers.get(id(repository))
+    if reader is None:
+        reader = _readers.setdefault(id(repository), Reader(repository, repository.cache_folder))
+    return reader
+
+
+class _Removed(NamedTuple):
+    """Entry files that history added and a commit's tree lacks, and those entries' origins."""
+
+    paths: frozenset[bytes]
+    origins: set[str]
 
 
 class _Walked(NamedTuple):
@@ -62,13 +73,14 @@ class Reader:
             return True
         try:
             leaf = self._objects.tree(self._objects.commit(commit).tree).get(root.VERSION_FILE)
-            version = leaf and self._objects.blob(leaf[1])
+            version = self._objects.blob(leaf[1]) if leaf else None
         except SessionError as error:
             raise _unreadable(commit, error) from error
-        if version is not None:
-            root.check_version(version)
-            self._conversations.add(commit)
-        return version is not None
+        if version is None:
+            return False
+        root.check_version(version)
+        self._conversations.add(commit)
+        return True
 
     def is_front_page(self, commit: Oid) -> bool:
         """Whether a commit is a store's README, which is neither a conversation nor code."""
@@ -77,7 +89,9 @@ class Reader:
         return front_page.MARK_FILE in self._objects.tree(self._objects.commit(commit).tree)
 
     def load(self, tip: Oid, diffs: CommitDiffs | None = None) -> Node:
-        if (node := self._nodes.get(tip.decode())) is not None:
+        """Return the last node of the conversation at a commit."""
+        node = self._nodes.get(tip.decode())
+        if node is not None:
             return node
         if not self.is_conversation(tip):
             raise SessionError(
@@ -94,13 +108,15 @@ class Reader:
         return node
 
     def latest_first(self, tip: Oid) -> Iterator[Record]:
-        """Yield a conversation's records from its end, from the disk cache as far as it goes."""
-        commit, diffs = tip, CommitDiffs(self._objects, self.ancestry)
+        """Yield a conversation's records from its end, loading no more than it has to."""
+        commit = tip
+        diffs = CommitDiffs(self._objects, self.ancestry)
         appended_since = self._cache.appended_since(tip)
         while not self.has_loaded(commit):
             if segment := self._cache.read(commit):
                 yield from reversed(segment.records)
-                commit, appended_since = segment.base, None
+                commit = segment.base
+                appended_since = None
             elif appended_since and commit != appended_since:
                 parents, added, *_ = diffs.of(commit)
                 yield from reversed(diffs.records(added, added))
@@ -118,9 +134,8 @@ class Reader:
         """Whether `tip` has every entry of the commit `of`, in whatever order."""
         if self.ancestry.contains(tip, of):
             return True
-        return {*map(_ID, self.load(of).all_records())}.issubset(
-            map(_ID, self.load(tip).all_records())
-        )
+        wanted = set(map(_ID, self.load(of).all_records()))
+        return wanted.issubset(map(_ID, self.load(tip).all_records()))
 
     def first_id(self, tip: Oid) -> str | None:
         """Return the id of a conversation's first entry, which all of its forks share."""
@@ -159,27 +174,34 @@ class Reader:
         if self._repository.removals.epoch() != self._epoch:  # An erasure has run.
             self._objects.close()
             self._forget(shallow)
-        elif (
-            shallow != self.ancestry.shallow or self._bytes_held > MEMORY_BYTES + self._largest_load
-        ):
+            return
+        is_too_large = self._bytes_held > MEMORY_BYTES + self._largest_load
+        if is_too_large or shallow != self.ancestry.shallow:
             self._forget(shallow)
 
     def forget(self) -> None:
+        """Drop all that is loaded in memory."""
         self._forget(self.ancestry.shallow)
 
     def _forget(self, shallow: frozenset[Oid]) -> None:
-        removals, folder = self._repository.removals, self._cache_folder
+        removals = self._repository.removals
         self._epoch = removals.epoch()
-        self._cache = cache = Cache(CacheFiles(folder, removals), shallow) if folder else NoCache()
-        self.ancestry = Ancestry(
-            self._objects, shallow, lambda commit: getattr(cache.read(commit), "depth", None)
-        )
+        cache: Cache = NoCache()
+        if self._cache_folder:
+            cache = Cache(CacheFiles(self._cache_folder, removals), shallow)
+        self._cache = cache
+
+        def cached_depth(commit: Oid) -> int | None:
+            segment = cache.read(commit)
+            return segment.depth if segment else None
+
+        self.ancestry = Ancestry(self._objects, shallow, cached_depth)
         self.seen_ids: set[str] = set()
         self._nodes = {root.COMMIT.decode(): self.root}
         self._segment_ends = set(self._nodes)
         self._conversations: set[Oid] = set()
         self._removed: dict[Oid, frozenset[bytes]] = {}
-        self._ids_at: tuple[Node, set[str]] | None = None
+        self._ids_at: tuple[Node, set[str]] | None = None  # One tip, with all ids up to it.
         self._bytes_held = self._largest_load = 0
 
     def _load(self, tip: Oid, diffs: CommitDiffs) -> Node:
@@ -187,10 +209,14 @@ class Reader:
         steps: list[tuple[Oid, Segment | None]] = []
         commit = tip
         while not self.has_loaded(commit):
-            steps.append((commit, segment := self._cache.read(commit)))
-            if segment is None and not diffs.of(commit).only_adds:
+            segment = self._cache.read(commit)
+            steps.append((commit, segment))
+            if segment:
+                commit = segment.base
+            elif diffs.of(commit).only_adds:
+                commit = diffs.of(commit).parents[0]
+            else:
                 break
-            commit = segment.base if segment else diffs.of(commit).parents[0]
         walked = _Walked(commit, set())
         while steps:
             commit, segment = steps.pop()
@@ -205,10 +231,13 @@ class Reader:
         return self._nodes[tip.decode()]
 
     def _restore(self, commit: Oid, segment: Segment) -> None:
+        """Load the nodes of a cached segment, whose base is loaded already."""
         nodes = self._nodes
         node = nodes[segment.base.decode()]
         for key, group in zip(segment.keys, segment.groups, strict=True):
-            node = nodes.setdefault(key, Node(node, group, key)) if key else Node(node, group)
+            node = Node(node, group, key)
+            if key:
+                node = nodes.setdefault(key, node)
         if inherited := self.removed_paths(segment.base):
             self._removed |= {key.encode(): inherited for key in segment.keys if key}
         if segment.removed_paths:
@@ -225,42 +254,44 @@ class Reader:
         if not only_adds or not self.removed_paths(parents[0]).isdisjoint(added):
             return False
         self.ancestry.note(commit, parents)
-        paths, gone = list(added), {}
-        if parents[1:]:
-            merged = self.ancestry.exclusive_commits(commit, walked.base, walked.since)[0]
-            walked.since.update(merged)
-            side = diffs.in_order(commit, merged)
-            mentioned = {path: blob for each in side for path, blob in diffs.of(each).added.items()}
-            paths, tree = (
-                [each for each in mentioned if each in added],
-                self._objects.commit(commit).tree,
-            )
-            gone = {
-                p: b for p, b in mentioned.items() if not is_file(leaf_at(self._objects, tree, p))
-            }
+        paths = list(added)
+        gone: dict[bytes, Oid] = {}
+        if len(parents) > 1:
+            merged = self._added_by_merged_commits(commit, diffs, walked)
+            paths = [path for path in merged if path in added]
+            tree = self._objects.commit(commit).tree
+            for path, blob in merged.items():
+                if not is_file(leaf_at(self._objects, tree, path)):
+                    gone[path] = blob
         tip = self._extended(self._nodes[parents[0].decode()], diffs.records(paths, added))
-        self._add(
-            commit, parents[0], tip, (frozenset(gone), {*diffs.origins(gone)}) if gone else None
-        )
+        removed = _Removed(frozenset(gone), set(diffs.origins(gone))) if gone else None
+        self._add(commit, parents[0], tip, removed)
         return True
+
+    def _added_by_merged_commits(
+        self, merge: Oid, diffs: CommitDiffs, walked: _Walked
+    ) -> dict[bytes, Oid]:
+        """Map the entry files that a merge and the commits it brings in add, in their order."""
+        commits, _ = self.ancestry.exclusive_commits(merge, walked.base, walked.since)
+        walked.since.update(commits)
+        added: dict[bytes, Oid] = {}
+        for commit in diffs.in_order(merge, commits):
+            added |= diffs.of(commit).added
+        return added
 
     def _rebuild(self, tip: Oid, diffs: CommitDiffs) -> None:
         """Load a commit from its whole history, by the ordering rule in `docs/format.md`."""
         present = diffs.present(tip)
-        intact = root.COMMIT  # The last commit whose conversation the tip's begins with.
+        intact = root.COMMIT  # The last commit whose whole conversation is the start of the tip's.
         placed: set[bytes] = set()
-        later: list[list[bytes]] = []
+        later: list[list[bytes]] = []  # The files that each commit after `intact` contributes.
         gone: dict[bytes, Oid] = {}
         for commit in diffs.in_order(tip):
             parents, added, only_adds, _ = diffs.of(commit)
             self.ancestry.note(commit, parents)
             gone |= {path: blob for path, blob in added.items() if path not in present}
-            if (
-                not later
-                and only_adds
-                and parents == (intact,)
-                and added.items() <= present.items()
-            ):
+            follows_intact = not later and only_adds and parents == (intact,)
+            if follows_intact and added.items() <= present.items():
                 intact = commit
             elif commit != root.COMMIT:
                 later.append([path for path in added if path in present and path not in placed])
@@ -268,11 +299,13 @@ class Reader:
         node = self._load(intact, diffs)
         for paths in later:
             node = self._extended(node, diffs.records(paths, present))
-        self._add(tip, intact, node, (frozenset(gone), {*diffs.origins(gone)}))
+        self._add(tip, intact, node, _Removed(frozenset(gone), set(diffs.origins(gone))))
 
     def _extended(self, tip: Node, records: Sequence[Record]) -> Node:
         """Append records, skipping duplicate ids. The tip's ids are collected only if needed."""
-        on_path = self._ids_at[1] if self._ids_at and self._ids_at[0] is tip else None
+        on_path = None
+        if self._ids_at and self._ids_at[0] is tip:
+            on_path = self._ids_at[1]
         if on_path is None and not self.seen_ids.isdisjoint(map(_ID, records)):
             on_path = set(map(_ID, tip.all_records()))
         fresh: dict[str, Record] = {}
@@ -287,21 +320,17 @@ class Reader:
             self._ids_at = tip, on_path
         return tip
 
-    def _add(
-        self,
-        commit: Oid,
-        base: Oid,
-        tip: Node,
-        gone: tuple[frozenset[bytes], set[str]] | None = None,
-    ) -> Node:
+    def _add(self, commit: Oid, base: Oid, tip: Node, gone: _Removed | None = None) -> Node:
         """Register `tip`, built on the conversation at `base`, as the one at `commit`."""
         key = commit.decode()
+        # A tip that has a key belongs to another commit, so this one adds no entry.
         node = Node(tip, (), key) if tip.key else Node(tip.parent, tip.records, key)
         if self._ids_at and self._ids_at[0] is tip:
             self._ids_at = node, self._ids_at[1]
         removed = self.removed_paths(base)
         if gone:
-            removed, node.removed = removed | gone[0], node.removed | gone[1]
+            removed |= gone.paths
+            node.removed |= gone.origins
         if removed:
             self._removed[commit] = removed
         node = self._nodes.setdefault(key, node)
@@ -313,24 +342,24 @@ class Reader:
     def _save(self, tip: Node, depth: int, removed: frozenset[bytes]) -> None:
         """Write the nodes since the last cached segment to the disk cache, as a new segment."""
         nodes = [tip]
-        while (base := nodes[-1].parent) and base.key not in self._segment_ends:
+        base = tip.parent
+        while base and base.key not in self._segment_ends:
             nodes.append(base)
-        if base and base.key and tip.key:
-            before = self.removed_paths(base.key.encode())
-            gone = (
-                (removed - before, tip.removed - base.removed)
-                if removed is not before
-                else ((), ())
-            )
-            self._cache.write(base.key.encode(), nodes[::-1], depth, *gone)
-            self._segment_ends.add(tip.key)
+            base = base.parent
+        if not (base and base.key and tip.key):
+            return
+        removed_at_base = self.removed_paths(base.key.encode())
+        paths: Iterable[bytes] = ()
+        origins: Iterable[str] = ()
+        if removed is not removed_at_base:
+            paths = removed - removed_at_base
+            origins = tip.removed - base.removed
+        self._cache.write(base.key.encode(), nodes[::-1], depth, paths, origins)
+        self._segment_ends.add(tip.key)
 
     def _count_loaded(self, records: list[Record], size: int) -> None:
         self.seen_ids.update(map(_ID, records), map(_ORIGIN, records))
         self._bytes_held += size + _RECORD_OVERHEAD * len(records)
-
-
-_ID, _ORIGIN = attrgetter("id"), attrgetter("origin")
 
 
 def oid_of(node: Node) -> Oid:

@@ -89,24 +89,27 @@ class RefNames:
 
     @property
     def nested_stem(self) -> str:
-        """How the folders of the private refs of the namespaces inside this one begin."""
+        """The prefix, within `NAMESPACES`, that the folders of all nested namespaces share."""
         return _as_one_folder(self.folder)
 
     @property
     def operations(self) -> str:
+        """The ref of the log of branch operations."""
         return f"{self.private}log"
 
     @property
     def shared_logs(self) -> str:
+        """The folder of the operation logs that other clones have shared."""
         return f"{self.private}logs/"
 
     @property
     def kept(self) -> str:
+        """The folder of the refs that keep work which is on no branch."""
         return f"{self.private}kept/"
 
     @property
     def replaced(self) -> str:
-        """The folder of tips that a pull reordered. Not kept work: the branch has the entries."""
+        """The folder of old tips whose entries a pull has put in another order on their branch."""
         return f"{self.private}replaced/"
 
     @property
@@ -128,11 +131,11 @@ class RefNames:
         return TRASH + self.folder
 
     def relative(self, namespace: str) -> str:
-        """Name, from here, a namespace that is this one or inside it."""
+        """Make a full namespace, which is this one or inside it, relative to this one."""
         return f"{namespace}/".removeprefix(self.folder).removesuffix("/")
 
     def absolute(self, namespace: str) -> str:
-        """Name in full a namespace that is named from here."""
+        """Turn a namespace that is relative to this one into a full one."""
         return (self.folder + namespace).removesuffix("/")
 
     def tracking(self, remote: str) -> str:
@@ -181,7 +184,7 @@ def remote_ref(ref: str) -> str:
 
 
 def old_copy(erasure: str, ref: str, tip: Oid) -> str:
-    """Return the ref that hides a tip from before an erasure, until accepted or restored."""
+    """Return the ref that holds a tip from before an erasure, until it is accepted or undone."""
     return f"{OLD_COPIES}{erasure}/{tip.decode()}/{ref.removeprefix('refs/')}"
 
 

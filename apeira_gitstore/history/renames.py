@@ -17,7 +17,7 @@ from apeira_gitstore.history.transaction import Targets, Transaction
 
 
 def rename_conversation(history: GitHistory, name: str, new_name: str) -> None:
-    """Give a conversation, and those inside it, another name. Both are within the history's."""
+    """Rename a conversation and those nested in it. Names are relative to the history."""
     if not (name and new_name):
         raise SessionError("invalid_ref", "The store's own branches have no name to change.")
     if f"{new_name}/".startswith(f"{name}/"):
@@ -28,9 +28,13 @@ def rename_conversation(history: GitHistory, name: str, new_name: str) -> None:
 def stage_branch_rename(
     history: GitHistory, transaction: Transaction, name: str, new_name: str
 ) -> None:
-    """Rename a branch. A conversation's last one takes the rest along, if it starts a new one."""
+    """Rename a branch.
+
+    If a conversation's only branch moves to a new conversation, its info and log move with it.
+    """
     conversation = history.conversation(transaction.before)
-    (old, branch), (new, new_branch) = map(conversation.owner_of, (name, new_name))
+    old, branch = conversation.owner_of(name)
+    new, new_branch = conversation.owner_of(new_name)
     prefix = history.ref_names.branches
     stage_ref_renames(history, transaction, {prefix + name: prefix + new_name})
     if not (old.namespace and new.namespace):
@@ -50,14 +54,16 @@ def stage_ref_renames(
     history: GitHistory, transaction: Transaction, renames: Mapping[str, str]
 ) -> None:
     """Rename branches, given by their refs, all at once, so that two may swap names."""
-    names, before = history.ref_names.within(None), transaction.before
+    names = history.ref_names.within(None)
+    before = transaction.before
     for old, new in renames.items():
         if overwritten := before.commit(new):  # A power cut between two refs must not lose it.
             replaced = names.within(parse_ref(new).namespace).replaced
             transaction.set(replaced + overwritten.decode(), overwritten)
         transaction.log_rename(old, new, history.writer.committer)
     transaction.update({new: before.commit(old) for old, new in renames.items()})
-    if isinstance(head := before.value("HEAD"), str) and head in renames:
+    head = before.value("HEAD")
+    if isinstance(head, str) and head in renames:
         transaction.set("HEAD", renames[head])
     for old in renames:
         branch = parse_ref(old).name
@@ -69,41 +75,44 @@ def stage_ref_renames(
 
 
 def stage_moves(history: GitHistory, transaction: Transaction, moves: Mapping[str, str]) -> None:
-    """Move all but the branches of some conversations to other namespaces, all at once."""
+    """Move the info and private refs of some conversations to other namespaces, all at once."""
     before = transaction.before
     conversations = [history.conversation(before).at(namespace) for namespace in moves]
     leaving = {ref for each in conversations for ref in (each.ref_names.info, *each.private_refs())}
     arriving: Targets = {}
     for conversation in conversations:
-        old, new = conversation.ref_names, history.ref_names.within(moves[conversation.namespace])
+        old = conversation.ref_names
+        new = history.ref_names.within(moves[conversation.namespace])
         renamed = {
             ref: new.private + ref.removeprefix(old.private) for ref in conversation.private_refs()
         }
-        for ref, new_ref in (renamed | {old.info: new.info}).items():
+        renamed[old.info] = new.info
+        for ref, new_ref in renamed.items():
             tip = before.commit(ref)
             if tip is None:
                 continue
-            there = None if new_ref in leaving else before.commit(new_ref)
-            if there and ref == old.info:
-                tip = rebase_onto(history, tip, there)
-            elif there and ref == old.operations:
-                arriving[new.shared_logs + there.decode()] = there
+            existing = None if new_ref in leaving else before.commit(new_ref)
+            if existing and ref == old.info:
+                tip = rebase_onto(history, tip, existing)
+            elif existing and ref == old.operations:
+                arriving[new.shared_logs + existing.decode()] = existing
             arriving[new_ref] = tip
     transaction.update(arriving)
     transaction.update(dict.fromkeys(sorted(leaving - arriving.keys())))
 
 
 def stage_new_name(history: GitHistory, transaction: Transaction, was: str, name: str) -> None:
-    """Record in the info of a conversation that has moved from the namespace `was` what changes."""
+    """Update the origin, name and parent in the info of a conversation that moved from `was`."""
     conversation = history.conversation(transaction.after)
-    info, namespace = conversation.info, conversation.namespace
+    info = conversation.info
+    namespace = conversation.namespace
     changes: dict[str, Any] = {"origin": info.origin or origin_of(was)}
     if SHORTENED in namespace:
         changes["name"] = name
     stage_info(history, transaction, changes)
     if "/" in was and "/" in namespace and info.meta.get("parent") == was.rpartition("/")[0]:
         parent = {"meta": {"parent": namespace.rpartition("/")[0]}}
-        stage_info(history, transaction, parent, imported_at=0)  # It is no activity.
+        stage_info(history, transaction, parent, imported_at=0)  # It must not count as activity.
 
 
 def _stage_rename(history: GitHistory, transaction: Transaction, name: str, new_name: str) -> None:
@@ -112,17 +121,18 @@ def _stage_rename(history: GitHistory, transaction: Transaction, name: str, new_
     existing = [each for each in top.with_nested() if each.exists]
     if not existing:
         raise SessionError("not_found", f"There is no conversation {name!r}.")
-    # A sync has those inside a renamed conversation follow it.
+    # Nested conversations that were only fetched can stay: the next sync moves them.
     needed = [top] if top.exists else existing
     if fetched := next(filter(_is_only_fetched, needed), None):
         raise SessionError("conflict", f"Only a remote has {fetched.name!r}. Pull first.")
     moving = [each for each in existing if not _is_only_fetched(each)]
-    names, moves = {}, {}
+    names = {}
+    moves = {}
     for each in moving:
         inner_name = each.name.split("/")[top.namespace.count("/") + 1 :]
         relative = "/".join([new_name, *inner_name])
         new_namespace(scope.namespace, relative)  # Raises if it is too long.
-        names[each.namespace] = "/".join(filter(None, [scope.name, relative]))
+        names[each.namespace] = f"{scope.name}/{relative}" if scope.name else relative
         moves[each.namespace] = history.find_namespace(relative)
 
     renames = {}

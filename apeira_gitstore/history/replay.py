@@ -22,6 +22,7 @@ Subject = str | bytes
 """What a change is about: an entry's id, or the path of any other file."""
 
 Version = Record | Leaf | None
+"""A subject's content: a parsed entry, the leaf of any other file, or `None` if it is absent."""
 
 
 def rebase_onto(history: GitHistory, ours: Oid, theirs: Oid) -> Oid:
@@ -36,20 +37,32 @@ def rebase_onto(history: GitHistory, ours: Oid, theirs: Oid) -> Oid:
 
 
 class _Replay:
+    """One rebase. It picks the winning version of each subject, then copies our commits."""
+
     def __init__(
-        self, history: GitHistory, ours: Oid, only_ours: set[Oid], theirs: Oid, others: set[Oid]
+        self,
+        history: GitHistory,
+        ours: Oid,
+        only_ours: set[Oid],
+        theirs: Oid,
+        only_theirs: set[Oid],
     ) -> None:
         self._objects = history.objects
         self._ancestry = history.ancestry
-        self._history, self._writer = history, history.writer
+        self._history = history
+        self._writer = history.writer
         self._removed = history.reader.removed_paths(theirs)
-        self._ours, self._theirs, self._tip = ours, theirs, theirs
-        in_order = order.commits_in_order(
-            [ours], lambda commit: [p for p in self._ancestry.parents(commit) if p in only_ours]
-        )
+        self._ours = ours
+        self._theirs = theirs
+        self._tip = theirs
+
+        def our_parents(commit: Oid) -> list[Oid]:
+            return [each for each in self._ancestry.parents(commit) if each in only_ours]
+
+        in_order = order.commits_in_order([ours], our_parents)
         self._commits = {commit: self._own_changes(commit) for commit in in_order}
         our_changes = [change for each in self._commits.values() for change in each]
-        their_changes = [change for commit in others for change in self._own_changes(commit)]
+        their_changes = [change for commit in only_theirs for change in self._own_changes(commit)]
 
         self._ids: dict[bytes, str] = {}
         for path, old, new in our_changes + their_changes:
@@ -78,25 +91,27 @@ class _Replay:
 
         A side that once had the other's version, and then changed it, has the newer one.
         """
-        we_had, they_had = self._superseded(our_changes), self._superseded(their_changes)
+        we_had = self._superseded(our_changes)
+        they_had = self._superseded(their_changes)
         for subject, had in we_had.items():
-            ours, theirs = (self._version_at(tip, subject) for tip in (self._ours, self._tip))
-            we_are_newer, they_are_newer = theirs in had, ours in they_had.get(subject, ())
+            ours = self._version_at(self._ours, subject)
+            theirs = self._version_at(self._tip, subject)
+            we_are_newer = theirs in had
+            they_are_newer = ours in they_had.get(subject, ())
             if ours == theirs:
                 # Replay an entry that we added and removed, so that it stays removed everywhere.
                 ours_wins = ours is None and subject not in they_had and any(had)
             elif we_are_newer != they_are_newer:
                 ours_wins = we_are_newer
             elif isinstance(subject, str) and None in (ours, theirs):
-                ours_wins = ours is None
+                ours_wins = ours is None  # Removing an entry wins over editing it.
             elif self._is_undone(ours) != self._is_undone(theirs):
                 ours_wins = self._is_undone(theirs)
             elif _marks(ours) and _marks(theirs) and _marks(ours) != _marks(theirs):
-                ours_wins = (
-                    False  # Two redactions. The clone that made each applies it to the other.
-                )
-            elif _is_same_import(ours, theirs) and not any(had | they_had.get(subject, set())):
+                # Two redactions. The clone that made each one applies it to the other's version.
                 ours_wins = False
+            elif _is_same_import(ours, theirs) and not any(had | they_had.get(subject, set())):
+                ours_wins = False  # Both sides imported the entry, and neither has edited it.
             else:
                 raise self._conflict(subject)
             if ours_wins:
@@ -113,9 +128,11 @@ class _Replay:
         leaves: dict[bytes, Leaf | None] = {}
         arriving: dict[Subject, tuple[Record, Leaf]] = {}
         for path, _, new in edits:
-            if (subject := self._subject(path)) not in self._wanted:
+            subject = self._subject(path)
+            if subject not in self._wanted:
                 continue
-            version, held = self._version(path, new), self._files_at(self._tip, subject)
+            version = self._version(path, new)
+            held = self._files_at(self._tip, subject)
             if held:
                 if version == self._wanted[subject]:
                     leaves |= dict.fromkeys(held, new)
@@ -162,9 +179,9 @@ class _Replay:
         return {path: leaf for path, leaf in leaves.items() if leaf and not subtree(leaf)}
 
     def _version_at(self, commit: Oid, subject: Subject) -> Version:
-        return next(
-            (self._version(*file) for file in self._files_at(commit, subject).items()), None
-        )
+        for path, leaf in self._files_at(commit, subject).items():
+            return self._version(path, leaf)
+        return None
 
     def _tree(self, commit: Oid) -> Oid:
         return self._objects.commit(commit).tree
@@ -186,7 +203,8 @@ def _is_same_import(ours: Version, theirs: Version) -> bool:
     """Whether both versions were imported from one conversation, and ours is not redacted."""
     if not (isinstance(ours, Record) and isinstance(theirs, Record)) or is_redacted(ours):
         return False
-    return imported_from(ours) == imported_from(theirs) is not None
+    source = imported_from(ours)
+    return source is not None and source == imported_from(theirs)
 
 
 def _in_order(paths: Iterable[bytes]) -> list[bytes]:

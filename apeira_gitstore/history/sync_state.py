@@ -1,4 +1,4 @@
-"""What this clone and each remote last agreed on. Without it, a sync only adds."""
+"""The tips that this clone last synced with each remote. Without them, a sync deletes nothing."""
 
 import hashlib
 import os
@@ -34,7 +34,7 @@ class SyncState:
             each.update(nothing)
 
     def replace_tips(self, commits: Mapping[bytes, bytes]) -> None:
-        """Follow a rewrite of history, with every remote. Call in a transaction."""
+        """Replace the recorded tips that an erasure has rewritten. Call in a transaction."""
         for each in self.files():
             tips = {key: str(value).encode() for key, value in each.read().items()}
             each.update({key: commits[tip].decode() for key, tip in tips.items() if tip in commits})

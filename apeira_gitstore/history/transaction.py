@@ -19,7 +19,7 @@ Targets = dict[str, Value | None]
 class Transaction:
     """Pending objects, ref updates and claims on branches. `commit` publishes them.
 
-    The objects are all that the lane has added to its repository and not yet written. Leaving the
+    The objects are all those that this thread's `Repository` has added and not written. Leaving the
     block drops what was not committed, and releases the claims and the writers' lock.
 
     `before` reads the refs as the transaction found them, and `after` as it will leave them.
@@ -31,7 +31,8 @@ class Transaction:
         self._repository = repository
         self._is_atomic = is_atomic
         self._is_locked = False
-        self._lock, self._claims = ExitStack(), ExitStack()
+        self._lock = ExitStack()
+        self._claims = ExitStack()
         self.restart()
 
     def __enter__(self) -> Self:
@@ -55,19 +56,18 @@ class Transaction:
     def lock(self) -> None:
         """Keep Apeira's other writers out from now on. Until then, they carry on beside it.
 
-        Raise `RefMoved` if an erasure has come since its entries passed the gate.
+        Raise `RefMoved` if there has been an erasure since the staged entries were checked.
         """
-        if not self._is_locked:
-            self._lock.enter_context(self._repository.locked())
-            self._is_locked = True
-            read = self.before.values
-            if ERASURE_NOTES in read and read[ERASURE_NOTES] != self.before.live.read(
-                ERASURE_NOTES
-            ):
-                raise RefMoved
+        if self._is_locked:
+            return
+        self._lock.enter_context(self._repository.locked())
+        self._is_locked = True
+        read = self.before.values
+        if ERASURE_NOTES in read and read[ERASURE_NOTES] != self.before.live.read(ERASURE_NOTES):
+            raise RefMoved
 
     def bookmark(self) -> Bookmark:
-        """Mark the log of moved refs at a moment between two writes."""
+        """Return a position in the log of moved refs that lies between two writes."""
         with nullcontext() if self._is_locked else self._repository.locked():
             return self._repository.ref_changes.end()
 
@@ -90,14 +90,15 @@ class Transaction:
 
     def log_rename(self, old: str, new: str, committer: bytes) -> None:
         """Have the reflog say, as after `git branch -m`, that the ref `new` was `old`."""
-        self._renames[old], self._committer = new, committer
+        self._renames[old] = new
+        self._committer = committer
 
     def afterwards(self, action: Callable[[], object]) -> None:
-        """Write a local file, such as a note or a reflog, once the refs have moved."""
+        """Run an action once the refs have moved, such as writing a local file."""
         self._afterwards.append(action)
 
     def commit(self) -> None:
-        """Write the objects, then the refs, then the working trees, each after what it names.
+        """Write the objects, then the refs, then the working trees, so that nothing dangles.
 
         Raise `RefMoved`, with no ref changed, if one is no longer as `before` read it.
         """
@@ -125,9 +126,12 @@ class Transaction:
 
 
 class _WithUpdates(RefSnapshot):
+    """A snapshot that shows the pending updates as if they had been made."""
+
     def __init__(self, before: RefSnapshot, targets: Targets) -> None:
         super().__init__(before.live)
-        self._before, self._targets = before, targets
+        self._before = before
+        self._targets = targets
 
     def value(self, ref: str) -> Value | None:
         return self._targets[ref] if ref in self._targets else self._before.value(ref)

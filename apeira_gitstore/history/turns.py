@@ -59,6 +59,7 @@ def in_context(nodes: Iterable[Node]) -> list[EntryInContext]:
 
 
 def usage_in(fields: object) -> Usage | None:
+    """Parse the `usage` key of an entry's meta or an event, if it is there and well-formed."""
     usage = fields.get("usage") if isinstance(fields, dict) else None
     if isinstance(usage, dict) and all(type(each) is int for each in usage.values()):
         with suppress(TypeError):
@@ -73,7 +74,7 @@ class _ContextTracker:
         self._turns: dict[str, TurnRecord] = {}
         self._setups: dict[str, dict[str, Any]] = {}
         self._tools = ToolNames()
-        self._itemised = defaultdict[str, Usage](Usage)
+        self._request_usage: dict[str, Usage] = defaultdict(Usage)  # Summed for each turn.
         self._seen: set[str] = set()
         self._versions: set[tuple[str, bytes]] = set()
         self._state_after: dict[Node | None, tuple[TurnRecord | None, dict[str, Any] | None]] = {}
@@ -84,23 +85,28 @@ class _ContextTracker:
             entry = record.to_entry(parent_id)
             kind = shown_kind(entry)
             turn = self._turn_of(entry, kind, turn)
-            if isinstance(entry.meta.get("setup"), dict):
-                setup = self._setups[str(entry.meta["setup"].get("digest"))] = entry.meta["setup"]
+            new_setup = entry.meta.get("setup")
+            if isinstance(new_setup, dict):
+                setup = new_setup
+                self._setups[str(setup.get("digest"))] = setup
             tool = self._tools.of(entry.type, entry.data)
             usage = usage_in(entry.meta)
             if turn and record.origin not in self._seen:
                 usage = self._update_turn(turn, entry, usage, setup)
             self._seen.add(record.origin)
-            if (version := (record.origin, record.data)) not in self._versions:
+            version = (record.origin, record.data)
+            if version not in self._versions:
                 self._versions.add(version)
                 yield EntryInContext(entry, kind, tool, turn, node, usage)
         self._state_after[node] = turn, setup
 
     def _turn_of(self, entry: AgentEntry, kind: str, last: TurnRecord | None) -> TurnRecord | None:
+        """Find an entry's turn. Without a turn id, a prompt starts one and the rest continue it."""
         turn_id = entry.meta.get("turn") or _event(entry).get("turnId")
         if not isinstance(turn_id, str):
             if kind != "user":
-                return last if last and last.outcome in ("unknown", "unfinished") else None
+                is_open = last is not None and last.outcome in ("unknown", "unfinished")
+                return last if is_open else None
             turn_id = entry.origin
         if turn_id not in self._turns:
             self._turns[turn_id] = TurnRecord(turn_id, entry.timestamp)
@@ -113,27 +119,30 @@ class _ContextTracker:
         event = _event(entry)
         model = entry.meta.get("model") or event.get("model")
         if event.get("type") != USAGE_EVENT:
-            turn.model = model if isinstance(model, str) else turn.model
+            if isinstance(model, str):
+                turn.model = model
             if usage:
-                self._itemised[turn.id] += usage
+                self._request_usage[turn.id] += usage
         if event.get("type") == "turn.start":
             turn.outcome = "unfinished"
         if turn.outcome == "unfinished":
             turn.setup = setup
         if outcome := _OUTCOMES.get(str(event.get("type"))):
             turn.outcome = outcome
-            usage = (usage or Usage()) + _beyond(usage_in(event), self._itemised[turn.id])
-            turn.duration_ms = (
-                duration if type(duration := event.get("durationMs")) is int else None
-            )
-            turn.error = error if isinstance(error := event.get("error"), dict) else None
+            unreported = _subtract(usage_in(event), self._request_usage[turn.id])
+            usage = (usage or Usage()) + unreported
+            duration = event.get("durationMs")
+            turn.duration_ms = duration if type(duration) is int else None
+            error = event.get("error")
+            turn.error = error if isinstance(error, dict) else None
             turn.setup = self._setups.get(str(event.get("setup")))
         if usage:
             turn.usage += usage
         return usage if usage and usage.total_tokens else None
 
 
-def _beyond(total: Usage | None, counted: Usage) -> Usage:
+def _subtract(total: Usage | None, counted: Usage) -> Usage:
+    """Return what `total` has beyond `counted`, with no count below zero."""
     pairs = zip(astuple(total or Usage()), astuple(counted), strict=True)
     return Usage(*(max(0, whole - part) for whole, part in pairs))
 

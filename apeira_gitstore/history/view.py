@@ -35,10 +35,12 @@ class GitView:
     ) -> None:
         self.conversation = conversation
         self.is_alone = is_alone
-        self.refs, self.ref_names = conversation.refs, conversation.ref_names
+        self.refs = conversation.refs
+        self.ref_names = conversation.ref_names
         self.root = conversation.reader.root
         self._reader = conversation.reader
-        self._objects, self._removals = repository.objects, repository.removals
+        self._objects = repository.objects
+        self._removals = repository.removals
         self._erasures = erasures
         self._unreadable = unreadable
 
@@ -51,9 +53,11 @@ class GitView:
         return self.conversation.active_branch()
 
     def names(self) -> list[str]:
-        prefix, live = self.ref_names.branches, self.refs.live
+        prefix = self.ref_names.branches
+        live = self.refs.live
+        listed = live.children(prefix) if self.is_alone else live.names(prefix)
         found = []
-        for name in live.children(prefix) if self.is_alone else live.names(prefix):
+        for name in listed:
             tip = self.refs.commit(prefix + name)
             with self.skipping_unreadable(name):
                 if tip and self._reader.is_conversation(tip):
@@ -74,35 +78,48 @@ class GitView:
         return self._reader.latest_first(str(self.tip_key(name)).encode())
 
     def follow_renames(self, position: Position, last_key: str | None = None) -> Position:
+        """Return where a session's position is now, after any rename, sync or erasure."""
         if isinstance(position, str):
-            if last_key is not None and last_key == self.tip_key(position):
-                return position
-            last = last_key.encode() if last_key and not self._is_destroyed(last_key) else None
-            name = self.conversation.current_name(position, last)
-            if last and name == position and self._is_name_reused(name, last):
-                raise SessionError(
-                    "not_found", "This conversation was renamed. Open it by its new name."
-                )
-            return name if self._sees(name) else position
-        name, commit = name_for_detached(position), oid_of(position)
+            return self._follow_branch(position, last_key)
+        name = name_for_detached(position)
+        commit = oid_of(position)
         if self._is_destroyed(commit.decode()):
             commit = self._rewritten(position)
         is_named = self.refs.commit(self.ref_names.branches + name) == commit
         return name if is_named else self._reader.load(commit)
+
+    def _follow_branch(self, branch: str, last_key: str | None) -> str:
+        if last_key is not None and last_key == self.tip_key(branch):
+            return branch
+        last_tip = None
+        if last_key and not self._is_destroyed(last_key):
+            last_tip = last_key.encode()
+        name = self.conversation.current_name(branch, last_tip)
+        if last_tip and name == branch and self._is_name_reused(name, last_tip):
+            raise SessionError(
+                "not_found", "This conversation was renamed. Open it by its new name."
+            )
+        return name if self._sees(name) else branch
 
     def with_authors(self, tip: Node, nodes: Sequence[Node]) -> list[Group]:
         return with_authors(self._objects, self._reader.ancestry, tip, nodes)
 
     def authors(self, tip: Node, nodes: Sequence[Node]) -> dict[str, str | None]:
         """Map the id of each entry in `nodes` to its author, as `Name <email>`."""
-        records = (each for group in self.with_authors(tip, nodes) for each in group)
-        return {each.id: each.author and each.author.rsplit(" ", 2)[0] for each in records}
+        authors = {}
+        for group in self.with_authors(tip, nodes):
+            for record in group:
+                author = record.author
+                if author:
+                    author = author.rsplit(" ", 2)[0]  # Without the time and its zone.
+                authors[record.id] = author
+        return authors
 
     def prepare_for_storage(self, record: Record) -> Record:
         """Remove text that was redacted in this clone, which a running agent may still hold.
 
-        The data of a new message is stored unchanged; a push holds it back instead. A framework's
-        is not, since a framework stores again what it has in memory.
+        A new message keeps its data as it was typed, and a push refuses it instead. An entry from
+        a framework is redacted, since a framework stores again whatever it has in memory.
         """
         clean = redacted(record, self._erasures.gate(self.refs).texts)
         if clean is record or record.type in _REPEATS_THE_PAST or framework_of(record):
@@ -124,7 +141,7 @@ class GitView:
         return self._tips_under(self.ref_names.shared_logs)
 
     def revisions(self, text: str) -> list[Node]:
-        """Find a tag, a remote's branch or the commits that start so, in this view's history."""
+        """Resolve a tag, a remote's branch or an abbreviated commit, within this view's history."""
         commits = self._commits_named(text)[:1]
         if not commits and re.fullmatch("[0-9a-f]{4,40}", text):
             commits = self._within_view(self._objects.starting_with(text))
@@ -144,25 +161,30 @@ class GitView:
             self._unreadable[self.ref_names.folder + name] = error
 
     def _sees(self, branch: str) -> bool:
+        """Whether a branch is in this view, which may leave out those of nested conversations."""
         return not (self.is_alone and "/" in branch)
 
     def _is_destroyed(self, key: str) -> bool:
+        """Whether an erasure has deleted this commit, or is deleting it."""
         is_there = key == self.root.key or self._objects.on_disk([key.encode()])
         return not is_there or key in self._removals.read()
 
     def _rewritten(self, old: Node) -> Oid:
         """Find the commit that an erasure has put in the place of a detached position."""
         ids = [record.id for record in old.all_records()]
-        tips = [*self._own_tips(), *filter(None, [self.refs.commit(self.ref_names.head)])]
+        tips = list(self._own_tips())
+        if head := self.refs.commit(self.ref_names.head):
+            tips.append(head)
         for node in nodes_of(map(self._reader.load, filter(self._reader.is_conversation, tips))):
-            is_like = node.key and node.records and node.records[-1].id == ids[-1]
-            if is_like and [record.id for record in node.all_records()] == ids:
+            ends_alike = node.key and node.records and node.records[-1].id == ids[-1]
+            if ends_alike and [record.id for record in node.all_records()] == ids:
                 return oid_of(node)
         return oid_of(self.root)  # It was purged.
 
     def _is_name_reused(self, branch: str, last_tip: Oid) -> bool:
         """Whether a branch has left for another conversation, and a new one has its name."""
-        tip, reader = self.refs.commit(self.ref_names.branches + branch), self._reader
+        reader = self._reader
+        tip = self.refs.commit(self.ref_names.branches + branch)
         with suppress(SessionError):  # The commit that it was last seen at may be gone.
             if tip and not reader.contains(tip, last_tip):
                 is_another = reader.first_id(tip) != reader.first_id(last_tip)
@@ -184,7 +206,8 @@ class GitView:
         commits = [commit for commit in map(self._objects.peel, objects) if commit]
         if not commits or not (self.is_alone or self.ref_names.namespace):
             return commits
-        tips, contains = set(self._own_tips()), self._reader.ancestry.contains
+        tips = set(self._own_tips())
+        contains = self._reader.ancestry.contains
         return [each for each in commits if any(contains(tip, each) for tip in tips)]
 
     def _own_tips(self) -> Iterator[Oid]:
@@ -193,9 +216,12 @@ class GitView:
         for each in conversations:
             names = each.ref_names
             for name in each.listed_names - {"HEAD"}:
-                yield from filter(None, [self.refs.commit(names.branches + name)])
-                fetched = (self.refs.commit(names.tracking(r) + name) for r in self.refs.remotes)
-                yield from (tip for tip in fetched if tip and not each.moved_to(name, tip))
+                if local := self.refs.commit(names.branches + name):
+                    yield local
+                for remote in self.refs.remotes:
+                    fetched = self.refs.commit(names.tracking(remote) + name)
+                    if fetched and not each.moved_to(name, fetched):
+                        yield fetched
             for folder in (names.kept, names.replaced):
                 yield from self.refs.live.tips(folder).values()
 

@@ -45,11 +45,10 @@ class CommitWriter:
         """
         if parent == root.COMMIT:
             add_root(self._objects)
-        tree = (
-            self._last_written[0]
-            if parent == self._last_commit
-            else self._objects.commit(parent).tree
-        )
+        if parent == self._last_commit:
+            tree, _ = self._last_written
+        else:
+            tree = self._objects.commit(parent).tree
         entries = [record.to_entry() for record in records]
         paths = list(self.next_paths(tree, entries, removed))
         contents = dict(zip(paths, map(files.encode, entries), strict=True))
@@ -61,9 +60,11 @@ class CommitWriter:
         kind = shown_kind(main)
         author = _copied_author(records[entries.index(main)])
         if author is None:
-            spoken = main.timestamp // 1000
-            when = spoken if 0 < spoken <= _LAST_SECOND else int(time.time())
-            author = _signature(message.author_of(main, kind, self._user["AUTHOR"], tool), when)
+            seconds = main.timestamp // 1000
+            if not 0 < seconds <= _LAST_SECOND:
+                seconds = int(time.time())
+            person = message.author_of(main, kind, self._user["AUTHOR"], tool)
+            author = _in_local_time(person, seconds)
         text = message.commit_message(entries, tool).encode()
         self._last_commit = self._add_commit(tree, parent, author, text)
         return self._last_commit
@@ -85,8 +86,11 @@ class CommitWriter:
     def next_paths(
         self, tree: Oid, entries: Iterable[AgentEntry], removed: Container[bytes]
     ) -> Iterator[bytes]:
-        known, position = self._last_written
-        positions = count((position if tree == known else self._last_position(tree)) + 1)
+        """Yield a path for each entry, after the last one in `tree` and not among `removed`."""
+        last_tree, last_position = self._last_written
+        if tree != last_tree:
+            last_position = self._last_position(tree)
+        positions = count(last_position + 1)
         for each in entries:
             # A path that history has seen would put the entry back in its old place.
             paths = (files.path_for(position, each) for position in positions)
@@ -97,7 +101,7 @@ class CommitWriter:
         items = self._objects.tree(tree)
         if not folder:
             return self._last_position(subtree(items.get(files.FOLDER)), files.FOLDER + b"/")
-        if folder.count(b"/") == 3:
+        if folder.count(b"/") == 3:  # The innermost folder, as in `entries/000/00/`.
             return max((files.position_in(folder + name) or 0 for name in items), default=0)
         for name in sorted(filter(bytes.isdigit, items), key=int, reverse=True):
             if position := self._last_position(subtree(items[name]), folder + name + b"/"):
@@ -128,18 +132,23 @@ class CommitWriter:
 
 
 def add_root(objects: Objects) -> Oid:
+    """Add the root commit that every conversation starts from."""
     founder = Identity(message.identity(message.Person(root.NAME, root.EMAIL)), root.TIME, 0)
     tree = with_files(objects, None, root.FILES)
     return objects.add_commit(tree, (), founder, founder, root.MESSAGE.encode())
 
 
-def _signature(person: message.Person, when: int) -> Identity:
+def _in_local_time(person: message.Person, when: int) -> Identity:
     return Identity(message.identity(person), when, time.localtime(when).tm_gmtoff // 60 * 60)
 
 
 def _copied_author(record: Record) -> Identity | None:
-    if not record.author or not (match := _AUTHOR.fullmatch(record.author)):
+    """Parse the author line that a copied record has brought along, if any."""
+    match = _AUTHOR.fullmatch(record.author) if record.author else None
+    if not match:
         return None
     name, email, seconds, sign, hours, minutes = match.groups()
-    offset = int(f"{sign}1") * (int(hours) * 60 + int(minutes)) * 60
+    offset = (int(hours) * 60 + int(minutes)) * 60
+    if sign == "-":
+        offset = -offset
     return Identity(message.identity(message.Person(name, email)), int(seconds), offset)
