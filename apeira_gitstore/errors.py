@@ -11,7 +11,11 @@ if TYPE_CHECKING:
 
 
 class SyncError(SessionError):
-    """A sync or a `git` command failed. If only some branches did, `report` has each outcome."""
+    """Raised when a sync, or another `git` command, fails.
+
+    If only some branches failed, `report` has the outcome for each branch. Otherwise it is `None`.
+    Logins and queries in the message's URLs are masked, since either can be a token.
+    """
 
     def __init__(
         self, code: SessionErrorCode, message: str, report: "SyncReport | None" = None

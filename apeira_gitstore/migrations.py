@@ -64,19 +64,26 @@ def with_old_records(history: GitHistory, remote: str, synced: JsonFile) -> Reco
     records = history.erasures.on(remote)
     if _is_migrated(history, synced):
         return records
+    differing = _differing_branches(history, remote)
+    preload(history, [tip for _, tip, _ in differing])
+    to_search = [
+        (name, tip, base) for name, tip, base in differing if _needs_a_search(history, tip)
+    ]
+    for id, old in records_on_branches(history, to_search).items():
+        record = records.get(id, old)
+        records[id] = replace(record, entries=record.entries | old.entries)
+    return records
+
+
+def _differing_branches(history: GitHistory, remote: str) -> list[tuple[str, Oid, Oid | None]]:
+    """List the remote's branches that differ from ours: each full name, its tip, and our tip."""
     names = history.ref_names
     ours = history.tips_under(names.branches)
-    differing = [
+    return [
         (names.folder + name, tip, ours.get(name))
         for name, tip in history.tips_under(names.tracking(remote)).items()
         if name != "HEAD" and tip != ours.get(name) and history.is_ours(tip)
     ]
-    preload(history, [tip for _, tip, _ in differing])
-    differing = [each for each in differing if _needs_a_search(history, each[1])]
-    for id, old in records_on_branches(history, differing).items():
-        record = records.get(id, old)
-        records[id] = replace(record, entries=record.entries | old.entries)
-    return records
 
 
 def migrate_remote(history: GitHistory, remote: str, synced: JsonFile) -> bool:
@@ -88,7 +95,8 @@ def migrate_remote(history: GitHistory, remote: str, synced: JsonFile) -> bool:
             has_changed |= _take_over_active_ref(history, ref, tip)
     if _is_migrated(history, synced):
         return has_changed
-    names, notes = history.ref_names, dict[str, object]({_marker(history.ref_names.folder): True})
+    names = history.ref_names
+    notes: dict[str, object] = {_marker(names.folder): True}
     for conversation in history.conversation().with_nested():
         if conversation.namespace and conversation.listed_names != {DEFAULT_BRANCH}:
             with suppress(SessionError):  # The sync will report what cannot be read.
@@ -97,14 +105,17 @@ def migrate_remote(history: GitHistory, remote: str, synced: JsonFile) -> bool:
     for name, tip in history.tips_under(names.tracking(remote)).items():
         # What 0.2 left of a branch that it purged counts as synced, so that it is not pulled.
         if not history.repository.refs.read(names.branches + name) and _is_purged(history, tip):
-            notes[names.digest(name)], has_changed = tip.decode(), True
+            notes[names.digest(name)] = tip.decode()
+            has_changed = True
     history.transact(lambda transaction: transaction.afterwards(partial(synced.update, notes)))
     return has_changed
 
 
 def replaced_refs(history: GitHistory, remote: str) -> dict[str, Oid]:
     """Return the remote's refs under `ACTIVE` that its info refs have taken the place of."""
-    folder, now, found = ACTIVE + history.ref_names.folder, history.snapshot(), {}
+    folder = ACTIVE + history.ref_names.folder
+    now = history.snapshot()
+    found = {}
     for name, tip in history.tips_under(tracking_ref(folder, remote)).items():
         info = history.ref_names.within(parse_ref(folder + name).name).info
         if now.value(info) == now.value(tracking_ref(info, remote)):
@@ -124,8 +135,9 @@ def records_on_branches(
         for commit in commits_beyond(history, tip, base):
             if record := _old_record(history, commit, name, tip):
                 other = found.get(record.id, record)
-                entries, names = record.entries | other.entries, record.names | other.names
-                found[record.id] = replace(other, entries=entries, names=names)
+                found[record.id] = replace(
+                    other, entries=record.entries | other.entries, names=record.names | other.names
+                )
     return found
 
 
@@ -141,15 +153,18 @@ def _needs_a_search(history: GitHistory, tip: Oid) -> bool:
 
 
 def _has_conversations_among_code_branches(history: GitHistory) -> bool:
-    """Whether 0.2's are there. After a later release has written, any such branch is the user's."""
-    refs = history.repository.refs
-    if (
-        not history.ref_names.is_beside_code
-        or refs.has_any(PRIVATE_HEADS)
-        or refs.has_any(ERASURES)
-    ):
+    """Whether release 0.2 left conversations among the branches of a code repository.
+
+    Once a later release has written here, any such branch is one that the user has made.
+    """
+    if not history.ref_names.is_beside_code:
         return False
-    return not (history.own_folder / "migrated").exists() and bool(_among_code_branches(history))
+    refs = history.repository.refs
+    if refs.has_any(PRIVATE_HEADS) or refs.has_any(ERASURES):
+        return False
+    if (history.own_folder / "migrated").exists():
+        return False
+    return bool(_among_code_branches(history))
 
 
 def _among_code_branches(history: GitHistory) -> list[tuple[str, str, Oid]]:
@@ -165,7 +180,8 @@ def _among_code_branches(history: GitHistory) -> list[tuple[str, str, Oid]]:
 
 def _move_out_of_code_branches(history: GitHistory, transaction: Transaction) -> None:
     """Move the local branches, and add what was fetched. A head that is on one is detached."""
-    names, logs = history.ref_names, history.repository.common_dir / "logs"
+    names = history.ref_names
+    logs = history.repository.common_dir / "logs"
     found = _among_code_branches(history)
     for ref, name, tip in found:
         ours = transaction.after.commit(names.heads + name)
@@ -215,18 +231,22 @@ def _give_old_erasures_records(history: GitHistory, transaction: Transaction) ->
 
 
 def _move_notes_into_their_ref(history: GitHistory, transaction: Transaction) -> None:
-    """Keep what cannot be found again. A look tells the rest, also if the file is damaged."""
-    folder, notes = history.own_folder, dict[str, dict[str, object]]()
-    commits, old_notes = (
-        JsonFile(folder / "rewritten.json"),
-        JsonFile(folder / "erasure-notes.json"),
-    )
+    """Move the notes of release 0.3 from their files into the ref.
+
+    Only what cannot be worked out again is kept. If a file is damaged, the notes start empty.
+    """
+    commits = JsonFile(history.own_folder / "rewritten.json")
+    old_notes = JsonFile(history.own_folder / "erasure-notes.json")
+    notes: dict[str, dict[str, object]] = {}
     with suppress(SessionError):
         for id, old in old_notes.read().items():
-            fingerprint = old["fingerprint"] and Fingerprint(*old["fingerprint"])
-            notes[id] = {"made_here": old["made_here"], "fingerprint": fingerprint}
-            notes[id] |= {"approved": frozenset(old["previewed"])}
-            notes[id] |= {"seen_on": frozenset(old["finished_on"])}
+            fingerprint = Fingerprint(*old["fingerprint"]) if old["fingerprint"] else None
+            notes[id] = {
+                "made_here": old["made_here"],
+                "fingerprint": fingerprint,
+                "approved": frozenset(old["previewed"]),
+                "seen_on": frozenset(old["finished_on"]),
+            }
         rewritten = {old.encode(): new.encode() for old, new in commits.read().items()}
         gone = rewritten.keys() - history.objects.on_disk(rewritten)
         for _ in notes:  # Each erasure may have rewritten a commit again.
@@ -238,32 +258,40 @@ def _move_notes_into_their_ref(history: GitHistory, transaction: Transaction) ->
 
 
 def _old_record(history: GitHistory, commit: Oid, branch: str, tip: Oid) -> ErasureRecord | None:
+    """Read the erasure that release 0.2 recorded in this commit of a branch, if it did."""
     text = history.objects.commit_text(commit)
     if not text.message.startswith(f"custom: {erasure_record.TYPE} ".encode()):
         return None
     version = next(versions_in(history, [commit]), None)
-    entry = version and files.entry_in(version.path, version.content)
-    if not entry or not isinstance(data := entry.value, dict):
+    entry = files.entry_in(version.path, version.content) if version else None
+    if not entry:
         return None
-    if not (id := min(marks_in(str(data.get("mark")).encode()), default=None)):
+    data = entry.value
+    if not isinstance(data, dict):
         return None
-    who = text.author.person.decode(errors="replace"), entry.timestamp
-    if "length" not in data:
+    marks = marks_in(str(data.get("mark")).encode())
+    if not marks:
+        return None
+    id = min(marks)
+    author = text.author.person.decode(errors="replace")
+    is_purge = "length" not in data
+    if is_purge:
         dropped = frozenset(map(str, data.get("dropped") or ()))
         names = [name_digest(id, branch)] if commit == tip else []
-        return ErasureRecord(id, "purge", *who, dropped, frozenset(names))
+        return ErasureRecord(id, "purge", author, entry.timestamp, dropped, frozenset(names))
     versions = versions_in(history, oldest_first(history, [commit]))
     marked = {each.entry_id for each in versions if id in marks_in(each.content)} - {entry.id}
-    return ErasureRecord(id, "redaction", *who, frozenset(filter(None, marked)))
+    return ErasureRecord(id, "redaction", author, entry.timestamp, frozenset(filter(None, marked)))
 
 
 def _take_over_active_ref(history: GitHistory, ref: str, tip: Oid) -> bool:
     """Copy an `ACTIVE` ref into the info, under a key that any later switch overrides."""
     history = history.within(parse_ref(ref).name)
-    conversation, branch = history.conversation(), None
+    conversation = history.conversation()
+    branch = None
     with suppress(SessionError):  # Anyone who can push can put anything there.
         checkout = history.reader.load(tip).last(control.CHECKOUT)
-        match checkout and checkout.value:
+        match checkout.value if checkout else None:
             case {"target": {"name": str(name)}} if is_valid_name(name):
                 if conversation.exists and conversation.info.active_key is None:
                     branch = name
@@ -281,7 +309,8 @@ def _take_over_active_ref(history: GitHistory, ref: str, tip: Oid) -> bool:
 
 def _record_unsynced_switch(history: GitHistory, synced: JsonFile) -> bool:
     """Record the log's last checkout in the info, if the remote has not been told of it."""
-    conversation, names = history.conversation(), history.ref_names
+    conversation = history.conversation()
+    names = history.ref_names
     checkout = conversation.log().last(control.CHECKOUT)
     name = checkout.value["target"].get("name") if checkout else None
     if name is None or "/" in name or conversation.info.active:

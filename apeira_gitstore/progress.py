@@ -10,6 +10,7 @@ Progress = Callable[[int, int], None]
 
 
 def counted(items: Collection[T], progress: Progress | None) -> Iterator[T]:
+    """Yield the items, and report progress after each one has been handled."""
     for done, item in enumerate(items, 1):
         yield item
         if progress:

@@ -49,7 +49,10 @@ class Origin:
 
 
 class KnownProjects:
-    """Tells projects from folders and from sessions, and remembers the answers until `save`."""
+    """Works out which project a folder or a session belongs to, and remembers the answers.
+
+    They are saved only when it is opened with `updating`.
+    """
 
     def __init__(self, settings: Path | None = None) -> None:
         self._file = (settings or settings_file()).with_name("projects.json")
@@ -73,7 +76,8 @@ class KnownProjects:
     def project_at(self, folder: Path) -> Project:
         """Find the project that contains a folder. Outside any repository, that is the folder."""
         folder = folder.resolve()
-        if (tree := WorkingTree.around(folder)) is None:
+        tree = WorkingTree.around(folder)
+        if tree is None:
             return Project(str(folder))
         if tree.top not in self._at:
             self._at[tree.top] = replace(self._clone_of(tree), folder=str(tree.top))
@@ -97,22 +101,24 @@ class KnownProjects:
         return self._by_session.get(session)
 
     def decide(self, file: Path, claims: Claims) -> Origin:
-        """Record where a new file's session began. A file of a known session follows that."""
+        """Record where a file's session began, unless that session is known already."""
         origin = self._by_session.get(claims.session) or self._new_origin(claims)
-        self._by_session[origin.session] = self._origins[str(file)] = origin
+        self._by_session[origin.session] = origin
+        self._origins[str(file)] = origin
         return origin
 
     def keep_private(self, session: str) -> None:
-        """Send a session that has been decided, with all of its files, to the user's own store."""
-        private = self._by_session[session] = replace(self._by_session[session], is_private=True)
-        self._origins |= {
-            file: private for file, e in self._origins.items() if e.session == session
-        }
+        """Send a known session, with all of its files, to the user's own store."""
+        private = replace(self._by_session[session], is_private=True)
+        self._by_session[session] = private
+        for file, origin in self._origins.items():
+            if origin.session == session:
+                self._origins[file] = private
 
     def projects_of(self, origin: Origin) -> list[Project]:
         """List the projects that a session may belong to, the likeliest first.
 
-        There is none if it cannot be told, and there are two if the file and its folder disagree.
+        The list is empty if that is unknown, and has two if the file and its folder disagree.
         """
         seen = [self.with_all_addresses(origin.in_folder)] if origin.in_folder else []
         if not origin.repository or any(origin.repository in each.repositories for each in seen):
@@ -120,8 +126,8 @@ class KnownProjects:
         return [Project(origin.folder or "", origin.repository), *seen]
 
     def _new_origin(self, claims: Claims) -> Origin:
-        """A fork holds the words of its source, and so is of that one's project."""
-        if claims.source:
+        """Work out where a session began that has not been seen before."""
+        if claims.source:  # A fork holds its source's messages, so it has the same project.
             return replace(claims.source, session=claims.session)
         first = claims.first_message
         is_private = bool(first) and any(
@@ -133,6 +139,7 @@ class KnownProjects:
         )
 
     def _in_folder(self, claims: Claims) -> Project | None:
+        """Find the project in a session's folder, unless that has been replaced since it ran."""
         if not (claims.folder and os.path.isabs(claims.folder) and os.path.isdir(claims.folder)):
             return None
         folder = Path(claims.folder).resolve()
@@ -145,12 +152,17 @@ class KnownProjects:
         return self.project_at(folder) if is_the_same else None
 
     def _clone_of(self, tree: WorkingTree) -> Project:
-        """Describe a clone as it is now. One that was made after the last look is another."""
-        git_dir, cloned = str(tree.common_dir), tree.cloned_by()
-        old = next(
-            (e for e in self._clones if e.git_dir == git_dir and cloned <= (e.known_since or 0)),
-            Project(str(tree.top), git_dir=git_dir, known_since=time.time()),
-        )
+        """Describe a clone as it is now, and remember that.
+
+        A clone that was made at a known path since that was first seen counts as a new one.
+        """
+        git_dir = str(tree.common_dir)
+        cloned = tree.cloned_by()
+        for old in self._clones:
+            if old.git_dir == git_dir and cloned <= (old.known_since or 0):
+                break
+        else:
+            old = Project(str(tree.top), git_dir=git_dir, known_since=time.time())
         root = old.root_commit or tree.root_commit()
         new = replace(old, repository=repository_at(tree.origin()), root_commit=root)
         new = new.also_at(old.repositories)
@@ -165,7 +177,7 @@ class KnownProjects:
             fields = json.loads(self._saved)
             self._clones = list(map(Project.from_json, fields["clones"]))
             for file, each in fields["sessions"].items():
-                project = each["in_folder"] and Project.from_json(each["in_folder"])
+                project = Project.from_json(each["in_folder"]) if each["in_folder"] else None
                 self._origins[file] = Origin(**{**each, "in_folder": project})
         except (FileNotFoundError, NotADirectoryError):
             pass

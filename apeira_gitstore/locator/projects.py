@@ -13,10 +13,11 @@ _ADDRESS = re.compile(
 
 @dataclass(frozen=True)
 class Project:
-    """`folder` is the top of its working tree here, and `repository` its `origin`, if on a host.
+    """A repository of the user's code, or a plain folder, in which sessions take place.
 
-    `git_dir` and `known_since` together identify the clone on this machine, whose `origin` has
-    also been each of the `other_repositories`.
+    `folder` is the top of its working tree on this machine. `repository` is the host and path of
+    its `origin`, and `other_repositories` are the addresses that `origin` has had before.
+    `git_dir` and `known_since` together identify the clone on this machine.
     """
 
     folder: str
@@ -40,15 +41,18 @@ class Project:
         return set(filter(None, [self.repository, *self.other_repositories]))
 
     def also_at(self, repositories: Iterable[str]) -> Self:
+        """Return this project with more addresses among its `other_repositories`."""
         others = self.repositories.union(repositories) - {self.repository}
         return replace(self, other_repositories=tuple(sorted(others)))
 
     @classmethod
     def from_meta(cls, meta: Mapping[str, Any]) -> Self:
         """Describe the project of a stored conversation, as far as its metadata tells."""
-        root, others = meta.get("root_commit"), tuple(_repositories_in(meta))
+        root = meta.get("root_commit")
         return cls(
-            str(meta.get("folder") or ""), None, root and str(root), other_repositories=others
+            folder=str(meta.get("folder") or ""),
+            root_commit=str(root) if root else root,
+            other_repositories=tuple(_repositories_in(meta)),
         )
 
     def as_meta(self) -> dict[str, Any]:
@@ -65,7 +69,7 @@ class Project:
         return any(PurePath(each).is_relative_to(self.folder) for each in places)
 
     def is_surely(self, other: "Project") -> bool:
-        """Whether another is this project beyond doubt. Outside Git, it is a folder inside it."""
+        """Whether another is certainly this project. Outside Git, a folder inside it counts."""
         if self.git_dir and (self.git_dir, self.known_since) == (other.git_dir, other.known_since):
             return True
         if self.repositories or other.repositories:
@@ -79,7 +83,8 @@ class Project:
 
         Addresses decide first, since projects that were made from one template share a root.
         """
-        if self.repositories and (theirs := _repositories_in(meta)):
+        theirs = _repositories_in(meta)
+        if self.repositories and theirs:
             return not self.repositories.isdisjoint(theirs)
         if self.root_commit and meta.get("root_commit"):
             return bool(self.root_commit == meta["root_commit"])
@@ -98,9 +103,11 @@ class Project:
 
 def repository_at(url: str) -> str | None:
     """Reduce a Git address to its host and path, without any login. `None` for a local path."""
-    if not (address := _ADDRESS.match(url)):
+    address = _ADDRESS.match(url)
+    if not address:
         return None
-    return f"{address[1] or address[2]}/{address[3].strip('/').removesuffix('.git')}".lower()
+    url_host, scp_host, path = address.groups()
+    return f"{url_host or scp_host}/{path.strip('/').removesuffix('.git')}".lower()
 
 
 def names_a_repository(meta: Mapping[str, Any]) -> bool:
@@ -110,5 +117,7 @@ def names_a_repository(meta: Mapping[str, Any]) -> bool:
 
 def _repositories_in(meta: Mapping[str, Any]) -> set[str]:
     others = meta.get("other_repositories")
-    listed = [meta.get("repository"), *(others if isinstance(others, list) else ())]
+    listed = [meta.get("repository")]
+    if isinstance(others, list):
+        listed += others
     return {each for each in listed if each and isinstance(each, str)}

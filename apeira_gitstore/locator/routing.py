@@ -13,8 +13,11 @@ from apeira_gitstore.locator.settings import Destination, Settings
 
 
 class Router:
+    """Applies the settings' rules, to choose the user's own store, a team's, or none."""
+
     def __init__(self, settings: Settings, known: KnownProjects) -> None:
-        self._own, self._known = settings.own_store, known
+        self._own = settings.own_store
+        self._known = known
         self._excludes_any = settings.excludes_any
         self._rules = [
             replace(rule, project=known.with_all_addresses(rule.project)) for rule in settings.rules
@@ -38,15 +41,16 @@ class Router:
         return stores.pop() if len(stores) == 1 and not origin.is_private else self._own
 
     def is_held(self, origin: Origin) -> bool:
-        """Whether a session's project cannot be told, while it could be an excluded one."""
+        """Whether a session must wait for the user: its project is unknown, and may be excluded."""
         if not self._excludes_any or origin.is_private or self.is_excluded(origin):
             return False
         return not self._known.projects_of(origin)
 
     def excludes_any_of(self, folders: Iterable[str]) -> bool:
         """Whether one of the folders that a session has worked in is an excluded project's."""
-        paths = (Path(each) for each in folders if self._excludes_any)
-        projects = (self._known.project_at(each) for each in paths if each.is_absolute())
+        if not self._excludes_any:
+            return False
+        projects = (self._known.project_at(Path(each)) for each in folders if os.path.isabs(each))
         return any(self.store_of_project(each) is None for each in projects)
 
     def not_excluded(self, names: list[str], metas: Mapping[str, Mapping[str, Any]]) -> list[str]:
@@ -55,26 +59,31 @@ class Router:
             return names
         rules = (rule for rule in self._rules if rule.store is None)
         excluded = {name for rule in rules for name in rule.project.owned_among(metas)}
-        return [e for e in names if e not in excluded and not self._may_be_excluded(e, metas[e])]
+        return [
+            name
+            for name in names
+            if name not in excluded and not self._may_be_excluded(name, metas[name])
+        ]
 
     def _may_be_excluded(self, name: str, meta: Mapping[str, Any]) -> bool:
-        if not meta:  # A plain `git clone` leaves behind what tells a session's project.
+        if not meta:  # A plain `git clone` does not fetch the metadata that names the project.
             return any(map(is_named_by_import, name.split("/")))
-        folders = others if isinstance(others := meta.get("other_folders"), list) else []
         if self.store_of_project(Project.from_meta(meta)) is None:
             return True
-        return self.excludes_any_of(map(str, folders))
+        folders = meta.get("other_folders")
+        return isinstance(folders, list) and self.excludes_any_of(map(str, folders))
 
     def strays_from(self, team: Destination, folders: set[str]) -> bool:
         """Whether a team's session has worked in a repository that is not that team's."""
         own = [rule.project for rule in self._rules if rule.store == str(team.path)]
+        if self.excludes_any_of(folders):
+            return True
         projects = (self._known.project_at(Path(each)) for each in folders if os.path.isabs(each))
         others = (each for each in projects if not any(ours.contains(each) for ours in own))
-        return self.excludes_any_of(folders) or any(
-            each.git_dir and self.store_of_project(each) != team for each in others
-        )
+        return any(each.git_dir and self.store_of_project(each) != team for each in others)
 
     def is_excluded(self, origin: Origin) -> bool:
+        """Whether any project that a session may belong to is left out of capture."""
         projects = self._known.projects_of(origin)
         if origin.folder:  # Even if it is gone, it may have been inside an excluded one.
             projects.append(Project(origin.folder))

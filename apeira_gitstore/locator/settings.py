@@ -13,6 +13,8 @@ from apeira_gitstore.locator.projects import Project
 
 
 class Destination(NamedTuple):
+    """A store that sessions are captured into, and the namespace there."""
+
     path: Path
     namespace: str | None = None
 
@@ -29,16 +31,18 @@ class Rule:
     sync: bool = False
 
     def covers(self, other: Project) -> bool:
-        """Whether the rule is for this project. In doubt, an exclusion is and a team's is not."""
+        """Whether the rule applies to a project. In doubt, only an exclusion does."""
         if self.project.is_surely(other):
             return True
-        return not self.store and (
-            self.project.contains(other) or self.project.owns(other.as_meta())
-        )
+        if self.store:
+            return False
+        return self.project.contains(other) or self.project.owns(other.as_meta())
 
 
 @dataclass
 class Settings:
+    """The content of `capture.json`. Without a `store`, sessions go to the default one."""
+
     file: Path
     store: str | None = None
     namespace: str | None = None
@@ -91,6 +95,7 @@ class Settings:
         return any(rule.store is None for rule in self.rules)
 
     def is_teams(self, path: Path) -> bool:
+        """Whether the store at this path belongs to a team."""
         return any(each.path.resolve() == path.resolve() for each in self.team_stores)
 
     def with_sync(self, sync: bool) -> Self:
@@ -102,9 +107,9 @@ class Settings:
         """Remove the rules that were made for this project itself."""
 
         def is_its_own(ruled: Project) -> bool:
-            return ruled.folder == project.folder or bool(
-                project.git_dir and ruled.is_surely(project)
-            )
+            if ruled.folder == project.folder:
+                return True
+            return bool(project.git_dir) and ruled.is_surely(project)
 
         self.rules = [rule for rule in self.rules if not is_its_own(rule.project)]
 

@@ -20,6 +20,8 @@ _COMMAND = re.compile(r"`apeira (?!-C|capture|clone|pre-push)")
 
 
 class Code(NamedTuple):
+    """A repository of code, which may keep conversations beside it."""
+
     path: Path
     has_conversations: bool
 
@@ -34,7 +36,8 @@ def enclosing_store(folder: Path, namespace: str | None) -> Path | None:
 
     A code repository counts only if it has conversations under the namespace's first component.
     """
-    if not (history := _enclosing(folder)):
+    history = _enclosing(folder)
+    if not history:
         return None
     repository = history.repository
     if namespace:
@@ -43,8 +46,9 @@ def enclosing_store(folder: Path, namespace: str | None) -> Path | None:
         folders += [
             tracking_ref(each, name) for each in folders for name in repository.refs.remotes()
         ]
-        if any(any(map(history.is_ours, history.tips_under(each).values())) for each in folders):
-            return repository.path
+        for each in folders:
+            if any(map(history.is_ours, history.tips_under(each).values())):
+                return repository.path
     if history.is_beside_code():
         return None
     return repository.path if repository.own_folder.exists() or history.view().names() else None
@@ -52,11 +56,13 @@ def enclosing_store(folder: Path, namespace: str | None) -> Path | None:
 
 def enclosing_code(folder: Path) -> Code | None:
     """Find the code repository that contains a folder, if it has conversations or a remote."""
-    if not (history := _enclosing(folder)) or not history.is_beside_code():
+    history = _enclosing(folder)
+    if not history or not history.is_beside_code():
         return None
     has_some = history.repository.refs.has_any(PRIVATE_HEADS)
-    is_of_use = has_some or history.settings.remote_names()
-    return Code(history.path, has_some) if is_of_use else None
+    if has_some or history.settings.remote_names():
+        return Code(history.path, has_some)
+    return None
 
 
 def _enclosing(folder: Path) -> GitHistory | None:

@@ -15,7 +15,10 @@ _REFLOG_LINE = re.compile(rb"^\w+ (\w+) [^\t\n]*> (\d+) ", re.MULTILINE)
 
 
 class WorkingTree(NamedTuple):
-    """`git_dir` is its own Git directory, and `common_dir` the one that worktrees share."""
+    """A checkout of the user's code.
+
+    `git_dir` is its own Git directory, and `common_dir` the one that a clone's worktrees share.
+    """
 
     top: Path
     git_dir: Path
@@ -23,8 +26,10 @@ class WorkingTree(NamedTuple):
 
     @classmethod
     def around(cls, folder: Path) -> Self | None:
+        """Find the working tree that contains a folder, without running Git."""
         tops = (each for each in (folder, *folder.parents) if os.path.exists(each / ".git"))
-        if (top := next(tops, None)) is None:
+        top = next(tops, None)
+        if top is None:
             return None
         git_dir = _followed(top / ".git", "gitdir:") or top / ".git"
         return cls(top, git_dir, _followed(git_dir / "commondir", "") or git_dir)
@@ -36,7 +41,10 @@ class WorkingTree(NamedTuple):
         return [self.top, *main, *(each.parent for each in links if each)]
 
     def made_by(self) -> float:
-        """Return a time by which this working tree was here. No file system need record when."""
+        """Return a time by which this working tree was at its path.
+
+        It is an estimate, since not every file system records when a file was created.
+        """
         dot_git = self.top / ".git"
         made = _oldest_time_in(dot_git) if dot_git.is_dir() else dot_git.stat().st_mtime
         top = self.top.stat()
@@ -44,6 +52,7 @@ class WorkingTree(NamedTuple):
         return max(made, top.st_ctime) if was_moved else made
 
     def cloned_by(self) -> float:
+        """Return a time by which the clone existed."""
         return _oldest_time_in(self.common_dir)
 
     def origin(self) -> str:
@@ -61,7 +70,7 @@ class WorkingTree(NamedTuple):
         )
 
     def has_any_of(self, abbreviated_commits: Iterable[str]) -> bool:
-        """Look without starting Git, since this is asked for each session."""
+        """Whether any of these commits is here. This runs for each session, so it avoids Git."""
         with closing(Objects(self.common_dir / "objects")) as objects:
             return any(map(objects.starting_with, abbreviated_commits))
 
@@ -74,6 +83,7 @@ class WorkingTree(NamedTuple):
         return None
 
     def output(self, *command: str) -> str:
+        """Run `git` here and return what it prints, or "" if it fails."""
         with suppress(SyncError):  # No such setting, no commit yet, or no Git.
             return Git(self.top).check(*command).strip()
         return ""

@@ -44,7 +44,14 @@ Metas = Mapping[str, Mapping[str, Any]]
 
 @dataclass(frozen=True, slots=True)
 class SearchHit:
-    """A conversation's best match. `role` is that entry's, or `title`."""
+    """A conversation that a search has found, with the entry in it that matches best.
+
+    `conversation` is its name, `title` its title, and `project` the project in its metadata, if
+    any. `entry_id` and `timestamp`, in milliseconds since the epoch, are those of the entry.
+    `snippet` is about 200 characters around the match, on one line. `role` says where the match
+    is: `user`, `assistant`, `reasoning`, `tool`, `context` or `title`. A higher `score` is a better
+    match, but scores from different queries cannot be compared.
+    """
 
     conversation: str
     entry_id: str
@@ -67,7 +74,9 @@ class Conditions:
     choose: Callable[[Metas], list[str]] | None = None
 
     def admits(self, kind: str, timestamp: int) -> bool:
-        return (not self.roles or _role_of(kind) in self.roles) and self.period.has(timestamp)
+        if self.roles and _role_of(kind) not in self.roles:
+            return False
+        return self.period.has(timestamp)
 
 
 class _Text(NamedTuple):
@@ -80,12 +89,14 @@ class _Text(NamedTuple):
 def search(
     history: GitHistory, text: str, limit: int, where: Conditions, progress: Progress | None = None
 ) -> list[SearchHit]:
+    """Return up to `limit` hits, one for each conversation, the best first."""
     history.check_is_a_store()
     if limit < 0:
         raise ValueError("The limit must be 0 or more.")
-    if unknown := {*where.roles} - {*ROLES}:
+    if unknown := set(where.roles) - set(ROLES):
         raise ValueError(f"{min(unknown)!r} is no role. Choose among {', '.join(ROLES)}.")
-    query, limit = Query(text), min(limit, sys.maxsize)
+    query = Query(text)
+    limit = min(limit, sys.maxsize)
     if not (query.words and limit):
         return []
     return list(islice(_Search(history, query, where, progress).hits(limit), limit))
@@ -99,10 +110,14 @@ def merged(first: list[SearchHit], second: list[SearchHit], limit: int) -> list[
 
 
 class _Search:
+    """One search. It scores all conversations from the index, then reads the best in batches."""
+
     def __init__(
         self, history: GitHistory, query: Query, where: Conditions, progress: Progress | None
     ) -> None:
-        self._names, self._query, self._where = history.ref_names, query, where
+        self._names = history.ref_names
+        self._query = query
+        self._where = where
         parts = parts_of(as_a_name(where.prefix))
         self._tops = find_namespaces(history.repository.refs, history.ref_names, parts)
         scope = history.within(self._tops[0] or None) if len(self._tops) == 1 else history
@@ -121,8 +136,10 @@ class _Search:
             yield from self._best_of(found[start : start + step], limit)
 
     def _namespaces(self) -> list[str]:
-        names, where = self._catalog.namespaces(), self._where
-        if self._tops[1:]:  # The prefix has several spellings.
+        """List the namespaces that meet the conditions on prefix, metadata and edited file."""
+        where = self._where
+        names = self._catalog.namespaces()
+        if len(self._tops) > 1:  # The prefix has several spellings.
             folders = tuple(f"{each}/" for each in self._tops)
             names = [each for each in names if f"{each}/".startswith(folders)]
         if where.choose:
@@ -131,18 +148,21 @@ class _Search:
         if where.file is not None:
             ending = "/" + str(PurePosixPath(where.file)).lstrip("/")
             edited = self._catalog.read(EDITED_FILES, names)
-            names = [name for name, paths in edited if any(f"/{e}".endswith(ending) for e in paths)]
+            names = [
+                name for name, paths in edited if any(f"/{path}".endswith(ending) for path in paths)
+            ]
         return names
 
     def _best_of(self, found: list[Candidate], limit: int) -> Iterator[SearchHit]:
         names = [each.namespace for each in found]
         passages = {name: Passages(*each) for name, each in self._catalog.read(PASSAGES, names)}
         summaries = dict(self._catalog.read(SUMMARIES, names))
-        ranked = [
-            rank(self._query, self._weights, each, said, partial(self._admits, said))
-            for each in found
-            if (said := passages.get(each.namespace)) and each.namespace in summaries
-        ]
+        ranked = []
+        for candidate in found:
+            if candidate.namespace in passages and candidate.namespace in summaries:
+                own = passages[candidate.namespace]
+                admits = partial(self._admits, own)
+                ranked.append(rank(self._query, self._weights, candidate, own, admits))
         for each in sorted(ranked, key=lambda each: -each.score):
             namespace = each.candidate.namespace
             if text := self._matching_text(each, passages[namespace]):
@@ -152,22 +172,31 @@ class _Search:
         return self._where.admits(passages.kinds[at], passages.timestamps[at])
 
     def _matching_text(self, ranked: Ranked, passages: Passages) -> _Text | None:
-        """Find the text to show. There is none if only a hash matched, or a phrase does not."""
+        """Find the text to show, or `None` if a phrase is missing or only a hash has matched."""
         texts = self._likeliest_first(ranked, passages)
-        missing, shown = list(self._query.phrases), None
+        if self._query.phrases:
+            return self._first_with_a_phrase(texts)
         for text in texts:
-            if not missing:
-                if not distinct_terms_in(text.content).isdisjoint(self._query.words):
-                    return text
-                continue
+            if not distinct_terms_in(text.content).isdisjoint(self._query.words):
+                return text
+        return None
+
+    def _first_with_a_phrase(self, texts: Iterator[_Text]) -> _Text | None:
+        """Return the first text that has a phrase, provided that each phrase is in some text."""
+        missing = list(self._query.phrases)
+        first = None
+        for text in texts:
             plain = folded(text.content.decode())
-            if matched := [each for each in missing if each.search(plain)]:
-                missing, shown = [each for each in missing if each not in matched], shown or text
-                if not missing:
-                    return shown
+            still_missing = [phrase for phrase in missing if not phrase.search(plain)]
+            if first is None and len(still_missing) < len(missing):
+                first = text
+            missing = still_missing
+            if not missing:
+                return first
         return None
 
     def _likeliest_first(self, ranked: Ranked, passages: Passages) -> Iterator[_Text]:
+        """Yield the best passage and then, only if asked for more, all of the other texts."""
         columns = passages.entry_ids, passages.kinds, passages.timestamps, passages.texts
         if ranked.passage is not None:
             yield _Text._make(column[ranked.passage] for column in columns)
@@ -189,14 +218,14 @@ class _Search:
     def _hit(self, score: float, summary: Summary, text: _Text) -> SearchHit:
         project = summary["meta"].get("project")
         return SearchHit(
-            relative_name(self._names, summary["name"]),
-            text.entry_id,
-            summary["title"],
-            text.timestamp,
-            snippet_of(text.content.decode(), self._query, self._weights),
-            _role_of(text.kind),
-            str(project) if project else None,
-            round(score, 3),
+            conversation=relative_name(self._names, summary["name"]),
+            entry_id=text.entry_id,
+            title=summary["title"],
+            timestamp=text.timestamp,
+            snippet=snippet_of(text.content.decode(), self._query, self._weights),
+            role=_role_of(text.kind),
+            project=str(project) if project else None,
+            score=round(score, 3),
         )
 
 

@@ -21,18 +21,20 @@ _QUOTED = re.compile(r'["“”]([^"“”]*)["“”]')
 
 
 class Query:
-    """A conversation matches if it has any of the `words`, and all of the `phrases`.
+    """A parsed query. A conversation matches if it has any of the `words`, and all `phrases`.
 
-    `words` maps each term to its stem. `required` are the terms of the phrases.
+    `words` maps each term to its stem. `required` are the terms of the phrases, `neighbours` those
+    of adjacent pairs of words, and `spans` the periods that the query mentions.
     """
 
     def __init__(self, text: str) -> None:
         text = text[:_LONGEST_QUERY]
         phrases = [each for each in _QUOTED.findall(text) if words_to_find(each)]
         quoted = [word for each in phrases for word in words_to_find(each)][:_MOST_WORDS]
-        every = words_to_find(text)
         asked = words_to_find(QUESTION_FRAME.sub(" ", text))
-        significant = [each for each in asked if each not in STOP_WORDS] or every
+        significant = [each for each in asked if each not in STOP_WORDS]
+        if not significant:
+            significant = words_to_find(text)
         chosen = list(dict.fromkeys(significant))[:_MOST_WORDS]
         self.words: dict[Term, str] = {term_of(each): stem(each) for each in [*chosen, *quoted]}
         self.required = set(map(term_of, quoted))
@@ -46,6 +48,6 @@ def _pattern(phrase: str) -> re.Pattern[str]:
     parts = []
     for piece in pieces_in(folded(phrase)):
         word = re.escape(piece[0])
-        # The word comes before the look behind it, so that the search can skip to it.
+        # The lookbehind follows the word, so that the regex engine can skip ahead to the word.
         parts.append(word if piece[1] else f"{word}(?<![a-z0-9]{word})(?![a-z0-9])")
     return re.compile(r"\W*".join(parts))

@@ -23,7 +23,9 @@ from apeira_gitstore.format.words import Term
 from apeira_gitstore.search.query import Query
 
 # What a term is worth, against 1 in the middle of the best passage.
-_IN_TOOLS_WORTH, _IN_CONTEXT_WORTH, _IN_TITLE_WORTH = 0.4, 0.1, 0.5
+_IN_TOOLS_WORTH = 0.4
+_IN_CONTEXT_WORTH = 0.1
+_IN_TITLE_WORTH = 0.5
 _NEIGHBOURS_WORTH = 0.5
 _WHOLE_WORTH = 0.4  # Of the score of the whole conversation.
 _DATE_WORTH = 8.0
@@ -32,14 +34,15 @@ _PASSAGE_TERMS = 100
 _HALVING_DISTANCE = 30  # In terms.
 _WITHIN_A_MESSAGE = 0.3  # A distance counts for less there.
 _MOST_CENTRES = 30
-_SATURATION, _LENGTH_EFFECT = 1.5, 0.5  # BM25's k1 and b.
+_SATURATION = 1.5  # BM25's k1.
+_LENGTH_EFFECT = 0.5  # BM25's b.
 _DAYS_AFTER_MS = 7 * 86_400_000  # People speak of a day for some time after it.
 
 Weights = Mapping[Term, float]
 
 
 class Candidate(NamedTuple):
-    """A conversation that has some of the terms, with the byte of each."""
+    """A conversation that has some of the terms. `occurrences` has each one's byte in the index."""
 
     score: float
     namespace: str
@@ -48,7 +51,7 @@ class Candidate(NamedTuple):
 
 
 class Ranked(NamedTuple):
-    """A candidate with its best passage, which is `None` if that is not among those spoken."""
+    """A candidate with the index of its best passage, or `None` if it matches mostly elsewhere."""
 
     score: float
     candidate: Candidate
@@ -69,10 +72,11 @@ def candidates(
         for namespace, value in rows.items():
             if term in query.words or namespace in found:
                 found.setdefault(namespace, {})[term] = value
-        uses = sum(value // ONCE_SPOKEN or 1 for value in rows.values())
+        # A term that occurs only outside the messages counts as used once.
+        uses = sum(max(1, value // ONCE_SPOKEN) for value in rows.values())
         rarity = _rarity(uses, passage_count) + _rarity(len(rows), len(extents)) / 2
         weights[term] = rarity if term in query.words else rarity * _NEIGHBOURS_WORTH
-    usual_length = total_length / max(1, len(extents)) or 1
+    usual_length = total_length / len(extents) if total_length else 1
     listed = []
     for namespace, occurrences in found.items():
         if query.required <= occurrences.keys():
@@ -92,38 +96,58 @@ def rank(
     passages: Passages,
     admits: Callable[[int], bool],
 ) -> Ranked:
-    """Score a candidate by the place where most of the query comes closest together."""
+    """Score a candidate by the place where most of the query comes closest together.
+
+    A place is an index into the passages' terms. `admits` says whether a passage may be matched.
+    """
     present = {term: value for term, value in candidate.occurrences.items() if term in weights}
     unspoken = {term: _unspoken_worth(value) for term, value in present.items()}
-    places = {
-        term: [at for at in _places(passages.terms, term) if admits(_passage_at(passages, at))]
-        for term, value in present.items()
-        if value >= ONCE_SPOKEN
-    }
-    places = {term: found for term, found in places.items() if found}
+    places = _spoken_places(present, passages, admits)
     rarest_first = sorted(places, key=weights.__getitem__, reverse=True)
     centres = [at for term in rarest_first for at in places[term]][:_MOST_CENTRES]
-
     bounds = [*passages.starts, len(passages.terms) // 4]
+    title_end = bounds[1]
 
     def score_at(centre: int) -> float:
         at = _passage_at(passages, centre)
-        message, time = range(bounds[at], bounds[at + 1]), passages.timestamps[at]
+        message = range(bounds[at], bounds[at + 1])
+        time = passages.timestamps[at]
         near = {term: _nearness(found, centre, message) for term, found in places.items()}
         terms = sum(weights[term] * max(near.get(term, 0), unspoken[term]) for term in present)
         return terms + _date_score(query, time, time)
 
-    elsewhere = sum(weights[term] * worth for term, worth in unspoken.items())
-    elsewhere += _date_score(query, candidate.extent.first, candidate.extent.last)
-    # Of equal places, a message is more to show than the title.
-    title_end = bounds[1]
-    score, _, centre = max(((score_at(e), e >= title_end, -e) for e in centres), default=(0, 0, 0))
+    scores = {centre: score_at(centre) for centre in centres}
+    spoken_score = max(scores.values(), default=0)
+    unspoken_score = sum(weights[term] * worth for term, worth in unspoken.items())
+    unspoken_score += _date_score(query, candidate.extent.first, candidate.extent.last)
     in_title = sum(weights[term] for term, found in places.items() if found[0] < title_end)
-    score = max(score, elsewhere) + _IN_TITLE_WORTH * in_title + _WHOLE_WORTH * candidate.score
-    spoken_weight = sum(map(weights.__getitem__, places))
+    score = (
+        max(spoken_score, unspoken_score)
+        + _IN_TITLE_WORTH * in_title
+        + _WHOLE_WORTH * candidate.score
+    )
+
+    spoken_weight = sum(weights[term] for term in places)
     is_mostly_spoken = spoken_weight >= sum(weights[term] for term in present) / 2
-    passage = _passage_at(passages, -centre) if centres and is_mostly_spoken else None
-    return Ranked(score, candidate, passage)
+    if not (centres and is_mostly_spoken):
+        return Ranked(score, candidate, None)
+    # Among equal scores, prefer a message to the title, and then the earliest.
+    best = max(centres, key=lambda centre: (scores[centre], centre >= title_end, -centre))
+    return Ranked(score, candidate, _passage_at(passages, best))
+
+
+def _spoken_places(
+    occurrences: Mapping[Term, int], passages: Passages, admits: Callable[[int], bool]
+) -> dict[Term, list[int]]:
+    """Map each term that occurs in the admitted passages to its places there."""
+    places = {}
+    for term, value in occurrences.items():
+        if value < ONCE_SPOKEN:
+            continue
+        found = [at for at in _places(passages.terms, term) if admits(_passage_at(passages, at))]
+        if found:
+            places[term] = found
+    return places
 
 
 def _rows_with(term: Term, shard: Mapping[str, bytes]) -> Iterator[tuple[str, int]]:
@@ -172,6 +196,7 @@ def _passage_at(passages: Passages, place: int) -> int:
 
 
 def _nearness(places: list[int], centre: int, message: range) -> float:
+    """Rate how close the nearest of some places is to `centre`, from 1 down towards 0."""
     at = bisect_left(places, centre)
     distance = min(
         abs(each - centre) * (_WITHIN_A_MESSAGE if each in message else 1)

@@ -6,7 +6,8 @@ from apeira_gitstore.format.words import Term, distinct_terms_in, folded, pieces
 from apeira_gitstore.search.query import Query
 from apeira_gitstore.search.ranking import Weights
 
-_WIDTH, _LEAD = 200, 50
+_WIDTH = 200
+_LEAD = 50  # How much to show before the match.
 _STRETCHES_COMPARED = 8
 
 Match = tuple[int, int, Term]
@@ -22,21 +23,31 @@ def snippet_of(text: str, query: Query, weights: Weights | None = None) -> str:
     start = max(0, _best_start(whole, query, weights) - _LEAD)
     start = min(start, len(whole) - _WIDTH)
     end = start + _WIDTH
-    if start:
-        start = whole.find(" ", start, start + _LEAD) + 1 or start
+    # Cut at spaces where there are any nearby.
+    if start > 0:
+        space = whole.find(" ", start, start + _LEAD)
+        if space >= 0:
+            start = space + 1
     if end < len(whole):
-        end = max(whole.rfind(" ", end - _LEAD, end), 0) or end
-    return ("…" if start else "") + whole[start:end] + ("…" if end < len(whole) else "")
+        space = whole.rfind(" ", end - _LEAD, end)
+        if space > 0:
+            end = space
+    before = "…" if start > 0 else ""
+    after = "…" if end < len(whole) else ""
+    return before + whole[start:end] + after
 
 
 def matches_in(text: str, query: Query) -> Iterator[Match]:
+    """Yield each place in a text that has one of the query's terms."""
     known: dict[str, set[Term]] = {}
     for piece in pieces_in(text):
-        start, word = piece.start(), piece[0]
-        if piece[1]:
+        start = piece.start()
+        word = piece[0]
+        if piece[1]:  # A script without spaces, where each character and pair is a term.
             parts = ((at, word[at : at + size]) for at in range(len(word)) for size in (1, 2))
             for at, part in parts:
-                if (term := term_of(folded(part))) in query.words:
+                term = term_of(folded(part))
+                if term in query.words:
                     yield start + at, start + at + len(part), term
             continue
         if word not in known:
@@ -66,13 +77,16 @@ def _best_start(text: str, query: Query, weights: Weights) -> int:
     likeliest = sorted(
         starts, key=lambda at: -likely_weight(stretches[at].encode(), query, weights)
     )
-    best_weight, best_start = 0.0, 0
+    best_weight = 0.0
+    best_start = 0
     for tried, at in enumerate(likeliest):
         if best_weight and (tried >= _STRETCHES_COMPARED or len(weights) == 1):
             break
         found = list(matches_in(stretches[at], query))
         for start, _, _ in found:
             near = {term for other, _, term in found if 0 <= other - start < _WIDTH - _LEAD}
-            if (weight := sum(map(weights.__getitem__, near))) > best_weight:
-                best_weight, best_start = weight, at + start
+            weight = sum(map(weights.__getitem__, near))
+            if weight > best_weight:
+                best_weight = weight
+                best_start = at + start
     return best_start
