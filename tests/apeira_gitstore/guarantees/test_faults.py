@@ -112,7 +112,9 @@ async def test_a_fault_at_each_step(path, open_session, monkeypatch, counts, ope
         found = await steps(session)
         landed = name in (found if operation == "append" else await session.refs())
         assert landed or failed
-        history += [name] * (landed and operation == "append") + [f"next{nth}"]
+        if landed and operation == "append":
+            history.append(name)
+        history.append(f"next{nth}")
         assert found == history
         if operation == "fork":
             assert (git(path, "branch", "--show-current") == name) == landed
@@ -200,7 +202,8 @@ async def test_a_repeat_is_acknowledged_only_after_a_sync(open_session, monkeypa
 
 
 async def test_git_commit_keeps_an_entry_whose_file_could_not_be_written(repo, on_git):
-    await say(session := on_git(repo), "a")
+    session = on_git(repo)
+    await say(session, "a")
     (repo / "entries/000/00/.apeira-partial").mkdir()
     await say(session, "b")
     git(repo, "commit", "--allow-empty", "-m", "A note")

@@ -129,7 +129,8 @@ TREES = {
 async def test_a_forged_tree_writes_nothing_outside_and_blocks_nothing(
     repo, tmp_path, on_git, tree
 ):
-    (outside := tmp_path / "outside").mkdir()
+    outside = tmp_path / "outside"
+    outside.mkdir()
     hub, session = tmp_path / "hub.git", on_git(repo)
     await on_git(hub, bare=True).checkout("main")
     await session.checkout("main")

@@ -191,7 +191,8 @@ async def test_a_dead_process_holds_nothing_through_a_child_that_it_forked(repo,
     with python(FORKS_AND_DIES, repo) as parent:
         child = int(parent.stderr.readline() + parent.stderr.readline())
     try:
-        await step(session := on_git(repo), "after")
+        session = on_git(repo)
+        await step(session, "after")
         await session.rename("main", "free")
     finally:
         os.kill(child, signal.SIGKILL)

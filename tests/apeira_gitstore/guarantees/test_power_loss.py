@@ -69,7 +69,8 @@ class Disk:
 async def test_no_ref_outruns_its_objects_and_nothing_is_acknowledged_before_its_ref(
     tmp_path, monkeypatch, counts, bare
 ):
-    (top := tmp_path / "disk").mkdir()
+    top = tmp_path / "disk"
+    top.mkdir()
     disk, acknowledged, outcomes = Disk(top), [], {}
     fsync = os.fsync
 

@@ -18,13 +18,20 @@ from support import assert_healthy, git, raises, said, say, step, steps, subject
 
 @contextmanager
 def git_gc_looping(path):
+    """Run `git gc` over and over during the block. Fail unless a write landed during one."""
     git(path.parent, "version")
+    git_dir = path if path.suffix == ".git" else path / ".git"
+    live_refs = refs.Refs(git_dir, git_dir, git_dir / "apeira")
     stop = threading.Event()
+    overlapped = threading.Event()
 
     def loop():
         while not stop.wait(0.01):
             if is_repository(path):
+                tip = live_refs.read("refs/heads/main")
                 git(path, "gc", check=False)  # It gives up when a pack that it listed is merged.
+                if live_refs.read("refs/heads/main") != tip:
+                    overlapped.set()
 
     thread = threading.Thread(target=loop)
     thread.start()
@@ -33,6 +40,27 @@ def git_gc_looping(path):
     finally:
         stop.set()
         thread.join()
+    assert overlapped.is_set(), "no write landed while `git gc` ran"
+    assert (git_dir / "packed-refs").exists(), "`git gc` never got as far as packing the refs"
+
+
+@contextmanager
+def before_the_refs_move(action):
+    """Run `action` once, just before a write in the block moves `main`. Fail if none does."""
+    update = refs.Refs.update
+    has_raced = False
+
+    def racing(self, updates):
+        nonlocal has_raced
+        if not has_raced and any(each.name == "refs/heads/main" for each in updates):
+            action()
+            has_raced = True
+        update(self, updates)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(refs.Refs, "update", racing)
+        yield
+    assert has_raced, "the write did not move `main` through `Refs.update`"
 
 
 async def assert_all_there(session, writers, appends):
@@ -109,13 +137,13 @@ async def test_git_gc_spares_a_pack_that_has_no_index_yet(path, open_session, mo
     assert_healthy(path)
 
 
-async def test_a_ref_that_git_moves_in_mid_write_is_not_overwritten(repo, on_git, monkeypatch):
+async def test_a_ref_that_git_moves_in_mid_write_is_not_overwritten(repo, on_git):
     session = on_git(repo, bare=True)
     await session.fork("side")
     await say(session, "pushed")
     await session.checkout("main")
-    before_the_refs_move(monkeypatch, lambda: git(repo, "update-ref", "refs/heads/main", "side"))
-    await say(session, "mine")
+    with before_the_refs_move(lambda: git(repo, "update-ref", "refs/heads/main", "side")):
+        await say(session, "mine")
     assert await said(session) == ["pushed", "mine"]
 
 
@@ -132,37 +160,32 @@ async def test_a_lock_that_may_be_gits_is_named_and_left(repo, on_git, monkeypat
     assert git(repo, "status", "--porcelain") == ""
 
 
-def before_the_refs_move(monkeypatch, action):
-    update = refs.Refs.update
-
-    def racing(self, updates):
-        monkeypatch.setattr(refs.Refs, "update", update)
-        action()
-        update(self, updates)
-
-    monkeypatch.setattr(refs.Refs, "update", racing)
-
-
-async def test_git_repack_spares_a_pack_that_no_ref_leads_to_yet(path, open_session, monkeypatch):
-    await say(session := open_session(), "a")
-    before_the_refs_move(monkeypatch, lambda: git(path, "repack", "-a", "-d"))
-    await say(session, "b")
+async def test_git_repack_spares_a_pack_that_no_ref_leads_to_yet(path, open_session):
+    session = open_session()
+    await say(session, "a")
+    with before_the_refs_move(lambda: git(path, "repack", "-a", "-d")):
+        await say(session, "b")
+    assert subjects(path) == ["user: a", "user: b"]
     assert_healthy(path)
 
 
-async def test_a_switch_to_a_branch_in_mid_write_ends_with_its_new_files(repo, on_git, monkeypatch):
-    await say(session := on_git(repo), "a")
+async def test_a_switch_to_a_branch_in_mid_write_ends_with_its_new_files(repo, on_git):
+    session = on_git(repo)
+    await say(session, "a")
     git(repo, "switch", "-c", "side")
-    before_the_refs_move(monkeypatch, lambda: git(repo, "switch", "main"))
-    await say(session, "b")
+    with before_the_refs_move(lambda: git(repo, "switch", "main")):
+        await say(session, "b")
+    assert git(repo, "branch", "--show-current") == "main"
+    assert subjects(repo) == ["user: a", "user: b"]
     assert_healthy(repo)
 
 
-async def test_a_checked_out_branch_that_git_moves_in_mid_write(repo, on_git, monkeypatch):
-    await say(session := on_git(repo), "a")
+async def test_a_checked_out_branch_that_git_moves_in_mid_write(repo, on_git):
+    session = on_git(repo)
+    await say(session, "a")
     note = git(repo, "commit-tree", "-p", "main", "-m", "A note", "main^{tree}")
-    before_the_refs_move(monkeypatch, lambda: git(repo, "update-ref", "refs/heads/main", note))
-    await say(session, "b")
+    with before_the_refs_move(lambda: git(repo, "update-ref", "refs/heads/main", note)):
+        await say(session, "b")
     assert subjects(repo) == ["user: a", "A note", "user: b"]
     assert git(repo, "status", "--porcelain") == ""
 

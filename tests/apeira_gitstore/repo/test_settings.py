@@ -11,7 +11,8 @@ from support import git, raises, said, say
 
 
 async def test_a_conditional_include_gives_the_identity_and_the_signing(repo, on_git, tmp_path):
-    (work := tmp_path / "work.config").write_text("[user]\nemail = work@example.com\n")
+    work = tmp_path / "work.config"
+    work.write_text("[user]\nemail = work@example.com\n")
     git(tmp_path, "config", "--global", f"includeIf.gitdir:{repo}/.path", work)
     await say(on_git(repo), "a")
     await say(on_git(tmp_path / "personal"), "a")
@@ -26,7 +27,8 @@ async def test_a_shared_repository_stays_writable_for_its_group(tmp_path, on_git
     umask = os.umask(0o077)
     request.addfinalizer(lambda: os.umask(umask))
     git(tmp_path, "init", "--bare", "--shared=group", store := tmp_path / "shared.git")
-    await say(session := on_git(store, namespace="team/chat"), "a")
+    session = on_git(store, namespace="team/chat")
+    await say(session, "a")
     await session.fork("side")
     for path in store.rglob("*"):
         needed = stat.S_IRGRP | (stat.S_IWGRP | stat.S_IXGRP) * path.is_dir()
