@@ -18,25 +18,34 @@ from typing import Any, TypeVar
 A = TypeVar("A")
 T = TypeVar("T")
 
+WORTH_SECONDS = 1.0  # Shorter work stays here: starting a worker takes a fifth of this.
+TRIAL_SECONDS = 0.1  # How long to time the first tasks.
+
 _MOST_WORKERS = 8
-_WORTH_SECONDS = 1.0  # Starting a worker takes about a fifth of this.
-_TRIAL_SECONDS = 0.1
 _FAILED: Any = object()
 
 
 def in_parallel(
     here: Callable[[A], T], there: Callable[[A], T], tasks: Sequence[A], is_long: bool = False
 ) -> Iterator[T]:
-    """Yield each task's result in order, using workers if the first tasks show that to pay.
+    """Yield each task's result in order, moving to worker processes if the work proves long.
 
+    The first tasks are timed to find that out, unless `is_long` says so from the start.
     `there` is what a worker calls, and must be picklable. A task that fails in a worker is done
     again with `here`, which then raises the error if it was the task's own.
     """
-    began, done = time.monotonic(), 0
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    began = time.monotonic()
+    done = 0
+    if sys.platform == "linux":
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
     while done < len(tasks):
-        spent, left = time.monotonic() - began, len(tasks) - done
-        is_long |= spent > _TRIAL_SECONDS and spent / max(done, 1) * left > _WORTH_SECONDS
+        spent = time.monotonic() - began
+        left = len(tasks) - done
+        expected = spent / max(done, 1) * left
+        if spent > TRIAL_SECONDS and expected > WORTH_SECONDS:
+            is_long = True
         if is_long and min(cores, left) > 1:
             yield from _in_workers(here, there, tasks[done:], min(cores, left, _MOST_WORKERS))
             return
@@ -70,6 +79,8 @@ def _in_workers(
 
 
 class _Worker:
+    """A child process that does one task at a time. If it has died, `do` returns `_FAILED`."""
+
     def __init__(self, work: Callable[[Any], Any]) -> None:
         self._work: Callable[[Any], Any] | None = work
         self._process: subprocess.Popen[bytes] | None = None
@@ -105,7 +116,8 @@ def _serve() -> None:
     with suppress(EOFError):
         while True:
             sent, task = pickle.load(sys.stdin.buffer)
-            work = sent or work
+            if sent is not None:
+                work = sent
             pickle.dump(work(task), sys.stdout.buffer)
             sys.stdout.buffer.flush()
     os._exit(0)  # All is written, and freeing each object would take a while.

@@ -1,8 +1,8 @@
 """Keeping the catalog in step with the refs, and reading its sections. Blocking I/O.
 
-The catalog records the refs that it stands for. Each question first compares those with the
-repository's, and drops the conversations whose refs have moved. What it then finds missing, it
-builds from the commits, and keeps if the refs that were read are still the recorded ones.
+The catalog caches answers for each conversation, and records the refs that they were built from.
+Each query first compares those refs with the repository's, and drops the conversations whose refs
+have moved. It builds what is missing from the commits, and saves it unless the refs move again.
 """
 
 import heapq
@@ -17,7 +17,7 @@ from typing import Any
 from apeira import SessionError
 from apeira.backend import printable
 from apeira_gitstore.catalog.database import Database, Unavailable, packed, unpacked
-from apeira_gitstore.catalog.moves import Listing, affected_by, note_moves
+from apeira_gitstore.catalog.moves import ListingState, affected_by, note_moves
 from apeira_gitstore.catalog.ref_state import RefState, with_few_loose_refs
 from apeira_gitstore.catalog.section import SUMMARY, Built, Section, build_parts
 from apeira_gitstore.catalog.shards import insert_shards, select_shard
@@ -33,22 +33,26 @@ Rank = tuple[int, str]
 SCANNED = "scanned"
 
 _ROWS_AT_ONCE = 32
-_SAVED_AT_ONCE = 2**22
+_BYTES_SAVED_AT_ONCE = 2**22
+_CONVERSATIONS_SAVED_AT_ONCE = 1000
 
 
 class Catalog:
-    """The catalog for one question about a store or a namespace. Namespaces are named in full.
+    """The catalog, opened for one query of a store or a namespace. Namespaces are given in full.
 
     `errors` collects the branches and conversations that could not be read.
     """
 
     def __init__(self, history: GitHistory, progress: Progress | None = None) -> None:
         self.errors: dict[str, SessionError] = {}
-        self._scope, self._history, self._progress = history, history.within(None), progress
+        self._scope = history
+        self._history = history.within(None)
+        self._progress = progress
         self._database = Database(history.own_folder)
         self._epoch = history.repository.removals.epoch()
         self._state = with_few_loose_refs(history)
-        self._outdated: set[str] | None = set()  # Rows that could not be dropped. None for all.
+        # If the file cannot be written: the namespaces whose rows are stale, or `None` for all.
+        self._outdated: set[str] | None = set()
         self._catch_up()
 
     def namespaces(self) -> list[str]:
@@ -59,18 +63,22 @@ class Catalog:
         self, section: Section, namespaces: Sequence[str] | None = None
     ) -> Iterator[tuple[str, Any]]:
         """Yield each conversation's value in a section, unless that is `None`."""
-        namespaces = self.namespaces() if namespaces is None else namespaces
+        if namespaces is None:
+            namespaces = self.namespaces()
         present = self._present(section, namespaces)
         unsaved = self.build([section], [each for each in namespaces if each not in present])
         for start in range(0, len(namespaces), _ROWS_AT_ONCE):
             batch = namespaces[start : start + _ROWS_AT_ONCE]
             stored = self._stored(section, [each for each in batch if each not in unsaved])
+            # Another process may have dropped rows since they were found or built.
             lost = [each for each in batch if each not in stored and each not in unsaved]
-            unsaved |= self.build([section], lost, keeps_all=True)
+            unsaved |= self.build([section], lost, returns_all=True)
             for namespace in batch:
-                if (built := unsaved.pop(namespace, None)) is not None:
-                    stored[namespace] = unpacked(built.parts[section.name], namespace, section.name)
-                if (value := stored.pop(namespace)) is not None:
+                if namespace in unsaved:
+                    part = unsaved.pop(namespace).parts[section.name]
+                    stored[namespace] = unpacked(part, namespace, section.name)
+                value = stored.pop(namespace)
+                if value is not None:
                     yield namespace, value
 
     def read_shards(
@@ -80,7 +88,10 @@ class Catalog:
         namespaces: Sequence[str],
         also: Sequence[Section] = (),
     ) -> dict[int, dict[str, bytes]]:
-        """Read some shards of each conversation. One that lacks them gets `also` built too."""
+        """Read some shards of each conversation, by number and then by namespace.
+
+        Where the shards have to be built, the sections in `also` are built along with them.
+        """
         shards = self._stored_shards(numbers, namespaces)
         present = set(namespaces).intersection(*shards.values())
         if len(present) == len(namespaces):
@@ -89,52 +100,65 @@ class Catalog:
         shards = self._stored_shards(numbers, namespaces)
         present = set(namespaces).intersection(*shards.values())
         lost = [each for each in namespaces if each not in present and each not in unsaved]
-        for namespace, built in (unsaved | self.build([section], lost, keeps_all=True)).items():
-            values = unpacked(built.parts[section.name], namespace, section.name)
-            for number in numbers if values else ():
-                shards[number][namespace] = values[number]
+        unsaved |= self.build([section], lost, returns_all=True)
+        for namespace, built in unsaved.items():
+            if values := unpacked(built.parts[section.name], namespace, section.name):
+                for number in numbers:
+                    shards[number][namespace] = values[number]
         return shards
 
     def latest_first(self, summaries: Section, after: Rank | None) -> Iterator[tuple[str, Any]]:
         """Yield the scope's summaries in the order of their ranks, reading no more than needed."""
         try:
-            with self._database.reading() as connection:
-                unlisted = Listing(connection).unlisted
-            if self._outdated is None:
-                raise Unavailable
-            due = [each for each in {*unlisted, *self._outdated} if self._is_in_scope(each)]
-            built = self.build([summaries], due, keeps_all=True)
-            fresh = [
-                ((-each.updated, name), unpacked(each.parts[SUMMARY], name, SUMMARY))
-                for name, each in built.items()
-                if each.updated is not None
-            ]
-            stored = (each for each in self._listed(after) if each[0][1] not in built)
-            for rank, summary in heapq.merge(sorted(fresh, key=_rank_of), stored, key=_rank_of):
+            for rank, summary in self._stored_and_fresh(summaries, after):
                 if after is None or rank > after:
                     yield rank[1], summary
                     after = rank
-        except Unavailable:
+        except Unavailable:  # Go on from the last one that was yielded, by reading them all.
             rows = [((-each["updated"], name), each) for name, each in self.read(summaries)]
-            later = (each for each in rows if after is None or each[0] > after)
-            yield from ((rank[1], summary) for rank, summary in sorted(later, key=_rank_of))
+            later = [row for row in rows if after is None or _rank_of(row) > after]
+            for (_, namespace), summary in sorted(later, key=_rank_of):
+                yield namespace, summary
+
+    def _stored_and_fresh(
+        self, summaries: Section, after: Rank | None
+    ) -> Iterable[tuple[Rank, Any]]:
+        """Build the missing and stale summaries, and merge them by rank with the stored ones."""
+        with self._database.reading() as connection:
+            unlisted = ListingState(connection).unlisted
+        if self._outdated is None:
+            raise Unavailable
+        missing = [each for each in unlisted | self._outdated if self._is_in_scope(each)]
+        built = self.build([summaries], missing, returns_all=True)
+        fresh = [
+            ((-each.updated, name), unpacked(each.parts[SUMMARY], name, SUMMARY))
+            for name, each in built.items()
+            if each.updated is not None
+        ]
+        stored = ((rank, each) for rank, each in self._listed(after) if rank[1] not in built)
+        return heapq.merge(sorted(fresh, key=_rank_of), stored, key=_rank_of)
 
     def build(
-        self, sections: Sequence[Section], namespaces: Sequence[str], keeps_all: bool = False
+        self, sections: Sequence[Section], namespaces: Sequence[str], returns_all: bool = False
     ) -> dict[str, Built]:
-        """Build and save some conversations' sections. Return those that could not be saved."""
+        """Build and save some conversations' sections.
+
+        Return those that could not be saved or, with `returns_all`, all of them.
+        """
         returned: dict[str, Built] = {}
         waiting: list[Built] = []
-        work, done = partial(build_parts, sections=sections), 0
+        work = partial(build_parts, sections=sections)
+        done = 0
         for batch in map_over(self._history, work, in_batches(namespaces, 100)):
             waiting += batch
             done += len(batch)
             size = sum(len(part) for each in waiting for part in each.parts.values())
-            if size > _SAVED_AT_ONCE or len(waiting) > 1000 or done == len(namespaces):
+            is_full = size > _BYTES_SAVED_AT_ONCE or len(waiting) > _CONVERSATIONS_SAVED_AT_ONCE
+            if is_full or done == len(namespaces):
                 saved = self._save(sections, waiting)
                 for each in waiting:
                     self.errors |= each.errors
-                    if keeps_all or each.namespace not in saved:
+                    if returns_all or each.namespace not in saved:
                         returned[each.namespace] = each
                 waiting = []
             if self._progress:
@@ -153,7 +177,7 @@ class Catalog:
             raise next(iter(self.errors.values()))
 
     def skip_errors(self, answer: str) -> None:
-        """Log what could not be read, for an answer that is of use without it."""
+        """Warn of what could not be read, and so is left out of `answer`, such as "list"."""
         if self._scope.unreadable is not None:
             self._scope.unreadable.update(self.errors)
             return
@@ -161,7 +185,10 @@ class Catalog:
             logger.warning("%s is left out of the %s: %s", printable(name), answer, error)
 
     def keep_notes(self, kind: str, notes: Mapping[str, tuple[object, Iterable[str]]]) -> None:
-        """Keep notes that save work, each until a conversation that it names loses commits."""
+        """Store notes that save later work. Each key maps to a value and some namespaces.
+
+        A note is dropped when a conversation in one of its namespaces loses commits.
+        """
         with suppress(Unavailable), self._database.writing() as connection:
             note_moves(connection, self._history)
             if self._epoch is None or self._epoch != self._history.repository.removals.epoch():
@@ -173,7 +200,7 @@ class Catalog:
                 connection.executemany("REPLACE INTO mentions VALUES (?, ?, ?)", mentions)
 
     def _catch_up(self) -> None:
-        old = None
+        """Drop the rows whose refs have moved or, if that fails, note which ones are stale."""
         with suppress(Unavailable), self._database.reading() as connection:
             old = RefState.stored(connection, self._state)
             if old and old.is_same(self._state):
@@ -187,12 +214,17 @@ class Catalog:
                 return
             if not had_a_file or self._database.path.exists():
                 break
+        self._find_outdated()
+
+    def _find_outdated(self) -> None:
+        """Work out which rows are stale without writing. If that fails, all of them count."""
         self._outdated = None
         with suppress(Unavailable), self._database.reading() as connection:
             old = RefState.stored(connection, self._state)
             if old and old.setting == self._state.setting:
                 moved = self._state.moved_since(old)
-                self._outdated = affected_by(self._history, moved, Listing(connection).fetched)
+                fetched = ListingState(connection).fetched
+                self._outdated = affected_by(self._history, moved, fetched)
 
     def _is_in_scope(self, namespace: str) -> bool:
         return f"{namespace}/".startswith(self._scope.ref_names.folder)
@@ -201,6 +233,7 @@ class Catalog:
         return self._outdated is not None and namespace not in self._outdated
 
     def _present(self, section: Section, namespaces: Sequence[str]) -> set[str]:
+        """Select the namespaces for which a section is stored and up to date."""
         query = """SELECT namespace FROM parts
             WHERE namespace BETWEEN ? AND ? AND section = ? AND version = ?"""
         with suppress(Unavailable), self._database.reading() as connection:
@@ -235,7 +268,13 @@ class Catalog:
         query = f"""SELECT namespace, updated, value FROM parts
             WHERE updated <= :updated AND (updated < :updated OR namespace > :after) AND {scope}
             ORDER BY updated DESC, namespace LIMIT :limit"""
-        updated, last = (-after[0], os.fsencode(after[1])) if after else (2**63 - 1, b"")
+        if after:
+            updated = -after[0]
+            last = os.fsencode(after[1])
+        else:
+            updated = 2**63 - 1
+            last = b""
+        # "0" is the character after "/", so these bounds enclose the nested namespaces.
         values = {"own": own, "low": own + b"/", "high": own + b"0", "limit": _ROWS_AT_ONCE}
         while True:
             with self._database.reading() as connection:
@@ -248,16 +287,19 @@ class Catalog:
             last, updated, _ = rows[-1]
 
     def _save(self, sections: Sequence[Section], built: Sequence[Built]) -> set[str]:
-        """Store the conversations that were built from just the recorded refs, and name them."""
-        if self._outdated != set():
+        """Store the conversations whose refs are still as recorded, and return their names."""
+        if self._outdated is None or self._outdated:
             return set()
         with suppress(Unavailable):
             with self._database.writing() as connection:
-                state, listing = RefState.stored(connection, self._state), Listing(connection)
+                state = RefState.stored(connection, self._state)
+                listing = ListingState(connection)
                 if state is None or state.setting != self._state.setting:
                     return set()
                 moved = affected_by(self._history, state.moved_since(self._state), listing.fetched)
-                valid = [e for e in built if e.namespace not in moved and _is_valid(e, state)]
+                valid = [
+                    each for each in built if each.namespace not in moved and _is_valid(each, state)
+                ]
                 for each in valid:
                     _insert(connection, each, sections)
                     listing.note(each)
@@ -275,7 +317,7 @@ def read_notes(history: GitHistory, kind: str) -> dict[str, Any]:
 
 
 def forget_erased(history: GitHistory, *, is_erasing: bool) -> None:
-    """Drop all that an erasure has taken. That is each conversation whose refs it has moved."""
+    """Drop the rows of each conversation whose refs have moved, as after an erasure."""
     database = Database(history.own_folder)
     if database.path.exists():
         try:
@@ -288,8 +330,13 @@ def forget_erased(history: GitHistory, *, is_erasing: bool) -> None:
 
 
 def _is_valid(built: Built, state: RefState) -> bool:
-    recorded = ((r, v) for r, v in built.refs.items() if r.startswith(("HEAD", *state.folders)))
-    return built.is_worth_keeping and all(state.value(ref) == value for ref, value in recorded)
+    """Whether a conversation may be stored, and was built from the refs that `state` records."""
+    if not built.is_worth_keeping:
+        return False
+    recorded = ("HEAD", *state.folders)
+    return all(
+        state.value(ref) == value for ref, value in built.refs.items() if ref.startswith(recorded)
+    )
 
 
 def _insert(connection: sqlite3.Connection, built: Built, sections: Sequence[Section]) -> None:
@@ -304,6 +351,7 @@ def _insert(connection: sqlite3.Connection, built: Built, sections: Sequence[Sec
 
 
 def _checked_row(key: object, updated: object, value: object) -> tuple[Rank, Any]:
+    """Decode a row of the list, and raise if damage has changed any of its columns."""
     namespace = os.fsdecode(key) if isinstance(key, bytes) else "\0"
     summary = unpacked(value, namespace, SUMMARY)
     if not summary or summary["updated"] != updated:

@@ -25,9 +25,10 @@ Group = tuple[int, str, str]
 
 
 class Count(NamedTuple):
-    """What a turn or an entry adds. Of those with one `key`, in any conversations, one counts.
+    """What one turn or entry adds to the totals.
 
-    A parent's report of its child's usage has the key of the child's turn, which comes first.
+    Counts with the same `key` are added only once, even across conversations. A parent's report
+    of its child's usage has the key of the child's turn, and counts only if that turn is missing.
     """
 
     key: int
@@ -42,7 +43,10 @@ _counted: WeakKeyDictionary[Contents, list[Count]] = WeakKeyDictionary()
 def summed(counts: Iterable[tuple[Group, Numbers]]) -> dict[Group, Numbers]:
     sums: dict[Group, Numbers] = {}
     for group, numbers in counts:
-        sums[group] = tuple(map(add, sums[group], numbers)) if group in sums else numbers
+        if group in sums:
+            sums[group] = tuple(map(add, sums[group], numbers))
+        else:
+            sums[group] = numbers
     return sums
 
 
@@ -53,7 +57,8 @@ def _requests(contents: Contents) -> list[tuple[object, ...]]:
 def _totals(contents: Contents) -> tuple[list[int], dict[Group, Numbers]]:
     """Return the keys, and the sums that hold as long as no other conversation has one of them."""
     counts = _counts(contents)
-    return [each.key for each in counts], summed(each[2:] for each in counts)
+    keys = [each.key for each in counts]
+    return keys, summed((each.group, each.numbers) for each in counts)
 
 
 def _counts(contents: Contents) -> list[Count]:
@@ -66,22 +71,24 @@ def _counts(contents: Contents) -> list[Count]:
 
 
 def _each_count(contents: Contents) -> Iterator[Count]:
-    people, turns, origins = _people(contents), set(), set()
+    people = _people(contents)
+    turns = set()
+    origins = set()
     for each in contents.entries:
         entry, turn, usage = each.entry, each.turn, each.usage
         if entry.origin in origins:  # An edited copy.
             continue
         origins.add(entry.origin)
-        began, person = (turn or entry).timestamp, people.get(turn.id if turn else "") or UNKNOWN
+        began = turn.timestamp if turn else entry.timestamp
+        person = people.get(turn.id if turn else "") or UNKNOWN
+        turn_model = turn.model if turn and turn.model else UNKNOWN
         if turn and turn.id not in turns:
             turns.add(turn.id)
             numbers = (1, int(turn.outcome == "failed"), 0, 0, 0, 0, 0, 0.0, 0)
-            yield Count(
-                _key("turn", turn.id), False, (began, turn.model or UNKNOWN, person), numbers
-            )
+            yield Count(_key("turn", turn.id), False, (began, turn_model, person), numbers)
         calls = len(calls_of(entry.data)) if entry.type == "input" else 0
         if calls or usage:
-            model = str(entry.meta.get("model") or (turn and turn.model) or UNKNOWN)
+            model = str(entry.meta.get("model") or turn_model)
             child = _reported_turn(each)
             key = _key("turn", child) if child else _key("entry", entry.origin)
             spent = _spent(each, model, usage) if usage else (0, 0, 0, 0, 0.0, 0)
@@ -89,24 +96,37 @@ def _each_count(contents: Contents) -> Iterator[Count]:
 
 
 def _spent(each: EntryInContext, model: str, usage: Usage) -> Numbers:
+    """Return an entry's four token counts, their cost, and how many tokens have no known price."""
     from apeira_gitstore.catalog.prices import cost_of  # Slow to import.
 
-    cost, unpriced = 0.0, 0
+    cost = 0.0
+    unpriced = 0
     for meta, tokens in _priced_apart(each) or [(each.entry.meta, usage)]:
         price = cost_of(str(meta.get("model") or model), tokens, meta, each.entry.timestamp)
-        cost, unpriced = cost + (price or 0), unpriced + tokens.total_tokens * (price is None)
+        if price is None:
+            unpriced += tokens.total_tokens
+        else:
+            cost += price
     counts = usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.reasoning_tokens
     return (*counts, cost, unpriced)
 
 
 def _priced_apart(each: EntryInContext) -> list[tuple[dict[str, Any], Usage]]:
     """List the requests of a child's turn, since a request's size sets its price."""
-    listed = each.entry.data.get("requests") if _reported_turn(each) else None
-    metas = [e for e in listed if isinstance(e, dict)] if isinstance(listed, list) else []
-    return [(meta, usage) for meta in metas if (usage := usage_in(meta))]
+    if not _reported_turn(each):
+        return []
+    listed = each.entry.data.get("requests")
+    if not isinstance(listed, list):
+        return []
+    requests = []
+    for meta in listed:
+        if usage := usage_in(meta):
+            requests.append((meta, usage))
+    return requests
 
 
 def _reported_turn(each: EntryInContext) -> str | None:
+    """Return the id of the child's turn whose usage this entry reports, if it is such a report."""
     match each.kind, each.entry.data:
         case "event", {"type": type, "of": str(turn)} if type == USAGE_EVENT:
             return turn
@@ -132,7 +152,7 @@ def _key(kind: str, id: str) -> int:
 def _price_list() -> str:
     """Identify the installed price list, without the time that importing it takes."""
     spec = find_spec("genai_prices")
-    folder = os.path.dirname(str(spec and spec.origin))
+    folder = os.path.dirname(str(spec.origin if spec else None))
     return f"2 {sum(each.stat().st_size for each in os.scandir(folder) if each.is_file())}"
 
 

@@ -16,8 +16,9 @@ from isal.isal_zlib import crc32
 
 from apeira.backend import disk
 
+LOCK_WAIT_SECONDS = 5.0
+
 _LAYOUT = 2
-_WAIT_SECONDS = 5.0
 # With smaller pages, a long conversation's shard would spill into one of its own.
 _SETTINGS = (
     "page_size = 16384",
@@ -52,7 +53,7 @@ class Database:
 
     def __init__(self, own_folder: Path) -> None:
         self.path = own_folder / "catalog.sqlite"
-        self._wait_seconds = _WAIT_SECONDS
+        self._wait_seconds = LOCK_WAIT_SECONDS
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
@@ -93,7 +94,7 @@ class Database:
         except (sqlite3.Error, UnicodeDecodeError) as error:
             name = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
             if name.startswith("BUSY"):
-                self._wait_seconds = 0  # One question waits only once.
+                self._wait_seconds = 0  # A query waits for the lock only once.
             if not name.startswith(_NOT_DAMAGE):
                 with suppress(OSError):
                     self.delete()

@@ -18,8 +18,12 @@ _HIDING = ("deleted", "erasures", "erasure-notes")
 _OF_NO_CONVERSATION = (*_HIDING, "erased", "incoming", "outgoing", "trash", "other")
 
 
-class Listing:
-    """Which conversations lack a summary, and which have a branch that was only fetched."""
+class ListingState:
+    """What the catalog must know to list conversations without reading every one.
+
+    `unlisted` are the namespaces that lack a summary, and `fetched` those with a branch that was
+    only fetched. The number of summaries is stored with them, so that a lost row is noticed.
+    """
 
     def __init__(self, connection: sqlite3.Connection, is_new: bool = False) -> None:
         self._connection = connection
@@ -54,19 +58,17 @@ def note_moves(connection: sqlite3.Connection, history: GitHistory) -> RefState:
     if old is None:
         for table in ("state", "parts", "shards", "notes", "mentions"):
             connection.execute(f"DELETE FROM {table}")
-    listing = Listing(connection, is_new=old is None)
+    listing = ListingState(connection, is_new=old is None)
     moved = new.moved_since(old or RefState())
     affected = affected_by(history, moved, listing.fetched)
     connection.executemany("DELETE FROM parts WHERE namespace = ?", _keys(affected))
-    delete_shards(connection, affected if old else ())
-    shrunk = {
-        parse_ref(ref).namespace
-        for ref in moved
-        if old and _has_lost_commits(history, ref, old.value(ref), new.value(ref))
-    }
-    mentioned = "(kind, key) IN (SELECT kind, key FROM mentions WHERE namespace = ?)"
-    connection.executemany(f"DELETE FROM notes WHERE {mentioned}", _keys(shrunk))
-    connection.executemany("DELETE FROM mentions WHERE namespace = ?", _keys(shrunk))
+    shrunk: set[str] = set()
+    if old:
+        delete_shards(connection, affected)
+        for ref in moved:
+            if _has_lost_commits(history, ref, old.value(ref), new.value(ref)):
+                shrunk.add(parse_ref(ref).namespace)
+    _delete_notes_about(connection, shrunk)
     top = history.conversation()
     gone = {each for each in shrunk if each and not top.at(each).has_refs}
     listing.unlisted = (listing.unlisted | affected) - gone
@@ -91,6 +93,12 @@ def affected_by(history: GitHistory, moved: Collection[str], fetched: set[str]) 
     return own | suspects
 
 
+def _delete_notes_about(connection: sqlite3.Connection, namespaces: set[str]) -> None:
+    mentioned = "(kind, key) IN (SELECT kind, key FROM mentions WHERE namespace = ?)"
+    connection.executemany(f"DELETE FROM notes WHERE {mentioned}", _keys(namespaces))
+    connection.executemany("DELETE FROM mentions WHERE namespace = ?", _keys(namespaces))
+
+
 def _has_lost_commits(history: GitHistory, ref: str, old: Value | None, new: Value | None) -> bool:
     """Whether a ref was deleted, or is a branch that was reset."""
     if new is None:
@@ -105,8 +113,10 @@ def _has_lost_commits(history: GitHistory, ref: str, old: Value | None, new: Val
 
 
 def _may_be_hidden(history: GitHistory, namespace: str, moved: Collection[str]) -> bool:
+    """Whether a deletion among the moved refs, or a purge, may hide one of its branches."""
     conversation = history.conversation().at(namespace)
-    names, records = conversation.ref_names, history.erasures.known().values()
+    names = conversation.ref_names
+    records = history.erasures.known().values()
     return any(
         names.deleted(name) in moved or any(each.covers(names.folder + name) for each in records)
         for name in conversation.listed_names

@@ -1,10 +1,13 @@
-"""The time that a question is about."""
+"""The period of time to which a query is limited."""
 
 from datetime import datetime
 
 
 class Period:
-    """From `since` up to `until`. A time of 0 is unknown, and so only in a period with no ends."""
+    """The time from `since` up to `until`, where either may be left open.
+
+    A timestamp of 0 means that the time is unknown. It is only in a period that is open both ways.
+    """
 
     def __init__(self, since: datetime | None = None, until: datetime | None = None) -> None:
         self._since = since.timestamp() * 1000 if since else None
@@ -14,5 +17,6 @@ class Period:
         return self.overlaps(timestamp, timestamp)
 
     def overlaps(self, first: int, last: int) -> bool:
-        is_too_early = self._since is not None and last < self._since
-        return not is_too_early and (self._until is None or 0 < first < self._until)
+        if self._since is not None and last < self._since:
+            return False
+        return self._until is None or 0 < first < self._until

@@ -1,4 +1,4 @@
-"""The refs that the catalog stands for, and finding which have moved since. Blocking I/O."""
+"""The refs that the catalog was built from, and finding which have moved since. Blocking I/O."""
 
 import os
 import sqlite3
@@ -20,10 +20,10 @@ MOST_LOOSE_REFS = 256
 
 @dataclass(frozen=True)
 class RefState:
-    """Every ref that can belong to a conversation.
+    """The value, at one time, of every ref that can belong to a conversation.
 
     Loose refs are few, and the packed ones are compared only if their file has changed. `setting`
-    is all else that decides what the refs mean.
+    holds what else affects the answers: the folder of the branches, and any shallow commits.
     """
 
     setting: tuple[object, ...] = ()
@@ -33,15 +33,18 @@ class RefState:
 
     @classmethod
     def of(cls, history: GitHistory) -> Self:
-        refs, names = history.repository.refs, history.ref_names
+        refs = history.repository.refs
+        names = history.ref_names
         folders = (PRIVATE,) if names.is_beside_code else (HEADS, "refs/remotes/", PRIVATE)
         loose = refs.loose_values(folders, with_head=not names.is_beside_code)
-        return cls((names.heads, *sorted(history.ancestry.shallow)), folders, loose, refs.packed())
+        setting = (names.heads, *sorted(history.ancestry.shallow))
+        return cls(setting, folders, loose, refs.packed())
 
     @classmethod
     def stored(cls, connection: sqlite3.Connection, live: "RefState") -> "RefState | None":
         """Read the catalog's state. Its packed refs are the `live` ones, if they are the same."""
-        if (fields := read_state(connection, "refs")) is None:
+        fields = read_state(connection, "refs")
+        if fields is None:
             return None
         setting, folders, loose, stamp = fields
         if stamp == live.packed_refs.stamp:
@@ -58,8 +61,11 @@ class RefState:
             write_state(connection, "packed-refs", self.packed_refs.content)
 
     def is_same(self, other: "RefState") -> bool:
-        ours, theirs = ((e.setting, e.loose, e.packed_refs.stamp) for e in (self, other))
-        return ours == theirs
+        return (
+            self.setting == other.setting
+            and self.loose == other.loose
+            and self.packed_refs.stamp == other.packed_refs.stamp
+        )
 
     def value(self, ref: str) -> Value | None:
         return self.loose.get(ref) or self.packed_refs.get(ref)
@@ -68,16 +74,15 @@ class RefState:
         """List the refs that have been created, moved or deleted. Packing one is no change."""
         suspects = {ref for ref, _ in self.loose.items() ^ old.loose.items()}
         if self.packed_refs.stamp != old.packed_refs.stamp:
-            lines = {*self.packed_refs.content.split(b"\n")} ^ {
-                *old.packed_refs.content.split(b"\n")
-            }
-            names = (os.fsdecode(line.partition(b" ")[2]) for line in lines)
+            new_lines = set(self.packed_refs.content.split(b"\n"))
+            old_lines = set(old.packed_refs.content.split(b"\n"))
+            names = (os.fsdecode(line.partition(b" ")[2]) for line in new_lines ^ old_lines)
             suspects.update(name for name in names if name.startswith(self.folders))
         return {ref for ref in suspects if self.value(ref) != old.value(ref)}
 
 
 def with_few_loose_refs(history: GitHistory) -> RefState:
-    """Read the refs, first having Git pack them if many are loose: each costs every question."""
+    """Read the refs. If many are loose, have Git pack them first, since every query reads those."""
     state = RefState.of(history)
     is_ours = not history.ref_names.is_beside_code
     if len(state.loose) > MOST_LOOSE_REFS and is_ours and os.access(history.own_folder, os.W_OK):
@@ -89,7 +94,7 @@ def with_few_loose_refs(history: GitHistory) -> RefState:
 
 def read_state(connection: sqlite3.Connection, key: str) -> Any:
     row = connection.execute("SELECT value FROM state WHERE key = ?", (key,)).fetchone()
-    return row and unpacked(row[0], key)
+    return unpacked(row[0], key) if row else None
 
 
 def write_state(connection: sqlite3.Connection, key: str, value: object) -> None:

@@ -40,18 +40,21 @@ class Contents:
     @cached_property
     def branches(self) -> list[Tip]:
         """Its branches, the active one first."""
-        conversation, found, active = self.conversation, [], None
+        conversation = self.conversation
+        found = []
         for name in sorted(conversation.listed_names - {"HEAD"}):
             with self.view.skipping_unreadable(name):
-                if conversation.has_branch(name) and (tip := self.view.branch(name)):
+                tip = self.view.branch(name) if conversation.has_branch(name) else None
+                if tip:
                     found.append(Tip(name, tip, True))
-        if found[1:] and not self.errors:
+        active = None
+        if len(found) > 1 and not self.errors:
             active = conversation.active_branch()
         return sorted(found, key=lambda each: (each.name != active, each.name != DEFAULT_BRANCH))
 
     @cached_property
     def owners(self) -> dict[Node, Tip]:
-        """Map each node, parents first, to the first branch or else other work that has it."""
+        """Map each node, parents first, to the first tip that reaches it. Branches come first."""
         from apeira.backend import rules
 
         head = self.view.head()
@@ -66,11 +69,14 @@ class Contents:
         """The nodes of its branches and its head, without the work that was deleted or left."""
         head = self.view.head()
         tips = [each.node for each in self.branches]
-        return set(nodes_of([*tips, head] if isinstance(head, Node) else tips))
+        if isinstance(head, Node):
+            tips.append(head)
+        return set(nodes_of(tips))
 
     @cached_property
     def entries(self) -> list["EntryInContext"]:
-        from apeira_gitstore.history.turns import in_context  # A list needs none of it.
+        # Imported late, since listing conversations does not need it.
+        from apeira_gitstore.history.turns import in_context
 
         return in_context(self._nodes())
 
@@ -81,9 +87,11 @@ class Contents:
 
 
 class Section(NamedTuple):
-    """`build` returns plain data, and is a module's function. A new `version` has it rebuilt.
+    """One kind of answer that the catalog stores for each conversation.
 
-    One section `is_sharded`: its value is `SHARDS` strings of bytes, which are read separately.
+    `build` returns plain data, and must be a module-level function so that it can be pickled.
+    Changing `version` has the stored values rebuilt. Only one section may be sharded: its value is
+    `SHARDS` strings of bytes, which can be read separately.
     """
 
     name: str
@@ -115,8 +123,11 @@ def build_parts(
 
 def _build(history: GitHistory, sections: Sequence[Section]) -> Built:
     history.reader.refresh()
-    contents, namespace = Contents(history), history.ref_names.namespace or ""
-    conversation, parts, updated = contents.conversation, {}, None
+    contents = Contents(history)
+    conversation = contents.conversation
+    namespace = history.ref_names.namespace or ""
+    parts = {}
+    updated = None
     for section in sections:
         value = None
         try:
@@ -129,7 +140,7 @@ def _build(history: GitHistory, sections: Sequence[Section]) -> Built:
             updated = value["updated"]
     names = conversation.listed_names - {"HEAD"}
     has_fetched = not contents.errors and not all(map(conversation.is_local, names))
-    # The mere question about a purged conversation must not put its name back on the disk.
+    # Merely asking about a purged conversation must not put its name back on the disk.
     is_worth_keeping = not contents.errors and (conversation.has_refs or not namespace)
     refs = conversation.refs.values
     return Built(namespace, parts, refs, contents.errors, updated, has_fetched, is_worth_keeping)

@@ -1,4 +1,4 @@
-"""The rows of the sharded section, in which one shard of all conversations lies together."""
+"""The rows of the sharded section. They are ordered by shard, so one is quick to read for all."""
 
 import os
 import sqlite3
@@ -12,7 +12,10 @@ from apeira_gitstore.catalog.section import SHARDS
 
 def insert_shards(connection: sqlite3.Connection, namespace: str, shards: Sequence[bytes]) -> None:
     key = os.fsencode(namespace)
-    rows = ((n, key, crc32(value, crc32(key, n)), value) for n, value in enumerate(shards))
+    rows = (
+        (number, key, crc32(value, crc32(key, number)), value)
+        for number, value in enumerate(shards)
+    )
     connection.executemany("REPLACE INTO shards VALUES (?, ?, ?, ?)", rows)
 
 

@@ -17,7 +17,7 @@ logger = logging.getLogger("apeira")
 
 
 class Branch(TypedDict):
-    """`entries` does not count events."""
+    """The summary of one branch. `entries` does not count events."""
 
     name: str
     ref: str
@@ -42,7 +42,8 @@ class Summary(TypedDict):
 
 
 def summary_of(contents: Contents) -> Summary | None:
-    conversation, branches = contents.conversation, []
+    conversation = contents.conversation
+    branches = []
     for name, tip, _ in contents.branches:
         records = tip.all_records()
         branches.append(
@@ -55,7 +56,8 @@ def summary_of(contents: Contents) -> Summary | None:
                 last_activity=max((record.timestamp for record in records), default=0),
             )
         )
-    if (info := conversation.describe()) is None:
+    info = conversation.describe()
+    if info is None:
         return None
     active = conversation.active_tip()
     return Summary(
@@ -91,13 +93,15 @@ def list_conversations(
 
 
 def list_names(history: GitHistory) -> list[str]:
+    """List the names of all conversations, from the refs and without the catalog."""
     names = []
     for conversation in history.conversation().with_nested():
         try:
             if conversation.exists:
                 names.append(relative_name(history.ref_names, conversation.name))
         except SessionError as error:
-            _warn_of_leaving_out(conversation.namespace, error)
+            name = printable(conversation.namespace)
+            logger.warning("%s is left out of the list: %s", name, error)
     return sorted(names)
 
 
@@ -111,10 +115,6 @@ def _info(history: GitHistory, namespace: str, summary: Summary) -> Conversation
         summary["active_branch"],
         f"{summary['updated']}:{namespace}",
     )
-
-
-def _warn_of_leaving_out(name: str, error: SessionError) -> None:
-    logger.warning("%s is left out of the list: %s", printable(name), error)
 
 
 def _rank(cursor: str) -> Rank:

@@ -35,11 +35,16 @@ class Place(NamedTuple):
 def texts_in(stored: tuple[bytes, bytes], literal: str) -> Iterator[tuple[Place, str]]:
     """Yield a conversation's texts that have `literal` in them, in order."""
     wanted = literal.encode()
-    if wanted in stored[0]:
-        yield from ((at, text.decode()) for at, text in encoded_texts(stored) if wanted in text)
+    joined, _ = stored
+    if wanted not in joined:
+        return
+    for place, text in encoded_texts(stored):
+        if wanted in text:
+            yield place, text.decode()
 
 
 def encoded_texts(stored: tuple[bytes, bytes]) -> Iterator[tuple[Place, bytes]]:
+    """Yield each text of a conversation's stored section, in UTF-8, with its place."""
     joined, places = stored
     return zip(map(Place._make, marshal.loads(places)), joined.split(_BETWEEN), strict=False)
 
@@ -55,10 +60,13 @@ def entry_texts(contents: Contents) -> list[tuple["EntryInContext", list[bytes]]
 
 
 def _texts(contents: Contents) -> tuple[bytes, bytes]:
-    texts, places = [], []
+    """Build the section: all texts joined into one, and the place of each."""
+    texts = []
+    places = []
     for (entry, kind, _, _, node, _), own in entry_texts(contents):
         name, _, is_branch = contents.owners[node]
-        version = entry.origin, crc32(own[0]) if own else 0
+        checksum = crc32(own[0]) if own else 0
+        version = entry.origin, checksum
         texts += own
         places += [(name, is_branch, entry.id, kind, entry.timestamp, version)] * len(own)
     return _BETWEEN.join(texts), marshal.dumps(places, 4)
@@ -67,12 +75,13 @@ def _texts(contents: Contents) -> tuple[bytes, bytes]:
 def _searchable(entry: AgentEntry) -> Iterator[str]:
     type, data = entry.type, entry.data
     if is_notable(type, data):
-        yield (text := text_of_entry(type, data))
+        text = text_of_entry(type, data)
+        yield text
         if "\\" in text:  # Arguments and results are often JSON inside JSON.
             nested = [data.get("arguments"), data.get("output")] if type == "input" else data
-            yield from (
-                each for _, each in strings_in(nested, once=True) if not text.endswith(each)
-            )
+            for _, string in strings_in(nested, once=True):
+                if not text.endswith(string):
+                    yield string
     match entry.meta:
         case {"setup": {"instructions": str(instructions)}}:
             yield instructions

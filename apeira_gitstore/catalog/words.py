@@ -1,7 +1,8 @@
 """The catalog's index of terms, and its copy of what people and models have said.
 
 The index has one row for each conversation and shard, so an erasure deletes a few whole rows, and a
-search reads one shard for each term.
+search reads one shard for each term. "Spoken" text is the title and the messages of the user and
+the assistant, as opposed to tool calls, their results and context.
 """
 
 import struct
@@ -25,7 +26,9 @@ SPOKEN = ("user", "assistant")
 CONTEXT = ("context", "system", "developer")
 
 # A term's byte says where it occurs, and in its upper bits how often it was spoken.
-IN_TOOLS, IN_CONTEXT, ONCE_SPOKEN = 1, 2, 4
+IN_TOOLS = 1
+IN_CONTEXT = 2
+ONCE_SPOKEN = 4
 
 _MOST_SPOKEN = 63
 _TERMS_IN_A_SHARD = 2**32 // SHARDS
@@ -43,8 +46,8 @@ class Extent(NamedTuple):
 class Passages(NamedTuple):
     """A conversation's title and spoken messages, by column.
 
-    `terms` are those of all of them in a row, and `starts` says where each one's begin.
-    `unsearched` names the entries that are on no branch, or that only repeat a search.
+    `terms` holds the terms of all of them in a row, and `starts` has the index of each one's first.
+    `unsearched` has the ids of the entries that are on no branch, or that only quote a search.
     """
 
     entry_ids: list[str]
@@ -62,7 +65,7 @@ def shard_of(term: Term) -> int:
 
 def occurrence_in(shard: bytes, term: Term) -> int:
     """Return a term's byte from a conversation's shard, or 0 if it lacks the term."""
-    count = (len(shard) - _TRAILER.size) // 5
+    count = (len(shard) - _TRAILER.size) // 5  # Four bytes for a term, and one for its byte.
     terms = memoryview(shard)[: 4 * count].cast("I")
     at = bisect_left(terms, term)
     return shard[4 * count + at] if at < count and terms[at] == term else 0
@@ -92,7 +95,9 @@ def _index(contents: Contents) -> tuple[Passages, list[bytes]]:
 def _read_entries(contents: Contents) -> tuple[Passages, list[bytes]]:
     unsearched = set(_unsearched(contents))
     spoken: list[tuple[str, str, int, bytes]] = []
-    tools, context, times = list[bytes](), list[bytes](), list[int]()
+    tools: list[bytes] = []
+    context: list[bytes] = []
+    times: list[int] = []
     for each, texts in entry_texts(contents):
         entry = each.entry
         if entry.id in unsearched or not texts:
@@ -103,10 +108,18 @@ def _read_entries(contents: Contents) -> tuple[Passages, list[bytes]]:
             spoken.append((entry.id, each.kind, entry.timestamp, said))
             if said == texts[0]:
                 texts = texts[1:]
-        is_context = each.kind in CONTEXT or each.kind in SPOKEN
-        (context if is_context else tools).extend(texts)
+        if each.kind in CONTEXT or each.kind in SPOKEN:
+            context += texts
+        else:
+            tools += texts
+
+    # The title is the first passage. A hit on it points to the first message.
     title = contents.conversation.info.title if times else None
-    first_id, _, first_time, _ = spoken[0] if spoken else ("", "", min(times, default=0), b"")
+    if spoken:
+        first_id, _, first_time, _ = spoken[0]
+    else:
+        first_id = ""
+        first_time = min(times, default=0)
     spoken.insert(0, (first_id, TITLE, first_time, (title or "").encode(errors="replace")))
 
     ids, kinds, timestamps, texts = map(list, zip(*spoken, strict=True))
@@ -119,8 +132,12 @@ def _read_entries(contents: Contents) -> tuple[Passages, list[bytes]]:
 
 
 def _unsearched(contents: Contents) -> Iterator[str]:
+    """Yield the ids of the entries that a search skips.
+
+    Those are on no branch, or belong to an agent's own search of past conversations.
+    """
     calls: dict[str, str] = {}
-    searches: dict[str, str] = {}  # A recall's own call is stored before it runs.
+    searches: dict[str, str] = {}  # Calls with no result yet: a search must not find itself.
     for each, texts in entry_texts(contents):
         entry = each.entry
         if each.node not in contents.current_nodes:
@@ -139,6 +156,7 @@ def _unsearched(contents: Contents) -> Iterator[str]:
 
 
 def _occurrences(spoken: "array[int]", tools: list[bytes], context: list[bytes]) -> dict[Term, int]:
+    """Map each term to its byte."""
     found = dict.fromkeys(distinct_terms_in(b" ".join(tools)), IN_TOOLS)
     for term in distinct_terms_in(b" ".join(context)):
         found[term] = found.get(term, 0) | IN_CONTEXT
@@ -150,9 +168,12 @@ def _occurrences(spoken: "array[int]", tools: list[bytes], context: list[bytes])
 def _sharded(occurrences: dict[Term, int], extent: Extent) -> list[bytes]:
     """Encode each shard as its sorted terms, a byte for each, and the extent."""
     terms = array("I", sorted(occurrences))
-    values, trailer = bytes(map(occurrences.__getitem__, terms)), _TRAILER.pack(*extent)
+    values = bytes(map(occurrences.__getitem__, terms))
+    trailer = _TRAILER.pack(*extent)
     cuts = [bisect_left(terms, number * _TERMS_IN_A_SHARD) for number in range(SHARDS + 1)]
-    return [terms[a:b].tobytes() + values[a:b] + trailer for a, b in pairwise(cuts)]
+    return [
+        terms[start:end].tobytes() + values[start:end] + trailer for start, end in pairwise(cuts)
+    ]
 
 
 PASSAGES = Section("passages", _passages)

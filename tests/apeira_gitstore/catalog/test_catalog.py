@@ -9,12 +9,13 @@ from datetime import datetime
 from itertools import count
 
 import pytest
+import zstandard
 from genai_prices import Usage as PricedUsage
 from genai_prices import calc_price
 
 from apeira import SessionError, Usage, assistant, create_session, entry, user
 from apeira_gitstore import audit, git_storage
-from apeira_gitstore.catalog import database, ref_state, section
+from apeira_gitstore.catalog import catalog, database, ref_state, section
 from apeira_gitstore.catalog.prices import cost_of
 from apeira_gitstore.history.conversation_names import relative_name
 from support import APEIRA, apeira_process, git, said, say
@@ -30,7 +31,7 @@ def stored_text(path):
     """All that the catalog holds, unpacked, and then the bytes of its file."""
     with closing(sqlite3.connect(catalog_of(path))) as connection:
         values = [
-            database.zstandard.decompress(value[4:])
+            zstandard.decompress(value[4:])
             for table in ("state", "parts", "notes")
             for (value,) in connection.execute(f"SELECT value FROM {table}")
         ]
@@ -83,13 +84,14 @@ async def turn(store, number):
 @pytest.fixture
 def built(monkeypatch):
     """The namespaces that have been read from their commits."""
-    seen, build = [], section._build
+    seen = []
 
-    def spy(history, sections):
-        seen.append(history.ref_names.namespace)
-        return build(history, sections)
+    class NotedContents(section.Contents):
+        def __init__(self, history):
+            seen.append(history.ref_names.namespace)
+            super().__init__(history)
 
-    monkeypatch.setattr(section, "_build", spy)
+    monkeypatch.setattr(section, "Contents", NotedContents)
     return seen
 
 
@@ -183,6 +185,7 @@ async def test_a_question_and_an_erasure_cost_only_what_changed(repo, built):
     for number, name in enumerate(["kept", "edited", "private-name"]):
         await turn(store.conversation(name), number)
     await answers(store)
+    assert "kept" in built
     assert b"word2" in stored_text(repo)
     built.clear()
     git(repo, "pack-refs", "--all")
@@ -198,22 +201,23 @@ async def test_a_question_and_an_erasure_cost_only_what_changed(repo, built):
 
 
 async def test_what_is_erased_while_it_is_read_is_not_kept(repo, monkeypatch):
-    store, build = git_storage(repo), section._build
+    store = git_storage(repo)
     await turn(store.conversation("a"), 7)
 
-    def then_erase(history, sections):
-        monkeypatch.setattr(section, "_build", build)
-        found = build(history, sections)
+    def build_then_erase(*args, **options):
+        monkeypatch.setattr(catalog, "build_parts", section.build_parts)
+        found = section.build_parts(*args, **options)
         apeira_process("-C", repo, "redact", "--yes", stdin="word7")
         return found
 
-    monkeypatch.setattr(section, "_build", then_erase)
+    monkeypatch.setattr(catalog, "build_parts", build_then_erase)
     await audit.search(store.within("a"), "word")
+    assert "word7" not in git(repo, "log", "--patch", "a/main")
     assert b"word7" not in stored_text(repo)
 
 
 async def test_a_catalog_that_cannot_be_written_holds_up_nothing(repo, built, monkeypatch):
-    monkeypatch.setattr(database, "_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(database, "LOCK_WAIT_SECONDS", 0.01)
     store = git_storage(repo)
     for number, name in enumerate("ab"):
         await turn(store.conversation(name), number)
@@ -223,6 +227,7 @@ async def test_a_catalog_that_cannot_be_written_holds_up_nothing(repo, built, mo
         other.execute("BEGIN IMMEDIATE")
         await turn(store.conversation("b"), 2)
         assert await answers(store) == await by_a_full_read(store)
+    assert "b" in built
     assert "a" not in built
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 
 import pytest
 
@@ -14,12 +15,19 @@ from support.session_files import exchanges, header, turns, write_lines
 
 @pytest.fixture
 def eagerly(monkeypatch):
-    """Even the least work goes to two workers."""
-    started, start = [], workers._Worker
+    """Send even the least work to two workers, and list the commands that start them."""
+    started = []
+
+    class NotedPopen(subprocess.Popen):
+        def __init__(self, args, *rest, **options):
+            if workers.__name__ in args:
+                started.append(args)
+            super().__init__(args, *rest, **options)
+
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
-    monkeypatch.setattr(workers, "_Worker", lambda work: started.append(work) or start(work))
-    monkeypatch.setattr(workers, "_TRIAL_SECONDS", -1)
-    monkeypatch.setattr(workers, "_WORTH_SECONDS", -1)
+    monkeypatch.setattr(subprocess, "Popen", NotedPopen)
+    monkeypatch.setattr(workers, "TRIAL_SECONDS", -1)
+    monkeypatch.setattr(workers, "WORTH_SECONDS", -1)
     monkeypatch.setattr(importing, "PARALLEL_BYTES", 1)
     return started
 

@@ -53,7 +53,8 @@ async def test_show_names_the_person_and_log_finds_them(here):
 
 def test_git_log_finds_an_imported_message_on_its_own_day(repo, tmp_path, cli):
     line = {"id": "old", "type": "input", "timestamp": NOON * 1000, "data": user("Long ago")}
-    (file := tmp_path / "old.jsonl").write_text(json.dumps(line))
+    file = tmp_path / "old.jsonl"
+    file.write_text(json.dumps(line))
     cli("import", file)
     that_day = ("--since=2020-09-12 12:00", "--until=2020-09-14 12:00")
     assert git(repo, "log", "--branches", *that_day, "--format=%s") == "user: Long ago"

@@ -51,6 +51,26 @@ def by_the_rule(repo):
     return list(dict.fromkeys(file.read_text().split('"')[3] for file in files))
 
 
+async def session_on(repo, branch):
+    """Open a session on a branch, and leave Git's `HEAD` where it is."""
+    head = git(repo, "symbolic-ref", "HEAD")
+    git(repo, "symbolic-ref", "HEAD", f"refs/heads/{branch}")
+    session = create_session(git_storage(repo))
+    await session.head()  # From now on it stays on this branch.
+    git(repo, "symbolic-ref", "HEAD", head)
+    return session
+
+
+async def test_a_page_has_what_was_appended_while_not_checked_out(repo, tmp_path, on_git):
+    await say(on_git(repo), *"abcd")
+    git(repo, "branch", "side")
+    await say(await session_on(repo, "side"), "e")
+    assert await said(on_git(repo)) == list("abcd")
+    git(repo, "switch", "side")
+    page = await last_page_anew(repo, tmp_path / "copy", 2)
+    assert [each.data["content"] for each in page] == ["d", "e"]
+
+
 COMMANDS = [
     "merge -Xfind-renames=100% {other}",
     "merge --no-ff -s ours {other}",
@@ -83,10 +103,9 @@ async def test_cached_and_uncached_reads_agree_after_every_git_command(
     for command in choices.sample(
         COMMANDS * counts(quick=2, full=8), len(COMMANDS) * counts(quick=2, full=8)
     ):
-        other = {"main": "side", "side": "main"}[git(repo, "branch", "--show-current")]
-        for branch in (other, None):
-            session = on_git(repo)
-            session._cursor.position = branch
+        current = git(repo, "branch", "--show-current")
+        other = {"main": "side", "side": "main"}[current]
+        for session in (await session_on(repo, other), on_git(repo)):
             await session.storage.append(entry("event", {}), entry("input", user("more")))
         file = choices.choice(git(repo, "ls-files", "entries").split())
         for part in command.format(other=other, file=file).split("; "):
@@ -139,7 +158,8 @@ async def test_the_last_page_reads_no_more_than_it_needs(repo, tmp_path, on_git,
 
 
 async def test_a_page_puts_a_restored_entry_in_its_old_place(repo, tmp_path, on_git):
-    await say(session := on_git(repo), *"abcd")
+    session = on_git(repo)
+    await say(session, *"abcd")
     git(repo, "revert", "--no-edit", "HEAD")
     removal = git(repo, "rev-parse", "HEAD")
     await say(session, "e")
@@ -163,17 +183,26 @@ async def test_a_damaged_cache_is_rebuilt(repo, tmp_path, on_git):
     assert len(rebuilt & {*whole.values()}) >= 5
 
 
+def active_commit(history):
+    return reader.oid_of(history.conversation().active_tip())
+
+
 async def test_the_caches_are_bounded(repo, on_git, monkeypatch):
     monkeypatch.setattr(cache, "LIMIT_BYTES", 3000)
-    monkeypatch.setattr(cache, "_BYTES_BETWEEN_PRUNINGS", 1)
+    monkeypatch.setattr(cache, "BYTES_BETWEEN_PRUNINGS", 1)
     monkeypatch.setattr(reader, "MEMORY_BYTES", 10_000)
     sessions = [on_git(repo, namespace=f"n{number}") for number in range(10)]
+    tips = []
     for session in sessions:
         await session.storage.clear()
         [first, *_] = await say(session, *"abcdef")
+        tips.append(await session.session_storage.backend.run(active_commit))
     for session in sessions[::-1]:
         assert await said(session) == list("abcdef")
-    assert await session.session_storage.backend.query(lambda view: len(view._reader._nodes)) < 30
+    in_memory = await session.session_storage.backend.run(
+        lambda history: list(filter(history.reader.has_loaded, tips))
+    )
+    assert len(in_memory) < len(tips) / 2
     assert sum(each.stat().st_size for each in (repo / ".git/apeira/cache").iterdir()) <= 3000
     await sessions[-1].storage.append(first)
     assert await said(sessions[-1]) == list("abcdef")
