@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from apeira.core.late_imports import late_imports
 
+# Type checkers read these imports. At run time, each name is imported at its first use.
 if TYPE_CHECKING:
     from apeira.agent.agent import Agent, create_agent
     from apeira.agent.background import BackgroundTurn, run_in_background

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from apeira.core.late_imports import late_imports
 
+# Type checkers read these imports. At run time, each name is imported at its first use.
 if TYPE_CHECKING:
     from apeira.compaction import Summaries, with_summaries
     from apeira.core import disk
@@ -75,7 +76,7 @@ else:
         "core.errors": "SessionErrorCode",
         "core.events": "USAGE_EVENT",
         "core.hiding": "hide_entry is_hiding without_hidden",
-        "core.inputs": ("Item calls_in check_input is_portable kind_of reasoning_text text_of"),
+        "core.inputs": "Item calls_in check_input is_portable kind_of reasoning_text text_of",
         "core.locks": "Lock",
         "core.records": "Record",
         "core.repair": "from_model repair",

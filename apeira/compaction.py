@@ -7,7 +7,7 @@ from itertools import filterfalse
 from typing import ClassVar
 
 from apeira.agent.agent import create_agent
-from apeira.agent.plugins import Plugin, Turn, changes_nothing
+from apeira.agent.plugins import Plugin, Turn, read_only
 from apeira.agent.run import run
 from apeira.core.entries import AgentEntry, entry, to_agent_input
 from apeira.core.errors import ContextOverflowError, ModelError
@@ -36,7 +36,12 @@ def compact(
     threshold: float = 0.9,
     preserve_entries: int = 0,
 ) -> Plugin:
-    """Make a plugin that summarises once a request exceeds `threshold * context_length` tokens."""
+    """Make a plugin that replaces old entries with a summary when the context is nearly full.
+
+    That is once a request exceeds `threshold * context_length` tokens. The last `preserve_entries`
+    inputs stay as they are. The summary is written by `runner`, by default the agent's own. Only
+    what the model sees changes: the history keeps every entry.
+    """
     if context_length <= 0 or not 0 < threshold <= 1 or preserve_entries < 0:
         raise ValueError(
             "compact() needs context_length > 0, 0 < threshold <= 1 and preserve_entries >= 0."
@@ -51,8 +56,9 @@ class Summaries:
     name: ClassVar[str] = "compact"
     enforce: ClassVar[str] = "pre"  # Other plugins then see the summary as one more input.
 
-    @changes_nothing
+    @read_only
     def transform_entries(self, turn: Turn, entries: Sequence[AgentEntry]) -> list[AgentEntry]:
+        """Show the model the stored summaries in place of the entries that they cover."""
         return with_summaries(entries)
 
 
@@ -67,15 +73,21 @@ def with_summaries(entries: Sequence[AgentEntry]) -> list[AgentEntry]:
     hidden = set[str]().union(*(each.data["covers"] for each in found))
     start = _after_preamble(entries)
     preamble = entries[:start]
-    if any("replacement" in each.data for each in found):  # It repeats what is needed of that.
+    # An imported summary's `replacement` repeats what it still needs of the preamble.
+    if any("replacement" in each.data for each in found):
         preamble = [each for each in preamble if each.origin not in hidden]
     visible = [each for each in entries[start:] if each.origin not in hidden]
-    summaries = (
-        replace(each, type="input", data=item)
-        for each in filter(_is_summary, visible)
-        for item in each.data.get("replacement") or [user(_PREFACE + each.data["summary"])]
-    )
+    summaries = [
+        replace(summary, type="input", data=item)
+        for summary in filter(_is_summary, visible)
+        for item in _inputs_for(summary)
+    ]
     return [*preamble, *summaries, *filterfalse(_is_summary, visible)]
+
+
+def _inputs_for(summary: AgentEntry) -> list[AgentInput]:
+    """Return what the model reads in place of the entries that a summary covers."""
+    return summary.data.get("replacement") or [user(_PREFACE + summary.data["summary"])]
 
 
 @dataclass(frozen=True)
@@ -88,6 +100,7 @@ class Compaction(Summaries):
     preserve_entries: int
 
     async def on_finish(self, turn: Turn, result: TurnResult) -> None:
+        """Compact after a turn whose last request was over the limit."""
         # A summary must not come between a waiting call and its result.
         if result.last_usage.total_tokens > self.token_limit and result.stop_reason != "approval":
             await self._compact(turn, self.preserve_entries)
@@ -108,9 +121,12 @@ class Compaction(Summaries):
             try:
                 text = await self._summarise(self.runner or turn.agent.runner, items[:cut])
             except Exception as error:
-                cut = _safe_cut(inputs, cut // 2) if isinstance(error, ContextOverflowError) else 0
-                if not cut:
-                    logger.warning("Compaction failed and will be tried again: %s", error)
+                if isinstance(error, ContextOverflowError):
+                    cut = _safe_cut(inputs, cut // 2)  # Try to summarise half as much.
+                    if cut:
+                        continue
+                logger.warning("Compaction failed and will be tried again: %s", error)
+                return
             else:
                 summary = {"summary": text, "covers": [each.origin for each in inputs[:cut]]}
                 await storage.append(entry("compact", summary, meta={"turn": turn.id}))
@@ -125,8 +141,10 @@ class Compaction(Summaries):
 
 
 def _is_summary(each: AgentEntry) -> bool:
-    """Whether any model can read this summary. An imported one may be encrypted, with no text."""
-    match each.data if each.type == "compact" else None:
+    """Whether an entry is a summary with text. An imported one may be encrypted, with none."""
+    if each.type != "compact":
+        return False
+    match each.data:
         case {"summary": str(text), "covers": list()}:
             return bool(text)
     return False
@@ -145,15 +163,17 @@ def _after_preamble(entries: Sequence[AgentEntry]) -> int:
 def _safe_cut(inputs: Sequence[AgentEntry], wanted: int) -> int:
     """Find the last index up to `wanted` that splits no reply, summary, or call from its result."""
     items: Sequence[Item] = to_agent_input(inputs)
-    inside: set[int] = set()
+    unsafe: set[int] = set()  # Indexes that must stay with the item before them.
     called_at: dict[str, int] = {}
     for index, item in enumerate(items):
-        if index and from_model(item) and from_model(items[index - 1]):
-            inside.add(index)
-        if index and inputs[index].id == inputs[index - 1].id:
-            inside.add(index)
+        if index > 0:
+            is_same_reply = from_model(item) and from_model(items[index - 1])
+            is_same_summary = inputs[index].id == inputs[index - 1].id
+            if is_same_reply or is_same_summary:
+                unsafe.add(index)
         if kind_of(item) == "function_call":
             called_at[item["call_id"]] = index
         elif kind_of(item) == "function_call_output":
-            inside.update(range(called_at.get(item["call_id"], index) + 1, index + 1))
-    return next((cut for cut in range(wanted, 0, -1) if cut not in inside), 0)
+            call_index = called_at.get(item["call_id"], index)
+            unsafe.update(range(call_index + 1, index + 1))
+    return next((cut for cut in range(wanted, 0, -1) if cut not in unsafe), 0)

@@ -45,7 +45,10 @@ def create_agent(
     initial_input: Iterable[AgentInput] = (),
     initial_state: Mapping[str, Any] | None = None,
 ) -> "Agent":
-    """Create an agent that keeps its history in `storage`, by default in memory."""
+    """Create an agent, which runs turns with `runner` and keeps their history in `storage`.
+
+    The default storage is in memory. `initial_input` and `initial_state` begin an empty history.
+    """
     storage = mem() if storage is None else storage
     if not isinstance(storage, AgentStorage):
         raise SessionError(
@@ -90,22 +93,23 @@ class Agent:
         self._channels = Channels()
         self._turns: list[RunningTurn] = []
         self._jobs: set[asyncio.Task[Any]] = set()
-        self._queue = Lock()  # Fair, so jobs run in the order in which they were started.
-        self._initialising = Lock()
-        self._pause = Lock()
+        self._job_lock = Lock()  # Fair, so jobs run in the order in which they were started.
+        self._init_lock = Lock()
+        self._pause_lock = Lock()
         self._resetting = False
-        self._before_init_called = self._loaded = False
+        self._before_init_called = False
+        self._loaded = False
         self._unreported_error: Exception | None = None
         if isinstance(storage, MovableStorage):
             storage.attach(self)
 
     async def init(self) -> None:
-        """Load the state, seed an empty history and start the plugins. Turns call this for you."""
+        """Load the state, seed an empty history and start the plugins. A turn does this itself."""
         self._bridge.adopt_current()
         if not self._before_init_called:
             self._before_init_called = True
             await self.plugins.notify("before_init", self)
-        async with self._initialising:
+        async with self._init_lock:
             if not self._loaded:
                 await self._load()
                 self._loaded = True
@@ -116,7 +120,7 @@ class Agent:
         return self._bridge.call(lambda: self._send(input))
 
     async def pending(self) -> list[ToolCall]:
-        """List the calls that wait for approval, going by the stored history."""
+        """List the tool calls in the stored history that wait for approval."""
         return pending_calls(await self.history.read())
 
     def abort(self) -> None:
@@ -125,7 +129,7 @@ class Agent:
             self._bridge.call(turn.abort)
 
     def interrupt(self) -> None:
-        """Abort, and leave the model a note that the turn was cut short."""
+        """Abort the current turn, and leave the model a note that it was cut short."""
         if turn := self.current_turn:
             self._bridge.call(lambda: turn.abort(with_note=True))
 
@@ -136,7 +140,8 @@ class Agent:
             await asyncio.wait(self._jobs)
             await self._channels.drain()
         await self.finish_writes()
-        error, self._unreported_error = self._unreported_error, None
+        error = self._unreported_error
+        self._unreported_error = None
         if error:
             raise error
 
@@ -184,11 +189,13 @@ class Agent:
     # Internal API, used by `run` and by storages.
 
     def save_with_next_write(self, channel: str, event: Any) -> None:
+        """Internal: store an event along with the next write, without starting a write."""
         self._journal.stage(validated_copy(entry("event", event, meta={"channel": channel})))
 
     def start_turn(
         self, input: AgentInput | Decision | None, options: TurnOptions
     ) -> tuple[RunningTurn, asyncio.Task[events.TurnEnd]]:
+        """Internal: queue a turn. Return it with the task that gives its last event."""
         turn = RunningTurn(self, self._journal, Turn(str(uuid.uuid4()), self), input, options)
         ending = self._enqueue(turn.execute)
         self._turns.append(turn)
@@ -198,49 +205,57 @@ class Agent:
 
     @property
     def current_turn(self) -> RunningTurn | None:
+        """Internal: the oldest turn that has not ended, if any."""
         return next((turn for turn in self._turns if not turn.ended), None)
 
     @property
     def busy(self) -> bool:
+        """Whether a turn is running or queued. An aborted turn that is ending does not count."""
         if self._resetting:  # Turns queued behind a reset must not block its checkout.
             return False
-        live = (turn for turn in self._turns if turn.needs_storage)
-        return any(turn is not self.current_turn or not turn.aborted for turn in live)
+        writing = (turn for turn in self._turns if turn.needs_storage)
+        return any(turn is not self.current_turn or not turn.aborted for turn in writing)
 
     async def finish_writes(self) -> None:
+        """Wait for the writes that are under way in the background, such as state changes."""
         if self.state.awaits_load:
             await self.init()
-        async with self._pause:
+        async with self._pause_lock:
             await self._journal.finish_writes()
 
     @asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
-        if (turn := self.current_turn) and turn.aborted and not self._resetting:
+        """Internal: finish pending writes, and hold back new ones during a branch operation."""
+        turn = self.current_turn
+        if turn and turn.aborted and not self._resetting:
             with suppress(TimeoutError):
                 await asyncio.wait_for(turn.wait_for_last_write(), _UNWIND_SECONDS)
-        async with self._pause:
+        async with self._pause_lock:
             with self.state.moving():
                 await self._journal.finish_writes()
                 yield
 
     def _send(self, input: AgentInput) -> str:
-        is_decision = isinstance(input, Decision)  # It cannot join a turn.
-        if not is_decision and (turn := next((t for t in self._turns if t.accepts_input), None)):
-            turn.queue(input)
-            return turn.id
+        if not isinstance(input, Decision):  # A decision always gets a turn of its own.
+            for turn in self._turns:
+                if turn.accepts_input:
+                    turn.queue(input)
+                    return turn.id
         turn, ending = self.start_turn(input, TurnOptions())
         ending.add_done_callback(lambda _: self._report(turn, ending))
         return turn.id
 
     def _emit(self, channel: str, event: Any, save: bool) -> None:
         if save:
-            data = asdict(event) if is_dataclass(event) and not isinstance(event, type) else event
+            data = event
+            if is_dataclass(event) and not isinstance(event, type):
+                data = asdict(event)
             self._save(validated_copy(entry("event", data, meta={"channel": channel})))
         self._channels.emit(channel, event)
 
     def _enqueue(self, job: Callable[[], Coroutine[Any, Any, T]]) -> asyncio.Task[T]:
         async def in_order() -> T:
-            async with self._queue:
+            async with self._job_lock:
                 return await job()
 
         task = asyncio.get_running_loop().create_task(in_order())
@@ -256,10 +271,10 @@ class Agent:
         history = await self.history.read()
         if self.initial_input and not to_agent_input(history):
             async with holding(self.storage):  # Another agent may be seeding it too.
-                if not to_agent_input(history := await self.history.read()):
-                    self._journal.stage(
-                        *(validated_copy(entry("input", i)) for i in self.initial_input)
-                    )
+                history = await self.history.read()
+                if not to_agent_input(history):
+                    seed = [validated_copy(entry("input", item)) for item in self.initial_input]
+                    self._journal.stage(*seed)
                     await self._journal.flush(discard_on_failure=True)
         self.state.load(current_state(reversed(history)))
         await self._journal.flush(discard_on_failure=True)
@@ -279,7 +294,8 @@ class Agent:
 
     def _report(self, turn: RunningTurn, ending: asyncio.Task[events.TurnEnd]) -> None:
         """Log a failed `send` turn, which nobody awaits, and keep any write error for `wait`."""
-        self._unreported_error = self._unreported_error or turn.write_error
+        if self._unreported_error is None:
+            self._unreported_error = turn.write_error
         if not ending.cancelled():
             log_failure(ending.result())
 

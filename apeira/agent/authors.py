@@ -1,4 +1,4 @@
-"""What the entries know of a request's items: which model wrote each, and which are errors."""
+"""Look up in the history which model wrote a request's items, and which are failed results."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -15,43 +15,63 @@ from apeira.core.repair import INTERRUPTED
 def readable_by(
     provider: str, model: str, items: Sequence[Item], entries: Iterable[AgentEntry]
 ) -> Sequence[Item]:
-    """Leave out the items that, going by the entries, are only for another provider or model."""
-    if PORTABLE_TYPES.issuperset(map(methodcaller("get", "type", "message"), items)):
+    """Leave out the items that only another provider or model can read, such as its reasoning.
+
+    An item does not say who wrote it, so it is matched by content with an entry, whose meta does.
+    """
+    item_types = map(methodcaller("get", "type", "message"), items)
+    if PORTABLE_TYPES.issuperset(item_types):
         return items
-    is_readable: dict[bytes, bool] = {}
+    is_readable: dict[bytes, bool] = {}  # By the item's JSON.
     for each in entries:
         if each.type == "input" and ("provider" in each.meta or kind_of(each.data) == "reasoning"):
-            is_own = (each.meta.get("provider"), each.meta.get("model")) == (provider, model)
+            is_own = each.meta.get("provider") == provider and each.meta.get("model") == model
             key = orjson.dumps(each.data)
             is_readable[key] = is_own or is_readable.get(key, False)
-    return [e for e in items if is_portable(e) or is_readable.get(orjson.dumps(e), True)]
+    return [
+        item for item in items if is_portable(item) or is_readable.get(orjson.dumps(item), True)
+    ]
 
 
 class CallsMadeBy:
-    """The ids of a model's calls in a history, collected only if somebody asks."""
+    """The ids of the tool calls that one model made in a history, collected at first use."""
 
     def __init__(self, model: str, entries: Sequence[AgentEntry]) -> None:
-        self._model, self._entries = model, entries
+        self._model = model
+        self._entries = entries
 
     @cached_property
     def _ids(self) -> set[object]:
-        own = (e for e in self._entries if e.type == "input" and e.meta.get("model") == self._model)
-        return {each.data.get("call_id") for each in own if "imported" not in each.meta}
+        return {
+            each.data.get("call_id")
+            for each in self._entries
+            if each.type == "input"
+            and each.meta.get("model") == self._model
+            and "imported" not in each.meta
+        }
 
     def __contains__(self, call_id: object) -> bool:
         return call_id in self._ids
 
 
 class FailedResults:
-    """The results in a history that are errors. Their text tells them, since ids get renamed."""
+    """The tool results in a history that are errors.
+
+    They are recognised by their text, because `repair` may have changed their call ids.
+    """
 
     def __init__(self, entries: Sequence[AgentEntry]) -> None:
         self._entries = entries
 
     @cached_property
     def _texts(self) -> set[str]:
-        failed = (e for e in self._entries if e.meta.get("error") is True and e.type == "input")
+        failed = (
+            each
+            for each in self._entries
+            if each.meta.get("error") is True and each.type == "input"
+        )
         return {INTERRUPTED, *(text_of(each.data.get("output")) for each in failed)}
 
     def __contains__(self, result: Any) -> bool:
-        return bool((text := text_of(result["output"])).strip()) and text in self._texts
+        text = text_of(result["output"])
+        return bool(text.strip()) and text in self._texts

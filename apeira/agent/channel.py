@@ -16,6 +16,8 @@ _in_listener = ContextVar("in_listener", default=False)
 
 
 class Channels:
+    """An agent's listeners, by the name of the channel that they have subscribed to."""
+
     def __init__(self) -> None:
         self._subscriptions: dict[str, list[_Subscription]] = {}
         self._deliveries: set[asyncio.Task[None]] = set()
@@ -73,6 +75,9 @@ class _Subscription:
 
     def _finish(self, task: asyncio.Task[None]) -> None:
         self._deliveries.discard(task)
-        while task.cancelled() and self._backlog:
-            if inspect.iscoroutine(unfinished := self._backlog.popleft()):
-                unfinished.close()
+        if not task.cancelled():
+            return
+        while self._backlog:
+            unfinished = self._backlog.popleft()
+            if inspect.iscoroutine(unfinished):
+                unfinished.close()  # Otherwise Python warns that it was never awaited.

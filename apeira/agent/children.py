@@ -60,11 +60,12 @@ def as_tool(
 ) -> Tool:
     """Make a tool that runs one turn on a fork of `agent`, and returns its reply.
 
-    With `remember`, each turn is the agent's own, so every caller sees what the others have asked.
+    With `remember`, turns run on `agent` itself, so it sees what all earlier callers have asked.
     """
 
     async def ask(input: str) -> str:
-        async with nullcontext(agent) if remember else await fork(agent) as child:
+        context = nullcontext(agent) if remember else await fork(agent)
+        async with context as child:
             result = await run(child, user(input))
         if result.stop_reason == "approval":
             raise ApeiraError("the agent has stopped, since one of its tools needs approval.")

@@ -1,4 +1,4 @@
-"""Applying a person's decisions to the calls that wait, within a turn."""
+"""Apply a person's decision, within a turn, to a tool call that waits for approval."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -22,27 +22,34 @@ if TYPE_CHECKING:
 
 
 async def call_to_decide(turn: "RunningTurn", decision: Decision) -> ToolCall:
-    """Find the waiting call, or raise before anything is stored."""
+    """Find the waiting call that a decision is about, or raise before anything is stored."""
     calls = {each.call_id: each for each in pending_calls(turn.history)}
-    if (waiting := calls.get(decision.call_id)) is None:
+    waiting = calls.get(decision.call_id)
+    if waiting is None:
         raise _not_waiting(turn.history, decision.call_id)
-    if decision.is_approved and all(waiting.name != each.name for each in await turn.tools()):
-        raise ApeiraError(f"This agent has no tool {waiting.name!r}, so the call still waits.")
     if decision.is_approved:
+        tool_names = [tool.name for tool in await turn.tools()]
+        if waiting.name not in tool_names:
+            raise ApeiraError(f"This agent has no tool {waiting.name!r}, so the call still waits.")
         await turn.call_hooks("before_approval", waiting)
     return waiting
 
 
-async def carry_out(
+async def apply_decision(
     turn: "RunningTurn", stored: HistoryReader, decision: Decision, waiting: ToolCall
 ) -> list[AgentInput]:
-    """Store a decision, and only then act on it, so that a kill cannot repeat the tool."""
-    control, tools = turn.control(), await turn.tools()
+    """Store a decision, then run or reject its call. Return the call's result.
+
+    In that order, a process that is killed in between cannot run the tool twice.
+    """
+    control = turn.control()
+    tools = await turn.tools()
     own = turn.stage_entry(APPROVAL, decision_data(waiting, decision), **turn.author_meta)
     await turn.flush(discard_on_failure=True)  # A call that has not run must go on waiting.
     # A storage without a lock lets several decisions in. The first one counts.
     history = await stored.read()
-    if (first := first_decision(history, waiting.call_id)) and first.id != own.id:
+    first = first_decision(history, waiting.call_id)
+    if first and first.id != own.id:
         raise _not_waiting(history, waiting.call_id)
     if decision.is_approved:
         await turn.call_hooks("after_approval", waiting)
@@ -53,6 +60,7 @@ async def carry_out(
 
 
 def reject_waiting_calls(turn: "RunningTurn") -> None:
+    """Reject every call that waits for approval, because new input has come instead."""
     for waiting in pending_calls(turn.history):
         decision = reject(waiting.call_id, "New input came instead.")
         turn.stage_entry(APPROVAL, decision_data(waiting, decision))

@@ -11,6 +11,8 @@ from apeira.storage.protocols import AgentStorage, BuiltInStorage
 
 
 class HistoryReader:
+    """Reads an agent's entries, reusing what a built-in storage has already parsed."""
+
     def __init__(self, storage: AgentStorage) -> None:
         self._storage = storage
         self.model_input = ModelInput()
@@ -24,7 +26,7 @@ class HistoryReader:
 
 
 class Copies(Sequence[AgentEntry]):
-    """Copies of some entries, made only if somebody looks at them."""
+    """Deep copies of some entries, made at first use."""
 
     def __init__(self, entries: Sequence[AgentEntry]) -> None:
         self._entries = entries

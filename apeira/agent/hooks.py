@@ -18,10 +18,21 @@ T = TypeVar("T")
 Answer: TypeAlias = T | Awaitable[T | None] | None
 
 NAMES = (
-    *("before_init", "init", "stop", "before_turn", "on_finish", "on_turn_finish"),
-    *("extend_instructions", "extend_tools", "transform_entries"),
-    *("prepare_step", "on_step_finish", "pre_tool_call", "post_tool_call"),
-    *("before_approval", "after_approval"),
+    "before_init",
+    "init",
+    "stop",
+    "before_turn",
+    "on_finish",
+    "on_turn_finish",
+    "extend_instructions",
+    "extend_tools",
+    "transform_entries",
+    "prepare_step",
+    "on_step_finish",
+    "pre_tool_call",
+    "post_tool_call",
+    "before_approval",
+    "after_approval",
 )
 _HOOK_LIKE = re.compile(r"(pre|post|before|after|on)_(tool|turn|step|init)")
 
@@ -31,44 +42,80 @@ class Hooks:
 
     name: str
 
-    if TYPE_CHECKING:  # A hook that did exist would cost a call, and some a copy of the history.
+    # Declared for type checkers only. A real default would cost a call for each hook, and for
+    # `transform_entries` a copy of the history.
+    if TYPE_CHECKING:
 
-        def before_init(self, agent: Agent, /) -> Answer[None]: ...
-        def init(self, agent: Agent, /) -> Answer[None]: ...
-        def stop(self, agent: Agent, /) -> Answer[None]: ...
-        def before_turn(self, turn: Turn, /) -> Answer[None]: ...
-        def on_finish(self, turn: Turn, result: TurnResult, /) -> Answer[None]: ...
-        def on_turn_finish(self, turn: Turn, end: TurnEnd, /) -> Answer[None]: ...
-        def extend_instructions(self, turn: Turn, /) -> Answer[str]: ...
-        def extend_tools(self, turn: Turn, /) -> Answer[Iterable[Tool]]: ...
+        def before_init(self, agent: Agent, /) -> Answer[None]:
+            """Prepare for an agent, before it first reads its history."""
+
+        def init(self, agent: Agent, /) -> Answer[None]:
+            """Start the plugin, once the agent has loaded its state."""
+
+        def stop(self, agent: Agent, /) -> Answer[None]:
+            """Release the plugin's resources when the agent stops."""
+
+        def before_turn(self, turn: Turn, /) -> Answer[None]:
+            """Prepare for a turn, before it locks its branch and reads the history."""
+
+        def on_finish(self, turn: Turn, result: TurnResult, /) -> Answer[None]:
+            """React to a successful turn, which is stored and still has its branch locked."""
+
+        def on_turn_finish(self, turn: Turn, end: TurnEnd, /) -> Answer[None]:
+            """React to the end of a turn, whether it succeeded, failed or was aborted."""
+
+        def extend_instructions(self, turn: Turn, /) -> Answer[str]:
+            """Return text to add to the agent's instructions."""
+
+        def extend_tools(self, turn: Turn, /) -> Answer[Iterable[Tool]]:
+            """Return tools to offer besides the agent's own."""
+
         def transform_entries(
             self, turn: Turn, entries: Sequence[AgentEntry], /
-        ) -> Answer[list[AgentEntry]]: ...
-        def prepare_step(self, turn: Turn, request: StepRequest, /) -> Answer[StepRequest]: ...
-        def on_step_finish(self, turn: Turn, step: Step, /) -> Answer[None]: ...
-        def before_approval(self, turn: Turn, call: ToolCall, /) -> Answer[None]: ...
-        def after_approval(self, turn: Turn, call: ToolCall, /) -> Answer[None]: ...
-        def pre_tool_call(self, turn: Turn, call: ToolCall, /) -> Answer[ToolCall | ToolResult]: ...
+        ) -> Answer[list[AgentEntry]]:
+            """Return the entries for the model to see. The stored history does not change."""
+
+        def prepare_step(self, turn: Turn, request: StepRequest, /) -> Answer[StepRequest]:
+            """Return a changed model request, or `None` to send this one."""
+
+        def on_step_finish(self, turn: Turn, step: Step, /) -> Answer[None]:
+            """React to a model's reply and the results of its tool calls."""
+
+        def before_approval(self, turn: Turn, call: ToolCall, /) -> Answer[None]:
+            """Check an approval before it is stored. If this raises, the call goes on waiting."""
+
+        def after_approval(self, turn: Turn, call: ToolCall, /) -> Answer[None]:
+            """React to a stored approval, before its tool runs."""
+
+        def pre_tool_call(self, turn: Turn, call: ToolCall, /) -> Answer[ToolCall | ToolResult]:
+            """Return another call to run instead, or a result with which to skip the tool."""
+
         def post_tool_call(
             self, turn: Turn, call: ToolCall, result: ToolResult, /
-        ) -> Answer[ToolResult]: ...
+        ) -> Answer[ToolResult]:
+            """Return a changed result for a tool call, or `None` to store this one."""
 
 
 def check_hook_names(plugin: object, plugin_name: str) -> None:
-    """Refuse a method that is nearly a hook which the plugin lacks: it would never be called."""
-    lacking = {name.replace("_", ""): name for name in NAMES if not hasattr(plugin, name)}
-    has_no_hook = len(lacking) == len(NAMES)  # Otherwise an `on_` method may be a listener.
+    """Raise if a plugin's method looks like a misspelt hook, since it would never be called."""
+    missing = {name.replace("_", ""): name for name in NAMES if not hasattr(plugin, name)}
+    has_no_hook = len(missing) == len(NAMES)
     for name in dir(plugin):
         if name.startswith("_") or name in NAMES:
             continue
-        is_hook_like = _HOOK_LIKE.match(name) and (has_no_hook or not name.startswith("on_"))
-        spelling = (
-            name.lower().replace("before_tool", "pre_tool").replace("after_tool", "post_tool")
-        )
-        least_alike = 0.5 if is_hook_like else 0.85
-        near = difflib.get_close_matches(spelling.replace("_", ""), lacking, 1, least_alike)
-        if near and callable(getattr(plugin, name, None)):
+        # In a plugin that does have hooks, an `on_` method may well be an event listener.
+        may_be_listener = name.startswith("on_") and not has_no_hook
+        is_hook_like = _HOOK_LIKE.match(name) and not may_be_listener
+        cutoff = 0.5 if is_hook_like else 0.85
+        similar = difflib.get_close_matches(_normalised(name), missing, n=1, cutoff=cutoff)
+        if similar and callable(getattr(plugin, name, None)):
             raise TypeError(
                 f"The plugin {plugin_name} has `{name}`, which is no hook. Name it "
-                f"`{lacking[near[0]]}`, or start its name with an underscore."
+                f"`{missing[similar[0]]}`, or start its name with an underscore."
             )
+
+
+def _normalised(name: str) -> str:
+    """Remove the usual differences in spelling: case, underscores, and "before" for "pre"."""
+    name = name.lower().replace("before_tool", "pre_tool").replace("after_tool", "post_tool")
+    return name.replace("_", "")

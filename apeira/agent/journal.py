@@ -14,6 +14,8 @@ logger = logging.getLogger("apeira")
 
 
 class Journal:
+    """Stages entries, and appends all that are staged to the storage in one write."""
+
     def __init__(self, storage: AgentStorage) -> None:
         self._storage = storage
         self._staged: list[AgentEntry] = []
@@ -38,10 +40,12 @@ class Journal:
         instead, so that they cannot end up on another branch.
         """
         # Shielded, so that aborting a turn cannot interrupt a write.
-        if error := await asyncio.shield(self._start_write(discard_on_failure)):
+        error = await asyncio.shield(self._start_write(discard_on_failure))
+        if error:
             raise error
 
     async def finish_writes(self) -> None:
+        """Complete the write that `write_soon` has asked for, if it is still due."""
         if self._write_requested:
             await self.flush(discard_on_failure=True)
 
@@ -53,7 +57,8 @@ class Journal:
 
     async def _write(self, discard_on_failure: bool) -> Exception | None:
         async with self._lock:
-            batch, failure = self._staged[:], None
+            batch = self._staged.copy()
+            failure = None
             try:
                 if batch:
                     await self._append(batch)
@@ -62,12 +67,14 @@ class Journal:
                 failure = error
             if discard_on_failure or not failure:
                 del self._staged[: len(batch)]
-                self._write_requested = self._write_requested and bool(self._staged)
+                if not self._staged:
+                    self._write_requested = False
             return failure
 
     async def _append(self, batch: list[AgentEntry]) -> None:
         if not isinstance(self._storage, BuiltInStorage) and any(map(is_update, batch)):
+            # A user's own storage cannot fill in the keys that a state update leaves unchanged.
             earlier = reversed(await self._storage.read())
-            records = with_updates_applied([*map(Record.of, batch)], earlier, ())
+            records = with_updates_applied([Record.of(each) for each in batch], earlier, ())
             batch = [each.to_entry() for each in records]
         await self._storage.append(*batch)

@@ -9,6 +9,8 @@ T = TypeVar("T")
 
 
 class LoopBridge:
+    """Remembers an agent's event loop, so that other threads can call functions on it."""
+
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
 

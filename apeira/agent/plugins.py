@@ -27,7 +27,8 @@ class Plugin(Protocol):
     """An object with a `name` and any of the hooks, each sync or async."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The plugin's name, as error messages show it."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Turn:
     warnings: list[str] = field(default_factory=list, compare=False)
 
     def warn(self, message: str) -> None:
-        """Tell the turn's caller of something, by an event and in the result."""
+        """Warn the turn's caller, with a `turn.warning` event and in the result's `warnings`."""
         self.warnings.append(message)
         self.agent.emit(events.CHANNEL, events.TurnWarning("turn.warning", self.id, message))
 
@@ -48,13 +49,14 @@ class Plugins:
     """An agent's plugins, in the order in which their hooks run."""
 
     def __init__(self, plugins: Iterable[Plugin]) -> None:
-        self._plugins = sorted(plugins, key=_rank)
+        self._plugins = sorted(plugins, key=_checked_rank)
         self._started: list[Plugin] = []
 
     def __iter__(self) -> Iterator[Plugin]:
         return iter(self._plugins)
 
     async def start(self, agent: object) -> None:
+        """Call the `init` hook of each plugin that has not been started yet."""
         for plugin in self._plugins[len(self._started) :]:
             if hook := getattr(plugin, "init", None):
                 await call(hook, agent)
@@ -62,12 +64,14 @@ class Plugins:
 
     async def stop(self, agent: object) -> None:
         """Stop every started plugin, last first, even if one of them fails."""
-        if self._started:
-            try:
-                if hook := getattr(self._started.pop(), "stop", None):
-                    await call(hook, agent)
-            finally:
-                await self.stop(agent)
+        if not self._started:
+            return
+        plugin = self._started.pop()
+        try:
+            if hook := getattr(plugin, "stop", None):
+                await call(hook, agent)
+        finally:
+            await self.stop(agent)
 
     def hooks(self, name: str) -> list[Callable[..., Any]]:
         return [hook for plugin in self._plugins if (hook := getattr(plugin, name, None))]
@@ -80,7 +84,8 @@ class Plugins:
     async def chain(self, name: str, *args: object, value: T) -> T:
         """Pass a value through each hook `name`. One that returns `None` leaves it unchanged."""
         for hook in self.hooks(name):
-            if (answer := await call(hook, *args, value)) is None:
+            answer = await call(hook, *args, value)
+            if answer is None:
                 continue
             if not isinstance(answer, type(value)):
                 raise TypeError(f"{name} must return a {type(value).__name__} or None.")
@@ -88,22 +93,26 @@ class Plugins:
         return value
 
     @property
-    def hands_out_entries(self) -> bool:
-        """Whether a hook may hold on to the entries that `visible_entries` returns."""
-        return not all(hasattr(hook, "changes_nothing") for hook in self.hooks("transform_entries"))
+    def may_change_entries(self) -> bool:
+        """Whether a hook may edit, even later, the entries that `visible_entries` returns."""
+        return not all(hasattr(hook, "read_only") for hook in self.hooks("transform_entries"))
 
     async def visible_entries(
         self, turn: Turn, entries: Sequence[AgentEntry]
     ) -> Sequence[AgentEntry]:
         """Return the entries as the plugins would show them to the model."""
-        entries, is_shared = without_hidden(entries), True
+        entries = without_hidden(entries)
+        are_copies = False
         for hook in self.hooks("transform_entries"):
-            if is_shared and not hasattr(hook, "changes_nothing"):
-                entries, is_shared = list(Copies(entries)), False  # It may edit them in place.
-            if (answer := await call(hook, turn, entries)) is not None:
-                if not isinstance(answer, list):
-                    raise TypeError("transform_entries must return a list or None.")
-                entries = answer
+            if not are_copies and not hasattr(hook, "read_only"):
+                entries = list(Copies(entries))  # The hook may edit them in place.
+                are_copies = True
+            answer = await call(hook, turn, entries)
+            if answer is None:
+                continue
+            if not isinstance(answer, list):
+                raise TypeError("transform_entries must return a list or None.")
+            entries = answer
         return entries
 
     async def notify(self, name: str, *args: object) -> None:
@@ -115,18 +124,20 @@ class Plugins:
                 logger.exception("The hook %r failed.", hook)
 
 
-def changes_nothing(hook: Hook) -> Hook:
+def read_only(hook: Hook) -> Hook:
     """Mark a `transform_entries` hook that edits no entry in place, and so needs no copies."""
-    hook.changes_nothing = True  # type: ignore[attr-defined]
+    hook.read_only = True  # type: ignore[attr-defined]
     return hook
 
 
 async def call(function: Callable[..., Any], *args: object) -> Any:
+    """Call a function that may be sync or async, and return its result."""
     answer = function(*args)
     return await answer if inspect.isawaitable(answer) else answer
 
 
-def _rank(plugin: Plugin) -> int:
+def _checked_rank(plugin: Plugin) -> int:
+    """Validate a plugin, and return its place in the order: "pre", ordinary, then "post"."""
     if not isinstance(getattr(plugin, "name", None), str):
         raise TypeError(f"A plugin is an object with a `name` and hooks; {plugin!r} has no name.")
     check_hook_names(plugin, plugin.name)

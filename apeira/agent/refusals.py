@@ -1,4 +1,8 @@
-"""Getting a history past a server that refuses a part of it. What is stored is never changed."""
+"""Choose what to leave out of a request that a model's server has refused.
+
+A server may refuse an earlier attachment, or an item such as reasoning that only one provider
+reads. The request is then sent again without those. The stored history is never changed.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
@@ -19,7 +23,7 @@ _TOO_MANY_BYTES = 413
 
 
 def is_refusal(error: ModelError) -> bool:
-    """Whether the request was at fault. Too many tokens are not meant: compaction mends that."""
+    """Whether the server refused the request's content. Too many tokens is left to compaction."""
     is_invalid = type(error) is ModelError and error.status in _INVALID
     # llama.cpp has no status but 500 for an image that it cannot take.
     is_about_an_image = error.status == 500 and "image" in str(error).lower()
@@ -31,76 +35,94 @@ def refused_before(history: Sequence[AgentEntry], provider: str, model: str) -> 
     origins: set[str] = set()
     for data in [each.data for each in history if each.type == LEFT_OUT]:
         match data:
-            case {"provider": by, "model": of, "ids": list(ids)} if (by, of) == (provider, model):
-                origins.update(map(str, ids))
+            case {"provider": its_provider, "model": its_model, "ids": list(ids)}:
+                if its_provider == provider and its_model == model:
+                    origins.update(map(str, ids))
     return origins
 
 
 class Omissions:
-    """What a request can do without: items that are bound to a provider, and attachments.
+    """What a request can do without: provider-specific items, and attachments.
 
-    Each is named by its place among the items. The turn's own prompts keep their attachments.
+    Each is identified by its index in `items`. The turn's own prompts keep their attachments.
     """
 
     def __init__(self, items: Sequence[Item], entries: Sequence[AgentEntry], turn_id: str) -> None:
-        self._items, self._entries, self._turn_id = items, entries, turn_id
+        self._items = items
+        self._entries = entries
+        self._turn_id = turn_id
 
-    def places_of(self, origins: Set[str]) -> set[int]:
-        found = self._optional.items() if origins else ()
-        return {at for at, entry in found if entry and entry.origin in origins}
+    def indexes_of(self, origins: Set[str]) -> set[int]:
+        if not origins:  # The usual case, which needs no search.
+            return set()
+        return {
+            index for index, entry in self._optional.items() if entry and entry.origin in origins
+        }
 
-    def origins_at(self, places: Set[int]) -> list[str]:
-        return [entry.origin for at in sorted(places) if (entry := self._optional[at])]
+    def origins_at(self, indexes: Set[int]) -> list[str]:
+        entries = (self._optional[index] for index in sorted(indexes))
+        return [entry.origin for entry in entries if entry]
 
-    def without(self, places: Set[int]) -> Sequence[Item]:
-        if not places:
+    def without(self, indexes: Set[int]) -> Sequence[Item]:
+        """Drop the provider-specific items at these indexes, and replace attachments with notes."""
+        if not indexes:
             return self._items
-        kept = (
-            pair for pair in enumerate(self._items) if pair[0] not in places or is_portable(pair[1])
-        )
-        return [_with_notes(item) if at in places else item for at, item in kept]
+        kept = []
+        for index, item in enumerate(self._items):
+            if index not in indexes:
+                kept.append(item)
+            elif is_portable(item):
+                kept.append(_with_notes(item))
+        return kept
 
-    def wider_than(self, places: Set[int]) -> Iterator[Set[int]]:
-        """Yield ways to leave out more, the least costly first.
+    def wider_than(self, indexes: Set[int]) -> Iterator[Set[int]]:
+        """Yield ever larger sets of indexes to leave out, starting with the smallest loss.
 
-        An attachment that no model has answered is a likelier cause than one that has passed. The
-        server's summary goes last, since the conversation may not fit without it.
+        An attachment since the last reply is a likelier cause than one that a model has accepted.
+        The server's summary goes last, since the conversation may not fit without it.
         """
         items = self._items
-        replied = max((at for at, item in enumerate(items) if from_model(item)), default=0)
-        attachments = {at for at in self._optional if is_portable(items[at])}
-        summaries = {at for at in self._optional if _is_a_summary(items[at])}
-        bound = self._optional.keys() - attachments - summaries
-        for more in (bound, {at for at in attachments if at >= replied}, attachments, summaries):
-            if not more <= places:
-                yield (places := places | more)
+        last_reply = max((index for index, item in enumerate(items) if from_model(item)), default=0)
+        attachments = {index for index in self._optional if is_portable(items[index])}
+        new_attachments = {index for index in attachments if index >= last_reply}
+        summaries = {index for index in self._optional if _is_a_summary(items[index])}
+        provider_items = self._optional.keys() - attachments - summaries
+        for more in (provider_items, new_attachments, attachments, summaries):
+            if not more <= indexes:
+                indexes = indexes | more
+                yield indexes
 
-    def describe(self, places: Set[int]) -> str:
-        has_attachments = any(is_portable(self._items[at]) for at in places)
+    def describe(self, indexes: Set[int]) -> str:
+        has_attachments = any(is_portable(self._items[index]) for index in indexes)
         what = "attachments" if has_attachments else "reasoning and other items of its provider"
         return f"The model answered without earlier {what}, which stay in the history."
 
     @cached_property
     def _optional(self) -> dict[int, AgentEntry | None]:
-        """Find the items that can be left out, and their entries.
+        """Map the index of each item that can be left out to its entry, if it has one.
 
         They are matched by content, from the end, since a hook may have changed the list.
         """
         inputs = [each for each in self._entries if each.type == "input"]
-        alike = defaultdict[bytes | None, list[AgentEntry]](list)
+        by_key = defaultdict[bytes | None, list[AgentEntry]](list)
         for each in inputs:
-            alike[_key(each.data)].append(each)
-        prompts = [each for each in inputs if is_prompt(each.data)]
-        own = [each for each in prompts if each.meta.get("turn") == self._turn_id] or prompts[-1:]
+            by_key[_key(each.data)].append(each)
         found = {}
-        for at, item in reversed([*enumerate(self._items)]):
-            if key := _key(item):
-                found[at] = alike[key].pop() if alike[key] else None
-        return {at: entry for at, entry in found.items() if entry not in own}
+        for index in reversed(range(len(self._items))):
+            if key := _key(self._items[index]):
+                found[index] = by_key[key].pop() if by_key[key] else None
+        own_prompts = self._own_prompts(inputs)
+        return {index: entry for index, entry in found.items() if entry not in own_prompts}
+
+    def _own_prompts(self, inputs: Sequence[AgentEntry]) -> list[AgentEntry]:
+        """Return this turn's prompts or, if it resumes a history, the last prompt of that."""
+        prompts = [each for each in inputs if is_prompt(each.data)]
+        own = [each for each in prompts if each.meta.get("turn") == self._turn_id]
+        return own or prompts[-1:]
 
 
 def _key(item: Item) -> bytes | None:
-    """Identify an item that has something to leave out."""
+    """Return the JSON of what an item can do without, or `None` if there is nothing."""
     if not is_portable(item):
         return orjson.dumps(item)
     parts = item.get(_content_field(item))
@@ -121,6 +143,7 @@ def _content_field(item: Item) -> str:
 
 
 def _with_notes(item: Item) -> Item:
+    """Replace each of an item's attachments with a note that it was left out."""
     name = _content_field(item)
     return {**item, name: [part if _is_text(part) else _note(part) for part in item[name]]}
 

@@ -24,10 +24,11 @@ def run(
     author: str | None = None,
     entry_id: str | None = None,
 ) -> "Run":
-    """Run a new turn once the result is awaited or iterated. With no input, resume the history.
+    """Run a turn: await the result for the reply, or iterate over it for the events.
 
-    `output_type` is any type that pydantic can validate, for the result's `value`. `author` is the
-    person behind the input, as `Name <email>`, and `entry_id` an id for the prompt's entry.
+    The turn starts only then. With no input, it resumes the history. `output_type` is any type
+    that pydantic can validate, for the result's `value`. `author` is the person behind the input,
+    as `Name <email>`, and `entry_id` an id for the prompt's entry.
     """
     expected = None if output_type is None else OutputType(output_type)
     return Run(agent, input, TurnOptions(expected, author, entry_id))
@@ -61,7 +62,10 @@ class Run(Coroutine[Any, Any, TurnResult]):
         try:
             turn, ending = self._start()
             ending.add_done_callback(inbox.put_nowait)
-            while (event := await inbox.get()) is not ending:
+            while True:
+                event = await inbox.get()
+                if event is ending:
+                    break
                 if getattr(event, "turn_id", None) == turn.id:
                     log_failure(event)  # The caller's loop may ignore `turn.failed`.
                     yield event
@@ -83,18 +87,23 @@ class Run(Coroutine[Any, Any, TurnResult]):
         raise AbortError("The turn was aborted.")
 
     def _start(self) -> tuple[RunningTurn, asyncio.Task[events.TurnEnd]]:
-        self._started = self._started or self.agent.start_turn(self._input, self._options)
+        if self._started is None:
+            self._started = self.agent.start_turn(self._input, self._options)
         return self._started
 
     def _abort(self) -> None:
-        if self._started and not self._started[1].done():
-            self._started[0].abort()
+        if self._started:
+            turn, ending = self._started
+            if not ending.done():
+                turn.abort()
 
     async def _abort_and_wait(self) -> None:
         """Abort the turn if it is still running, and wait for it to store its output."""
         self._abort()
-        if self._started and self.agent.current_turn is self._started[0]:
-            await asyncio.wait([self._started[1]])
+        if self._started:
+            turn, ending = self._started
+            if self.agent.current_turn is turn:
+                await asyncio.wait([ending])
 
     def __await__(self) -> Generator[Any, None, TurnResult]:
         return self._result().__await__()
@@ -104,10 +113,13 @@ class Run(Coroutine[Any, Any, TurnResult]):
         return self._result()
 
     def send(self, value: Any) -> Any:
+        """Part of the coroutine protocol, for asyncio. To send input, use `Agent.send`."""
         return self._coroutine.send(value)
 
     def throw(self, *error: Any) -> Any:
+        """Part of the coroutine protocol, for asyncio."""
         return self._coroutine.throw(*error)
 
     def close(self) -> None:
+        """Part of the coroutine protocol, for asyncio."""
         self._coroutine.close()

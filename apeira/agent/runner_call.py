@@ -20,7 +20,7 @@ from apeira.core.inputs import AgentFunctionCallOutputInput, AgentInput, calls_i
 from apeira.core.model_input import ModelInput
 from apeira.core.repair import REJECTED
 from apeira.core.results import Step, Usage
-from apeira.core.tasks import to_the_end
+from apeira.core.tasks import await_uncancellable
 from apeira.core.tool_context import ToolContext, running_call
 from apeira.core.tools import Tool, ToolCall, ToolResult
 from apeira.runners.contract import StepRequest
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class RunnerCall:
-    """Implements `TurnControl` for one call of the runner."""
+    """Implements `TurnControl`, which documents the methods, for one call of the runner."""
 
     def __init__(
         self,
@@ -58,9 +58,8 @@ class RunnerCall:
         self, item: AgentInput, meta: Mapping[str, Any] | None = None, entry_id: str | None = None
     ) -> None:
         metadata = self._turn.metadata
-        added = self._turn.input_entry(
-            item, {**(meta or {}), **metadata.unstored_setup()}, entry_id
-        )
+        full_meta = {**(meta or {}), **metadata.unstored_setup()}
+        added = self._turn.input_entry(item, full_meta, entry_id)
         self._turn.stage(added)
         metadata.note_output(added.meta)
         self._entries.append(added)
@@ -99,8 +98,9 @@ class RunnerCall:
 
         omissions = Omissions(items, self._entries, self._turn.id)
 
-        async def refusal_without(places: Set[int]) -> ModelError | None:
-            sent = self._model_input.repair_again(omissions.without(places))
+        async def try_without(indexes: Set[int]) -> ModelError | None:
+            """Send the request without these items. Return the server's refusal, if any."""
+            sent = self._model_input.repair_again(omissions.without(indexes))
             try:
                 await ask(replace(request, input=sent))
             except ModelError as error:
@@ -109,14 +109,16 @@ class RunnerCall:
                 raise
             return None
 
-        usual = omissions.places_of(refused_before(self._turn.history, provider, model))
-        if not (refusal := await refusal_without(usual)):
+        known = omissions.indexes_of(refused_before(self._turn.history, provider, model))
+        refusal = await try_without(known)
+        if refusal is None:
             return
-        for places in omissions.wider_than(usual):
-            if not await refusal_without(places):
-                ids = omissions.origins_at(places - usual)
+        for indexes in omissions.wider_than(known):
+            if await try_without(indexes) is None:
+                added = indexes - known
+                ids = omissions.origins_at(added)
                 self._turn.stage_entry(LEFT_OUT, {"provider": provider, "model": model, "ids": ids})
-                self._turn.for_plugins.warn(f"{omissions.describe(places - usual)} {refusal}")
+                self._turn.for_plugins.warn(f"{omissions.describe(added)} {refusal}")
                 return
         raise refusal
 
@@ -136,24 +138,28 @@ class RunnerCall:
         by_name = {tool.name: tool for tool in tools}
         # If one call fails, let the others finish: their effects must be recorded.
         outcomes = await asyncio.gather(
-            *(self._answer(call, by_name) for call in calls), return_exceptions=True
+            *(self._run_call(call, by_name) for call in calls), return_exceptions=True
         )
+        # A real error is raised in preference to a wait for approval.
         for outcome in sorted(outcomes, key=lambda each: isinstance(each, AwaitingApproval)):
             if isinstance(outcome, BaseException):
                 raise outcome
         return [each for each in outcomes if not isinstance(each, BaseException)]
 
     async def run_approved(self, call: ToolCall, tools: Sequence[Tool]) -> None:
-        await self._answer(call, {tool.name: tool for tool in tools}, is_approved=True)
+        await self._run_call(call, {tool.name: tool for tool in tools}, is_approved=True)
 
     def add_rejection(self, call: ToolCall, reason: str) -> None:
         self._add_result(call, ToolResult.error(f"{REJECTED} {reason}".strip()), {})
 
-    async def _answer(
+    async def _run_call(
         self, asked: ToolCall, tools: Mapping[str, Tool], *, is_approved: bool = False
     ) -> AgentFunctionCallOutputInput:
-        # The hooks have seen an approved call, and what was approved is what runs.
-        call, result = (asked, None) if is_approved else await self._checked(asked, tools)
+        """Run one call, through the hooks and the tool's guard, and store its result."""
+        if is_approved:  # The hooks have seen it already, and what was approved is what must run.
+            call, result = asked, None
+        else:
+            call, result = await self._check_call(asked, tools)
         if result is None:
             tool = tools[call.name]
             if not is_approved and await tool.needs_approval(call.arguments):
@@ -166,28 +172,32 @@ class RunnerCall:
                 result = await tool.call(call.arguments)
             finally:
                 running_call.reset(token)
-        return await to_the_end(self._record(asked, call, result))
+        return await await_uncancellable(self._record_result(asked, call, result))
 
     def _context_of(self, call: ToolCall) -> ToolContext:
-        """Key a call by the entry that holds it, whose origin every fork and copy shares."""
-        inputs = (each for each in reversed(self._turn.history) if each.type == "input")
-        holders = (
-            each.origin
-            for each in inputs
-            for item in (each.data, *calls_in(each.data))
-            if item.get("call_id") == call.call_id and "arguments" in item
-        )
-        key = uuid.uuid5(uuid.NAMESPACE_OID, f"{next(holders, self._turn.id)} {call.call_id}")
+        # An origin is the same in every fork and copy, so the key is too.
+        key = uuid.uuid5(uuid.NAMESPACE_OID, f"{self._origin_of(call)} {call.call_id}")
         return ToolContext(call.call_id, self._turn.conversation, str(key), self._turn.id)
 
-    async def _record(
+    def _origin_of(self, call: ToolCall) -> str:
+        """Return the origin of the entry that holds a call, or the turn's id if none does."""
+        for each in reversed(self._turn.history):
+            if each.type != "input":
+                continue
+            for item in (each.data, *calls_in(each.data)):
+                if item.get("call_id") == call.call_id and "arguments" in item:
+                    return each.origin
+        return self._turn.id
+
+    async def _record_result(
         self, asked: ToolCall, call: ToolCall, result: ToolResult
     ) -> AgentFunctionCallOutputInput:
         result = await self._plugins.chain(
             "post_tool_call", self._turn.for_plugins, call, value=result
         )
-        # The history keeps the model's call, so note it if a plugin substituted another.
-        meta = {} if call == asked else {"ran": {"name": call.name, "arguments": call.arguments}}
+        meta = {}
+        if call != asked:  # The history keeps the model's call, so note the plugin's substitute.
+            meta["ran"] = {"name": call.name, "arguments": call.arguments}
         try:
             item = self._add_result(asked, result, meta)
         except SessionError as error:
@@ -208,10 +218,10 @@ class RunnerCall:
         )
         return item
 
-    async def _checked(
+    async def _check_call(
         self, call: ToolCall, tools: Mapping[str, Tool]
     ) -> tuple[ToolCall, ToolResult | None]:
-        """Pass a call through the hooks. Return it with its result, if no tool is to run."""
+        """Pass a call through the hooks. Return the call to run, and a result if none is to run."""
         if call.cut_off:
             return call, ToolResult.error("the reply hit its token limit inside these arguments")
         for hook in self._plugins.hooks("pre_tool_call"):
@@ -236,5 +246,7 @@ class RunnerCall:
             "call_id": call.call_id,
             "output": result.output,
         }
-        self.add(item, {**meta, "error": True} if result.is_error else meta)
+        if result.is_error:
+            meta = {**meta, "error": True}
+        self.add(item, meta)
         return item

@@ -8,8 +8,8 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from apeira.agent.child_usage import Spent, enclosing_turn
-from apeira.agent.decisions import call_to_decide, carry_out, reject_waiting_calls
+from apeira.agent.child_usage import TurnUsage, enclosing_turn
+from apeira.agent.decisions import apply_decision, call_to_decide, reject_waiting_calls
 from apeira.agent.history import Copies, HistoryReader
 from apeira.agent.journal import Journal
 from apeira.agent.plugins import Plugins, Turn, call
@@ -27,7 +27,7 @@ from apeira.core.errors import ApeiraError, OutputError, SessionError
 from apeira.core.inputs import AgentInput, developer, user
 from apeira.core.records import validated_copy
 from apeira.core.requests import one_request
-from apeira.core.results import RunnerResult, TurnResult, Usage
+from apeira.core.results import RunnerResult, TurnResult, Usage, last_assistant_text
 from apeira.core.state_updates import current_state
 from apeira.core.tools import Tool, ToolCall
 from apeira.core.typed_output import ATTEMPTS, OutputType
@@ -45,7 +45,7 @@ INTERRUPTION_NOTE = (
 
 
 class TurnOptions(NamedTuple):
-    """`author` and `entry_id` are those of the turn's prompt or decision."""
+    """The keyword arguments of `run`. `author` and `entry_id` are for its prompt or decision."""
 
     output_type: OutputType | None = None
     author: str | None = None
@@ -84,30 +84,36 @@ class RunningTurn:
     ) -> None:
         self.id = for_plugins.id
         self.for_plugins = for_plugins
-        self._host = host
         self.accepts_input = True
         self.aborted = False
-        self._released = asyncio.Event()
         self.ended = False
         self.write_error: Exception | None = None
         self.metadata = TurnMetadata(())
-        self._journal = journal
-        self._history: list[AgentEntry] | None = None
-        self._queued_event = _event_entry(events.Signal("turn.queued", self.id))
-        self._decision = input if isinstance(input, Decision) else None
-        self._has_input = not (input is None or isinstance(input, Decision))
         self.author_meta = {"author": options.author} if options.author else {}
-        self._opening_entries: list[AgentEntry] = []
-        if not (input is None or isinstance(input, Decision)):
-            self._opening_entries = [self.input_entry(input, self.author_meta, options.entry_id)]
-        self._prompt_id = options.entry_id if self._has_input else None
+        self._host = host
+        self._journal = journal
         self._output_type = options.output_type
-        self._misfits = 0
-        self._spent: list[Spent] = []
-        self._queued: list[AgentEntry] = []
-        self._notes: list[AgentEntry] = []
+        self._history: list[AgentEntry] | None = None  # `None` until the turn has read it.
+        self._queued_event = _event_entry(events.Signal("turn.queued", self.id))
+
+        self._decision: Decision | None = None
+        self._has_input = False
+        self._prompt_id: str | None = None  # Only if the caller has chosen it.
+        self._opening_entries: list[AgentEntry] = []  # Stored when the turn begins.
+        if isinstance(input, Decision):
+            self._decision = input
+        elif input is not None:
+            self._has_input = True
+            self._prompt_id = options.entry_id
+            self._opening_entries = [self.input_entry(input, self.author_meta, options.entry_id)]
+
+        self._invalid_replies = 0  # How many did not fit the output type.
+        self._usages: list[TurnUsage] = []  # Of this turn and those inside it.
+        self._queued: list[AgentEntry] = []  # Input that was sent during the turn.
+        self._notes: list[AgentEntry] = []  # For the model, stored when the turn ends.
         self._dropped = False
-        self._work: asyncio.Task[Any] | None = None
+        self._released = asyncio.Event()  # Set after the turn's last write.
+        self._work: asyncio.Task[Any] | None = None  # What `abort` cancels.
 
     async def execute(self) -> events.TurnEnd:
         """Run the turn and return its last event. A failure is returned, not raised."""
@@ -133,20 +139,22 @@ class RunningTurn:
             self.aborted = False  # Run the hook even after an abort; a new abort cancels it.
             await self._notify("on_turn_finish", end)
         self.ended = True
-        if outer and self._spent:
-            await outer.add_spent(self._spent, self._host)
+        if outer and self._usages:
+            await outer.add_child_usage(self._usages, self._host)
         self.emit(end)
         return end
 
-    async def add_spent(self, spent: list[Spent], by: object) -> None:
-        """Record the tokens of an agent that has run inside this turn."""
-        if by is not self._host and self._history is not None and not self.ended:
-            self._spent += spent
-            self.stage(*(each.entry_for(self.id) for each in spent))
-            with suppress(SessionError):  # The turn's next write tries again, and reports it.
-                await self.flush()
+    async def add_child_usage(self, usages: list[TurnUsage], agent: object) -> None:
+        """Record the tokens of another agent that has run inside this turn."""
+        if agent is self._host or self._history is None or self.ended:
+            return
+        self._usages += usages
+        self.stage(*(each.entry_for(self.id) for each in usages))
+        with suppress(SessionError):  # The turn's next write tries again, and reports it.
+            await self.flush()
 
     def queue(self, input: AgentInput) -> None:
+        """Hold input for the runner's next call. Store it as an event too, to survive a kill."""
         event = events.InputQueued("turn.input_queued", self.id, input)
         queued = self.input_entry(input)
         announcement = _event_entry(event, inputId=queued.id)
@@ -206,12 +214,14 @@ class RunningTurn:
         return validated_copy(replace(made, id=id) if id else made)
 
     def stage(self, *entries: AgentEntry) -> None:
+        """Add entries to this turn's view of the history, and queue them for the next `flush`."""
         self._journal.stage(*entries)
         if self._history is not None:
             self._history += map(validated_copy, entries)
 
     def stage_entry(self, type: str, data: Any, **meta: str) -> AgentEntry:
-        self.stage(staged := validated_copy(entry(type, data, meta={"turn": self.id, **meta})))
+        staged = validated_copy(entry(type, data, meta={"turn": self.id, **meta}))
+        self.stage(staged)
         return staged
 
     async def flush(self, *, discard_on_failure: bool = False) -> None:
@@ -229,50 +239,64 @@ class RunningTurn:
         decided = await call_to_decide(self, self._decision) if self._decision else None
         try:
             await self._begin()
-            end = events.TurnDone(
-                "turn.done", self.id, await self._abortable(self._converse(decided))
-            )
+            result = await self._abortable(self._run_until_done(decided))
+            end = events.TurnDone("turn.done", self.id, result)
         except asyncio.CancelledError:
             end = events.Signal("turn.aborted", self.id)
         except Exception as error:
             end = events.TurnFailed("turn.failed", self.id, error)
         self.accepts_input = False
-        self.stage(*self._notes)
-        self._drain()
-        usage = end.result.usage if isinstance(end, events.TurnDone) else self.metadata.usage
-        if usage.total_tokens:
-            requests = self.metadata.requests if usage == self.metadata.usage else ()
-            self._spent.append(Spent(self.id, self.metadata.model, usage, requests))
-        ending = self.metadata.summary() | events.saved_form(end)
-        self.stage(validated_copy(entry("event", ending, meta=self.metadata.unstored_setup())))
-        await self._journal.flush(discard_on_failure=True)
+        await self._store_end(end)
         if isinstance(end, events.TurnDone):
             await self._notify("on_finish", end.result)
         return end
 
+    async def _store_end(self, end: events.TurnEnd) -> None:
+        """Write whatever is left, and the turn's last event with its metadata."""
+        self.stage(*self._notes)
+        self._drain_queue()
+        usage = end.result.usage if isinstance(end, events.TurnDone) else self.metadata.usage
+        if usage.total_tokens:
+            requests = self.metadata.requests if usage == self.metadata.usage else ()
+            self._usages.append(TurnUsage(self.id, self.metadata.model, usage, requests))
+        data = self.metadata.summary() | events.saved_form(end)
+        self.stage(validated_copy(entry("event", data, meta=self.metadata.unstored_setup())))
+        await self._journal.flush(discard_on_failure=True)
+
     async def _read_history(self) -> None:
         """Load the history and state, and recover input that a killed process left queued."""
-        state, storage = self._host.state, self._host.storage
+        state = self._host.state
         revision = state.revision
         await self._host.finish_writes()
         history = await self._host.history.read()
-        if isinstance(storage, NoStorage):  # It did not keep the initial input.
+        if isinstance(self._host.storage, NoStorage):  # It did not keep the initial input.
             history = [self.input_entry(item) for item in self._host.initial_input]
         # Another agent or process may have changed the state since this one did.
-        if state.revision == revision and (stored := current_state(reversed(history))) is not None:
-            state.follow(stored)
-        self._history, self.metadata = history, TurnMetadata(history)
-        for each in reversed([*_orphaned_inputs(history)]):
-            # If the input is stored elsewhere, it was drained and the user has since rewound.
-            if not (isinstance(storage, MovableStorage) and await storage.knows(each["inputId"])):
-                drained = _event_entry(events.Signal("turn.input_drained", each["turnId"]))
-                queued = self.input_entry(each["input"], {"turn": each["turnId"]})
-                self.stage(drained, replace(queued, id=each["inputId"]))
+        if state.revision == revision:
+            stored = current_state(reversed(history))
+            if stored is not None:
+                state.follow(stored)
+        self._history = history
+        self.metadata = TurnMetadata(history)
+        for event in reversed(list(_orphaned_inputs(history))):
+            await self._recover_input(event)
+
+    async def _recover_input(self, event: dict[str, Any]) -> None:
+        """Stage the input of a `turn.input_queued` event, under its original turn and id."""
+        storage = self._host.storage
+        if isinstance(storage, MovableStorage) and await storage.knows(event["inputId"]):
+            return  # It did reach the history, and the user has since rewound the branch.
+        drained = _event_entry(events.Signal("turn.input_drained", event["turnId"]))
+        queued = self.input_entry(event["input"], {"turn": event["turnId"]})
+        self.stage(drained, replace(queued, id=event["inputId"]))
 
     def _skip_a_stored_prompt(self, id: str) -> None:
-        """Let a repeated request go on from its prompt, or raise if that has been dealt with."""
+        """Resume from the prompt if a repeated request has stored it already.
+
+        Raise `exists` if its turn has finished, or if another prompt has followed it.
+        """
         later = list(takewhile(lambda each: each.id != id, reversed(self.history)))
-        if len(later) == len(self.history):
+        if len(later) == len(self.history):  # It is not stored.
             return
         for each in later:
             match each.type, each.data:
@@ -291,40 +315,38 @@ class RunningTurn:
         await self.flush()
         self.emit(start)
 
-    async def _converse(self, decided: ToolCall | None) -> TurnResult:
+    async def _run_until_done(self, decided: ToolCall | None) -> TurnResult:
         """Call the runner, and again for as long as input is queued or its reply is not valid."""
-        output = (
-            await carry_out(self, self._host.history, self._decision, decided)
-            if self._decision and decided
-            else []
-        )
-        usage, last_usage, value = Usage(), Usage(), None
+        output: list[AgentInput] = []
+        if self._decision and decided:
+            output = await apply_decision(self, self._host.history, self._decision, decided)
+        usage = Usage()
+        last_usage = Usage()
+        value = None
         while True:
-            self._drain()
+            self._drain_queue()
             await self.flush()
             if self.aborted or pending_calls(self.history):
                 stop_reason = "approval"
             else:
                 control, result = await self._call_runner()
-                output, usage = output + control.output, usage + (result.usage or Usage())
+                output = output + control.output
+                usage += result.usage or Usage()
                 last_usage = control.last_usage or result.usage or Usage()
                 stop_reason = result.stop_reason
-            if self.aborted:  # During an approved call, which is seen through.
+            if self.aborted:  # An approved call finishes despite an abort, so check afterwards.
                 raise asyncio.CancelledError
             if self._queued:
                 continue
             if self._output_type and stop_reason != "approval":
                 try:
-                    value = self._output_type.parse(
-                        TurnResult(control.output, usage, usage, "").text
-                    )
+                    value = self._output_type.parse(last_assistant_text(control.output))
                 except OutputError as error:
-                    self._misfits += 1
-                    if self._misfits == ATTEMPTS:
+                    self._invalid_replies += 1
+                    if self._invalid_replies == ATTEMPTS:
                         raise
-                    self.stage(
-                        self.input_entry(user(f"{error}\nAnswer again."), {"injected": True})
-                    )
+                    correction = user(f"{error}\nAnswer again.")
+                    self.stage(self.input_entry(correction, {"injected": True}))
                     continue
             self.accepts_input = False
             warnings = tuple(self.for_plugins.warnings)
@@ -351,33 +373,45 @@ class RunningTurn:
         return RunnerCall(self, self._host.plugins, self._host.history.model_input, entries)
 
     async def tools(self) -> list[Tool]:
+        """List the agent's tools, then those of its plugins."""
         tools = list(self._host.tools)
         for extra in await self._host.plugins.collect("extend_tools", self.for_plugins):
             tools += extra
         uses = Counter(tool.name for tool in tools)
-        if names := ", ".join(name for name, number in uses.items() if number > 1):
+        repeated = [name for name, number in uses.items() if number > 1]
+        if repeated:
+            names = ", ".join(repeated)
             raise ApeiraError(f"Two tools have the same name ({names}). Rename one of them.")
         return tools
 
     async def _context(self, control: RunnerCall, entries: Sequence[AgentEntry]) -> RunnerContext:
         agent = self._host
-        own = agent.instructions
-        texts = [await call(own, agent.state.get()) if callable(own) else own]
-        texts += await agent.plugins.collect("extend_instructions", self.for_plugins)
-        texts += [self._output_type.instructions] if self._output_type else []
+        instructions = await self._instructions()
         tools = await self.tools()
-        instructions = "\n\n".join(filter(None, texts))
         self.metadata.note_setup(instructions, tools)
-        may_change = agent.plugins.hands_out_entries or not isinstance(
-            agent.storage, BuiltInStorage
-        )
-        items = agent.history.model_input.build(to_agent_input(entries), may_change=may_change)
-        schema = self._output_type.schema if self._output_type else None
+        is_built_in = isinstance(agent.storage, BuiltInStorage)
+        may_change = agent.plugins.may_change_entries or not is_built_in
         return RunnerContext(
-            items, instructions, tools, self.id, Copies(entries), control, schema, self._misfits > 0
+            input=agent.history.model_input.build(to_agent_input(entries), may_change=may_change),
+            instructions=instructions,
+            tools=tools,
+            turn_id=self.id,
+            entries=Copies(entries),
+            turn=control,
+            output_schema=self._output_type.schema if self._output_type else None,
+            has_missed_schema=self._invalid_replies > 0,
         )
 
-    def _drain(self) -> None:
+    async def _instructions(self) -> str:
+        """Join the instructions of the agent, its plugins and the output type."""
+        own = self._host.instructions
+        texts = [await call(own, self._host.state.get()) if callable(own) else own]
+        texts += await self._host.plugins.collect("extend_instructions", self.for_plugins)
+        if self._output_type:
+            texts.append(self._output_type.instructions)
+        return "\n\n".join(filter(None, texts))
+
+    def _drain_queue(self) -> None:
         """Move queued input into the history."""
         if self._queued:
             drained = events.Signal("turn.input_drained", self.id)
@@ -406,7 +440,9 @@ def _event_entry(event: events.AgentEvent, **extra: str) -> AgentEntry:
 def _orphaned_inputs(history: Sequence[AgentEntry]) -> Iterator[dict[str, Any]]:
     """Yield the `turn.input_queued` events that a killed process left undrained, newest first."""
     for each in reversed(history):
-        match each.data if each.type == "event" else None:
+        if each.type != "event":
+            continue
+        match each.data:
             case {"type": "turn.input_queued", "turnId": str(), "inputId": str(), "input": dict()}:
                 yield each.data
             case {"type": str(name)} if name.startswith("turn."):

@@ -28,7 +28,7 @@ class State:
         self._loaded = False
         self._moving = False
         self._deferred: list[tuple[AgentState, bool]] = []
-        self.revision = 0
+        self.revision = 0  # Counts the changes that this agent has made.
 
     def get(self) -> AgentState:
         """Return a copy of the state."""
@@ -37,16 +37,17 @@ class State:
 
     def set(self, value: Mapping[str, Any]) -> None:
         """Replace the state."""
-        fixed = json_copy(value, "state")
-        self._bridge.call(lambda: self._change(fixed, is_whole=True))
+        copied = json_copy(value, "state")
+        self._bridge.call(lambda: self._change(copied, is_whole=True))
 
     def update(self, values: Mapping[str, Any]) -> None:
         """Replace the given keys and keep the others, even those that another agent has stored."""
-        fixed = json_copy(values, "state")
-        self._bridge.call(lambda: self._change(fixed, is_whole=False))
+        copied = json_copy(values, "state")
+        self._bridge.call(lambda: self._change(copied, is_whole=False))
 
     @property
     def awaits_load(self) -> bool:
+        """Whether changes are waiting to be saved until the stored state has been loaded."""
         return bool(self._deferred) and not self._loaded
 
     def load(self, stored: AgentState | None) -> None:
@@ -73,7 +74,8 @@ class State:
             self._apply_deferred()
 
     def _apply_deferred(self) -> None:
-        deferred, self._deferred = self._deferred, []
+        deferred = self._deferred
+        self._deferred = []
         for values, is_whole in deferred:
             self._change(values, is_whole)
 

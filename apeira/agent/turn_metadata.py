@@ -28,7 +28,7 @@ class TurnMetadata:
     def __init__(self, history: Sequence[AgentEntry]) -> None:
         self.model: object = None
         self.usage = Usage()
-        self.requests: list[dict[str, Any]] = []  # What each is priced by.
+        self.requests: list[dict[str, Any]] = []  # For each, the meta that sets its price.
         self._began = time.monotonic()
         stored = (each.meta["setup"] for each in reversed(history) if "setup" in each.meta)
         last = next(stored, None)
@@ -42,8 +42,10 @@ class TurnMetadata:
         ]
         text = json_text({"instructions": instructions, "tools": described}, "setup")
         digest = hashlib.sha256(text).hexdigest()[:16]
-        worth_recording = instructions or tools or self._stored_digest
-        self._setup = {"digest": digest, **orjson.loads(text)} if worth_recording else None
+        if instructions or tools or self._stored_digest:
+            self._setup = {"digest": digest, **orjson.loads(text)}
+        else:  # An empty setup is worth storing only where it replaces another.
+            self._setup = None
 
     def note_output(self, meta: Mapping[str, Any]) -> None:
         """Update the model, usage and stored setup from the meta of a staged entry."""
@@ -63,9 +65,12 @@ class TurnMetadata:
 
     def summary(self) -> dict[str, Any]:
         """Return the fields for the turn's last event."""
-        known = {"model": self.model, "setup": self._setup and self._setup["digest"]}
-        return {
+        summary: dict[str, Any] = {
             "usage": asdict(self.usage),
             "durationMs": round((time.monotonic() - self._began) * 1000),
-            **{key: value for key, value in known.items() if value},
         }
+        if self.model:
+            summary["model"] = self.model
+        if self._setup:
+            summary["setup"] = self._setup["digest"]
+        return summary

@@ -1,4 +1,4 @@
-"""Calls that wait for a person. The history alone says which they are, so any process can tell."""
+"""Tool calls that wait for approval. Only the history records them, so any process can decide."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,12 +22,15 @@ class Decision:
 
 
 def approve(call_id: str, *, by: str | None = None) -> Decision:
-    """Let a waiting call run. `by` records who decided, where that is not the Git identity."""
+    """Approve a waiting tool call. Pass the decision to `run`, which then runs the tool.
+
+    `by` records who decided, where that is not the Git identity.
+    """
     return Decision(call_id, True, by=by)
 
 
 def reject(call_id: str, reason: str = "", *, by: str | None = None) -> Decision:
-    """Refuse a waiting call. The model is told the reason."""
+    """Reject a waiting tool call. Pass the decision to `run`, which tells the model the reason."""
     return Decision(call_id, False, reason, by)
 
 
@@ -45,11 +48,13 @@ def request_data(call: ToolCall) -> dict[str, Any]:
 
 
 def decision_data(call: ToolCall, decision: Decision) -> dict[str, Any]:
-    details = {
-        key: value for key, value in (("reason", decision.reason), ("by", decision.by)) if value
-    }
-    status = "approved" if decision.is_approved else "rejected"
-    return request_data(call) | {"status": status, **details}
+    data = request_data(call)
+    data["status"] = "approved" if decision.is_approved else "rejected"
+    if decision.reason:
+        data["reason"] = decision.reason
+    if decision.by:
+        data["by"] = decision.by
+    return data
 
 
 def pending_calls(history: Sequence[AgentEntry]) -> list[ToolCall]:
@@ -57,7 +62,8 @@ def pending_calls(history: Sequence[AgentEntry]) -> list[ToolCall]:
 
     They are in the model's order. Their requests are stored in whichever order the guards finish.
     """
-    waiting, settled = [], set()
+    waiting = []
+    settled = set()
     calls_after: dict[str, int] = {}  # For each call's id, how many calls the model made later.
     for each in reversed(history):
         match each.type, each.data:
@@ -80,7 +86,7 @@ def pending_calls(history: Sequence[AgentEntry]) -> list[ToolCall]:
 
 
 def first_decision(history: Sequence[AgentEntry], call_id: str) -> AgentEntry | None:
-    """Return the decision that counts for a call's latest request."""
+    """Return the first decision since a call's latest request. Only that one counts."""
     found = None
     for each in reversed(history):
         if (

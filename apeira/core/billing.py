@@ -4,7 +4,7 @@ from typing import Any
 
 BILLING_KEYS = ("cacheWrites", "cacheWrites1h", "speed", "serviceTier")
 
-_USUAL = ("standard", "default", "auto")
+_DEFAULTS = ("standard", "default", "auto")
 
 
 def billing_meta(
@@ -13,7 +13,10 @@ def billing_meta(
     speed: object = None,
     service_tier: object = None,
 ) -> dict[str, Any]:
-    """Return the fields that are not as usual. The writes for an hour are among `cache_writes`."""
+    """Return the meta fields, besides tokens, that change a request's price. Defaults are omitted.
+
+    `cache_writes` counts all tokens written to the cache, including the `cache_writes_1h`.
+    """
     values = cache_writes, cache_writes_1h, speed, service_tier
     fields = zip(BILLING_KEYS, values, strict=True)
-    return {key: value for key, value in fields if value and value not in _USUAL}
+    return {key: value for key, value in fields if value and value not in _DEFAULTS}

@@ -23,14 +23,20 @@ shared_permissions: ContextVar[int] = ContextVar("shared_permissions", default=0
 
 def share(path: str | Path) -> None:
     """Give a new file or folder the shared permissions."""
-    if bits := shared_permissions.get():
-        with suppress(PermissionError, FileNotFoundError):  # Another user has made it, or moved it.
-            mode = os.stat(path).st_mode
-            folder_bits = (bits & 0o444) >> 2 | stat.S_ISGID if stat.S_ISDIR(mode) else 0
-            os.chmod(path, mode | bits | folder_bits)
+    bits = shared_permissions.get()
+    if not bits:
+        return
+    with suppress(PermissionError, FileNotFoundError):  # Another user has made it, or moved it.
+        mode = os.stat(path).st_mode
+        if stat.S_ISDIR(mode):
+            # Whoever may read a folder may enter it, and new files in it inherit its group.
+            execute_bits = (bits & 0o444) >> 2
+            bits |= execute_bits | stat.S_ISGID
+        os.chmod(path, mode | bits)
 
 
 def sync(descriptor: int) -> None:
+    """Flush an open file to disk."""
     if sys.platform == "darwin":  # Its fsync stops at the drive's own cache.
         fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     else:
@@ -38,7 +44,7 @@ def sync(descriptor: int) -> None:
 
 
 def start_writeback(descriptor: int) -> None:
-    """Have the disk begin on a file, so that the syncs of several files overlap."""
+    """Start writing a file to disk without waiting, so that several files' syncs overlap."""
     if sys.platform == "linux":
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
@@ -81,6 +87,7 @@ def write_durably(contents: Mapping[str, bytes] | Mapping[Path, bytes]) -> None:
 
 
 def replace_durably(path: Path, content: bytes, mode: int = 0o600) -> None:
+    """Replace a file's content atomically, and flush it to disk."""
     make_folders(path.parent)
     staged = path.with_name(f"{path.name}.{os.getpid()}.new")
     write_durably({staged: content})
@@ -96,12 +103,12 @@ def stamp(status: os.stat_result) -> tuple[int, int, int, int]:
 
 
 _lock_descriptors: set[int] = set()
-_not_forking = threading.RLock()  # Reentrant: a finalizer may release a claim at any time.
+_fork_lock = threading.RLock()  # Reentrant: a finalizer may release a claim at any time.
 
 
 def _open_lock(path: Path, flags: int) -> int:
     """Open a file whose lock no forked child will share."""
-    with _not_forking:
+    with _fork_lock:
         descriptor = os.open(path, flags, 0o600)
         _lock_descriptors.add(descriptor)
     return descriptor
@@ -109,8 +116,8 @@ def _open_lock(path: Path, flags: int) -> int:
 
 def _drop_inherited_locks() -> None:
     """Let go of the parent's locks, or a child that outlives it would hold them for ever."""
-    global _not_forking
-    _not_forking = threading.RLock()
+    global _fork_lock
+    _fork_lock = threading.RLock()
     if _lock_descriptors:
         # Replaced, not closed, since the objects that own the numbers are in the child too.
         with open(os.devnull, "rb") as nothing:
@@ -119,8 +126,8 @@ def _drop_inherited_locks() -> None:
 
 
 os.register_at_fork(
-    before=lambda: _not_forking.acquire(),
-    after_in_parent=lambda: _not_forking.release(),
+    before=lambda: _fork_lock.acquire(),
+    after_in_parent=lambda: _fork_lock.release(),
     after_in_child=_drop_inherited_locks,
 )
 
@@ -139,7 +146,7 @@ def _unlock_and_close(descriptor: int) -> None:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_UN)
     finally:
-        with _not_forking:
+        with _fork_lock:
             _lock_descriptors.discard(descriptor)
             os.close(descriptor)
 
@@ -164,7 +171,8 @@ def locked(path: Path, flags: int) -> Iterator[int]:
 
 def claim(stem: Path, name: str) -> Callable[[], None] | None:
     """Take a lock file for `name`. Return a function that releases it, or `None` if it is held."""
-    path = Path(f"{stem}-{hashlib.sha1(name.encode(errors='replace')).hexdigest()[:16]}")
+    digest = hashlib.sha1(name.encode(errors="replace")).hexdigest()[:16]
+    path = Path(f"{stem}-{digest}")
     make_folders(path.parent)
     descriptor = _open_lock(path, os.O_RDWR | os.O_CREAT)
     share(path)

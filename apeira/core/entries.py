@@ -13,7 +13,10 @@ AgentState = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class AgentEntry:
-    """One fact in a history. `timestamp` is in milliseconds, and 0 when unknown."""
+    """One unit of a history, such as a message, a state or an event.
+
+    `type` says what `data` holds. `timestamp` is in milliseconds, and 0 when unknown.
+    """
 
     id: str
     type: str

@@ -21,14 +21,14 @@ BranchChannel = Literal[
 
 
 @dataclass(frozen=True, slots=True)
-class _OfAnEntry:
-    """`entry_id` is the id that the event's entry has, or will have once it is stored."""
+class _EntryEvent:
+    """An event about one entry. `entry_id` is the id that the entry has, or will be stored with."""
 
     entry_id: str | None = field(default=None, kw_only=True, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
-class Signal(_OfAnEntry):
+class Signal(_EntryEvent):
     """An event with no data besides its type and turn. The entry of `turn.start` is the prompt."""
 
     type: Literal[
@@ -87,21 +87,21 @@ class StepDone:
 
 
 @dataclass(frozen=True, slots=True)
-class TextDelta(_OfAnEntry):
+class TextDelta(_EntryEvent):
     type: Literal["text.delta", "reasoning.delta"]
     turn_id: str
     delta: str
 
 
 @dataclass(frozen=True, slots=True)
-class TextDone(_OfAnEntry):
+class TextDone(_EntryEvent):
     type: Literal["text.done", "reasoning.done"]
     turn_id: str
     text: str
 
 
 @dataclass(frozen=True, slots=True)
-class ToolCallStart(_OfAnEntry):
+class ToolCallStart(_EntryEvent):
     type: Literal["tool-call.start"]
     turn_id: str
     call_id: str
@@ -109,7 +109,7 @@ class ToolCallStart(_OfAnEntry):
 
 
 @dataclass(frozen=True, slots=True)
-class ToolCallDelta(_OfAnEntry):
+class ToolCallDelta(_EntryEvent):
     type: Literal["tool-call.delta"]
     turn_id: str
     call_id: str
@@ -117,7 +117,7 @@ class ToolCallDelta(_OfAnEntry):
 
 
 @dataclass(frozen=True, slots=True)
-class ToolCallDone(_OfAnEntry):
+class ToolCallDone(_EntryEvent):
     type: Literal["tool-call.done"]
     turn_id: str
     call_id: str
@@ -126,7 +126,7 @@ class ToolCallDone(_OfAnEntry):
 
 
 @dataclass(frozen=True, slots=True)
-class ToolResultDone(_OfAnEntry):
+class ToolResultDone(_EntryEvent):
     type: Literal["tool-result.done"]
     turn_id: str
     call_id: str
@@ -157,7 +157,10 @@ TurnEnd = TurnDone | TurnFailed | Signal
 
 @dataclass(frozen=True, slots=True)
 class BranchEvent:
-    """Where the session is after a branch operation. `type` is also the channel."""
+    """The event for a branch operation, which says where the session now is.
+
+    `type` is also the name of its channel. `ref` is `None` when the head is detached.
+    """
 
     type: str
     ref: str | None

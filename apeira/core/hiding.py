@@ -1,12 +1,13 @@
 """The entry that hides earlier ones from every model, while history keeps them."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from apeira.core.entries import AgentEntry, entry
 
 HIDE = "apeira/hide"
 
-_TYPES = (HIDE, "openai-agents/hide")  # The second is release 0.2's.
+_TYPES = (HIDE, "openai-agents/hide")  # Release 0.2 wrote the second.
 
 
 def hide_entry(
@@ -15,23 +16,30 @@ def hide_entry(
     before: Mapping[str, Sequence[AgentEntry]] | None = None,
     shown: Iterable[AgentEntry] = (),
 ) -> AgentEntry:
-    """Build an entry that hides others by id, so that it never hides what a pull inserts.
+    """Build an entry that hides the `hidden` entries from models, while the history keeps them.
 
-    `before` moves later entries, such as the replacements, in front of those with these origins.
-    `shown` are hidden entries that come back.
+    It lists them by origin, so it never hides what a pull inserts. `before` maps an entry's origin
+    to later entries, such as replacements, to move in front of it. `shown` are hidden entries to
+    show again.
     """
-    data = {"operation": operation, "ids": [each.origin for each in hidden]}
-    moves = {id: [each.origin for each in moved] for id, moved in (before or {}).items()}
-    more = {"before": moves, "shown": [each.origin for each in shown]}
-    return entry(HIDE, data | {key: value for key, value in more.items() if value})
+    data: dict[str, Any] = {"operation": operation, "ids": [each.origin for each in hidden]}
+    if before:
+        data["before"] = {id: [each.origin for each in moved] for id, moved in before.items()}
+    shown_ids = [each.origin for each in shown]
+    if shown_ids:
+        data["shown"] = shown_ids
+    return entry(HIDE, data)
 
 
 def is_hiding(type: str) -> bool:
+    """Whether entries of this type hide others, as those of `hide_entry` do."""
     return type in _TYPES
 
 
 def without_hidden(entries: Sequence[AgentEntry]) -> list[AgentEntry]:
-    result, hidden = list(entries), set[str]()
+    """Apply the entries that `hide_entry` builds: leave out what they hide, and reorder."""
+    result = list(entries)
+    hidden: set[str] = set()
     for data in [each.data for each in entries if each.type in _TYPES]:
         hidden.update(data["ids"])
         hidden.difference_update(data.get("shown", ()))
@@ -41,11 +49,15 @@ def without_hidden(entries: Sequence[AgentEntry]) -> list[AgentEntry]:
 
 
 def _moved(entries: list[AgentEntry], moves: Mapping[str, list[str]]) -> list[AgentEntry]:
+    """Reorder entries. `moves` maps an anchor's origin to the origins that go just before it."""
     by_origin = {each.origin: each for each in entries}
     moving = {id for anchor, ids in moves.items() if anchor in by_origin for id in ids}
-    return [
-        each
-        for anchor in entries
-        if anchor.origin not in moving
-        for each in (*filter(None, map(by_origin.get, moves.get(anchor.origin, ()))), anchor)
-    ]
+    result: list[AgentEntry] = []
+    for each in entries:
+        origin = each.origin
+        if origin in moving:
+            continue
+        if origin in moves:
+            result += (by_origin[id] for id in moves[origin] if id in by_origin)
+        result.append(each)
+    return result

@@ -9,6 +9,9 @@ Item = Mapping[str, Any]
 """Any input, including the kinds that only one provider knows."""
 
 PORTABLE_TYPES = frozenset({"message", "function_call", "function_call_output"})
+"""The types of item that every provider's models can read."""
+
+_ROLES = ("user", "assistant", "system", "developer")
 
 
 class TextPart(TypedDict):
@@ -46,24 +49,32 @@ OutputPart = OutputTextPart | RefusalPart
 
 
 class AgentUserMessageInput(TypedDict):
+    """A message from the user. Made by `user`."""
+
     type: Literal["message"]
     role: Literal["user"]
     content: str | list[ContentPart]
 
 
 class AgentSystemMessageInput(TypedDict):
+    """An instruction that stays in the history. Made by `system`."""
+
     type: Literal["message"]
     role: Literal["system"]
     content: str | list[ContentPart]
 
 
 class AgentDeveloperMessageInput(TypedDict):
+    """A note from the application to the model. Made by `developer`."""
+
     type: Literal["message"]
     role: Literal["developer"]
     content: str | list[ContentPart]
 
 
 class AgentAssistantMessageInput(TypedDict):
+    """A message from the model. `assistant` makes one by hand."""
+
     type: Literal["message"]
     role: Literal["assistant"]
     content: str | list[OutputPart]
@@ -75,6 +86,8 @@ class AgentAssistantMessageInput(TypedDict):
 
 
 class AgentFunctionCallInput(TypedDict):
+    """A model's call of a tool. `arguments` is JSON text."""
+
     type: Literal["function_call"]
     call_id: str
     name: str
@@ -82,12 +95,16 @@ class AgentFunctionCallInput(TypedDict):
 
 
 class AgentFunctionCallOutputInput(TypedDict):
+    """The result of the tool call that has the same `call_id`."""
+
     type: Literal["function_call_output"]
     call_id: str
     output: str | list[ContentPart]
 
 
 class AgentReasoningInput(TypedDict):
+    """A model's reasoning, which is sent back only to the model that wrote it."""
+
     type: Literal["reasoning"]
     summary: list[dict[str, str]]
     id: NotRequired[str]
@@ -145,13 +162,16 @@ def is_portable(item: Item) -> bool:
 
 def text_of(content: object) -> str:
     """Return the text of a string or of a list of parts."""
+    if isinstance(content, str):
+        return content
     if not isinstance(content, list):
-        return content if isinstance(content, str) else ""
+        return ""
     parts = (part for part in content if isinstance(part, dict))
     return "".join(str(part.get("text") or part.get("refusal") or "") for part in parts)
 
 
 def reasoning_text(item: Item) -> str:
+    """Return the text of a reasoning item, or its summary if it has no text."""
     return text_of(item.get("content")) or text_of(item.get("summary"))
 
 
@@ -172,12 +192,7 @@ def check_input(item: Any) -> None:
     """Raise `invalid_entry` for a malformed input, which if stored would fail every later turn."""
     match item:
         case {"type": kind} if kind not in ("message", "function_call", "function_call_output"):
-            valid = isinstance(kind, str) and kind not in (
-                "user",
-                "assistant",
-                "system",
-                "developer",
-            )
+            valid = isinstance(kind, str) and kind not in _ROLES
             needs = 'a message has the type "message" and a role'
         case {"type": "function_call"}:
             valid = all(isinstance(item.get(key), str) for key in ("call_id", "name", "arguments"))
@@ -193,7 +208,8 @@ def check_input(item: Any) -> None:
             valid = _is_content(item.get("content")) and not item.get("tool_calls")
             needs = "the content of a message is text or a list of well-formed parts"
         case _:
-            valid, needs = False, 'build it with a helper, as in user("Hello")'
+            valid = False
+            needs = 'build it with a helper, as in user("Hello")'
     if not valid:
         raise SessionError("invalid_entry", f"This is not an input: {needs}.")
 

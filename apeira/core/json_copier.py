@@ -16,38 +16,40 @@ class JsonCopier:
 
     def __init__(self) -> None:
         self.values: list[Any] = []  # The originals, which must not be changed.
-        self._containers: list[Any] = [self.values]
-        self._owners: list[int] = []  # For each container but the first, its parent's index...
-        self._keys: list[str | int] = []  # ...and its key in that parent.
-        self._shared: dict[str, str] = {}
+        self._containers: list[Any] = [self.values]  # Every list and dict, parents first.
+        # For each container but the first: the index of its parent, and its key in that parent.
+        self._parents: list[int] = []
+        self._keys: list[str | int] = []
+        self._shared: dict[str, str] = {}  # One instance of each short string.
 
     def append(self, value: Any) -> None:
         self._register(0, len(self.values), value)
         self.values.append(value)
 
     def copy(self) -> list[Any]:
-        with _without_collections():
+        with _garbage_collection_paused():
             copies = [each.copy() for each in self._containers]
-        for owner, key, inner in zip(self._owners, self._keys, copies[1:], strict=True):
-            copies[owner][key] = inner
+        for parent, key, inner in zip(self._parents, self._keys, copies[1:], strict=True):
+            copies[parent][key] = inner
         values: list[Any] = copies[0]
         return values
 
-    def _register(self, owner: int, key: str | int, value: Any) -> None:
+    def _register(self, parent: int, key: str | int, value: Any) -> None:
         if isinstance(value, (dict, list)):
             index = len(self._containers)
             self._containers.append(value)
-            self._owners.append(owner)
+            self._parents.append(parent)
             self._keys.append(key)
-            for inner in value.items() if isinstance(value, dict) else enumerate(value):
-                self._register(index, *inner)
-        elif owner and isinstance(value, str) and len(value) <= _MAX_SHARED_LENGTH:
+            members = value.items() if isinstance(value, dict) else enumerate(value)
+            for member_key, member in members:
+                self._register(index, member_key, member)
+        elif parent and isinstance(value, str) and len(value) <= _MAX_SHARED_LENGTH:
             # Copying touches every string, so sharing equal ones saves CPU cache misses.
-            self._containers[owner][key] = self._shared.setdefault(value, value)
+            self._containers[parent][key] = self._shared.setdefault(value, value)
 
 
 @contextmanager
-def _without_collections() -> Iterator[None]:
+def _garbage_collection_paused() -> Iterator[None]:
     """Pause the garbage collector, to which a burst of short-lived copies looks long-lived.
 
     It would scan the whole heap every few turns, for ten times as long as a copy takes.

@@ -8,9 +8,10 @@ from importlib import import_module
 def late_imports(
     owner: str, package: str, names_by_module: Mapping[str, str]
 ) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
-    """Return `__getattr__` and `__dir__` for the module `owner`.
+    """Return a `__getattr__` and a `__dir__` with which the module `owner` imports on first use.
 
-    Each value lists names in a module of `package`. A name may be that of a submodule.
+    `names_by_module` maps a module of `package` to the names that it provides, separated by spaces.
+    A name may be that of a submodule.
     """
     modules = {name: key for key, names in names_by_module.items() for name in names.split()}
 
@@ -19,10 +20,14 @@ def late_imports(
             raise AttributeError(f"module {owner!r} has no attribute {name!r}")
         module = import_module(f"{package}.{modules[name]}")
         is_submodule = hasattr(module, "__path__") and not hasattr(module, name)
-        value = (
-            import_module(f"{module.__name__}.{name}") if is_submodule else getattr(module, name)
-        )
+        if is_submodule:
+            value = import_module(f"{module.__name__}.{name}")
+        else:
+            value = getattr(module, name)
         setattr(sys.modules[owner], name, value)
         return value
 
-    return get, lambda: sorted({*vars(sys.modules[owner]), *modules})
+    def list_names() -> list[str]:
+        return sorted({*vars(sys.modules[owner]), *modules})
+
+    return get, list_names

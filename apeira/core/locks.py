@@ -11,8 +11,10 @@ class Lock:
         self._lock = asyncio.Lock()
 
     async def __aenter__(self) -> None:
-        if (loop := asyncio.get_running_loop()) is not self._loop:
-            self._loop, self._lock = loop, asyncio.Lock()
+        loop = asyncio.get_running_loop()
+        if loop is not self._loop:
+            self._loop = loop
+            self._lock = asyncio.Lock()
         await self._lock.acquire()
 
     async def __aexit__(self, *_: object) -> None:

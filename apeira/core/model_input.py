@@ -10,55 +10,69 @@ from apeira.core.repair import is_prompt, repair, repair_rest
 
 
 class ModelInput:
-    """Gives the same result as `repair`, but remembers it up to the last prompt.
+    """Gives the same result as `repair`, and caches it up to the last prompt.
 
     Agents on several threads may share one.
     """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._forget()
+        self._clear()
 
-    def _forget(self) -> None:
-        self._source: list[AgentInput] = []
+    def _clear(self) -> None:
+        self._cached_items: list[AgentInput] = []  # As they were before the repair.
         self._repaired = JsonCopier()
-        self._used_ids: set[str] = set()
-        self._unanswered: set[str] = set()
+        self._used_ids: set[str] = set()  # Of the calls in the cached part.
+        self._unanswered: set[str] = set()  # Of those of them that may still get a result.
 
     def build(self, items: list[AgentInput], *, may_change: bool) -> list[AgentInput]:
-        """Return a repaired copy of the items. `may_change` says that users' code has them too."""
+        """Return a repaired copy of the items. With `may_change`, a user's code may edit them."""
         with self._lock:
             return self._build(_copied(items) if may_change else items)
 
     def _build(self, items: list[AgentInput]) -> list[AgentInput]:
-        rest = items[len(self._source) :]
-        if items[: len(self._source)] != self._source or not self._can_follow(rest):
-            self._forget()
+        cached_count = len(self._cached_items)
+        rest = items[cached_count:]
+        if items[:cached_count] != self._cached_items or not self._leaves_cache_valid(rest):
+            self._clear()
             rest = items
-        last = next((at for at in reversed(range(len(rest))) if is_prompt(rest[at])), None)
-        if last is not None:
-            for item in repair_rest(rest[: last + 1], self._used_ids, self._unanswered):
+        end = _end_of_last_prompt(rest)
+        if end:
+            for item in repair_rest(rest[:end], self._used_ids, self._unanswered):
                 self._repaired.append(item)
-            rest = rest[last + 1 :]
-        self._source = items[: len(items) - len(rest)]  # The same objects compare at once.
-        if not self._can_follow(rest):
+            rest = rest[end:]
+        # The caller's own objects are kept, since identical objects are the quickest to compare.
+        self._cached_items = items[: len(items) - len(rest)]
+        if not self._leaves_cache_valid(rest):
             return repair(_copied(items))
-        return self._repaired.copy() + repair_rest(_copied(rest), {*self._used_ids}, set())
+        return self._repaired.copy() + repair_rest(_copied(rest), self._used_ids.copy(), set())
 
     def repair_again(self, items: Sequence[Item]) -> list[AgentInput]:
         """Repair what `build` returned, after a runner or a hook may have changed it."""
         with self._lock:
-            known, used_ids = self._repaired.values[:], {*self._used_ids}
-        start, rest = list(items[: len(known)]), items[len(known) :]
+            cached = self._repaired.values.copy()
+            used_ids = self._used_ids.copy()
+        start = list(items[: len(cached)])
+        rest = items[len(cached) :]
         answered = {item["call_id"] for item in rest if kind_of(item) == "function_call_output"}
-        if start != known or not answered.isdisjoint(used_ids):
+        if start != cached or not answered.isdisjoint(used_ids):
             return repair(items)
         return cast(list[AgentInput], start) + repair_rest(rest, used_ids, set())
 
-    def _can_follow(self, items: Sequence[Item]) -> bool:
-        """Whether the items leave the remembered part as it is: none answers a call in it."""
+    def _leaves_cache_valid(self, items: Sequence[Item]) -> bool:
+        """Whether none of these later items is the result of a call in the cached part."""
+        if not self._unanswered:
+            return True
         results = (item for item in items if kind_of(item) == "function_call_output")
-        return not (self._unanswered and any(r["call_id"] in self._unanswered for r in results))
+        return not any(result["call_id"] in self._unanswered for result in results)
+
+
+def _end_of_last_prompt(items: Sequence[Item]) -> int:
+    """Return the index after the last prompt, or 0 if there is none."""
+    for index in reversed(range(len(items))):
+        if is_prompt(items[index]):
+            return index + 1
+    return 0
 
 
 def _copied(value: Any) -> Any:

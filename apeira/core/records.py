@@ -51,30 +51,43 @@ class Record(NamedTuple):
         """Validate and load the output of `to_json`."""
         if not isinstance(fields, dict) or not {"id", "type", "timestamp"} <= fields.keys():
             raise _invalid("An entry is an object with id, type, timestamp and data")
-        data, meta = fields.get("data"), fields.get("meta", {})
-        entry = AgentEntry(fields["id"], fields["type"], data, fields["timestamp"], None, meta)
-        record, author = cls.of(entry), fields.get("author")
-        return record._replace(author=well_formed(author)) if isinstance(author, str) else record
+        data = fields.get("data")
+        meta = fields.get("meta", {})
+        record = cls.of(
+            AgentEntry(fields["id"], fields["type"], data, fields["timestamp"], None, meta)
+        )
+        author = fields.get("author")
+        if isinstance(author, str):
+            return record._replace(author=well_formed(author))
+        return record
 
     def to_json(self) -> dict[str, Any]:
+        """Return the record as a JSON object, in the form of a line of a JSON Lines log."""
         fields = {"id": self.id, "type": self.type, "timestamp": self.timestamp, "data": self.value}
-        optional = {"meta": orjson.loads(self.meta), "author": self.author}
-        return fields | {key: value for key, value in optional.items() if value}
+        if meta := orjson.loads(self.meta):
+            fields["meta"] = meta
+        if self.author:
+            fields["author"] = self.author
+        return fields
 
     def to_entry(self, parent_id: str | None = None) -> AgentEntry:
+        """Parse the record into a new entry, which the caller may change."""
         meta = orjson.loads(self.meta)
         return AgentEntry(self.id, self.type, self.value, self.timestamp, parent_id, meta)
 
     @property
     def value(self) -> Any:
+        """A newly parsed copy of `data`."""
         check_memory_for(len(self.data))
         return orjson.loads(self.data)
 
     @property
     def is_event(self) -> bool:
+        """Whether the record is an event, such as the start of a turn, which no model sees."""
         return self.type == "event"
 
     def copied_as(self, id: str) -> Self:
+        """Return a copy with a new id and the same origin."""
         meta = {**orjson.loads(self.meta), "origin": self.origin}
         return self._replace(id=id, meta=orjson.dumps(meta))
 
@@ -90,10 +103,10 @@ def without_repeats(
     """Drop the records that are stored already, which makes an append safe to repeat."""
     fresh: dict[str, Record] = {}
     for record in records:
-        twin = fresh.get(record.id) or stored(record)
-        if twin is None:
+        existing = fresh.get(record.id) or stored(record)
+        if existing is None:
             fresh[record.id] = record
-        elif _content(twin) != _content(record):
+        elif _content(existing) != _content(record):
             raise _invalid(f"Another entry has the id {record.id!r}; give this one a new id")
     return list(fresh.values())
 

@@ -19,6 +19,8 @@ _ASSISTANT_KEYS = ("type", "id", "role", "content", "status", "phase")
 
 @dataclass
 class _Slot:
+    """An item and, if it is a tool call, the result that was found for it."""
+
     item: Item
     result: Item | None = None
 
@@ -64,12 +66,15 @@ def is_prompt(item: Item) -> bool:
 
 
 def from_model(item: Item) -> bool:
-    """Whether the item is part of a model's reply."""
+    """Whether the item is part of a model's reply, and not a prompt or a tool's result."""
     return kind_of(item) not in (*_PROMPT_ROLES, "function_call_output")
 
 
 def _flatten(history: Iterable[Item]) -> Iterator[Item]:
-    """Split calls off their messages. Drop empty messages, and cut-off ones no prompt follows."""
+    """Split tool calls off their messages, and drop empty messages.
+
+    A message that was cut off is kept only if a prompt follows it.
+    """
     cut_off: Item | None = None
     for item in history:
         if cut_off and is_prompt(item):
@@ -90,7 +95,7 @@ def _flatten(history: Iterable[Item]) -> Iterator[Item]:
 def _pair(history: Iterable[Item]) -> list[list[_Slot]]:
     """Group the items into replies and prompts, and attach each result to its call."""
     groups: list[list[_Slot]] = []
-    waiting: dict[str, list[_Slot]] = {}
+    waiting: dict[str, list[_Slot]] = {}  # The calls that have no result yet, by id.
     for _, items in groupby(history, from_model):
         group: list[_Slot] = []
         asked: dict[str, list[_Slot]] = {}
@@ -100,7 +105,7 @@ def _pair(history: Iterable[Item]) -> list[list[_Slot]]:
             elif calls := waiting.get(item["call_id"]):
                 calls[0].result = item
                 # Another clone may have run a call that this one rejected. Its result counts.
-                if calls[1:] or not _is_rejection(item):
+                if len(calls) > 1 or not _is_rejection(item):
                     del calls[0]
             if kind_of(item) == "function_call":
                 asked.setdefault(item["call_id"], []).append(group[-1])
@@ -110,7 +115,8 @@ def _pair(history: Iterable[Item]) -> list[list[_Slot]]:
 
 
 def _is_rejection(result: Item) -> bool:
-    return isinstance(text := result.get("output"), str) and text.startswith(f"Error: {REJECTED}")
+    output = result.get("output")
+    return isinstance(output, str) and output.startswith(f"Error: {REJECTED}")
 
 
 def _without_dangling_reasoning(group: list[_Slot]) -> list[_Slot]:

@@ -1,4 +1,4 @@
-"""The request that the running code serves, by which a remote store knows how fresh to be."""
+"""The request that the running code serves, which tells a remote store when it must fetch."""
 
 import time
 from collections.abc import Iterator
@@ -7,13 +7,17 @@ from contextvars import ContextVar
 
 
 class Request:
-    """Reads must see all that was stored before it `began`, by the monotonic clock."""
+    """One unit of work, such as a turn, during which a remote store need fetch only once.
+
+    Its reads must see all that was stored before `began`, a time on the monotonic clock.
+    """
 
     def __init__(self) -> None:
         self.began = time.monotonic()
         self.has_ended = False
 
     def begin_again(self) -> None:
+        """Require later reads to see all that has been stored up to now."""
         self.began = time.monotonic()
 
 
@@ -29,7 +33,8 @@ def current_request() -> Request:
 @contextmanager
 def one_request() -> Iterator[None]:
     """Treat the block as one request, in which a remote store need fetch a conversation once."""
-    token = _current.set(request := Request())
+    request = Request()
+    token = _current.set(request)
     try:
         yield
     finally:

@@ -18,6 +18,7 @@ class Usage:
 
     @property
     def total_tokens(self) -> int:
+        """The input and output tokens together."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
@@ -41,6 +42,8 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class RunnerResult:
+    """What a runner returns: the items that it produced, their tokens, and why it stopped."""
+
     output: Sequence[AgentInput]
     usage: Usage | None = None
     stop_reason: str = "stop"
@@ -64,6 +67,11 @@ class TurnResult:
     @property
     def text(self) -> str:
         """The text of the last assistant message."""
-        items: Sequence[Item] = self.output
-        said = (item.get("content") for item in reversed(items) if kind_of(item) == "assistant")
-        return text_of(next(said, ""))
+        return last_assistant_text(self.output)
+
+
+def last_assistant_text(items: Sequence[Item]) -> str:
+    for item in reversed(items):
+        if kind_of(item) == "assistant":
+            return text_of(item.get("content"))
+    return ""

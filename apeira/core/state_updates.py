@@ -21,11 +21,15 @@ def state_update(state: AgentState, keys: Iterable[str]) -> AgentEntry:
 
 
 def is_update(each: AgentEntry | Record) -> bool:
+    """Whether an entry changes only some keys of the state."""
     return each.type == "state" and _updated_keys(each) is not None
 
 
 def current_state(latest_first: Iterable[AgentEntry | Record]) -> AgentState | None:
-    """Apply the updates to the last whole state. Return `None` if there is no state entry."""
+    """Return the state at the end of a history, given newest first. `None` if it stores none.
+
+    That is the last whole state, with the later updates applied to it.
+    """
     states: list[tuple[AgentEntry | Record, list[str] | None]] = []
     for each in latest_first:
         if each.type == "state":

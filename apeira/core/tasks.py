@@ -1,4 +1,4 @@
-"""Work that must be seen through, even if its turn is aborted."""
+"""Await work that must finish, even if its turn is aborted."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -8,7 +8,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-async def to_the_end(work: Awaitable[T]) -> T:
+async def await_uncancellable(work: Awaitable[T]) -> T:
     """Await `work`, ignoring cancellation until it is done."""
     task = asyncio.ensure_future(work)
     while not task.done():

@@ -14,5 +14,7 @@ def printable(text: str) -> str:
 
 def first_words(text: str, width: int) -> str:
     """Shorten a text to one printable line of at most `width` characters."""
-    line = printable(" ".join(text[: width * 20].split(maxsplit=width // 2 + 1))[: width + 1])
+    # Only the start is split, since the text may be huge.
+    words = text[: width * 20].split(maxsplit=width // 2 + 1)
+    line = printable(" ".join(words)[: width + 1])
     return line if len(line) <= width else line[: width - 1].rstrip() + "…"

@@ -8,9 +8,10 @@ from apeira.core.errors import ApeiraError
 
 @dataclass(frozen=True, slots=True)
 class ToolContext:
-    """`key` is for the tool's own idempotency: unique to the call, and the same on every attempt.
+    """What a running tool can know about its call. Returned by `tool_context`.
 
-    A model's `call_id` need not be unique. `conversation` is `None` unless the store names it.
+    `key` is an idempotency key: unique to the call, and the same on every attempt, whereas a
+    model's `call_id` need not be unique. `conversation` is `None` unless the store names it.
     """
 
     call_id: str

@@ -12,8 +12,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, get_type_hints, overload
 
 from apeira.core.inputs import ContentPart
-from apeira.core.tasks import to_the_end
+from apeira.core.tasks import await_uncancellable
 from apeira.core.values import is_json_object, parse_json
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
 Function = Callable[..., Any]
 Guard = bool | Callable[..., bool | Awaitable[bool]]
@@ -37,11 +40,14 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
+    """What a tool call gave: text or content parts for the model, and whether it failed."""
+
     output: str | list[ContentPart]
     is_error: bool = False
 
     @classmethod
     def error(cls, problem: str) -> "ToolResult":
+        """Make a failed result that tells the model the problem."""
         return cls(f"Error: {problem}", is_error=True)
 
 
@@ -72,8 +78,11 @@ class Tool:
 
     async def needs_approval(self, arguments: str) -> bool:
         """Whether a call must wait for a person. If the guard fails, it must."""
-        if self.guard is None or not is_json_object(arguments := arguments.strip() or "{}"):
-            return False  # Without an object, the tool does not run.
+        if self.guard is None:
+            return False
+        arguments = arguments.strip() or "{}"
+        if not is_json_object(arguments):
+            return False  # The tool will not run, so there is nothing to approve.
         try:
             return await self.guard(parse_json(arguments))
         except Exception:
@@ -113,10 +122,15 @@ def raw_tool(
     description: str = "",
     needs_approval: Guard = False,
 ) -> Tool:
-    """Make a tool with your own JSON Schema. Its functions get one unchecked dict."""
+    """Make a tool from your own JSON Schema.
+
+    `execute`, and a function for `needs_approval`, get the arguments as one unchecked dict.
+    """
 
     async def guard(arguments: dict[str, Any]) -> bool:
-        return not callable(needs_approval) or bool(await _invoke(needs_approval, arguments))
+        if not callable(needs_approval):
+            return True
+        return bool(await _invoke(needs_approval, arguments))
 
     run = partial(_invoke, execute)
     return Tool(name, description, parameters, run, execute, guard if needs_approval else None)
@@ -145,12 +159,49 @@ def tool(
 ) -> Any:
     """Make a tool of a typed function. Its docstring describes it and its types are enforced.
 
-    A function for `needs_approval` gets the validated arguments that it names, else a dict.
+    `needs_approval` may be a function. It gets the validated arguments that its parameters name,
+    or if they name none, all of them as one dict.
     """
     if function is None:
         return partial(tool, name=name, description=description, needs_approval=needs_approval)
 
     import pydantic  # Slow to import, and many programs have no tools.
+
+    model, names = _arguments_model(function, name or function.__name__)
+
+    async def execute(arguments: dict[str, Any]) -> Any:
+        try:
+            values = model.model_validate(arguments)
+        except pydantic.ValidationError as error:
+            faults = []
+            for fault in error.errors():
+                place = ".".join(map(str, fault["loc"]))
+                faults.append(f"{place}: {fault['msg']}")
+            return ToolResult.error(f"invalid arguments: {'; '.join(faults)}")
+        return await _invoke(function, **{names[field]: value for field, value in values})
+
+    async def guard(arguments: dict[str, Any]) -> bool:
+        try:
+            values = {names[field]: value for field, value in model.model_validate(arguments)}
+        except pydantic.ValidationError:
+            return False  # The tool does not run, and the model is told why.
+        if not callable(needs_approval):
+            return True
+        return bool(await _invoke(_bind_guard(needs_approval, values)))
+
+    return FunctionTool(
+        name=model.__name__,
+        description=description or inspect.getdoc(function) or "",
+        parameters=model.model_json_schema(),
+        execute=execute,
+        function=function,
+        guard=guard if needs_approval else None,
+    )
+
+
+def _arguments_model(function: Function, name: str) -> tuple["type[BaseModel]", dict[str, str]]:
+    """Build a pydantic model of a function's parameters. Also map its fields to their names."""
+    import pydantic
 
     hints = get_type_hints(function, include_extras=True)
     names: dict[str, str] = {}
@@ -163,37 +214,22 @@ def tool(
         names[f"field_{index}"] = parameter.name
         fields[f"field_{index}"] = (hints.get(parameter.name, Any), default)
     config = pydantic.ConfigDict(extra="forbid", alias_generator=names.__getitem__)
-    model = pydantic.create_model(name or function.__name__, __config__=config, **fields)
-
-    async def execute(arguments: dict[str, Any]) -> Any:
-        try:
-            values = model.model_validate(arguments)
-        except pydantic.ValidationError as error:
-            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-            return ToolResult.error(f"invalid arguments: {'; '.join(faults)}")
-        return await _invoke(function, **{names[field]: value for field, value in values})
-
-    async def guard(arguments: dict[str, Any]) -> bool:
-        try:
-            values = {names[field]: value for field, value in model.model_validate(arguments)}
-        except pydantic.ValidationError:
-            return False  # The tool does not run, and the model is told why.
-        return not callable(needs_approval) or bool(await _invoke(_given(needs_approval, values)))
-
-    description = description or inspect.getdoc(function) or ""
-    about = (model.__name__, description, model.model_json_schema())
-    return FunctionTool(*about, execute, function, guard if needs_approval else None)
+    return pydantic.create_model(name, __config__=config, **fields), names
 
 
-def _given(function: Function, values: dict[str, Any]) -> Callable[[], Any]:
+def _bind_guard(function: Function, values: dict[str, Any]) -> Callable[[], Any]:
+    """Bind a `needs_approval` function to a call's arguments, in the form that it takes them."""
     parameters = inspect.signature(function).parameters
     if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         return partial(function, **values)
     named = {name: value for name, value in values.items() if name in parameters}
-    return partial(function, **named) if named or not parameters else partial(function, values)
+    if named or not parameters:
+        return partial(function, **named)
+    return partial(function, values)
 
 
 async def _invoke(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Await an async function, or run a sync one in a thread."""
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
 
@@ -204,8 +240,9 @@ async def _invoke(function: Function, /, *args: Any, **kwargs: Any) -> Any:
             raise RuntimeError("the tool raised StopIteration") from error
 
     # A thread cannot be stopped, so wait for its result even after an abort.
-    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
-    value = await to_the_end(loop.run_in_executor(None, context.run, in_thread))
+    loop = asyncio.get_running_loop()
+    context = contextvars.copy_context()
+    value = await await_uncancellable(loop.run_in_executor(None, context.run, in_thread))
     return await value if inspect.isawaitable(value) else value
 
 

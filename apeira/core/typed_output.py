@@ -12,7 +12,10 @@ _FENCED = re.compile(r"\s*```(?:json)?\s*(.*?)```\s*", re.DOTALL)
 
 
 class OutputType:
-    """Servers take only an object as a schema, so any other type goes under the key `value`."""
+    """The type that a turn's reply must have, with its JSON Schema.
+
+    Servers take only an object as a schema, so any other type goes under the key `value`.
+    """
 
     def __init__(self, annotation: Any) -> None:
         import pydantic  # Slow to import.
@@ -27,19 +30,22 @@ class OutputType:
 
     @property
     def instructions(self) -> str:
-        """Say the schema in words too, since some servers ignore or refuse it as an option."""
+        """The schema as an instruction, since some servers ignore or refuse it as an option."""
         return f"Give your final answer as JSON alone, in this schema:\n{json.dumps(self.schema)}"
 
     def parse(self, reply: str) -> Any:
+        """Validate a reply, which may be in a code fence, or raise `OutputError`."""
         from pydantic import ValidationError
 
+        if fenced := _FENCED.fullmatch(reply):
+            reply = fenced[1]
         try:
-            value = self._adapter.validate_json(m[1] if (m := _FENCED.fullmatch(reply)) else reply)
+            value = self._adapter.validate_json(reply)
         except ValidationError as error:
-            faults = (
-                f"{'.'.join(map(str, e['loc'])) or 'the reply'}: {e['msg']}" for e in error.errors()
-            )
-            raise OutputError(
-                f"The reply does not fit the schema. {'; '.join(faults)[:2000]}"
-            ) from None
+            faults = []
+            for fault in error.errors():
+                place = ".".join(map(str, fault["loc"])) or "the reply"
+                faults.append(f"{place}: {fault['msg']}")
+            details = "; ".join(faults)[:2000]
+            raise OutputError(f"The reply does not fit the schema. {details}") from None
         return value.value if self._is_wrapped else value

@@ -15,7 +15,7 @@ MAX_DEPTH = 200
 
 _MAX_UNCHECKED_BYTES = 2**20
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
-_BIG_NUMBER = b"0" * 19
+_BIG_NUMBER = b"0" * 19  # With this many digits, an integer may not fit 64 bits.
 _MEMORY_FACTOR = 13  # orjson reserves this many times the JSON's size, to write or to parse.
 
 
@@ -52,6 +52,7 @@ def parse_json(source: bytes | str) -> Any:
 
 
 def is_json_object(text: str) -> bool:
+    """Whether a text is valid JSON whose value is an object."""
     try:
         return isinstance(parse_json(text), dict)
     except ValueError:
@@ -85,7 +86,7 @@ def json_copy(value: Any, name: str) -> Any:
 class _NotJson(Exception):
     def __init__(self, problem: str) -> None:
         super().__init__(problem)
-        self.keys: list[str | int] = []
+        self.keys: list[str | int] = []  # The path to the value, innermost key first.
 
 
 def _copy(value: Any, depth: int) -> Any:
