@@ -1,4 +1,4 @@
-"""Entries as AG-UI's messages, and its messages as inputs. Pure functions."""
+"""Convert entries to AG-UI messages, and an AG-UI prompt to an input."""
 
 import hashlib
 import re
@@ -21,22 +21,26 @@ from apeira.core.inputs import (
 )
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_QUALIFIER = re.compile(r"\A[0-9a-f]{16}~")
+_CONVERSATION_PREFIX = re.compile(r"\A[0-9a-f]{16}~")
 
 
 def entry_id_for(conversation: str, message_id: str) -> str:
-    """Qualify a client's id unless it is a UUID, as it may be used in other conversations too."""
+    """Return the entry id for a client's message id.
+
+    Any id but a UUID gets a prefix for its conversation, since other conversations may use it too.
+    """
     if _UUID.fullmatch(message_id):
         return message_id
     return f"{hashlib.sha256(ascii(conversation).encode()).hexdigest()[:16]}~{message_id}"
 
 
 def messages_of(entries: Iterable[AgentEntry]) -> Iterator[agui.Message]:
-    """Yield what a person sees, under the entries' ids. Instructions are not among that."""
+    """Yield the messages that a person sees, under the ids that the client knows them by."""
     for entry in without_hidden(list(entries)):
         if entry.type != "input" or entry.meta.get("injected"):
             continue
-        id, item = _QUALIFIER.sub("", entry.id), entry.data
+        id = _CONVERSATION_PREFIX.sub("", entry.id)
+        item = entry.data
         match kind_of(item):
             case "user":
                 yield agui.UserMessage(id=id, content=text_of(item["content"]))
@@ -49,13 +53,15 @@ def messages_of(entries: Iterable[AgentEntry]) -> Iterator[agui.Message]:
             case "function_call_output":
                 output = text_of(item["output"])
                 yield agui.ToolMessage(id=id, tool_call_id=item["call_id"], content=output)
-            case "reasoning" if text := reasoning_text(item):
-                yield agui.ReasoningMessage(id=id, content=text)
+            case "reasoning":
+                if text := reasoning_text(item):
+                    yield agui.ReasoningMessage(id=id, content=text)
 
 
 def prompt_of(message: agui.UserMessage) -> AgentInput:
-    content = message.content
-    return user(content if isinstance(content, str) else list(map(_part, content)))
+    if isinstance(message.content, str):
+        return user(message.content)
+    return user([_part(part) for part in message.content])
 
 
 def _call(item: Item) -> agui.ToolCall:

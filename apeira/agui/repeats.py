@@ -1,4 +1,4 @@
-"""Edits and retries, which must do their work once however many servers get the request."""
+"""Edits and retries, which must take effect once, however many servers get the request."""
 
 import hashlib
 import time
@@ -14,18 +14,19 @@ from apeira.core.inputs import kind_of
 from apeira.session.session import Session
 
 _ENDINGS = ("turn.done", "turn.failed", "turn.aborted")
-_SILENT_SECONDS = 45  # A remote store then takes the turn's server to have died.
+_SILENT_SECONDS = 45  # After this long, a remote store assumes that a turn's server has died.
 
 
-def branch_of_edit(asked: agui.RunAgentInput, prompt_id: str | None) -> str | None:
-    """Name an edit's branch after the request, so that all servers that get it make the same."""
-    if (before := option(asked, "before")) is None:
+def branch_of_edit(request: agui.RunAgentInput, prompt_id: str | None) -> str | None:
+    """Name an edit's branch after the request, so that every server picks the same name."""
+    before = forwarded_option(request, "before")
+    if before is None:
         return None
-    request = ascii([before, prompt_id or asked.run_id])
-    return f"edit-{hashlib.sha256(request.encode()).hexdigest()[:8]}"
+    identity = ascii([before, prompt_id or request.run_id])
+    return f"edit-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
 
 
-async def go_to(session: Session, branch: str, before: str | None) -> bool:
+async def check_out_edit(session: Session, branch: str, before: str | None) -> bool:
     """Check out an edit's branch. Return whether this request has created it."""
     if before:
         try:
@@ -42,29 +43,41 @@ async def go_to(session: Session, branch: str, before: str | None) -> bool:
 def has_failed(entries: Sequence[AgentEntry], prompt_id: str) -> bool:
     """Whether a prompt is the last, and its turn has failed or has long been silent."""
     later = list(takewhile(lambda each: each.id != prompt_id, reversed(entries)))
-    if len(later) == len(entries) or any(map(is_prompt, later)):
+    is_stored = len(later) < len(entries)
+    if not is_stored or any(map(is_prompt, later)):
         return False
-    events = (e.data.get("type") for e in later if e.type == "event" and isinstance(e.data, dict))
-    if end := next((each for each in events if each in _ENDINGS), None):
-        return bool(end == "turn.failed")
-    is_a_turns = "turn" in entries[-len(later) - 1].meta
-    return is_a_turns and time.time() - entries[-1].timestamp / 1000 > _SILENT_SECONDS
+    for each in later:
+        if each.type == "event" and isinstance(each.data, dict):
+            event_type = each.data.get("type")
+            if event_type in _ENDINGS:
+                return bool(event_type == "turn.failed")
+    prompt = entries[-len(later) - 1]
+    silent_seconds = time.time() - entries[-1].timestamp / 1000
+    return "turn" in prompt.meta and silent_seconds > _SILENT_SECONDS
 
 
-def place_of_edit(
-    name: str, asked: agui.RunAgentInput, entries: Sequence[AgentEntry], is_new: bool
+def entry_to_edit(
+    name: str, request: agui.RunAgentInput, entries: Sequence[AgentEntry], is_new: bool
 ) -> str | None:
-    """Return the entry to fork before. That leaves the branch, so a repeated edit has none."""
-    if (given := option(asked, "before")) is None:
+    """Return the id of the entry that an edit replaces, which is the one to fork before.
+
+    The new branch lacks that entry, so only for a new request is it an error not to find it.
+    """
+    message_id = forwarded_option(request, "before")
+    if message_id is None:
         return None
-    found = next((e.id for e in entries if e.id in (given, entry_id_for(name, given))), None)
+    ids = (message_id, entry_id_for(name, message_id))
+    found = next((each.id for each in entries if each.id in ids), None)
     if found is None and is_new:
         raise SessionError("not_found", "The message to edit is not on the active branch.")
     return found
 
 
-def option(asked: agui.RunAgentInput, key: str) -> str | None:
-    value = asked.forwarded_props.get(key) if isinstance(asked.forwarded_props, dict) else None
+def forwarded_option(request: agui.RunAgentInput, key: str) -> str | None:
+    """Return a string from the request's `forwardedProps`, if it has one under this key."""
+    if not isinstance(request.forwarded_props, dict):
+        return None
+    value = request.forwarded_props.get(key)
     return value if isinstance(value, str) else None
 
 

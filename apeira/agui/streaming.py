@@ -1,4 +1,4 @@
-"""A turn's events as AG-UI's."""
+"""Translate a turn's events into AG-UI events."""
 
 from collections.abc import Iterator
 
@@ -12,6 +12,7 @@ class Translator:
     """Translates the events of one turn in order, and can close what they have left open."""
 
     def __init__(self) -> None:
+        # For each entry that is still streaming, the events that will end it.
         self._closing: dict[str, list[agui.BaseEvent]] = {}
 
     def translate(self, event: events.AgentEvent) -> Iterator[agui.BaseEvent]:
@@ -21,8 +22,10 @@ class Translator:
                 self._closing[id] = [agui.TextMessageEndEvent(message_id=id)]
                 yield agui.TextMessageStartEvent(message_id=id, role="assistant")
             case events.Signal(type="reasoning.start"):
-                ends = agui.ReasoningMessageEndEvent, agui.ReasoningEndEvent
-                self._closing[id] = [each(message_id=id) for each in ends]
+                self._closing[id] = [
+                    agui.ReasoningMessageEndEvent(message_id=id),
+                    agui.ReasoningEndEvent(message_id=id),
+                ]
                 yield agui.ReasoningStartEvent(message_id=id)
                 yield agui.ReasoningMessageStartEvent(message_id=id)
             case events.TextDelta(type="text.delta"):
@@ -47,4 +50,5 @@ class Translator:
 
     def close(self) -> Iterator[agui.BaseEvent]:
         while self._closing:
-            yield from self._closing.popitem()[1]
+            _, end_events = self._closing.popitem()
+            yield from end_events

@@ -1,4 +1,4 @@
-"""The turns of one request, which go on without it, and which any number of clients can follow."""
+"""The turns of one request. They outlive the request, and any number of clients can follow them."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
@@ -17,43 +17,46 @@ class TurnFailed(ApeiraError):
 
 
 class Work:
-    """Runs turns one after another: one for a prompt, or one for each decision."""
+    """Runs a request's turns in order: one for a prompt, or one for each decision."""
 
     def __init__(self, turns: Iterable[Run], prompt_id: str | None) -> None:
         self.prompt_id = prompt_id
         self.turn_ids: set[str | None] = set()
-        self._due = iter(turns)
-        self._started = [run_in_background(next(self._due))]
+        self._remaining = iter(turns)
+        self._started = [run_in_background(next(self._remaining))]
         self.task = asyncio.create_task(self._run())
 
     def abort(self) -> None:
-        self._due = iter(())
+        self._remaining = iter(())
         self._started[-1].abort()
 
     async def events(self) -> AsyncIterator[agui.BaseEvent]:
         """Yield all events from the start, and raise at the end if a turn failed."""
-        done = 0
-        while done < len(self._started) or not self.task.done():
-            if done == len(self._started):
+        finished = 0
+        while finished < len(self._started) or not self.task.done():
+            if finished == len(self._started):
                 await asyncio.sleep(0)  # The next turn is about to start.
                 continue
-            async for event in _translated(self._started[done]):
+            async for event in _translated(self._started[finished]):
                 yield event
-            done += 1
+            finished += 1
 
     async def _run(self) -> None:
         while True:
             async for event in self._started[-1].events():
                 self.turn_ids.add(event.turn_id)
                 if isinstance(event, events.TurnFailed):
-                    self._due = iter(())
-            if (turn := next(self._due, None)) is None:
+                    self._remaining = iter(())
+            turn = next(self._remaining, None)
+            if turn is None:
                 return
             self._started.append(run_in_background(turn))
 
 
 async def _translated(turn: BackgroundTurn) -> AsyncIterator[agui.BaseEvent]:
-    translator, error = Translator(), None
+    """Yield a turn's events as AG-UI's, close any that are open, then raise if it failed."""
+    translator = Translator()
+    error = None
     async for event in turn.events():
         for each in translator.translate(event):
             yield each
@@ -61,6 +64,8 @@ async def _translated(turn: BackgroundTurn) -> AsyncIterator[agui.BaseEvent]:
             error = event.error
     for each in translator.close():
         yield each
-    is_a_repeat = isinstance(error, SessionError) and error.code == "exists"
-    if error and not is_a_repeat:
-        raise error if isinstance(error, SessionError) else TurnFailed(str(error))
+    if isinstance(error, SessionError):
+        if error.code != "exists":  # That only means that a repeated prompt has had its turn.
+            raise error
+    elif error:
+        raise TurnFailed(str(error))

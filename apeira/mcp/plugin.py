@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 from apeira.agent.agent import Agent
 from apeira.agent.plugins import Turn
 from apeira.core.errors import ApeiraError
-from apeira.core.tools import Tool, raw_tool
+from apeira.core.tools import Guard, Tool, raw_tool
 
 if TYPE_CHECKING:
     from apeira.mcp.server import Server
@@ -36,25 +36,31 @@ def mcp_tools(
     needs_approval: NeedsApproval = False,
     timeout: float = 120.0,
 ) -> "McpTools":
-    """Make a plugin of one server's tools, by `command` or `url`, or of those in an `.mcp.json`.
+    """Make a plugin that offers the tools of MCP servers.
 
-    `needs_approval` is true for every tool, or their names, or a function of a name and arguments.
+    Give one server by `command` or `url`, or several by the path or content of an `.mcp.json`.
+    `needs_approval` is `True` for every tool, or some tools' names, or a function of a tool's name
+    and arguments.
     """
     from apeira.mcp.server import Server
 
     if [config, command, url].count(None) != 2:
         raise TypeError("Give mcp_tools() one of an .mcp.json, command= or url=.")
-    one = {"command": command, "args": args, "env": env, "url": url, "headers": headers}
-    settings = {"mcp": one} if config is None else _servers_in(config)
-    return McpTools(
-        [Server(name, each, timeout) for name, each in settings.items()], needs_approval
-    )
+    if config is None:
+        settings = {
+            "mcp": {"command": command, "args": args, "env": env, "url": url, "headers": headers}
+        }
+    else:
+        settings = _servers_in(config)
+    servers = [Server(name, each, timeout) for name, each in settings.items()]
+    return McpTools(servers, needs_approval)
 
 
 class McpTools:
-    """Servers run while an agent has this plugin or `async with` holds it, and a moment longer.
+    """The plugin that `mcp_tools` makes.
 
-    That moment lets the agents of requests that follow one another share a process.
+    Its servers run while an agent or an `async with` block uses it. After an agent stops they run
+    a few seconds longer, so that the agents of consecutive requests can share their processes.
     """
 
     name = "mcp"
@@ -63,13 +69,12 @@ class McpTools:
         self._servers = servers
         self._users = 0
         self._closing: asyncio.Task[None] | None = None
-        self._guarded: set[str] = set()
+        self._guarded_names: set[str] = set()
         if isinstance(needs_approval, bool) or callable(needs_approval):
             self._needs_approval = needs_approval
         else:
-            self._guarded = (
-                {needs_approval} if isinstance(needs_approval, str) else {*needs_approval}
-            )
+            names = [needs_approval] if isinstance(needs_approval, str) else needs_approval
+            self._guarded_names = set(names)
             self._needs_approval = False
 
     async def __aenter__(self) -> Self:
@@ -79,7 +84,8 @@ class McpTools:
         try:
             await asyncio.gather(*(each.connect() for each in self._servers))
             offered = {tool.name for each in self._servers for tool in each.tools}
-            if unknown := ", ".join(sorted(self._guarded - offered)):
+            unknown = ", ".join(sorted(self._guarded_names - offered))
+            if unknown:
                 raise ApeiraError(
                     f"needs_approval has {unknown}. The tools are {', '.join(sorted(offered))}."
                 )
@@ -109,73 +115,95 @@ class McpTools:
         return "\n\n".join(filter(None, (each.instructions for each in self._servers)))
 
     async def extend_tools(self, turn: Turn) -> list[Tool]:
-        """Offer each tool under its own name, or after its server's where that clashes."""
+        """Offer each tool under its own name, prefixed with its server's where that clashes."""
         for server in self._servers:
             await server.refresh()
         offered = [(server, tool) for server in self._servers for tool in server.tools]
-        taken = {tool.name for tool in turn.agent.tools}
-        for other in turn.agent.plugins:
-            if other is self:
-                break
-            taken |= (
-                {each.name for each in await other.extend_tools(turn)}
-                if isinstance(other, McpTools)
-                else set()
-            )
-        uses, tools = Counter(_valid(tool.name) for _, tool in offered), []
+        taken = await self._names_taken(turn)
+        uses = Counter(_valid_name(tool.name) for _, tool in offered)
+        tools = []
         for server, tool in offered:
-            name = _valid(tool.name)
-            stem = _valid(f"{server.name}_{tool.name}") if uses[name] > 1 or name in taken else name
-            numbered = (f"{stem[:60]}_{number}" for number in range(2, len(taken) + 3))
-            taken.add(name := next(each for each in (stem, *numbered) if each not in taken))
-            guard = self._needs_approval
+            name = _valid_name(tool.name)
+            if uses[name] > 1 or name in taken:
+                name = _unused_name(_valid_name(f"{server.name}_{tool.name}"), taken)
+            taken.add(name)
             tools.append(
                 raw_tool(
                     name=name,
                     description=tool.description or "",
                     parameters={"properties": {}, **tool.input_schema},
                     execute=partial(server.call, tool.name),
-                    needs_approval=partial(guard, tool.name)
-                    if callable(guard)
-                    else guard or tool.name in self._guarded,
+                    needs_approval=self._guard_for(tool.name),
                 )
             )
         return tools
 
+    async def _names_taken(self, turn: Turn) -> set[str]:
+        """Collect the names of the agent's own tools, and of earlier MCP plugins' tools."""
+        taken = {tool.name for tool in turn.agent.tools}
+        for plugin in turn.agent.plugins:
+            if plugin is self:
+                break
+            if isinstance(plugin, McpTools):
+                taken.update(tool.name for tool in await plugin.extend_tools(turn))
+        return taken
 
-def _valid(name: str) -> str:
+    def _guard_for(self, tool_name: str) -> Guard:
+        if callable(self._needs_approval):
+            return partial(self._needs_approval, tool_name)
+        return self._needs_approval or tool_name in self._guarded_names
+
+
+def _valid_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "_"
 
 
+def _unused_name(wanted: str, taken: set[str]) -> str:
+    """Return the name if it is free, or else with the lowest number that makes it so."""
+    name = wanted
+    number = 2
+    while name in taken:
+        name = f"{wanted[:60]}_{number}"
+        number += 1
+    return name
+
+
 def _servers_in(config: str | os.PathLike[str] | Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    place = "The MCP configuration" if isinstance(config, Mapping) else os.fspath(config)
-    try:
-        fields = (
-            config
-            if isinstance(config, Mapping)
-            else json.loads(Path(config).read_text("utf-8-sig"))
-        )
-    except (OSError, ValueError) as error:
-        raise ApeiraError(
-            f"Cannot read {place} as JSON: {error}. For an address, pass url=."
-        ) from None
+    if isinstance(config, Mapping):
+        place = "The MCP configuration"
+        fields: Any = config
+    else:
+        place = os.fspath(config)
+        fields = _read_json(place)
     servers = fields.get("mcpServers", fields) if isinstance(fields, Mapping) else None
-    if not isinstance(servers, Mapping) or not all(
-        isinstance(each, Mapping) and (each.get("command") or each.get("url"))
-        for each in servers.values()
-    ):
+    if not isinstance(servers, Mapping) or not all(map(_is_server, servers.values())):
         raise ApeiraError(f'{place} must have "mcpServers", each with a "command" or a "url".')
     return {
         name: _expanded(each, place) for name, each in servers.items() if not each.get("disabled")
     }
 
 
+def _read_json(path: str) -> Any:
+    try:
+        return json.loads(Path(path).read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise ApeiraError(
+            f"Cannot read {path} as JSON: {error}. For an address, pass url=."
+        ) from None
+
+
+def _is_server(settings: object) -> bool:
+    return isinstance(settings, Mapping) and bool(settings.get("command") or settings.get("url"))
+
+
 def _expanded(value: Any, place: str) -> Any:
     """Fill in `${NAME}` and `${NAME:-default}` from the environment."""
 
     def look_up(found: re.Match[str]) -> str:
-        if (text := os.environ.get(found[1], found[2])) is None:
-            raise ApeiraError(f"{place} uses the variable {found[1]}. Set it first.")
+        name, default = found.groups()
+        text = os.environ.get(name, default)
+        if text is None:
+            raise ApeiraError(f"{place} uses the variable {name}. Set it first.")
         return str(text)
 
     if isinstance(value, Mapping):

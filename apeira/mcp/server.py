@@ -1,4 +1,4 @@
-"""A connection to one MCP server, made again after the server has died."""
+"""A connection to one MCP server, which reconnects after the server has died."""
 
 import asyncio
 import json
@@ -21,47 +21,55 @@ from apeira.core.inputs import ContentPart
 from apeira.core.records import MAX_ENTRY_BYTES
 from apeira.core.tools import ToolResult
 
-# Besides the SDK's few, such as PATH and HOME. All others may be secrets.
+# The variables that a server inherits besides the SDK's own, such as PATH. Others may be secrets.
 _INHERITED = re.compile(
     r"(https?|all|no)_proxy|ssl_cert_(file|dir)|(requests|curl)_ca_bundle|node_extra_ca_certs"
     r"|node_use_env_proxy|lang|lc_all|tmpdir|tz",
     re.IGNORECASE,
 )
-# The words of the SDK and of its servers, for an HTTP session that is no longer there.
-_NO_SESSION = [(types.INVALID_REQUEST, f"Session {each}") for each in ("terminated", "not found")]
+# The errors with which the SDK and its servers report that an HTTP session no longer exists.
+_NO_SESSION = [
+    (types.INVALID_REQUEST, "Session terminated"),
+    (types.INVALID_REQUEST, "Session not found"),
+]
 
 
 class Server:
-    """The SDK's client must be closed by the task that opened it, so it has a task of its own."""
+    """One MCP server, and the tools and instructions that it offers.
+
+    The SDK's client must be closed by the task that opened it, so it lives in a task of its own.
+    """
 
     def __init__(self, name: str, settings: Mapping[str, Any], timeout: float) -> None:
         self.name = name
         self.tools: list[types.Tool] = []
         self.instructions = ""
-        self._has_changed = False
-        self._settings, self._timeout = settings, timeout
-        self._holder: asyncio.Task[None] | None = None
+        self._tools_changed = False
+        self._settings = settings
+        self._timeout = timeout
+        self._task: asyncio.Task[None] | None = None
         self._client: asyncio.Future[Client] | None = None
 
     async def connect(self) -> Client:
-        if not (self._holder and self._client) or self._holder.done():
+        if self._task is None or self._client is None or self._task.done():
             self._client = asyncio.get_running_loop().create_future()
-            self._holder = asyncio.create_task(self._hold(self._client))
+            self._task = asyncio.create_task(self._keep_connected(self._client))
         return await asyncio.shield(self._client)
 
     async def close(self) -> None:
-        if (holder := self._holder) and holder.cancel():
-            self._holder = None
-            await asyncio.wait([holder])
+        task = self._task
+        if task and task.cancel():
+            self._task = None
+            await asyncio.wait([task])
 
     async def refresh(self) -> None:
         """List the tools again, if the server has said that they have changed."""
-        if self._has_changed:
-            self._has_changed = False
+        if self._tools_changed:
+            self._tools_changed = False
             try:
                 self.tools = await _tools_of(await self.connect())
             except (MCPError, ApeiraError):  # A call to one of the old ones will say what is wrong.
-                self._has_changed = True
+                self._tools_changed = True
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         """Call a tool. One that is cut short is not repeated, since it may have run."""
@@ -76,19 +84,16 @@ class Server:
             return ToolResult.error(
                 f"the MCP server {self.name} has stopped. The call may have taken effect."
             )
-        parts = [*map(_part, result.content)]
-        if (data := result.structured_content) is not None and not _is_said_by(parts, data):
-            parts.append({"type": "input_text", "text": json.dumps(data, ensure_ascii=False)})
-        texts = [each["text"] for each in parts if each["type"] == "input_text"]
-        return ToolResult("\n".join(texts) if len(texts) == len(parts) else parts, result.is_error)
+        return _tool_result(result)
 
-    async def _hold(self, ready: asyncio.Future[Client]) -> None:
+    async def _keep_connected(self, ready: asyncio.Future[Client]) -> None:
         try:
             async with self._connected() as client:
-                self.tools, self.instructions = await _tools_of(client), client.instructions or ""
+                self.tools = await _tools_of(client)
+                self.instructions = client.instructions or ""
                 ready.set_result(client)
                 await self._listen(client)
-                await asyncio.Event().wait()
+                await asyncio.Event().wait()  # Until `close` cancels this task.
         except Exception as error:
             if not ready.done():
                 advice = "Check its command or address."
@@ -102,27 +107,24 @@ class Server:
 
     async def _listen(self, client: Client) -> None:
         """Ask to be told of changes. Servers from before 2026-07-28 tell without being asked."""
-        if (offer := client.server_capabilities.tools) and offer.list_changed:
+        capability = client.server_capabilities.tools
+        if capability and capability.list_changed:
             with suppress(ListenNotSupportedError, SubscriptionLost, MCPError, TimeoutError):
                 async with client.listen(tools_list_changed=True) as changes:
                     async for _ in changes:
-                        self._has_changed = True
+                        self._tools_changed = True
 
     async def _on_message(self, message: object) -> None:
-        self._has_changed |= isinstance(message, types.ToolListChangedNotification)
+        if isinstance(message, types.ToolListChangedNotification):
+            self._tools_changed = True
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[Client]:
         settings = {key: value for key, value in self._settings.items() if value}
         async with AsyncExitStack() as stack:
             if "command" in settings:
-                process = {
-                    key: settings[key] for key in settings.keys() & {"command", "args", "cwd"}
-                }
-                inherited = {k: each for k, each in os.environ.items() if _INHERITED.fullmatch(k)}
-                process["env"] = {**inherited, **settings.get("env", {})}
                 transport = stdio_client(
-                    StdioServerParameters(**process), sys.__stderr__ or sys.stderr
+                    _process_parameters(settings), sys.__stderr__ or sys.stderr
                 )
             elif settings.get("type") == "sse":
                 transport = sse_client(
@@ -141,20 +143,40 @@ class Server:
             )
 
 
+def _process_parameters(settings: Mapping[str, Any]) -> StdioServerParameters:
+    given = {key: settings[key] for key in ("command", "args", "cwd") if key in settings}
+    inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+    return StdioServerParameters(**given, env={**inherited, **settings.get("env", {})})
+
+
 async def _tools_of(client: Client) -> list[types.Tool]:
-    tools = [*(page := await client.list_tools(cache_mode="bypass")).tools]
+    page = await client.list_tools(cache_mode="bypass")
+    tools = list(page.tools)
     while page.next_cursor:
-        tools += (page := await client.list_tools(cursor=page.next_cursor)).tools
+        page = await client.list_tools(cursor=page.next_cursor)
+        tools += page.tools
     return tools
 
 
-def _is_said_by(parts: list[ContentPart], data: Any) -> bool:
+def _tool_result(result: types.CallToolResult) -> ToolResult:
+    """Convert a server's result. One that is only text becomes a single string."""
+    parts = [_part(each) for each in result.content]
+    data = result.structured_content
+    if data is not None and not _text_repeats(parts, data):
+        parts.append({"type": "input_text", "text": json.dumps(data, ensure_ascii=False)})
+    texts = [each["text"] for each in parts if each["type"] == "input_text"]
+    if len(texts) == len(parts):
+        return ToolResult("\n".join(texts), result.is_error)
+    return ToolResult(parts, result.is_error)
+
+
+def _text_repeats(parts: list[ContentPart], data: Any) -> bool:
     """Whether the text repeats the data, as it does from a server that sends it both ways."""
     texts = [each["text"] for each in parts if each["type"] == "input_text"]
     values: list[Any] = texts[:]
     with suppress(ValueError):
         values = [json.loads(each) for each in texts]
-    # SDKs put what is no object under "result", and give each member of a list its own text.
+    # SDKs wrap any value but an object in "result", and send each member of a list as its own text.
     forms = [values, texts, *values, *texts]
     return data in values or any(data == {"result": each} for each in forms)
 

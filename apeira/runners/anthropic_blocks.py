@@ -16,7 +16,10 @@ _IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
 def anthropic_blocks(item: Item) -> list[Item]:
-    """Encode a repaired input. Anthropic refuses blank text, and thinking that is not signed."""
+    """Encode a repaired input as content blocks of Anthropic's Messages API.
+
+    Blank text and unsigned thinking give no block, since Anthropic refuses them.
+    """
     match kind_of(item):
         case "function_call":
             call = {
@@ -33,7 +36,9 @@ def anthropic_blocks(item: Item) -> list[Item]:
             return [{"type": "thinking", **thinking}]
         case "system" | "developer":  # Among the messages, there is no role for these.
             text = text_of(item["content"])
-            return list(_content(text.strip() and f"<system-reminder>\n{text}\n</system-reminder>"))
+            if not text.strip():
+                return []
+            return list(_content(f"<system-reminder>\n{text}\n</system-reminder>"))
         case "user" | "assistant":
             return list(_content(item["content"]))
     return [item["block"]] if item.get("type") == ANTHROPIC_BLOCK else []
@@ -46,10 +51,13 @@ def _call_id(item: Item) -> str:
 
 
 def _content(content: str | Iterable[Item]) -> Iterator[Item]:
-    for part in [{"text": content}] if isinstance(content, str) else content:
+    parts = [{"text": content}] if isinstance(content, str) else content
+    for part in parts:
         if "text" not in part and "refusal" not in part:
             yield _media(part)
-        elif (text := text_of([part])).strip():
+            continue
+        text = text_of([part])
+        if text.strip():
             yield {"type": "text", "text": text}
 
 
@@ -58,7 +66,8 @@ def _media(part: Item) -> Item:
     url = str(part.get("image_url") or part.get("file_data") or part.get("file_url") or "")
     if url.startswith(("https://", "http://")):
         return {"type": kind, "source": {"type": "url", "url": url}}
-    media_type, data = found.groups() if (found := _DATA_URL.match(url)) else ("", "")
+    found = _DATA_URL.match(url)
+    media_type, data = found.groups() if found else ("", "")
     if media_type in (*_IMAGES, "application/pdf"):
         source = {"type": "base64", "media_type": media_type, "data": data}
         return {"type": "image" if media_type in _IMAGES else "document", "source": source}

@@ -8,16 +8,19 @@ from typing import Any
 from apeira.core.inputs import Item
 from apeira.runners.anthropic_blocks import ANTHROPIC_BLOCK
 
-_COUNTS = ("input", "cache_creation_input", "cache_read_input", "output")
-
 
 def anthropic_item(block: Item) -> Item:
-    """Decode a block that is not text. A call's `input` is a value, or its JSON text."""
+    """Decode one of Anthropic's content blocks, other than text, into an input.
+
+    A tool call's `input` may be a value or its JSON text.
+    """
     match block.get("type"):
         case "thinking":
             summary = [{"type": "summary_text", "text": block.get("thinking") or ""}]
-            signed = {"signature": block["signature"]} if block.get("signature") else {}
-            return {"type": "reasoning", "summary": summary, **signed}
+            item = {"type": "reasoning", "summary": summary}
+            if block.get("signature"):
+                item["signature"] = block["signature"]
+            return item
         case "tool_use":
             given = block.get("input") or {}
             arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
@@ -32,8 +35,14 @@ def anthropic_signature(item: Item, meta: Mapping[str, Any]) -> Any:
 
 
 def anthropic_tokens(usage: Mapping[str, Any], count: Callable[[Any], int] = int) -> Counter[str]:
-    """Convert token counts, which exclude cached input from `input_tokens`."""
-    fresh, written, cached, output = (count(usage.get(f"{each}_tokens") or 0) for each in _COUNTS)
+    """Convert Anthropic's token counts to Apeira's, whose `input_tokens` include cached input.
+
+    `count` converts each number. Counts of zero are left out.
+    """
+    fresh = count(usage.get("input_tokens") or 0)
+    written = count(usage.get("cache_creation_input_tokens") or 0)
+    cached = count(usage.get("cache_read_input_tokens") or 0)
+    output = count(usage.get("output_tokens") or 0)
     thinking = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
     lifetimes = usage.get("cache_creation") or {}
     tokens = Counter(
@@ -48,4 +57,4 @@ def anthropic_tokens(usage: Mapping[str, Any], count: Callable[[Any], int] = int
     for other in usage.get("iterations") or ():
         if other.get("type") != "message":
             tokens += anthropic_tokens(other, count)
-    return +tokens
+    return +tokens  # Unary plus drops the zeros.

@@ -15,11 +15,12 @@ def tool_schema(schema: Schema) -> Schema:
     alternatives = {key: schema[key] for key in _COMBINATORS if key in schema}
     if not alternatives:
         return schema
-    options: dict[str, list[Any]] = {}
-    for branch in (each for branches in alternatives.values() for each in branches):
-        for name, field in _resolved(branch, schema).get("properties", {}).items():
-            if field not in options.setdefault(name, []):
-                options[name].append(field)
+    options: dict[str, list[Any]] = {}  # For each property, the schemas that it may have.
+    for branches in alternatives.values():
+        for branch in branches:
+            for name, field in _resolved(branch, schema).get("properties", {}).items():
+                if field not in options.setdefault(name, []):
+                    options[name].append(field)
     merged = {
         name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in options.items()
     }
@@ -38,7 +39,9 @@ def output_schema(schema: Any) -> Any:
     """
     if not isinstance(schema, Mapping):
         return schema
-    kept: dict[str, Any] = {"additionalProperties": False} if schema.get("type") == "object" else {}
+    kept: dict[str, Any] = {}
+    if schema.get("type") == "object":
+        kept["additionalProperties"] = False
     for key, value in schema.items():
         if key in _KEPT_IN_OUTPUT:
             kept[key] = value
@@ -52,6 +55,7 @@ def output_schema(schema: Any) -> Any:
 
 
 def _resolved(branch: Any, root: Schema) -> Schema:
+    """Follow a branch's `$ref`, if it has one of the form `#/$defs/Name`."""
     match branch:
         case {"$ref": str(ref)} if ref.count("/") == 2:
             _, section, name = ref.split("/")

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class RunnerSettings(TypedDict, total=False):
+    """The keyword arguments that `responses`, `chat` and `messages` take."""
+
     api_key: str | None
     base_url: str | None
     options: Mapping[str, Any] | None
@@ -30,17 +32,26 @@ class RunnerSettings(TypedDict, total=False):
 
 
 def responses(model: str, **settings: Unpack[RunnerSettings]) -> Runner:
-    """Create a runner for the Responses API."""
+    """Create a runner for `model` on OpenAI's Responses API, or on a server that offers it.
+
+    The key and the address default to `OPENAI_API_KEY` and `OPENAI_BASE_URL`.
+    """
     return _runner(ResponsesWire, model, **settings)
 
 
 def chat(model: str, **settings: Unpack[RunnerSettings]) -> Runner:
-    """Create a runner for the Chat Completions API."""
+    """Create a runner for `model` on the Chat Completions API, which most model servers offer.
+
+    The key and the address default to `OPENAI_API_KEY` and `OPENAI_BASE_URL`.
+    """
     return _runner(ChatWire, model, **settings)
 
 
 def messages(model: str, **settings: Unpack[RunnerSettings]) -> Runner:
-    """Create a runner for Anthropic's Messages API."""
+    """Create a runner for `model` on Anthropic's Messages API.
+
+    The key and the address default to `ANTHROPIC_API_KEY` and `ANTHROPIC_BASE_URL`.
+    """
     return _runner(MessagesWire, model, **settings)
 
 
@@ -61,14 +72,16 @@ def _runner(
     from apeira.runners.endpoint import Endpoint
     from apeira.runners.http_model import HttpModel
 
+    if api_key is None:
+        api_key = os.environ.get(wire.service.key_variable, "")
     endpoint = Endpoint(
-        wire.service,
-        wire.service.base_url(base_url),
-        wire.path,
-        (os.environ.get(wire.service.key_variable, "") if api_key is None else api_key).strip(),
-        headers or {},
-        timeout,
-        max_retries,
-        http_client,
+        service=wire.service,
+        base_url=wire.service.base_url(base_url),
+        path=wire.path,
+        api_key=api_key.strip(),
+        headers=headers or {},
+        timeout=timeout,
+        max_retries=max_retries,
+        client=http_client,
     )
     return StepRunner(HttpModel(model, wire, endpoint, options or {}), stop_when)

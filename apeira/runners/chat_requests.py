@@ -13,7 +13,9 @@ from apeira.core.inputs import Item, kind_of, text_of
 from apeira.core.repair import from_model
 from apeira.runners.contract import StepRequest
 
-ATTACHED = "attached"  # On a reasoning item: what a server put on its message and its calls.
+# The key, on a reasoning item, of the extra fields that a server put on its message and its calls,
+# and that it wants back.
+ATTACHED = "attached"
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 _DIGITS = string.ascii_letters + string.digits
@@ -29,32 +31,44 @@ def request_messages(request: StepRequest, objected: set[str]) -> list[dict[str,
     leading = list(takewhile(lambda each: each["role"] == "system", messages))
     texts = [request.instructions, *(text_of(each["content"]) for each in leading)]
     del messages[: len(leading)]
-    wants_reasoning = any("reasoning_content" in each for each in messages)
+    # A server that sends this field usually requires it on every message with calls.
+    adds_reasoning = any("reasoning_content" in each for each in messages)
+    if "reasoning_content" in objected:
+        adds_reasoning = not adds_reasoning
     for message in messages:
         if message["role"] == "system":
             note = f"<system-reminder>\n{text_of(message['content'])}\n</system-reminder>"
             message |= {"role": "user", "content": note}
         for field in objected.intersection(REASONING_FIELDS):
             message.pop(field, None)
-        if "tool_calls" in message and wants_reasoning != ("reasoning_content" in objected):
+        if "tool_calls" in message and adds_reasoning:
             message.setdefault("reasoning_content", "")
         _shorten_foreign_ids(message, request.own_call_ids)
     system = "\n\n".join(filter(None, texts))
-    return [{"role": "system", "content": system}] * bool(system) + messages
+    if system:
+        messages.insert(0, {"role": "system", "content": system})
+    return messages
 
 
 def _shorten_foreign_ids(message: dict[str, Any], own: Container[str]) -> None:
     """Give another model's calls ids of nine letters and digits, the only kind that all accept."""
-    places = [(call, "id") for call in message.get("tool_calls", ())]
-    for holder, key in [(message, "tool_call_id")] if message["role"] == "tool" else places:
-        if holder[key] not in own and not _SHORT_ID.fullmatch(holder[key]):
-            number = int.from_bytes(hashlib.sha256(holder[key].encode()).digest())
-            holder[key] = "".join(_DIGITS[number // 62**place % 62] for place in range(9))
+    if message["role"] == "tool":
+        message["tool_call_id"] = _sendable_id(message["tool_call_id"], own)
+    for call in message.get("tool_calls", ()):
+        call["id"] = _sendable_id(call["id"], own)
+
+
+def _sendable_id(id: str, own: Container[str]) -> str:
+    if id in own or _SHORT_ID.fullmatch(id):
+        return id
+    number = int.from_bytes(hashlib.sha256(id.encode()).digest())
+    return "".join(_DIGITS[number // 62**place % 62] for place in range(9))
 
 
 def chat_messages(history: Sequence[Item]) -> Iterator[dict[str, Any]]:
-    for kind, items in groupby(history, lambda item: from_model(item) or kind_of(item)):
-        if kind is True:
+    """Encode a repaired history as Chat Completions messages."""
+    for kind, items in groupby(history, lambda item: None if from_model(item) else kind_of(item)):
+        if kind is None:  # The items of one reply.
             yield from _assistant_message(list(items))
         elif kind == "function_call_output":
             yield from _tool_messages(list(items))
@@ -85,7 +99,8 @@ def _assistant_message(reply: Sequence[Item]) -> Iterator[dict[str, Any]]:
         message["tool_calls"] = calls
     attached = {key: value for item in reply for key, value in item.get(ATTACHED, {}).items()}
     if reasoning := text("reasoning"):
-        message["reasoning" if attached.get("field") else "reasoning_content"] = reasoning
+        field = "reasoning" if attached.get("field") else "reasoning_content"
+        message[field] = reasoning
     message |= attached.get("message", {})
     for call, extra in zip(calls, attached.get("calls", ()), strict=False):
         call |= extra

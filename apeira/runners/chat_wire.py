@@ -17,14 +17,21 @@ from apeira.runners.services import OPENAI, Service
 
 _FAILURES = re.compile(r"error|insufficient|malformed|abort|fail")
 _CUT_OFF = {
-    **dict.fromkeys(("length", "model_length", "max_tokens"), "length"),
-    **dict.fromkeys(("content_filter", "safety", "recitation", "sensitive"), "content_filter"),
+    "length": "length",
+    "model_length": "length",
+    "max_tokens": "length",
+    "content_filter": "content_filter",
+    "safety": "content_filter",
+    "recitation": "content_filter",
+    "sensitive": "content_filter",
 }
 _FINISHED = re.compile(r"stop|tool|function_call|eos|end_turn|complete")
 
 
 @dataclass
 class _Call:
+    """A tool call that is streaming. `attached` holds the fields that only its server knows."""
+
     id: str
     name: str
     fragments: list[str] = field(default_factory=list)
@@ -32,6 +39,8 @@ class _Call:
 
 
 class ChatWire:
+    """Implements `Wire` for the Chat Completions API."""
+
     path: ClassVar[str] = "chat/completions"
     service: ClassVar[Service] = OPENAI
     any_tool: ClassVar[object] = None
@@ -46,18 +55,17 @@ class ChatWire:
         self.finished = False
         self._reply = reply
         self._calls: list[_Call] = []
-        self._call_at: dict[int | None, _Call] = {}
+        self._call_by_index: dict[int | None, _Call] = {}
         self._reasoning_field: str | None = None
         self._attached: dict[str, Any] = {}
 
     @staticmethod
     def encode(request: StepRequest, objected: set[str]) -> dict[str, Any]:
-        schema = {"name": "reply", "schema": request.output_schema}
-        options = {
-            "stream_options": {"include_usage": True},
-            "response_format": request.output_schema
-            and {"type": "json_schema", "json_schema": schema},
-        }
+        response_format = None
+        if request.output_schema:
+            schema = {"name": "reply", "schema": request.output_schema}
+            response_format = {"type": "json_schema", "json_schema": schema}
+        options = {"stream_options": {"include_usage": True}, "response_format": response_format}
         return {
             "messages": request_messages(request, objected),
             "tools": [
@@ -76,13 +84,15 @@ class ChatWire:
 
     def decode(self, event: dict[str, Any]) -> None:
         if usage := event.get("usage"):
+            input_details = usage.get("prompt_tokens_details") or {}
+            output_details = usage.get("completion_tokens_details") or {}
             self._reply.usage = Usage(
-                usage.get("prompt_tokens") or 0,
-                usage.get("completion_tokens") or 0,
-                (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
-                (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
+                input_tokens=usage.get("prompt_tokens") or 0,
+                output_tokens=usage.get("completion_tokens") or 0,
+                cached_tokens=input_details.get("cached_tokens") or 0,
+                reasoning_tokens=output_details.get("reasoning_tokens") or 0,
             )
-            writes = (usage.get("prompt_tokens_details") or {}).get("cache_write_tokens")
+            writes = input_details.get("cache_write_tokens")
             self._reply.billing = billing_meta(writes, service_tier=event.get("service_tier"))
         for choice in event.get("choices") or ():
             if not choice.get("index"):
@@ -95,15 +105,18 @@ class ChatWire:
         self._finish("stop")
 
     def _take_delta(self, delta: dict[str, Any]) -> None:
-        if name := next((each for each in REASONING_FIELDS if delta.get(each)), None):
-            self._reasoning_field = name
-            self._reply.stream("reasoning", delta[name])
+        for name in REASONING_FIELDS:
+            if delta.get(name):
+                self._reasoning_field = name
+                self._reply.stream("reasoning", delta[name])
+                break
         if extra := delta.get("extra_content"):
             self._attached["extra_content"] = extra
         for detail in delta.get("reasoning_details") or ():
             _join_detail(self._attached.setdefault("reasoning_details", []), detail)
         content = delta.get("content") or delta.get("refusal") or ()
-        for part in [{"text": content}] if isinstance(content, str) else content:
+        parts = [{"text": content}] if isinstance(content, str) else content
+        for part in parts:
             self._reply.stream("reasoning", text_of(part.get("thinking")))
             if text := part.get("text"):
                 self._finish_reasoning()
@@ -113,22 +126,22 @@ class ChatWire:
             self._take_call_fragment(fragment)
 
     def _take_call_fragment(self, fragment: dict[str, Any]) -> None:
-        function, index = fragment.get("function") or {}, fragment.get("index")
-        id, name, arguments = fragment.get("id"), function.get("name"), function.get("arguments")
-        call = self._call_at.get(index)
-        # Some servers number every call 0, or not at all, or give no ids.
-        is_complete = call and arguments and name and is_json_object("".join(call.fragments))
-        if call is None or is_complete or (name and id and id != call.id):
-            call = self._call_at[index] = _Call(id or f"call_{uuid.uuid4().hex}", function["name"])
+        function = fragment.get("function") or {}
+        index = fragment.get("index")
+        call = self._call_by_index.get(index)
+        if call is None or _starts_another_call(fragment, call):
+            call = _Call(fragment.get("id") or f"call_{uuid.uuid4().hex}", function["name"])
+            self._call_by_index[index] = call
             self._calls.append(call)
             self._reply.start_call(call.id, call.name)
-        call.fragments.append(
-            json.dumps(arguments) if isinstance(arguments, dict) else arguments or ""
-        )
+        arguments = function.get("arguments")
+        if isinstance(arguments, dict):
+            arguments = json.dumps(arguments)
+        call.fragments.append(arguments or "")
         self._reply.stream_arguments(call.id, call.fragments[-1])
-        call.attached |= {
-            k: v for k, v in fragment.items() if v and k not in ("index", "id", "type", "function")
-        }
+        for key, value in fragment.items():
+            if value and key not in ("index", "id", "type", "function"):
+                call.attached[key] = value
 
     def _finish_reasoning(self) -> None:
         """Finish the reasoning that is being streamed. `content` is sent back, `summary` is not."""
@@ -157,22 +170,38 @@ class ChatWire:
         elif text := self._reply.streamed("text"):
             self._reply.finish(assistant(text))
         for call in self._calls:
-            arguments = "".join(call.fragments)
-            self._reply.finish(
-                {"type": "function_call", "call_id": call.id, "name": call.name}
-                | {"arguments": arguments}
-            )
-        self._calls, self._call_at, self._attached = [], {}, {}
+            item = {"type": "function_call", "call_id": call.id, "name": call.name}
+            item["arguments"] = "".join(call.fragments)
+            self._reply.finish(item)
+        self._calls = []
+        self._call_by_index = {}
+        self._attached = {}
+
+
+def _starts_another_call(fragment: dict[str, Any], call: _Call) -> bool:
+    """Whether a fragment with the index of `call` begins a new call all the same.
+
+    Some servers number every call 0, or not at all, or give no ids.
+    """
+    function = fragment.get("function") or {}
+    if not function.get("name"):
+        return False
+    if fragment.get("id") and fragment["id"] != call.id:
+        return True
+    return bool(function.get("arguments")) and is_json_object("".join(call.fragments))
 
 
 def _join_detail(details: list[dict[str, Any]], piece: dict[str, Any]) -> None:
-    """Add a piece of OpenRouter's `reasoning_details`. A signature is of a whole text."""
+    """Add a piece of OpenRouter's `reasoning_details`.
+
+    The pieces of one text are joined, because its signature covers the whole text.
+    """
     last = details[-1] if details else {}
-    key = next(
-        (each for each in ("text", "summary") if piece.get("type") == f"reasoning.{each}"), None
-    )
-    if key and all(last.get(each) == piece.get(each) for each in ("type", "index")):
+    is_text = piece.get("type") in ("reasoning.text", "reasoning.summary")
+    if is_text and all(last.get(name) == piece.get(name) for name in ("type", "index")):
+        key = piece["type"].removeprefix("reasoning.")
         text = (last.get(key) or "") + (piece.get(key) or "")
-        last |= {name: value for name, value in piece.items() if value} | {key: text}
+        last |= {name: value for name, value in piece.items() if value}
+        last[key] = text
     else:
         details.append(dict(piece))

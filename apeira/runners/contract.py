@@ -13,10 +13,12 @@ from apeira.core.tools import Tool, ToolCall
 
 @dataclass(frozen=True, slots=True)
 class StepRequest:
-    """One model request. `options` override the runner's own.
+    """One request to a model, as a `prepare_step` hook sees it.
 
-    `own_call_ids` are those of the input's calls that this model made, and `failed_results` the
-    results that are errors. `is_paused` says that the server has asked to go on with its reply.
+    `options` override the runner's own. `own_call_ids` are the ids of the input's calls that this
+    model made, and `failed_results` the results that are errors. `has_missed_schema` says that an
+    earlier reply of this turn did not fit `output_schema`, and `is_paused` that the server has
+    asked to continue its last reply.
     """
 
     number: int
@@ -38,14 +40,16 @@ class TurnControl(Protocol):
     def has_queued_input(self) -> bool:
         """Whether input is waiting. If so, the runner is called again after it returns."""
 
-    def emit(self, event: AgentEvent) -> None: ...
+    def emit(self, event: AgentEvent) -> None:
+        """Deliver an event to the agent's listeners."""
 
     def add(
         self, item: AgentInput, meta: Mapping[str, Any] | None = None, entry_id: str | None = None
     ) -> None:
         """Add output to the history. It is written before the next tool runs or the turn ends."""
 
-    async def prepare_step(self, request: StepRequest) -> StepRequest: ...
+    async def prepare_step(self, request: StepRequest) -> StepRequest:
+        """Pass a request through the plugins' `prepare_step` hooks."""
 
     def note_model(self, name: str) -> None:
         """Record which model is being asked, so that it is known even if the request fails."""
@@ -57,7 +61,10 @@ class TurnControl(Protocol):
         model: str,
         ask: Callable[[StepRequest], Awaitable[None]],
     ) -> None:
-        """Pass `ask` the request as this model can read it, and less of it if that is refused."""
+        """Call `ask` with the request, repaired and without what only other models can read.
+
+        If the server refuses it, try again without earlier attachments or provider-specific items.
+        """
 
     def add_usage(self, usage: Usage) -> None:
         """Count the tokens of a request that gave no item to carry them."""
@@ -67,15 +74,16 @@ class TurnControl(Protocol):
     ) -> list[AgentFunctionCallOutputInput]:
         """Run calls already passed to `add` concurrently, storing each result as it arrives.
 
-        If one waits for approval, this raises to end the turn. Let that pass.
+        If one needs approval, this raises to end the turn. Do not catch that exception.
         """
 
-    async def finish_step(self, step: Step) -> None: ...
+    async def finish_step(self, step: Step) -> None:
+        """Emit `step.done`, and call the plugins' `on_step_finish` hooks."""
 
 
 @dataclass(frozen=True, slots=True)
 class RunnerContext:
-    """A runner's argument. `input` is ready to send, and was built from `entries`."""
+    """What a runner is called with. `input` is ready to send, and was built from `entries`."""
 
     input: Sequence[AgentInput]
     instructions: str

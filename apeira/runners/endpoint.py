@@ -26,7 +26,8 @@ DONE = object()
 """Stands for the `[DONE]` event."""
 
 _LONGEST_RETRY_WAIT = 60.0
-_TO_FIT = (
+_NUMBER = re.compile(r"\d+(\.\d+)?")
+_OVERFLOW_ADVICE = (
     "The conversation does not fit the model's context: "
     "go back to an earlier entry, or use a model with a larger one."
 )
@@ -39,6 +40,8 @@ _ADVICE = {
 
 
 class Endpoint:
+    """A model server's URL for one API, with the headers, timeout and retries to use for it."""
+
     def __init__(
         self,
         service: Service,
@@ -53,7 +56,8 @@ class Endpoint:
         base = _parse_url(base_url)
         self.host = base.netloc.decode()
         folder = base.path.rstrip("/").removesuffix(service.version_path) + service.version_path
-        self._service, self._url = service, base.copy_with(path=f"{folder}/{path}")
+        self._service = service
+        self._url = base.copy_with(path=f"{folder}/{path}")
         self._headers = {"content-type": "application/json", "accept": "text/event-stream"}
         self._headers |= service.headers(api_key)
         self._headers |= {name.lower(): value.strip() for name, value in headers.items()}
@@ -65,7 +69,8 @@ class Endpoint:
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[httpx.AsyncClient]:
         """Open a client for one turn, so that a runner needs no closing and works on any loop."""
-        service, has_key = self._service, self._headers.keys() & {"authorization", "x-api-key"}
+        service = self._service
+        has_key = "authorization" in self._headers or "x-api-key" in self._headers
         if self._url.host == httpx.URL(service.default_url).host and not has_key:
             raise ModelError(
                 f"No API key. Set {service.key_variable}, "
@@ -105,9 +110,10 @@ class Endpoint:
     def reported_failure(
         self, what: str, report: Any, advice: str = "", status: int | None = None
     ) -> ModelError:
+        """Build the error for a failure that the server has described in `report`."""
         what = f"{what}: {error_text(report) or 'no details'}"
         if is_overflow(report, status):
-            return ContextOverflowError(str(self.failure(what, _TO_FIT)), status)
+            return ContextOverflowError(str(self.failure(what, _OVERFLOW_ADVICE)), status)
         return self.failure(what, advice, status)
 
     def failure(self, what: str, advice: str = "", status: int | None = None) -> ModelError:
@@ -116,7 +122,9 @@ class Endpoint:
             # Match a short placeholder key, like "x", only as a whole word.
             edge = r"\b" if len(secret) < 8 else ""
             what = re.sub(edge + re.escape(secret) + edge, "[hidden]", what)
-        what = re.sub(r"\bsk-[\w*-]{4,}", "[hidden]", " ".join(what.split()))[:600].rstrip(".")
+        what = " ".join(what.split())
+        what = re.sub(r"\bsk-[\w*-]{4,}", "[hidden]", what)
+        what = what[:600].rstrip(".")
         return ModelError(f"The model server at {self.host} {what}. {advice}".strip(), status)
 
     def retry_waits(self) -> Iterator[float]:
@@ -192,15 +200,19 @@ def _reason(error: httpx.HTTPError) -> str:
 def _may_retry(response: httpx.Response) -> bool:
     if response.is_success:
         return False
-    if (verdict := response.headers.get("x-should-retry")) in ("true", "false"):
+    verdict = response.headers.get("x-should-retry")
+    if verdict in ("true", "false"):
         return bool(verdict == "true")
     return response.status_code in (408, 409, 429) or response.status_code >= 500
 
 
 def _requested_wait(headers: httpx.Headers, default: float) -> float:
-    if re.fullmatch(r"\d+(\.\d+)?", milliseconds := headers.get("retry-after-ms", "")):
+    """Return the seconds that the server asks to wait before a retry."""
+    milliseconds = headers.get("retry-after-ms", "")
+    if _NUMBER.fullmatch(milliseconds):
         return float(milliseconds) / 1000
-    if re.fullmatch(r"\d+(\.\d+)?", after := headers.get("retry-after", "")):
+    after = headers.get("retry-after", "")  # Seconds, or a date.
+    if _NUMBER.fullmatch(after):
         return float(after)
     try:
         return float(parsedate_to_datetime(after).timestamp() - time.time())

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -30,7 +30,7 @@ class Wire(Protocol):
     """Fields that some servers refuse and others need, and that a request can do either way."""
 
     any_tool: ClassVar[object]
-    """The `tool_choice` that forces a call, where servers may ignore a schema for the reply."""
+    """The `tool_choice` that forces a call, for servers that ignore a schema for the reply."""
 
     finished: bool
 
@@ -40,19 +40,22 @@ class Wire(Protocol):
     def encode(request: StepRequest, objected: set[str]) -> dict[str, Any]:
         """Encode a request, doing the opposite of the usual for the fields in `objected`."""
 
-    def decode(self, event: dict[str, Any]) -> None: ...
+    def decode(self, event: dict[str, Any]) -> None:
+        """Add one event of the stream to the reply."""
 
     def end(self) -> None:
-        """Take note of the event `[DONE]`."""
+        """Handle the event `[DONE]`."""
 
 
 @dataclass(frozen=True)
 class HttpModel:
+    """Implements `Model`, and learns which optional fields its server objects to."""
+
     name: str
     wire: type[Wire]
     endpoint: Endpoint
     options: Mapping[str, Any]
-    # For each schema of a reply, since a server may object to one and take the next.
+    # The fields objected to, by output schema, since a server may refuse one and take the next.
     _objected: dict[str, set[str]] = field(default_factory=dict, init=False)
 
     @property
@@ -83,14 +86,16 @@ class HttpModel:
             client, replace(request, input=asked, tools=[answer], options=options), forced
         )
         reply.usage, reply.billing = forced.usage, forced.billing
-        said: Sequence[Item] = forced.items or [assistant("")]
-        reply.finish(assistant(said[-1].get("arguments") or text_of(said[-1].get("content"))))
+        last: Item = forced.items[-1] if forced.items else assistant("")
+        reply.finish(assistant(last.get("arguments") or text_of(last.get("content"))))
         return None
 
     async def _respond(self, client: httpx.AsyncClient, request: StepRequest, reply: Reply) -> None:
         """Send a request. If the server objects to an optional field by name, try the other way."""
-        schema, tried = str(request.output_schema or ""), set[str]()
-        objected = usual = self._objected.get(schema, self._objected.get("", set()))
+        schema = str(request.output_schema or "")
+        usual = self._objected.get(schema, self._objected.get("", set()))
+        objected = usual
+        tried: set[str] = set()
         while True:
             try:
                 await self._stream(client, self._body(request, objected), reply)
@@ -100,10 +105,10 @@ class HttpModel:
                 if not name or error.status not in (400, 422):
                     raise
                 tried.add(name)
-                if self._body(request, objected) == self._body(
-                    request, objected := objected ^ {name}
-                ):
-                    raise
+                toggled = objected ^ {name}
+                if self._body(request, objected) == self._body(request, toggled):
+                    raise  # The request would be the same.
+                objected = toggled
             else:
                 if objected != usual:
                     self._objected[schema] = objected
@@ -114,7 +119,9 @@ class HttpModel:
         waits = self.endpoint.retry_waits()
         while report := await self._failure_of_stream(client, body, reply):
             status = None if reply.has_begun else implied_status(report)
-            if not (status and status >= 500 and (wait := next(waits, None))):
+            is_server_fault = status is not None and status >= 500
+            wait = next(waits, None) if is_server_fault else None
+            if wait is None:
                 raise self.endpoint.reported_failure("failed", report, status=status)
             await asyncio.sleep(wait)
 
@@ -141,6 +148,7 @@ class HttpModel:
         return None
 
     def _body(self, request: StepRequest, objected: set[str]) -> dict[str, Any]:
+        """Encode a request, and merge in the user's options. One of `None` removes its field."""
         options = {**self.options, **request.options}
         encoded = self.wire.encode(replace(request, options=options), objected)
         body = {"model": self.name, "stream": True, **encoded}

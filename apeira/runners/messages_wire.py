@@ -18,13 +18,18 @@ _MAX_TOKENS = 16_000  # The API has no default.
 _TOKENS_AFTER_THINKING = 4_000  # The limit must be above the budget for thinking.
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _STOP_REASONS = {
-    **dict.fromkeys(("end_turn", "tool_use", "stop_sequence"), "stop"),
-    **dict.fromkeys(("max_tokens", "model_context_window_exceeded"), "length"),
+    "end_turn": "stop",
+    "tool_use": "stop",
+    "stop_sequence": "stop",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
     "refusal": "content_filter",
 }
 
 
 class MessagesWire:
+    """Implements `Wire` for Anthropic's Messages API."""
+
     path: ClassVar[str] = "messages"
     service: ClassVar[Service] = ANTHROPIC
     optional_fields: ClassVar[tuple[str, ...]] = ("output_config", "cache_control", "tool_choice")
@@ -33,22 +38,26 @@ class MessagesWire:
     def __init__(self, reply: Reply) -> None:
         self.finished = False
         self._reply = reply
-        self._open: dict[int, tuple[dict[str, Any], list[str]]] = {}  # With fragments of JSON.
-        self._cited: list[dict[str, Any]] = []  # Blocks of the text that is streaming.
-        self._counts: dict[str, Any] = {}
+        # By index, each block that is streaming, with the fragments of its text or JSON.
+        self._open_blocks: dict[int, tuple[dict[str, Any], list[str]]] = {}
+        self._cited: list[dict[str, Any]] = []  # The current text's blocks that have citations.
+        self._usage: dict[str, Any] = {}
 
     @staticmethod
     def encode(request: StepRequest, objected: set[str]) -> dict[str, Any]:
-        leading = list(takewhile(lambda e: kind_of(e) in ("system", "developer"), request.input))
+        leading = list(takewhile(_is_instruction, request.input))
         texts = [request.instructions, *(text_of(dict(each)["content"]) for each in leading)]
         system: list[Item] = [{"type": "text", "text": each} for each in texts if each.strip()]
         messages = request_messages(request.input[len(leading) :], request)
         if "cache_control" not in objected:
-            # One mark keeps the tools and the instructions, and one all that has been said.
+            # One breakpoint caches the tools and instructions, and the other the conversation.
             for blocks in (system, messages[-1]["content"]):
                 if blocks and blocks[-1]["type"] not in ("thinking", "redacted_thinking"):
                     blocks[-1] = {**blocks[-1], **_CACHED}
-        schema = "output_config" not in objected and request.output_schema
+        output_config = None
+        if request.output_schema and "output_config" not in objected:
+            schema = output_schema(request.output_schema)
+            output_config = {"format": {"type": "json_schema", "schema": schema}}
         budget = (request.options.get("thinking") or {}).get("budget_tokens") or 0
         return {
             "max_tokens": max(_MAX_TOKENS, budget + _TOKENS_AFTER_THINKING),
@@ -62,28 +71,26 @@ class MessagesWire:
                 }
                 for each in request.tools
             ],
-            "output_config": {"format": {"type": "json_schema", "schema": output_schema(schema)}}
-            if schema
-            else None,
+            "output_config": output_config,
         }
 
     def decode(self, event: dict[str, Any]) -> None:
         match event.get("type"):
             case "message_start":
-                self._count(event["message"].get("usage"))
+                self._note_usage(event["message"].get("usage"))
             case "content_block_start":
                 self._start(event["index"], dict(event["content_block"]))
             case "content_block_delta":
-                self._take_delta(*self._open[event["index"]], event["delta"])
+                self._take_delta(*self._open_blocks[event["index"]], event["delta"])
             case "content_block_stop":
-                self._stop(*self._open.pop(event["index"]))
+                self._stop(*self._open_blocks.pop(event["index"]))
             case "message_delta":
-                self._count(event.get("usage"))
+                self._note_usage(event.get("usage"))
                 if reason := event["delta"].get("stop_reason"):
                     self._reply.stop_reason = _STOP_REASONS.get(reason, reason)
             case "message_stop":
                 self.finished = True
-                for block, fragments in self._open.values():
+                for block, fragments in self._open_blocks.values():
                     self._stop(block, fragments)
                 if self._reply.stop_reason in ("length", "content_filter"):
                     self._reply.finish_incomplete()
@@ -93,7 +100,7 @@ class MessagesWire:
         """Do nothing: only `message_stop` ends a reply."""
 
     def _start(self, index: int, block: dict[str, Any]) -> None:
-        self._open[index] = block, []
+        self._open_blocks[index] = block, []
         if block["type"] != "text":  # Citations split one text into several blocks.
             self._finish_text()
         if block["type"] == "tool_use":
@@ -141,9 +148,14 @@ class MessagesWire:
                 self._reply.finish({"type": CITATION, "block": block})
         self._cited = []
 
-    def _count(self, usage: dict[str, Any] | None) -> None:
-        self._counts |= {key: value for key, value in (usage or {}).items() if value}
-        tokens = anthropic_tokens(self._counts)
-        writes = tokens.pop("cache_write_tokens", 0), tokens.pop("cache_write_1h_tokens", 0)
-        self._reply.billing = billing_meta(*writes, speed=self._counts.get("speed"))
+    def _note_usage(self, usage: dict[str, Any] | None) -> None:
+        self._usage |= {key: value for key, value in (usage or {}).items() if value}
+        tokens = anthropic_tokens(self._usage)
+        writes = tokens.pop("cache_write_tokens", 0)
+        writes_1h = tokens.pop("cache_write_1h_tokens", 0)
+        self._reply.billing = billing_meta(writes, writes_1h, speed=self._usage.get("speed"))
         self._reply.usage = Usage(**tokens)
+
+
+def _is_instruction(item: Item) -> bool:
+    return kind_of(item) in ("system", "developer")

@@ -36,16 +36,19 @@ class Reply:
         self._emit = emit
         self._streamed: dict[str, list[str]] = {"text": [], "reasoning": []}
         self._started_calls: set[str] = set()
-        self._ids = defaultdict[str, str](lambda: str(uuid.uuid4()))  # Of the unfinished items.
+        # An item's entry id is made at its first event, so that all of its events can carry it.
+        self._unfinished_ids = defaultdict[str, str](lambda: str(uuid.uuid4()))
 
     @property
     def has_begun(self) -> bool:
-        return bool(self.items or self._ids)
+        return bool(self.items or self._unfinished_ids)
 
     def stream(self, kind: Literal["text", "reasoning"], delta: str) -> None:
+        """Add a piece of text or reasoning, and emit its event."""
         if not delta:
             return
-        is_text, id = kind == "text", self._ids[kind]
+        is_text = kind == "text"
+        id = self._unfinished_ids[kind]
         if not self._streamed[kind]:
             start: Literal["text.start", "reasoning.start"]
             start = "text.start" if is_text else "reasoning.start"
@@ -61,14 +64,15 @@ class Reply:
 
     def start_call(self, call_id: str, name: str) -> None:
         self._started_calls.add(call_id)
-        id = self._ids[f"call {call_id}"]
+        id = self._unfinished_ids[f"call {call_id}"]
         self._emit(
             events.ToolCallStart("tool-call.start", self._turn_id, call_id, name, entry_id=id)
         )
 
     def stream_arguments(self, call_id: str, delta: str) -> None:
         if delta:
-            delta, id = well_formed(delta), self._ids[f"call {call_id}"]
+            delta = well_formed(delta)
+            id = self._unfinished_ids[f"call {call_id}"]
             self._emit(
                 events.ToolCallDelta("tool-call.delta", self._turn_id, call_id, delta, entry_id=id)
             )
@@ -79,8 +83,14 @@ class Reply:
         check_input(item)
         self.items.append(cast(AgentInput, item))
         kind = kind_of(item)
-        key = {"assistant": "text", "function_call": f"call {item.get('call_id')}"}.get(kind, kind)
-        self.entry_ids.append(id := self._ids[key])
+        if kind == "assistant":
+            key = "text"
+        elif kind == "function_call":
+            key = f"call {item['call_id']}"
+        else:
+            key = kind
+        id = self._unfinished_ids[key]
+        self.entry_ids.append(id)
         match kind:
             case "assistant":
                 self._close("text", "text.done", text_of(item["content"]))
@@ -96,7 +106,7 @@ class Reply:
                         "tool-call.done", self._turn_id, call_id, name, arguments, entry_id=id
                     )
                 )
-        del self._ids[key]
+        del self._unfinished_ids[key]
 
     def finish_incomplete(self) -> None:
         """Add any unfinished text as a message with the status `incomplete`."""
@@ -112,5 +122,7 @@ class Reply:
         if not self._streamed[kind]:
             self.stream(kind, text)
         if self._streamed[kind]:
-            self._emit(events.TextDone(done, self._turn_id, text, entry_id=self._ids[kind]))
+            self._emit(
+                events.TextDone(done, self._turn_id, text, entry_id=self._unfinished_ids[kind])
+            )
             self._streamed[kind].clear()

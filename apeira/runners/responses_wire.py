@@ -20,6 +20,8 @@ _INTERRUPTED_OUTPUTS: dict[str, Item] = {
 
 
 class ResponsesWire:
+    """Implements `Wire` for the Responses API."""
+
     path: ClassVar[str] = "responses"
     service: ClassVar[Service] = OPENAI
     optional_fields: ClassVar[tuple[str, ...]] = ("json_schema", "tool_choice")
@@ -28,7 +30,7 @@ class ResponsesWire:
     def __init__(self, reply: Reply) -> None:
         self.finished = False
         self._reply = reply
-        self._call_ids: dict[str, str] = {}
+        self._call_ids: dict[str, str] = {}  # By the id of the call's item.
 
     @staticmethod
     def encode(request: StepRequest, objected: set[str]) -> dict[str, Any]:
@@ -81,13 +83,15 @@ class ResponsesWire:
     def _finish(self, response: dict[str, Any]) -> None:
         self.finished = True
         if usage := response.get("usage"):
+            input_details = usage.get("input_tokens_details") or {}
+            output_details = usage.get("output_tokens_details") or {}
             self._reply.usage = Usage(
-                usage.get("input_tokens") or 0,
-                usage.get("output_tokens") or 0,
-                (usage.get("input_tokens_details") or {}).get("cached_tokens") or 0,
-                (usage.get("output_tokens_details") or {}).get("reasoning_tokens") or 0,
+                input_tokens=usage.get("input_tokens") or 0,
+                output_tokens=usage.get("output_tokens") or 0,
+                cached_tokens=input_details.get("cached_tokens") or 0,
+                reasoning_tokens=output_details.get("reasoning_tokens") or 0,
             )
-            writes = (usage.get("input_tokens_details") or {}).get("cache_write_tokens")
+            writes = input_details.get("cache_write_tokens")
             self._reply.billing = billing_meta(writes, service_tier=response.get("service_tier"))
 
 
@@ -100,12 +104,7 @@ def _items(history: Sequence[Item]) -> Iterator[Item]:
     for index, item in enumerate(history):
         kind = kind_of(item)
         if kind == "reasoning":
-            following = (history[i] for i in range(index, len(history)))
-            next_item = next((each for each in following if kind_of(each) != "reasoning"), {})
-            # The server stores nothing, so reasoning with only an id cannot be sent back.
-            after_reasoning = bool(
-                next_item.get("id") if item.get("encrypted_content") else item.get("content")
-            )
+            after_reasoning = _can_send_reasoning(history, index)
             if not after_reasoning:
                 continue
         elif not from_model(item):
@@ -113,9 +112,23 @@ def _items(history: Sequence[Item]) -> Iterator[Item]:
         yield _encoded(item, after_reasoning)
 
 
+def _can_send_reasoning(history: Sequence[Item], index: int) -> bool:
+    """Whether the reasoning at `index` can be sent back to a server that has stored nothing.
+
+    It must have its content, or be encrypted and followed by an item with an id.
+    """
+    if not history[index].get("encrypted_content"):
+        return bool(history[index].get("content"))
+    for later in range(index + 1, len(history)):
+        if kind_of(history[later]) != "reasoning":
+            return bool(history[later].get("id"))
+    return False
+
+
 def _encoded(item: Item, with_id: bool) -> Item:
     """Give an item the fields that servers which check against OpenAI's types ask for."""
-    sent, kind = {"type": "message", **item}, kind_of(item)
+    sent = {"type": "message", **item}
+    kind = kind_of(item)
     if kind in ("assistant", "function_call") and not with_id:
         sent.pop("id", None)
     if kind == "assistant" and "id" not in sent:  # Only the plain form needs no id.
@@ -134,18 +147,17 @@ def _encoded(item: Item, with_id: bool) -> Item:
 
 def _paired(history: Sequence[Item]) -> Sequence[Item]:
     """Give an output to each call of a kind that `repair` does not know, or else drop the call."""
-    others = [e for e in history if not is_portable(e) and e.get("call_id")]
+    others = [item for item in history if not is_portable(item) and item.get("call_id")]
     calls = {each["call_id"] for each in others if each["type"].endswith("_call")}
     answered = {each["call_id"] for each in others if each["type"].endswith("_output")}
     if calls == answered:
         return history
+    unpaired = calls ^ answered
     paired: list[Item] = []
     for item in history:
-        if is_portable(item) or item.get("call_id") not in calls ^ answered:
+        if is_portable(item) or item.get("call_id") not in unpaired:
             paired.append(item)
         elif output := _INTERRUPTED_OUTPUTS.get(item["type"]):
-            paired += (
-                item,
-                {"type": f"{item['type']}_output", "call_id": item["call_id"], **output},
-            )
+            paired.append(item)
+            paired.append({"type": f"{item['type']}_output", "call_id": item["call_id"], **output})
     return paired

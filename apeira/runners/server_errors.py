@@ -1,4 +1,4 @@
-"""Reading the errors of model servers, which each give them another shape."""
+"""Read the errors of model servers, each of which gives them a different shape."""
 
 import re
 from contextlib import suppress
@@ -14,7 +14,8 @@ _OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 _OVERLOADED = {"overloaded_error": 529, "server_is_overloaded": 503}
-_TOO_LARGE, _RATE_LIMITED = 413, 429
+_TOO_LARGE = 413
+_RATE_LIMITED = 429
 
 
 def error_text(report: Any) -> str:
@@ -34,7 +35,7 @@ def error_text(report: Any) -> str:
 def is_overflow(report: Any, status: int | None) -> bool:
     """Whether an error says that the request was too large for the model."""
     codes = _codes(report)
-    if _RATE_LIMITED in (status, *codes):  # Tokens for each minute, in much the same words.
+    if _RATE_LIMITED in (status, *codes):  # A limit of tokens per minute is worded much the same.
         return False
     return _TOO_LARGE in (status, *codes) or bool(_OVERFLOW.search(f"{codes} {error_text(report)}"))
 
@@ -44,8 +45,10 @@ def implied_status(report: Any) -> int | None:
     for code in map(str, _codes(report)):
         if re.fullmatch(r"[45]\d\d", code):
             return int(code)
-        if status := 400 if code.startswith("invalid_") else _OVERLOADED.get(code):
-            return status
+        if code.startswith("invalid_"):
+            return 400
+        if code in _OVERLOADED:
+            return _OVERLOADED[code]
     return None
 
 

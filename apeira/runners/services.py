@@ -6,6 +6,11 @@ from typing import NamedTuple
 
 
 class Service(NamedTuple):
+    """A family of model APIs: its default address, its environment variables and its headers.
+
+    `headers` gives the headers for an API key, which may be empty.
+    """
+
     default_url: str
     url_variable: str
     key_variable: str
@@ -13,19 +18,31 @@ class Service(NamedTuple):
     version_path: str = ""  # Added to a base URL that lacks it.
 
     def base_url(self, given: str | None) -> str:
+        """Return the given URL, or else the environment's, or else the default."""
         return given or os.environ.get(self.url_variable) or self.default_url
 
 
+def _openai_headers(key: str) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def _anthropic_headers(key: str) -> dict[str, str]:
+    headers = {"anthropic-version": "2023-06-01"}
+    if key:
+        headers["x-api-key"] = key
+    return headers
+
+
 OPENAI = Service(
-    "https://api.openai.com/v1",
-    "OPENAI_BASE_URL",
-    "OPENAI_API_KEY",
-    lambda key: {"authorization": f"Bearer {key}"} if key else {},
+    default_url="https://api.openai.com/v1",
+    url_variable="OPENAI_BASE_URL",
+    key_variable="OPENAI_API_KEY",
+    headers=_openai_headers,
 )
 ANTHROPIC = Service(
-    "https://api.anthropic.com",
-    "ANTHROPIC_BASE_URL",
-    "ANTHROPIC_API_KEY",
-    lambda key: {"anthropic-version": "2023-06-01", **({"x-api-key": key} if key else {})},
-    "/v1",
+    default_url="https://api.anthropic.com",
+    url_variable="ANTHROPIC_BASE_URL",
+    key_variable="ANTHROPIC_API_KEY",
+    headers=_anthropic_headers,
+    version_path="/v1",
 )

@@ -11,7 +11,7 @@ from apeira.core.inputs import is_portable
 from apeira.core.results import RunnerResult, Step, Usage
 from apeira.core.tools import ToolCall
 from apeira.core.values import is_json_object
-from apeira.runners.contract import RunnerContext, StepRequest
+from apeira.runners.contract import RunnerContext, StepRequest, TurnControl
 from apeira.runners.reply import Reply
 
 StopCondition = Callable[[Sequence[Step]], bool]
@@ -19,11 +19,13 @@ Respond = Callable[[StepRequest, Reply], Awaitable[None]]
 
 
 def step_count(limit: int) -> StopCondition:
-    """Stop after `limit` model requests."""
+    """Make a `stop_when` condition that stops a runner after `limit` model requests."""
     return lambda steps: len(steps) >= limit
 
 
 class Model(Protocol):
+    """What the step loop needs from a model. `connect` gives a function that streams a reply."""
+
     @property
     def name(self) -> str: ...
 
@@ -36,6 +38,8 @@ class Model(Protocol):
 
 @dataclass(frozen=True)
 class StepRunner:
+    """A runner that asks its model, and runs the tools it calls, until it has no more calls."""
+
     model: Model
     stop_when: StopCondition | None = None
 
@@ -47,13 +51,12 @@ class StepRunner:
         async with self.model.connect() as respond:
             while stop_reason is None:
                 request = StepRequest(
-                    len(steps) + 1,
-                    [*history],
-                    context.instructions,
-                    context.tools,
-                    {},
-                    context.output_schema,
-                    context.has_missed_schema,
+                    number=len(steps) + 1,
+                    input=history.copy(),
+                    instructions=context.instructions,
+                    tools=context.tools,
+                    output_schema=context.output_schema,
+                    has_missed_schema=context.has_missed_schema,
                     is_paused=_is_paused(steps),
                 )
                 steps.append(await self._step(context, respond, request))
@@ -69,23 +72,16 @@ class StepRunner:
     async def _step(self, context: RunnerContext, respond: Respond, request: StepRequest) -> Step:
         turn = context.turn
         request = await turn.prepare_step(request)
-        provider, model = self.model.provider, request.options.get("model", self.model.name)
+        provider = self.model.provider
+        model = request.options.get("model", self.model.name)
         turn.note_model(model)
         turn.emit(events.Signal("step.start", context.turn_id))
         reply = Reply(context.turn_id, turn.emit)
         try:
             await turn.send(request, provider, model, lambda sent: respond(sent, reply))
-        finally:
+        finally:  # What has arrived is kept, even after a failure or an abort.
             reply.finish_incomplete()
-            for item, id in zip(reply.items, reply.entry_ids, strict=True):
-                meta: dict[str, Any] = {"model": model}
-                if not is_portable(item):
-                    meta["provider"] = provider
-                if reply.usage and item is reply.items[-1]:
-                    meta |= {"usage": asdict(reply.usage), **reply.billing}
-                turn.add(item, meta, id)
-            if reply.usage and not reply.items:
-                turn.add_usage(reply.usage)
+            _add_to_history(turn, reply, provider, model)
 
         calls = _calls_in(reply)
         try:
@@ -98,6 +94,19 @@ class StepRunner:
         step = Step(request.number, [*reply.items, *results], reply.usage, stop_reason)
         await turn.finish_step(step)
         return step
+
+
+def _add_to_history(turn: TurnControl, reply: Reply, provider: str, model: str) -> None:
+    """Add a reply's items with their meta. The last one carries the request's tokens."""
+    for item, id in zip(reply.items, reply.entry_ids, strict=True):
+        meta: dict[str, Any] = {"model": model}
+        if not is_portable(item):
+            meta["provider"] = provider
+        if reply.usage and item is reply.items[-1]:
+            meta |= {"usage": asdict(reply.usage), **reply.billing}
+        turn.add(item, meta, id)
+    if reply.usage and not reply.items:
+        turn.add_usage(reply.usage)
 
 
 def _calls_in(reply: Reply) -> list[ToolCall]:
