@@ -32,9 +32,11 @@ class BranchStorage(BuiltInStorage):
 
     @property
     def conversation(self) -> str | None:
-        shared, position = self._cursor.shared, self._cursor.position
+        if not self._cursor.shared:
+            return None
+        position = self._cursor.position
         folder = position.rpartition("/")[0] if isinstance(position, str) else ""
-        return shared.conversation_name(folder) if shared else None
+        return self._cursor.shared.conversation_name(folder)
 
     async def append(self, *entries: AgentEntry, after: str | EllipsisType | None = ...) -> None:
         """Add all of the entries or none.
@@ -58,6 +60,7 @@ class BranchStorage(BuiltInStorage):
         await self._cursor.update(rule)
 
     async def read(self) -> list[AgentEntry]:
+        """Return the entries of the current branch."""
         return await self._cursor.read(self._cursor.read_cache.entries)
 
     async def read_shared(self) -> SharedEntries:
@@ -102,8 +105,10 @@ class SessionPlugin:
 
     async def stop(self, agent: Agent) -> None:
         self._agents.discard(agent)
-        if self._watching and not self._agents and self._watching.cancel():
-            await asyncio.wait([self._watching])
+        if self._watching and not self._agents:
+            was_running = self._watching.cancel()
+            if was_running:
+                await asyncio.wait([self._watching])
 
     async def _watch(self, history: SharedHistory) -> None:
         try:

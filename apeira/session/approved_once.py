@@ -10,6 +10,7 @@ from apeira.session.nodes import Node, nodes_of
 
 
 def is_approval(record: Record) -> bool:
+    """Whether a record is a person's approval of a tool call."""
     return _status(record) == "approved"
 
 
@@ -32,13 +33,15 @@ def _approved_requests(
     parent: Node | None, records: Sequence[Record]
 ) -> Iterator[tuple[str, Record]]:
     """Pair each approval with the origin of its request, which every fork and copy shares."""
-    for at, record in enumerate(records):
-        if is_approval(record):
-            earlier = chain(reversed(records[:at]), parent.latest_first() if parent else ())
-            requests = (each for each in earlier if _status(each) == "requested")
-            call_id = record.value.get("callId")
-            if request := next((e for e in requests if e.value.get("callId") == call_id), None):
-                yield request.origin, record
+    for index, record in enumerate(records):
+        if not is_approval(record):
+            continue
+        call_id = record.value.get("callId")
+        ancestors = parent.latest_first() if parent else ()
+        for earlier in chain(reversed(records[:index]), ancestors):
+            if _status(earlier) == "requested" and earlier.value.get("callId") == call_id:
+                yield earlier.origin, record
+                break
 
 
 def _status(record: Record) -> object:

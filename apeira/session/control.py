@@ -15,14 +15,21 @@ Control = tuple[str, dict[str, Any]]
 
 
 def for_branch(name: str, tip: Node | None) -> Control:
+    """Return the type and data of the entry that moves a branch, or with no tip deletes it."""
     if tip is None:
         return DELETE, {"name": name}
-    return REF, {"name": name, **({"targetId": tip.target_id} if tip.target_id else {})}
+    data = {"name": name}
+    if tip.target_id:
+        data["targetId"] = tip.target_id
+    return REF, data
 
 
 def for_head(head: Position) -> Control:
+    """Return the type and data of the entry that records a checkout."""
     if isinstance(head, str):
         target = {"type": "ref", "name": head}
+    elif head.target_id:
+        target = {"type": "id", "id": head.target_id}
     else:
-        target = {"type": "id", "id": head.target_id} if head.target_id else {"type": "empty"}
+        target = {"type": "empty"}
     return CHECKOUT, {"target": target}

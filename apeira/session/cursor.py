@@ -67,6 +67,7 @@ class Cursor:
             self.shared.attach(self)
 
     async def query(self, look: Callable[[View, Position], T]) -> T:
+        """Call `look` with a snapshot of the history and the session's position in it."""
         async with self._lock:
             return await self._query(look)
 
@@ -75,7 +76,8 @@ class Cursor:
 
         def look(view: View, here: Position) -> T:
             tip = tip_of(view, here)
-            self._known_tip = self._known_tip or tip.key
+            if not self._known_tip:
+                self._known_tip = tip.key
             return take(tip)
 
         return await self.query(look)
@@ -98,12 +100,16 @@ class Cursor:
         if self._known_tip is None or self._in_turn:
             return
         with _logging_errors():
-            if (await self.query(current_tip)).key == self._known_tip:
+            tip = await self.query(current_tip)
+            if tip.key == self._known_tip:
                 return
             async with self._agents_paused(), self._lock:
+                # Check again: a turn or a write may have begun while this waited for the locks.
                 if self._in_turn:
                     self._follow_deferred = True
-                elif (await self._query(current_tip)).key != self._known_tip:
+                    return
+                tip = await self._query(current_tip)
+                if tip.key != self._known_tip:
                     await self._announce("update")
 
     async def apply_deferred_pull(self) -> None:
@@ -138,6 +144,7 @@ class Cursor:
                 self._in_turn = False
 
     async def _claim(self, position: Position, until: ExitStack) -> bool:
+        """Try to lock a position's branch until the stack is closed. Return whether to go ahead."""
         release = await self._history.claim(position if isinstance(position, str) else DETACHED)
         if release:
             until.callback(release)
@@ -171,6 +178,7 @@ class Cursor:
 
     async def _query(self, look: Callable[[View, Position], T]) -> T:
         def look_here(view: View) -> tuple[Position, bool, T]:
+            """Return the position, whether its branch is unborn, and what `look` has found."""
             name = str(self._default_ref)
             here = self.position or rules.starting_position(view, self._default_ref)
             if here is None or (self._is_unborn and not view.branch(name)):
@@ -187,13 +195,10 @@ class Cursor:
 
     async def _update(self, rule: Rule) -> Change:
         if self.position is None or self._is_unborn:
-            # Try the rule first, so that one that fails or changes nothing creates no branch.
-            trial = await self._query(
-                lambda view, here: rule(view, here) if isinstance(view, WithUnbornBranch) else None
-            )
-            if trial and trial.is_empty:
-                return trial
-            if trial:
+            trial = await self._query(partial(_try_if_unborn, rule))
+            if trial is not None:
+                if trial.is_empty:
+                    return trial
                 await self._history.update(partial(rules.start, name=str(self.position)))
                 self._is_unborn = False
         assert self.position is not None
@@ -201,9 +206,11 @@ class Cursor:
         change = await self._history.update(partial(self._apply, rule, attempt))
         here = attempt.position
         self.position = change.position or here
-        if isinstance(here, str) and (moved := change.branches.get(here)) and moved.key:
+        moved = change.branches.get(here) if isinstance(here, str) else None
+        if moved and moved.key:
             self._last_seen = {here: moved.key}
-        if attempt.follows_known_tip and (tip := change.tip):
+        tip = change.tip
+        if attempt.follows_known_tip and tip:
             self._known_tip = tip.key
         return change
 
@@ -223,9 +230,15 @@ class Cursor:
     def _locate(self, view: View, here: Position) -> Position:
         """Follow the position through renames, and note where its branch is now."""
         here = view.follow_renames(here, self._last_seen.get(here))
-        if isinstance(here, str) and (key := view.tip_key(here)) is not None:
+        key = view.tip_key(here) if isinstance(here, str) else None
+        if key is not None:
             self._last_seen = {here: key}
         return here
+
+
+def _try_if_unborn(rule: Rule, view: View, here: Position) -> Change | None:
+    """Try a rule before its branch is created, so that a failure or a no-op creates none."""
+    return rule(view, here) if isinstance(view, WithUnbornBranch) else None
 
 
 @contextmanager

@@ -33,6 +33,8 @@ async def as_json_lines(selection: rules.Selection) -> bytes:
 
 
 class FlatHistory:
+    """Implements `History` for a flat log: an append-only list of entries and control entries."""
+
     def __init__(self, storage: AgentStorage) -> None:
         self._log = storage if isinstance(storage, Log) else StorageAdapter(storage)
         self._replay: Replay | None = None
@@ -53,7 +55,8 @@ class FlatHistory:
         return await self._log.claim(branch)
 
     def _view(self, log: LogLines) -> Replay:
-        replay, self._replay = self._replay, None  # One that fails halfway is not reused.
+        replay = self._replay
+        self._replay = None  # A replay that fails halfway must not be reused.
         if replay is None or not replay.continues(log):
             replay = Replay(log)
         replay.read_new_lines()
@@ -72,18 +75,19 @@ class _NewLines:
 
     def store(self, parent: Node, node: Node) -> Node:
         """Give a node its key. Entries already in the log get new ids, as an id has one parent."""
-        group = tuple(
-            record.copied_as(str(uuid.uuid4()))
-            if record.id in self._view.log.by_id or record.id in self._ids
-            else record
-            for record in node.records
-        )
+        records = []
+        for record in node.records:
+            if record.id in self._view.log.by_id or record.id in self._ids:
+                record = record.copied_as(str(uuid.uuid4()))
+            records.append(record)
+        group = tuple(records)
         self._ids.update(record.id for record in group)
         stored = node_in_log(parent, group)
         self._unwritten.add(stored)
         return stored
 
     def lines(self, change: Change) -> list[LogLine]:
+        """Return the lines for a change whose nodes have all been passed to `store`."""
         for name, tip in change.branches.items():
             self._write(change, control.for_branch(name, tip), tip)
         head = change.head
@@ -96,10 +100,13 @@ class _NewLines:
 
     def _write(self, change: Change, described: control.Control, tip: Node | None) -> None:
         type, data = described
-        data = {**data, "operation": change.operation, **(self._write_path(tip) if tip else {})}
+        data = {**data, "operation": change.operation}
+        if tip:
+            data |= self._write_path(tip)
         self._lines.append(LogLine.of(entry(type, data)))
 
     def _write_path(self, tip: Node) -> dict[str, Any]:
+        """Add lines for the unwritten nodes up to `tip`. Return the fields that describe them."""
         new: list[Node] = []
         base = tip
         while base in self._unwritten and base.parent:
@@ -111,4 +118,6 @@ class _NewLines:
         new.reverse()
         self._lines += (LogLine(*pair) for node in new for pair in node.with_parent_ids())
         steps = [[record.id for record in node.records] for node in new]
-        return {"tip": tip.key, **({"after": base.key, "steps": steps} if new else {})}
+        if not new:
+            return {"tip": tip.key}
+        return {"tip": tip.key, "after": base.key, "steps": steps}

@@ -40,10 +40,11 @@ class View(Protocol):
     def head(self) -> Position | None:
         """Return the recorded head, where the next session starts."""
 
-    def names(self) -> list[str]: ...
+    def names(self) -> list[str]:
+        """List the local branches."""
 
     def own_names(self) -> list[str]:
-        """List the branches with no `/`, and on Git the remote-only ones too: one conversation."""
+        """List one conversation's branches: those with no `/`, on Git even if remote-only."""
 
     def branch(self, name: str) -> Node | None:
         """Return a branch's tip. On Git this finds remote-only branches too, unlike `names`."""
@@ -87,15 +88,20 @@ class Change:
 
     @property
     def head(self) -> Position | None:
-        return self.new_head or (self.position if self.records_head else None)
+        """Where the next session starts, or `None` if the change leaves that as it is."""
+        if self.new_head:
+            return self.new_head
+        return self.position if self.records_head else None
 
     @property
     def tip(self) -> Node | None:
         """The new tip after an append, a rebase or a merge."""
-        return next(iter(self.branches.values() or self.keep), None)
+        tips = self.branches.values() if self.branches else self.keep
+        return next(iter(tips), None)
 
     @property
     def is_empty(self) -> bool:
+        """Whether the change leaves the history as it is."""
         return not self.branches and not self.keep and self.head is None
 
     def stored(self, write: Callable[[Node, Node], Node]) -> "Change":
@@ -110,24 +116,30 @@ class Change:
                 tip = tip.parent
             tip = done.get(tip, tip)
             for node in reversed(new):
-                tip = done[node] = write(tip, node) if node.records else tip
+                if node.records:
+                    tip = write(tip, node)
+                done[node] = tip
             return tip
 
         # Store the position first, so that it keeps its ids if a flat log has to copy entries.
-        here = self.branches.get(self.position) if isinstance(self.position, str) else self.position
-        here = here and store(here)
+        position = self.position
+        if isinstance(position, Node):
+            position = store(position)
+        elif position is not None:
+            own_tip = self.branches.get(position)
+            if own_tip:
+                store(own_tip)
+        branches = {name: store(tip) if tip else None for name, tip in self.branches.items()}
         return replace(
-            self,
-            branches={name: tip and store(tip) for name, tip in self.branches.items()},
-            keep=tuple(map(store, self.keep)),
-            position=here if isinstance(self.position, Node) else self.position,
+            self, branches=branches, keep=tuple(map(store, self.keep)), position=position
         )
 
 
 class History(Protocol):
     """A store's back end: consistent reads, atomic updates and branch locks."""
 
-    async def query(self, look: Callable[[View], T]) -> T: ...
+    async def query(self, look: Callable[[View], T]) -> T:
+        """Call `look` with a consistent snapshot, and return its result."""
 
     async def update(self, rule: Callable[[View], Change]) -> Change:
         """Apply a rule with no other writer in between, and return its change as stored.
@@ -144,14 +156,16 @@ class Store(Protocol):
     """A storage that exposes its `History` as `backend`, apart from its user-facing methods."""
 
     @property
-    def backend(self) -> History: ...
+    def backend(self) -> History:
+        """The history that sessions on this store read and change."""
 
 
 class Follower(Protocol):
     """A session, as seen by a history that notifies it of outside changes."""
 
     @property
-    def position(self) -> Position | None: ...
+    def position(self) -> Position | None:
+        """Where the session is, or `None` before its first read or write."""
 
     async def finish_writes(self) -> None:
         """Finish the writes that are under way in the background."""
@@ -164,7 +178,8 @@ class Follower(Protocol):
 class SharedHistory(Protocol):
     """A history that pulls and other processes can change, and that can be watched."""
 
-    def attach(self, follower: Follower) -> None: ...
+    def attach(self, follower: Follower) -> None:
+        """Register a session, to be told when a pull changes its branch."""
 
     def conversation_name(self, folder: str) -> str:
         """Return the whole name of the conversation whose branches are in a folder, or in none."""

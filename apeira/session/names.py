@@ -13,10 +13,12 @@ _FORBIDDEN = re.compile(
 
 
 def is_valid_name(name: str) -> bool:
+    """Whether a name can be a branch's, by Git's rules and a limit on its length."""
     return not _FORBIDDEN.search(name) and 0 < len(name.encode()) <= _MAX_BYTES
 
 
 def check_name(name: str, kind: str = "branch") -> None:
+    """Raise `invalid_ref` unless the name is valid. `kind` says what it names, for the message."""
     if not is_valid_name(name):
         raise SessionError(
             "invalid_ref",
@@ -30,15 +32,20 @@ def check_free(name: str, taken: list[str]) -> None:
     for other in taken:
         if other == name:
             raise SessionError("exists", f"The branch {name!r} exists. Choose another name.")
-        differing = [
-            (a, b) for a, b in zip(name.split("/"), other.split("/"), strict=False) if a != b
-        ]
-        if not differing or fold_case(differing[0][0]) == fold_case(differing[0][1]):
+        if _collide(name, other):
             raise SessionError(
                 "exists",
                 f"The branch {name!r} conflicts with {other!r}: one is a folder of the "
                 "other, or they differ only in case. Choose another name.",
             )
+
+
+def _collide(name: str, other: str) -> bool:
+    """Whether one name is a folder of the other, or they first differ only in case."""
+    for part, other_part in zip(name.split("/"), other.split("/"), strict=False):
+        if part != other_part:
+            return fold_case(part) == fold_case(other_part)
+    return True
 
 
 def fold_case(part: str) -> str:

@@ -10,7 +10,7 @@ Group = tuple[Record, ...]
 
 
 class Node:
-    """At most one entry, plus the events stored with it. On Git, one commit.
+    """One point in a history: at most one entry, plus the events stored with it. On Git, a commit.
 
     `key` is the storage's id for the node, and `None` until it is stored.
     `target_id` is the id of the last entry up to here that is not an event.
@@ -30,6 +30,7 @@ class Node:
                 self.target_id = record.id
 
     def extended(self, groups: Iterable[Group]) -> "Node":
+        """Return the new tip after adding one unstored node for each group."""
         tip = self
         for group in groups:
             tip = Node(tip, group)
@@ -43,21 +44,28 @@ class Node:
             node = node.parent
 
     def path(self) -> list["Node"]:
-        nodes = [node := self]
+        """List the nodes from the root to this one."""
+        node = self
+        nodes = [node]
         while node.parent:
-            nodes.append(node := node.parent)
+            node = node.parent
+            nodes.append(node)
         return nodes[::-1]
 
     def all_records(self) -> list[Record]:
+        """List the records from the root to here, oldest first."""
         return [record for node in self.path() for record in node.records]
 
     def latest_first(self) -> Iterator[Record]:
+        """Yield the records from here back to the root."""
         return (record for node in self.ancestry() for record in reversed(node.records))
 
     def since(self, ancestor: object) -> list["Node"] | None:
         """List the nodes after `ancestor`, oldest first. `None` if it is no ancestor."""
         nodes = list(takewhile(lambda node: node is not ancestor, self.ancestry()))
-        return None if nodes and nodes[-1].parent is None else nodes[::-1]
+        if nodes and nodes[-1].parent is None:  # The search has passed the root.
+            return None
+        return nodes[::-1]
 
     def with_parent_ids(self) -> Iterator[tuple[Record, str | None]]:
         """Yield each of this node's records with the id of the last non-event before it."""
@@ -68,6 +76,7 @@ class Node:
                 parent_id = record.id
 
     def entries(self) -> list[AgentEntry]:
+        """Parse the records from the root to here into new entries."""
         return entries_of(self.path())
 
     def origins(self) -> list[str]:
@@ -75,9 +84,11 @@ class Node:
         return [record.origin for record in self.all_records() if not record.is_event]
 
     def last(self, type: str) -> Record | None:
+        """Return the latest record of this type up to here, if there is one."""
         return next((record for record in self.latest_first() if record.type == type), None)
 
     def descends_from(self, other: "Node") -> bool:
+        """Whether `other` is stored, and is this node or one of its ancestors."""
         return other.key is not None and any(node.key == other.key for node in self.ancestry())
 
 
@@ -90,9 +101,12 @@ def grouped(records: Sequence[Record]) -> list[Group]:
     """Split records into one group per entry. Events join the next entry, else the previous one."""
     if len(records) == 1:
         return [tuple(records)]
+    if not records:
+        return []
     ends = [index + 1 for index, record in enumerate(records) if not record.is_event]
-    ends[-1:] = [len(records)] if records else []
-    return [tuple(records[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
+    ends = [*ends[:-1], len(records)]  # The last group takes any trailing events.
+    starts = [0, *ends[:-1]]
+    return [tuple(records[start:end]) for start, end in zip(starts, ends, strict=True)]
 
 
 def nodes_of(tips: Iterable[Node], seen: set[Node] | None = None) -> list[Node]:

@@ -10,6 +10,7 @@ from apeira.core.records import Record
 
 def page(latest_first: Iterator[Record], limit: int | None, before: str | None) -> list[AgentEntry]:
     """Return, oldest first, the `limit` entries that precede the entry `before`, or the end."""
+    # Each step below consumes more of the one iterator.
     if before is not None and not any(each.id == before for each in latest_first):
         raise SessionError("not_found", f"There is no entry {before!r} on this branch.")
     records = list(islice(latest_first, limit))
@@ -17,5 +18,6 @@ def page(latest_first: Iterator[Record], limit: int | None, before: str | None) 
     entries = []
     for record in reversed(records):
         entries.append(record.to_entry(parent_id))
-        parent_id = parent_id if record.is_event else record.id
+        if not record.is_event:
+            parent_id = record.id
     return entries

@@ -7,7 +7,7 @@ from apeira.core.model_input import ModelInput
 from apeira.session.nodes import Node, entries_of
 from apeira.storage.protocols import SharedEntries
 
-# Each goes with its node, when the store drops that to save memory or after an erasure.
+# Weak, so that entries are freed when the store drops their node to save memory, or on an erasure.
 _by_tip: WeakKeyDictionary[Node, SharedEntries] = WeakKeyDictionary()
 _lock = threading.Lock()
 
@@ -18,10 +18,13 @@ def shared_entries(tip: Node) -> SharedEntries:
     known = None
     with _lock:
         for node in tip.ancestry():
-            if (known := _by_tip.pop(node, None)) is not None:
+            known = _by_tip.pop(node, None)
+            if known is not None:
                 break
             new.append(node)
-    entries, model_input = known or ([], ModelInput())
+    if known is None:
+        known = SharedEntries([], ModelInput())
+    entries, model_input = known
     entries += entries_of(reversed(new))
     result = SharedEntries(entries[:], model_input)
     with _lock:

@@ -23,26 +23,29 @@ class ReadCache:
         self._clear()
 
     def inputs(self, tip: Node) -> list[AgentInput]:
+        """Return copies of the data of the `input` entries up to `tip`."""
         if not self._extend_to(tip):
             return [orjson.loads(each.data) for each in tip.all_records() if each.type == "input"]
-        return list(compress(self._data.copy(), map("input".__eq__, self._types)))
+        is_input = map("input".__eq__, self._types)
+        return list(compress(self._data.copy(), is_input))
 
     def entries(self, tip: Node) -> list[AgentEntry]:
+        """Return copies of the entries up to `tip`."""
         if not self._extend_to(tip):
             return tip.entries()
         # Filled column by column: a frozen dataclass's own constructor is slow.
         entries = list(map(object.__new__, repeat(AgentEntry, len(self._ids))))
-        data, meta = self._data.copy(), self._meta.copy()
-        columns: list[list[Any]] = [
+        columns: list[list[Any]] = [  # In the order of the dataclass's fields.
             self._ids,
             self._types,
-            data,
+            self._data.copy(),
             self._times,
             self._parent_ids,
-            meta,
+            self._meta.copy(),
         ]
         for field, column in zip(fields(AgentEntry), columns, strict=True):
-            _exhaust(map(getattr(AgentEntry, field.name).__set__, entries, column))
+            set_slot = getattr(AgentEntry, field.name).__set__
+            _exhaust(map(set_slot, entries, column))
         return entries
 
     def _extend_to(self, tip: Node) -> bool:
@@ -55,8 +58,10 @@ class ReadCache:
         if new is None:
             self._clear()
             return False
-        for each in new if self._ids else tip.path():
-            for record, parent_id in each.with_parent_ids():
+        if not self._ids:  # The first read was not cached.
+            new = tip.path()
+        for node in new:
+            for record, parent_id in node.with_parent_ids():
                 self._ids.append(record.id)
                 self._types.append(sys.intern(record.type))
                 self._times.append(record.timestamp)
@@ -70,8 +75,10 @@ class ReadCache:
         self._types: list[str] = []
         self._times: list[int] = []
         self._parent_ids: list[str | None] = []
-        self._data, self._meta = JsonCopier(), JsonCopier()
+        self._data = JsonCopier()
+        self._meta = JsonCopier()
 
 
 def _exhaust(calls: Iterable[object]) -> None:
+    """Run an iterator to its end, faster than a `for` loop does."""
     deque(calls, maxlen=0)

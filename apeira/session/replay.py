@@ -17,7 +17,7 @@ from apeira.storage.log import LogLine, LogLines
 
 
 class Replay:
-    """A `View` of a flat log. A node's key is the id of its last record."""
+    """A `View` of a flat log, built by replaying it. A node's key is the id of its last record."""
 
     def __init__(self, log: LogLines) -> None:
         self.log = log
@@ -33,42 +33,55 @@ class Replay:
         self._last_control: dict[str, Any] | None = None
 
     def head(self) -> Position | None:
+        """Return the recorded head, where the next session starts."""
         return self._head
 
     def names(self) -> list[str]:
+        """List the branches."""
         return list(self._branches)
 
     def own_names(self) -> list[str]:
+        """List the branches that have no `/` in their names."""
         return [name for name in self._branches if "/" not in name]
 
     def branch(self, name: str) -> Node | None:
+        """Return a branch's tip, or `None` if there is no such branch."""
         return self._branches.get(name)
 
     def tip_key(self, name: str) -> str | None:
+        """Return the key of a branch's tip, or `None` if there is no such branch."""
         return self._branches[name].key if name in self._branches else None
 
     def latest_first(self, name: str) -> Iterator[Record]:
+        """Yield a branch's records from its end."""
         return self._branches[name].latest_first()
 
     def follow_renames(self, position: Position, last_key: str | None = None) -> Position:
+        """Return the present name of a renamed branch, and any other position as it is."""
         return self._renamed.get(position, position) if isinstance(position, str) else position
 
     def with_authors(self, tip: Node, nodes: Sequence[Node]) -> list[Group]:
+        """Return the nodes' records, which in a flat log hold their own authors."""
         return [node.records for node in nodes]
 
     def prepare_for_storage(self, record: Record) -> Record:
+        """Return the record as it is, since a flat log redacts nothing."""
         return record
 
     def kept(self) -> Iterable[Node]:
+        """Return every tip in the log, whether or not a branch leads to it."""
         return self._leaves
 
     def revisions(self, text: str) -> list[Node]:
+        """Return nothing, since a flat log has no tags or commits."""
         return []
 
     def may_hold(self, origin: str) -> bool:
+        """Whether any entry in the log has this origin or id."""
         return origin in self._origins or origin in self._nodes
 
     def holds(self, node: Node) -> bool:
+        """Whether a node is stored in this log."""
         return node.key in self._nodes
 
     def continues(self, log: LogLines) -> bool:
@@ -79,6 +92,7 @@ class Replay:
         return log is self.log and (self._last_control is not None or self._lines_read == len(log))
 
     def read_new_lines(self) -> None:
+        """Apply the lines that the log has gained since the last call, or raise `corrupt`."""
         pending: dict[str, LogLine] = {}
         record = None
         try:
@@ -92,17 +106,20 @@ class Replay:
             self._infer(pending.values(), may_be_plain=True)
         except (KeyError, TypeError, AttributeError) as error:
             fault = f"lacks {error}" if isinstance(error, KeyError) else "has a malformed line"
+            last_id = record.id if record else None
             raise SessionError(
                 "corrupt",
-                f"The log {fault}, at or before its entry {record and record.id}. "
+                f"The log {fault}, at or before its entry {last_id}. "
                 "Restore the missing line, or remove the lines from that entry on.",
             ) from None
         self._lines_read = len(self.log)
 
     def _apply(self, type: str, data: dict[str, Any], pending: dict[str, LogLine]) -> None:
+        """Apply a control entry. `pending` holds the entries since the previous one, by id."""
         steps = [tuple(pending.pop(id).record for id in ids) for ids in data.get("steps", ())]
         self._infer(pending.values(), may_be_plain="operation" in data)
-        previous, self._last_control = self._last_control, data
+        previous = self._last_control
+        self._last_control = data
         node = self._nodes[data.get("after", "")]
         for group in steps:
             node = self._add(node, group)
@@ -117,18 +134,20 @@ class Replay:
             case control.DELETE:
                 self._branches.pop(data["name"], None)
                 if previous and data.get("operation") == "rename":
+                    # A rename is logged as the new branch, followed by the old one's deletion.
                     earlier = [old for old, new in self._renamed.items() if new == data["name"]]
                     self._renamed |= dict.fromkeys([*earlier, data["name"]], previous["name"])
             case control.CHECKOUT:
                 target = data["target"]
-                self._head = (
-                    target["name"] if target["type"] == "ref" else node_for(target.get("id"))
-                )
+                if target["type"] == "ref":
+                    self._head = target["name"]
+                else:
+                    self._head = node_for(target.get("id"))
 
     def _infer(self, lines: Iterable[LogLine], *, may_be_plain: bool) -> None:
         """Add the entries that no control entry lists, inferring their place from `parentId`."""
         # After a control entry from Python, these are the remains of an interrupted append.
-        are_torn = "operation" in (self._last_control or ())
+        are_torn = self._last_control is not None and "operation" in self._last_control
         for record, parent_id in lines:
             head = self._head_tip()
             # A log written without a session has no branches: it is one detached conversation.
@@ -148,7 +167,8 @@ class Replay:
         return head or self.root
 
     def _ending_at(self, entry_id: str | None) -> Node:
-        if (head := self._head_tip()).target_id == entry_id:
+        head = self._head_tip()
+        if head.target_id == entry_id:
             return head
         return self._latest[entry_id] if entry_id else self.root
 

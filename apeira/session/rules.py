@@ -17,7 +17,8 @@ Refs = Literal["active", "all"] | Sequence[str]
 
 def starting_position(view: View, default_ref: str | None) -> Position | None:
     """Return where a new session starts, or `None` if `default_ref` has to be created first."""
-    if (head := view.head()) is not None:
+    head = view.head()
+    if head is not None:
         return head
     # A namespace's head is not cloned with its branches.
     name = default_ref or "main"
@@ -34,7 +35,9 @@ def start(view: View, name: str) -> Change:
 
 
 def append(view: View, here: Position, records: Sequence[Record]) -> Change:
-    tip, on_path = tip_of(view, here), dict[str, Record]()
+    """Add records at `here`, skipping any that its branch has already."""
+    tip = tip_of(view, here)
+    on_path: dict[str, Record] = {}  # By id and by origin. Filled only if a repeat is possible.
     if any(view.may_hold(record.origin) or view.may_hold(record.id) for record in records):
         on_path = {
             key: record for record in tip.all_records() for key in (record.id, record.origin)
@@ -51,7 +54,8 @@ def append(view: View, here: Position, records: Sequence[Record]) -> Change:
 
 def check_head(view: View, here: Position, expected_id: str | None) -> None:
     """Raise `conflict` unless the last entry, events aside, is the expected one."""
-    if (found := tip_of(view, here).target_id) != expected_id:
+    found = tip_of(view, here).target_id
+    if found != expected_id:
         raise SessionError(
             "conflict",
             f"The branch has moved: its last entry is {found!r}, not {expected_id!r}. "
@@ -60,22 +64,26 @@ def check_head(view: View, here: Position, expected_id: str | None) -> None:
 
 
 def checkout(view: View, here: Position, target: str | None) -> Change:
+    """Move the session to a target, or with `None` to an empty detached head."""
     position = view.root if target is None else resolve(view, here, target)
     # A point inside a squash or a merge has no commit yet, so store it as kept work.
-    is_new = isinstance(position, Node) and position.key is None
-    return Change("checkout", keep=(tip_of(view, position),) if is_new else (), position=position)
+    if isinstance(position, Node) and position.key is None:
+        return Change("checkout", keep=(position,), position=position)
+    return Change("checkout", position=position)
 
 
 def fork(
     view: View, here: Position, name: str, from_: str | None, before: str | None, checkout: bool
 ) -> Change:
+    """Create a branch at `from_`, or just before the entry `before`."""
     check_name(name)
     check_free(name, view.names())
     tip = resolve_tip(view, here, from_)
     if before is not None:
         tip = point_before(view, here if from_ is None else tip, before)
     # A later sync would mix the remote branch's entries into this one.
-    if (remote := view.branch(name)) and not set(remote.origins()) <= set(tip.origins()):
+    remote = view.branch(name)
+    if remote and not set(remote.origins()) <= set(tip.origins()):
         raise SessionError(
             "exists", f"A remote has a branch {name!r}. Check that out, or choose another name."
         )
@@ -83,7 +91,9 @@ def fork(
 
 
 def rebase(view: View, here: Position, name: str, onto: str) -> Change:
-    tip, base = tip_of(view, name), resolve_tip(view, here, onto)
+    """Replay on top of `onto` the entries of the branch `name` that `onto` lacks."""
+    tip = tip_of(view, name)
+    base = resolve_tip(view, here, onto)
     base_origins = base.origins()
     if tip.origins()[: len(base_origins)] == base_origins:
         return Change("rebase")
@@ -92,7 +102,9 @@ def rebase(view: View, here: Position, name: str, onto: str) -> Change:
 
 
 def merge(view: View, here: Position, name: str) -> Change:
-    ours, theirs = tip_of(view, here), resolve_tip(view, here, name)
+    """Add at `here` the entries of `name` that it lacks, as a fast-forward where possible."""
+    ours = tip_of(view, here)
+    theirs = resolve_tip(view, here, name)
     if set(theirs.origins()) <= ours.removed.union(ours.origins()):
         return Change("merge")
     if theirs.descends_from(ours):
@@ -101,6 +113,7 @@ def merge(view: View, here: Position, name: str) -> Change:
 
 
 def delete(view: View, here: Position, name: str) -> Change:
+    """Remove a branch, and keep its entries reachable."""
     tip = _local_tip(view, name)
     if name in (here, view.head()):
         raise SessionError(
@@ -110,6 +123,7 @@ def delete(view: View, here: Position, name: str) -> Change:
 
 
 def rename(view: View, here: Position, name: str, new_name: str) -> Change:
+    """Rename a branch. The session and the recorded head follow if they are on it."""
     tip = _local_tip(view, name)
     check_name(new_name)
     check_free(new_name, view.names())
@@ -134,6 +148,7 @@ class Selection:
 def select(
     view: View, here: Position, refs: Refs, from_: str | None, checkout: str | None
 ) -> Selection:
+    """Choose what to clone: some branches, the path to `from_`, and where the clone starts."""
     if refs == "all":
         chosen = branches(view)
     elif refs == "active":
@@ -143,12 +158,13 @@ def select(
     else:
         chosen = {name: tip_of(view, name) for name in refs}
 
-    def within(target: str | None) -> Position:
+    def position_in_clone(target: str | None) -> Position:
+        """Resolve a target. A branch that is not cloned becomes a detached head at its tip."""
         position = here if target is None else resolve(view, here, target)
         return position if position in chosen else tip_of(view, position)
 
-    start = within(from_)
-    position = start if checkout is None else within(checkout)
+    start = position_in_clone(from_)
+    position = start if checkout is None else position_in_clone(checkout)
     detached = [each for each in (start, position) if isinstance(each, Node)]
     copies = _copied_with_authors(view, [*chosen.values(), *detached])
     return Selection(
@@ -159,6 +175,7 @@ def select(
 
 
 def clone(view: View, selection: Selection) -> Change:
+    """Copy a selection into an empty history."""
     if view.names() or view.head() is not None or any(True for _ in view.kept()):
         raise SessionError("exists", "The destination holds a history. Clone into an empty one.")
     detached = [tip for tip in (selection.detached, selection.position) if isinstance(tip, Node)]
@@ -217,5 +234,6 @@ def _copied_with_authors(view: View, tips: list[Node]) -> dict[Node, Node]:
     for tip in tips:
         nodes = [node for node in tip.path() if node not in copies]
         for node, records in zip(nodes, view.with_authors(tip, nodes), strict=True):
-            copies[node] = Node(node.parent and copies[node.parent], records)
+            parent = copies[node.parent] if node.parent else None
+            copies[node] = Node(parent, records)
     return copies

@@ -31,6 +31,8 @@ class Head:
 
 @dataclass(frozen=True, slots=True)
 class MovedEntry:
+    """An entry's id before and after a rebase or merge, which may have had to copy it."""
+
     old_id: str
     new_id: str
 
@@ -74,6 +76,8 @@ class Session:
         self.plugin = SessionPlugin(self._cursor, watch)
 
     async def head(self) -> Head:
+        """Return the current branch, if any, and the id of its last entry."""
+
         def look(view: View, here: Position) -> Head:
             ref = here if isinstance(here, str) else None
             return Head(ref, targets.tip_of(view, here).target_id)
@@ -106,9 +110,11 @@ class Session:
         )
 
     async def build_input(self, target: str | None = None) -> list[AgentInput]:
+        """Return the messages and other model inputs up to the target."""
         return await self._at(target, self._cursor.read_cache.inputs)
 
     async def build_state(self, target: str | None = None) -> AgentState:
+        """Return the agent's state as it was at the target."""
         return await self._at(target, lambda tip: current_state(tip.latest_first()) or {})
 
     async def checkout(self, target: str | None = None) -> None:
@@ -178,14 +184,14 @@ class Session:
         self, rule: Rule, branch: str | None, *, base: str | None, source: str
     ) -> MoveResult:
         """Run a rebase or merge, which puts `source` on top of `base`, and report what moved."""
-        before: list[Node] = []
+        before: list[Node] = []  # The three tips, as the rule's last run saw them.
 
-        def noting(view: View, here: Position) -> Change:
+        def rule_noting_tips(view: View, here: Position) -> Change:
             change = rule(view, here)
             before[:] = (targets.resolve_tip(view, here, each) for each in (branch, base, source))
             return change
 
-        change = await self._cursor.move(noting, claims=lambda here: branch or here)
+        change = await self._cursor.move(rule_noting_tips, claims=lambda here: branch or here)
         old_tip, base_tip, source_tip = before
         new_tip = change.tip
         if new_tip is None:

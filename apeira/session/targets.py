@@ -13,9 +13,11 @@ _SHORTEST_PREFIX = 4
 
 
 def tip_of(view: View, position: Position) -> Node:
+    """Return a position's node: its branch's tip, or itself if detached. May raise `not_found`."""
     if isinstance(position, Node):
         return position
-    if is_valid_name(position) and (tip := view.branch(position)):
+    tip = view.branch(position) if is_valid_name(position) else None
+    if tip:
         return tip
     raise SessionError(
         "not_found", f"There is no branch {position!r}. Branches: {_listed(view.names())}."
@@ -23,10 +25,12 @@ def tip_of(view: View, position: Position) -> Node:
 
 
 def branches(view: View) -> dict[str, Node]:
+    """Map each local branch to its tip, in order of name."""
     return {name: tip for name in sorted(view.names()) if (tip := view.branch(name))}
 
 
 def resolve_tip(view: View, here: Position, target: str | None) -> Node:
+    """Return the node that a target names, or with `None` the one at `here`."""
     return tip_of(view, here if target is None else resolve(view, here, target))
 
 
@@ -50,7 +54,11 @@ def resolve(view: View, here: Position, target: str) -> Position:
     ids = _ids_starting(view, here, target)
     if len(revisions) + len(ids) > 1:
         raise SessionError("ambiguous", f"Several ids start with {target!r}. Give more of the id.")
-    if node := _find(view, here, ids.pop()) if ids else next(iter(revisions), None):
+    if ids:
+        node = _find(view, here, ids.pop())
+    elif revisions:
+        node = revisions[0]
+    if node:
         return node
     raise SessionError(
         "not_found", f"{target!r} is not a branch or an entry. Branches: {_listed(view.names())}."
@@ -63,7 +71,9 @@ def point_before(view: View, here: Position, entry_id: str) -> Node:
     if node is None or node.parent is None:
         raise SessionError("not_found", f"There is no entry {entry_id!r}. Give its whole id.")
     earlier = tuple(takewhile(lambda record: record.id != entry_id, node.records))
-    return node.parent if all(each.is_event for each in earlier) else Node(node.parent, earlier)
+    if all(each.is_event for each in earlier):
+        return node.parent
+    return Node(node.parent, earlier)
 
 
 def _find(view: View, here: Position, entry_id: str) -> Node | None:
@@ -82,8 +92,10 @@ def _find(view: View, here: Position, entry_id: str) -> Node | None:
             f"The entry {entry_id!r} follows different histories on {_listed(found)}. "
             "Check out one of those branches first.",
         )
+    if found:
+        return max(found.values(), key=_length_then_ids)
     # Kept work has no branch to disambiguate by, so take the longest history with the entry.
-    candidates = found.values() or filter(None, map(locate, view.kept()))
+    candidates = filter(None, map(locate, view.kept()))
     return max(candidates, key=_length_then_ids, default=None)
 
 
@@ -103,7 +115,9 @@ def every_record(view: View, here: Position) -> Iterator[Record]:
 
 def current_tip(view: View, here: Position) -> Node:
     """Return the tip at `here`, or the root if its branch is gone, so a session can leave it."""
-    return here if isinstance(here, Node) else view.branch(here) or view.root
+    if isinstance(here, Node):
+        return here
+    return view.branch(here) or view.root
 
 
 def _length_then_ids(node: Node) -> tuple[int, list[str]]:
@@ -113,4 +127,8 @@ def _length_then_ids(node: Node) -> tuple[int, list[str]]:
 
 def _listed(names: Iterable[str]) -> str:
     ordered = sorted(names)
-    return ", ".join(ordered[:10]) + (", …" if ordered[10:] else "") or "none"
+    if not ordered:
+        return "none"
+    if len(ordered) > 10:
+        ordered = [*ordered[:10], "…"]
+    return ", ".join(ordered)

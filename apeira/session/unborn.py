@@ -12,7 +12,8 @@ class WithUnbornBranch:
     """Shows an empty branch, checked out, that is not stored yet. Git calls that "unborn"."""
 
     def __init__(self, view: View, name: str) -> None:
-        self._view, self._name = view, name
+        self._view = view
+        self._name = name
 
     def head(self) -> Position:
         return self._name

@@ -9,6 +9,8 @@ from apeira.storage.protocols import AgentStorage
 
 
 class StorageAdapter(Log):
+    """A `Log` over a storage that has only `append`, `read` and `clear`."""
+
     def __init__(self, storage: AgentStorage) -> None:
         super().__init__()
         self._storage = storage
@@ -30,6 +32,7 @@ class StorageAdapter(Log):
         await _wrap_errors(self._storage.clear())
 
     async def _refresh(self) -> None:
+        """Read the storage's new entries, or all of them if it has been rewritten."""
         entries = await _wrap_errors(self._storage.read())
         known = len(self._lines)
         if known > len(entries) or (known and entries[known - 1].id != self._lines[-1].record.id):

@@ -28,6 +28,8 @@ def jsonl(path: str | os.PathLike[str]) -> AgentStorage:
 
 
 class JsonLinesLog(Log):
+    """A `Log` in a file that several processes may share. Only its new lines are parsed."""
+
     def __init__(self, path: Path) -> None:
         super().__init__()
         self._path = path
@@ -84,7 +86,7 @@ class JsonLinesLog(Log):
         self._end = 0  # Where the last whole line ends.
         self._checksum = 0  # Of the file up to `_end`, to tell an append from an edit.
         self._torn = b""
-        self._stamp: object = None
+        self._stamp: object = None  # Of the file as it was last read.
 
     def _refresh(self, descriptor: int) -> None:
         if disk.stamp(os.fstat(descriptor)) == self._stamp:
@@ -103,23 +105,25 @@ class JsonLinesLog(Log):
     def _read_lines(self, file: BinaryIO) -> None:
         self._torn = b""
         for raw in file:
-            if text := raw.removeprefix(codecs.BOM_UTF8).strip():
-                try:
+            text = raw.removeprefix(codecs.BOM_UTF8).strip()
+            try:
+                if text:
                     fields = parse_json(text)
                     self._lines.add([LogLine(Record.from_json(fields), fields.get("parentId"))])
-                except SessionError as error:
-                    raise self._corrupt(file, str(error)) from None
-                except ValueError as error:
-                    has_extra_data = str(error).startswith("Extra data")  # So it is not cut short.
-                    if has_extra_data or not text.startswith((b"{", b"\0")) or file.read().strip():
-                        raise self._corrupt(file, "It is not one JSON value.") from None
-                    self._torn = raw
-                    logger.warning(
-                        "Line %d of %s is cut short and was skipped. "
-                        "The next append moves it to %s.torn.",
-                        *(self._line_number(file), self._path, self._path.name),
-                    )
-                    return
+            except SessionError as error:
+                raise self._corrupt(file, str(error)) from None
+            except ValueError as error:
+                if not _is_torn(text, error, file):
+                    raise self._corrupt(file, "It is not one JSON value.") from None
+                self._torn = raw
+                logger.warning(
+                    "Line %d of %s is cut short and was skipped. "
+                    "The next append moves it to %s.torn.",
+                    self._line_number(file),
+                    self._path,
+                    self._path.name,
+                )
+                return
             self._end += len(raw)
             self._checksum = zlib.crc32(raw, self._checksum)
 
@@ -128,7 +132,8 @@ class JsonLinesLog(Log):
             with open(f"{self._path}.torn", "ab", opener=_open_private) as aside:
                 aside.write(self._torn.rstrip() + b"\n")
             os.ftruncate(descriptor, self._end)
-        start = b"\n" if self._end and os.pread(descriptor, 1, self._end - 1) != b"\n" else b""
+        lacks_newline = self._end > 0 and os.pread(descriptor, 1, self._end - 1) != b"\n"
+        start = b"\n" if lacks_newline else b""
         try:
             with open(descriptor, "ab", closefd=False) as file:
                 file.write(start + b"".join(map(encode_line, lines)))
@@ -149,6 +154,14 @@ class JsonLinesLog(Log):
             f"Line {self._line_number(file)} of {self._path} is not an entry. {problem} "
             "Fix or remove that line.",
         )
+
+
+def _is_torn(text: bytes, error: ValueError, rest: BinaryIO) -> bool:
+    """Whether a line that is not JSON is what an interrupted write leaves at the end of a file."""
+    if str(error).startswith("Extra data"):  # It has a whole value, so it was not cut short.
+        return False
+    # After a power cut, a file can end in zero bytes.
+    return text.startswith((b"{", b"\0")) and not rest.read().strip()
 
 
 def encode_line(line: LogLine) -> bytes:

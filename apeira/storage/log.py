@@ -14,11 +14,14 @@ T = TypeVar("T")
 
 
 class LogLine(NamedTuple):
+    """One line of a flat log: a record, and the id of the entry that it follows."""
+
     record: Record
     parent_id: str | None
 
     @classmethod
     def of(cls, entry: AgentEntry) -> "LogLine":
+        """Validate an entry and make a line of it."""
         return cls(Record.of(entry), entry.parent_id)
 
 
@@ -31,11 +34,13 @@ class LogLines(list[LogLine]):
         self._model_input = ModelInput()
 
     def add(self, lines: Iterable[LogLine]) -> None:
+        """Append lines and index them."""
         for line in lines:
             self.append(line)
             self.by_id[line.record.id] = line.record
 
     def shared_entries(self) -> SharedEntries:
+        """Return the lines as entries that all agents share, parsing only the new ones."""
         self._parsed += [record.to_entry(parent) for record, parent in self[len(self._parsed) :]]
         return SharedEntries(self._parsed[:], self._model_input)
 

@@ -11,7 +11,7 @@ from apeira.core.model_input import ModelInput
 
 @runtime_checkable
 class AgentStorage(Protocol):
-    """An ordered list of entries."""
+    """Where an agent keeps its history: an ordered list of entries, behind three methods."""
 
     async def append(self, *entries: AgentEntry) -> None:
         """Add all of the entries or none, and return once they are stored."""
@@ -42,7 +42,8 @@ class BuiltInStorage(ABC):
         return None
 
     @abstractmethod
-    async def read_shared(self) -> SharedEntries: ...
+    async def read_shared(self) -> SharedEntries:
+        """Return the entries without copying them."""
 
 
 class AttachedAgent(Protocol):

@@ -36,10 +36,13 @@ async def replay(
     No tool runs: a call gets the result that the same call had. `instructions` default to the
     recorded ones. The session ends where it began.
     """
-    path, start = without_hidden(await session.path(source)), await session.head()
-    if not (first := next(filter(_is_prompt, path), None)):
+    path = without_hidden(await session.path(source))
+    start = await session.head()
+    first = next(filter(_is_prompt, path), None)
+    if first is None:
         raise SessionError("not_found", "That conversation has no prompt to replay.")
-    setups, results = _setups(path), []
+    setups = _setups(path)
+    results = []
     tools = _recorded_tools(path, list(setups.values()))
     await session.fork(branch, source, before=first.id)
     try:
@@ -67,13 +70,18 @@ def _is_prompt(entry: AgentEntry) -> bool:
 
 def _setups(path: Sequence[AgentEntry]) -> dict[object, dict[str, Any]]:
     """Map each turn to its instructions and tools."""
-    stored = {s.get("digest"): s for each in path if isinstance(s := each.meta.get("setup"), dict)}
-    events = (each.data for each in path if each.type == "event" and isinstance(each.data, dict))
-    return {
-        e.get("turnId"): stored[e["setup"]]
-        for e in events
-        if e.get("setup") in filter(None, stored)
-    }
+    by_digest = {}
+    for each in path:
+        setup = each.meta.get("setup")
+        if isinstance(setup, dict) and setup.get("digest"):
+            by_digest[setup["digest"]] = setup
+    by_turn = {}
+    for each in path:
+        if each.type == "event" and isinstance(each.data, dict):
+            digest = each.data.get("setup")
+            if isinstance(digest, str) and digest in by_digest:
+                by_turn[each.data.get("turnId")] = by_digest[digest]
+    return by_turn
 
 
 def _recorded_tools(path: Sequence[AgentEntry], setups: list[dict[str, Any]]) -> list[Tool]:
@@ -82,24 +90,28 @@ def _recorded_tools(path: Sequence[AgentEntry], setups: list[dict[str, Any]]) ->
     items: Sequence[Item] = repair(
         {**each.data, "failed": each.meta.get("error")} for each in inputs
     )
-    outputs = {e["call_id"]: e for e in items if kind_of(e) == "function_call_output"}
+    outputs = {item["call_id"]: item for item in items if kind_of(item) == "function_call_output"}
     results = defaultdict[tuple[str, str], list[ToolResult]](list)
     described: dict[str, dict[str, Any]] = {}
     for call in (each for each in items if kind_of(each) == "function_call"):
-        arguments, output = json.loads(call["arguments"]), outputs[call["call_id"]]
+        arguments = json.loads(call["arguments"])
+        output = outputs[call["call_id"]]
         results[call["name"], _canonical(arguments)].append(
             ToolResult(output["output"], bool(output.get("failed")))
         )
-        # An imported conversation does not describe its tools.
-        guess = {"name": call["name"], "parameters": {"type": "object", "properties": {}}}
-        described.setdefault(call["name"], guess)["parameters"]["properties"] |= {
-            k: {} for k in arguments
-        }
+        # An imported conversation does not describe its tools, so infer them from the calls.
+        blank = {"name": call["name"], "parameters": {"type": "object", "properties": {}}}
+        description = described.setdefault(call["name"], blank)
+        description["parameters"]["properties"] |= {key: {} for key in arguments}
     described |= {tool["name"]: tool for setup in setups for tool in setup.get("tools", ())}
 
     async def answer(name: str, arguments: dict[str, Any]) -> ToolResult:
-        left = results[name, _canonical(arguments)] or [_NOT_RECORDED]
-        return left.pop(0) if left[1:] else left[0]
+        remaining = results[name, _canonical(arguments)]
+        if not remaining:
+            return _NOT_RECORDED
+        if len(remaining) == 1:  # The last result also answers any further calls.
+            return remaining[0]
+        return remaining.pop(0)
 
     return [raw_tool(**each, execute=partial(answer, name)) for name, each in described.items()]
 

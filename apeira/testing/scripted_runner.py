@@ -54,6 +54,7 @@ class ScriptedRunner:
         return await StepRunner(self, self._stop_when)(context)
 
     def connect(self) -> AbstractAsyncContextManager[Respond]:
+        """Internal: give the step loop the function that plays back the next reply."""
         return nullcontext(self._respond)
 
     async def _respond(self, request: StepRequest, reply: Reply) -> None:
