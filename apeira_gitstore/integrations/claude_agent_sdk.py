@@ -19,7 +19,7 @@ from claude_agent_sdk.types import (
 )
 
 from apeira import SessionError
-from apeira.backend import Change, Node, check_input, json_copy
+from apeira.backend import Change, Node, Record, check_input, json_copy
 from apeira_gitstore.format.framework_names import id_in, part_for
 from apeira_gitstore.format.imported import digest
 from apeira_gitstore.integrations.native import Native
@@ -34,7 +34,7 @@ _MALFORMED = (AttributeError, LookupError, TypeError, ValueError, SessionError)
 
 
 class _Transcript(Timeline):
-    """One session's lines by their uuid, by the reply that they are part of, and its prompts."""
+    """An index of one session's transcript lines: by uuid, by reply, and which are prompts."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -47,7 +47,8 @@ class _Transcript(Timeline):
             line = native.value
             if id := line.get("uuid"):
                 self.by_uuid[str(id)].append(native)
-            if reply := is_message(line) and claude_lines.reply_id(line):
+            reply = claude_lines.reply_id(line) if is_message(line) else None
+            if reply:
                 self.by_reply[reply].append(native)
             if _is_prompt(line):
                 self.prompts.add(native.id)
@@ -58,50 +59,57 @@ class _Transcript(Timeline):
 
 
 class GitSessionStore(SessionStore):
-    """Keeps each session as `claude-agent-sdk/<project>/<session_id>`. Sync through `store`."""
+    """A `SessionStore` for the Claude Agent SDK that keeps its sessions in Git.
+
+    `path` is a folder or a `GitStore`. Each session is the conversation
+    `claude-agent-sdk/<project>/<session_id>`. Sync them through the attribute `store`.
+    """
 
     def __init__(self, path: Place) -> None:
         self._sessions = Conversations(path, "claude-agent-sdk", _Transcript)
         self.store = self._sessions.store
 
     async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
-        if lines := json_copy(entries, "entries"):
+        lines = json_copy(entries, "entries")
+        if lines:
             await self._sessions.write(_name(key), partial(_append, lines=lines))
-            await self._describe(key, lines)
+            await self._update_info(key, lines)
 
     async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
         return await self._sessions.read(_name(key), _Transcript.lines) or None
 
     async def list_sessions(self, project_key: str) -> list[SessionStoreListEntry]:
-        return [
-            {"session_id": id_in(part), "mtime": written // 1000}
-            for name, part in await self._inside(_project_name(project_key))
-            if (written := await self._sessions.read(name, lambda each: each.last_written))
-        ]
+        sessions: list[SessionStoreListEntry] = []
+        for name, part in await self._children(_project_name(project_key)):
+            microseconds = await self._sessions.read(name, lambda each: each.last_written)
+            if microseconds:
+                sessions.append({"session_id": id_in(part), "mtime": microseconds // 1000})
+        return sessions
 
     async def list_session_summaries(self, project_key: str) -> list[SessionSummaryEntry]:
         summaries = []
         for session in await self.list_sessions(project_key):
             key: SessionKey = {"project_key": project_key, "session_id": session["session_id"]}
-            summaries.append(fold_session_summary(None, key, await self.load(key) or []))
-            summaries[-1]["mtime"] = session["mtime"]
+            summary = fold_session_summary(None, key, await self.load(key) or [])
+            summary["mtime"] = session["mtime"]
+            summaries.append(summary)
         return summaries
 
     async def list_subkeys(self, key: SessionListSubkeysKey) -> list[str]:
-        return sorted(id_in(part) for _, part in await self._inside(_session_name(key)))
+        return sorted(id_in(part) for _, part in await self._children(_session_name(key)))
 
     async def delete(self, key: SessionKey) -> None:
         """Purge a session with its subagents, or one subagent."""
         await self._sessions.purge(_name(key), nested=True)
 
-    async def _inside(self, parent: str) -> list[tuple[str, str]]:
+    async def _children(self, parent: str) -> list[tuple[str, str]]:
         """List the conversations directly under a name, each with the last part of its own."""
         names = await self._sessions.names(f"{parent}/")
         return [
             (name, name.rpartition("/")[2]) for name in names if name.rpartition("/")[0] == parent
         ]
 
-    async def _describe(self, key: SessionKey, lines: Sequence[Line]) -> None:
+    async def _update_info(self, key: SessionKey, lines: Sequence[Line]) -> None:
         """Store the title that these lines give, and tie a subagent to its session."""
         titles = [each["customTitle"] for each in lines if isinstance(each.get("customTitle"), str)]
         if titles:
@@ -114,10 +122,18 @@ class GitSessionStore(SessionStore):
 
 
 def _append(transcript: _Transcript, draft: Draft, lines: Sequence[Line]) -> Change:
-    converter, added, prompts = LineConverter(), dict[str, list[Native]](), set[str]()
+    """Add the lines that are new, each on the branch of its parent. An edited prompt forks."""
+    converter = LineConverter()
+    added: dict[str, list[Native]] = {}  # By uuid.
+    prompts: set[str] = set()  # Among those added.
     replies = {claude_lines.reply_id(each) for each in lines if is_message(each)}
-    for earlier in (each for id in replies for each in transcript.by_reply.get(id or "", ())):
-        _entries(converter, earlier.value, draft.tip)  # Counts the tokens reported so far.
+    for reply in filter(None, replies):
+        for earlier in transcript.by_reply.get(reply, ()):
+            # This tells the converter which of the reply's tokens have been counted already.
+            _entries(converter, earlier.value, draft.tip)
+
+    def is_stored_prompt(record: Record) -> bool:
+        return record.id in transcript.prompts or record.id in prompts
 
     def stored(id: object) -> list[Native]:
         return [*transcript.by_uuid.get(str(id), ()), *added.get(str(id), ())] if id else []
@@ -127,9 +143,7 @@ def _append(transcript: _Transcript, draft: Draft, lines: Sequence[Line]) -> Cha
             continue  # The SDK repeats a batch that seemed to fail.
         if parents := stored(line.get("parentUuid")):
             if _is_prompt(line):
-                draft.continue_after(
-                    parents[-1].id, lambda each: each.id in transcript.prompts or each.id in prompts
-                )
+                draft.continue_after(parents[-1].id, is_stored_prompt)
             else:
                 draft.choose_branch_with(parents[-1].id)
         entries = _entries(converter, line, draft.tip) if is_message(as_message(line)) else []
@@ -158,8 +172,9 @@ def _is_prompt(line: Line) -> bool:
     if line.get("type") != "user" or not is_message(line) or line.get("isMeta"):
         return False
     content = line["message"].get("content")
-    blocks = content if isinstance(content, list) else ()
-    return not any(isinstance(each, dict) and each.get("type") == "tool_result" for each in blocks)
+    if not isinstance(content, list):
+        return True
+    return not any(isinstance(each, dict) and each.get("type") == "tool_result" for each in content)
 
 
 def _project_name(project_key: str) -> str:

@@ -19,13 +19,18 @@ from apeira.backend import Record
 from apeira_gitstore.format.imported import FRAMEWORK
 from apeira_gitstore.sources.common.conversation import NewEntry
 
-_KEY, _POINTER, _LITERAL = "native", "$text", "$literal"
+_KEY = "native"
+_POINTER = "$text"
+_LITERAL = "$literal"  # Wraps an object that itself has one of these two keys.
 _SHORTEST_SHARED = 12  # Below this, texts such as "user" are equal by chance.
-_SAID = ("content", "text", "output")
+_TEXT_KEYS = ("content", "text", "output")  # Texts under these keys are shared at any length.
 
 
 class Native(NamedTuple):
-    """One stored thing of a framework's. `written` orders it among those of all branches."""
+    """One value that a framework has stored, such as a message, with the records that hold it.
+
+    `written` is a time in microseconds, which orders it among the values of all branches.
+    """
 
     kind: str
     written: int
@@ -50,25 +55,27 @@ def new_native(
 ) -> Native:
     """Build the records for a value and its readable entries. `kind` is `framework.name`."""
     written = max(time.time_ns() // 1000, after + 1)
-    description = {"type": kind, "written": written}
+    description: dict[str, Any] = {"type": kind, "written": written}
     mark = {FRAMEWORK: kind.partition(".")[0]}
     if not entries:
         event = entry("event", description | {"value": _with_pointers(value, {})}, meta=mark)
         return Native(kind, written, (Record.of(event),))
     made = [entry(each.type, each.data, meta=each.meta | mark) for each in entries]
-    places = dict(_shareable_texts([each.data for each in made], []))
-    description["value"] = _with_pointers(value, places)
-    earlier = [each.id for each in made[:-1]]
-    made[-1].meta[_KEY] = description | ({"with": earlier} if earlier else {})
+    pointers = dict(_shareable_texts([each.data for each in made], []))
+    description["value"] = _with_pointers(value, pointers)
+    if len(made) > 1:
+        description["with"] = [each.id for each in made[:-1]]
+    made[-1].meta[_KEY] = description
     dated = (replace(each, timestamp=timestamp or each.timestamp) for each in made)
     return Native(kind, written, tuple(map(Record.of, dated)))
 
 
 def native_ending_in(record: Record, earlier: Mapping[str, Record]) -> Native | None:
-    """Return what a record completes, unless it or a part of it is no framework's or is gone."""
+    """Return the framework's value whose last record this is, if all its records are there."""
     if FRAMEWORK.encode() not in record.meta:
         return None
-    match description := _description(record):
+    description = _description(record)
+    match description:
         case {"type": str(kind), "written": int(written), "value": _}:
             ids = description.get("with", ())
             if all(each in earlier for each in ids):
@@ -77,6 +84,7 @@ def native_ending_in(record: Record, earlier: Mapping[str, Record]) -> Native | 
 
 
 def damaged(id: str) -> SessionError:
+    """Build the error for an entry that a framework needs, and that is missing or changed."""
     return SessionError(
         "invalid_entry",
         f"The framework needs the entry {id!r}, which was removed or edited. "
@@ -85,37 +93,45 @@ def damaged(id: str) -> SessionError:
 
 
 def _description(record: Record) -> Any:
-    return orjson.loads(record.meta).get(_KEY) or (record.value if record.is_event else None)
+    """Return a value's type, time and JSON: from a message's meta, or from an event's data."""
+    if in_meta := orjson.loads(record.meta).get(_KEY):
+        return in_meta
+    return record.value if record.is_event else None
 
 
 def _shareable_texts(value: Any, path: list[Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield each text that is worth pointing at, with the pointer."""
     if isinstance(value, dict | list):
-        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+        members = value.items() if isinstance(value, dict) else enumerate(value)
+        for key, each in members:
             yield from _shareable_texts(each, [*path, key])
     elif isinstance(value, str) and path[-1] != "type":
-        if len(value) >= _SHORTEST_SHARED or (value and path[-1] in _SAID):
+        if len(value) >= _SHORTEST_SHARED or (value and path[-1] in _TEXT_KEYS):
             yield value, {_POINTER: path}
-        if value.startswith("data:") and (start := value.find(",") + 1):
+        if value.startswith("data:") and "," in value:  # A framework may keep only the payload.
+            start = value.index(",") + 1
             yield value[start:], {_POINTER: path, "from": start}
 
 
-def _with_pointers(value: Any, places: Mapping[str, Any], key: str = "") -> Any:
+def _with_pointers(value: Any, pointers: Mapping[str, Any], key: str = "") -> Any:
+    """Replace the texts that the readable entries hold with pointers to them."""
     if isinstance(value, list):
-        return [_with_pointers(each, places, key) for each in value]
+        return [_with_pointers(each, pointers, key) for each in value]
     if isinstance(value, dict):
-        fields = {key: _with_pointers(each, places, key) for key, each in value.items()}
+        fields = {key: _with_pointers(each, pointers, key) for key, each in value.items()}
         return {_LITERAL: fields} if _POINTER in value or _LITERAL in value else fields
-    if isinstance(value, str) and (len(value) >= _SHORTEST_SHARED or key in _SAID):
-        return places.get(value, value)
+    if isinstance(value, str) and (len(value) >= _SHORTEST_SHARED or key in _TEXT_KEYS):
+        return pointers.get(value, value)
     return value
 
 
 def _with_texts(value: Any, parts: list[Any]) -> Any:
+    """Replace pointers with the texts that they point at in `parts`, the entries' data."""
     if isinstance(value, list):
         return [_with_texts(each, parts) for each in value]
     if not isinstance(value, dict):
         return value
     if _POINTER in value:
-        return reduce(getitem, value[_POINTER], parts)[value.get("from", 0) :]
+        text = reduce(getitem, value[_POINTER], parts)
+        return text[value.get("from", 0) :]
     return {key: _with_texts(each, parts) for key, each in value.get(_LITERAL, value).items()}

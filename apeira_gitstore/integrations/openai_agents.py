@@ -27,7 +27,8 @@ from apeira_gitstore.format.framework_names import OPENAI_AGENTS, SESSION_ID, se
 from apeira_gitstore.integrations.timeline import Place, store_at
 from apeira_gitstore.sources.common.conversation import MAIN, present
 
-_OTHER_ITEM, _USAGE = "openai-agents/item", "openai-agents.usage"
+_OTHER_ITEM = "openai-agents/item"
+_USAGE = "openai-agents.usage"
 
 
 @dataclass
@@ -42,7 +43,11 @@ class _Snapshot:
 
 
 class GitSession:
-    """A replacement for `SQLiteSession`. Sync through `store`, which has its own namespace."""
+    """A `Session` for the OpenAI Agents SDK that keeps its items in Git.
+
+    It replaces `SQLiteSession`. `path` is a folder or a `GitStore`. Sync this conversation through
+    the attribute `store`.
+    """
 
     def __init__(
         self,
@@ -65,10 +70,11 @@ class GitSession:
         if count is None or not 0 <= count < len(items):
             return items
         items = items[len(items) - count :]
-        # The SDK gives a limit to check an exact tail, or else drops the loose results itself.
-        return _without_loose_results(items) if limit is None else items
+        # The SDK passes a limit only where it wants the exact tail, or drops orphans itself.
+        return _without_orphaned_results(items) if limit is None else items
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
+        """Append items to the conversation's active branch."""
         await self._append([_record(item) for item in items])
         if items and session_name(self.session_id) != self.session_id:  # A purge finds it by this.
             await self.store.update_info(meta={SESSION_ID: self.session_id})
@@ -87,25 +93,15 @@ class GitSession:
 
         A request that has been recorded is skipped, as when a run goes on after an approval.
         """
-        chosen = result.last_agent.model
-        name = model or (chosen if isinstance(chosen, str) else getattr(chosen, "model", None))
-        events = []
-        for response in result.raw_responses:
-            usage = response.usage
-            tokens = present(
-                input_tokens=usage.input_tokens,
-                output_tokens=usage.output_tokens,
-                cached_tokens=usage.input_tokens_details.cached_tokens,
-                reasoning_tokens=usage.output_tokens_details.reasoning_tokens,
-            )
-            meta = present(model=name and str(name), usage=tokens)
-            meta |= billing_meta(getattr(usage.input_tokens_details, "cache_write_tokens", 0))
-            events.append(entry("event", {"type": _USAGE, "request": _key_of(response)}, meta=meta))
+        if not model:
+            chosen = result.last_agent.model
+            model = chosen if isinstance(chosen, str) else getattr(chosen, "model", None)
+        events = [_usage_event(response, model) for response in result.raw_responses]
 
         def rule(view: View) -> Change:
-            stored = self._read_cache.entries(_active_branch(view)[1])
-            data = (e.data for e in stored if e.type == "event" and isinstance(e.data, dict))
-            known = {each.get("request") for each in data if each.get("type") == _USAGE}
+            _, tip = _active_branch(view)
+            stored = self._read_cache.entries(tip)
+            known = {each.data.get("request") for each in stored if _is_usage_event(each)}
             new = [Record.of(each) for each in events if each.data["request"] not in known]
             return _appending(view, new) if new else Change("append")
 
@@ -125,7 +121,8 @@ class GitSession:
         last = entries[max(0, len(entries) - limit) :]
 
         async def replace_suffix(start: int, summary: list[TResponseInputItem]) -> bool:
-            replaced, records = last[start:], [_record(each) for each in summary]
+            replaced = last[start:]
+            records = [_record(each) for each in summary]
 
             def rule(view: View) -> Change:
                 if not replaced or self._items(view)[-len(replaced) :] != replaced:
@@ -154,19 +151,40 @@ class GitSession:
         return hidden
 
     def _items(self, view: View, *other_types: str) -> list[AgentEntry]:
-        entries = without_hidden(self._read_cache.entries(_active_branch(view)[1]))
+        """Return the active branch's visible items, and its entries of the other types."""
+        _, tip = _active_branch(view)
+        entries = without_hidden(self._read_cache.entries(tip))
         types = ("input", _OTHER_ITEM, *other_types)
         return [each for each in entries if each.type in types]
 
 
+def _usage_event(response: ModelResponse, model: object) -> AgentEntry:
+    usage = response.usage
+    tokens = present(
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cached_tokens=usage.input_tokens_details.cached_tokens,
+        reasoning_tokens=usage.output_tokens_details.reasoning_tokens,
+    )
+    meta = present(model=str(model) if model else None, usage=tokens)
+    meta |= billing_meta(getattr(usage.input_tokens_details, "cache_write_tokens", 0))
+    return entry("event", {"type": _USAGE, "request": _key_of(response)}, meta=meta)
+
+
+def _is_usage_event(each: AgentEntry) -> bool:
+    return each.type == "event" and isinstance(each.data, dict) and each.data.get("type") == _USAGE
+
+
 def _key_of(response: ModelResponse) -> str:
     """Identify a request by the provider's id, or where there is none, by a mark on the object."""
-    given = response.response_id if response.response_id != FAKE_RESPONSES_ID else None
-    return given or str(vars(response).setdefault("_apeira_key", uuid.uuid4()))
+    if response.response_id and response.response_id != FAKE_RESPONSES_ID:
+        return response.response_id
+    return str(vars(response).setdefault("_apeira_key", uuid.uuid4()))
 
 
 def _active_branch(view: View) -> tuple[str, Node]:
-    name = head if isinstance(head := view.head(), str) else MAIN
+    head = view.head()
+    name = head if isinstance(head, str) else MAIN
     return name, view.branch(name) or view.root
 
 
@@ -175,7 +193,7 @@ def _appending(view: View, records: Sequence[Record]) -> Change:
     return Change("append", {name: tip.extended(grouped(records))})
 
 
-def _without_loose_results(items: list[Any]) -> list[TResponseInputItem]:
+def _without_orphaned_results(items: list[Any]) -> list[TResponseInputItem]:
     """Drop the results whose calls the limit has cut off."""
 
     def is_result(item: Any) -> bool:

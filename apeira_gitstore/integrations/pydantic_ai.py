@@ -23,12 +23,14 @@ from apeira_gitstore.integrations.pydantic_ai_messages import Values, decode, en
 from apeira_gitstore.integrations.timeline import Conversations, Draft, Place, Timeline
 from apeira_gitstore.sources.common.conversation import MAIN, milliseconds
 
-_MESSAGE, _RECORD = "pydantic-ai.message", "pydantic-ai.record"
+_MESSAGE = "pydantic-ai.message"
+_RECORD = "pydantic-ai.record"
 _DETAILS = {"title": "given_title", "metadata": "metadata"}  # Their keys in a conversation's meta.
 _REMEMBERED_ENTRIES = 10_000
 
 
-_VALUES, _RECORDS = Values(), TypeAdapter(ConversationRecord)
+_VALUES = Values()
+_RECORDS = TypeAdapter(ConversationRecord)
 
 
 class _Log(Timeline):
@@ -65,12 +67,13 @@ class _Log(Timeline):
     def record(self, conversation_id: str) -> ConversationRecord | None:
         """Return the latest record, with the other machines' histories among its `branches`."""
         values = (_VALUES.decode(each.value["record"]) for each in self.versions(conversation_id))
-        if not (records := [_RECORDS.validate_python(each) for each in values]):
+        records = [_RECORDS.validate_python(each) for each in values]
+        if not records:
             return None
         *others, record = records
         for other in others:
-            ends = [*record.branches, *other.branches, other.head_id]
-            record.branches = [e for e in dict.fromkeys(ends) if e and e != record.head_id]
+            heads = dict.fromkeys([*record.branches, *other.branches, other.head_id])
+            record.branches = [head for head in heads if head and head != record.head_id]
             waiting = record.branch_deferred_tool_requests
             waiting |= other.branch_deferred_tool_requests
             if other.head_id and other.deferred_tool_requests:
@@ -78,21 +81,27 @@ class _Log(Timeline):
         return record
 
     def history(self, head_id: str | None, limit: int | None) -> list[dict[str, Any]]:
+        """Return the stored messages up to `head_id`, oldest first, or only the last `limit`."""
         found: list[dict[str, Any]] = []
         while head_id and len(found) != limit:
             if head_id not in self.entries or len(found) > len(self.entries):
                 raise damaged(head_id)
-            found.append(value := self.entries[head_id].value)
+            value = self.entries[head_id].value
+            found.append(value)
             head_id = value["parent"]
         return found[::-1]
 
 
 class GitConversationStore(ConversationStore):
-    """Keeps each conversation as `pydantic-ai/<conversation_id>`. Sync through `store`."""
+    """A `ConversationStore` for pydantic-ai that keeps its conversations in Git.
+
+    `path` is a folder or a `GitStore`. Each conversation is named `pydantic-ai/<conversation_id>`.
+    Sync them through the attribute `store`.
+    """
 
     def __init__(self, path: Place) -> None:
         self._logs = Conversations(path, "pydantic-ai", _Log)
-        self._last_seen_in: OrderedDict[str, str] = OrderedDict()
+        self._last_seen_in: OrderedDict[str, str] = OrderedDict()  # Conversation names by entry id.
         self.store = self._logs.store
 
     async def read_record(self, conversation_id: str) -> ConversationRecord | None:
@@ -100,7 +109,8 @@ class GitConversationStore(ConversationStore):
         record = await self._logs.read(name, lambda log: log.record(conversation_id))
         if record is None:
             return None
-        meta = info.meta if (info := await self._logs.conversation(name).info()) else {}
+        info = await self._logs.conversation(name).info()
+        meta = info.meta if info else {}
         self._remember(name, [record.head_id, *record.branches])
         details = {field: _VALUES.decode(meta.get(key)) for field, key in _DETAILS.items()}
         return replace(record, **details)
@@ -137,23 +147,27 @@ class GitConversationStore(ConversationStore):
         new_entries: Sequence[ConversationEntry] = (),
         expected_revision: str | None,
     ) -> None:
-        id, name = record.conversation_id, await self._logs.name_of(record.conversation_id)
+        id = record.conversation_id
+        name = await self._logs.name_of(id)
         start = new_entries[0].parent_id if new_entries else record.head_id
         stored = _VALUES.encode(_RECORDS.dump_python(replace(record, title=None, metadata=None)))
         messages = [(_value_of(each), each.message) for each in new_entries]
 
         def rule(log: _Log, draft: Draft) -> Change:
             current = log.record(id)
-            if (current and current.revision) != expected_revision:
+            revision = current.revision if current else None
+            if revision != expected_revision:
                 raise ConversationConflict(id)
             if start and start not in log.entries:
                 raise ConversationConflict(id)
             message_ends = {each.id for each in log.entries.values()}
-            draft.continue_after(start and log.entries[start].id, lambda r: r.id in message_ends)
+            start_id = log.entries[start].id if start else None
+            draft.continue_after(start_id, lambda each: each.id in message_ends)
             for value, message in messages:
-                time = milliseconds(message.timestamp and message.timestamp.timestamp())
-                draft.add(_MESSAGE, value, entries_for(message), time)
-            draft.add(_RECORD, {"record": stored, "replaces": [e.id for e in log.versions(id)]})
+                seconds = message.timestamp.timestamp() if message.timestamp else None
+                draft.add(_MESSAGE, value, entries_for(message), milliseconds(seconds))
+            replaced = [each.id for each in log.versions(id)]
+            draft.add(_RECORD, {"record": stored, "replaces": replaced})
             return draft.change()
 
         async with self._locked(name):
@@ -173,7 +187,8 @@ class GitConversationStore(ConversationStore):
         expected_revision: str,
         expected: ConversationDetails | None = None,
     ) -> ConversationRecord:
-        async with self._locked(name := await self._logs.name_of(conversation_id)):
+        name = await self._logs.name_of(conversation_id)
+        async with self._locked(name):
             record = await self._expect(conversation_id, expected_revision)
             if any(getattr(record, key) != value for key, value in (expected or {}).items()):
                 raise ConversationConflict(conversation_id)
@@ -210,7 +225,10 @@ class GitConversationStore(ConversationStore):
     @asynccontextmanager
     async def _locked(self, name: str) -> AsyncIterator[None]:
         """Keep out other writers, in any process, since a record and its details are two refs."""
-        while not (release := await self._logs.conversation(name).backend.claim(":record")):
+        while True:
+            release = await self._logs.conversation(name).backend.claim(":record")
+            if release:
+                break
             await asyncio.sleep(0.005)
         try:
             yield
@@ -219,9 +237,10 @@ class GitConversationStore(ConversationStore):
 
     async def _likely_holders(self, entry_id: str, first: str | None = None) -> AsyncIterator[str]:
         """Yield every conversation's name, starting with those that probably have an entry."""
-        for name in filter(
-            None, [first and await self._logs.name_of(first), self._last_seen_in.get(entry_id)]
-        ):
+        likely = [await self._logs.name_of(first)] if first else []
+        if last_seen := self._last_seen_in.get(entry_id):
+            likely.append(last_seen)
+        for name in likely:
             yield name
         for name in await self._logs.names():
             yield name

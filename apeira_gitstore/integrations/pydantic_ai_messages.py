@@ -25,36 +25,48 @@ class Values(TypedJson):
         self._media = media
 
     def encode(self, value: Any, depth: int = 0) -> Any:
-        if type(value) is bytes and (text := base64.b64encode(value).decode()) in self._media:
-            return {TYPE: "bytes", "value": ["base64", text]}  # Equal texts are stored once.
+        if type(value) is bytes:
+            text = base64.b64encode(value).decode()
+            if text in self._media:  # In this form it can point at the readable entry's copy.
+                return {TYPE: "bytes", "value": ["base64", text]}
         return super().encode(value, depth)
 
 
 def encode(message: ModelMessage) -> Any:
-    """Encode a message in pydantic-ai's own form, unless that loses a type, as of a result."""
-    urls = (
-        part.get("image_url") or part.get("file_data") or ""
-        for each in entries_for(message)
-        for part in each.data.get("content") or each.data.get("output") or ()
-        if isinstance(part, dict)
-    )
-    values = Values({each.partition(",")[2] for each in urls})
+    """Encode a message in pydantic-ai's own form, unless that loses the type of some value.
+
+    A tool's result, for example, would come back as plain data. Then all is stored as typed JSON.
+    """
+    values = Values(_media_in(entries_for(message)))
     exact = values.encode(message)
     with suppress(ValueError, SessionError):
         [fields] = ModelMessagesTypeAdapter.dump_python([message])
-        if values.encode(decode(encoded := values.encode(fields))) == exact:
+        encoded = values.encode(fields)
+        if values.encode(decode(encoded)) == exact:
             return encoded
     return exact
 
 
+def _media_in(entries: list[NewEntry]) -> set[str]:
+    """Collect the base64 payloads of the entries' images and files."""
+    payloads = set()
+    for each in entries:
+        for part in each.data.get("content") or each.data.get("output") or ():
+            if isinstance(part, dict):
+                url = part.get("image_url") or part.get("file_data") or ""
+                payloads.add(url.partition(",")[2])
+    return payloads
+
+
 def decode(stored: Any) -> ModelMessage:
     value: ModelMessage | dict[str, Any] = Values().decode(stored)
-    return (
-        ModelMessagesTypeAdapter.validate_python([value])[0] if isinstance(value, dict) else value
-    )
+    if isinstance(value, dict):
+        return ModelMessagesTypeAdapter.validate_python([value])[0]
+    return value
 
 
 def entries_for(message: ModelMessage) -> list[NewEntry]:
+    """Convert a message to readable entries. A response's last entry carries its tokens."""
     entries = [NewEntry("input", *each) for part in message.parts for each in _converted(part)]
     if isinstance(message, ModelResponse):
         entries = entries or [NewEntry("input", items.message("assistant", []), {})]

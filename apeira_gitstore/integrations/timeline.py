@@ -24,7 +24,7 @@ _KEPT_OPEN = 128
 
 
 class Timeline:
-    """An index of one conversation, kept current at the cost of what is new.
+    """An index of all of one conversation's branches, updated by reading only what is new.
 
     A subclass indexes its framework's values in `note`. Use it only inside a query or a rule.
     """
@@ -35,19 +35,24 @@ class Timeline:
         self.last_written = 0
         self._records: dict[str, Record] = {}
         self._seen: set[Node] = set()
-        self._listed: tuple[Node | None, set[str]] = None, set()
+        self._last_listed: tuple[Node | None, set[str]] = None, set()  # A cache for `ids_up_to`.
 
     def note(self, native: Native) -> None:
-        """Index a value. It comes after all that was before it on its branch."""
+        """Index a value. All that precede it on its branch have been noted already."""
 
     def is_continued_by(self, tips: dict[str, Node]) -> bool:
         """Whether the branches have only grown, unlike after a purge or some pulls."""
-        return all(n in tips and tips[n].since(old) is not None for n, old in self.tips.items())
+        return all(
+            name in tips and tips[name].since(old) is not None for name, old in self.tips.items()
+        )
 
     def extend(self, tips: dict[str, Node]) -> None:
+        """Index the nodes up to these tips that have not been seen yet."""
         self.tips = tips
         for node in nodes_of(tips.values(), self._seen):
-            for record in (each for each in node.records if each.id not in self._records):
+            for record in node.records:
+                if record.id in self._records:  # A copy, from another branch.
+                    continue
                 self._records[record.id] = record
                 if native := native_ending_in(record, self._records):
                     self.natives[native.id] = native
@@ -58,11 +63,14 @@ class Timeline:
         return next(node for node in self._seen if any(each.id == id for each in node.records))
 
     def ids_up_to(self, tip: Node) -> set[str]:
-        last, ids = self._listed
-        if last is None or (new := tip.since(last)) is None:
-            new, ids = tip.path(), set()
+        """Return the ids of the records up to a stored tip. A later call may add to this set."""
+        last, ids = self._last_listed
+        new = tip.since(last) if last else None
+        if new is None:
+            new = tip.path()
+            ids = set()
         ids.update(record.id for node in new for record in node.records)
-        self._listed = tip, ids
+        self._last_listed = tip, ids
         return ids
 
 
@@ -70,20 +78,22 @@ class Draft:
     """The additions of one write. They go to the active branch, until another is chosen."""
 
     def __init__(self, view: View, timeline: Timeline) -> None:
-        self._view, self._timeline = view, timeline
+        self._view = view
+        self._timeline = timeline
         self._tips = dict(timeline.tips)
         head = view.head()
         self._active = head if isinstance(head, str) and head in self._tips else MAIN
         self._branch = self._active
         self._tips.setdefault(self._branch, view.root)
-        self._waiting: list[Record] = []
+        self._unattached: list[Record] = []  # Added, but not yet made into nodes.
         self._changed: set[str] = set()
         self._written = timeline.last_written
+        # The ids on the chosen branch, once `has` has asked: the stored ones, and those added here.
         self._on_branch: tuple[set[str], set[str]] | None = None
 
     @property
     def tip(self) -> Node:
-        self._attach_waiting()
+        self._attach_records()
         return self._tips[self._branch]
 
     def has(self, id: str) -> bool:
@@ -92,63 +102,73 @@ class Draft:
             stored = next(each for each in self.tip.ancestry() if each.key)
             new = {each.id for node in self.tip.since(stored) or () for each in node.records}
             self._on_branch = self._timeline.ids_up_to(stored), new
-        return id in self._on_branch[0] or id in self._on_branch[1]
+        stored_ids, added_ids = self._on_branch
+        return id in stored_ids or id in added_ids
 
     def choose_branch_with(self, id: str) -> None:
         """Choose a branch that has this entry, if any does."""
-        if not self.has(id):
-            for name in self._candidates():
-                if any(each.id == id for each in self._tips[name].latest_first()):
-                    return self._choose(name)
-        return None
+        if self.has(id):
+            return
+        for name in self._candidates():
+            if any(each.id == id for each in self._tips[name].latest_first()):
+                self._choose(name)
+                return
 
     def continue_after(self, id: str | None, is_next: Callable[[Record], bool]) -> None:
-        """Choose a branch on which nothing that `is_next` follows this entry, or fork one there."""
+        """Choose a branch on which to add what comes next after the entry `id`.
+
+        `is_next` tells which records count as such a continuation. If every branch with the entry
+        has one already, fork a new branch at the entry. An `id` of `None` means the beginning.
+        """
         fork_point = None
         for name in self._candidates():
-            point, is_taken = _place_after(self._tips[name], id, is_next)
-            if point and not is_taken:
-                return self._choose(name)
-            fork_point = fork_point or point
+            point, is_continued = _place_after(self._tips[name], id, is_next)
+            if point and not is_continued:
+                self._choose(name)
+                return
+            if fork_point is None:
+                fork_point = point
         if fork_point:
             name = side_branch_name(str(uuid.uuid4()))
             self._tips[name] = fork_point
             self._choose(name)
-        return None
 
     def add(
         self, kind: str, value: Any, entries: Sequence[NewEntry] = (), timestamp: int = 0
     ) -> Native:
+        """Add a framework's value, with its readable entries, to the chosen branch."""
         native = new_native(kind, value, entries, self._written, timestamp)
         self._written = native.written
         self.add_records([self._view.prepare_for_storage(each) for each in native.records])
         return native
 
     def add_records(self, records: Sequence[Record]) -> None:
-        self._waiting += records
+        self._unattached += records
         if self._on_branch:
             self._on_branch[1].update(each.id for each in records)
 
     def change(self, *, activate: bool = True) -> Change:
-        self._attach_waiting()
+        """Return the additions as a change. With `activate`, it checks out the chosen branch."""
+        self._attach_records()
         branches = {name: self._tips[name] for name in sorted(self._changed)}
         if activate and branches and self._branch != self._active:
             return Change("checkout", branches, new_head=self._branch)
         return Change("append", branches)
 
     def _candidates(self) -> list[str]:
-        self._attach_waiting()
+        self._attach_records()
         return list(dict.fromkeys([self._branch, *self._tips]))
 
     def _choose(self, name: str) -> None:
         if name != self._branch:
-            self._branch, self._on_branch = name, None
+            self._branch = name
+            self._on_branch = None
 
-    def _attach_waiting(self) -> None:
-        if self._waiting:
-            self._tips[self._branch] = self._tips[self._branch].extended(grouped(self._waiting))
+    def _attach_records(self) -> None:
+        if self._unattached:
+            self._tips[self._branch] = self._tips[self._branch].extended(grouped(self._unattached))
             self._changed.add(self._branch)
-            self._waiting = []
+            self._unattached = []
 
 
 class Conversations(Generic[L]):
@@ -157,11 +177,16 @@ class Conversations(Generic[L]):
     def __init__(self, path: Place, framework: str, new_timeline: Callable[[], L]) -> None:
         self.store = store_at(path, framework)
         self._new_timeline = new_timeline
-        self._open: OrderedDict[str, _Open[L]] = OrderedDict()
+        self._open: OrderedDict[str, _OpenConversation[L]] = OrderedDict()
 
     async def name_of(self, id: object) -> str:
-        """Return the name of an id's conversation. One that is stored as a single part stays so."""
-        name, as_one_part = name_for(id), part_for(id)
+        """Return the name of the conversation for a framework's id.
+
+        An id with slashes usually gives a nested name. If its conversation is already stored with
+        the whole id as one part of a name, that name is kept.
+        """
+        name = name_for(id)
+        as_one_part = part_for(id)
         if name == as_one_part or self.store.backend.is_shared_by_servers:
             return name
         try:
@@ -197,18 +222,21 @@ class Conversations(Generic[L]):
         tips, chosen = await self.read(source, lambda each: (each.tips, choose(each)))
         if not chosen or await self.exists(target):
             return False
-        old, new = (str(self.conversation(e).namespace).partition("/")[2] for e in (source, target))
+        # The two conversations' folders of branches, within the framework's namespace.
+        old = str(self.conversation(source).namespace).partition("/")[2]
+        new = str(self.conversation(target).namespace).partition("/")[2]
 
         def rule(view: View) -> Change:
-            is_whole = all(
+            is_source_intact = all(
                 (view.branch(f"{old}/{name}") or view.root).descends_from(tip)
                 for name, tip in tips.items()
             )
             branches = {f"{new}/{name}": tip for name, tip in chosen.items()}
             is_free = not any(map(view.branch, branches))
-            return Change("append", branches if is_whole and is_free else {})
+            return Change("append", branches if is_source_intact and is_free else {})
 
-        if (await self.store.backend.only(source, target).update(rule)).is_empty:
+        change = await self.store.backend.only(source, target).update(rule)
+        if change.is_empty:
             return False
         await self.conversation(target).update_info(meta={"fork": True})
         return True
@@ -225,29 +253,35 @@ class Conversations(Generic[L]):
             self._open.clear()
 
     async def purge_ids(self, *ids: object) -> None:
-        """Purge the conversations of these ids, however they are spelt, and none inside them."""
-        older = () if self.store.backend.is_shared_by_servers else map(part_for, ids)
-        await self.purge(*{*older, *[await self.name_of(each) for each in ids]})
+        """Purge these ids' conversations under either form of name. Nested ones are kept."""
+        names = {await self.name_of(each) for each in ids}
+        if not self.store.backend.is_shared_by_servers:
+            names.update(map(part_for, ids))
+        await self.purge(*names)
 
-    def _opened(self, name: str) -> "_Open[L]":
-        # Removed and put back, which is safe from any thread.
+    def _opened(self, name: str) -> "_OpenConversation[L]":
+        # Removed and put back, to mark it as recently used in a way that is safe from any thread.
         opened = self._open.pop(name, None)
-        opened = self._open[name] = opened or _Open(
-            self.store.conversation(name), self._new_timeline
-        )
+        if opened is None:
+            opened = _OpenConversation(self.store.conversation(name), self._new_timeline)
+        self._open[name] = opened
         if len(self._open) > _KEPT_OPEN:
             self._open.popitem(last=False)
         return opened
 
 
-class _Open(Generic[L]):
+class _OpenConversation(Generic[L]):
+    """One conversation's store, and its timeline as of the last read."""
+
     def __init__(self, store: GitStore, new_timeline: Callable[[], L]) -> None:
-        self.store, self._new_timeline = store, new_timeline
+        self.store = store
+        self._new_timeline = new_timeline
         self._timeline: L | None = None
 
     def timeline_at(self, view: View) -> L:
         tips = {name: tip for name in view.own_names() if (tip := view.branch(name))}
-        timeline, self._timeline = self._timeline, None  # One that fails halfway is not kept.
+        timeline = self._timeline
+        self._timeline = None  # A timeline that fails halfway must not be reused.
         if timeline is None or not timeline.is_continued_by(tips):
             timeline = self._new_timeline()
         timeline.extend(tips)
@@ -256,6 +290,7 @@ class _Open(Generic[L]):
 
 
 def store_at(place: Place, framework: str, only_id: str | None = None) -> GitStore:
+    """Return the store for a framework's namespace, in a folder or in another store."""
     if isinstance(place, GitStore):
         return type(place)(place.path, place.backend.for_framework(framework, only_id))
     if os.fspath(place) == ":memory:":
@@ -267,12 +302,15 @@ def _place_after(
     tip: Node, id: str | None, is_next: Callable[[Record], bool]
 ) -> tuple[Node | None, bool]:
     """Find where a fork after an entry would start, and whether the branch goes on from there."""
-    is_taken = False
+    is_continued = False
     for node in tip.ancestry():
-        is_taken_in_node = False
+        is_continued_in_node = False
         for record in reversed(node.records):
             if record.id == id:
-                return node.parent if is_taken_in_node else node, is_taken
+                point = node.parent if is_continued_in_node else node
+                return point, is_continued
             if is_next(record):
-                is_taken = is_taken_in_node = True
-    return None if id else node, is_taken
+                is_continued = is_continued_in_node = True
+    if id:  # The branch lacks that entry.
+        return None, is_continued
+    return node, is_continued  # The root.

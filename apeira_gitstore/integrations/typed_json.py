@@ -14,7 +14,6 @@ from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
-from functools import reduce
 from pathlib import Path, PosixPath, PurePosixPath
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -37,7 +36,7 @@ from apeira_gitstore.integrations.instances import fields_of, instance_of
 TYPE = "$type"
 
 _MAX_DEPTH = 90  # Each level can take two of the 200 that an entry may have.
-_MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_REBUILD_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 _SURROGATE = re.compile("([\ud800-\udfff])")  # JSON in UTF-8 cannot hold one.
 
 
@@ -63,43 +62,70 @@ def _bytes_from(pair: list[str]) -> bytes:
     return text.encode("utf-8" if form == "utf-8" else "latin-1")
 
 
-def _moment(kind: type[datetime] | type[time]) -> Conversion:
+def _time_conversion(kind: type[datetime] | type[time]) -> Conversion:
     def simplify(moment: datetime | time) -> Any:
-        text, zone = moment.isoformat(), moment.tzinfo
-        return [text, zone.key, moment.fold] if isinstance(zone, ZoneInfo) else text
+        if isinstance(moment.tzinfo, ZoneInfo):
+            return [moment.isoformat(), moment.tzinfo.key, moment.fold]
+        return moment.isoformat()
 
     def rebuild(value: Any) -> Any:
         if isinstance(value, str):
             return kind.fromisoformat(value)
-        return kind.fromisoformat(value[0]).replace(tzinfo=ZoneInfo(value[1]), fold=value[2])
+        text, zone, fold = value[0], value[1], value[2]
+        return kind.fromisoformat(text).replace(tzinfo=ZoneInfo(zone), fold=fold)
 
     return Conversion(simplify, rebuild)
 
 
+def _split_at_surrogates(text: str) -> list[str | int]:
+    """Split a text into pieces, with each lone surrogate as its code point."""
+    pieces = _SURROGATE.split(text)  # Every second piece is a surrogate.
+    return [ord(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
+
+
+def _join_surrogates(pieces: list[str | int]) -> str:
+    return "".join(piece if isinstance(piece, str) else chr(piece) for piece in pieces)
+
+
 _WRITTEN_AS_TEXT = (
-    *(Decimal, UUID, Path, PosixPath, PurePosixPath, ZoneInfo, complex, float),
-    *(Fraction, AnyUrl, AnyHttpUrl, FileUrl, HttpUrl),
-    *(ipaddress.IPv4Address, ipaddress.IPv4Interface, ipaddress.IPv4Network),
-    *(ipaddress.IPv6Address, ipaddress.IPv6Interface, ipaddress.IPv6Network),
+    Decimal,
+    UUID,
+    Path,
+    PosixPath,
+    PurePosixPath,
+    ZoneInfo,
+    complex,
+    float,
+    Fraction,
+    AnyUrl,
+    AnyHttpUrl,
+    FileUrl,
+    HttpUrl,
+    ipaddress.IPv4Address,
+    ipaddress.IPv4Interface,
+    ipaddress.IPv4Network,
+    ipaddress.IPv6Address,
+    ipaddress.IPv6Interface,
+    ipaddress.IPv6Network,
 )
+# `str`, `int`, `float` and `dict` are here only for the values of theirs that JSON cannot hold.
 STANDARD: dict[type, Conversion] = {
     **{kind: Conversion(str, kind) for kind in _WRITTEN_AS_TEXT},
     **{kind: Conversion(list, kind) for kind in (tuple, set, frozenset)},
-    str: Conversion(
-        lambda text: [ord(e) if at % 2 else e for at, e in enumerate(_SURROGATE.split(text))],
-        lambda pieces: "".join(e if isinstance(e, str) else chr(e) for e in pieces),
-    ),
+    str: Conversion(_split_at_surrogates, _join_surrogates),
     int: Conversion(hex, lambda text: int(text, 16)),
     dict: Conversion(lambda fields: [list(pair) for pair in fields.items()], dict),
     deque: Conversion(lambda queue: [list(queue), queue.maxlen], lambda pair: deque(*pair)),
     bytes: Conversion(_bytes_as_text, _bytes_from),
     bytearray: Conversion(_bytes_as_text, lambda pair: bytearray(_bytes_from(pair))),
-    datetime: _moment(datetime),
-    time: _moment(time),
+    datetime: _time_conversion(datetime),
+    time: _time_conversion(time),
     date: Conversion(date.isoformat, date.fromisoformat),
-    timedelta: Conversion(lambda t: [t.days, t.seconds, t.microseconds], lambda v: timedelta(*v)),
+    timedelta: Conversion(
+        lambda span: [span.days, span.seconds, span.microseconds], lambda parts: timedelta(*parts)
+    ),
     timezone: Conversion(lambda zone: zone.utcoffset(None), timezone),
-    re.Pattern: Conversion(lambda each: [each.pattern, each.flags], lambda v: re.compile(*v)),
+    re.Pattern: Conversion(lambda each: [each.pattern, each.flags], lambda pair: re.compile(*pair)),
     SecretStr: Conversion(SecretStr.get_secret_value, SecretStr),
     SecretBytes: Conversion(SecretBytes.get_secret_value, SecretBytes),
 }
@@ -125,14 +151,17 @@ class TypedJson:
             return [self.encode(each, depth + 1) for each in value]
         if type(value) is dict and TYPE not in value and all(map(_is_json_text, value)):
             return {key: self.encode(each, depth + 1) for key, each in value.items()}
-        if conversion := self._by_type.get(type(value)):
-            name, simpler = type(value).__name__, conversion.simplify(value)
-        elif (simpler := fields_of(value)) is not None:
-            name = f"{type(value).__module__}:{type(value).__qualname__}"
-            _written_classes[name] = type(value)
-            _check_readable(value, simpler)
+        kind = type(value)
+        if conversion := self._by_type.get(kind):
+            name = kind.__name__
+            simpler = conversion.simplify(value)
         else:
-            raise _refusal(value)
+            simpler = fields_of(value)
+            if simpler is None:
+                raise _refusal(value)
+            name = f"{kind.__module__}:{kind.__qualname__}"
+            _written_classes[name] = kind
+            _check_readable(value, simpler)
         return {TYPE: name, "value": self.encode(simpler, depth + 1)}
 
     def decode(self, value: Any) -> Any:
@@ -142,15 +171,13 @@ class TypedJson:
             return value
         if TYPE not in value:
             return {key: self.decode(each) for key, each in value.items()}
-        name, simpler = str(value[TYPE]), self.decode(value.get("value"))
+        name = str(value[TYPE])
+        simpler = self.decode(value.get("value"))
         try:
-            conversion = self._by_name.get(name)
-            return (
-                conversion.rebuild(simpler)
-                if conversion
-                else instance_of(_loaded_class(name), simpler)
-            )
-        except _MISFITS as error:
+            if conversion := self._by_name.get(name):
+                return conversion.rebuild(simpler)
+            return instance_of(_loaded_class(name), simpler)
+        except _REBUILD_ERRORS as error:
             if MARK.search(str(simpler)):  # A redacted date, say, is only text.
                 return simpler
             problem = f"A stored {name} cannot be read. It was edited, or its class has changed."
@@ -160,7 +187,7 @@ class TypedJson:
 def _check_readable(value: object, fields: dict[str, Any]) -> None:
     try:
         instance_of(type(value), dict(fields))
-    except _MISFITS as error:
+    except _REBUILD_ERRORS as error:
         raise _refusal(value) from error
 
 
@@ -185,14 +212,14 @@ def _is_json_text(value: object) -> bool:
 
 
 def _loaded_class(name: str) -> type[Any]:
+    """Find the class named `module:qualname`, without importing anything."""
     module, _, path = name.partition(":")
-    # Through `vars`, since a module's `__getattr__` may import.
-    found = reduce(
-        lambda owner, part: getattr(owner, "__dict__", {}).get(part),
-        path.split("."),
-        sys.modules.get(module),
-    )
-    if not isinstance(kind := found or _written_classes.get(name), type):
+    found: object = sys.modules.get(module)
+    for part in path.split("."):
+        # Through `__dict__`, since a module's `__getattr__` may import.
+        found = getattr(found, "__dict__", {}).get(part)
+    kind = found or _written_classes.get(name)
+    if not isinstance(kind, type):
         raise SessionError(
             "invalid_entry",
             f"The store holds a {path!r}, and this program has no such class. If you trust the "

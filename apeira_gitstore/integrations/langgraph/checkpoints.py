@@ -10,7 +10,7 @@ from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, DeltaChannelH
 from langgraph.constants import START
 
 from apeira.backend import Change, Record
-from apeira_gitstore.integrations.langgraph import readable, showing
+from apeira_gitstore.integrations.langgraph import visibility, write_entries
 from apeira_gitstore.integrations.langgraph.state import (
     StateReader,
     StateWriter,
@@ -28,7 +28,7 @@ from apeira_gitstore.integrations.langgraph.thread import (
 from apeira_gitstore.integrations.timeline import Draft
 from apeira_gitstore.sources.common.conversation import present
 
-_WORTH_SHARING = 200  # Bytes of a channel's value.
+_MIN_SHARED_BYTES = 200  # A smaller value of a channel is repeated rather than pointed at.
 _OWN_LINK = re.compile(rb'"messages","value":\d')
 
 
@@ -39,18 +39,25 @@ def config_for(thread_id: object, namespace: str, id: str) -> RunnableConfig:
 
 
 def load(thread: Thread, thread_id: str, saved: Saved) -> CheckpointTuple:
-    reader, namespace = StateReader(thread, saved.native.id), saved.key[0]
+    """Decode a stored checkpoint, with its pending writes."""
+    reader = StateReader(thread, saved.native.id)
     checkpoint = reader.decode(saved.native.value["checkpoint"])
-    checkpoint["channel_values"] = {k: reader.decode(v) for k, v in saved.channels.items()}
-    parent = config_for(thread_id, namespace, saved.parent) if saved.parent else None
+    checkpoint["channel_values"] = {
+        name: reader.decode(value) for name, value in saved.channels.items()
+    }
+    parent = config_for(thread_id, saved.namespace, saved.parent) if saved.parent else None
     config = config_for(thread_id, *saved.key)
     return CheckpointTuple(config, checkpoint, metadata_of(saved), parent, _writes(thread, saved))
 
 
 def delta_history(thread: Thread, key: tuple[str, str | None], channel: str) -> DeltaChannelHistory:
     """Collect the writes to a channel before a checkpoint, back to its last stored value."""
-    history, saved = DeltaChannelHistory(writes=[]), thread.checkpoint(*key)
-    while saved and saved.parent and (saved := thread.checkpoint(key[0], saved.parent)):
+    history = DeltaChannelHistory(writes=[])
+    saved = thread.checkpoint(*key)
+    while saved and saved.parent:
+        saved = thread.checkpoint(saved.namespace, saved.parent)
+        if saved is None:
+            break
         history["writes"] += reversed(_writes(thread, saved, channel))
         if channel in saved.channels:
             history["seed"] = StateReader(thread, saved.native.id).decode(saved.channels[channel])
@@ -77,24 +84,25 @@ def put(
     metadata: Mapping[str, Any],
 ) -> Change:
     """Add a checkpoint after its parent. A parent's second child starts a new branch."""
-    if any(type(e).__name__ == "_TranscriptWrite" for e in checkpoint["channel_values"].values()):
+    values = checkpoint["channel_values"]
+    if any(type(value).__name__ == "_TranscriptWrite" for value in values.values()):
         raise TypeError("GitSaver stores no TranscriptChannel. Use `add_messages` for it.")
     parent = thread.checkpoint(namespace, parent_id) if parent_id else None
     if namespace:
-        outer = (metadata.get("parents") or {}).get("")
-        if anchor := parent or (outer and thread.checkpoint("", outer)):
-            draft.choose_branch_with(anchor.native.id)
+        _choose_branch_for_subgraph(thread, draft, parent, metadata)
     elif parent or not parent_id:
         _continue_after(thread, draft, parent)
     writer = StateWriter(thread, draft, namespace)
-    values = checkpoint["channel_values"]
-    channels = {START: writer.encode(values[START])} if START in values else {}
-    given = set(writer.held)  # The run's input, which the next step puts into the state.
-    channels = {k: channels[k] if k == START else writer.encode(v) for k, v in values.items()}
-    if parent and not namespace and showing.is_whole(metadata):
+    # The run's input is encoded first, to learn its messages. The next step adds them to the state.
+    run_input = writer.encode(values[START]) if START in values else None
+    input_messages = set(writer.message_ids)
+    channels = {
+        name: run_input if name == START else writer.encode(value) for name, value in values.items()
+    }
+    if parent and not namespace and visibility.has_whole_state(metadata):
         # Its tasks' writes may have arrived first, and they are part of the state.
         pending = thread.pending_messages(("", checkpoint["id"]))
-        showing.follow_state(thread, draft, parent, channels, writer, given, pending)
+        visibility.follow_state(thread, draft, parent, channels, writer, input_messages, pending)
     rest = {key: each for key, each in checkpoint.items() if key != "channel_values"}
     stored = {
         "namespace": namespace,
@@ -111,17 +119,28 @@ def put(
 def put_writes(
     thread: Thread, draft: Draft, key: Key, writes: Sequence[tuple[str, Any]], task: str, path: str
 ) -> Change:
+    """Add one task's writes, on the branch of the checkpoint that they follow."""
+    namespace, checkpoint_id = key
     # LangGraph stores in the background, so writes can arrive before their checkpoint.
-    if saved := thread.checkpoint(*key):
+    saved = thread.checkpoint(namespace, checkpoint_id)
+    if saved:
         draft.choose_branch_with(saved.native.id)
-    writer = StateWriter(thread, draft, key[0])
+    writer = StateWriter(thread, draft, namespace)
     encoded = [[channel, writer.encode(_storable(channel, value))] for channel, value in writes]
-    if not key[0] and writer.new:
-        showing.place_writes(thread, draft, key, (path, task), writer)
-    stored = {"namespace": key[0], "id": key[1], "task": task, "path": path, "writes": encoded}
-    if not key[0] and (readable.has_finished(encoded) or showing.is_followed(saved)):
-        showing.hide_subgraph(thread, draft, saved, task, writer)
-    entries = [] if key[0] else readable.entries_for_writes(encoded, draft.tip)
+    entries = []
+    if not namespace:  # Only the outermost graph decides what the conversation shows.
+        if writer.new:
+            visibility.place_writes(thread, draft, key, (path, task), writer)
+        if write_entries.has_finished(encoded) or visibility.tracks_messages(saved):
+            visibility.hide_subgraph(thread, draft, saved, task, writer)
+        entries = write_entries.entries_for_writes(encoded, draft.tip)
+    stored = {
+        "namespace": namespace,
+        "id": checkpoint_id,
+        "task": task,
+        "path": path,
+        "writes": encoded,
+    }
     draft.add(WRITES, stored | present(links=writer.links), entries)
     return draft.change(activate=False)
 
@@ -141,7 +160,9 @@ def all_but_latest(thread: Thread) -> list[Saved]:
 
 def _storable(channel: str, value: Any) -> Any:
     """Keep a failed task's error as text, as LangGraph's own savers do."""
-    return repr(value) if channel == readable.ERROR and isinstance(value, BaseException) else value
+    if channel == write_entries.ERROR and isinstance(value, BaseException):
+        return repr(value)
+    return value
 
 
 def _writes(thread: Thread, saved: Saved, only: str | None = None) -> list[PendingWrite]:
@@ -152,9 +173,21 @@ def _writes(thread: Thread, saved: Saved, only: str | None = None) -> list[Pendi
     ]
 
 
+def _choose_branch_for_subgraph(
+    thread: Thread, draft: Draft, parent: Saved | None, metadata: Mapping[str, Any]
+) -> None:
+    """Choose the branch of a subgraph's previous checkpoint, or else of the outermost graph's."""
+    anchor = parent
+    outer_id = (metadata.get("parents") or {}).get("")
+    if anchor is None and outer_id:
+        anchor = thread.checkpoint("", outer_id)
+    if anchor:
+        draft.choose_branch_with(anchor.native.id)
+
+
 def _continue_after(thread: Thread, draft: Draft, parent: Saved | None) -> None:
     def is_outer_checkpoint(record: Record) -> bool:
-        return record.id in thread.saved and not thread.saved[record.id].key[0]
+        return record.id in thread.saved and not thread.saved[record.id].namespace
 
     draft.continue_after(parent.native.id if parent else None, is_outer_checkpoint)
 
@@ -162,20 +195,27 @@ def _continue_after(thread: Thread, draft: Draft, parent: Saved | None) -> None:
 def _needed(thread: Thread, namespace: str) -> Iterator[Saved]:
     """Yield the latest checkpoint, and its ancestors back to each `DeltaChannel`'s snapshot."""
     saved = thread.checkpoint(namespace, None)
-    lacking = set((saved and metadata_of(saved).get("counters_since_delta_snapshot")) or ())
+    if saved is None:
+        return
+    without_snapshot = set(metadata_of(saved).get("counters_since_delta_snapshot") or ())
     while saved:
         yield saved
-        lacking -= saved.channels.keys()
-        saved = thread.checkpoint(namespace, saved.parent) if lacking and saved.parent else None
+        without_snapshot -= saved.channels.keys()
+        if not without_snapshot or not saved.parent:
+            return
+        saved = thread.checkpoint(namespace, saved.parent)
 
 
 def _shared(thread: Thread, parent: Saved | None, channel: str, value: Any) -> Any:
     """Point at the parent's value of a channel, if it is large and has not changed."""
-    if parent is None or len(text := orjson.dumps(value)) < _WORTH_SHARING:
+    if parent is None:
+        return value
+    text = orjson.dumps(value)
+    if len(text) < _MIN_SHARED_BYTES:
         return value
     match parent.channels.get(channel):
         case {"$type": "same", "value": [event, _]} if event in thread.saved:
             parent = thread.saved[event]
-    # A link that is a number belongs to its own event.
+    # A link that is only a number means something else in each event, so equal text is not enough.
     is_same = orjson.dumps(parent.channels.get(channel)) == text and not _OWN_LINK.search(text)
     return same_as(parent.native.id, channel) if is_same else value

@@ -1,6 +1,6 @@
 """Copying and comparing long lists of messages quickly, as each step of a graph needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from operator import attrgetter
 from typing import Any
@@ -17,9 +17,10 @@ class StoredMessage:
     __slots__ = ("_containers", "_message", "state")
 
     def __init__(self, message: Message) -> None:
-        self._message, self.state = message, state_of(message)
+        self._message = message
+        self.state = state_of(message)
         fields = message if isinstance(message, dict) else vars(message)
-        self._containers = [(k, make) for k, each in fields.items() if (make := _copier(each))]
+        self._containers = _copiers(fields.items())
 
     def copy(self) -> Message:
         """Return a deep copy, some ten times faster than `deepcopy`."""
@@ -30,11 +31,12 @@ class StoredMessage:
         if isinstance(message, dict):
             return fields
         new = object.__new__(type(message))
-        extra, private = message.__pydantic_extra__, message.__pydantic_private__
+        extra = message.__pydantic_extra__
+        private = message.__pydantic_private__
         _set(new, "__dict__", fields)
         _set(new, "__pydantic_fields_set__", message.__pydantic_fields_set__.copy())
         _set(new, "__pydantic_extra__", {} if extra == {} else deepcopy(extra))
-        _set(new, "__pydantic_private__", private and deepcopy(private))
+        _set(new, "__pydantic_private__", deepcopy(private) if private else private)
         return new
 
 
@@ -56,8 +58,13 @@ def starts_with(values: Sequence[Any], states: list[object]) -> bool:
 def are_equal(one: object, other: object) -> bool:
     try:
         return one == other
-    except ValueError:  # An array has no single answer, so its message is stored again.
+    except ValueError:  # Comparing numpy arrays gives no single answer, so they count as different.
         return False
+
+
+def _copiers(members: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Callable[[], Any]]]:
+    """Pair the key of each mutable member with a function that copies it."""
+    return [(key, make) for key, member in members if (make := _copier(member))]
 
 
 def _copier(value: Any) -> Callable[[], Any] | None:
@@ -67,7 +74,7 @@ def _copier(value: Any) -> Callable[[], Any] | None:
     if type(value) not in (dict, list):
         return lambda: deepcopy(value)
     members = value.items() if type(value) is dict else enumerate(value)
-    nested = [(key, make) for key, each in members if (make := _copier(each))]
+    nested = _copiers(members)
 
     def copy() -> Any:
         new = value.copy()

@@ -18,7 +18,8 @@ _ROLES = ("user", "assistant", "system", "developer", "tool")
 def is_message(value: object) -> bool:
     """Whether a value is one of LangChain's messages, or a `dict` in OpenAI's chat format."""
     if type(value) is dict:
-        return type(role := value.get("role")) is str and role in _ROLES and "content" in value
+        role = value.get("role")
+        return type(role) is str and role in _ROLES and "content" in value
     return isinstance(value, BaseMessage) and not isinstance(value, RemoveMessage)
 
 
@@ -50,30 +51,36 @@ def _reply(message: AIMessage, with_usage: bool) -> list[NewEntry]:
     parts = [_part(each) for each in blocks if each["type"] in ("text", "image")]
     calls = [*message.tool_calls, *message.invalid_tool_calls]
     found = [items.reasoning(thoughts)] if thoughts else []
-    if any(each.get("text", True) for each in parts) or not (calls or found):
+    has_content = any(each.get("text", True) for each in parts)  # An image has no "text".
+    if has_content or not (calls or found):
         found.append(items.message("assistant", parts))
     found += (items.call(each["id"] or "", each["name"] or "", each["args"]) for each in calls)
     details = message.response_metadata
     model = details.get("model_name") or details.get("model") or details.get("model_id")
-    entries = [NewEntry("input", each, present(model=model and str(model))) for each in found]
-    if with_usage and (usage := message.usage_metadata):
-        read, written = usage.get("input_token_details", {}), usage.get("output_token_details", {})
+    model_name = str(model) if model else None
+    entries = [NewEntry("input", each, present(model=model_name)) for each in found]
+    usage = message.usage_metadata
+    if with_usage and usage:
+        input_details = usage.get("input_token_details", {})
+        output_details = usage.get("output_token_details", {})
         tokens = present(
             input_tokens=usage["input_tokens"],
             output_tokens=usage["output_tokens"],
-            cached_tokens=read.get("cache_read"),
-            reasoning_tokens=written.get("reasoning"),
+            cached_tokens=input_details.get("cache_read"),
+            reasoning_tokens=output_details.get("reasoning"),
         )
-        entries[-1].meta.update(present(usage=tokens) | _billing(dict(read), details))
+        entries[-1].meta.update(present(usage=tokens) | _billing(dict(input_details), details))
     return entries
 
 
-def _billing(read: dict[str, Any], details: dict[str, Any]) -> dict[str, Any]:
-    """Convert the details of the input. Writes that are given by lifetime may be in no total."""
-    short, long = (read.get(f"ephemeral_{each}_input_tokens") or 0 for each in ("5m", "1h"))
-    speed = raw.get("speed") if isinstance(raw := details.get("usage"), dict) else None
-    writes = read.get("cache_creation") or short + long
-    return billing_meta(writes, long, speed, details.get("service_tier"))
+def _billing(input_details: dict[str, Any], details: dict[str, Any]) -> dict[str, Any]:
+    """Return a reply's billing meta. Cache writes may be given only by lifetime, with no total."""
+    writes_5m = input_details.get("ephemeral_5m_input_tokens") or 0
+    writes_1h = input_details.get("ephemeral_1h_input_tokens") or 0
+    writes = input_details.get("cache_creation") or writes_5m + writes_1h
+    raw_usage = details.get("usage")
+    speed = raw_usage.get("speed") if isinstance(raw_usage, dict) else None
+    return billing_meta(writes, writes_1h, speed, details.get("service_tier"))
 
 
 def _part(block: dict[str, Any]) -> Item:

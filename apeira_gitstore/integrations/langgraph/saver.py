@@ -24,15 +24,19 @@ from apeira import SessionError
 from apeira.backend import Change
 from apeira_gitstore.format.framework_names import id_in
 from apeira_gitstore.integrations.langgraph import checkpoints
-from apeira_gitstore.integrations.langgraph.running import ANY, Runs, ThreadGone
-from apeira_gitstore.integrations.langgraph.thread import Key, Thread
+from apeira_gitstore.integrations.langgraph.runs import ANY, Runs, ThreadGone
+from apeira_gitstore.integrations.langgraph.thread import Key, Saved, Thread
 from apeira_gitstore.integrations.timeline import Conversations, Draft, Place
 
 T = TypeVar("T")
 
 
 class GitSaver(BaseCheckpointSaver[str]):
-    """Keeps each thread as the conversation `langgraph/<thread_id>`. Sync through `store`."""
+    """A LangGraph checkpointer that keeps its threads in Git.
+
+    `path` is a folder or a `GitStore`. Each thread is the conversation `langgraph/<thread_id>`.
+    Sync them through the attribute `store`.
+    """
 
     def __init__(self, path: Place) -> None:
         super().__init__()
@@ -46,9 +50,9 @@ class GitSaver(BaseCheckpointSaver[str]):
         def look(thread: Thread) -> CheckpointTuple | None:
             saved = thread.checkpoint(namespace, id)
             if saved is None:
-                self._runs.forget(thread_id, (namespace, id or ""))  # A new run begins so.
+                self._runs.forget(thread_id, (namespace, id or ""))  # A new run may start afresh.
                 return None
-            self._runs.note(thread_id, saved.key, goes_back=id is not None)
+            self._runs.note(thread_id, saved.key, is_time_travel=id is not None)
             return checkpoints.load(thread, thread_id, saved)
 
         return await self._threads.read(await self._threads.name_of(thread_id), look)
@@ -59,7 +63,10 @@ class GitSaver(BaseCheckpointSaver[str]):
         thread_id, namespace, id = _address(config)
 
         def look(thread: Thread) -> dict[str, DeltaChannelHistory]:
-            return {e: checkpoints.delta_history(thread, (namespace, id), e) for e in channels}
+            return {
+                channel: checkpoints.delta_history(thread, (namespace, id), channel)
+                for channel in channels
+            }
 
         return await self._threads.read(await self._threads.name_of(thread_id), look)
 
@@ -127,23 +134,24 @@ class GitSaver(BaseCheckpointSaver[str]):
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Drop the checkpoints of some runs. The history keeps them."""
         ids = set(map(str, run_ids))
+        if not ids:
+            return
 
         def rule(thread: Thread, draft: Draft) -> Change:
-            runs = (
-                (each, checkpoints.metadata_of(each).get("run_id"))
+            dropped = [
+                each
                 for each in thread.all_checkpoints()
-            )
-            return checkpoints.drop(draft, [each for each, run in runs if str(run) in ids])
+                if str(checkpoints.metadata_of(each).get("run_id")) in ids
+            ]
+            return checkpoints.drop(draft, dropped)
 
-        for name in await self._threads.names() if ids else ():
+        for name in await self._threads.names():
             await self._threads.write(name, rule)
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Start a new thread whose branches begin at the source's commits."""
-        source, target = (
-            await self._threads.name_of(source_thread_id),
-            await self._threads.name_of(target_thread_id),
-        )
+        source = await self._threads.name_of(source_thread_id)
+        target = await self._threads.name_of(target_thread_id)
         if await self._threads.exists(target):
             raise SessionError("exists", f"The thread {target_thread_id!r} exists. Give a new id.")
         if not await self._threads.start_from(source, target, lambda thread: thread.tips):
@@ -225,30 +233,33 @@ class GitSaver(BaseCheckpointSaver[str]):
     ) -> builtins.list[RunnableConfig]:
         """List the addresses of the matching checkpoints, the latest first."""
         options = (config or {}).get("configurable", {})
-        namespace, id = options.get("checkpoint_ns"), options.get("checkpoint_id")
-        end = (before or {}).get("configurable", {}).get("checkpoint_id")
+        namespace = options.get("checkpoint_ns")
+        id = options.get("checkpoint_id")
+        before_id = (before or {}).get("configurable", {}).get("checkpoint_id")
+
+        def matches(saved: Saved) -> bool:
+            if namespace is not None and saved.namespace != namespace:
+                return False
+            if id and saved.id != id:
+                return False
+            if before_id and saved.id >= before_id:
+                return False
+            return not wanted or checkpoints.has_metadata(saved, wanted)
 
         def look(thread: Thread) -> builtins.list[Key]:
-            return [
-                each.key
-                for each in thread.all_checkpoints()
-                if namespace in (None, each.key[0]) and (not id or id == each.key[1])
-                if not end or each.key[1] < end
-                if not wanted or checkpoints.has_metadata(each, wanted)
-            ]
+            return [each.key for each in thread.all_checkpoints() if matches(each)]
 
-        is_one = "thread_id" in options
-        names = (
-            [await self._threads.name_of(options["thread_id"])]
-            if is_one
-            else await self._threads.names()
-        )
+        if "thread_id" in options:
+            names = [await self._threads.name_of(options["thread_id"])]
+        else:
+            names = await self._threads.names()
         found = [(key, name) for name in names for key in await self._threads.read(name, look)]
-        found.sort(key=lambda each: each[0][1], reverse=True)
+        found.sort(key=lambda each: each[0][1], reverse=True)  # Checkpoint ids sort by time.
         return [checkpoints.config_for(id_in(name), *key) for key, name in found[:limit]]
 
 
 def _address(config: RunnableConfig) -> tuple[str, str, str | None]:
+    """Return the thread id, namespace and checkpoint id that a config names."""
     options = config.get("configurable", {})
     if options.get("thread_id") is None:
         raise ValueError('Name the conversation: {"configurable": {"thread_id": "..."}}.')
@@ -266,6 +277,7 @@ def _wait_for(work: Coroutine[Any, Any, T]) -> T:
 
 @cache
 def _loop_of(process: int) -> asyncio.AbstractEventLoop:
+    """Start an event loop in a thread. It is cached by process id, since a fork loses threads."""
     loop = asyncio.new_event_loop()
     OsThread(target=loop.run_forever, name="apeira-langgraph", daemon=True).start()
     return loop

@@ -5,7 +5,7 @@ list that grows by one message adds one link, however many checkpoints hold it.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,11 +15,13 @@ from apeira_gitstore.integrations.langgraph.message_lists import StoredMessage
 from apeira_gitstore.integrations.native import Native, damaged
 from apeira_gitstore.integrations.timeline import Timeline
 
-MESSAGE, CHECKPOINT = "langgraph.message", "langgraph.checkpoint"
-WRITES, DROPPED = "langgraph.writes", "langgraph.dropped"
+MESSAGE = "langgraph.message"
+CHECKPOINT = "langgraph.checkpoint"
+WRITES = "langgraph.writes"
+DROPPED = "langgraph.dropped"
 
 Key = tuple[str, str]
-"""A checkpoint's namespace and id."""
+"""A checkpoint's namespace and id. The namespace is "" for the outermost graph."""
 
 
 class Link(NamedTuple):
@@ -51,23 +53,36 @@ class Saved:
     metadata: Any
     channels: dict[str, Any]
 
+    @property
+    def namespace(self) -> str:
+        return self.key[0]
+
+    @property
+    def id(self) -> str:
+        return self.key[1]
+
 
 class Thread(Timeline):
+    """An index of all that one LangGraph thread has stored, on any branch."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.checkpoints: dict[str, dict[str, Saved]] = defaultdict(dict)
-        self.saved: dict[str, Saved] = {}  # By entry, dropped ones included.
+        self.checkpoints: dict[str, dict[str, Saved]] = defaultdict(dict)  # By namespace and id.
+        self.saved: dict[str, Saved] = {}  # Checkpoints by entry id, dropped ones included.
         self.writes: dict[Key, list[Native]] = defaultdict(list)
         self.links: dict[str, Link] = {}
         self.link_ids: dict[Link, list[str]] = defaultdict(list)
+        self.last_list = NO_MESSAGES
+
+        # `state` decodes the `unread` messages when it needs them, and fills in the other three.
         self.unread: list[Native] = []
         self.messages: dict[str, StoredMessage] = {}
-        self.copies_of_plain = Counter[str]()  # By content.
-        self.last_list = NO_MESSAGES
-        self.alike: dict[object, list[str]] = defaultdict(list)
+        self.by_rough_key: dict[object, list[str]] = defaultdict(list)
+        self.made_from_dicts = Counter[str]()  # By content, the objects that a `dict` shows.
+
         self.made_by_task: dict[str, list[str]] = defaultdict(list)  # Messages of subgraphs.
-        self.made_by_writes: dict[str, list[str]] = {}  # By the entry of the writes.
-        self._just_added: list[str] = []
+        self.made_by_writes: dict[str, list[str]] = {}  # Messages, by the entry id of the writes.
+        self._just_added: list[str] = []  # Messages since the last checkpoint or writes.
         self._dropped_at: dict[Key, int] = {}
 
     def note(self, native: Native) -> None:
@@ -80,23 +95,38 @@ class Thread(Timeline):
         elif native.kind in (CHECKPOINT, WRITES):
             value = native.value
             key = value["namespace"], value["id"]
-            if task := key[0].partition("|")[0].rpartition(":")[2]:
-                self.made_by_task[task] += self._just_added
-            elif native.kind == WRITES:
-                self.made_by_writes[native.id] = self._just_added
-            self._just_added = []
-            for number, (before, message) in enumerate(value.get("links", ())):
-                link = Link(link_id(native.id, before), message)
-                self.links[f"{native.id}:{number}"] = link
-                self.link_ids[link].append(f"{native.id}:{number}")
+            self._note_who_added(native, value["namespace"])
+            self._note_links(native, value.get("links", ()))
             if native.kind == WRITES:
                 self.writes[key].append(native)
             else:
-                saved = Saved(native, key, value["parent"], value["metadata"], value["channels"])
-                self.saved[native.id] = saved
-                other = self.checkpoints[key[0]].get(key[1])
-                if other is None or other.native.written < native.written:
-                    self.checkpoints[key[0]][key[1]] = saved
+                self._note_checkpoint(
+                    Saved(native, key, value["parent"], value["metadata"], value["channels"])
+                )
+
+    def _note_who_added(self, native: Native, namespace: str) -> None:
+        """Attribute the messages just before a checkpoint or writes to their task or writes."""
+        # A subgraph's namespace is `node:task`, followed by `|node:task` for each further level.
+        task = namespace.partition("|")[0].rpartition(":")[2]
+        if task:
+            self.made_by_task[task] += self._just_added
+        elif native.kind == WRITES:
+            self.made_by_writes[native.id] = self._just_added
+        self._just_added = []
+
+    def _note_links(self, native: Native, links: Iterable[Any]) -> None:
+        for number, (before, message) in enumerate(links):
+            id = f"{native.id}:{number}"
+            link = Link(link_id(native.id, before), message)
+            self.links[id] = link
+            self.link_ids[link].append(id)
+
+    def _note_checkpoint(self, saved: Saved) -> None:
+        self.saved[saved.native.id] = saved
+        namespace, id = saved.key
+        other = self.checkpoints[namespace].get(id)
+        if other is None or other.native.written < saved.native.written:
+            self.checkpoints[namespace][id] = saved
 
     def checkpoint(self, namespace: str, id: str | None) -> Saved | None:
         """Return a checkpoint, or with no id the latest."""
@@ -115,18 +145,25 @@ class Thread(Timeline):
         for native in sorted(self.writes.get(key, ()), key=lambda each: each.written):
             stored = native.value
             for number, (channel, value) in enumerate(stored["writes"]):
-                place = stored["task"], WRITES_IDX_MAP.get(channel, number)
-                # Only an error, an interrupt and the like replace an earlier write.
-                if (place[1] < 0 or place not in found) and self._is_kept(key, native):
+                index = WRITES_IDX_MAP.get(channel, number)
+                place = stored["task"], index
+                may_replace = index < 0  # True of an error, an interrupt and the like.
+                if (may_replace or place not in found) and self._is_kept(key, native):
                     found[place] = stored["path"], channel, value, native.id
-        in_order = sorted(found, key=lambda place: (found[place][0], *place))
-        return [(place[0], *found[place][1:]) for place in in_order]
+        in_order = sorted((path, task, index) for (task, index), (path, *_) in found.items())
+        return [(task, *found[task, index][1:]) for _, task, index in in_order]
 
     def pending_messages(self, key: Key, after: tuple[str, str] = ("", "")) -> list[str]:
-        """List the new messages of a checkpoint's writes, from a task's path and id on."""
-        tasks = {(e.value["path"], e.value["task"], e.written): e for e in self.writes.get(key, ())}
-        later = (tasks[place] for place in sorted(tasks) if place[:2] > after)
-        return [id for each in later for id in self.made_by_writes.get(each.id, ())]
+        """List the new messages of a checkpoint's writes. `after` is a task's path and id."""
+        by_task = {}
+        for writes in self.writes.get(key, ()):
+            value = writes.value
+            by_task[value["path"], value["task"], writes.written] = writes
+        ids = []
+        for path, task, written in sorted(by_task):
+            if (path, task) > after:
+                ids += self.made_by_writes.get(by_task[path, task, written].id, [])
+        return ids
 
     def message(self, id: str) -> StoredMessage:
         if id not in self.messages:
@@ -134,8 +171,10 @@ class Thread(Timeline):
         return self.messages[id]
 
     def message_list(self, last_link: str | None) -> MessageList:
-        """Follow a list's links. The longest list that was read lately is kept, to build on."""
-        known, link, new_ids = self.last_list, last_link, list[str]()
+        """Follow a list's links back to its start, or to the cached `last_list`."""
+        known = self.last_list
+        link = last_link
+        new_ids: list[str] = []
         while link and link != known.link:
             if link not in self.links or len(new_ids) > len(self.links):
                 raise damaged(link.partition(":")[0])
@@ -145,7 +184,7 @@ class Thread(Timeline):
         new = [self.message(id) for id in reversed(new_ids)]
         states = start.states + [each.state for each in new]
         found = MessageList(last_link, start.ids + new_ids[::-1], start.messages + new, states)
-        if 2 * len(states) > len(known.ids):
+        if 2 * len(states) > len(known.ids):  # A much shorter list is not worth caching instead.
             self.last_list = found
         return found
 

@@ -1,4 +1,4 @@
-"""Keeping a run that is still going from storing again the state of a thread that is gone."""
+"""Stop a run whose thread has been purged or changed under it from storing its state again."""
 
 from collections import OrderedDict
 from collections.abc import Iterable
@@ -13,23 +13,25 @@ ANY: Key = "", ""
 
 
 class ThreadGone(SessionError):
-    pass
+    """The thread that a run has read is no longer there, or no longer as it was."""
 
 
 class Runs:
-    """The checkpoints that a saver has lately given out or taken in, which runs go on from.
+    """The checkpoints that a saver has recently loaded or stored, from which runs may continue.
 
-    Another unknown checkpoint is no fault: LangGraph stores in the background, in any order.
+    Only such a checkpoint is an error if it is missing. Any other may be still on its way, since
+    LangGraph stores in the background and in any order.
     """
 
     def __init__(self) -> None:
-        self._keys: OrderedDict[tuple[str, Key], bool] = OrderedDict()  # With `goes_back`.
+        # By thread id and key, oldest first. Each value is the `is_time_travel` of `note`.
+        self._keys: OrderedDict[tuple[str, Key], bool] = OrderedDict()
 
-    def note(self, thread_id: str, key: Key, *, goes_back: bool = False) -> None:
-        """Remember a checkpoint. A run that `goes_back` has asked for it by its id."""
+    def note(self, thread_id: str, key: Key, *, is_time_travel: bool = False) -> None:
+        """Remember a checkpoint. `is_time_travel` says that a run has asked for it by its id."""
         for each in (key, ANY):
             self.forget(thread_id, each)
-            self._keys[thread_id, each] = goes_back
+            self._keys[thread_id, each] = is_time_travel
         while len(self._keys) > _REMEMBERED:
             self._keys.popitem(last=False)
 
@@ -38,10 +40,12 @@ class Runs:
 
     def check_is_latest(self, thread_id: str, thread: Thread, parent: Key, id: str) -> None:
         """Raise if another run has added to the thread since this one read its last checkpoint."""
+        namespace, parent_id = parent
         latest = thread.checkpoint("", None)
-        if parent[0] or latest is None or latest.key[1] in (parent[1], id):
+        if namespace or latest is None or latest.id in (parent_id, id):
             return
-        if not self._keys.get((thread_id, parent)):
+        is_time_travel = self._keys.get((thread_id, parent))
+        if not is_time_travel:
             raise ThreadGone(
                 "conflict",
                 f"Another run has gone on with the thread {thread_id!r}, so nothing more of this "
@@ -49,7 +53,7 @@ class Runs:
             )
 
     def check(self, thread_id: str, thread: Thread, keys: Iterable[Key]) -> None:
-        """Raise if one of these checkpoints was in the thread, and is no more."""
+        """Raise if one of these checkpoints was in the thread, and no longer is."""
         for namespace, id in keys:
             is_there = id in thread.checkpoints.get(namespace, ()) if id else bool(thread.saved)
             if not is_there and (thread_id, (namespace, id)) in self._keys:
