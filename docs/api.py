@@ -61,7 +61,9 @@ def code(lines):
 def describe_class(node):
     bases = ", ".join(map(ast.unparse, node.bases))
     lines = [f"class {node.name}({bases})" if bases else f"class {node.name}"]
-    public = [each for each in node.body if not (defined_name(each) or "_").startswith("_")]
+    # `Hooks` declares its methods for type checkers only.
+    body = [e for each in node.body for e in (each.body if isinstance(each, ast.If) else [each])]
+    public = [each for each in body if not (defined_name(each) or "_").startswith("_")]
     lines += (f"    {ast.unparse(each)}" for each in public if isinstance(each, ast.AnnAssign))
     lines += (f"    {signature(each)}" for each in node.body if defined_name(each) == "__init__")
     yield code(lines)
@@ -69,6 +71,8 @@ def describe_class(node):
     methods = [each for each in public if isinstance(each, FUNCTIONS)]
     for method in {each.name: each for each in methods}.values():  # Of overloads, the last.
         summary = " ".join((ast.get_docstring(method) or "").split())
+        if summary.startswith("Internal:"):
+            continue
         yield f"- `{signature(method)}`" + (f"<br>{summary}" if summary else "")
 
 

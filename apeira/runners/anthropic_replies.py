@@ -52,6 +52,7 @@ def anthropic_tokens(usage: Mapping[str, Any], count: Callable[[Any], int] = int
         reasoning_tokens=count(thinking or 0),
         cache_write_tokens=written,
         cache_write_1h_tokens=count(lifetimes.get("ephemeral_1h_input_tokens") or 0),
+        web_searches=count((usage.get("server_tool_use") or {}).get("web_search_requests") or 0),
     )
     # The totals leave out what the server did besides, such as compacting.
     for other in usage.get("iterations") or ():

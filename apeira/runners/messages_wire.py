@@ -153,7 +153,9 @@ class MessagesWire:
         tokens = anthropic_tokens(self._usage)
         writes = tokens.pop("cache_write_tokens", 0)
         writes_1h = tokens.pop("cache_write_1h_tokens", 0)
-        self._reply.billing = billing_meta(writes, writes_1h, speed=self._usage.get("speed"))
+        searches = tokens.pop("web_searches", 0)
+        speed = self._usage.get("speed")
+        self._reply.billing = billing_meta(writes, writes_1h, speed, web_searches=searches)
         self._reply.usage = Usage(**tokens)
 
 

@@ -17,7 +17,7 @@ _LAST_MS = 2**32 * 1000
 
 _VARIANTS = {"speed": "speed", "serviceTier": "service_tier"}
 
-# By a model's prices and the tier: the dollars for a request, and for each of the five counts.
+# By a model's prices and the tier: the dollars for a request, and for each of the six counts.
 _rates: dict[object, list[float]] = {}
 _thresholds: dict[int, list[int]] = {}
 _variant_prices: dict[object, ModelPrice] = {}
@@ -43,7 +43,8 @@ def cost_of(model: str, usage: Usage, meta: Mapping[str, Any], timestamp: int) -
         prices = _variant_prices.setdefault(
             key, listed.model.get_prices(moment, cast(Any, variant))
         )
-    paid_for = 1, *counts, min(hour_writes, writes)  # In the order of the rates.
+    searches = _count(meta.get("webSearches"))
+    paid_for = 1, *counts, min(hour_writes, writes), searches  # In the order of the rates.
     try:
         return sum(map(mul, _rates_at(prices, usage.input_tokens), paid_for))
     except ValueError:  # The model is priced by something other than tokens.
@@ -84,6 +85,7 @@ def _measure_rates(prices: ModelPrice, input_tokens: int) -> list[float]:
         price(cache_read_tokens=one) - base,
         with_write - base,
         price(cache_write_tokens=one, cache_write_1h_tokens=one) - with_write,
+        price(web_searches=1) - base,
     ]
     return list(map(float, rates))
 

@@ -127,7 +127,10 @@ def usage_meta(tokens: Mapping[str, int], speed: object = None) -> dict[str, Any
     """Build a request's meta from the fields of `Usage`, and its writes to the cache."""
     usage = dict(tokens)
     writes = usage.pop("cache_write_tokens", 0), usage.pop("cache_write_1h_tokens", 0)
-    return {"usage": usage, **billing_meta(*writes, speed=speed)} if usage else {}
+    searches = usage.pop("web_searches", 0)
+    if not usage:
+        return {}
+    return {"usage": usage, **billing_meta(*writes, speed=speed, web_searches=searches)}
 
 
 def request_meta(

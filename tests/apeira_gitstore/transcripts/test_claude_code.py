@@ -240,3 +240,11 @@ def test_a_new_store_never_opens_a_subagent(repo, write, tmp_path):
     write(exchanges("a"), "p/s.jsonl")
     summary = apeira("-C", repo, "import", tmp_path / "p").stdout
     assert (summary.count("\n"), "task" in apeira("-C", repo, "log").stdout) == (3, False)
+
+
+async def test_web_searches_are_charged_for(write, store):
+    reply = line("a", "q", "assistant", "Found it.", "m")
+    usage = {"output_tokens": 1000, "server_tool_use": {"web_search_requests": 100}}
+    reply["message"] |= {"model": "claude-sonnet-4-5", "usage": usage}
+    await store.take(write([line("q", None, "user", "Look it up."), reply]))
+    assert (await store.totals()).cost == pytest.approx(0.015 + 1.0)
