@@ -7,6 +7,7 @@ from itertools import groupby
 from apeira import AgentEntry, SessionError
 from apeira.backend import Node, resolve_tip, rules
 from apeira_gitstore.audit.tips import NamedTip, each_node, named_tips
+from apeira_gitstore.catalog.failures import failed_entries
 from apeira_gitstore.catalog.period import Period
 from apeira_gitstore.format.description import is_notable, text_of_entry
 from apeira_gitstore.history.git_history import GitHistory
@@ -78,7 +79,7 @@ async def select(
         entries = in_context(owners)
         admitted = (
             e
-            for e in (_failures(entries) if where.failed else entries)
+            for e in (failed_entries(entries) if where.failed else entries)
             if is_notable(e.entry.type, e.entry.data) and where.admits(e)
         )
         found = []
@@ -128,19 +129,6 @@ def tip_at(history: GitHistory, target: str | None) -> NamedTip:
     head = rules.starting_position(view, None) or view.root
     name = target or (head if isinstance(head, str) else "HEAD")
     return NamedTip(name, resolve_tip(view, head, target), False, target is None)
-
-
-def _failures(entries: list[EntryInContext]) -> list[EntryInContext]:
-    """Select the entries of failed turns, and each failed tool result with its call."""
-    calls, failed = {}, set()
-    for at, each in enumerate(entries):
-        if each.kind == "call":
-            calls[each.entry.data["call_id"]] = at
-        elif each.kind == "result" and each.entry.meta.get("error") is True:
-            failed |= {at, calls.get(each.entry.data["call_id"], at)}
-        if each.turn and each.turn.outcome == "failed":
-            failed.add(at)
-    return [entries[at] for at in sorted(failed)]
 
 
 def _contains(named: NamedTip, point: Node) -> bool:

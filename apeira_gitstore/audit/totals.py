@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
 from itertools import chain
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from apeira_gitstore.catalog.catalog import Catalog
 from apeira_gitstore.catalog.counts import REQUESTS, TOTALS, UNKNOWN, Count, Group, Numbers
@@ -24,6 +24,7 @@ Grouping = Literal["conversation", "project", "person", "week", "month"]
 
 Metas = Mapping[str, dict[str, Any]]
 Row = tuple[str, Group, Numbers]
+Label = TypeVar("Label", str, tuple[str, str, str])
 
 _DATE_FORMATS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 
@@ -88,13 +89,30 @@ async def stats(
 
 def totals_by_model(history: GitHistory, names: list[str]) -> dict[str, Totals]:
     """Sum up some conversations, with those inside them. Blocking I/O."""
+    return _table(_rows_inside(history, names), lambda _, group: group[1])
+
+
+def total_of(history: GitHistory, name: str) -> Totals:
+    """Sum up one conversation, with those inside it. Blocking I/O."""
+    return _total([numbers for *_, numbers in _rows_inside(history, [name])])
+
+
+def daily_totals(catalog: Catalog) -> dict[tuple[str, str, str], Totals]:
+    """Sum up by full namespace, local day and model. Shared entries count once. Blocking I/O."""
+    namespaces = catalog.namespaces()
+    metas = {name: each["meta"] for name, each in catalog.read(SUMMARIES, namespaces)}
+    day_of = _labeller("day", metas)
+    rows = list(_rows(catalog, namespaces, metas))
+    return _table(rows, lambda namespace, group: (namespace, day_of(namespace, group), group[1]))
+
+
+def _rows_inside(history: GitHistory, names: list[str]) -> list[Row]:
     top = history.conversation()
-    chosen = (top.at(history.ref_names.absolute(each)) for each in names)
-    namespaces = {
-        e for each in chosen for e in (each.nested_namespaces() if each.namespace else [""])
-    }
-    rows = list(_rows(Catalog(history), sorted(namespaces), {}))
-    return _table(rows, lambda _, group: group[1])
+    namespaces: set[str] = set()
+    for name in names:
+        conversation = top.at(history.ref_names.absolute(name))
+        namespaces.update(conversation.nested_namespaces() if name else [conversation.namespace])
+    return list(_rows(Catalog(history), sorted(namespaces), {}))
 
 
 def _rows(catalog: Catalog, namespaces: list[str], metas: Metas) -> Iterator[Row]:
@@ -118,8 +136,8 @@ def _rows(catalog: Catalog, namespaces: list[str], metas: Metas) -> Iterator[Row
     yield from ((namespace, each.group, each.numbers) for namespace, each in first.values())
 
 
-def _table(rows: list[Row], label: Callable[[str, Group], str]) -> dict[str, Totals]:
-    columns = defaultdict[str, list[Numbers]](list)
+def _table(rows: list[Row], label: Callable[[str, Group], Label]) -> dict[Label, Totals]:
+    columns = defaultdict[Label, list[Numbers]](list)
     for namespace, group, numbers in rows:
         columns[label(namespace, group)].append(numbers)
     return {name: _total(columns[name]) for name in sorted(columns)}

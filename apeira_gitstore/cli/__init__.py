@@ -36,7 +36,7 @@ COMMANDS = {
         "stats",
         "Count turns, failures, tool calls, tokens and cost, in all or in one conversation.",
     ),
-    "view": ("inspecting", "Write the conversations to one HTML file, and open it."),
+    "view": ("view", "Browse the conversations as they go on, or write them to one HTML file."),
     "branch": ("branches", "List the branches, and work that has none."),
     "fork": ("branches", "Start the branch NAME."),
     "checkout": ("branches", "Move to a branch, an entry, a tag or a commit."),

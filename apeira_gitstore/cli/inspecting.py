@@ -1,36 +1,28 @@
-"""`apeira show`, `diff` and `view`."""
+"""`apeira show` and `diff`."""
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 
 import click
 from rich.console import RenderableType
 from rich.text import Text
 
-from apeira.backend import disk, first_words
+from apeira.backend import first_words
 from apeira_gitstore import audit
-from apeira_gitstore.checks.personal_context import PersonalContext
 from apeira_gitstore.cli import render
-from apeira_gitstore.cli.importing import personal_option, tell_what_was_left_out
-from apeira_gitstore.cli.integrity import warn_of_credentials
 from apeira_gitstore.cli.output import (
     count,
     json_option,
     markdown,
-    note,
     page,
-    progress_bar,
-    say,
     show_json,
     styled,
     table,
 )
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
-from apeira_gitstore.cli.targets import as_target, conversation_and_branch
+from apeira_gitstore.cli.targets import as_target
 from apeira_gitstore.format.description import minute
-from apeira_gitstore.viewer.page import Part, build_page, write_default_page
 
 _SHARED_SHOWN = 3
 
@@ -118,48 +110,3 @@ def _compared(comparison: audit.Comparison, a: str, b: str) -> Iterator[Text]:
             for side in "ab"
         )
         yield styled(f"{key}: ", (old, "red"), " → ", (new, "green"))
-
-
-@click.command()
-@click.argument("name", required=False, type=Target())
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Default: in the store's cache.",
-)
-@click.option(
-    "--open/--no-open", "launch", default=True, help="Open it in a browser. Default: yes."
-)
-@personal_option
-@json_option
-@with_locator
-async def view(
-    locator: StoreLocator,
-    name: str | None,
-    output: Path | None,
-    launch: bool,
-    personal: bool,
-    as_json: bool,
-) -> None:
-    """Write the conversations to one HTML file, and open it.
-
-    With NAME, write only that conversation or branch, to share.
-    """
-    async with (await locator.having(name)).readable_part() as store:
-        context = None if personal else PersonalContext()
-        part = Part(*await conversation_and_branch(store, name), context) if name else None
-        with progress_bar("Reading") as progress:
-            if output:
-                html, text = await build_page(store, progress, part)
-                disk.replace_durably(output := output.absolute(), html.encode())
-            else:
-                output, (_, text) = await write_default_page(store, progress, part)
-        show_json({"path": str(output)}) if as_json else say(f"Wrote {output}")
-        await warn_of_credentials(store, text)
-        tell_what_was_left_out(context)
-        if launch:
-            import webbrowser
-
-            if not webbrowser.open(output.as_uri()):
-                note("No browser could be started. Open the file yourself.")

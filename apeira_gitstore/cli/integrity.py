@@ -135,7 +135,11 @@ def _scan_lines(found: dict[Path, list[Secret]], nothing: str) -> Iterator[Text]
 
 
 async def warn_of_credentials(store: GitStore, document: str) -> None:
-    if kinds := await store.backend.run(lambda history: Scanner(history).in_document(document)):
+    tell_of_credentials(await store.backend.run(lambda h: Scanner(h).in_document(document)))
+
+
+def tell_of_credentials(kinds: list[str]) -> None:
+    if kinds:
         note(f"The output holds {', '.join(kinds)}. `apeira scan` says where.", "yellow")
 
 

@@ -1,1 +1,1 @@
-"""The HTML page that `apeira view` writes."""
+"""The page of `apeira view`: written to a file, or served from the store."""

@@ -1,137 +1,172 @@
-"""Rendering a store as one self-contained HTML file.
+"""Writing a store, or a part of it, as one self-contained HTML file.
 
-The script comes before the conversations, each of which is JSON of its own, so that a browser shows
-the first while it is still reading the others.
+Each conversation is JSON of its own, after the script. So only a few are in memory at a time, and a
+browser shows the first while it is still reading the others.
 """
 
-import base64
-import hashlib
-import json
-import re
-from collections import defaultdict
-from importlib.resources import files
+import io
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from string import Template
-from typing import Any, NamedTuple
+from typing import IO, NamedTuple
 
 from apeira import SessionError
-from apeira.backend import nodes_of, well_formed
-from apeira_gitstore.audit.conversations import ConversationSummary, summarise
-from apeira_gitstore.audit.tips import NamedTip, named_tips
-from apeira_gitstore.catalog.catalog import Catalog
-from apeira_gitstore.catalog.summaries import SUMMARIES
-from apeira_gitstore.checks.personal_context import PersonalContext
-from apeira_gitstore.format.copies import converted
-from apeira_gitstore.history.conversation_names import name_of
+from apeira.backend import disk
+from apeira_gitstore.checks.secrets import Scanner
 from apeira_gitstore.history.git_history import GitHistory
-from apeira_gitstore.progress import Progress, counted
+from apeira_gitstore.history.parallel import in_batches, map_over
+from apeira_gitstore.progress import Progress
 from apeira_gitstore.store.git_store import GitStore
+from apeira_gitstore.viewer import listing
+from apeira_gitstore.viewer.conversation_data import conversation_data
+from apeira_gitstore.viewer.selection import Part, Selection
+from apeira_gitstore.viewer.subagents import with_subagents
+from apeira_gitstore.viewer.template import PAGE_END, as_json, json_element, page_start, title_of
 
-_SCRIPTS = ("data.js", "messages.js", "conversation.js", "sidebar.js", "main.js")
 _DEFAULT_NAME = "view.html"
+_CONVERSATIONS_IN_A_TASK = 4
 
 
-class Page(NamedTuple):
-    """`text` has the entries as they are stored, in which to look for credentials."""
+@dataclass
+class Written:
+    """What a file holds: its conversations by name, and the kinds of credential in them."""
 
-    html: str
-    text: str
+    conversations: list[str]
+    credentials: set[str] = field(default_factory=set)
 
 
-class Part(NamedTuple):
-    """One conversation's branches, or one of them, without its kept work or its subagents.
+class _Rendered(NamedTuple):
+    element: bytes
+    credentials: list[str]
+    errors: dict[str, SessionError]
 
-    `personal` takes personal context out of it.
-    """
 
-    namespace: str
-    branch: str | None = None
-    personal: PersonalContext | None = None
+@dataclass(frozen=True)
+class _Renderer:
+    """Renders conversations, in this process or a worker. Each is numbered as its row is."""
 
-    def has(self, named: NamedTip) -> bool:
-        is_chosen = self.branch in (None, named.name.rpartition("/")[2])
-        return named.is_branch and named.namespace == self.namespace and is_chosen
+    command: Sequence[str]
+    scans: bool
+
+    def __call__(self, history: GitHistory, batch: Sequence[tuple[int, str]]) -> list[_Rendered]:
+        rendered = [self.render(number, Selection(history, name)) for number, name in batch]
+        history.reader.forget()
+        return rendered
+
+    def render(self, number: int, selection: Selection) -> _Rendered:
+        data = conversation_data(selection, self.command)
+        credentials = []
+        if self.scans:
+            about = as_json([data["title"], data.get("gitBranch"), data["branchNames"]])
+            records = (record for node in selection.nodes for record in node.records)
+            lines = [about, *(line for each in records for line in (each.data, each.meta))]
+            credentials = Scanner(selection.history).in_document(b"\n".join(lines).decode())
+        return _Rendered(json_element(f"c{number}", data), credentials, selection.errors)
+
+
+@dataclass(frozen=True)
+class _Page:
+    title: str
+    renderer: _Renderer
+    part: Part | None
+    progress: Progress | None
+
+    def write(self, history: GitHistory, file: IO[bytes]) -> Written:
+        """Write the page. Blocking I/O."""
+        rows, conversations = self._rows_and_conversations(history)
+        file.write(page_start(self.title, is_live=False, is_part=self.part is not None))
+        file.write(json_element("rows", rows))
+        written = Written([row["name"] for row in rows])
+        for done, each in enumerate(conversations, 1):
+            _report(history, each.errors)
+            file.write(each.element)
+            written.credentials.update(each.credentials)
+            if self.progress:
+                self.progress(done, len(rows))
+        if self.part is None:
+            for name, read in listing.TABLES.items():
+                file.write(json_element(f"table-{name}", read(history)))
+        file.write(PAGE_END)
+        return written
+
+    def _rows_and_conversations(
+        self, history: GitHistory
+    ) -> tuple[list[listing.Row], Iterable[_Rendered]]:
+        if self.part:
+            selections = list(with_subagents(Selection(history, self.part.namespace, self.part)))
+            rendered = (self.renderer.render(*each) for each in enumerate(selections))
+            return listing.rows_of(selections), rendered
+        rows = listing.all_rows(history)
+        numbered = [(number, row["id"]) for number, row in enumerate(rows)]
+        batches = map_over(history, self.renderer, in_batches(numbered, _CONVERSATIONS_IN_A_TASK))
+        return rows, (each for batch in batches for each in batch)
 
 
 async def render_page(store: GitStore, progress: Progress | None = None) -> str:
     """Render every branch and all kept work as HTML, including any secrets in them."""
-    return (await build_page(store, progress)).html
+    page = _Page(title_of(store), _Renderer(command_for(store), scans=False), None, progress)
+    file = io.BytesIO()
+    await store.backend.run(partial(page.write, file=file))
+    return file.getvalue().decode()
 
 
-async def build_page(
-    store: GitStore, progress: Progress | None = None, part: Part | None = None
-) -> Page:
-    title = "" if part else store.namespace or store.path.name
-    return await store.backend.run(lambda history: _page(history, title, part, progress))
+async def write_page(
+    store: GitStore,
+    path: Path | None,
+    command: Sequence[str],
+    part: Part | None = None,
+    progress: Progress | None = None,
+) -> tuple[Path, Written]:
+    """Write the page. With no `path` it goes into the store's cache, where erasures remove it."""
+    page = _Page("" if part else title_of(store), _Renderer(command, scans=True), part, progress)
+    if path is None:
+        return await store.backend.run(partial(_write_to_cache, page=page))
+    return path, await store.backend.run(partial(_write_to, page=page, path=path))
 
 
-async def write_default_page(
-    store: GitStore, progress: Progress | None = None, part: Part | None = None
-) -> tuple[Path, Page]:
-    """Write the page into the store's cache, so that an erasure removes it too."""
-    cache = await store.backend.run(GitHistory.cache_files)
-    page = await build_page(store, progress, part)
-    if not await store.backend.run(lambda _: cache.write(_DEFAULT_NAME, page[0].encode(), 0o600)):
-        raise SessionError("busy", "An erasure is under way. See `apeira erasures`, and try again.")
-    return cache.folder / _DEFAULT_NAME, page
+def command_for(store: GitStore) -> list[str]:
+    """Return `apeira` with the options that choose a store from any folder."""
+    command = ["apeira", "-C", str(store.path)]
+    if store.namespace:
+        command += ["--namespace", store.namespace]
+    return command
 
 
-def _page(history: GitHistory, title: str, part: Part | None, progress: Progress | None) -> Page:
-    from apeira_gitstore.viewer.conversation_data import conversation_data  # Slow to import.
-
-    tips = [named for named in named_tips(history) if not part or part.has(named)]
-    if part and part.personal:
-        copies = converted((named.tip for named in tips), part.personal.left_out_of)
-        tips = [named._replace(tip=copies[named.tip]) for named in tips]
-    groups = defaultdict[str, list[NamedTip]](list)
-    for named in tips:
-        groups[named.namespace].append(named)
-    stored = dict(Catalog(history).read(SUMMARIES, sorted(map(history.ref_names.absolute, groups))))
-    latest_first = sorted(summarise(history, stored), key=lambda each: -each.updated)
-    summaries = {each.namespace: each for each in latest_first}
-    index, blocks = [], list[str]()
-    for namespace in counted([*dict.fromkeys([*summaries, *groups])], progress):
-        summary = summaries.get(namespace)
-        active = {each.branch for each in summary.branches if each.is_active} if summary else ()
-        data = conversation_data(sorted(groups[namespace], key=lambda e: e.name not in active))
-        troubles = sum(each.get("trouble") not in (None, "error") for each in data["entries"])
-        index.append(_row(namespace, summary) | {"troubles": troubles})
-        blocks.append(_json_element(f"c{len(blocks)}", data))
-    records = (record for node in nodes_of(named.tip for named in tips) for record in node.records)
-    text = b"\n".join(each.data + b"\n" + each.meta for each in records).decode()
-    listing = _json_element("index", {"title": title, "conversations": index})
-    return Page(_fill_template(listing, "\n".join(blocks)), f"{listing}\n{text}")
+def _write_to(history: GitHistory, page: _Page, path: Path) -> Written:
+    """Replace a file only once the new one is whole. Only its owner can read it."""
+    disk.make_folders(path.parent)
+    descriptor, staged = tempfile.mkstemp(".new", f"{path.name}.", path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            written = page.write(history, file)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(staged, path)
+    finally:
+        Path(staged).unlink(missing_ok=True)
+    return written
 
 
-def _row(namespace: str, summary: ConversationSummary | None) -> dict[str, Any]:
-    if summary is None:
-        return {"name": name_of(namespace), "title": "Deleted branches", "time": 0}
-    about = {key: getattr(summary, key) for key in ("title", "source", "project", "parent")}
-    return {"name": name_of(namespace), "time": summary.updated, **about}
+def _write_to_cache(history: GitHistory, page: _Page) -> tuple[Path, Written]:
+    cache = history.cache_files()
+    path = cache.folder / _DEFAULT_NAME
+    # The file comes before anything is read, so an erasure that begins later deletes it.
+    if cache.write(_DEFAULT_NAME, b"", 0o600):
+        history.reader.refresh()
+        with path.open("r+b") as file:
+            written = page.write(history, file)
+        if cache.epoch == history.repository.removals.epoch():
+            return path, written
+        path.unlink(missing_ok=True)
+    raise SessionError("busy", "An erasure is under way. See `apeira erasures`, and try again.")
 
 
-def _json_element(id: str, data: object) -> str:
-    text = well_formed(json.dumps(data, ensure_ascii=False, separators=(",", ":")))
-    # No text can close the element, or open a comment in it.
-    safe = re.sub(r"(?i)<(?=/?script|!--)", r"\\u003c", text)
-    return f'<script id="{id}" type="application/json">{safe}</script>'
-
-
-def _fill_template(index: str, conversations: str) -> str:
-    page, style, *scripts = (
-        (files(__package__) / name).read_text("utf-8")
-        for name in ("page.html", "style.css", *_SCRIPTS)
-    )
-    script = "\n".join(['"use strict";', *scripts])
-    return Template(page).substitute(
-        style=style,
-        script=script,
-        style_hash=_digest(style),
-        script_hash=_digest(script),
-        index=index,
-        conversations=conversations,
-    )
-
-
-def _digest(source: str) -> str:
-    return base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+def _report(history: GitHistory, errors: dict[str, SessionError]) -> None:
+    """Raise the first error, unless the store skips what is unreadable."""
+    if history.unreadable is not None:
+        history.unreadable.update(errors)
+    elif errors:
+        raise next(iter(errors.values()))
