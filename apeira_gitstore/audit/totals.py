@@ -106,6 +106,12 @@ def daily_totals(catalog: Catalog) -> dict[tuple[str, str, str], Totals]:
     return _table(rows, lambda namespace, group: (namespace, day_of(namespace, group), group[1]))
 
 
+def project_label(meta: Mapping[str, Any]) -> str | None:
+    """Name the project that a conversation is counted under."""
+    label = meta.get("repository") or meta.get("project") or meta.get("folder")
+    return str(label) if label else None
+
+
 def _rows_inside(history: GitHistory, names: list[str]) -> list[Row]:
     top = history.conversation()
     namespaces: set[str] = set()
@@ -153,9 +159,7 @@ def _labeller(by: str, metas: Metas) -> Callable[[str, Group], str]:
     def of_conversation(namespace: str) -> str:
         meta = metas.get(namespace, {})
         if by == "project":
-            return str(
-                meta.get("repository") or meta.get("project") or meta.get("folder") or "none"
-            )
+            return project_label(meta) or "none"
         return name_of(str(meta.get("parent") or namespace)) or "(no namespace)"
 
     if by in _DATE_FORMATS:

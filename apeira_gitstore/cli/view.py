@@ -20,6 +20,8 @@ from apeira_gitstore.cli.targets import conversation_and_branch
 from apeira_gitstore.viewer.page import Written, command_for, write_page
 from apeira_gitstore.viewer.selection import Part
 
+_STOPS = (signal.SIGINT, signal.SIGTERM)
+
 
 @click.command()
 @click.argument("name", required=False, type=Target())
@@ -87,9 +89,9 @@ async def _serve(
     from apeira_gitstore.viewer.server import Viewer  # Slow to import.
 
     viewer = Viewer(store, command, port)
-    # Once it has shut down, the server raises the signal again. Stopping it is no failure.
     serving = asyncio.create_task(viewer.serve())
-    for each in (signal.SIGINT, signal.SIGTERM):
+    # Once it has shut down, the server raises the signal again. Stopping it is no failure.
+    for each in _STOPS:
         signal.signal(each, lambda *_: None)
     await asyncio.sleep(0)  # From here on, the server hears the signals.
     if as_json:
@@ -103,6 +105,8 @@ async def _serve(
         if launch:  # Some browsers return only when they are closed.
             threading.Thread(target=_open, args=(Path(file.name), "address"), daemon=True).start()
         await serving
+    for each in _STOPS:  # Closing the store may wait for long work, which one more then ends.
+        signal.signal(each, signal.SIG_DFL)
 
 
 def _command(locator: StoreLocator, store: GitStore) -> list[str]:

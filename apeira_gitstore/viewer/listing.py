@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from apeira_gitstore.audit.conversations import summarise
-from apeira_gitstore.audit.totals import daily_totals
+from apeira_gitstore.audit.totals import daily_totals, project_label
 from apeira_gitstore.catalog.catalog import Catalog
 from apeira_gitstore.catalog.edits import EDITED_FILES
 from apeira_gitstore.catalog.failures import FAILURES
@@ -30,25 +30,22 @@ _MOST_HITS = 50
 
 def latest_rows(history: GitHistory) -> dict[str, Any]:
     """List enough of the latest conversations to fill a screen, and say whether those are all."""
+    catalog = Catalog(history)
     summaries: dict[str, Summary] = {}
     listed = 0
-    for namespace, summary in Catalog(history).latest_first(SUMMARIES, None):
+    for namespace, summary in catalog.latest_first(SUMMARIES, None):
         summaries[namespace] = summary
         if parent_of(namespace, summary["meta"]) is None:
             listed += 1
         if listed == _FIRST_ROWS:
             return {"rows": _rows(history, summaries), "isAll": False}
-    return {"rows": all_rows(history), "isAll": True}
+    return {"rows": _with_remains(history, catalog, summaries), "isAll": True}
 
 
 def all_rows(history: GitHistory) -> list[Row]:
     """List the conversations, the latest first, and then those that have no branch left."""
     catalog = Catalog(history)
-    summaries = dict(catalog.latest_first(SUMMARIES, None))
-    names = (history.ref_names.relative(e) for e in catalog.namespaces() if e not in summaries)
-    others = (Selection(history, each) for each in names)
-    remains = [_bare_row(each) for each in others if each.tips or each.errors]
-    return _rows(history, summaries) + remains
+    return _with_remains(history, catalog, dict(catalog.latest_first(SUMMARIES, None)))
 
 
 def rows_of(selections: Sequence[Selection]) -> list[Row]:
@@ -63,7 +60,8 @@ def rows_of(selections: Sequence[Selection]) -> list[Row]:
         if each.part:
             times = times_in(history.reader, (tip.node for tip in each.tips))
             row |= {"title": each.title, "time": max(times, default=0)}
-            row |= {"name": name_of(each.namespace), "branchNames": [e.name for e in each.tips]}
+            row["branchNames"] = [tip.name for tip in each.tips]
+            row["project"] = str(each.meta.get("project") or "")  # And not where its code is.
         rows.append(row)
     return rows
 
@@ -133,13 +131,23 @@ def _rows(history: GitHistory, summaries: dict[str, Summary]) -> list[Row]:
             "name": each.name if each.namespace else "",
             "title": each.title,
             "source": each.source,
-            "project": each.project,
+            "project": project_label(summary["meta"]),
             "parent": parent_of(each.namespace, summary["meta"]),
             "time": each.updated,
             "branchNames": [branch["name"] for branch in summary["branches"]],
         }
         for each, summary in described
     ]
+
+
+def _with_remains(
+    history: GitHistory, catalog: Catalog, summaries: dict[str, Summary]
+) -> list[Row]:
+    """Describe the conversations of all the summaries, and then those that have none."""
+    names = (history.ref_names.relative(e) for e in catalog.namespaces() if e not in summaries)
+    others = (Selection(history, each) for each in names)
+    remains = [_bare_row(each) for each in others if each.tips or each.errors]
+    return _rows(history, summaries) + remains
 
 
 def _bare_row(selection: Selection) -> Row:

@@ -46,9 +46,8 @@ class Selection:
 
     @property
     def errors(self) -> dict[str, SessionError]:
-        """The branches that could not be read so far, by their names in the store."""
-        prefix = f"{self.namespace}/" if self.namespace else ""
-        return {prefix + name: error for name, error in self.contents.errors.items()}
+        """The branches that could not be read so far, by their full names."""
+        return self.contents.errors
 
     @cached_property
     def tips(self) -> list[Tip]:

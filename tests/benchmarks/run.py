@@ -14,10 +14,12 @@ import framework_rows
 import replica_rows
 import rows
 import server_rows
+import viewer_rows
 from bench import Bench, p99
 from chart import draw
 
 GROUPS = server_rows.GROUPS + rows.GROUPS + framework_rows.GROUPS + replica_rows.GROUPS
+GROUPS += viewer_rows.GROUPS
 
 
 def number(value):

@@ -19,7 +19,8 @@ function drawBody(entry, isAsWritten, words) {
     Object.assign(each, { target: "_blank", rel: "noreferrer" });
   }
   for (const code of body.querySelectorAll("pre > code")) code.after(copyButton(code.textContent));
-  for (const src of entry.images ?? []) body.append(element("img", { src, alt: "An attached image" }));
+  for (const src of entry.images ?? [])
+    body.append(element("img", { src, alt: "An attached image" }));
   return markWords(body, words);
 }
 

@@ -26,10 +26,38 @@ function sumsBy(spending, field) {
 
 // How to find the first and last day of the period that a date is in.
 const UNITS = [
-  { name: "day", days: 1, bounds: (year, month, day) => [[year, month, day], [year, month, day]] },
-  { name: "week", days: 7, bounds: (year, month, day, weekday) => [[year, month, day - weekday], [year, month, day - weekday + 6]] },
-  { name: "month", days: 30, bounds: (year, month) => [[year, month, 1], [year, month + 1, 0]] },
-  { name: "year", days: 365, bounds: (year) => [[year, 0, 1], [year, 11, 31]] },
+  {
+    name: "day",
+    days: 1,
+    bounds: (year, month, day) => [
+      [year, month, day],
+      [year, month, day],
+    ],
+  },
+  {
+    name: "week",
+    days: 7,
+    bounds: (year, month, day, weekday) => [
+      [year, month, day - weekday],
+      [year, month, day - weekday + 6],
+    ],
+  },
+  {
+    name: "month",
+    days: 30,
+    bounds: (year, month) => [
+      [year, month, 1],
+      [year, month + 1, 0],
+    ],
+  },
+  {
+    name: "year",
+    days: 365,
+    bounds: (year) => [
+      [year, 0, 1],
+      [year, 11, 31],
+    ],
+  },
 ];
 
 function periodOf(date, unit) {
@@ -41,7 +69,10 @@ function periodOf(date, unit) {
 
 /** Cut the time that some spending covers into days, weeks, months or years, with each one's. */
 function periodsOf(spending) {
-  const byDay = Map.groupBy(spending.filter((each) => isDay(each.day)), (each) => each.day);
+  const byDay = Map.groupBy(
+    spending.filter((each) => isDay(each.day)),
+    (each) => each.day,
+  );
   const days = [...byDay.keys()].sort();
   if (!days.length) return { periods: [] };
   const [first, last] = [days[0], days.at(-1)].map(dateOf);
@@ -69,7 +100,9 @@ const colourOf = (rank) => `series-${Math.min(rank, COLOURS)}`;
 /** Draw one measure over time. `names` are the values of the field `by`, in the order of colours. */
 function drawChart(measure, { periods, unit }, by, names, fields) {
   const { title, text } = MEASURES[measure];
-  const highest = periods.map((each) => sumOf(each.spending)).sort((a, b) => b[measure] - a[measure])[0];
+  const highest = periods
+    .map((each) => sumOf(each.spending))
+    .sort((a, b) => b[measure] - a[measure])[0];
   const drawColumn = (period) => {
     // A week that the filters cut in two leads to the same part of it.
     const since = [period.since, fields.since ?? ""].sort().at(-1);
@@ -77,7 +110,13 @@ function drawChart(measure, { periods, unit }, by, names, fields) {
     const sums = sumsBy(period.spending, by).filter((each) => each[measure] > 0);
     sums.sort((a, b) => names.indexOf(a.name) - names.indexOf(b.name));
     const drawBar = (each) => {
-      const bar = link(`bar ${colourOf(names.indexOf(each.name))}`, { view: "overview", by, since, until, [by]: each.name });
+      const bar = link(`bar ${colourOf(names.indexOf(each.name))}`, {
+        view: "overview",
+        by,
+        since,
+        until,
+        [by]: each.name,
+      });
       bar.title = bar.ariaLabel = `${periodText({ since, until })}, ${each.name}: ${text(each)}`;
       bar.tabIndex = -1;
       bar.style.height = `${(100 * each[measure]) / highest[measure]}%`;
@@ -85,7 +124,9 @@ function drawChart(measure, { periods, unit }, by, names, fields) {
     };
     return box("column", ...sums.map(drawBar));
   };
-  const ends = [periods[0].since, periods.at(-1).until].map((day) => span("", dayText(dateOf(day).getTime())));
+  const ends = [periods[0].since, periods.at(-1).until].map((day) =>
+    span("", dayText(dateOf(day).getTime())),
+  );
   return element(
     "section",
     { className: `chart ${measure}` },
@@ -103,8 +144,16 @@ function drawRanking(title, lines) {
   const drawOne = (line) => {
     const bar = span(`meter ${line.colour ?? ""}`);
     bar.style.width = `${(100 * line[measure]) / highest}%`;
-    const amounts = [span("caption", MEASURES.turns.text(line)), span("amount", MEASURES.cost.text(line))];
+    const amounts = [
+      span("caption", MEASURES.turns.text(line)),
+      span("amount", MEASURES.cost.text(line)),
+    ];
     return link("rank", line.fields, span("name", line.label), ...amounts, bar);
   };
-  return element("section", { className: "ranking" }, element("h2", {}, title), ...lines.map(drawOne));
+  return element(
+    "section",
+    { className: "ranking" },
+    element("h2", {}, title),
+    ...lines.map(drawOne),
+  );
 }

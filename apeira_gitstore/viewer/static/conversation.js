@@ -10,7 +10,12 @@ let reading = null;
 function readingPlace() {
   if (!reading) return null;
   const { key, unfolded, asWritten, windows } = reading;
-  return { key, unfolded: [...unfolded], asWritten: [...asWritten], windows: structuredClone(windows) };
+  return {
+    key,
+    unfolded: [...unfolded],
+    asWritten: [...asWritten],
+    windows: structuredClone(windows),
+  };
 }
 
 /** Show a conversation. It goes to the `saved` place, else the message, else where it was left. */
@@ -64,9 +69,11 @@ function locate(conversation, { b, vs, m, f, from }) {
     target = conversation.entries.find(isWanted);
     if (target) branch = branchWith(conversation, target);
   }
-  if (!branch && f) branch = conversation.branches.find((e) => changedFiles(pathOf(conversation, e)).has(f));
+  if (!branch && f)
+    branch = conversation.branches.find((e) => changedFiles(pathOf(conversation, e)).has(f));
   branch ??= conversation.branches[0] ?? { name: "", tip: -1 };
-  if (m && !target) notices.push("That message is not in this conversation. It may have been erased.");
+  if (m && !target)
+    notices.push("That message is not in this conversation. It may have been erased.");
   return { branch, other: named(vs) === branch ? undefined : named(vs), target, notices };
 }
 

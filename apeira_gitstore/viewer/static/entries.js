@@ -22,14 +22,17 @@ function drawBlock(rows, side) {
 /** Say what a run has, as in "5 calls" and "Read ×3, Edit, Bash". */
 function runLine(rows) {
   const calls = rows.map((row) => row.entry).filter((entry) => entry.kind === "call");
-  const names = calls.length ? calls.map((each) => each.tool) : rows.map((row) => labelOf(row.entry));
+  const names = calls.length
+    ? calls.map((each) => each.tool)
+    : rows.map((row) => labelOf(row.entry));
   const tally = [...Map.groupBy(names, (name) => name)].map(([name, { length }]) =>
     length > 1 ? `${name} ×${length}` : name,
   );
   return {
     id: rows[0].entry.id,
     amount: calls.length ? count(calls.length, "call") : count(rows.length, "entry", "entries"),
-    tally: calls.length === 1 ? `${calls[0].verb ?? "$"} ${calls[0].subject ?? ""}` : tally.join(", "),
+    tally:
+      calls.length === 1 ? `${calls[0].verb ?? "$"} ${calls[0].subject ?? ""}` : tally.join(", "),
     failures: rows.filter(hasFailed).length,
     subagents: calls.filter((each) => each.subagent).length,
   };
@@ -55,7 +58,11 @@ function drawStop(className, key, id, ...children) {
 /** Make a line that folds and unfolds. */
 function drawFold(key, isOpen, parts) {
   const properties = { className: "fold", tabIndex: -1, ariaExpanded: String(isOpen) };
-  return element("button", { ...properties, onclick: () => toggle(reading.unfolded, key) }, ...parts);
+  return element(
+    "button",
+    { ...properties, onclick: () => toggle(reading.unfolded, key) },
+    ...parts,
+  );
 }
 
 function drawRow(row, side) {
@@ -138,5 +145,7 @@ function drawForks(rows, side) {
   if (!rivals.length) return null;
   const names = rivals.map((rival) => branchWith(conversation, rival).name);
   const draw = (name) => link("fork", { ...place, vs: name }, `${name} differs from here: compare`);
-  return pane.keep(`${side} ${rows[0].entry.id} forks`, names, () => box("forks", ...names.map(draw)));
+  return pane.keep(`${side} ${rows[0].entry.id} forks`, names, () =>
+    box("forks", ...names.map(draw)),
+  );
 }

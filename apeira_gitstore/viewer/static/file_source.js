@@ -44,7 +44,8 @@ class FileSource {
       const texts = [titleOf(row), ...entries.flatMap((each) => [textOf(each), each.raw ?? ""])];
       if (!patterns.every((pattern) => texts.some((text) => pattern.test(text)))) continue;
       const [best] = entriesWith(entries, words);
-      if (best) hits.push({ name: row.name, entry: best.id, snippet: snippetOf(best, words), words: [] });
+      if (best)
+        hits.push({ name: row.name, entry: best.id, snippet: snippetOf(best, words), words: [] });
     }
     return { hits, isAll: true };
   }

@@ -14,10 +14,14 @@ function isInPeriod(day, { since, until }) {
 
 /** List what each conversation spent on each day with each model, within the period and model. */
 async function spendingWithin(fields) {
-  const all = (await source.table("spending")).map(([id, day, model, turns, cost, tokens, unpriced]) => {
-    return { id, day, model, turns, cost, tokens, unpriced };
-  });
-  return all.filter((each) => isInPeriod(each.day, fields) && (!fields.model || each.model === fields.model));
+  const all = (await source.table("spending")).map(
+    ([id, day, model, turns, cost, tokens, unpriced]) => {
+      return { id, day, model, turns, cost, tokens, unpriced };
+    },
+  );
+  return all.filter(
+    (each) => isInPeriod(each.day, fields) && (!fields.model || each.model === fields.model),
+  );
 }
 
 /** List the conversations that pass every filter, the latest first. */
@@ -35,7 +39,9 @@ async function chosenRows(fields) {
   if (fields.file) {
     const pattern = patternOf([fields.file.trim()]);
     const files = await source.table("files");
-    keepAmong(files.filter(([, paths]) => paths.some((path) => pattern.test(path))).map(([id]) => id));
+    keepAmong(
+      files.filter(([, paths]) => paths.some((path) => pattern.test(path))).map(([id]) => id),
+    );
   }
   if (fields.failed) keepAmong((await source.table("failures")).map(([id]) => id));
   return rows;
@@ -47,11 +53,17 @@ function showFilters(fields) {
     const control = controlOf(name);
     const value = fields[name] ?? "";
     if (control.type === "checkbox") control.checked = Boolean(value);
-    else if (control.matches("select")) offer(control, [...control.options].map((e) => e.value), value);
+    else if (control.matches("select"))
+      offer(
+        control,
+        [...control.options].map((e) => e.value),
+        value,
+      );
     else if (control.value !== value) control.value = value;
   }
   const drawChip = (name) => {
-    const label = name === "failed" ? "Failed" : `${FILTER_LABELS[name] ?? ""} ${fields[name]}`.trim();
+    const label =
+      name === "failed" ? "Failed" : `${FILTER_LABELS[name] ?? ""} ${fields[name]}`.trim();
     const properties = { className: "chip", title: "Remove this filter" };
     return element("button", { ...properties, onclick: () => setFilter(name, "") }, `${label} ✕`);
   };
@@ -74,8 +86,14 @@ async function offerChoices() {
   if (!byId("filters").open) return;
   const rows = await source.rows();
   offer(byId("project"), rows.map(projectOf));
-  offer(byId("source"), rows.map((row) => row.source));
-  offer(byId("model"), (await spendingWithin({})).map((each) => each.model));
+  offer(
+    byId("source"),
+    rows.map((row) => row.source),
+  );
+  offer(
+    byId("model"),
+    (await spendingWithin({})).map((each) => each.model),
+  );
 }
 
 function setFilter(name, value) {

@@ -36,9 +36,13 @@ function isoDay(date) {
 
 const dateOf = (day) => new Date(`${day}T12:00`);
 const dotted = (...parts) => parts.filter(Boolean).join(" · ");
+const projectName = (conversation) => conversation.project?.split("/").at(-1);
 const titleOf = (conversation) => conversation.title || conversation.name || "Untitled";
 
 function shortened(text, length) {
-  const line = text.slice(0, 10 * length).replace(/\s+/g, " ").trim();
+  const line = text
+    .slice(0, 10 * length)
+    .replace(/\s+/g, " ")
+    .trim();
   return line.length > length ? `${line.slice(0, length).toWellFormed()}…` : line;
 }

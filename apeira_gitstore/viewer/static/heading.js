@@ -18,7 +18,7 @@ function drawHeading() {
   const about = {
     title: titleOf(conversation),
     parent: conversation.parent,
-    facts: dotted(conversation.project, conversation.source, conversation.name),
+    facts: dotted(projectName(conversation), conversation.source, conversation.name),
     gitBranch: conversation.gitBranch,
     totals: conversation.totals && totalsText(conversation),
   };
@@ -46,7 +46,9 @@ const drawNotice = (text) => element("p", { className: "notice", role: "status" 
 /** Give the totals of `apeira stats`, which include the subagents and every branch. */
 function totalsText({ totals, subagents }) {
   const tokens = totals.input_tokens + totals.output_tokens;
-  const cached = totals.cached_tokens ? ` (${totals.cached_tokens.toLocaleString("en")} cached)` : "";
+  const cached = totals.cached_tokens
+    ? ` (${totals.cached_tokens.toLocaleString("en")} cached)`
+    : "";
   return dotted(
     totals.cost && money(totals.cost, totals.unpriced_tokens),
     tokens && count(tokens, "token") + cached,
@@ -57,8 +59,12 @@ function totalsText({ totals, subagents }) {
 
 function drawTitleAndFacts({ title, parent, facts, gitBranch, totals }) {
   const { c } = reading.place;
-  const way = parent && reading.hasParent && link("up", { c: parent, from: c }, "↑ Back to the call that started it");
-  const git = gitBranch && element("span", { className: "git", title: "Its Git branch" }, gitBranch);
+  const way =
+    parent &&
+    reading.hasParent &&
+    link("up", { c: parent, from: c }, "↑ Back to the call that started it");
+  const git =
+    gitBranch && element("span", { className: "git", title: "Its Git branch" }, gitBranch);
   return box(
     "summary",
     box("title", drawBackLink(reading.place), element("h1", { title }, title)),
@@ -105,7 +111,9 @@ function drawMenus({ names, prompts }) {
       drawMenu("Compare", comparisons, place.vs ?? "", (vs) => go({ ...whole, vs: vs || null })),
     );
   }
-  menus.append(drawMenu("Outline", [["", "Outline"], ...prompts], "", (m) => m && go({ ...whole, m })));
+  menus.append(
+    drawMenu("Outline", [["", "Outline"], ...prompts], "", (m) => m && go({ ...whole, m })),
+  );
   if (!place.vs) {
     menus.append(
       element("button", { onclick: () => goToEnd(0) }, "Start"),
@@ -127,5 +135,10 @@ function drawMenu(label, options, value, choose) {
 
 function drawResume(command) {
   const title = `Resumes this conversation: ${command}`;
-  return element("div", { className: "resume", title }, element("code", {}, command), copyButton(command));
+  return element(
+    "div",
+    { className: "resume", title },
+    element("code", {}, command),
+    copyButton(command),
+  );
 }

@@ -15,7 +15,8 @@ function onPageKey(event) {
 
 /** On a phone, the list takes the place of the conversation. */
 function openList() {
-  if (!byId("list").checkVisibility({ visibilityProperty: true })) go({ ...reading?.place, view: "list" });
+  if (!byId("list").checkVisibility({ visibilityProperty: true }))
+    go({ ...reading?.place, view: "list" });
 }
 
 async function onSearchKey(event) {
@@ -65,7 +66,10 @@ function moveFrom(current, step) {
     const { top, bottom } = current.getBoundingClientRect();
     const hidden = step > 0 ? bottom - view.bottom : view.top - top;
     if (hidden > 1) return scroller.scrollBy(0, step * SCROLL_STEP);
-    const beyond = step > 0 ? scroller.querySelector(".more:last-child") : scroller.querySelector(".more:first-child");
+    const beyond =
+      step > 0
+        ? scroller.querySelector(".more:last-child")
+        : scroller.querySelector(".more:first-child");
     if (!stops()[stops().indexOf(current) + step]) beyond?.click();
     next = stops()[stops().indexOf(current) + step];
   } else {

@@ -6,6 +6,7 @@ const POLL_MILLISECONDS = 1000;
 class LiveSource {
   #answers = new Map(); // Each holds until the store changes.
   #last = null;
+  #seen = null; // The version of the store that the page shows.
   #version = this.#ask("version").catch(() => null);
 
   latest() {
@@ -38,17 +39,17 @@ class LiveSource {
 
   /** Call `onChange` after each change of the store, and `onError` while it cannot be reached. */
   async watch(onChange, onError) {
-    let seen = await this.#version;
+    this.#seen = await this.#version;
     while (true) {
       await pause(POLL_MILLISECONDS);
       try {
         const version = await this.#ask("version");
-        if (version === seen) continue;
-        seen = version;
+        if (version === this.#seen) continue;
+        this.#seen = version;
         this.#answers.clear();
         onChange();
       } catch (error) {
-        seen = null;
+        this.#seen = null;
         onError(error);
       }
     }
@@ -59,7 +60,7 @@ class LiveSource {
     if (this.#answers.get(kind)?.about !== about) {
       // The version is read first, so that no change after an answer goes unnoticed.
       const answer = this.#version.then(question);
-      answer.catch(() => this.#answers.delete(kind));
+      answer.catch(() => (this.#seen = null)); // It is then asked again after the next poll.
       this.#answers.set(kind, { about, answer });
     }
     return this.#answers.get(kind).answer;
@@ -70,7 +71,9 @@ class LiveSource {
     try {
       response = await fetch(path, options);
     } catch {
-      throw new Error("The viewer has stopped, so this page is out of date. Run `apeira view` again.");
+      throw new Error(
+        "The viewer has stopped, so this page is out of date. Run `apeira view` again.",
+      );
     }
     if (!response.ok) throw new Error(await response.text());
     return response.json();

@@ -40,14 +40,18 @@ async function showMain(fields, options) {
   const id = fields.c ?? (await defaultConversation());
   const conversation = id === undefined ? null : await source.conversation(id);
   // A subagent may have been shared without its parent.
-  const hasParent = !settings.isPart || (await source.rows()).some((row) => row.id === conversation?.parent);
+  const hasParent =
+    !settings.isPart || (await source.rows()).some((row) => row.id === conversation?.parent);
   const isChoosing = fields.c === undefined && (await source.latest()).rows.length > 1;
   if (!isWanted()) return;
   document.body.classList.toggle("listing", fields.view === "list" || isChoosing);
   if (id === undefined) {
     showMessage("No conversations", "There are none in this store yet.");
   } else if (!conversation) {
-    showMessage("No such conversation", "It is not on this page. It may have been renamed or erased.");
+    showMessage(
+      "No such conversation",
+      "It is not on this page. It may have been renamed or erased.",
+    );
   } else {
     showConversation(conversation, fields, { saved, isRefresh, hasParent });
   }
@@ -68,7 +72,8 @@ function showMessage(title, text) {
 
 /** A menu keeps the focus, so that its arrow keys go on working. */
 function focusMain(menu) {
-  const next = document.getElementsByName(menu)[0] ?? document.querySelector(".found") ?? byId("messages");
+  const next =
+    document.getElementsByName(menu)[0] ?? document.querySelector(".found") ?? byId("messages");
   next.focus({ preventScroll: true });
 }
 

@@ -24,7 +24,9 @@ function showOverview(spending, fields) {
   const data = [spending, by, fields.since, fields.until];
   drawPlainHeading("Overview");
   overview.begin();
-  setChildren(byId("messages"), [overview.keep("all", data, () => drawOverview(spending, by, fields))]);
+  setChildren(byId("messages"), [
+    overview.keep("all", data, () => drawOverview(spending, by, fields)),
+  ]);
 }
 
 function drawOverview(spending, by, fields) {
@@ -34,12 +36,14 @@ function drawOverview(spending, by, fields) {
   const time = periodsOf(spending);
   const measures = time.periods.length ? Object.keys(MEASURES) : [];
   const drawDimension = ([field, title]) => {
-    const lines = sumsBy(spending, field).slice(0, MOST_RANKED).map((each, rank) => ({
-      ...each,
-      label: each.name,
-      fields: { view: "overview", by, [field]: each.name },
-      colour: field === by ? colourOf(rank) : null,
-    }));
+    const lines = sumsBy(spending, field)
+      .slice(0, MOST_RANKED)
+      .map((each, rank) => ({
+        ...each,
+        label: each.name,
+        fields: { view: "overview", by, [field]: each.name },
+        colour: field === by ? colourOf(rank) : null,
+      }));
     return drawRanking(title, lines);
   };
   const costliest = conversations.slice(0, MOST_RANKED).map((each) => {
@@ -52,7 +56,10 @@ function drawOverview(spending, by, fields) {
     box("charts", ...measures.map((measure) => drawChart(measure, time, by, names, fields))),
     box("rankings", ...Object.entries(DIMENSIONS).map(drawDimension)),
     box("costliest", drawRanking("The costliest conversations", costliest)),
-    box("caption", "Costs are estimates, at list prices. A “+” leaves out models whose price is unknown."),
+    box(
+      "caption",
+      "Costs are estimates, at list prices. A “+” leaves out models whose price is unknown.",
+    ),
   );
 }
 
@@ -63,7 +70,10 @@ function drawTiles(sums, conversations) {
     tile("Cost", money(sums.cost, sums.unpriced)),
     tile("Turns", sums.turns.toLocaleString("en")),
     tile("Conversations", conversations.toLocaleString("en")),
-    tile("Tokens", sums.tokens.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 })),
+    tile(
+      "Tokens",
+      sums.tokens.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 }),
+    ),
   );
 }
 
@@ -74,6 +84,8 @@ function drawLegend(by, names) {
     return choice;
   };
   const labels = names.length > COLOURS ? [...names.slice(0, COLOURS), "Others"] : names;
-  const keys = labels.map((label, rank) => span("key caption", span(`dot ${colourOf(rank)}`), label));
+  const keys = labels.map((label, rank) =>
+    span("key caption", span(`dot ${colourOf(rank)}`), label),
+  );
   return box("legend", box("choices", ...Object.entries(DIMENSIONS).map(drawChoice)), ...keys);
 }

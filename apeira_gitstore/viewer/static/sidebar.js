@@ -22,7 +22,8 @@ async function showList(fields, saved) {
   }
   showFilters(fields);
   if (isNew) byId("status").textContent = fields.q ? "Searching…" : "Reading…";
-  const results = isNew || listing.isStale ? await findResults(fields, isWanted, isNew && !saved) : listing;
+  const results =
+    isNew || listing.isStale ? await findResults(fields, isWanted, isNew && !saved) : listing;
   if (!isWanted()) return;
   listing = { ...results, key, fields, isStale: false };
   if (isNew || saved) rowsShown = saved?.rowsShown ?? ROWS_AT_ONCE;
@@ -38,7 +39,9 @@ function drawList() {
   rowsShown = Math.max(rowsShown, current + ROWS_AT_ONCE / 2);
   listing.isDrawn = rowsShown >= lines.length;
   sidebar.begin();
-  const drawn = lines.slice(0, rowsShown).map((line) => sidebar.keep(line.key, line, () => drawLine(line)));
+  const drawn = lines
+    .slice(0, rowsShown)
+    .map((line) => sidebar.keep(line.key, line, () => drawLine(line)));
   setChildren(list, drawn);
   if (!list.contains(document.activeElement)) {
     makeTabStop(list.querySelector("[aria-current]") ?? list.querySelector("a"));
@@ -103,7 +106,7 @@ function conversationLine(item, isCurrent) {
     fields: { c: row.id, m: entry, w },
     title: titleOf(row),
     time: row.time,
-    about: dotted(row.project, row.parent ? "subagent" : row.source),
+    about: dotted(projectName(row), row.parent ? "subagent" : row.source),
     badge: failures && `${failures} failed`,
     snippet: isCurrent ? null : snippet,
     words: [...wordsIn(listing.fields.q), ...wordsIn(w)],
@@ -113,7 +116,14 @@ function conversationLine(item, isCurrent) {
 
 function subagentLine({ id, title }, isCurrent) {
   const key = `subagent ${id}`;
-  return { key, className: "subagent", fields: { c: id }, title: title || id, about: "subagent", isCurrent };
+  return {
+    key,
+    className: "subagent",
+    fields: { c: id },
+    title: title || id,
+    about: "subagent",
+    isCurrent,
+  };
 }
 
 function insideLines(conversation) {
@@ -124,7 +134,10 @@ function insideLines(conversation) {
     fields: { c: conversation.id, b: branch.name },
     title: branchLabel(conversation, branch),
   });
-  return [...branches.map(branchLine), ...conversation.subagents.map((each) => subagentLine(each, false))];
+  return [
+    ...branches.map(branchLine),
+    ...conversation.subagents.map((each) => subagentLine(each, false)),
+  ];
 }
 
 /** List every match of the search, or else every failure, in the open conversation. */
@@ -132,14 +145,19 @@ function matchLines(conversation, item) {
   const w = otherWords(item);
   const words = [...wordsIn(listing.fields.q), ...wordsIn(w)];
   const { entries } = conversation;
-  const found = words.length ? entriesWith(entries, words) : entries.filter((e) => e.trouble === "failed");
+  const found = words.length
+    ? entriesWith(entries, words)
+    : entries.filter((e) => e.trouble === "failed");
   return found.map((entry) => {
     const branch = branchWith(conversation, entry);
     return {
       key: `match ${branch.name} ${entry.id}`,
       className: "match",
       fields: { c: conversation.id, b: branch.name, m: entry.id, w },
-      about: dotted(entry.tool ?? labelOf(entry), branch !== conversation.branches[0] && branch.name),
+      about: dotted(
+        entry.tool ?? labelOf(entry),
+        branch !== conversation.branches[0] && branch.name,
+      ),
       snippet: snippetOf(entry, words),
       words,
       isFound: entry.id === reading.found,

@@ -1,7 +1,14 @@
 // Finding and marking the words of a search.
 
 const MOST_MARKS = 500;
-const ESCAPES = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&#x27;": "'", "&#39;": "'" };
+const ESCAPES = {
+  "&amp;": "&",
+  "&lt;": "<",
+  "&gt;": ">",
+  "&quot;": '"',
+  "&#x27;": "'",
+  "&#39;": "'",
+};
 
 /** Split a query into its words, and its phrases in quotes. */
 function wordsIn(query) {
