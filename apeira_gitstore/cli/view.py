@@ -129,7 +129,11 @@ def _what_it_holds(written: Written, part: Part | None) -> str:
         named = "every branch that is outside a namespace"
     if subagents:
         named += f", with {count(len(subagents), 'subagent', 'subagents')}"
-    return f"It holds {named}, and nothing else."
+    told = f"It holds {named}, and nothing else."
+    if written.left_out:
+        others = count(written.left_out, "conversation", "conversations")
+        told += f" Left out: {others} inside it that none of its calls is known to have started."
+    return told
 
 
 def _open(file: Path, what: str) -> None:

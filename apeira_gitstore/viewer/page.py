@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -32,9 +33,13 @@ _CONVERSATIONS_IN_A_TASK = 4
 
 @dataclass
 class Written:
-    """What a file holds: its conversations by name, and the kinds of credential in them."""
+    """What a file holds: its conversations by name, and the kinds of credential in them.
+
+    `left_out` counts the conversations inside a part that none of its calls started.
+    """
 
     conversations: list[str]
+    left_out: int = 0
     credentials: set[str] = field(default_factory=set)
 
 
@@ -76,8 +81,38 @@ class _Page:
 
     def write(self, history: GitHistory, file: IO[bytes]) -> Written:
         """Write the page. Blocking I/O."""
-        rows, conversations = self._rows_and_conversations(history)
         file.write(page_start(self.title, is_live=False, is_part=self.part is not None))
+        if self.part:
+            written = self._write_part(history, file, self.part)
+        else:
+            written = self._write_store(history, file)
+        file.write(PAGE_END)
+        return written
+
+    def _write_part(self, history: GitHistory, file: IO[bytes], part: Part) -> Written:
+        named = Selection(history, part.namespace, part)
+        selections = list(with_subagents(named))
+        rendered = (self.renderer.render(*each) for each in enumerate(selections))
+        written = self._write_conversations(history, file, listing.rows_of(selections), rendered)
+        written.left_out = sum(bool(each.tips) for each in named.nested) - len(selections[1:])
+        return written
+
+    def _write_store(self, history: GitHistory, file: IO[bytes]) -> Written:
+        rows = listing.all_rows(history)
+        numbered = [(number, row["id"]) for number, row in enumerate(rows)]
+        batches = map_over(history, self.renderer, in_batches(numbered, _CONVERSATIONS_IN_A_TASK))
+        written = self._write_conversations(history, file, rows, chain.from_iterable(batches))
+        for name, read in listing.TABLES.items():
+            file.write(json_element(f"table-{name}", read(history)))
+        return written
+
+    def _write_conversations(
+        self,
+        history: GitHistory,
+        file: IO[bytes],
+        rows: list[listing.Row],
+        conversations: Iterable[_Rendered],
+    ) -> Written:
         file.write(json_element("rows", rows))
         written = Written([row["name"] for row in rows])
         for done, each in enumerate(conversations, 1):
@@ -86,23 +121,7 @@ class _Page:
             written.credentials.update(each.credentials)
             if self.progress:
                 self.progress(done, len(rows))
-        if self.part is None:
-            for name, read in listing.TABLES.items():
-                file.write(json_element(f"table-{name}", read(history)))
-        file.write(PAGE_END)
         return written
-
-    def _rows_and_conversations(
-        self, history: GitHistory
-    ) -> tuple[list[listing.Row], Iterable[_Rendered]]:
-        if self.part:
-            selections = list(with_subagents(Selection(history, self.part.namespace, self.part)))
-            rendered = (self.renderer.render(*each) for each in enumerate(selections))
-            return listing.rows_of(selections), rendered
-        rows = listing.all_rows(history)
-        numbered = [(number, row["id"]) for number, row in enumerate(rows)]
-        batches = map_over(history, self.renderer, in_batches(numbered, _CONVERSATIONS_IN_A_TASK))
-        return rows, (each for batch in batches for each in batch)
 
 
 async def render_page(store: GitStore, progress: Progress | None = None) -> str:

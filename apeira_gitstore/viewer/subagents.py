@@ -34,9 +34,10 @@ def subagents_of(parent: Selection) -> list[Subagent]:
     children.sort(key=lambda each: each.entries[0].entry.timestamp)
     calls = _Calls(parent)
     found = [Subagent(each, calls.take_start_of(each)) for each in children]
-    shown: set[str | None] = {each.entry.origin for each in parent.entries}
-    if not parent.is_one_branch:
-        shown.add(None)
+    if parent.part is None:
+        return found
+    # One whose call cannot be told may be of another branch, or of one that was deleted.
+    shown = {each.entry.origin for each in parent.entries}
     return [each for each in found if each.call in shown]
 
 
@@ -87,8 +88,6 @@ class _Calls:
             earlier = [each for each in free if each.entry.timestamp <= prompt.timestamp]
             if earlier:  # The same task may be given again, on this branch or another.
                 return max(earlier, key=lambda each: each.entry.timestamp)
-            if free:
-                return free[0]
         return None
 
 

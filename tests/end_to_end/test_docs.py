@@ -53,6 +53,7 @@ def test_the_python_examples(page, execute):
         ("cli.md", "backup.jsonl with 1 branch"),
         ("sync.md", "received 2 entries, sent 2 entries"),
         ("audit.md", "each is there unchanged"),
+        ("viewer.md", "history.html"),
         ("secrets.md", "Deploy with [redacted"),
         ("import.md", "## Assistant"),
     ],

@@ -91,10 +91,10 @@ function listLines() {
   return lines;
 }
 
-/** The words that a match spells otherwise than the search does, for the address. */
+/** Return the words of a match, if it lacks some of the search's as they were typed. */
 function otherWords(item) {
-  const pattern = patternOf(wordsIn(listing.fields.q));
-  return (item.words ?? []).filter((word) => !pattern.test(word)).join(" ") || null;
+  if (!item.snippet || hasAll(item.snippet, patternsOf(wordsIn(listing.fields.q)))) return null;
+  return item.words.join(" ") || null;
 }
 
 function conversationLine(item, isCurrent) {

@@ -6,12 +6,13 @@ import subprocess
 from urllib.parse import urlencode
 
 import pytest
+import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
 from support import APEIRA
 from support.session_files import answer, exchanges, line, use, write_lines
 
-expect.set_options(timeout=8_000)  # The limit is no speed test.
+expect.set_options(timeout=30_000)  # The limit is no speed test.
 
 PIXEL = "data:image/gif;base64,R0lGODlhAQABAAAAACH5BAEKAAEALAAAAAABAAEAAAICTAEAOw=="
 ANSWER = """## Plan
@@ -43,22 +44,29 @@ def serve(repo):
         each.communicate()
 
 
-@pytest.fixture
-async def page(serve):
-    """No script may fail, and none may ask for anything beyond its `homes`."""
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
+    """It is slow to start, so a module's tests share it, and run on the module's event loop."""
     if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("needs Chromium")
-    requests, errors = [], []
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=program)
-        page = await browser.new_page()
-        page.homes, page.may_lose_its_server = ["data:"], False
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: errors.append(message.text))
-        page.on("pageerror", lambda error: errors.append(error.stack))
-        yield page
-        alert = await page.locator("#alert:visible").all_text_contents()
+        yield browser
         await browser.close()
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def page(browser, serve):
+    """No script may fail, and none may ask for anything beyond its `homes`."""
+    requests, errors = [], []
+    page = await browser.new_page()
+    page.homes, page.may_lose_its_server = ["data:"], False
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: errors.append(message.text))
+    page.on("pageerror", lambda error: errors.append(error.stack))
+    yield page
+    alert = await page.locator("#alert:visible").all_text_contents()
+    await page.close()
     assert [each for each in requests if not each.startswith(tuple(page.homes))] == []
     if not page.may_lose_its_server:
         assert errors + alert == []

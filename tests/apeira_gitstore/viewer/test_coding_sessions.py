@@ -11,6 +11,8 @@ from support import apeira, apeira_process
 from support.coding_agents import Computer
 from support.session_files import header, item, said, write_lines
 
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
 PATCH = "*** Begin Patch\n*** Update File: app.py\n@@\n-old\n+new\n*** End Patch\n"
 REAL_SESSIONS = r"""
 git init -q -b fix-cart . && mkdir src && echo 'total = sum(items)' > src/cart.py

@@ -7,6 +7,8 @@ from apeira import SessionError, create_session
 from apeira_gitstore import audit, git_storage
 from support import apeira_process, git, say
 
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
 
 @pytest.fixture
 def written(cli, tmp_path):
@@ -58,7 +60,8 @@ async def test_a_page_to_share_has_the_subagents_that_it_started(
     assert words_in(f"{name}/main")[0] == ["apples"]
     assert words_in(active)[0] == ["plums"]
     cli("delete", f"{name}/main")
-    assert words_in(name)[0] == ["plums"]
+    words, told = words_in(name)
+    assert (words, "Left out: 1 conversation inside it" in told) == (["plums"], True)
     assert "apples" in written()[0]
 
     page = await open_file(name)
@@ -94,7 +97,7 @@ async def test_it_warns_of_a_credential(repo, on_git, written):
     assert "`apeira -C" in written()[1].partition("The output holds")[2]
 
 
-def test_in_a_pipe_it_writes_a_private_file_and_opens_it(trip, repo, monkeypatch):
+async def test_in_a_pipe_it_writes_a_private_file_and_opens_it(trip, repo, monkeypatch):
     monkeypatch.setenv("BROWSER", "echo opening %s")
     file = repo / ".git/apeira/cache/view.html"
     done = apeira_process("-C", repo, "view")

@@ -7,11 +7,14 @@ from urllib.parse import urlsplit
 
 import httpx
 import pexpect
+import pytest
 from playwright.async_api import expect
 
 from apeira import create_session
 from apeira_gitstore import git_storage
 from support import APEIRA, git, say
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 
 async def test_new_turns_appear_and_an_erased_text_goes(repo, cli, open_live):
@@ -122,7 +125,7 @@ async def test_on_a_terminal_it_serves_and_opens_until_ctrl_c(trip, repo, page, 
     assert (view.exitstatus, file.exists()) == (0, False)
 
 
-def test_a_port_that_is_taken_or_has_no_use_is_refused(trip, cli):
+async def test_a_port_that_is_taken_or_has_no_use_is_refused(trip, cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = cli("view", "--port", taken.getsockname()[1], check=False)
     assert (done.returncode, "Choose another with --port" in done.stderr) == (1, True)

@@ -7,6 +7,8 @@ from apeira import Usage, assistant, create_agent, entry, run, user
 from apeira.testing import scripted, tool_call
 from support import say
 
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
 HOSTILE = (
     "</script><script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
     "<!-- ${script} $data <a href='javascript:window.ran = 1'>x</a>"
