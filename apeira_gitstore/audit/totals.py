@@ -89,12 +89,18 @@ async def stats(
 
 def totals_by_model(history: GitHistory, names: list[str]) -> dict[str, Totals]:
     """Sum up some conversations, with those inside them. Blocking I/O."""
-    return _table(_rows_inside(history, names), lambda _, group: group[1])
+    top = history.conversation()
+    chosen = (top.at(history.ref_names.absolute(each)) for each in names)
+    namespaces = {
+        e for each in chosen for e in (each.nested_namespaces() if each.namespace else [""])
+    }
+    rows = list(_rows(Catalog(history), sorted(namespaces), {}))
+    return _table(rows, lambda _, group: group[1])
 
 
-def total_of(history: GitHistory, name: str) -> Totals:
-    """Sum up one conversation, with those inside it. Blocking I/O."""
-    return _total([numbers for *_, numbers in _rows_inside(history, [name])])
+def total_of(catalog: Catalog, namespaces: list[str]) -> Totals:
+    """Sum up just these conversations, which are named in full. Blocking I/O."""
+    return _total([numbers for *_, numbers in _rows(catalog, namespaces, {})])
 
 
 def daily_totals(catalog: Catalog) -> dict[tuple[str, str, str], Totals]:
@@ -110,15 +116,6 @@ def project_label(meta: Mapping[str, Any]) -> str | None:
     """Name the project that a conversation is counted under."""
     label = meta.get("repository") or meta.get("project") or meta.get("folder")
     return str(label) if label else None
-
-
-def _rows_inside(history: GitHistory, names: list[str]) -> list[Row]:
-    top = history.conversation()
-    namespaces: set[str] = set()
-    for name in names:
-        conversation = top.at(history.ref_names.absolute(name))
-        namespaces.update(conversation.nested_namespaces() if name else [conversation.namespace])
-    return list(_rows(Catalog(history), sorted(namespaces), {}))
 
 
 def _rows(catalog: Catalog, namespaces: list[str], metas: Metas) -> Iterator[Row]:

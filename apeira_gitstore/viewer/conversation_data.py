@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from apeira_gitstore.audit.totals import total_of
+from apeira_gitstore.catalog.catalog import Catalog
 from apeira_gitstore.catalog.section import Tip
 from apeira_gitstore.format.imported import digest, framework_of
 from apeira_gitstore.viewer.entry_data import EntryTree
@@ -40,7 +41,7 @@ def conversation_data(selection: Selection, command: Sequence[str]) -> dict[str,
         "problems": [f"Left out {name}: {error}" for name, error in selection.errors.items()],
     }
     if not selection.is_one_branch:  # These are of the whole conversation.
-        data["totals"] = asdict(total_of(selection.history, selection.namespace))
+        data["totals"] = asdict(total_of(Catalog(selection.history), selection.family))
         data["gitBranch"] = str(selection.meta.get("git_branch") or "")
     return data
 

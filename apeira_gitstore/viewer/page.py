@@ -8,7 +8,7 @@ import io
 import os
 import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -55,9 +55,13 @@ class _Renderer:
 
     command: Sequence[str]
     scans: bool
+    namespaces: Sequence[str] | None = None
 
     def __call__(self, history: GitHistory, batch: Sequence[tuple[int, str]]) -> list[_Rendered]:
-        rendered = [self.render(number, Selection(history, name)) for number, name in batch]
+        rendered = [
+            self.render(number, Selection(history, name, known=self.namespaces))
+            for number, name in batch
+        ]
         history.reader.forget()
         return rendered
 
@@ -65,7 +69,9 @@ class _Renderer:
         data = conversation_data(selection, self.command)
         credentials = []
         if self.scans:
-            about = as_json([data["title"], data.get("gitBranch"), data["branchNames"]])
+            about = as_json(
+                [data.get(key) for key in ("title", "project", "gitBranch", "branchNames")]
+            )
             records = (record for node in selection.nodes for record in node.records)
             lines = [about, *(line for each in records for line in (each.data, each.meta))]
             credentials = Scanner(selection.history).in_document(b"\n".join(lines).decode())
@@ -100,7 +106,8 @@ class _Page:
     def _write_store(self, history: GitHistory, file: IO[bytes]) -> Written:
         rows = listing.all_rows(history)
         numbered = [(number, row["id"]) for number, row in enumerate(rows)]
-        batches = map_over(history, self.renderer, in_batches(numbered, _CONVERSATIONS_IN_A_TASK))
+        renderer = replace(self.renderer, namespaces=history.conversation().nested_namespaces())
+        batches = map_over(history, renderer, in_batches(numbered, _CONVERSATIONS_IN_A_TASK))
         written = self._write_conversations(history, file, rows, chain.from_iterable(batches))
         for name, read in listing.TABLES.items():
             file.write(json_element(f"table-{name}", read(history)))

@@ -1,5 +1,6 @@
 """Choosing what a page shows of one conversation. Blocking I/O."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -26,10 +27,20 @@ class Part(NamedTuple):
 
 
 class Selection:
-    """All of the conversation in a namespace, or with a `part` only that."""
+    """All of the conversation in a namespace, or with a `part` only that.
 
-    def __init__(self, history: GitHistory, namespace: str, part: Part | None = None) -> None:
+    `known` are full namespaces that include all those inside it. They save listing the refs again.
+    """
+
+    def __init__(
+        self,
+        history: GitHistory,
+        namespace: str,
+        part: Part | None = None,
+        known: Sequence[str] | None = None,
+    ) -> None:
         self.history, self.namespace, self.part = history, namespace, part
+        self._known = known
         self.contents = Contents(history.inside(namespace))
 
     @property
@@ -82,16 +93,23 @@ class Selection:
         return first_prompt(self.tips[0].node.all_records()) if self.tips else ""
 
     @cached_property
-    def nested(self) -> list["Selection"]:
-        """The conversations inside this one, at any depth. The store's own branches have none."""
+    def family(self) -> list[str]:
+        """Its full namespace, and then those inside it. The store's own branches have none."""
+        conversation = self.contents.conversation
         if not self.namespace:
-            return []
-        names = map(self.history.ref_names.relative, self.contents.conversation.nested_namespaces())
-        return [self._inner(each) for each in names if each != self.namespace]
+            return [conversation.namespace]
+        known = conversation.nested_namespaces() if self._known is None else self._known
+        folder = f"{conversation.namespace}/"
+        return [conversation.namespace, *(each for each in known if each.startswith(folder))]
+
+    @cached_property
+    def nested(self) -> list["Selection"]:
+        """The conversations inside this one, at any depth."""
+        return [self._inner(self.history.ref_names.relative(each)) for each in self.family[1:]]
 
     def _inner(self, namespace: str) -> "Selection":
         part = self.part and Part(namespace, None, self.part.personal)
-        return Selection(self.history, namespace, part)
+        return Selection(self.history, namespace, part, self.family)
 
     def _all_tips(self) -> list[Tip]:
         head = self.contents.view.head()

@@ -1,6 +1,7 @@
 """Showing a tool's call and its result. Pure functions."""
 
 import posixpath
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +16,7 @@ from apeira_gitstore.viewer.json_text import as_text, parsed
 
 _PATCH_START = "*** Begin Patch"
 _COMMANDS = ("command", "cmd")
+_SHELL = re.compile("bash|shell|exec|command", re.IGNORECASE)  # Other tools have commands too.
 _PATHS = ("file_path", "absolute_path", "notebook_path", "path")
 # The arguments that say most about a call, the most telling first.
 _SUBJECTS = ("pattern", "query", "url", *_PATHS, "description", "message", "prompt", "input")
@@ -25,7 +27,7 @@ _SUBJECT_WIDTH = 160
 def shown_call(call: Item, folder: str) -> dict[str, Any]:
     """Describe a call: a `verb` and a `subject` for its row, and its arguments as `html`.
 
-    A command has no verb. Paths inside `folder` are given from there.
+    A shell's command has no verb. Paths inside `folder` are given from there.
     """
     with suppress(ValueError, RecursionError):
         arguments = parsed(call["arguments"])
@@ -67,7 +69,8 @@ def _headline(call: Item, arguments: dict[str, Any], folder: str) -> tuple[str, 
         return "Patch", ", ".join(relative_path(each, folder) for each in patched)
     for key in _COMMANDS:
         if arguments.get(key):
-            return "", _command_line(arguments[key])
+            verb = "" if _SHELL.search(call["name"]) else call["name"]
+            return verb, _command_line(arguments[key])
     for key in _SUBJECTS:
         value = arguments.get(key)
         if value and isinstance(value, str):

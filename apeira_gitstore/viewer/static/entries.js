@@ -9,8 +9,12 @@ const runKey = (rows) => `run-${rows[0].entry.id}`;
 /** Draw a block. `side` tells apart the panes, which may have copies of the same entries. */
 function drawBlock(rows, side) {
   const forks = drawForks(rows, side);
-  if (rows.length === 1) return [drawRow(rows[0], side), forks];
   const key = runKey(rows);
+  if (rows.length === 1) {
+    // A call that is being read stays open when the next one makes it part of a run.
+    if (reading.unfolded.has(rows[0].entry.id)) reading.unfolded.add(key);
+    return [drawRow(rows[0], side), forks];
+  }
   const isOpen = reading.unfolded.has(key);
   const line = runLine(rows);
   const heading = pane.keep(`${side} ${key}`, [line, isOpen], () => drawRunLine(key, line, isOpen));

@@ -3,11 +3,18 @@
 const beginFollowing = latestOnly();
 let firstShown; // The conversation of an address that names none. A newer one does not displace it.
 
+let arriving = null; // The options of a move whose conversation has not come yet.
+
 /**
  * Bring the page in line with the address. `saved` is a place to go back to.
  * With `isRefresh`, only the data or the filters have changed, and the reader stays in place.
  */
-async function follow({ saved, isRefresh = false, takesFocus = false } = {}) {
+async function follow(options) {
+  if (!options.isRefresh) arriving = options;
+  // A refresh that overtakes a move finishes it, but takes no focus from where one is typing.
+  const { saved, isRefresh } = arriving ?? options;
+  const takesFocus =
+    arriving?.takesFocus && !(options.isRefresh && document.activeElement.matches("input"));
   const fields = address();
   const isWanted = beginFollowing();
   const menu = document.activeElement.closest("#heading select")?.name;
@@ -33,6 +40,7 @@ async function showMain(fields, options) {
     if (!byId("messages").querySelector(".overview")) showMessage("Overview", "Adding up…");
     const spending = await overviewData(fields);
     if (!isWanted()) return;
+    arriving = null;
     showOverview(spending, fields);
     if (!isRefresh) byId("messages").scrollTop = saved?.top ?? 0;
     return;
@@ -44,6 +52,7 @@ async function showMain(fields, options) {
     !settings.isPart || (await source.rows()).some((row) => row.id === conversation?.parent);
   const isChoosing = fields.c === undefined && (await source.latest()).rows.length > 1;
   if (!isWanted()) return;
+  arriving = null;
   document.body.classList.toggle("listing", fields.view === "list" || isChoosing);
   if (id === undefined) {
     showMessage("No conversations", "There are none in this store yet.");
@@ -123,7 +132,7 @@ history.scrollRestoration = "manual";
 window.onpagehide = storePlaces;
 window.onpopstate = () => {
   rememberPlace();
-  following = follow({ saved: resumeVisit(), takesFocus: true });
+  follow({ saved: resumeVisit(), takesFocus: true });
 };
 following = follow({ saved: resumeVisit() });
 source.watch(onStoreChange, showError);

@@ -57,7 +57,7 @@ async def test_sessions_of_the_real_programs(tmp_path, cli, open_live):
     assert resumed.stdout.startswith("claude --resume")
 
 
-async def test_files_runs_and_subagents(claude, imported, repo, as_json, browse):
+async def test_files_runs_and_subagents(claude, imported, repo, as_json, open_live):
     session = claude("s", gitBranch="fix-cart").add("user", "Fix the cart")
     cart = {"file_path": "/code/shop/src/cart.py"}
     session.call("Read", "the old text", **cart).call("Bash", "1 failed", True, command="pytest -q")
@@ -68,7 +68,7 @@ async def test_files_runs_and_subagents(claude, imported, repo, as_json, browse)
     second = session.subagent("y", "Check it")
     second.call("Write", file_path="/code/shop/notes.md", content="Checked")
     imported(session, first, second)
-    page = await browse()
+    page = await open_live()
     await expect(page.locator(".git")).to_have_text("fix-cart")
     await expect(page.locator(".chip.file")).to_have_text(
         ["src/cart.py\u00d72", "notes.mdsubagent"]
@@ -141,7 +141,7 @@ async def test_the_patches_outputs_and_subagents_of_codex(cli, tmp_path, open_fi
 async def test_the_calls_of_a_chat_message_are_rows(repo, on_git, server, open_file):
     calls = [
         {"id": city, "type": "function", "function": {"name": "weather", "arguments": arguments}}
-        for city, arguments in [("oslo", '{"city": "Oslo"}'), ("rome", "not JSON")]
+        for city, arguments in [("oslo", '{"command": "forecast"}'), ("rome", "not JSON")]
     ]
     items = [
         user("Weather?"),
@@ -153,9 +153,7 @@ async def test_the_calls_of_a_chat_message_are_rows(repo, on_git, server, open_f
     page = await open_file()
     await expect(page.locator(".assistant .body")).to_have_text("Looking.")
     await page.click(".run")
-    await expect(page.locator(".call .fold")).to_have_text(
-        ["weather city: Oslo", "weather not JSON"]
-    )
+    await expect(page.locator(".call .fold")).to_have_text(["weather forecast", "weather not JSON"])
     await page.locator(".call .fold").first.click()
     await expect(page.locator(".result")).to_have_text("snow")
     command = shlex.split(await page.locator(".resume code").text_content())

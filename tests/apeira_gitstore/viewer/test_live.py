@@ -53,11 +53,17 @@ async def test_new_turns_appear_and_an_erased_text_goes(repo, cli, open_live):
     await expect(page.locator("#alert")).to_contain_text("The viewer has stopped")
 
 
-async def test_a_search_finds_other_forms_of_a_word(repo, on_git, open_live):
-    await say(on_git(repo), "Hello", "She painted the shed")
+async def test_a_hit_in_another_form_of_a_word_stays_open_as_calls_follow(
+    claude, imported, open_live
+):
+    session = claude("s").add("user", "Hello").call("Read", "She painted the shed", path="diary")
+    imported(session)
     page = await open_live(q="painting")
     await page.click(".conversation")
     await expect(page.locator(".found mark")).to_have_text("painted")
+    imported(session.call("Bash", command="ls"))
+    await expect(page.locator(".run")).to_contain_text("2 calls")
+    await expect(page.locator(".found mark")).to_be_visible()
 
 
 async def test_only_the_printed_address_reads_it_and_nothing_writes(trip, repo, serve):
