@@ -67,7 +67,7 @@ async def viewer(bench):
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for until, work, limit in [
-            ("commit", "The page of 2,000 conversations shows the latest", 3),
+            ("commit", "The file of 2,000 conversations shows the latest", 3),
             ("load", "It has read its whole file", None),
         ]:
             measures = {size: partial(opening, browser, f, until) for size, f in files.items()}
