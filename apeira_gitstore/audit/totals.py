@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
 from itertools import chain
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from apeira_gitstore.catalog.catalog import Catalog
 from apeira_gitstore.catalog.counts import REQUESTS, TOTALS, UNKNOWN, Count, Group, Numbers
@@ -24,6 +24,7 @@ Grouping = Literal["conversation", "project", "person", "week", "month"]
 
 Metas = Mapping[str, dict[str, Any]]
 Row = tuple[str, Group, Numbers]
+Label = TypeVar("Label", str, tuple[str, str, str])
 
 _DATE_FORMATS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 
@@ -97,6 +98,26 @@ def totals_by_model(history: GitHistory, names: list[str]) -> dict[str, Totals]:
     return _table(rows, lambda _, group: group[1])
 
 
+def total_of(catalog: Catalog, namespaces: list[str]) -> Totals:
+    """Sum up just these conversations, which are named in full. Blocking I/O."""
+    return _total([numbers for *_, numbers in _rows(catalog, namespaces, {})])
+
+
+def daily_totals(catalog: Catalog) -> dict[tuple[str, str, str], Totals]:
+    """Sum up by full namespace, local day and model. Shared entries count once. Blocking I/O."""
+    namespaces = catalog.namespaces()
+    metas = {name: each["meta"] for name, each in catalog.read(SUMMARIES, namespaces)}
+    day_of = _labeller("day", metas)
+    rows = list(_rows(catalog, namespaces, metas))
+    return _table(rows, lambda namespace, group: (namespace, day_of(namespace, group), group[1]))
+
+
+def project_label(meta: Mapping[str, Any]) -> str | None:
+    """Name the project that a conversation is counted under."""
+    label = meta.get("repository") or meta.get("project") or meta.get("folder")
+    return str(label) if label else None
+
+
 def _rows(catalog: Catalog, namespaces: list[str], metas: Metas) -> Iterator[Row]:
     """Yield sums for each conversation, or single counts for those that have some in common."""
     totals = dict(catalog.read(TOTALS, namespaces))
@@ -118,8 +139,8 @@ def _rows(catalog: Catalog, namespaces: list[str], metas: Metas) -> Iterator[Row
     yield from ((namespace, each.group, each.numbers) for namespace, each in first.values())
 
 
-def _table(rows: list[Row], label: Callable[[str, Group], str]) -> dict[str, Totals]:
-    columns = defaultdict[str, list[Numbers]](list)
+def _table(rows: list[Row], label: Callable[[str, Group], Label]) -> dict[Label, Totals]:
+    columns = defaultdict[Label, list[Numbers]](list)
     for namespace, group, numbers in rows:
         columns[label(namespace, group)].append(numbers)
     return {name: _total(columns[name]) for name in sorted(columns)}
@@ -135,9 +156,7 @@ def _labeller(by: str, metas: Metas) -> Callable[[str, Group], str]:
     def of_conversation(namespace: str) -> str:
         meta = metas.get(namespace, {})
         if by == "project":
-            return str(
-                meta.get("repository") or meta.get("project") or meta.get("folder") or "none"
-            )
+            return project_label(meta) or "none"
         return name_of(str(meta.get("parent") or namespace)) or "(no namespace)"
 
     if by in _DATE_FORMATS:

@@ -11,56 +11,77 @@ from pathlib import Path
 
 import click
 
-# Each command's module, and the first line of its help.
-COMMANDS = {
-    "chat": ("chat", "Talk to a model on the current branch."),
-    "capture": ("capture", "Keep the sessions of Claude Code, Codex and other coding agents."),
-    "resume": ("resume", "Continue a conversation in a coding agent, in this project."),
-    "blame": ("blame", "Show which prompt led to each line of a file that an agent wrote."),
-    "mcp": ("mcp", "Let a coding agent search and read this project's conversations, over MCP."),
-    "import": (
-        "importing",
-        "Bring in the conversations of transcript files, or of folders of them.",
-    ),
-    "export": (
-        "importing",
-        "Write the conversation at the head, or at TARGET, for another program.",
-    ),
-    "log": ("log", "Show the conversation at the head, or at TARGET."),
-    "ls": ("ls", "List the conversations, the latest first."),
-    "show": ("inspecting", "Show one entry in full, with the turn that it is part of."),
-    "diff": ("inspecting", "Compare two conversations, and their states."),
-    "search": ("search", "Find the conversations that best match some words, or a question."),
-    "grep": ("grep", "Search every conversation, or one, for a regular expression."),
-    "stats": (
-        "stats",
-        "Count turns, failures, tool calls, tokens and cost, in all or in one conversation.",
-    ),
-    "view": ("inspecting", "Write the conversations to one HTML file, and open it."),
-    "branch": ("branches", "List the branches, and work that has none."),
-    "fork": ("branches", "Start the branch NAME."),
-    "checkout": ("branches", "Move to a branch, an entry, a tag or a commit."),
-    "rebase": ("branches", "Put the entries of the branch NAME after those of ONTO."),
-    "merge": ("branches", "Add the entries of NAME that the head lacks."),
-    "delete": ("branches", "Remove the branch NAME. Its entries are kept, unless you purge them."),
-    "rename": ("branches", "Give the branch or conversation NAME another name."),
-    "clone": ("clone", "Clone the store at URL, or copy this one."),
-    "status": ("sync", "Show what a sync would send and receive."),
-    "pull": ("sync", "Give every branch the remote's entries, then its own."),
-    "push": ("sync", "Send every branch to the remote."),
-    "sync": ("sync", "Give work on a detached head a branch, then pull and push."),
-    "anchor": ("integrity", "Print digests of all entries, for `verify --against`."),
-    "verify": ("integrity", "Check the history's integrity, and list the changes to it."),
-    "scan": ("integrity", "List the credentials in the history, without showing them."),
-    "pre-push": ("integrity", "Check a push for credentials, as Git's pre-push hook."),
-    "redact": ("erasing", "Erase a text from the whole history, for good."),
-    "expire": ("erasing", "Purge the conversations that have had no new entry for some time."),
-    "erasures": (
-        "erasing",
-        "List the redactions and purges, and accept or undo those of other clones.",
-    ),
-    "gc": ("gc", "Shrink the store, with `git gc`."),
+# By what they are for: each command's module, and the first line of its help.
+SECTIONS = {
+    "Coding agents": {
+        "capture": ("capture", "Keep the sessions of Claude Code, Codex and other coding agents."),
+        "resume": ("resume", "Continue a conversation in a coding agent, in this project."),
+        "blame": ("blame", "Show which prompt led to each line of a file that an agent wrote."),
+        "mcp": (
+            "mcp",
+            "Let a coding agent search and read this project's conversations, over MCP.",
+        ),
+    },
+    "Talk and branch": {
+        "chat": ("chat", "Talk to a model on the current branch."),
+        "branch": ("branches", "List the branches, and work that has none."),
+        "fork": ("branches", "Start the branch NAME."),
+        "checkout": ("branches", "Move to a branch, an entry, a tag or a commit."),
+        "rebase": ("branches", "Put the entries of the branch NAME after those of ONTO."),
+        "merge": ("branches", "Add the entries of NAME that the head lacks."),
+        "rename": ("branches", "Give the branch or conversation NAME another name."),
+        "delete": (
+            "branches",
+            "Remove the branch NAME. Its entries are kept, unless you purge them.",
+        ),
+    },
+    "Find and read": {
+        "ls": ("ls", "List the conversations, the latest first."),
+        "search": ("search", "Find the conversations that best match some words, or a question."),
+        "grep": ("grep", "Search every conversation, or one, for a regular expression."),
+        "log": ("log", "Show the conversation at the head, or at TARGET."),
+        "show": ("inspecting", "Show one entry in full, with the turn that it is part of."),
+        "diff": ("inspecting", "Compare two conversations, and their states."),
+        "stats": (
+            "stats",
+            "Count turns, failures, tool calls, tokens and cost, in all or in one conversation.",
+        ),
+        "view": ("view", "Browse the conversations as they go on, or write them to one HTML file."),
+    },
+    "Import and export": {
+        "import": (
+            "importing",
+            "Bring in the conversations of transcript files, or of folders of them.",
+        ),
+        "export": (
+            "importing",
+            "Write the conversation at the head, or at TARGET, for another program.",
+        ),
+    },
+    "Sync": {
+        "clone": ("clone", "Clone the store at URL, or copy this one."),
+        "status": ("sync", "Show what a sync would send and receive."),
+        "pull": ("sync", "Give every branch the remote's entries, then its own."),
+        "push": ("sync", "Send every branch to the remote."),
+        "sync": ("sync", "Give work on a detached head a branch, then pull and push."),
+    },
+    "Erase": {
+        "scan": ("integrity", "List the credentials in the history, without showing them."),
+        "redact": ("erasing", "Erase a text from the whole history, for good."),
+        "expire": ("erasing", "Purge the conversations that have had no new entry for some time."),
+        "erasures": (
+            "erasing",
+            "List the redactions and purges, and accept or undo those of other clones.",
+        ),
+        "pre-push": ("integrity", "Check a push for credentials, as Git's pre-push hook."),
+    },
+    "Verify and maintain": {
+        "anchor": ("integrity", "Print digests of all entries, for `verify --against`."),
+        "verify": ("integrity", "Check the history's integrity, and list the changes to it."),
+        "gc": ("gc", "Shrink the store, with `git gc`."),
+    },
 }
+COMMANDS = {name: about for section in SECTIONS.values() for name, about in section.items()}
 
 
 class _Commands(click.Group):
@@ -77,8 +98,11 @@ class _Commands(click.Group):
         )
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+        width = max(map(len, COMMANDS))
+        for heading, commands in SECTIONS.items():
+            rows = [(name.ljust(width), summary) for name, (_, summary) in commands.items()]
+            with formatter.section(heading):
+                formatter.write_dl(rows)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -94,6 +118,6 @@ class _Commands(click.Group):
 @click.option("--namespace", metavar="N", help="One conversation among many in the store.")
 @click.version_option(package_name="apeira")
 def main(path: Path | None, namespace: str | None) -> None:
-    """Conversations with a model, kept as Git history."""
+    """Conversations with any model, kept in Git."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

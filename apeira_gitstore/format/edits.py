@@ -85,8 +85,13 @@ def edits_in(arguments: dict[str, Any]) -> Iterator[Edit]:
                     yield edit._replace(path=posixpath.join(folder, edit.path))
 
 
+def usual_name(argument: str) -> str:
+    """Return the name that most programs have for an argument of a tool that edits files."""
+    return _USUAL_NAMES.get(argument, argument)
+
+
 def _with_usual_names(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {_USUAL_NAMES.get(name, name): value for name, value in arguments.items()} | arguments
+    return {usual_name(name): value for name, value in arguments.items()} | arguments
 
 
 def reports_failure(output: str) -> bool:

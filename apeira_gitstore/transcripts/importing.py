@@ -12,6 +12,7 @@ from apeira.backend import nodes_of
 from apeira_gitstore.catalog.catalog import Catalog
 from apeira_gitstore.catalog.counts import REQUESTS, TOTALS
 from apeira_gitstore.catalog.edits import EDITED_FILES, EDITS
+from apeira_gitstore.catalog.failures import FAILURES
 from apeira_gitstore.catalog.summaries import SUMMARIES
 from apeira_gitstore.catalog.texts import TEXTS
 from apeira_gitstore.catalog.words import PASSAGES, WORDS
@@ -33,7 +34,7 @@ from apeira_gitstore.transcripts.screening import masked, masking_patterns, with
 
 PARALLEL_BYTES = 2**24
 
-_SECTIONS = (SUMMARIES, TOTALS, REQUESTS, TEXTS, WORDS, PASSAGES, EDITS, EDITED_FILES)
+_SECTIONS = (SUMMARIES, TOTALS, REQUESTS, TEXTS, WORDS, PASSAGES, EDITS, EDITED_FILES, FAILURES)
 _PARTS_AHEAD = 12
 _BATCH_ENTRIES = 8000
 _BATCH_BYTES = 2**24

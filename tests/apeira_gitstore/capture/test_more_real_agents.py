@@ -79,6 +79,7 @@ async def test_a_hook_stores_what_the_program_sends_and_what_was_counted(compute
     store = git_storage(computer.home / STORE)
     parent, subagent = sorted(await store.conversations(), key=lambda each: each.name)
     assert (parent.meta["source"], subagent.meta["parent"]) == (program, parent.name)
+    assert "1 subagent" in computer.run(f"apeira view {parent.name} --no-open -o page.html 2>&1")
     ours = said(await what_apeira_sends(store.conversation(parent.name), "?"))
     assert ours[: ours.index(("user", "Last"))] == sent_before(computer, "Last")
     unrecorded = 1 if program == "opencode" else 0  # Its request for a title.
