@@ -25,7 +25,7 @@ from apeira_gitstore.store.git_store import GitStore
 
 @dataclass(frozen=True, slots=True)
 class BlamedLine:
-    """`origin` is `None` unless an agent surely wrote the line."""
+    """A line of a file. `origin` is `None` unless an agent surely wrote the line."""
 
     number: int
     text: str
@@ -61,7 +61,8 @@ async def turns_behind(store: GitStore, folder: Path, revision: str) -> list[Tur
 
 def blamed_lines(history: GitHistory, file: Path, choose: Choose = list) -> list[BlamedLine]:
     path = file.resolve()
-    if b"\0" in (content := path.read_bytes()):
+    content = path.read_bytes()
+    if b"\0" in content:
         raise ApeiraError(f"{file} is not UTF-8 text, so it has no lines to explain.")
     project = project_at(path.parent)
     name = path.relative_to(project.folder).as_posix()
@@ -78,7 +79,8 @@ def turns_of(
     by_file = defaultdict[str | None, list[RecordedEdit]](list)
     for recorded in recorded_edits(history, project, names, choose):
         if recorded.origin.timestamp <= change.timestamp + CLOCK_SLACK_MS:
-            by_file[None if recorded.place.kind == "gone" else recorded.place.name].append(recorded)
+            is_gone = recorded.place.kind == "gone"  # It may have been renamed to any of them.
+            by_file[None if is_gone else recorded.place.name].append(recorded)
 
     found: list[tuple[Origin, str, int | None]] = []  # A deleted line has no number.
     for name, lines, added, deleted in change.files:

@@ -77,12 +77,13 @@ async def list_conversations(
         catalog, period = Catalog(history, progress), Period(since, until)
         found = dict(catalog.latest_first(SUMMARIES, None))
         catalog.report_errors()
-        whole = project and project.as_known_to(each["meta"] for each in found.values())
+        metas = (each["meta"] for each in found.values())
+        known_project = project.as_known_to(metas) if project else None
         chosen = {
             namespace: each
             for namespace, each in found.items()
             if period.overlaps(each["created"], each["updated"])
-            if not whole or whole.owns(each["meta"])
+            if not known_project or known_project.owns(each["meta"])
         }
         return summarise(history, chosen)
 
@@ -104,9 +105,9 @@ async def find_conversation(store: GitStore, text: str, *, exactly: bool = False
             found = [
                 name for name in found if not any(name.startswith(f"{e}/") for e in found[:50])
             ]
-            if found[1:]:
+            if len(found) > 1:
                 names = ", ".join(first_words(each or "main", 60) for each in found[:_MOST_NAMED])
-                more = ", …" if found[_MOST_NAMED:] else ""
+                more = ", …" if len(found) > _MOST_NAMED else ""
                 raise SessionError(
                     "ambiguous", f"{text!r} could be {names}{more}. Give more of it."
                 )
@@ -126,7 +127,8 @@ def summarise(history: GitHistory, summaries: dict[str, Summary]) -> list[Conver
 def _summary(
     ref_names: RefNames, full_namespace: str, summary: Summary, head: str | bytes | None
 ) -> ConversationSummary:
-    namespace, meta, title = ref_names.relative(full_namespace), summary["meta"], summary["title"]
+    namespace = ref_names.relative(full_namespace)
+    meta, title = summary["meta"], summary["title"]
     folder = f"{namespace}/" if namespace else ""
     source, project, parent = (
         str(meta[key]) if meta.get(key) else None for key in ("source", "project", "parent")
@@ -162,7 +164,9 @@ def _summary(
 
 def _matches(history: GitHistory, text: str, exactly: bool) -> Iterator[list[str]]:
     """Yield the matches of each kind, from the surest and cheapest on."""
-    names, top, part = history.ref_names, history.conversation(), text.casefold()
+    names = history.ref_names
+    top = history.conversation()
+    part = text.casefold()
     nested = {names.relative(each): top.at(each) for each in top.nested_namespaces()}
     yield [name for name in nested if name == text and nested[name].listed_names]
     yield [name for name in nested if name_of(name) == text and nested[name].listed_names]

@@ -70,7 +70,8 @@ class Places:
         tops = [*self._tops_here, *map(str, recorded if isinstance(recorded, list) else ())]
         yield from tops
         if folder and not any(f"{folder}/".startswith(f"{each}/") for each in tops):
-            for top in (path := PurePosixPath(folder), *path.parents):
+            path = PurePosixPath(folder)
+            for top in (path, *path.parents):
                 if self._exists(f"{self._project.folder}/{path.relative_to(top)}"):
                     yield str(top)
 
@@ -81,7 +82,7 @@ class Places:
 
     def _inside(self, path: str, tops: list[str]) -> Place | None:
         names = [path.removeprefix(f"{top}/") for top in sorted(tops, key=len)]
-        if tops[1:] and self._tops_here.issuperset(tops):
+        if len(tops) > 1 and self._tops_here.issuperset(tops):
             names = names[-1:]  # It is in a worktree that lies inside another.
         for name in names:
             if name in self._names:

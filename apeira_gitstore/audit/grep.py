@@ -65,7 +65,8 @@ def _hits(
                 span = match.start() - start, min(match.end() - start, len(line))
                 name = folder + place.tip if place.is_branch else place.tip
                 hit = Hit(name, place.entry_id, place.kind, place.timestamp, line, *span)
-                (on_branches if place.is_branch else elsewhere).setdefault(place.version, hit)
+                hits = on_branches if place.is_branch else elsewhere
+                hits.setdefault(place.version, hit)
     catalog.report_errors()
     return [*on_branches.values(), *(e for key, e in elsewhere.items() if key not in on_branches)]
 

@@ -13,7 +13,9 @@ from apeira_gitstore.audit.recorded_edits import Origin, RecordedEdit
 from apeira_gitstore.format.edits import Edit
 
 # The letters and digits that a match needs before it is unlikely to be chance.
-_TO_MEAN_ANYTHING, _IN_THE_SAME_FILE, _IN_ANOTHER_FILE = 4, 11, 40
+_TO_MEAN_ANYTHING = 4
+_IN_THE_SAME_FILE = 11
+_IN_ANOTHER_FILE = 40
 _NEARLY_ALL = 0.9
 
 _LAYOUT = str.maketrans("", "", " \t'\"`(),;\\")
@@ -33,6 +35,8 @@ class _Run(NamedTuple):
 
 
 class _File:
+    """A file's lines. A line's key is its text without what a formatter changes."""
+
     def __init__(self, lines: Sequence[str]) -> None:
         self.lines = lines
         self.keys = list(map(_key, lines))
@@ -63,7 +67,7 @@ class _File:
         if len(key) < _IN_ANOTHER_FILE:
             return [key]
         pieces = [each for each in self.places if each in key]
-        is_most_of_it = pieces[1:] and sum(map(len, pieces)) > len(key) / 2
+        is_most_of_it = len(pieces) > 1 and sum(map(len, pieces)) > len(key) / 2
         return pieces if is_most_of_it else [key]
 
     def _same_text(self, keys: list[str], first: int) -> tuple[int, list[str]] | None:
@@ -89,7 +93,7 @@ def attribute(
     best: dict[int, tuple[tuple[int, int], Origin]] = {}
     for numbers, weight, (_, origin, _) in _convincing_runs(file, edits, was_there):
         for at in numbers:
-            # A line that was added again had been gone. The longest match decides a duplicate.
+            # The latest edit wrote a unique line. A duplicate goes to the longest match around it.
             rank = (0 if file.is_unique(at) else weight, origin.timestamp)
             if at not in best or rank >= best[at][0]:
                 best[at] = rank, origin
@@ -151,11 +155,14 @@ def _runs(recorded: RecordedEdit, keys: list[str], file: _File) -> Iterator[_Run
     """Yield the longest runs around each line that the file has only once."""
     if file.places.keys().isdisjoint(keys):
         return
-    added, lines, done = list(filter(_is_significant, keys)), file.significant, 0
+    added = list(filter(_is_significant, keys))
+    lines = file.significant
+    done = 0
     for at, key in enumerate(added):
         if at < done or len(file.places.get(key, ())) != 1:
             continue
-        shift, start, done = file.places[key][0] - at, at, at + 1
+        shift = file.places[key][0] - at  # From a place in the edit to that in the file.
+        start, done = at, at + 1
         while start and start + shift and lines[start + shift - 1][1] == added[start - 1]:
             start -= 1
         while done < min(len(added), len(lines) - shift) and lines[done + shift][1] == added[done]:
@@ -187,7 +194,7 @@ def _changed_tokens(recorded: RecordedEdit, file: _File) -> Iterator[_Run]:
         likely = (at for at, each in enumerate(file.keys) if key in each)
         spellings = {at: f" {' '.join(_TOKEN.findall(file.lines[at]))} " for at in likely}
         if edit.may_split_lines:
-            spelt = spelt.strip() if tokens[2:] else spelt  # A longer part may end inside a name.
+            spelt = spelt.strip() if len(tokens) > 2 else spelt  # It may end inside a name.
             holding = [at for at, line in spellings.items() if spelt in line]
         else:
             holding = [at for at, line in spellings.items() if spelt == line]

@@ -26,7 +26,7 @@ from apeira_gitstore.store.git_store import GitStore
 
 @dataclass(frozen=True, slots=True)
 class ConversationBehind:
-    """`cost` and `models` are the whole conversation's, with its subagents."""
+    """A conversation behind a change. `cost` and `models` are of all of it, with its subagents."""
 
     conversation: str
     title: str
@@ -38,8 +38,9 @@ class ConversationBehind:
 
 @dataclass(frozen=True, slots=True)
 class Review:
-    """`lines` counts the added lines that can be told apart, and `agent_lines` the agents' part.
+    """The conversations behind a change of code.
 
+    `lines` counts the added lines that can be told apart, and `agent_lines` the agents' part.
     `cost` is an estimate in US dollars. It leaves out `unpriced_tokens`, of unknown models.
     """
 
@@ -107,10 +108,9 @@ def _behind(
 def _main_session(history: GitHistory, name: str) -> str:
     """Return the conversation that started a subagent's, or else that one itself."""
     chain = [name]
-    while isinstance(
-        parent := history.inside(chain[-1]).conversation().info.meta.get("parent"), str
-    ):
-        if parent in chain or not is_valid_name(parent):
+    while True:
+        parent = history.inside(chain[-1]).conversation().info.meta.get("parent")
+        if not isinstance(parent, str) or parent in chain or not is_valid_name(parent):
             break
         if not history.inside(parent).conversation().exists:
             break
@@ -125,7 +125,7 @@ def _with_subagents(name: str, turns: list[TurnBehind]) -> set[str]:
 def _conversation(
     history: GitHistory, name: str, turns: list[TurnBehind], is_titled: bool
 ) -> ConversationBehind:
-    """A session that began outside the project goes without its title, which is of other work."""
+    """Describe a conversation, masked. One that began outside the project goes without a title."""
     names = _with_subagents(name, turns)
     own, totals = history.inside(name), totals_by_model(history, [*names])
     masks = {e: mask_for(history.inside(e)) for e in names}

@@ -52,15 +52,14 @@ class Filter:
 
     def admits(self, each: EntryInContext) -> bool:
         role = "tool" if each.kind in ("call", "result") else each.kind
-        turn = each.turn
-        return (
-            (not self.roles or role in self.roles or each.kind in self.roles)
-            and (not self.tools or each.tool in self.tools)
-            and (
-                not self.model or self.model in (each.entry.meta.get("model"), turn and turn.model)
-            )
-            and Period(self.since, self.until).has(each.entry.timestamp)
-        )
+        if self.roles and role not in self.roles and each.kind not in self.roles:
+            return False
+        if self.tools and each.tool not in self.tools:
+            return False
+        model_of_turn = each.turn.model if each.turn else None
+        if self.model and self.model not in (each.entry.meta.get("model"), model_of_turn):
+            return False
+        return Period(self.since, self.until).has(each.entry.timestamp)
 
 
 async def select(

@@ -31,7 +31,10 @@ _DATE_FORMATS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 
 @dataclass
 class Totals:
-    """`cost` is an estimate in US dollars. It leaves out `unpriced_tokens`, of unknown models."""
+    """Sums over some turns.
+
+    `cost` is an estimate in US dollars. It leaves out `unpriced_tokens`, of unknown models.
+    """
 
     turns: int = 0
     failures: int = 0
@@ -134,7 +137,9 @@ def _rows(catalog: Catalog, namespaces: list[str], metas: Metas) -> Iterator[Row
     first: dict[int, tuple[str, Count]] = {}
     for namespace, counts in catalog.read(REQUESTS, sharing):
         for each in map(Count._make, counts):
-            if each.key not in first or first[each.key][1].is_report > each.is_report:
+            earlier = first.get(each.key)
+            # A child's own count replaces its parent's report of it.
+            if earlier is None or (earlier[1].is_report and not each.is_report):
                 first[each.key] = namespace, each
     yield from ((namespace, each.group, each.numbers) for namespace, each in first.values())
 

@@ -90,7 +90,7 @@ async def diff(locator: StoreLocator, a: str, b: str, as_json: bool) -> None:
 
 def _compared(comparison: audit.Comparison, a: str, b: str) -> Iterator[Text]:
     shared = list(render.rows(comparison.shared))
-    ending = ", ending with" * (len(shared) > _SHARED_SHOWN)
+    ending = ", ending with" if len(shared) > _SHARED_SHOWN else ""
     yield styled((f"Shared: {count(len(shared), 'entry', 'entries')}{ending}", "bold"))
     yield from (row.brief() for row in shared[-_SHARED_SHOWN:])
     for name, own, style in ((a, comparison.a, "bold red"), (b, comparison.b, "bold green")):
