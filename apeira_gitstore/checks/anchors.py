@@ -21,18 +21,23 @@ class Difference(NamedTuple):
 
 
 def make_anchor(history: GitHistory) -> str:
+    """Return the text of an anchor of every entry on every branch."""
     history.check_is_a_store()
     anchor = Anchor(is_signed=history.writer.signs)
     known = history.erasures.known()
-    index, at_work = ErasureIndex(in_force(known)), set[str]()
+    index = ErasureIndex(in_force(known))
+    with_old_copies: set[str] = set()  # Erasures that may yet change an anchored entry.
     for conversation in history.conversation().with_nested():
         history.reader.refresh()
         tips = conversation.branches().values()
-        anchor.add(records := [record for node in nodes_of(tips) for record in node.records])
-        for each in (each for each in records if index.naming(each.id)):
-            at_work.update(e.id for e in index.of_old_copy(each.id, each.data + each.meta))
-        anchor.is_signed |= any(history.objects.commit_text(oid_of(e)).is_signed for e in tips)
-    anchor.spent = sorted(known.keys() - at_work)
+        records = [record for node in nodes_of(tips) for record in node.records]
+        anchor.add(records)
+        for record in records:
+            if index.naming(record.id):
+                erasures = index.of_old_copy(record.id, record.data + record.meta)
+                with_old_copies.update(each.id for each in erasures)
+        anchor.is_signed |= any(history.objects.commit_text(oid_of(tip)).is_signed for tip in tips)
+    anchor.spent = sorted(known.keys() - with_old_copies)
     return anchor.to_text()
 
 
@@ -46,18 +51,17 @@ class Comparison:
         for conversation in history.within(None).conversation().with_nested():
             history.reader.refresh()
             for record in _readable_records(conversation):
-                self._missing.discard(entry := anchor.digest(record))
+                entry = anchor.digest(record)
+                self._missing.discard(entry)
                 self._found.setdefault(id_part(entry), (record.id, conversation.namespace))
 
     def differences(self, erasures: Iterable[ErasureRecord]) -> Iterator[Difference]:
         """Describe what these erasures do not explain."""
-        erased, reported = (
-            self._ids_of(e for e in erasures if e.id not in self._anchor.spent),
-            set[str](),
-        )
+        erased = self._ids_of(each for each in erasures if each.id not in self._anchor.spent)
+        reported: set[str] = set()
         for entries in self._anchor.conversations:
             ids = {id_part(each) for each in self._missing.intersection(entries)} - erased
-            for id in sorted(ids & self._found.keys() - reported):
+            for id in sorted((ids & self._found.keys()) - reported):
                 entry_id, namespace = self._found[id]
                 yield Difference("edited", f"It has changed, in {_shown(namespace)}.", entry_id)
             if gone := ids - self._found.keys():
@@ -67,7 +71,10 @@ class Comparison:
     def _loss(self, entries: list[str], gone: int) -> str:
         places = (self._found.get(id_part(each)) for each in entries)
         if place := next(filter(None, places), None):
-            return f"{_shown(place[1])} has lost {gone:,} of its {len(entries):,} anchored entries."
+            _, namespace = place
+            return (
+                f"{_shown(namespace)} has lost {gone:,} of its {len(entries):,} anchored entries."
+            )
         return f"A whole conversation is on no branch. Its anchored entries number {gone:,}."
 
     def _ids_of(self, erasures: Iterable[ErasureRecord]) -> set[str]:
@@ -79,7 +86,8 @@ def _readable_records(conversation: Conversation) -> Iterator[Record]:
     tips = []
     for name in conversation.listed_names - {"HEAD"}:
         with suppress(SessionError):
-            if conversation.has_branch(name) and (tip := conversation.tip(name)):
+            tip = conversation.tip(name) if conversation.has_branch(name) else None
+            if tip:
                 tips.append(conversation.reader.load(tip))
     return (record for node in nodes_of(tips) for record in node.records)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 class Rule(NamedTuple):
     """The one group of `pattern` that matches is the credential.
 
-    `hint` is a simpler pattern, in any case, without which a text is not worth searching.
+    `hint` is a simpler, case-insensitive pattern. A text that lacks it is not searched.
     """
 
     kind: str

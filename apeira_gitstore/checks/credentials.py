@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class Credential(NamedTuple):
     """A credential found in a text. `text` is its exact spelling there, for redaction.
 
-    `lead` is what stood right before it, where a rule went by that.
+    `lead` is the few characters right before it, if the rule relied on that context.
     """
 
     kind: str
@@ -34,7 +34,7 @@ class Credential(NamedTuple):
         return not self.lead or (len(self.text) >= 8 and not is_word)
 
 
-_LEAD = 6
+_LEAD = 6  # How many characters of context to keep.
 _COLOUR = r"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033)\[[\d;]*[A-Za-z]"
 _PLACEHOLDER = re.compile(
     r"\$[{(].*|\$[A-Z_]+|\{.*\}|\[.*\]|<.*|%s|%\(.*|\*+|x+"
@@ -52,19 +52,24 @@ _HINTS = [
     named_secrets.ASSIGNMENT_HINT,
     _COLOUR,
 ]
-_COOKIES, _ASSIGNMENTS, _COLOURS = range(len(RULES), len(_HINTS))
+_COOKIES, _ASSIGNMENTS, _COLOURS = range(len(RULES), len(_HINTS))  # Indexes in `_HINTS`.
 
 
 def credentials_in(text: str, patterns: Iterable[re.Pattern[str]] = ()) -> list[Credential]:
     """Find each credential in a text once, skipping placeholders. `patterns` are the user's own."""
     found: dict[tuple[str, str], Credential] = {}
     for kind, secret, lead in _candidates(text):
-        if not _PLACEHOLDER.fullmatch(secret := secret.strip()):
-            each = Credential(kind, _with_colours(secret, text), lead)
-            found.setdefault((each.text, "" if each.is_distinctive else lead[-1]), each)
+        secret = secret.strip()
+        if _PLACEHOLDER.fullmatch(secret):
+            continue
+        credential = Credential(kind, _with_colours(secret, text), lead)
+        context = "" if credential.is_distinctive else lead[-1]
+        found.setdefault((credential.text, context), credential)
     for pattern in patterns:
-        for secret in filter(None, (each[bool(pattern.groups)] for each in pattern.finditer(text))):
-            if not MASK.fullmatch(secret):
+        group = 1 if pattern.groups else 0
+        for match in pattern.finditer(text):
+            secret = match[group]
+            if secret and not MASK.fullmatch(secret):
                 found[secret, ""] = Credential("a match for apeira.secretPattern", secret)
     return list(found.values())
 
@@ -77,7 +82,8 @@ def _candidates(text: str, may_have_colours: bool = True) -> Iterator[Credential
         for gap in ("", " "):
             yield from _candidates(re.sub(_COLOUR, gap, text), may_have_colours=False)
         return
-    for rule in (RULES[at] for at in sorted(hinted) if at < len(RULES)):
+    hinted_rules = [RULES[index] for index in sorted(hinted) if index < len(RULES)]
+    for rule in hinted_rules:
         for match in rule.pattern.finditer(text):
             start, end = match.span(match.lastindex or 0)
             lead = text[max(match.start(), start - _LEAD) : start]
@@ -85,7 +91,9 @@ def _candidates(text: str, may_have_colours: bool = True) -> Iterator[Credential
                 yield Credential(rule.kind, text[start:end], lead)
     yield from _by_kingfisher(content)
     if _COOKIES in hinted:
-        yield from (Credential("a session cookie", e) for e in named_secrets.session_cookies(text))
+        yield from (
+            Credential("a session cookie", each) for each in named_secrets.session_cookies(text)
+        )
     if _ASSIGNMENTS in hinted:
         yield from (Credential(*each) for each in named_secrets.assigned_secrets(text))
 
@@ -96,7 +104,8 @@ def _hints() -> "re2.Set":
     import re2
 
     options = re2.Options()
-    options.case_sensitive, options.encoding = False, re2.Options.Encoding.LATIN1
+    options.case_sensitive = False
+    options.encoding = re2.Options.Encoding.LATIN1
     options.max_mem = 2**26
     hints = re2.Set.SearchSet(options)
     for each in _HINTS:

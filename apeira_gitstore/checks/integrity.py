@@ -23,7 +23,7 @@ from apeira_gitstore.repo.trees import FileChange
 
 
 class Checked(NamedTuple):
-    """`commits` are their ids in binary, one after another."""
+    """What checking one piece found. `commits` are binary ids, concatenated to save memory."""
 
     findings: list[Finding]
     objects: int = 0
@@ -44,7 +44,8 @@ def check_piece(
 ) -> Checked:
     """Check a share of the objects, or the tips of some conversations."""
     if isinstance(piece, Share):
-        findings, objects = Findings(), 0
+        findings = Findings()
+        objects = 0
         for name, is_intact in history.objects.every_copy(piece):
             objects += 1
             if not is_intact:
@@ -59,12 +60,18 @@ def check_piece(
 
 
 class _HistoryCheck:
+    """Checks conversations' commits, one conversation at a time, reading past every cache."""
+
     def __init__(self, history: GitHistory, must_be_signed: bool) -> None:
-        self.findings, self.commits, self.signed = Findings(), bytearray(), list[Oid]()
+        self.findings = Findings()
+        self.commits = bytearray()
+        self.signed: list[Oid] = []
         self.with_old_records: list[Oid] = []
-        self._history, self._fresh = history, without_caches(history)
+        self._history = history
+        self._fresh = without_caches(history)
         self._must_be_signed = must_be_signed
-        self._reader, self._objects = self._fresh.reader, self._fresh.objects
+        self._reader = self._fresh.reader
+        self._objects = self._fresh.objects
         self._reported: set[FileChange] = set()
         self._after_a_signature: set[Oid] = set()
 
@@ -74,8 +81,9 @@ class _HistoryCheck:
     def conversation(self, tips: Mapping[str, Oid]) -> None:
         self._reader.forget()
         self._history.reader.forget()
-        diffs, is_all_read = CommitDiffs(self._objects, self._reader.ancestry), True
-        commits: dict[Oid, bool] = {}  # With whether only logs have it, which each clone writes.
+        diffs = CommitDiffs(self._objects, self._reader.ancestry)
+        is_all_read = True
+        commits: dict[Oid, bool] = {}  # True for those only in logs, which need no signature.
         for ref, tip in tips.items():
             node = None
             with self.findings.reporting(tip):
@@ -83,12 +91,14 @@ class _HistoryCheck:
                     continue
                 node = self._reader.load(tip, diffs)
                 self._compare_with_cache(node)
-            is_all_read &= node is not None
+            if node is None:
+                is_all_read = False
             if node is None or may_have_old_records(node):
                 self.with_old_records.append(tip)
             with self.findings.reporting(tip):
                 is_log = parse_ref(ref).kind in LOGS
-                for commit in diffs.in_order(tip) if node else oldest_first(self._fresh, [tip]):
+                in_order = diffs.in_order(tip) if node else oldest_first(self._fresh, [tip])
+                for commit in in_order:
                     commits[commit] = is_log and commits.get(commit, True)
         for commit, is_log in commits.items():
             self.commits += commit
@@ -100,7 +110,8 @@ class _HistoryCheck:
         """Compare the longest part of a conversation that the disk cache has."""
         cached = self._history.reader
         for node in tip.ancestry():
-            if node.key and cached.has_cached(commit := node.key.encode()):
+            commit = node.key.encode() if node.key else None
+            if commit and cached.has_cached(commit):
                 if cached.load(commit).all_records() != node.all_records():
                     folder = self._history.repository.cache_folder
                     message = f"The cache differs from the commits. Delete {folder}."
@@ -115,7 +126,8 @@ class _HistoryCheck:
                 "malformed", "History starts here, and not at the root commit.", commit
             )
         follows_a_signature = not self._after_a_signature.isdisjoint(parents)
-        if is_signed := self._objects.is_signed(commit):
+        is_signed = self._objects.is_signed(commit)
+        if is_signed:
             self.signed.append(commit)
         elif commit != root.COMMIT and not is_log and (self._must_be_signed or follows_a_signature):
             self.findings.report("signature", UNSIGNED, commit)
@@ -125,7 +137,7 @@ class _HistoryCheck:
             return  # Loading the conversation has read all that it adds.
         for change in changes_in(self._fresh, commit):
             if change.new and stat.S_IFMT(change.new[0]) in (stat.S_IFREG, stat.S_IFLNK):
-                self._objects.blob(change.new[1])
+                self._objects.blob(change.new[1])  # Raises if it is missing or damaged.
             if files.position_in(change.path) is not None and is_file(change.old):
                 self._report_change(commit, change)
 

@@ -1,7 +1,7 @@
 """Replacing the credentials in a conversation with marks, before it is stored."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -32,6 +32,7 @@ class Mask:
         self._pattern = re.compile("|".join(map(re.escape, longest_first)))
 
     def record(self, record: Record) -> Record:
+        """Return an entry with the credentials masked."""
         entry = record.to_entry()
         data, meta = self.value([entry.data, entry.meta])
         if (data, meta) == (entry.data, entry.meta):
@@ -39,20 +40,22 @@ class Mask:
         return Record.of(replace(entry, data=data, meta=meta))
 
     def value(self, value: Any) -> Any:
+        """Return a JSON value with the credentials masked."""
         return with_strings_edited(value, self._text) if self.count else value
 
     def _text(self, text: str) -> str:
         return self._pattern.sub(lambda match: self._marks[match[0]], text)
 
 
-def _replacements(credential: Credential) -> Iterable[tuple[str, str]]:
+def _replacements(credential: Credential) -> Iterator[tuple[str, str]]:
+    """Yield each spelling of a credential, with the text to put in its place."""
     mark = mask_of(credential.kind)
     if credential.is_distinctive:
-        return [(each, mark) for each in spellings([credential.text])]
-    return [
-        (
-            each,
-            each.removesuffix(credential.text) + mark if each.endswith(credential.text) else mark,
-        )
-        for each in spellings([credential.lead + credential.text])
-    ]
+        for spelling in spellings([credential.text]):
+            yield spelling, mark
+        return
+    for spelling in spellings([credential.lead + credential.text]):
+        if spelling.endswith(credential.text):
+            yield spelling, spelling.removesuffix(credential.text) + mark
+        else:
+            yield spelling, mark

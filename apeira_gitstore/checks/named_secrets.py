@@ -31,12 +31,12 @@ _PASSWORD_NAME = re.compile(r"(?:pass(?:word|wd|phrase)?|pwd|secret(?:_?key)?)$"
 _CODE = re.compile(r"[A-Za-z_][\w.]*[(\[].*|[A-Za-z_]\w*(?:\??\.[A-Za-z_]\w*)+\W*|[$(\[{].*")
 _PATH_OR_ADDRESS = re.compile(r"[~.]{0,2}(?:/[\w.-]+)+/?|.*://.*")
 _IDENTIFIER = re.compile(r"(?:[^\W\d]|[.:/-])+\W*")
-_TELLING_VARIABLE = re.compile(r"[a-z\d](?:Secret|Password|Passwd|Key|Token|Hash)$")
+_SECRET_VARIABLE = re.compile(r"[a-z\d](?:Secret|Password|Passwd|Key|Token|Hash)$")
 _HASH_OR_UUID = re.compile(r"[0-9a-f-]+")
 
 
 def assigned_secrets(text: str) -> Iterator[tuple[str, str]]:
-    """Yield the kind and the whole text of each secret-looking value under a telling name."""
+    """Yield the kind and text of each secret-looking value under a name such as `api_key`."""
     lower = text.encode("ascii", "replace").decode().lower()  # It keeps the offsets.
     for word in _SECRET_WORD.finditer(lower):
         if assignment := _ASSIGNMENT.match(text, word.end()):
@@ -45,7 +45,8 @@ def assigned_secrets(text: str) -> Iterator[tuple[str, str]]:
             is_in_a_list = text[start - 1 : start] in (";", "&", "?", ",")
             value = _secret_value(text[start : word.end()], assignment, is_in_a_list)
             if value:
-                yield "a password" if word[0].startswith("p") else "a secret value", value
+                kind = "a password" if word[0].startswith("p") else "a secret value"
+                yield kind, value
 
 
 def session_cookies(text: str) -> Iterator[str]:
@@ -55,8 +56,10 @@ def session_cookies(text: str) -> Iterator[str]:
 
 def _secret_value(name: str, assignment: re.Match[str], is_in_a_list: bool) -> str | None:
     """Return the whole of an assigned value, if it looks secret."""
-    text, group = assignment.string, "quoted" if assignment["quoted"] else "bare"
-    value, operator = assignment[group], text[assignment.start() : assignment.start(group)]
+    text = assignment.string
+    group = "quoted" if assignment["quoted"] else "bare"
+    value = assignment[group]
+    operator = text[assignment.start() : assignment.start(group)]
     is_variable = name.isupper() and " " not in operator  # As in `.env`, so it is not code.
     name = name.lower()
     if group == "bare":
@@ -81,12 +84,12 @@ def _secret_value(name: str, assignment: re.Match[str], is_in_a_list: bool) -> s
 
 
 def _is_code(first_part: str, whole: str) -> bool:
-    """Whether an unquoted value is a variable: one with a telling name, or that code follows."""
+    """Whether an unquoted value is a variable: named like `dbPassword`, or followed by code."""
     name = first_part.rstrip(")")
     if _is_random(name) or not all(map(str.isidentifier, name.split("."))):
         return False
     is_followed = whole.removeprefix(name) in (",", ";", ")", ");", "),")
-    return is_followed or "." in name or bool(_TELLING_VARIABLE.search(name))
+    return is_followed or "." in name or bool(_SECRET_VARIABLE.search(name))
 
 
 def _looks_secret(name: str, value: str, is_literal: bool) -> bool:
@@ -97,8 +100,10 @@ def _looks_secret(name: str, value: str, is_literal: bool) -> bool:
         return False
     if not _PASSWORD_NAME.search(name):
         return len(value) >= 16 and _is_random(value)
-    if len(value) < 8 or _is_random(value):
-        return len(value) >= 8
+    if len(value) < 8:
+        return False
+    if _is_random(value):
+        return True
     # People choose passwords, so any will do that does not read as a name or a label.
     if _IDENTIFIER.fullmatch(value):
         return is_literal and len(value) >= 16 and not _SECRET_WORD.search(value.lower())

@@ -34,7 +34,8 @@ class PushCheck:
     def objection(self, new: Oid, replaces: Oid | None) -> str | None:
         """Return why the commit or tag `new` may not be pushed over `replaces`, or `None`."""
         tip = self._history.objects.peel(new) or root.COMMIT
-        unscanned = self._beyond(self._scanned.get(tip, tip), replaces)
+        last_unscanned = self._scanned.get(tip, tip)  # An import has scanned all after this.
+        unscanned = self._beyond(last_unscanned, replaces)
         commits = self._beyond(tip, replaces) if self._knows_of_erasures else []
         found = chain(self._scanner.in_commits(unscanned), self._erased_texts.in_commits(commits))
         return self._old_copy_in(commits) or self._secret_in(new, found)
@@ -47,7 +48,8 @@ class PushCheck:
         return [] if tip == root.COMMIT else commits_beyond(self._history, tip, replaces)
 
     def _old_copy_in(self, commits: list[Oid]) -> str | None:
-        commits = commits if self._erasures.records else []
+        if not self._erasures.records:
+            return None
         for _, blob, content, id in versions_in(self._history, commits):
             for record in self._erasures.of_old_copy(id, content):
                 if blob not in self._on_remote:
@@ -60,19 +62,22 @@ class PushCheck:
         return None
 
     def _secret_in(self, new: Oid, secrets: Iterable[tuple[Secret, Oid]]) -> str | None:
-        found = [*{secret: None for secret, holder in secrets if holder not in self._on_remote}]
-        if not (found := [*found, *self._scanner.in_tag(new)]):
+        unpublished = (secret for secret, holder in secrets if holder not in self._on_remote)
+        found = [*dict.fromkeys(unpublished), *self._scanner.in_tag(new)]
+        if not found:
             return None
-        more = f", and {len(found) - 1} more that `apeira scan` lists" if found[1:] else ""
-        chosen = "--all" if found[1:] else f"--finding {found[0].finding}"
+        first, *others = found
+        more = f", and {len(others)} more that `apeira scan` lists" if others else ""
+        option = "--all" if others else f"--finding {first.finding}"
         return (
-            f"Not pushed: it holds {found[0]}{more}. Remove that with "
-            f"`apeira redact {chosen}`, or if it may be published, run "
-            f"`apeira scan --allow {found[0].finding}`."
+            f"Not pushed: it holds {first}{more}. Remove that with "
+            f"`apeira redact {option}`, or if it may be published, run "
+            f"`apeira scan --allow {first.finding}`."
         )
 
     @cached_property
     def _on_remote(self) -> set[Oid]:
+        """The commits and blobs that the remote has already."""
         commits = oldest_first(self._history, filter(self._history.is_ours, self._remote_tips))
         changes = (change for each in commits for change in changes_in(self._history, each))
         return {*commits, *(change.new[1] for change in changes if change.new)}

@@ -13,13 +13,15 @@ from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.repo.objects import Oid
 
 Range = tuple[Oid, Oid]
-"""A commit, and a later one on its branch. Those between are included, and the first is not."""
+"""The commits `start..end` of a branch, as Git means that: with `end`, and without `start`."""
 
 
 def scanned_ranges(history: GitHistory) -> dict[Oid, Oid]:
     """Map the end of each range that today's rules have scanned to its start."""
     notes = read_notes(history, SCANNED).values()
-    rules = _rules(secret_patterns(history)) if notes else None
+    if not notes:
+        return {}
+    rules = _rules_digest(secret_patterns(history))
     return {end: start for its_rules, start, end in notes if its_rules == rules}
 
 
@@ -27,7 +29,8 @@ def note_scanned(
     catalog: Catalog, history: GitHistory, ranges: Mapping[str, Range], by: list[re.Pattern[str]]
 ) -> None:
     """Record a range for each of some branches' refs, joined to any that it follows."""
-    earlier, rules = scanned_ranges(history), _rules(by)
+    earlier = scanned_ranges(history)
+    rules = _rules_digest(by)
     notes = {
         digest(ref): ((rules, earlier.get(start, start), end), [parse_ref(ref).namespace])
         for ref, (start, end) in ranges.items()
@@ -35,6 +38,6 @@ def note_scanned(
     catalog.keep_notes(SCANNED, notes)
 
 
-def _rules(patterns: list[re.Pattern[str]]) -> str:
-    ours = (rule.pattern for rule in RULES)
-    return digest(ascii([named_secrets.ASSIGNMENT_HINT, *(e.pattern for e in (*ours, *patterns))]))
+def _rules_digest(user_patterns: list[re.Pattern[str]]) -> str:
+    patterns = [rule.pattern for rule in RULES] + user_patterns
+    return digest(ascii([named_secrets.ASSIGNMENT_HINT, *(each.pattern for each in patterns)]))

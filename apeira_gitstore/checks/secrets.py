@@ -41,8 +41,12 @@ class Secret:
     conversation: str = ""
 
     def __str__(self) -> str:
-        place = f"the file {self.path!r}" if self.path else "a message"
-        place = f"the entry {first_words(self.entry_id, 40)}" if self.entry_id else place
+        if self.entry_id:
+            place = f"the entry {first_words(self.entry_id, 40)}"
+        elif self.path:
+            place = f"the file {self.path!r}"
+        else:
+            place = "a message"
         where = f"{place} of {self.conversation}" if self.conversation else place
         return f"{self.kind} in {where} (commit {self.commit[:12]}, finding {self.finding})"
 
@@ -64,7 +68,9 @@ class Scanner:
 
     def in_commits(self, commits: Iterable[Oid]) -> Iterator[tuple[Secret, Oid]]:
         """Yield each secret that is not allowed, with the blob or commit that holds it."""
-        for commit in commits if self._finds_credentials or self._fingerprints else ():
+        if not (self._finds_credentials or self._fingerprints):
+            return
+        for commit in commits:
             if commit not in self._found:
                 self._found[commit] = list(self._in_commit(commit))
             yield from self._found[commit]
@@ -77,7 +83,9 @@ class Scanner:
         found = credentials_in(text, self._patterns) if text and self._finds_credentials else []
         for id, fingerprint in self._fingerprints.items():
             erased = fingerprint.find(text.encode(errors="replace"))
-            found += (Credential(f"text that the erasure {id} removed", e) for e in sorted(erased))
+            found += (
+                Credential(f"text that the erasure {id} removed", each) for each in sorted(erased)
+            )
         return found
 
     def in_document(self, document: str) -> list[str]:
@@ -91,22 +99,26 @@ class Scanner:
 
     def in_store(self) -> list[Secret]:
         """Scan every branch, all kept work, and the tags and notes that the hook would check."""
-        history, folder = self._history, self._history.ref_names.folder
+        history = self._history
+        folder = self._history.ref_names.folder
         tips = {
             ref: tip
             for ref, tip in history.tips().items()
             if parse_ref(ref).remote is None and parse_ref(ref).kind != "erased"
         }
-        for prefix in () if folder else ("refs/tags/", "refs/notes/"):
-            tips |= {prefix + name: tip for name, tip in history.tips_under(prefix).items()}
+        if not folder:
+            for prefix in ("refs/tags/", "refs/notes/"):
+                tips |= {prefix + name: tip for name, tip in history.tips_under(prefix).items()}
         found: dict[object, Secret] = {}
         seen: set[Oid] = set()
         for ref in sorted(tips, key=lambda ref: not parse_ref(ref).is_branch):
             commit = self._objects.peel(tips[ref])
             if commit and (history.is_ours(commit) or ref.startswith("refs/notes/")):
-                seen.update(commits := oldest_first(history, [commit], seen))
+                commits = oldest_first(history, [commit], seen)
+                seen.update(commits)
                 name = parse_ref(ref).name.removeprefix(folder) if parse_ref(ref).is_branch else ref
-                for each in (*dict(self.in_commits(commits)), *self.in_tag(tips[ref])):
+                in_commits = [secret for secret, _ in self.in_commits(commits)]
+                for each in (*in_commits, *self.in_tag(tips[ref])):
                     key = each.finding, each.entry_id or each.path
                     found.setdefault(key, replace(each, conversation=name))
         return list(found.values())
@@ -117,10 +129,12 @@ class Scanner:
         return self._texts, open_findings
 
     def texts_of(self, findings: Iterable[str]) -> list[str]:
-        return texts_of(findings, self.texts()[0])
+        texts, _ = self.texts()
+        return texts_of(findings, texts)
 
     def allow(self, findings: list[str]) -> None:
-        self.texts_of(findings)
+        """Let these findings be pushed from this clone."""
+        self.texts_of(findings)  # Raises if one does not exist.
 
         def write() -> None:
             self._write([*self._read_allowed(), *findings])
@@ -130,28 +144,36 @@ class Scanner:
     def _in_commit(self, commit: Oid) -> Iterator[tuple[Secret, Oid]]:
         in_files: list[str] = []
         for path, _, new in changes_in(self._history, commit):
-            if new and (stat.S_ISREG(new[0]) or stat.S_ISLNK(new[0])):
-                entry = files.entry_in(path, content := self._objects.blob(new[1]))
-                found = self.in_text(
-                    _text_of_entry(content) if entry else content.decode(errors="replace")
-                )
-                in_files += ("".join(each.text.split()) for each in found)
-                place = entry.id if entry else None, os.fsdecode(path)
-                yield from ((each, new[1]) for each in self._findings(found, commit, *place))
+            if not new:
+                continue
+            mode, blob = new
+            if not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
+                continue
+            content = self._objects.blob(blob)
+            entry = files.entry_in(path, content)
+            text = _text_of_entry(content) if entry else content.decode(errors="replace")
+            found = self.in_text(text)
+            in_files += (_without_whitespace(each.text) for each in found)
+            entry_id = entry.id if entry else None
+            for secret in self._findings(found, commit, entry_id, os.fsdecode(path)):
+                yield secret, blob
         message = self._objects.commit_text(commit).message.decode(errors="replace")
+        message = _OUR_TRAILERS.sub("", _CUT_SHORT.sub("…", message))
         found = [
             each
-            for each in self.in_text(_OUR_TRAILERS.sub("", _CUT_SHORT.sub("…", message)))
+            for each in self.in_text(message)
             # A message repeats its entry, perhaps indented or escaped.
-            if not any(_overlap("".join(each.text.split()), whole) for whole in in_files)
+            if not any(_overlap(_without_whitespace(each.text), whole) for whole in in_files)
         ]
-        yield from ((each, commit) for each in self._findings(found, commit, None, None))
+        for secret in self._findings(found, commit, None, None):
+            yield secret, commit
 
     def _findings(
         self, found: list[Credential], commit: Oid, entry_id: str | None, path: str | None
     ) -> Iterator[Secret]:
         for kind, text, lead in found:
-            text = text if len(text) >= _SHORTEST_ALONE else lead + text
+            if len(text) < _SHORTEST_ALONE:
+                text = lead + text
             salt, *allowed = self._allowed
             finding = hmac.digest(salt.encode(), text.encode(errors="replace"), "sha256").hex()[:10]
             self._texts[finding] = text
@@ -170,8 +192,10 @@ class Scanner:
         """Read the salt, followed by the allowed findings. Create the file if it is missing."""
         disk.make_folders(self._file.parent)
         with disk.locked(self._file.parent, os.O_RDONLY):  # Two first scans must share one salt.
-            if not (lines := self._file.exists() and self._file.read_text().split()):
-                self._write(lines := [os.urandom(16).hex()])
+            lines = self._file.read_text().split() if self._file.exists() else []
+            if not lines:
+                lines = [os.urandom(16).hex()]
+                self._write(lines)
         return lines
 
     def _write(self, lines: list[str]) -> None:
@@ -208,6 +232,10 @@ def _text_of_entry(content: bytes) -> str:
     """Return the text to scan in an entry's file: all but its id, type and time."""
     fields = parse_json(content).items()
     return readable_text([value for key, value in fields if key not in ("id", "type")])
+
+
+def _without_whitespace(text: str) -> str:
+    return "".join(text.split())
 
 
 def _overlap(one: str, other: str) -> bool:

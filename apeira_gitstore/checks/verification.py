@@ -27,12 +27,14 @@ from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.signatures import signature_problems
 
 _COMMITS_PER_COMMAND = 200
+_CONVERSATIONS_PER_PIECE = 200
+_BINARY_ID_BYTES = 20
 _COMMIT = re.compile("[0-9a-fA-F]{7,40}")
 
 
 @dataclass(frozen=True, slots=True)
 class RecordedErasure:
-    """An erasure whose record counts. `time` is in milliseconds, and `entries` are ids."""
+    """An erasure with a valid record. `time` is in milliseconds, and `entries` are ids."""
 
     id: str
     kind: Kind
@@ -104,20 +106,22 @@ class _Check:
     def __init__(self, history: GitHistory, must_be_signed: bool) -> None:
         self.result = Verification()
         self.signed: dict[Oid, None] = {}
-        self._history, self._fresh = history, without_caches(history)
+        self._history = history
+        self._fresh = without_caches(history)
         self._must_be_signed = must_be_signed
-        self._repository, self._reader = self._fresh.repository, self._fresh.reader
+        self._repository = self._fresh.repository
+        self._reader = self._fresh.reader
         self._objects = self._repository.objects
         self._findings = Findings()
-        self._old_records: set[Oid] = set()  # The tips that may have some.
+        self._may_have_old_records: set[Oid] = set()  # Tips, with records from release 0.2.
 
     def run(self, against: Anchor | str | None, progress: Progress | None) -> None:
         self._check_objects_and_histories(progress)
-        signs = self._must_be_signed or bool(self.signed)
-        signs |= isinstance(against, Anchor) and against.is_signed
+        was_signed = isinstance(against, Anchor) and against.is_signed
+        uses_signatures = self._must_be_signed or bool(self.signed) or was_signed
         erasures: list[ErasureRecord] = []
         with self._findings.reporting(root.COMMIT):
-            erasures = self._check_erasures(signs)
+            erasures = self._check_erasures(must_be_signed=uses_signatures)
         if isinstance(against, Anchor):
             self._check_anchor(against, erasures)
         elif against is not None:
@@ -125,7 +129,8 @@ class _Check:
         self.result.findings = list(self._findings.found)
 
     def _check_objects_and_histories(self, progress: Progress | None) -> None:
-        history, conversations = self._history, defaultdict[str, dict[str, Oid]](dict)
+        history = self._history
+        conversations: defaultdict[str, dict[str, Oid]] = defaultdict(dict)
         for ref, tip in self._tips():
             conversations[parse_ref(ref).namespace][ref] = tip
             with suppress(SessionError):  # The check of its history reports that.
@@ -134,39 +139,33 @@ class _Check:
         # Beside code, the objects that conversations use are rehashed as they are read.
         shares = [] if history.ref_names.is_beside_code else self._objects.shares()
         pieces: list[Share | Sequence[dict[str, Oid]]]
-        pieces = [*shares, *in_batches(list(conversations.values()), 200)]
-        work, commits = partial(check_piece, must_be_signed=self._must_be_signed), set[bytes]()
+        pieces = [*shares, *in_batches(list(conversations.values()), _CONVERSATIONS_PER_PIECE)]
+        work = partial(check_piece, must_be_signed=self._must_be_signed)
+        commits: set[bytes] = set()
         for done, checked in enumerate(map_over(history, work, pieces), 1):
             self._findings.found |= dict.fromkeys(checked.findings)
             self.signed |= dict.fromkeys(checked.signed)
-            self._old_records.update(checked.with_old_records)
+            self._may_have_old_records.update(checked.with_old_records)
             self.result.objects += checked.objects
-            commits.update(
-                checked.commits[at : at + 20] for at in range(0, len(checked.commits), 20)
-            )
+            starts = range(0, len(checked.commits), _BINARY_ID_BYTES)
+            commits.update(checked.commits[at : at + _BINARY_ID_BYTES] for at in starts)
             if progress:
                 progress(done, len(pieces))
         self.result.commits = len(commits)
 
     def _check_erasures(self, must_be_signed: bool) -> list[ErasureRecord]:
-        """List the erasures, and return the records of those that count."""
-        branches = [("", tip.encode(), None) for tip in self.result.tips.values()]
-        # Release 0.2's are commits of the branches, whose signatures are checked there.
-        records = records_on_branches(
-            self._fresh, [e for e in branches if e[1] in self._old_records]
-        )
-        refs, erasures = self._repository.refs, self._fresh.erasures
-        places = [(tracking_ref(ERASURES, each), erasures.on(each)) for each in refs.remotes()]
-        commits = {
-            id: (record, commit)
-            for folder, found in (*places, (ERASURES, erasures.own()))
-            for id, record in found.items()
-            if (commit := refs.resolve(folder + id))
-        }
-        tips = [commit for _, commit in commits.values()] if must_be_signed else []
+        """List the erasures in the result, and return the records of the valid ones."""
+        branch_tips = (tip.encode() for tip in self.result.tips.values())
+        branches = [("", tip, None) for tip in branch_tips if tip in self._may_have_old_records]
+        # Release 0.2 wrote records as commits on the branches, whose signatures are checked there.
+        records = records_on_branches(self._fresh, branches)
+        commits = self._record_commits()
         problems: dict[str, str] = {}
-        for start in range(0, len(tips), _COMMITS_PER_COMMAND):
-            problems |= signature_problems(self._history.path, tips[start:][:_COMMITS_PER_COMMAND])
+        if must_be_signed:
+            tips = [commit for _, commit in commits.values()]
+            for start in range(0, len(tips), _COMMITS_PER_COMMAND):
+                batch = tips[start : start + _COMMITS_PER_COMMAND]
+                problems |= signature_problems(self._history.path, batch)
         for id, (record, commit) in commits.items():
             if problem := problems.get(commit.decode()):
                 why = problem if self._objects.is_signed(commit) else UNSIGNED
@@ -181,6 +180,19 @@ class _Check:
         ]
         return list(records.values())
 
+    def _record_commits(self) -> dict[str, tuple[ErasureRecord, Oid]]:
+        """Map each erasure's id to its record and commit. Our own copy wins over a fetched one."""
+        refs = self._repository.refs
+        erasures = self._fresh.erasures
+        places = [(tracking_ref(ERASURES, each), erasures.on(each)) for each in refs.remotes()]
+        places.append((ERASURES, erasures.own()))
+        found = {}
+        for folder, records in places:
+            for id, record in records.items():
+                if commit := refs.resolve(folder + id):
+                    found[id] = (record, commit)
+        return found
+
     def _check_anchor(self, anchor: Anchor, erasures: list[ErasureRecord]) -> None:
         """Compare the entries with an anchor, which then alone says what counts as a change."""
         others = (each for each in self._findings.found if each.kind not in ("edited", "removed"))
@@ -191,14 +203,16 @@ class _Check:
 
     def _tips(self) -> Iterator[tuple[str, Oid]]:
         for ref in self._history.refs():
-            if not parse_ref(ref).remote and isinstance(
-                tip := self._repository.refs.read(ref), bytes
-            ):
+            if parse_ref(ref).remote:
+                continue
+            tip = self._repository.refs.read(ref)
+            if isinstance(tip, bytes):
                 yield ref, tip
 
     def _check_against(self, noted: str) -> None:
         """Find the branches that contain a commit noted earlier, and report if none does."""
-        commits = list(filter(None, map(self._objects.peel, self._objects.starting_with(noted))))
+        peeled = map(self._objects.peel, self._objects.starting_with(noted))
+        commits = [commit for commit in peeled if commit]
         ancestry = self._reader.ancestry
         with self._findings.reporting(noted.encode()):
             self.result.holders = [
@@ -219,4 +233,5 @@ class _Check:
         if not missing:
             return "Its entries are all there, unchanged, as after a pull or a rebase."
         ids = sorted(record.id for record in missing)
-        return f"Entries changed or gone: {', '.join(ids[:5])}{', …' * bool(ids[5:])}."
+        more = ", …" if len(ids) > 5 else ""
+        return f"Entries changed or gone: {', '.join(ids[:5])}{more}."

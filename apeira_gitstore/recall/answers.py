@@ -1,4 +1,4 @@
-"""What each tool tells a model. All of it is masked, and marked as a record."""
+"""The answers of the recall tools. Each has its credentials masked, and is marked as recalled."""
 
 import asyncio
 import re
@@ -31,14 +31,20 @@ from apeira_gitstore.search import hits
 from apeira_gitstore.search.query import Query
 from apeira_gitstore.search.snippets import matches_in, snippet_of
 
-_MOST_HITS, _MOST_TOKENS, _LEAST_TOKENS, _MOST_ORIGINS = 20, 8000, 250, 12
+_MOST_HITS = 20
+_MOST_TOKENS = 8000
+_LEAST_TOKENS = 250
+_MOST_ORIGINS = 12
 _SHOWN_KINDS = ("user", "assistant", "reasoning", "call", "result", "compact")
 _ROLES = ("user", "assistant", "reasoning", "tool", "title")
 _LINES = re.compile(r"\s*(\d{1,9})(?:\s*[-,:]\s*(\d{1,9}))?\s*")
 
 
 class Recall:
-    """`sources` is asked at each call, so that a new exclusion holds at once."""
+    """The tools `search`, `read` and `blame`.
+
+    `sources` is asked at each call, so that a newly excluded project is hidden at once.
+    """
 
     def __init__(self, sources: Callable[[], list[Source]]) -> None:
         self._sources = sources
@@ -46,7 +52,8 @@ class Recall:
     async def search(
         self, query: str, limit: int = 5, since: str | None = None, file: str | None = None
     ) -> str:
-        limit, period = max(1, min(limit, _MOST_HITS)), Period(_date(since), None)
+        limit = max(1, min(limit, _MOST_HITS))
+        period = Period(_date(since), None)
         found: list[hits.SearchHit] = []
         for store, choose in await asyncio.to_thread(self._sources):
             where = hits.Conditions("", period, _ROLES, file or None, choose)
@@ -81,7 +88,8 @@ class Recall:
             by_origin.setdefault(origins[number], []).append(number)
         if not by_origin:
             return "No session of this project is known to have written those lines."
-        parts = [_origin(*each) for each in list(by_origin.items())[:_MOST_ORIGINS]]
+        shown = list(by_origin.items())[:_MOST_ORIGINS]
+        parts = [_origin(origin, numbers) for origin, numbers in shown]
         if len(by_origin) > _MOST_ORIGINS:
             parts.append(f"({len(by_origin) - _MOST_ORIGINS} more: ask for fewer lines.)")
         return as_record("\n\n".join(parts))
@@ -95,7 +103,8 @@ def _masked_hits(
     for hit in hits.search(history, query, limit, where):
         own = history.within(history.find_namespace(hit.conversation) or None)
         mask = mask_for(own)
-        text = title = masked_title(own, mask)
+        title = masked_title(own, mask)
+        text = title
         if hit.role != "title":
             messages = _messages(_tip_with(own, hit.entry_id), mask)
             text = next((each.text for each in messages if each.entry_id == hit.entry_id), "")
@@ -108,15 +117,17 @@ def _masked_hits(
 def _read(
     history: GitHistory, source: Source, name: str, around: str
 ) -> tuple[str, list[Message], int | None] | None:
+    """Return a conversation's title, messages and the index of `around`, if it is visible."""
     summaries = dict(Catalog(history).read(SUMMARIES))
     metas = {namespace: each["meta"] for namespace, each in summaries.items()}
-    for namespace in (source.choose or list)(metas):
-        names = relative_name(history.ref_names, summaries[namespace]["name"])
-        if name in (names, history.ref_names.relative(namespace)):
+    choose = source.choose or list
+    for namespace in choose(metas):
+        its_name = relative_name(history.ref_names, summaries[namespace]["name"])
+        if name in (its_name, history.ref_names.relative(namespace)):
             own = history.within(namespace or None)
             mask = mask_for(own)
             messages = list(_messages(_tip_with(own, around), mask))
-            matching = (at for at, e in enumerate(messages) if e.entry_id.startswith(around))
+            matching = (at for at, each in enumerate(messages) if each.entry_id.startswith(around))
             return masked_title(own, mask), messages, next(matching, None)
     return None
 
@@ -137,27 +148,31 @@ def _masked_origins(
 
 
 def _tip_with(history: GitHistory, entry_id: str) -> Node:
-    """Return the active branch, or another if that is the one with an entry."""
+    """Return the tip of a branch that has an entry, preferring the active one."""
     conversation = history.conversation()
     tips = [conversation.active_tip(), *conversation.branches().values()]
-    having = (tip for tip in tips if any(e.id.startswith(entry_id) for e in tip.latest_first()))
+    having = (
+        tip for tip in tips if any(each.id.startswith(entry_id) for each in tip.latest_first())
+    )
     return next(having, tips[0])
 
 
 def _messages(tip: Node, mask: Mask) -> Iterator[Message]:
     """Yield what was said and done, without instructions, personal context or earlier recalls."""
-    context, shared = PersonalContext(), Node(None, ())
+    context = PersonalContext()
+    masked = Node(None, ())
     for node in tip.path():
-        shared = Node(shared, tuple(mask.record(context.left_out_of(e)) for e in node.records))
-    for entry, kind, tool, *_ in in_context(shared.path()):
+        records = tuple(mask.record(context.left_out_of(each)) for each in node.records)
+        masked = Node(masked, records)
+    for entry, kind, tool, *_ in in_context(masked.path()):
         if kind in _SHOWN_KINDS:
-            is_tools = kind in ("call", "result")
+            is_tool_text = kind in ("call", "result")
             text = text_of_entry(entry.type, entry.data, tool)
             if kind == "user":
                 text = typed_text(entry.data)
-            elif is_tools and has_record(text.encode()):
+            elif is_tool_text and has_record(text.encode()):
                 text = "(recalled text)"
-            yield Message(entry.id, f"{kind} {minute(entry.timestamp)}".strip(), text, is_tools)
+            yield Message(entry.id, f"{kind} {minute(entry.timestamp)}".strip(), text, is_tool_text)
 
 
 def _hit(hit: hits.SearchHit) -> str:
@@ -166,9 +181,15 @@ def _hit(hit: hits.SearchHit) -> str:
     return f"{where}\n{' | '.join(filter(None, facts))}\n{hit.role}: {hit.snippet}"
 
 
+def _spans(numbers: list[int]) -> Iterator[str]:
+    """Abbreviate sorted numbers: 1, 2, 3, 7 gives `1-3` and `7`."""
+    # Consecutive numbers are all equally far from their indexes.
+    for _, pairs in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        run = [number for _, number in pairs]
+        yield f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0])
+
+
 def _origin(origin: Origin, numbers: list[int]) -> str:
-    runs = (list(run) for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
-    spans = (f"{run[0][1]}-{run[-1][1]}" if run[1:] else str(run[0][1]) for run in runs)
     facts = " | ".join(filter(None, [origin.model, minute(origin.timestamp)]))
     texts = {
         "Request": origin.request,
@@ -178,7 +199,7 @@ def _origin(origin: Origin, numbers: list[int]) -> str:
     }
     return "\n".join(
         [
-            f"Lines {', '.join(spans)}: {facts}",
+            f"Lines {', '.join(_spans(numbers))}: {facts}",
             f"conversation={origin.conversation!r} around={origin.entry}",
             *(f"{label}: {first_words(text, 600)}" for label, text in texts.items() if text),
         ]
@@ -188,9 +209,11 @@ def _origin(origin: Origin, numbers: list[int]) -> str:
 def _line_range(text: str | None) -> range:
     if not text:
         return range(1, 2**31)
-    if not (found := _LINES.fullmatch(text)):
+    found = _LINES.fullmatch(text)
+    if not found:
         raise ApeiraError("Give `lines` as one number or a range, such as 10-20.")
-    return range(int(found[1]), int(found[2] or found[1]) + 1)
+    first, last = found[1], found[2] or found[1]
+    return range(int(first), int(last) + 1)
 
 
 def _date(text: str | None) -> datetime | None:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 _BYTES_IN_A_TOKEN = 4
-_FRAME = 400  # In bytes: the title, the mark, and the ways to get more.
+# The sizes below are in bytes.
+_FRAME = 400  # For the title, the mark, and the ways to get more.
 _HEADING = 150
 _LONGEST_TOOL_TEXT = 600
 _LEAST_WORTH_SHOWING = 250
@@ -14,21 +15,27 @@ class Message(NamedTuple):
     entry_id: str
     heading: str
     text: str
-    is_tools: bool
+    is_tool_text: bool
 
 
 def excerpt(messages: Sequence[Message], centre: int, offset: int, tokens: int) -> str:
     """Show one message from an offset on, and as many around it as fit, with how to get more."""
     room = tokens * _BYTES_IN_A_TOKEN - _FRAME
-    shown = {centre: _cut(messages[centre], offset, room - _HEADING if offset else room * 2 // 3)}
+    room_for_centre = room - _HEADING if offset else room * 2 // 3
+    shown = {centre: _cut(messages[centre], offset, room_for_centre)}
     room -= _size(shown[centre])
     first = last = centre
     while room > _LEAST_WORTH_SHOWING and (first > 0 or last < len(messages) - 1):
         # What follows a hit is more often wanted than what led to it.
-        goes_on = last < len(messages) - 1 and (first == 0 or last - centre <= 2 * (centre - first))
-        first, last = (first, last + 1) if goes_on else (first - 1, last)
-        message = messages[at := last if goes_on else first]
-        most = min(room, _LONGEST_TOOL_TEXT) if message.is_tools else room
+        prefers_later = first == 0 or last - centre <= 2 * (centre - first)
+        if last < len(messages) - 1 and prefers_later:
+            last += 1
+            at = last
+        else:
+            first -= 1
+            at = first
+        message = messages[at]
+        most = min(room, _LONGEST_TOOL_TEXT) if message.is_tool_text else room
         shown[at] = _cut(message, 0, most - _HEADING)
         room -= _size(shown[at])
     parts = [shown[at] for at in range(first, last + 1)]

@@ -35,26 +35,31 @@ class ProjectScope:
 
     def sources(self) -> list[Source]:
         """List the stores, by the settings as they are now. Blocking I/O."""
-        settings, known = Settings.load(), KnownProjects()
-        project, router = known.project_at(self.folder), Router(settings, known)
+        settings = Settings.load()
+        known = KnownProjects()
+        project = known.project_at(self.folder)
+        router = Router(settings, known)
 
         def choose(metas: Metas) -> list[str]:
             names = list(metas) if self.all_projects else _sessions_of(project, metas)
             return router.not_excluded(names, metas)
 
-        own_or_teams = router.store_of_project(project)
-        if own_or_teams is None and not self.all_projects:
+        project_store = router.store_of_project(project)  # `None` if the project is excluded.
+        if project_store is None and not self.all_projects:
             return []
         if self.store:
             stores = [self.store]
-        elif self.all_projects or own_or_teams is None:
+        elif self.all_projects or project_store is None:
             stores = settings.stores[::-1]
         else:
-            stores = list(dict.fromkeys([own_or_teams, settings.own_store]))
+            stores = list(dict.fromkeys([project_store, settings.own_store]))
         existing = (each for each in stores if is_repository(each.path))
-        return [Source(git_storage(e.path, namespace=e.namespace), choose) for e in existing]
+        return [
+            Source(git_storage(each.path, namespace=each.namespace), choose) for each in existing
+        ]
 
     def has_file(self, path: Path) -> bool:
+        """Whether a file belongs to a project in this scope. Blocking I/O."""
         known = KnownProjects()
         project = known.project_at(path.parent)
         is_here = project.folder == known.project_at(self.folder).folder
@@ -63,7 +68,7 @@ class ProjectScope:
 
 
 def _sessions_of(project: Project, metas: Metas) -> list[str]:
-    """Name a project's sessions. A folder outside Git, such as a home, has none from below it."""
+    """Name a project's sessions. For a folder outside Git, those in subfolders do not count."""
     if project.repositories or project.root_commit:
         return project.owned_among(metas)
     return [

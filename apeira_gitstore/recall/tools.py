@@ -11,7 +11,10 @@ READ = "Read a past conversation that `search` found, around an entry, within a 
 
 
 def recall_tools(store: GitStore, prefix: str = "") -> list[Tool]:
-    """Make the tools `search` and `read`, which see only what is in a store, or under a prefix."""
+    """Return the tools `search` and `read`, with which an agent can recall past conversations.
+
+    They see only `store`, or with `prefix` only the conversations under it, such as `users/42`.
+    """
     source = Source(store.conversation(as_a_name(prefix)) if prefix else store)
     recall = Recall(lambda: [source])
     return [
