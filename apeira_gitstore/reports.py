@@ -13,7 +13,8 @@ ErasureState = Literal["unpushed", "incoming", "received", "unfinished", "done",
 class Leftover:
     """Something that still holds what was erased, and the command that deals with it.
 
-    `place` is `objects` for what `erasures accept` destroys, and `other` for the rest here.
+    `place` is `remote` for a remote, `objects` for what `erasures accept` destroys, and `other`
+    for anything else in this clone.
     """
 
     holder: str
@@ -26,10 +27,13 @@ class Leftover:
 
 @dataclass(frozen=True, slots=True)
 class Erasure:
-    """A redaction or a purge. `time` is in milliseconds, and `entries` are ids.
+    """A redaction or a purge that this clone knows of, and how far it has got.
 
-    `branches` have old copies here. In a `SyncReport`, `remaining` lists remote branches that do,
-    or that have older entries under a purged name. `leftovers` say how to finish it.
+    `time` is in milliseconds, and `entries` are ids. `branches` are those of which this clone
+    keeps old copies. `leftovers` say how to finish the erasure.
+
+    In a `SyncReport`, `remaining` lists the remote's branches that still have old copies, or that
+    have older entries under a purged name.
     """
 
     id: str
@@ -47,7 +51,9 @@ class Erasure:
 
 @dataclass(frozen=True, slots=True)
 class BranchReport:
-    """What happened to a branch, and its state now. The counts are of entries, without events.
+    """What a sync did to one branch, and how it compares with the remote's now.
+
+    `received`, `sent`, `ahead` and `behind` count entries, without events.
 
     `change` is what one side did to the branch as a whole. `docs/sync.md` lists the values.
     """
@@ -68,9 +74,9 @@ class SyncReport:
     """The result of a push, pull, sync or status.
 
     `detached` lists the commit of each detached head whose work is on no branch, and was not sent.
-    `erasures` lists those that this sync sent or found undone, or that need the user's attention.
-    `info` has, by conversation, each title and metadata that moved or that have yet to.
-    `notices` say what the host keeps of the erasures that this push sent.
+    `erasures` lists those that this sync sent or received, or that need the user's attention.
+    `info` reports, by conversation, on titles and metadata that were synced or still differ.
+    `notices` are messages for the user, such as what the host keeps of an erasure's entries.
     """
 
     remote: str | None

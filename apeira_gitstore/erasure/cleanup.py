@@ -11,8 +11,8 @@ from apeira import SessionError
 from apeira.backend import disk
 from apeira_gitstore.catalog.catalog import forget_erased
 from apeira_gitstore.erasure.leftovers import apeira_command
-from apeira_gitstore.erasure.rewrite import Rewrite
-from apeira_gitstore.history.commits import changes_in, oldest_first
+from apeira_gitstore.erasure.rewrite import Rewrite, blobs_written_by
+from apeira_gitstore.history.commits import oldest_first
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import parse_ref
 from apeira_gitstore.history.transaction import Transaction
@@ -42,16 +42,19 @@ class Unreachable:
     @classmethod
     def find(cls, history: GitHistory, inventory: Inventory) -> "Unreachable":
         with suppress(SessionError):  # Damage, which `remove_marked` will meet too, and report.
-            return cls(history, inventory.take()[1])
+            _, unreachable = inventory.take()
+            return cls(history, unreachable)
         return cls(history, ())
 
     def built_on(self, objects: Set[Oid]) -> set[Oid]:
         """Find the commits that need any of these objects. Their messages may quote them."""
-        history, found = self._history, set(objects)
-        outside = {p for e in self.commits for p in history.ancestry.parents(e)} - {*self.commits}
+        history = self._history
+        found = set(objects)
+        parents = {parent for each in self.commits for parent in history.ancestry.parents(each)}
+        outside = parents.difference(self.commits)
         for commit in oldest_first(history, self.commits, outside):
             with suppress(SessionError):  # A removal that was killed has taken its tree.
-                added = (new[1] for *_, new in changes_in(history, commit) if new)
+                added = blobs_written_by(history, commit)
                 needs = (history.objects.commit(commit).tree, *history.ancestry.parents(commit))
                 if found.isdisjoint(needs) and found.isdisjoint(added):
                     continue
@@ -74,7 +77,9 @@ class Unreachable:
 def reflog_commits(history: GitHistory, reflogs: Iterable[Path] | None = None) -> list[Oid]:
     """List the conversation commits in the given reflogs, by default all of the store's."""
     paths = _reflogs(history) if reflogs is None else reflogs
-    oids = {oid for path in paths for each in read_reflog(path) for oid in each[:2]}
+    oids = {
+        oid for path in paths for line in read_reflog(path) for oid in (line.old_sha, line.new_sha)
+    }
     return _conversations(history, (oid for oid in oids if oid.strip(b"0")))
 
 
@@ -94,8 +99,9 @@ def follow_rewrite(history: GitHistory, rewrite: Rewrite) -> None:
 
 
 def remove_marked(history: GitHistory, inventory: Inventory | None = None) -> list[Leftover]:
-    """Remove the marked objects, except those that are reachable, and what is cached of them."""
-    repository, leftovers = history.repository, []
+    """Remove the objects that erasures have marked, unless reachable, and their cache files."""
+    repository = history.repository
+    leftovers = []
     marked = set(map(str.encode, repository.removals.read()))
     try:
         with disk.storage_errors(history.path):
@@ -124,30 +130,34 @@ def remove_marked(history: GitHistory, inventory: Inventory | None = None) -> li
 
 
 def _prune(history: GitHistory, marked: set[Oid], inventory: Inventory) -> bool:
-    """Destroy the marked objects that are unreachable. Return whether a writer has saved any."""
+    """Destroy the marked objects that are unreachable. Return whether a writer needs any again."""
     repository = history.repository
-    bookmark = repository.ref_changes.since(None)[1]
-    unreachable = inventory.take()[1]
+    _, bookmark = repository.ref_changes.since(None)
+    _, unreachable = inventory.take()
     unwanted = marked & unreachable
-    if more := Unreachable(history, unreachable - marked).built_on(unwanted):
-        note = partial(
-            repository.removals.add, more, next(iter(repository.removals.read().values()))
-        )
-        history.transact(lambda transaction: transaction.afterwards(note))
-        _clear_cache(history, more, commits_only=True)
-    (pruning := Pruning(repository, unwanted | more, bookmark)).run()
+    dependent = Unreachable(history, unreachable - marked).built_on(unwanted)
+    if dependent:
+        erasure_id = next(iter(repository.removals.read().values()))
+        mark = partial(repository.removals.add, dependent, erasure_id)
+        history.transact(lambda transaction: transaction.afterwards(mark))
+        _clear_cache(history, dependent, commits_only=True)
+    pruning = Pruning(repository, unwanted | dependent, bookmark)
+    pruning.run()
     return bool(pruning.wanted_again)
 
 
 def clear_stale_cache(history: GitHistory) -> None:
     """Delete what is cached of commits that are gone, as after `git gc` on a store's remote."""
-    with suppress(OSError):  # Someone who may only read cannot help that.
+    with suppress(OSError):  # The store may be read-only.
         _clear_cache(history, set(), commits_only=True)
         forget_erased(history, is_erasing=False)
 
 
 def _clear_cache(history: GitHistory, erased: set[Oid], *, commits_only: bool) -> None:
-    """Delete each cached file, unless it is of a commit that is still there and was not erased."""
+    """Delete each cached file, unless it is of a commit that is still there and was not erased.
+
+    With `commits_only`, files that are not named after a commit are kept too.
+    """
     files = {
         path: os.fsencode(path.name[:40]) for path in history.repository.cache_folder.glob("*")
     }
@@ -160,7 +170,8 @@ def _clear_cache(history: GitHistory, erased: set[Oid], *, commits_only: bool) -
 
 def _conversations(history: GitHistory, commits: Iterable[Oid]) -> list[Oid]:
     """Keep the commits that belong to a conversation and whose history can be read."""
-    found, seen = [], set[Oid]()
+    found = []
+    seen: set[Oid] = set()
     for commit in commits:
         with suppress(SessionError):
             if history.is_ours(commit):
@@ -180,10 +191,12 @@ def _reflogs(history: GitHistory) -> list[Path]:
 
 def _rewrite_reflog(path: Path, rewrite: Rewrite) -> None:
     """Point a reflog at the new commits, and drop each message that may quote what is erased."""
-    old, new = read_reflog(path), []
+    old = read_reflog(path)
+    new = []
     for each in old:
         quotes = each.new_sha in rewrite.reworded or rewrite.is_named_in(each.message)
-        before, after = (rewrite.commits.get(oid, oid) for oid in each[:2])
+        before = rewrite.commits.get(each.old_sha, each.old_sha)
+        after = rewrite.commits.get(each.new_sha, each.new_sha)
         message = b"apeira: erased" if quotes else each.message
         new.append(each._replace(old_sha=before, new_sha=after, message=message))
     if new != old:

@@ -24,12 +24,16 @@ from apeira_gitstore.repo.ref_snapshot import RefSnapshot
 from apeira_gitstore.repo.refs import RefMoved
 from apeira_gitstore.reports import Leftover
 
-_ATTEMPTS, _UNLOCKED_ATTEMPTS = 20, 3
+_ATTEMPTS = 20
+_UNLOCKED_ATTEMPTS = 3
 
 
 @dataclass
 class Erased:
-    """What an erasure changed, or in a dry run would change.
+    """What a call such as `redact` or `purge` changed, or in a dry run would change.
+
+    `id` names the erasure, and `mark` is the text that it leaves in place of what it redacts.
+    `entries` are ids, and `leftovers` say what may still hold them and what to run about it.
 
     `sharing` lists other branches that share entries with a purged one; those entries stay.
     `added_here` lists the `entries` that this clone added to a conversation purged elsewhere.
@@ -50,6 +54,7 @@ class Erased:
 
     @property
     def is_empty(self) -> bool:
+        """Whether there was nothing to erase."""
         return not (self.entries or self.files or self.commits or self.branches)
 
 
@@ -87,8 +92,9 @@ def erase(
 ) -> Erased:
     """Run a plan: update refs, then reflogs, then delete objects. Safe to rerun after a kill.
 
-    The plan is made beside other writers, and made again if they touch what it changes. It may
-    settle part of the `inventory`.
+    The plan is made without the writers' lock, and made again if a writer touches what it changes.
+    After a few such tries it is made under the lock. `make_plan` may have listed some objects
+    in `inventory` already.
     """
     inventory = inventory or Inventory(history.repository)
     unreachable = cache(partial(cleanup.Unreachable.find, history, inventory))
@@ -96,7 +102,7 @@ def erase(
         with suppress(RefMoved):
             with Transaction(history.repository) as transaction:
                 if attempt >= _UNLOCKED_ATTEMPTS:
-                    unreachable()  # It takes the lock itself.
+                    unreachable()  # Fill the cache first, since that takes the lock itself.
                     transaction.lock()
                 run = _Attempt(history, transaction, make_plan, options, unreachable)
                 erased = run.erased
@@ -125,9 +131,11 @@ class _Attempt:
         options: ErasureOptions,
         unreachable: Callable[[], cleanup.Unreachable],
     ) -> None:
-        self._history, self._transaction = history, transaction
+        self._history = history
+        self._transaction = transaction
         self._bookmark = transaction.bookmark()
-        self.plan = plan = make_plan(transaction.before)
+        plan = make_plan(transaction.before)
+        self.plan = plan
         rewrite = plan.rewrite
         rewrite.may_sign = not options.dry_run
         rewrite.run([*plan.rewritten.values(), *plan.deleted.values()], options.progress)
@@ -135,11 +143,14 @@ class _Attempt:
         self._targets = rewrite.ref_updates(plan.rewritten) | dict.fromkeys(plan.deleted)
         unreferenced = unreachable().unreferenced(rewrite)
         self.erased = _summary(history, plan, self._targets, unreferenced)
-        self._replaced = set() if options.dry_run else rewrite.replaced_objects() | unreferenced
+        self._replaced: set[Oid] = set()
+        if not options.dry_run:
+            self._replaced = rewrite.replaced_objects() | unreferenced
 
     def check_still_valid(self) -> None:
         """Check that no writer has since moved one of the refs, or taken in what is erased."""
-        history, now = self._history, self._history.snapshot()
+        history = self._history
+        now = self._history.snapshot()
         moved, self._bookmark = history.repository.ref_changes.since(self._bookmark)
         if moved is None:
             raise RefMoved
@@ -152,16 +163,21 @@ class _Attempt:
 
     def commit(self) -> None:
         """Move the refs, and rewrite the reflogs."""
-        history, transaction, plan = self._history, self._transaction, self.plan
+        history = self._history
+        transaction = self._transaction
+        plan = self.plan
         for name in self.erased.branches:
-            # A purge may take more branches than there are descriptors. A later turn will fail.
+            # A claim holds a file descriptor, and a purge may take too many branches for that.
+            # A turn that starts after this check will fail.
             if isinstance(plan.rewrite, PurgeRewrite):
                 is_free = not history.has_running_turn(name)
             else:
                 is_free = transaction.claim(history.ref_names.folder + name)
-            if not is_free:
-                busy = SessionError("busy", f"A turn is running on {name!r}. Wait for it to end.")
-                raise RefMoved if plan.skips_busy else busy
+            if is_free:
+                continue
+            if plan.skips_busy:
+                raise RefMoved
+            raise SessionError("busy", f"A turn is running on {name!r}. Wait for it to end.")
         history.detach_head_if_on(transaction, plan.deleted.keys(), root.COMMIT)
         transaction.update(self._targets)
         plan.finish(transaction, self.erased)
@@ -173,13 +189,15 @@ class _Attempt:
 def _summary(
     history: GitHistory, plan: ErasurePlan, targets: Targets, unreferenced: set[Oid]
 ) -> Erased:
-    rewrite, folder = plan.rewrite, history.ref_names.folder
+    rewrite = plan.rewrite
+    folder = history.ref_names.folder
     moved = [each.name for each in map(parse_ref, targets) if each.is_branch]
     branches = sorted({name.removeprefix(folder) for name in (*moved, *plan.branches)})
     entries: dict[str, None] = {}
     others = {f"(the unused object {each.decode()[:12]})" for each in unreferenced}
     for blob, path in rewrite.files.items():
-        if (record := files.entry_in(path, history.objects.blob(blob))) is None:
+        record = files.entry_in(path, history.objects.blob(blob))
+        if record is None:
             others.add(path.decode(errors="replace"))
         elif not record.type.startswith(control.PREFIX):
             entries[record.id] = None

@@ -25,6 +25,7 @@ def expire(history: GitHistory, cutoff: int, options: ErasureOptions) -> Erased:
     expired: list[str] = []
     skipped: list[str] = []
     whole = history.within(None)
+    previewed = set(options.previewed.conversations if options.previewed else ())
 
     def select(now: RefSnapshot) -> Selection:
         expired.clear()
@@ -44,14 +45,14 @@ def expire(history: GitHistory, cutoff: int, options: ErasureOptions) -> Erased:
                 folders += (f"{each}/" for each in group)
         return Selection(whole, now, folders, whole.ref_values())
 
-    previewed = set(options.previewed.conversations if options.previewed else ())
     try:
         erased = purge_selected(history, select, options, is_expiry=True)
     except NothingToPurge:
         erased = Erased("", "")
         if not options.dry_run:  # This finishes what a killed run left.
             erased.leftovers += cleanup.remove_marked(history)
-    erased.conversations, erased.skipped = sorted(expired), sorted(skipped)
+    erased.conversations = sorted(expired)
+    erased.skipped = sorted(skipped)
     return erased
 
 
@@ -67,15 +68,16 @@ def _tips_by_conversation(history: GitHistory, now: RefSnapshot) -> dict[str, di
         last = now.commit(whole.ref_names.deleted(name))
         if last and name.startswith(history.ref_names.folder):
             tips[f"{TRASH}{name}/{last.decode()}"] = last
-    found = defaultdict[str, dict[str, Oid]](dict)
+    found: defaultdict[str, dict[str, Oid]] = defaultdict(dict)
     for ref, tip in tips.items():
-        if (info := parse_ref(ref)).kind != "erased" and info.name:
-            found[info.namespace][ref] = tip
+        parts = parse_ref(ref)
+        if parts.kind != "erased" and parts.name:
+            found[parts.namespace][ref] = tip
     return found
 
 
 def _expiring_together(tips: dict[str, dict[str, Oid]]) -> list[dict[str, dict[str, Oid]]]:
-    """Group conversations, so that a mere fork such as `edit/1` lasts as the one around it."""
+    """Group conversations, so that a mere fork such as `edit/1` expires with the one around it."""
     groups: dict[str, dict[str, dict[str, Oid]]] = {}
     leaders: dict[str, str] = {}
     for namespace in sorted(tips, key=len):
@@ -91,17 +93,19 @@ def _expiring_together(tips: dict[str, dict[str, Oid]]) -> list[dict[str, dict[s
 def _is_only_a_fork(refs: Iterable[str]) -> bool:
     """Whether a conversation has no `main`, info or log, as nothing has opened it as one."""
     parts = map(parse_ref, refs)
-    return all(e.kind in ("branch", "trash") and not e.name.endswith("/main") for e in parts)
+    return all(
+        each.kind in ("branch", "trash") and not each.name.endswith("/main") for each in parts
+    )
 
 
 def _last_activity(history: GitHistory, tips: dict[str, Oid]) -> int:
     """Find the time of the last entry. Logs count only if there is none: a pull adds to them."""
-    said = [history.reader.load(t) for ref, t in tips.items() if parse_ref(ref).kind not in LOGS]
-    return max(
-        times_in(history.reader, said)
-        or times_in(history.reader, map(history.reader.load, tips.values()))
-        or [0]
-    )
+    reader = history.reader
+    nodes = [reader.load(tip) for ref, tip in tips.items() if parse_ref(ref).kind not in LOGS]
+    times = times_in(reader, nodes)
+    if not times:
+        times = times_in(reader, map(reader.load, tips.values()))
+    return max(times, default=0)
 
 
 def _has_running_turn(conversation: GitHistory, refs: Iterable[str]) -> bool:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from functools import partial
 
-from apeira_gitstore.erasure.contents import RefContents
 from apeira_gitstore.erasure.local_record import digests
-from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite, agreement_keys
+from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite, sync_state_keys
+from apeira_gitstore.erasure.ref_contents import RefContents, kind_and_name
 from apeira_gitstore.erasure.replacement import Replacement
-from apeira_gitstore.erasure.selection import Share, refs_taken
+from apeira_gitstore.erasure.selection import Coverage, refs_taken
 from apeira_gitstore.format import root
 from apeira_gitstore.format.erasure_record import ErasureIndex, ErasureRecord
 from apeira_gitstore.format.fingerprint import Fingerprint
@@ -26,7 +26,7 @@ from apeira_gitstore.history.ref_names import (
 from apeira_gitstore.history.transaction import Targets, Transaction
 from apeira_gitstore.repo.objects import Oid
 
-_GOES = (Share.WHOLE, Share.ADDED_TO)
+_DELETED_IF = (Coverage.WHOLE, Coverage.ADDED_TO)
 
 
 def apply_erasures(
@@ -39,43 +39,51 @@ def apply_erasures(
 
     `differing` has our tip and the remote's, of each branch and info that is not the same on both.
     """
-    history, known = history.within(None), history.erasures.own()
+    known = history.erasures.own()
+    history = history.within(None)
     undone_here = {id for id, each in known.items() if each.restored_by}
-    news = [
+    new_records = [
         each
         for id, each in published.items()
         if id not in undone_here and (id not in known or each.restored_by)
     ]
     records = [each for each in in_force(published) if each.id not in undone_here]
-    unfinished = _still_to_apply(history, [e for e in records if e.id in known], differing)
+    applied_before = [each for each in records if each.id in known]
+    unfinished = _still_to_apply(history, applied_before, differing)
     due = [each for each in records if each.id in unfinished or each.id not in known]
-    if not (due or news):
+    if not (due or new_records):
         return set(), set()
 
     def plan(transaction: Transaction) -> set[str]:
         hiding = _Hiding(history, transaction, remote)
-        for record in (each for each in due if each.kind == "purge"):
-            hiding.purge(record, is_new=record.id not in known)
+        for record in due:
+            if record.kind == "purge":
+                hiding.purge(record, is_new=record.id not in known)
         if any(each.kind == "redaction" for each in due):
             # All at once: the remote's entries have been through them all.
             hiding.redact([each for each in records if each.kind == "redaction"])
-        _stage_records(history, transaction, remote, news)
+        _stage_records(history, transaction, remote, new_records)
         return hiding.moved
 
     changed = history.transact(plan)
-    return {each.id for each in (*(due if changed else ()), *news)}, changed
+    ids = {each.id for each in new_records}
+    if changed:
+        ids.update(each.id for each in due)
+    return ids, changed
 
 
 def stage_hidden(
     history: GitHistory, transaction: Transaction, record: ErasureRecord, tips: Mapping[str, Oid]
 ) -> None:
-    """Keep these tips of refs out of sight, as an erasure's old copies."""
-    if tips := {ref: tip for ref, tip in tips.items() if tip != root.COMMIT}:
-        notes = history.erasures.notes
-        transaction.update({old_copy(record.id, ref, tip): tip for ref, tip in tips.items()})
-        approved = notes.of(record.id, transaction.after).approved
-        approved |= digests(record, branch_names(tips))
-        notes.stage(transaction, {record.id: {"approved": approved, "is_clean": False}})
+    """Store these tips under hidden refs, as an erasure's old copies."""
+    tips = {ref: tip for ref, tip in tips.items() if tip != root.COMMIT}
+    if not tips:
+        return
+    notes = history.erasures.notes
+    transaction.update({old_copy(record.id, ref, tip): tip for ref, tip in tips.items()})
+    approved = notes.of(record.id, transaction.after).approved
+    approved |= digests(record, branch_names(tips))
+    notes.stage(transaction, {record.id: {"approved": approved, "is_clean": False}})
 
 
 def _stage_records(
@@ -97,13 +105,17 @@ def _still_to_apply(
     history: GitHistory, records: list[ErasureRecord], differing: Iterable[tuple[Oid, Oid | None]]
 ) -> set[str]:
     """Find the erasures that explain part of a difference between a branch and the remote's."""
-    found, index = set[str](), ErasureIndex(records)
-    for ours, theirs in differing if records else ():
+    if not records:
+        return set()
+    found: set[str] = set()
+    index = ErasureIndex(records)
+    for ours, theirs in differing:
         only_ours = commits_beyond(history, ours, theirs)
         for _, _, content, id in versions_in(history, only_ours):
             found.update(each.id for each in index.of_old_copy(id, content))
-        only_theirs = commits_beyond(history, theirs, ours) if theirs and only_ours else ()
-        found.update(*(marks_in(each.content) for each in versions_in(history, only_theirs)))
+        if theirs and only_ours:
+            for version in versions_in(history, commits_beyond(history, theirs, ours)):
+                found |= marks_in(version.content)
     return found
 
 
@@ -112,7 +124,8 @@ class _Hiding:
 
     def __init__(self, history: GitHistory, transaction: Transaction, remote: str) -> None:
         self.moved: set[str] = set()
-        self._history, self._transaction = history, transaction
+        self._history = history
+        self._transaction = transaction
         self._ours: dict[str, Oid] = {}
         self._fetched: dict[str, Oid] = {}
         for ref, tip in history.tips(transaction.before).items():
@@ -121,41 +134,46 @@ class _Hiding:
                 self._fetched[ref] = tip
             elif not parts.is_fetched and parts.kind != "erased":
                 self._ours[ref] = tip
-        self._on_remote = {parse_ref(ref)[:2]: ref for ref in self._fetched}
+        self._on_remote = {kind_and_name(ref): ref for ref in self._fetched}
         self._tips = self._ours | self._fetched
         self._contents = RefContents(history, transaction.before, self._tips)
 
     def redact(self, records: list[ErasureRecord]) -> None:
         """Take the remote's redacted entries, and hide the old tips."""
-        history, transaction = self._history, self._transaction
+        history = self._history
+        transaction = self._transaction
         rewrite = Replacement(history, records, self._fetched.values(), self._ours.values())
-        moving = {
-            ref: tip
-            for ref, tip in self._ours.items()
+        moving = {}
+        for ref, tip in self._ours.items():
+            theirs = self._theirs(ref)
             # Leave a branch alone while the remote's own version of it still has old copies.
-            if not ((theirs := self._theirs(ref)) and rewrite.changes(self._fetched[theirs]))
-            if rewrite.changes(tip)
-        }
+            if theirs and rewrite.changes(self._fetched[theirs]):
+                continue
+            if rewrite.changes(tip):
+                moving[ref] = tip
         erasures = {ref: rewrite.erasures_in(tip) for ref, tip in moving.items()}
         for record in records:
             own = {ref: tip for ref, tip in moving.items() if record.id in erasures[ref]}
             stage_hidden(history, transaction, record, own)
-            notes, texts = history.erasures.notes, rewrite.texts[record.id]
+            notes = history.erasures.notes
+            texts = rewrite.texts[record.id]
             if texts and not notes.of(record.id, transaction.after).fingerprint:
                 notes.stage(transaction, {record.id: {"fingerprint": Fingerprint.of(texts)}})
         self._move(rewrite.ref_updates(moving))
 
     def purge(self, record: ErasureRecord, is_new: bool) -> None:
         """Hide a purged conversation, and drop its name from the logs."""
-        history, transaction, contents = self._history, self._transaction, self._contents
+        history = self._history
+        transaction = self._transaction
+        contents = self._contents
         among = contents.suspects(record, self._ours)
 
         def was_named(ref: str) -> bool:
             return is_new and self._is_gone_there(ref)
 
         def find_going() -> set[str]:
-            shares = refs_taken(record, contents, among, _GOES, was_named)
-            return {ref for ref, share in shares.items() if share in _GOES}
+            coverage_of = refs_taken(record, contents, among, _DELETED_IF, was_named)
+            return {ref for ref, coverage in coverage_of.items() if coverage in _DELETED_IF}
 
         going = find_going()
         if waiting := {ref for ref in going if self._has_to_wait(record, ref)}:
@@ -165,16 +183,17 @@ class _Hiding:
         alive = branch_names(self._tips.keys() - going) if logs else ()
         staying = logs | {history.ref_names.heads + name: root.COMMIT for name in alive}
         moved = PurgeRewrite(history, record, (), staying).ref_updates(logs)
-        old = {ref: self._ours[ref] for ref in going | moved.keys() & self._ours}
+        old = {ref: self._ours[ref] for ref in going | (moved.keys() & self._ours)}
         stage_hidden(history, transaction, record, old)
-        keys = agreement_keys(branch_names(going), going)
+        keys = sync_state_keys(branch_names(going), going)
         transaction.afterwards(partial(history.sync_state.forget, keys))
         history.detach_head_if_on(transaction, going, root.COMMIT)
         self._move(moved | dict.fromkeys(going))
 
     def _has_to_wait(self, record: ErasureRecord, ref: str) -> bool:
         """Whether a turn is running on a branch, or the purge has yet to reach the remote's."""
-        if not (parts := parse_ref(ref)).is_branch:
+        parts = parse_ref(ref)
+        if not parts.is_branch:
             return False
         theirs = self._theirs(ref)
         if theirs and any(map(record.names_entry, self._contents.entries(theirs))):
@@ -183,16 +202,20 @@ class _Hiding:
 
     def _is_gone_there(self, ref: str) -> bool:
         """Whether the remote lacks a ref, or has only emptied it, as its default branch."""
-        theirs, has_info = self._theirs(ref), ("info", parse_ref(ref).namespace) in self._on_remote
-        return theirs is None or (self._fetched[theirs] == root.COMMIT and not has_info)
+        theirs = self._theirs(ref)
+        if theirs is None:
+            return True
+        has_info = ("info", parse_ref(ref).namespace) in self._on_remote
+        return self._fetched[theirs] == root.COMMIT and not has_info
 
     def _theirs(self, ref: str) -> str | None:
-        return self._on_remote.get(parse_ref(ref)[:2])
+        return self._on_remote.get(kind_and_name(ref))
 
     def _move(self, targets: Targets) -> None:
         for ref, tip in targets.items():
             self._transaction.set(ref, tip)
             for tips in (self._ours, self._tips):
                 tips.pop(ref, None)
-                tips.update({ref: tip} if isinstance(tip, bytes) else {})
+                if isinstance(tip, bytes):
+                    tips[ref] = tip
         self.moved.update(targets)

@@ -18,11 +18,17 @@ def texts_behind(old: bytes, new: bytes) -> Iterator[tuple[str, str]]:
             continue
         start = marks[0].start()
         for mark, following in zip(marks, [*marks[1:], None], strict=True):
-            between = after[mark.end() : following and following.start()]
-            end = (before.find if following else before.rfind)(between, start + SHORTEST_TEXT)
+            # The text ends where what follows the mark is found again in the old string.
+            if following:
+                between = after[mark.end() : following.start()]
+                end = before.find(between, start + SHORTEST_TEXT)
+            else:
+                between = after[mark.end() :]
+                end = before.rfind(between, start + SHORTEST_TEXT)
             if end < 0:
                 break
-            if not MARK.search(text := before[start:end]):
+            text = before[start:end]
+            if not MARK.search(text):
                 yield marks_in(mark[0].encode()).pop(), text
             start = end + len(between)
 

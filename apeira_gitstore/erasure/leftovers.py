@@ -31,13 +31,19 @@ def unfinished_remotes(
     """List the remotes, by default all, that have yet to be seen without an erasure's entries.
 
     One that was never sent them needs no push. A purge also covers what others have stored under
-    its names, so there a pull still has to look. `unsent` stands in for the note in a preview.
+    its names, so there a pull is still needed. In a dry run, which has stored no note, `unsent`
+    gives the remotes that were never sent them.
     """
-    namespace, note = history.ref_names.namespace, history.erasures.notes.of(record.id)
+    namespace = history.ref_names.namespace
+    note = history.erasures.notes.of(record.id)
     options = ["--namespace", namespace] if namespace else []
     found = []
-    for remote in history.conversation_remotes() if remotes is None else remotes:
-        was_sent = remote not in (note.never_sent_to if unsent is None else unsent)
+    if remotes is None:
+        remotes = history.conversation_remotes()
+    if unsent is None:
+        unsent = note.never_sent_to
+    for remote in remotes:
+        was_sent = remote not in unsent
         if remote not in note.seen_on and (was_sent or record.kind == "purge"):
             words = ["push", "--redacted"] if was_sent else ["pull"]
             command = apeira_command(history, *options, *words, remote)
@@ -48,18 +54,21 @@ def unfinished_remotes(
 def find_leftovers(rewrite: Rewrite, dry_run: bool) -> Iterator[Leftover]:
     """Find erased content in tags, stashes, other namespaces, worktrees and uncommitted files."""
     history = rewrite.history
-    repository, now = history.repository, history.snapshot()
+    repository = history.repository
+    now = history.snapshot()
     for ref in _refs_outside(history):
-        if isinstance(value := now.value(ref), bytes) and _reaches_erased(rewrite, value):
-            if parse_ref(ref).kind == "other":
-                yield from foreign_ref_leftovers(history, ref)
-            else:
-                again = apeira_command(history, *rewrite.command)
-                yield Leftover(f"{ref}, outside this namespace,", again)
+        value = now.value(ref)
+        if not (isinstance(value, bytes) and _reaches_erased(rewrite, value)):
+            continue
+        if parse_ref(ref).kind == "other":
+            yield from foreign_ref_leftovers(history, ref)
+        else:
+            again = apeira_command(history, *rewrite.command)
+            yield Leftover(f"{ref}, outside this namespace,", again)
     for worktree in repository.worktrees():
         head = worktree.head()
-        is_ours = dry_run and worktree.root == history.path and not history.ref_names.namespace
-        if isinstance(head, bytes) and not is_ours and _reaches_erased(rewrite, head):
+        will_move = dry_run and worktree.root == history.path and not history.ref_names.namespace
+        if isinstance(head, bytes) and not will_move and _reaches_erased(rewrite, head):
             switch = ("switch", "--detach", rewrite.commits[head].decode())
             yield Leftover(f"The working tree {worktree.root}", git_command(worktree.root, *switch))
             continue
@@ -72,7 +81,8 @@ def find_leftovers(rewrite: Rewrite, dry_run: bool) -> Iterator[Leftover]:
 def foreign_ref_leftovers(history: GitHistory, ref: str) -> Iterator[Leftover]:
     """Say how to get rid of a ref that is not Apeira's to change."""
     path = history.path
-    if (tag := ref.removeprefix("refs/tags/")) != ref:
+    if ref.startswith("refs/tags/"):
+        tag = ref.removeprefix("refs/tags/")
         yield Leftover(f"The tag {tag}", git_command(path, "tag", "-d", tag))
         for remote in history.settings.remote_names():
             yield Leftover(
@@ -90,8 +100,11 @@ def uncommitted_file(file: Path) -> Leftover:
 
 def working_files(history: GitHistory, trees: Iterable[Worktree]) -> Iterator[tuple[Path, bytes]]:
     """Read the files of a store's working trees. Those of a repository of code are not Apeira's."""
-    for tree in () if history.ref_names.is_beside_code else trees:
-        yield from ((file, file.read_bytes()) for file in _files_under(tree.root))
+    if history.ref_names.is_beside_code:
+        return
+    for tree in trees:
+        for file in _files_under(tree.root):
+            yield file, file.read_bytes()
 
 
 def _refs_outside(history: GitHistory) -> list[str]:
@@ -108,7 +121,8 @@ def _refs_outside(history: GitHistory) -> list[str]:
 
 def _reaches_erased(rewrite: Rewrite, value: Oid) -> bool:
     objects = rewrite.history.objects
-    if not (tip := objects.peel(value)) or not rewrite.history.is_ours(tip):
+    tip = objects.peel(value)
+    if not tip or not rewrite.history.is_ours(tip):
         return False
     return rewrite.changes(tip) or rewrite.is_erased(objects.tag_text(value))
 
@@ -116,9 +130,7 @@ def _reaches_erased(rewrite: Rewrite, value: Oid) -> bool:
 def _files_under(top: Path) -> Iterator[Path]:
     for folder, folders, files in os.walk(top):
         folders[:] = set(folders) - {".git"}
-        paths = (Path(folder, name) for name in files)
-        yield from (
-            path
-            for path in paths
-            if path.is_file() and not path.is_symlink() and os.access(path, os.R_OK)
-        )
+        for name in files:
+            path = Path(folder, name)
+            if path.is_file() and not path.is_symlink() and os.access(path, os.R_OK):
+                yield path

@@ -37,7 +37,7 @@ def stage_record(
     history.erasures.notes.stage(transaction, {record.id: note}, always=True)
 
 
-def stage_made(
+def stage_own_erasure(
     history: GitHistory,
     transaction: Transaction,
     record: ErasureRecord,
@@ -52,7 +52,7 @@ def stage_made(
 
 
 def remotes_without(rewrite: Rewrite, going: Iterable[str] = ()) -> frozenset[str]:
-    """List the remotes that, going by the last exchange, have nothing that an erasure takes.
+    """List the remotes that, as of the last sync, have nothing that an erasure removes.
 
     `going` are the refs that it deletes.
     """
@@ -76,18 +76,24 @@ def stage_approval(
 
 def unapproved_branches(history: GitHistory, record: ErasureRecord) -> list[str]:
     """List the fetched branches that took in an erasure's entries after its preview."""
-    note, copies = history.erasures.notes.of(record.id), EntryVersions(history, [record])
-    return [
-        parts.name
-        for ref, tip in history.within(None).ref_values().items()
-        if (parts := parse_ref(ref)).is_branch and parts.remote and parts.remote not in note.seen_on
-        if name_digest(record.id, parts.name) not in note.approved
-        if history.is_ours(tip) and copies.of(tip)
-    ]
+    note = history.erasures.notes.of(record.id)
+    copies = EntryVersions(history, [record])
+    names = []
+    for ref, tip in history.within(None).ref_values().items():
+        parts = parse_ref(ref)
+        if not (parts.is_branch and parts.remote) or parts.remote in note.seen_on:
+            continue
+        is_approved = name_digest(record.id, parts.name) in note.approved
+        if not is_approved and history.is_ours(tip) and copies.of(tip):
+            names.append(parts.name)
+    return names
 
 
 def at_tip(ref: str, tip: Oid) -> str:
-    """Name a branch as it was previewed. Only so may a push delete one that has no purged entry."""
+    """Name a branch together with its previewed tip.
+
+    A push deletes a branch that has no purged entry only if it is still at that tip.
+    """
     return f"{parse_ref(ref).name} {tip.decode()}"
 
 

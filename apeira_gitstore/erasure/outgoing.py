@@ -10,14 +10,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from apeira_gitstore.erasure import cleanup
-from apeira_gitstore.erasure.fetched import FetchedRefs, mirrors, texts_in_commit
+from apeira_gitstore.erasure.fetched_refs import FetchedRefs, refs_from_fetch, texts_in_commit
 from apeira_gitstore.erasure.incoming import stage_hidden
 from apeira_gitstore.erasure.local_record import at_tip, digests, stage_record
 from apeira_gitstore.erasure.purge_rewrite import PurgeRewrite
 from apeira_gitstore.erasure.redact import TextRewrite, redact_again
 from apeira_gitstore.erasure.replacement import EntryVersions, Replacement
 from apeira_gitstore.erasure.rewrite import Rewrite
-from apeira_gitstore.erasure.selection import Share, refs_taken
+from apeira_gitstore.erasure.selection import Coverage, refs_taken
 from apeira_gitstore.format import root
 from apeira_gitstore.format.erasure_record import (
     ErasureRecord,
@@ -43,9 +43,10 @@ class PendingForcePush:
 
 @dataclass
 class Outgoing:
-    """Changes due on a remote. `remaining` lists, by erasure, branches that keep old copies.
+    """What this clone's erasures have yet to change on a remote.
 
-    `spared` are the conversations that an expiry has given back, as the remote shows them in use.
+    `outdated` are the refs to replace. `remaining` lists, by erasure, those that keep old copies.
+    `spared` are the conversations that were taken out of an expiry, being in use on the remote.
     """
 
     outdated: dict[str, PendingForcePush] = field(default_factory=dict)
@@ -58,23 +59,27 @@ def apply_to_fetched(
 ) -> Outgoing:
     """Rewrite fetched refs with the erasures that were made here or that the remote lacks.
 
-    An erasure that the remote has been seen without counts only if a `changed` ref has it again.
+    An erasure that was finished on the remote counts only if a `changed` ref has old copies again.
     """
-    outgoing, notes = Outgoing(), history.erasures.notes
+    outgoing = Outgoing()
+    notes = history.erasures.notes
     records = in_force(history.erasures.own())
     _reopen(history, remote, records, changed, published)
-    due = [
-        each
-        for each in records
-        if remote not in notes.of(each.id).seen_on
-        if each.id not in published
-        or (notes.of(each.id).made_here and not published[each.id].restored_by)
-    ]
+
+    def is_due(record: ErasureRecord) -> bool:
+        note = notes.of(record.id)
+        if remote in note.seen_on:
+            return False
+        if record.id not in published:
+            return True
+        return note.made_here and not published[record.id].restored_by
+
+    due = [each for each in records if is_due(each)]
     if not due:
         return outgoing
     for record in due:
         redact_again(history.within(None), record)
-    fetched = FetchedRefs(history, mirrors(history, remote, with_kept), searches=True)
+    fetched = FetchedRefs(history, refs_from_fetch(history, remote, with_kept), in_any_entry=True)
     holders = fetched.holders(due)
     for record in due:
         eraser = _Eraser(fetched, record, outgoing, is_published=record.id in published)
@@ -89,18 +94,22 @@ def apply_to_fetched(
 def note_foreign_refs(history: GitHistory, refs: Mapping[str, Oid], outgoing: Outgoing) -> None:
     """Note the remote's tags and the like that keep old copies. No sync fetches or changes them.
 
-    One whose commit is not here may be on just the history that was destroyed.
+    A ref whose commit is not here is noted too, since it may point into the destroyed history.
     """
+    if not refs:
+        return
     present = history.objects.on_disk(refs.values())
     tips = {ref: history.objects.peel(oid) for ref, oid in refs.items() if oid in present}
-    for record in in_force(history.erasures.own()) if refs else ():
+    absent = refs.keys() - tips.keys()
+    for record in in_force(history.erasures.own()):
         if record.id in outgoing.remaining:  # It is due on this remote.
             copies = EntryVersions(history, [record])
-            outgoing.remaining[record.id] |= refs.keys() - tips.keys() | {
+            with_old_copies = {
                 ref
                 for ref, tip in tips.items()
                 if tip and history.is_ours(tip) and copies.has_old_copies(tip, record)
             }
+            outgoing.remaining[record.id] |= absent | with_old_copies
 
 
 def _reopen(
@@ -111,10 +120,11 @@ def _reopen(
     published: Records,
 ) -> None:
     """Note the erasures whose entries are back on the remote, and those that lack a note."""
-    notes, fields = history.erasures.notes, defaultdict[str, dict[str, object]](dict)
+    notes = history.erasures.notes
+    fields: defaultdict[str, dict[str, object]] = defaultdict(dict)
     for id in {each.id for each in records} - {*notes.all(), *published}:
         fields[id]["made_here"] = True  # Or else it was pushed to this store.
-    for id in FetchedRefs(history, changed, searches=False).holders(records):
+    for id in FetchedRefs(history, changed, in_any_entry=False).holders(records):
         fields[id]["seen_on"] = notes.of(id).seen_on - {remote}
         fields[id]["never_sent_to"] = notes.of(id).never_sent_to - {remote}
         if id in published:
@@ -129,31 +139,36 @@ class _Eraser:
     def __init__(
         self, fetched: FetchedRefs, record: ErasureRecord, outgoing: Outgoing, is_published: bool
     ) -> None:
-        self._fetched, self._record, self._outgoing = fetched, record, outgoing
-        self._history, self._is_published = fetched.history, is_published
+        self._fetched = fetched
+        self._record = record
+        self._outgoing = outgoing
+        self._history = fetched.history
+        self._is_published = is_published
         self._note = fetched.history.erasures.notes.of(record.id)
 
     def run(self, holders: set[str]) -> bool:
         """Rewrite the refs, given those with old copies. Return whether any has changed."""
-        history, record, fetched = self._history, self._record, self._fetched
+        history = self._history
+        record = self._record
+        fetched = self._fetched
         work = self._purge if record.kind == "purge" else self._redact
         rewrite, targets, remaining = work(holders)
-        unpreviewed = {
-            name
-            for name in branch_names(targets)
-            if record.kind != "purge" and not self._is_approved(name)
-        }
+        unpreviewed = set()
+        if record.kind != "purge":
+            unpreviewed = {name for name in branch_names(targets) if not self._is_approved(name)}
         self._outgoing.remaining[record.id] = remaining | unpreviewed
         if rewrite is None or not targets:
             return False
         for ref in targets:
-            outdated = self._outgoing.outdated.setdefault(
-                ref, PendingForcePush(fetched.tips.get(ref))
-            )
-            outdated.erasures.add(record.id)
-            outdated.is_previewed &= unpreviewed.isdisjoint(branch_names([ref]))
+            if ref not in self._outgoing.outdated:
+                self._outgoing.outdated[ref] = PendingForcePush(fetched.tips.get(ref))
+            force_push = self._outgoing.outdated[ref]
+            force_push.erasures.add(record.id)
+            if not unpreviewed.isdisjoint(branch_names([ref])):
+                force_push.is_previewed = False
         old = {ref: fetched.tips[ref] for ref in targets.keys() & fetched.tips}
-        if may_destroy := self._note.made_here or self._note.is_clean:
+        may_destroy = self._note.made_here or self._note.is_clean
+        if may_destroy:
             rewrite.run(old.values())
 
         def plan(transaction: Transaction) -> None:
@@ -173,13 +188,16 @@ class _Eraser:
 
     def _redact(self, holders: set[str]) -> tuple[Rewrite | None, Targets, set[str]]:
         """Return the rewrite, its ref updates, and the branches that keep old copies."""
-        history, record, fetched = self._history, self._record, self._fetched
+        history = self._history
+        record = self._record
+        fetched = self._fetched
         # A redaction within a namespace leaves the other branches as they are, here and there.
         old = {ref: fetched.tips[ref] for ref in holders if not self._is_unredacted_here(ref)}
         if not old:
             return None, {}, branch_names(holders)
         rewrite: Rewrite
-        if self._note.made_here and (fingerprint := self._note.fingerprint):
+        fingerprint = self._note.fingerprint
+        if self._note.made_here and fingerprint:
             commits = {commit for ref in old for commit in fetched.new_commits(ref)}
             texts = {
                 text for each in commits for text in texts_in_commit(history, each, fingerprint)
@@ -192,34 +210,43 @@ class _Eraser:
         return rewrite, targets, branch_names(holders - targets.keys())
 
     def _is_unredacted_here(self, ref: str) -> bool:
+        """Whether our side of a ref has one of the erasure's entries with no mark at all."""
         ours = self._fetched.ours(ref)
-        versions = EntryVersions(self._history, [self._record]).of(ours).values() if ours else ()
-        return any(not any(each.values()) for each in versions)
+        if not ours:
+            return False
+        versions = EntryVersions(self._history, [self._record]).of(ours)
+        return any(not any(marks_by_blob.values()) for marks_by_blob in versions.values())
 
     def _purge(self, holders: set[str]) -> tuple[Rewrite | None, Targets, set[str]]:
         """Return the rewrite, its ref updates, and the branches that have to be purged again."""
-        history, fetched = self._history, self._fetched
-        shares = self._shares(holders)
-        if self._spare_what_is_in_use(shares):
-            shares = self._shares(holders)
-        going = {ref for ref, share in shares.items() if share is Share.WHOLE} & fetched.differing
-        going |= set(filter(self._is_earlier_work, shares.keys() & fetched.differing))
-        remaining = {ref for ref in shares.keys() - going if self._remains(ref, shares[ref])}
-        kept_as_is = {ref for ref in remaining if shares[ref] is Share.MERGED}
+        history = self._history
+        fetched = self._fetched
+        coverage_of = self._coverage_of_refs(holders)
+        if self._spare_what_is_in_use(coverage_of):
+            coverage_of = self._coverage_of_refs(holders)
+        whole = {ref for ref, coverage in coverage_of.items() if coverage is Coverage.WHOLE}
+        going = whole & fetched.differing
+        going |= set(filter(self._is_earlier_work, coverage_of.keys() & fetched.differing))
+        remaining = {
+            ref for ref in coverage_of.keys() - going if self._remains(ref, coverage_of[ref])
+        }
+        kept_as_is = {ref for ref in remaining if coverage_of[ref] is Coverage.MERGED}
         logs = {ref for ref in fetched.differing if parse_ref(ref).kind in LOGS}
-        edited = (shares.keys() & holders | logs) - going - kept_as_is
+        edited = ((coverage_of.keys() & holders) | logs) - going - kept_as_is
         if not (going or edited):
             return None, {}, branch_names(remaining)
         tips = {ref: fetched.tips[ref] for ref in edited}
         alive = branch_names(set(fetched.contents.refs) - going)
         staying = tips | {history.ref_names.heads + name: root.COMMIT for name in alive}
-        rewrite = PurgeRewrite(history, self._record, map(fetched.tips.__getitem__, going), staying)
+        going_tips = (fetched.tips[ref] for ref in going)
+        rewrite = PurgeRewrite(history, self._record, going_tips, staying)
         targets = rewrite.ref_updates(tips) | dict.fromkeys(going)
         targets |= {ref: None for ref in edited if targets.get(ref) == root.COMMIT}
         return rewrite, targets, branch_names(remaining)
 
-    def _shares(self, holders: set[str]) -> dict[str, Share]:
-        record, fetched = self._record, self._fetched
+    def _coverage_of_refs(self, holders: set[str]) -> dict[str, Coverage]:
+        record = self._record
+        fetched = self._fetched
 
         def was_named(ref: str) -> bool:
             if not (self._note.made_here and ref in fetched.differing):
@@ -229,28 +256,32 @@ class _Eraser:
             is_emptied = self._is_published and fetched.tips[ref] == root.COMMIT
             return self._is_approved(at_tip(ref, fetched.tips[ref])) and not is_emptied
 
-        among = fetched.contents.near(record, fetched.tips, holders) if fetched.tips else set()
-        return (
-            refs_taken(record, fetched.contents, among, [Share.WHOLE], was_named) if among else {}
-        )
+        if not fetched.tips:
+            return {}
+        among = fetched.contents.near(record, fetched.tips, holders)
+        if not among:
+            return {}
+        return refs_taken(record, fetched.contents, among, [Coverage.WHOLE], was_named)
 
     def _is_earlier_work(self, ref: str) -> bool:
         """Whether a ref has work on no branch that a purged conversation had before the purge.
 
         Only a push of erasures fetches that, so the purge could not list its entries.
         """
-        record, (kind, name, _) = self._record, parse_ref(ref)
+        record = self._record
+        kind, name, _ = parse_ref(ref)
         if not (self._note.made_here and name and kind in ("kept", "detached")) or record.is_expiry:
             return False
         entries = self._history.reader.load(self._fetched.tips[ref]).all_records()
         return record.covers(f"{name}/") and all(each.timestamp < record.time for each in entries)
 
-    def _remains(self, ref: str, share: Share) -> bool:
+    def _remains(self, ref: str, coverage: Coverage) -> bool:
         """Whether a branch keeps purged entries, or others from before the purge under its name."""
-        record, parts = self._record, parse_ref(ref)
+        record = self._record
+        parts = parse_ref(ref)
         if not parts.is_branch:
             return False
-        if share is Share.MERGED:
+        if coverage is Coverage.MERGED:
             return not self._is_approved(parts.name)
         entries = self._history.reader.load(self._fetched.tips[ref]).all_records()
         older = {each.id for each in entries if each.timestamp < record.time} - record.entries
@@ -261,13 +292,15 @@ class _Eraser:
         others = (each for each in branches if not record.covers(contents.name(each)))
         return not contents.entries_of(others).issuperset(older)
 
-    def _spare_what_is_in_use(self, shares: Mapping[str, Share]) -> bool:
+    def _spare_what_is_in_use(self, coverage_of: Mapping[str, Coverage]) -> bool:
         """Take out of an unpublished expiry each conversation that has gained entries there."""
-        history, record, contents = self._history, self._record, self._fetched.contents
+        history = self._history
+        record = self._record
+        contents = self._fetched.contents
         used = [
             ref
-            for ref, share in shares.items()
-            if share in (Share.ADDED_TO, Share.UNLISTED) and parse_ref(ref).is_branch
+            for ref, coverage in coverage_of.items()
+            if coverage in (Coverage.ADDED_TO, Coverage.UNLISTED) and parse_ref(ref).is_branch
             if ref in self._fetched.differing
         ]
         if not (used and record.is_expiry) or history.erasures.is_published(record.id):
@@ -277,7 +310,8 @@ class _Eraser:
         names = digests(record, (f"{each}/" for each in namespaces))
         names |= {origin_digest(record.id, contents.origin(ref)) for ref in used}
         entries = record.entries - contents.entries_of(refs)
-        self._record = record = replace(record, entries=entries, names=record.names - names)
+        record = replace(record, entries=entries, names=record.names - names)
+        self._record = record
         history.transact(lambda transaction: stage_record(history, transaction, record))
         self._outgoing.spared |= set(map(name_of, namespaces))
         return True

@@ -20,17 +20,23 @@ class PendingErasures:
     def __init__(
         self, names: RefNames, remote: str, published: Records, outgoing: Outgoing, is_pushing: bool
     ) -> None:
-        self.published, self.remaining, self.is_pushing = published, outgoing.remaining, is_pushing
+        self.published = published
+        self.remaining = outgoing.remaining
+        self.is_pushing = is_pushing
         self.sent: set[str] = set()  # Erasures whose record or rewrite has been pushed.
         self.spared = outgoing.spared
-        self.has_sent_a_record = self.has_sent_a_rewrite = False
-        self._names, self._remote = names, remote
+        self.has_sent_a_record = False
+        self.has_sent_a_rewrite = False
+        self._names = names
+        self._remote = remote
         self._outdated = {self._local(ref): each for ref, each in outgoing.outdated.items()}
-        self._found_there = self._pending() | {id for id, each in self.remaining.items() if each}
+        remaining = {id for id, branches in self.remaining.items() if branches}
+        self._found_there = self._pending() | remaining  # Erasures with old copies on the remote.
 
     def records_to_send(self, history: GitHistory) -> list[str]:
-        """Select records that the remote lacks: published ones, and if asked ours too."""
-        ids, pending = [], self._pending()
+        """Select the records that the remote lacks. Unpublished ones go only if `is_pushing`."""
+        ids = []
+        pending = self._pending()
         for id, record in history.erasures.own().items():
             theirs = self.published.get(id)
             if theirs and (theirs.restored_by or not record.restored_by):
@@ -42,7 +48,10 @@ class PendingErasures:
         return ids
 
     def refs_to_push(self) -> set[str]:
-        """Return the rewritten refs to push. Unless asked for, a branch's push is to fail."""
+        """Return the rewritten refs to push.
+
+        Without `is_pushing`, branches are still included, so that `objection` fails them.
+        """
         previewed = (ref for ref, each in self._outdated.items() if each.is_previewed)
         return {ref for ref in previewed if self.is_pushing or parse_ref(ref).is_branch}
 
@@ -83,15 +92,18 @@ class PendingErasures:
         """Note that the remote has taken a ref. Return whether an erasure had rewritten it."""
         if ref.startswith(ERASURES):
             self.sent.add(ref.removeprefix(ERASURES))
-            self.has_sent_a_record |= self.is_pushing
-        if outdated := self._outdated.pop(ref, None):
+            if self.is_pushing:
+                self.has_sent_a_record = True
+        outdated = self._outdated.pop(ref, None)
+        if outdated:
             self.sent |= outdated.erasures
             self.has_sent_a_rewrite = True
         return outdated is not None
 
     def note_seen(self, history: GitHistory) -> None:
-        """Note the erasures that the last fetch showed nothing of, in all that they cover."""
-        notes, seen = history.erasures.notes, {}
+        """Note as finished on this remote the erasures that the last fetch found nothing of."""
+        notes = history.erasures.notes
+        seen = {}
         for id, record in history.erasures.own().items():
             note = notes.of(id)
             is_unsent = self._remote in note.never_sent_to
@@ -100,15 +112,16 @@ class PendingErasures:
             if self._remote in note.seen_on or id in self._found_there or record.restored_by:
                 continue
             # Only a push of erasures fetches the remote's kept work too.
-            is_whole = self.is_pushing and (id in self.published or id in self.sent)
-            if (is_whole or is_unsent or not note.made_here) and self._is_in_scope(history, id):
+            has_seen_all = self.is_pushing and (id in self.published or id in self.sent)
+            if (has_seen_all or is_unsent or not note.made_here) and self._is_in_scope(history, id):
                 seen[id] = {"seen_on": note.seen_on | {self._remote}}
         if seen:
             history.transact(lambda transaction: notes.stage(transaction, seen))
 
     def _is_in_scope(self, history: GitHistory, erasure_id: str) -> bool:
         """Whether this sync covers the namespace that an erasure was made in."""
-        namespace, scopes = self._names.namespace, history.erasures.notes.of(erasure_id).scopes
+        namespace = self._names.namespace
+        scopes = history.erasures.notes.of(erasure_id).scopes
         return not namespace or name_digest(erasure_id, namespace) in scopes
 
     def _pending(self) -> set[str]:

@@ -8,19 +8,21 @@ from apeira_gitstore.history.conversation_names import find_namespaces, name_of,
 from apeira_gitstore.history.git_history import GitHistory
 
 
-def names_meant(history: GitHistory, name: str, is_alone: bool) -> set[str]:
+def names_meant(history: GitHistory, name: str, nested: bool) -> set[str]:
     """Return the full names to purge. `N/` is the conversation N without those inside it."""
     if not name:
         raise SessionError("invalid_ref", "Give the name of a branch or a conversation.")
     spelt = _as_spelt(history, name)
-    by_id = set() if is_alone else _with_framework_id(history, name, spelt)
+    by_id = _with_framework_id(history, name, spelt) if nested else set()
     former = _former_names(history, spelt | by_id)
-    return {f"{each}/" if is_alone else each for each in spelt} | {f"{e}/" for e in by_id | former}
+    named = spelt if nested else {f"{each}/" for each in spelt}
+    return named | {f"{each}/" for each in by_id | former}
 
 
 def _as_spelt(history: GitHistory, name: str) -> set[str]:
     """Return how a name may be spelt in a ref, as a conversation or as a branch."""
-    *folders, last = parts = name.split("/")
+    parts = name.split("/")
+    *folders, last = parts
     as_spelt = history.ref_names.folder + "/".join(spellings(part)[-1] for part in parts)
     namespaces = find_namespaces(history.repository.refs, history.ref_names, folders)
     parents = [f"{each}/" if each else "" for each in namespaces]
@@ -37,17 +39,23 @@ def _with_framework_id(history: GitHistory, name: str, spelt: set[str]) -> set[s
         for each in history.conversation().at(framework).with_nested()
         if each.listed_names
     }
-    found = {namespace for namespace, id in ids.items() if f"{id}/".startswith(f"{wanted}/")}
-    if found and (others := spelt & ids.keys() - found):
+    found = {namespace for namespace, id in ids.items() if _is_at_or_under(id, wanted)}
+    others = (spelt & ids.keys()) - found
+    if found and others:
         raise SessionError(
             "ambiguous",
             f"{name!r} is the id of one conversation, and the name of another, whose id is "
             f"{ids[min(others)]!r}. Delete the one that you mean through its framework.",
         )
-    return {each for each in found if not any(f"{each}/".startswith(f"{e}/") for e in spelt)}
+    return {each for each in found if not any(_is_at_or_under(each, outer) for outer in spelt)}
+
+
+def _is_at_or_under(name: str, outer: str) -> bool:
+    return f"{name}/".startswith(f"{outer}/")
 
 
 def _id_of(conversation: Conversation, framework: str, likely: str) -> str:
+    """Return the id that a framework knows a conversation by. Guessing `likely` saves a read."""
     name = conversation.name.partition("/")[2]
     if framework in BY_ID:
         return framework_names.id_in(name)

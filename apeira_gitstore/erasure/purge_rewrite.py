@@ -31,7 +31,8 @@ class PurgeRewrite(Rewrite):
         staying: Mapping[str, Oid],
     ) -> None:
         super().__init__(history)
-        self._record, self.command = record, ("erasures", "accept", record.id)
+        self._record = record
+        self.command = ("erasures", "accept", record.id)
         kept = oldest_first(history, [root.COMMIT, *staying.values()])
         self._dropped = set(oldest_first(history, going, set(kept)))
         self._kept_blobs = self.blobs_in(kept) if self._dropped else set()
@@ -49,14 +50,18 @@ class PurgeRewrite(Rewrite):
         self._dropped.add(commit)  # Descendants go too; only a reflog reaches them.
         self.reworded.add(commit)
         for path, _, new in changes_in(self.history, commit):
-            if new and new[1] not in self._kept_blobs and path not in root.FILES:
-                self.files[new[1]] = path
+            if not new:
+                continue
+            _, blob = new
+            if blob not in self._kept_blobs and path not in root.FILES:
+                self.files[blob] = path
         return self.commits[parents[0]] if parents else root.COMMIT
 
     def edit_file(self, path: bytes, blob: Oid) -> Oid | None:
         entry = files.entry_in(path, self._objects.blob(blob))
-        is_purged = entry and (self._record.names_entry(entry.id) or entry.id in self._log_entries)
-        return None if is_purged else blob
+        if entry and (self._record.names_entry(entry.id) or entry.id in self._log_entries):
+            return None
+        return blob
 
     def edit_text(self, commit: Oid, text: CommitText, touches_an_edit: bool) -> CommitText:
         return text._replace(message=f"{self._record.mark}\n".encode()) if touches_an_edit else text
@@ -77,13 +82,13 @@ class PurgeRewrite(Rewrite):
         words = re.findall(
             r"(?:refs/(?:heads|remotes/[^/]+)/)?([^\s':]+)", os.fsdecode(reflog_message)
         )
-        return any(
-            self._record.covers(w) or self._record.covers(w.partition("/")[2]) for w in words
-        )
+        covers = self._record.covers
+        # A word may be a remote-tracking name, such as `origin/NAME`.
+        return any(covers(word) or covers(word.partition("/")[2]) for word in words)
 
 
-def agreement_keys(branches: Iterable[str], going: Iterable[str]) -> list[str]:
-    """List what a sync must forget: the branches, and its notes on their conversations."""
+def sync_state_keys(branches: Iterable[str], going: Iterable[str]) -> list[str]:
+    """List the keys to drop from the sync state: of these branches and their conversations."""
     folders = {f"{parse_ref(ref).namespace}/" for ref in going}
     names = (*branches, *folders, *(f"{folder}HEAD" for folder in folders))
     return list(map(branch_digest, names))

@@ -12,7 +12,7 @@ from apeira_gitstore.erasure.local_record import (
     new_record,
     remotes_without,
     stage_approval,
-    stage_made,
+    stage_own_erasure,
     unapproved_branches,
 )
 from apeira_gitstore.erasure.rewrite import Rewrite
@@ -47,13 +47,16 @@ class TextRewrite(Rewrite):
         old = self._objects.blob(blob)
         if files.position_in(path) is None and self.redaction.is_in(path):
             self.paths.add(path)
-        if self._only and (entry := files.entry_in(path, old)) and self._is_exempt(entry.id):
-            return blob
+        if self._only:
+            entry = files.entry_in(path, old)
+            if entry and self._is_exempt(entry.id):
+                return blob
         new = self.redaction.file(path, old)
         return blob if new == old else self._objects.add_blob(new)
 
     def edit_text(self, commit: Oid, text: CommitText, touches_an_edit: bool) -> CommitText:
-        author, committer = (e._replace(person=self.redaction.plain(e.person)) for e in text[:2])
+        author = text.author._replace(person=self.redaction.plain(text.author.person))
+        committer = text.committer._replace(person=self.redaction.plain(text.committer.person))
         message = self.redaction.message(text.message, touches_an_edit)
         edited = CommitText(author, committer, message, text.is_signed)
         if self._only and edited != text and not touches_an_edit:
@@ -84,17 +87,15 @@ def redact(history: GitHistory, texts: Iterable[str], options: ErasureOptions) -
         )
     if not texts:
         return Erased("", "")
-    record, folder = new_record(history, "redaction", options), history.ref_names.folder
-    gate = history.erasures.gate(history.snapshot())
-    earlier = [
-        each
-        for each in gate.index.records
-        if each.id in gate.texts and any(t in gate.texts[each.id].find(t.encode()) for t in texts)
-    ]
-    rewrites: list[TextRewrite] = []
+    record = new_record(history, "redaction", options)
+    folder = history.ref_names.folder
+    earlier = _earlier_redactions(history, texts)
+    latest_rewrite: TextRewrite | None = None
 
     def make_plan(now: RefSnapshot) -> ErasurePlan:
-        rewrites[:] = [rewrite := TextRewrite(history, record.mark, texts, None)]
+        nonlocal latest_rewrite
+        rewrite = TextRewrite(history, record.mark, texts, only=None)
+        latest_rewrite = rewrite
         tips = _tips(history, now)
         unapproved = {each: unapproved_branches(history, each) for each in earlier}
 
@@ -107,33 +108,51 @@ def redact(history: GitHistory, texts: Iterable[str], options: ErasureOptions) -
                 named = replace(record, entries=frozenset(filter(None, ids)))
                 branches = [folder + name for name in erased.branches]
                 unsent = remotes_without(rewrite)
-                stage_made(history, transaction, named, branches, unsent, Fingerprint.of(texts))
+                stage_own_erasure(
+                    history, transaction, named, branches, unsent, Fingerprint.of(texts)
+                )
 
         branches = [name for names in unapproved.values() for name in names]
         return ErasurePlan(record.id, rewrite, tips, finish, branches=branches)
 
     erased = erase(history, make_plan, options)
+    assert latest_rewrite
     if erased.branches or history.erasures.notes.of(record.id).made_here:
-        unsent = remotes_without(rewrites[0]) if options.dry_run else None
-        erased.leftovers[:0] = unfinished_remotes(history, record, unsent=unsent)
-    erased.leftovers += _leftovers_in_names(rewrites[0], record.mark)
+        unsent = remotes_without(latest_rewrite) if options.dry_run else None
+        erased.leftovers = unfinished_remotes(history, record, unsent=unsent) + erased.leftovers
+    erased.leftovers += _leftovers_in_names(latest_rewrite, record.mark)
     return erased
+
+
+def _earlier_redactions(history: GitHistory, texts: list[str]) -> list[ErasureRecord]:
+    """List this clone's redactions of any of these texts."""
+    gate = history.erasures.gate(history.snapshot())
+
+    def has_redacted_one(record: ErasureRecord) -> bool:
+        fingerprint = gate.texts[record.id]
+        return any(text in fingerprint.find(text.encode()) for text in texts)
+
+    return [each for each in gate.index.records if each.id in gate.texts and has_redacted_one(each)]
 
 
 def redact_again(history: GitHistory, record: ErasureRecord) -> None:
     """Redact the previewed branches again, if a plain `git pull` has brought the text back."""
-    note, heads = history.erasures.notes.of(record.id), history.ref_names.heads
+    note = history.erasures.notes.of(record.id)
+    heads = history.ref_names.heads
     if not (note.made_here and note.fingerprint):
         return
-    branches = history.tips_under(heads).items()
-    tips = {heads + n: t for n, t in branches if name_digest(record.id, n) in note.approved}
-    commits = oldest_first(history, filter(history.is_ours, tips.values()))
-    texts = {
-        text
-        for each in versions_in(history, commits)
-        if record.names_entry(each.entry_id) and (entry := files.entry_in(each.path, each.content))
-        for text in texts_in(note.fingerprint, entry)
+    tips = {
+        heads + name: tip
+        for name, tip in history.tips_under(heads).items()
+        if name_digest(record.id, name) in note.approved
     }
+    commits = oldest_first(history, filter(history.is_ours, tips.values()))
+    texts: set[str] = set()
+    for version in versions_in(history, commits):
+        if record.names_entry(version.entry_id):
+            entry = files.entry_in(version.path, version.content)
+            if entry:
+                texts.update(texts_in(note.fingerprint, entry))
 
     def make_plan(now: RefSnapshot) -> ErasurePlan:
         current = {ref: tip for ref in tips if (tip := now.commit(ref))}
@@ -156,11 +175,14 @@ def _tips(history: GitHistory, now: RefSnapshot) -> dict[str, Oid]:
 
 
 def _leftovers_in_names(rewrite: TextRewrite, mark: str) -> Iterator[Leftover]:
+    """Find the names of branches and files that hold the text. A redaction renames neither."""
     history = rewrite.history
     path = history.path
-    for name in (history.ref_names.folder + each for each in history.view().names()):
-        if (without := os.fsdecode(rewrite.redaction.plain(os.fsencode(name)))) != name:
-            rename = apeira_command(history, "rename", name, without.replace(mark, "redacted"))
+    for branch in history.view().names():
+        name = history.ref_names.folder + branch
+        redacted = os.fsdecode(rewrite.redaction.plain(os.fsencode(name)))
+        if redacted != name:
+            rename = apeira_command(history, "rename", name, redacted.replace(mark, "redacted"))
             yield Leftover("The name of a branch", rename)
     for file in sorted(rewrite.paths):
         show = ("log", "--all", "--", os.fsdecode(file))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from apeira.backend import Record
 from apeira_gitstore.erasure.erase import Erased, ErasureOptions, ErasurePlan, erase
 from apeira_gitstore.erasure.leftovers import unfinished_remotes
-from apeira_gitstore.erasure.local_record import new_record, remotes_without, stage_made
+from apeira_gitstore.erasure.local_record import new_record, remotes_without, stage_own_erasure
 from apeira_gitstore.erasure.rewrite import Rewrite
 from apeira_gitstore.format import files, message
 from apeira_gitstore.history.commits import oldest_first, versions_in
@@ -26,7 +26,10 @@ class _EntryRewrite(Rewrite):
         self.edited: dict[Oid, Record] = {}
         for path, blob, content, _ in versions_in(history, oldest_first(history, tips)):
             old = files.entry_in(path, content)
-            if old and (new := edit(old)) != old:
+            if not old:
+                continue
+            new = edit(old)
+            if new != old:
                 self.edited[blob] = new
 
     def edit_file(self, path: bytes, blob: Oid) -> Oid:
@@ -48,7 +51,8 @@ def redact_entries(
     history: GitHistory, make_edit: Callable[[str], Edit], options: ErasureOptions
 ) -> Erased:
     """Change entries in the whole history. `make_edit` gets the mark to leave in each."""
-    record, folder = new_record(history, "redaction", options), history.ref_names.folder
+    record = new_record(history, "redaction", options)
+    folder = history.ref_names.folder
 
     def make_plan(now: RefSnapshot) -> ErasurePlan:
         tips = history.tips(now)
@@ -56,13 +60,15 @@ def redact_entries(
 
         def finish(transaction: Transaction, erased: Erased) -> None:
             if rewrite.edited:
-                named = replace(record, entries=frozenset(e.id for e in rewrite.edited.values()))
+                named = replace(
+                    record, entries=frozenset(each.id for each in rewrite.edited.values())
+                )
                 branches = [folder + name for name in erased.branches]
-                stage_made(history, transaction, named, branches, remotes_without(rewrite))
+                stage_own_erasure(history, transaction, named, branches, remotes_without(rewrite))
 
         return ErasurePlan(record.id, rewrite, tips, finish)
 
     erased = erase(history, make_plan, options)
     if history.erasures.notes.of(record.id).made_here:
-        erased.leftovers[:0] = unfinished_remotes(history, record)
+        erased.leftovers = unfinished_remotes(history, record) + erased.leftovers
     return erased

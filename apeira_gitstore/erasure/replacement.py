@@ -18,7 +18,8 @@ class EntryVersions:
     """Finds the versions of some erasures' entries in any history, reading each commit once."""
 
     def __init__(self, history: GitHistory, records: Iterable[ErasureRecord]) -> None:
-        self._history, self._records = history, list(records)
+        self._history = history
+        self._records = list(records)
         self._in_commit = cache(lambda commit: list(self._read(commit)))
 
     def of(self, tip: Oid) -> dict[str, dict[Oid, set[str]]]:
@@ -45,8 +46,9 @@ class EntryVersions:
 class Replacement(Rewrite):
     """Replaces old copies with their redacted versions from the `sources` histories.
 
-    A commit with a twin in the sources becomes that twin. In any other, the entries are replaced.
-    With `drops`, an old copy that has no redacted version is removed.
+    A commit's twin is its redacted version in the sources, and takes its place. A commit with no
+    twin has its entries replaced one by one. With `drop_unmatched`, an old copy that has no
+    redacted version is removed.
     """
 
     def __init__(
@@ -56,25 +58,27 @@ class Replacement(Rewrite):
         sources: Iterable[Oid],
         own_tips: Iterable[Oid] = (),
         *,
-        drops: bool = False,
+        drop_unmatched: bool = False,
     ) -> None:
         super().__init__(history)
         self.copies = EntryVersions(history, records)
         self.texts: dict[str, set[str]] = defaultdict(set)  # What each mark seems to stand for.
-        self._records, self._drops = {each.id: each for each in records}, drops
+        self._records = {each.id: each for each in records}
+        self._drop_unmatched = drop_unmatched
         self._gained: dict[Oid, set[str]] = {}  # The marks that an old blob or commit gets.
         self._blobs: dict[Oid, Oid] = {}
         self._messages: dict[bytes | Oid, bytes] = {}
         self._by_shape: dict[object, list[Oid]] = defaultdict(list)
         self._versions: dict[str, dict[Oid, set[str]]] = defaultdict(dict)
         self._known_clean: set[tuple[Oid, str]] = set()
-        for commit in oldest_first(history, sources := set(sources)):
-            self._by_shape[self._commit_shape(commit, self._objects.commit(commit).parents)].append(
-                commit
-            )
+        sources = set(sources)
+        for commit in oldest_first(history, sources):
+            shape = self._commit_shape(commit, self._objects.commit(commit).parents)
+            self._by_shape[shape].append(commit)
         for tip in sources | set(own_tips):
             for id, versions in self.copies.of(tip).items():
-                self._versions[id] |= versions if tip in sources else {}
+                if tip in sources:
+                    self._versions[id] |= versions
                 # If a history has a mark, its unmarked versions never held that text.
                 marks = set().union(*versions.values())
                 self._known_clean.update((blob, mark) for blob in versions for mark in marks)
@@ -86,39 +90,55 @@ class Replacement(Rewrite):
         return self._records.keys() & set[str]().union(*changed)
 
     def rewrite_commit(self, commit: Oid) -> Oid:
-        old = self._marks(commit)
-        twins = self._by_shape.get(self._commit_shape(commit, self.new_parents(commit)), ())
-        fitting = (each for each in twins if self._is_twin(commit, each, old))
-        if (twin := max(fitting, key=lambda each: len(self._marks(each)), default=None)) is None:
+        marks = self._marks(commit)
+        shape = self._commit_shape(commit, self.new_parents(commit))
+        twins = (
+            each for each in self._by_shape.get(shape, ()) if self._is_twin(commit, each, marks)
+        )
+        twin = max(twins, key=lambda each: len(self._marks(each)), default=None)
+        if twin is None:
             return super().rewrite_commit(commit)
-        if gained := self._marks(twin) - old:
+        if gained := self._marks(twin) - marks:
             self._gained[commit] = gained
-            self.reworded.add(commit)
-            old_message, message = (self._objects.commit_text(c).message for c in (commit, twin))
-            self._messages[old_message] = message
-            new = {change.path: change.new for change in changes_in(self.history, twin)}
-            for path, _, leaf in changes_in(self.history, commit):
-                if leaf and (other := new[path]) and other[1] != leaf[1]:
-                    self._replace(path, leaf[1], other[1])
+            self._learn_from_twin(commit, twin)
         return twin
+
+    def _learn_from_twin(self, commit: Oid, twin: Oid) -> None:
+        """Note how the twin's message and files differ, for use in commits that have no twin."""
+        self.reworded.add(commit)
+        old_message = self._objects.commit_text(commit).message
+        self._messages[old_message] = self._objects.commit_text(twin).message
+        twins_leaves = {change.path: change.new for change in changes_in(self.history, twin)}
+        for path, _, leaf in changes_in(self.history, commit):
+            if not leaf:
+                continue
+            _, old_blob = leaf
+            if twins_leaf := twins_leaves[path]:
+                _, new_blob = twins_leaf
+                if new_blob != old_blob:
+                    self._replace(path, old_blob, new_blob)
 
     def edit_file(self, path: bytes, blob: Oid) -> Oid | None:
         if blob in self._blobs:
             return self._blobs[blob]
         content = self._objects.blob(blob)
-        if (entry := files.entry_in(path, content)) is None:
+        entry = files.entry_in(path, content)
+        if entry is None:
             return blob
-        marks, versions = marks_in(content), self._versions.get(entry.id, {})
+        marks = marks_in(content)
+        versions = self._versions.get(entry.id, {})
         lacking = {
             id
             for id, record in self._records.items()
             if record.is_old_copy(entry.id, content) and (blob, id) not in self._known_clean
         }
         better = [
-            b for b, its in versions.items() if its & lacking and self._keeps_redactions(marks, its)
+            other
+            for other, other_marks in versions.items()
+            if other_marks & lacking and self._keeps_redactions(marks, other_marks)
         ]
         if not better:
-            return None if self._drops and lacking else blob
+            return None if self._drop_unmatched and lacking else blob
 
         def fit(other: Oid) -> tuple[int, bool]:
             return len(versions[other]), any(texts_behind(content, self._objects.blob(other)))
@@ -133,7 +153,8 @@ class Replacement(Rewrite):
 
     def _replace(self, path: bytes, old: Oid, new: Oid) -> Oid:
         before, after = self._objects.blob(old), self._objects.blob(new)
-        self._blobs[old], self.files[old] = new, path
+        self._blobs[old] = new
+        self.files[old] = path
         self._gained[old] = marks_in(after) - marks_in(before)
         for id, text in texts_behind(before, after):
             self.texts[id].add(text)

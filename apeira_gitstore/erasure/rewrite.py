@@ -16,6 +16,14 @@ from apeira_gitstore.repo.trees import subtree
 _MAX_DEPTH = 100
 
 
+def blobs_written_by(history: GitHistory, commit: Oid) -> Iterator[Oid]:
+    """Yield the blob of each file that a commit adds or changes."""
+    for change in changes_in(history, commit):
+        if change.new:
+            _, blob = change.new
+            yield blob
+
+
 class Rewrite:
     """A history rewrite; subclasses choose the edits.
 
@@ -47,6 +55,7 @@ class Rewrite:
         return False
 
     def is_named_in(self, reflog_message: bytes) -> bool:
+        """Whether a reflog's message gives away something that is erased."""
         return self.is_erased(reflog_message)
 
     def takes_ref(self, ref: str) -> bool:
@@ -72,30 +81,34 @@ class Rewrite:
         """Rewrite these tips and return the ref updates. A ref named by its commit is renamed."""
         targets: Targets = {}
         for ref, old in tips.items():
-            if self.changes(old):
-                renamed = ref.replace(old.decode(), (new := self.commits[old]).decode())
-                targets |= {renamed: new} if renamed == ref or new != root.COMMIT else {}
-                targets.setdefault(ref, None)
+            if not self.changes(old):
+                continue
+            new = self.commits[old]
+            renamed = ref.replace(old.decode(), new.decode())
+            if renamed == ref or new != root.COMMIT:
+                targets[renamed] = new
+            targets.setdefault(ref, None)  # Delete the old name, if it was renamed.
         return targets
 
     def replaced_objects(self) -> set[Oid]:
         """Return the commits, trees and blobs of the old history that the new one replaces."""
         changed = {old: new for old, new in self.commits.items() if old != new}
-        old, new = ({*self._objects_of(set(each))} for each in (changed, changed.values()))
-        return old - new
+        old_objects = set(self._objects_of(changed))
+        return old_objects.difference(self._objects_of(set(changed.values())))
 
     def blobs_in(self, commits: Iterable[Oid]) -> set[Oid]:
-        return {new[1] for each in commits for *_, new in changes_in(self.history, each) if new}
+        return {blob for commit in commits for blob in blobs_written_by(self.history, commit)}
 
     def rewrite_commit(self, commit: Oid) -> Oid:
         """Return a commit's replacement, or its parent if the edits leave it empty."""
         objects = self._objects
         old_tree, old_parents = objects.commit(commit)
-        tree, parents = self._tree(b"", old_tree) or old_tree, self.new_parents(commit)
+        tree = self._tree(b"", old_tree) or old_tree
+        parents = self.new_parents(commit)
         has_moved = (tree, parents) != (old_tree, old_parents)
-        edits = changes_in(self.history, commit) if has_moved else ()
-        touched = [leaf for each in edits for leaf in each[1:] if leaf and leaf[1] in self.files]
-        text = self.edit_text(commit, old_text := objects.commit_text(commit), bool(touched))
+        touches_an_edit = has_moved and self._touches_an_edit(commit)
+        old_text = objects.commit_text(commit)
+        text = self.edit_text(commit, old_text, touches_an_edit)
         if text != old_text:
             self.reworded.add(commit)
         elif not has_moved:
@@ -104,7 +117,7 @@ class Rewrite:
             raise SessionError(
                 "storage", "This clone is shallow. Run `git fetch --unshallow` first."
             )
-        if touched and len(parents) == 1 and objects.commit(parents[0]).tree == tree:
+        if touches_an_edit and len(parents) == 1 and objects.commit(parents[0]).tree == tree:
             return parents[0]
         signer = self.history.writer.signer if self.may_sign and text.is_signed else None
         # Our key must not vouch for a commit that `verify` objects to.
@@ -116,14 +129,21 @@ class Rewrite:
         parents = self._objects.commit(commit).parents
         return tuple(dict.fromkeys(self.commits.get(each, each) for each in parents))
 
+    def _touches_an_edit(self, commit: Oid) -> bool:
+        """Whether a commit adds, changes or removes a file that the rewrite has edited."""
+        changes = changes_in(self.history, commit)
+        leaves = [leaf for change in changes for leaf in (change.old, change.new) if leaf]
+        return any(blob in self.files for _, blob in leaves)
+
     def _tree(self, folder: bytes, tree: Oid) -> Oid | None:
         """Rewrite a tree. Return `None` if nothing is left in it."""
         if folder.count(b"/") > _MAX_DEPTH:
             raise SessionError("corrupt", f"A tree is over {_MAX_DEPTH} folders deep.")
         old = self._objects.tree(tree)
-        new = {
-            name: kept for name, leaf in old.items() if (kept := self._leaf(folder + name, leaf))
-        }
+        new = {}
+        for name, leaf in old.items():
+            if new_leaf := self._leaf(folder + name, leaf):
+                new[name] = new_leaf
         if new == old:
             return tree
         return self._objects.add_tree(new) if new else None
@@ -136,7 +156,8 @@ class Rewrite:
                 new = self._tree(path + b"/", oid)
             elif stat.S_ISREG(mode) and path not in root.FILES and oid not in self._untouched_blobs:
                 new = self.edit_file(path, oid)
-                self.files |= {oid: path} if new != oid else {}
+                if new != oid:
+                    self.files[oid] = path
             self._leaves[path, leaf] = (mode, new) if new else None
         return self._leaves[path, leaf]
 

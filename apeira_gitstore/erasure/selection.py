@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Collection, Container, Iterable, Set
 from enum import Enum, auto
-from functools import cache
+from functools import cached_property
 from typing import Protocol
 
 from apeira_gitstore.format.erasure_record import ErasureRecord
 from apeira_gitstore.history.ref_names import LOGS, RefNames, enclosing_namespaces, parse_ref
 
 
-class Share(Enum):
-    """How much of a ref a purge has listed."""
+class Coverage(Enum):
+    """How much of a ref's content a purge's record lists."""
 
-    WHOLE = auto()  # All that no other branch has.
-    ADDED_TO = auto()  # Some: it has gained entries since.
-    UNLISTED = auto()  # Nothing but its name.
-    MERGED = auto()  # Some entries, which it has taken in from the purged conversation.
+    WHOLE = auto()  # Every entry that no other branch has.
+    ADDED_TO = auto()  # Some: the ref has gained entries since.
+    UNLISTED = auto()  # No entry: only its name is purged.
+    MERGED = auto()  # Some, which it has merged from the purged conversation. Its name is not.
 
 
 class Contents(Protocol):
@@ -38,68 +38,122 @@ def refs_taken(
     record: ErasureRecord,
     contents: Contents,
     among: Collection[str],
-    goes: Container[Share],
+    deleted_if: Container[Coverage],
     was_named: Callable[[str], bool],
-) -> dict[str, Share]:
-    """Find a purge's share of each ref, among some, that it bears on.
+) -> dict[str, Coverage]:
+    """Find how much a purge covers of each ref in `among`, leaving out those it does not affect.
 
-    The caller deletes those whose share is in `goes`. A conversation that this leaves with no
-    branch loses its other refs too. A ref with nothing of its own counts only if it `was_named`,
-    and is not a later one under the same name.
+    The caller deletes the refs whose coverage is in `deleted_if`. A conversation that this leaves
+    with no branch loses its other refs too. A ref with no entry of its own counts only if
+    `was_named` says that the purge meant it, and not a later one under the same name.
     """
+    selector = _Selector(record, contents, among, was_named)
+    of_branches = selector.of_branches()
+    return of_branches | selector.of_other_refs(of_branches, deleted_if)
 
-    def is_listed(ref: str) -> bool:
-        return any(map(record.names_entry, contents.entries(ref)))
 
-    def is_covered(ref: str) -> bool:
-        if record.covers(contents.name(ref)):
+class _Selector:
+    def __init__(
+        self,
+        record: ErasureRecord,
+        contents: Contents,
+        among: Collection[str],
+        was_named: Callable[[str], bool],
+    ) -> None:
+        self._record = record
+        self._contents = contents
+        self._among = among
+        self._was_named = was_named
+        self._branches = [ref for ref in contents.refs if parse_ref(ref).is_branch]
+
+    def of_branches(self) -> dict[str, Coverage]:
+        found: dict[str, Coverage] = {}
+        for ref in self._branches:
+            if ref not in self._among:
+                continue
+            if not self._is_purged_branch(ref):
+                if self._has_listed_entries(ref):
+                    found[ref] = Coverage.MERGED
+            elif self._has_unlisted_entries(ref):
+                found[ref] = (
+                    Coverage.ADDED_TO if self._has_listed_entries(ref) else Coverage.UNLISTED
+                )
+            elif self._has_listed_entries(ref) or self._was_named(ref):
+                found[ref] = Coverage.WHOLE
+        return found
+
+    def of_other_refs(
+        self, of_branches: dict[str, Coverage], deleted_if: Container[Coverage]
+    ) -> dict[str, Coverage]:
+        """Classify infos, logs, kept work and the like, given what becomes of the branches."""
+        record = self._record
+        contents = self._contents
+        going = [ref for ref, coverage in of_branches.items() if coverage in deleted_if]
+        merged = [ref for ref, coverage in of_branches.items() if coverage is Coverage.MERGED]
+        in_use = _InUse(contents, set(self._branches).difference(going))
+        losing_a_branch = {parse_ref(ref).namespace for ref in going}
+        companions = _companion_refs(going)
+
+        found: dict[str, Coverage] = {}
+        for ref in self._among:
+            parts = parse_ref(ref)
+            if parts.is_branch:
+                continue
+            has_lost_a_branch = parts.namespace in losing_a_branch
+            is_orphan = (
+                parts.name
+                and in_use.is_orphan(record, ref, has_lost_a_branch)
+                and (has_lost_a_branch or self._was_named(ref))
+            )
+            listed = set(filter(record.names_entry, contents.entries(ref)))
+            if ref in companions or (is_orphan and parts.kind in ("info", *LOGS)):
+                # Whoever set it, a title does not outlive its conversation.
+                found[ref] = Coverage.WHOLE
+            elif parts.kind == "replaced" and going and self._shares_lost_entries(ref, going):
+                found[ref] = Coverage.WHOLE  # It is only an earlier order of a branch that goes.
+            elif is_orphan or (ref != "HEAD" and listed.difference(*map(contents.entries, merged))):
+                found[ref] = (
+                    Coverage.ADDED_TO if self._has_unlisted_entries(ref) else Coverage.WHOLE
+                )
+            elif listed:
+                found[ref] = Coverage.MERGED
+        return found
+
+    def _is_purged_branch(self, ref: str) -> bool:
+        """Whether the purge names a branch, or the conversation that it was renamed from."""
+        if self._record.covers(self._contents.name(ref)):
             return True
-        return ref in among and is_listed(ref) and record.took(contents.origin(ref))
+        return (
+            ref in self._among
+            and self._has_listed_entries(ref)
+            and self._record.took(self._contents.origin(ref))
+        )
 
-    branches = [ref for ref in contents.refs if parse_ref(ref).is_branch]
+    def _has_listed_entries(self, ref: str) -> bool:
+        return any(map(self._record.names_entry, self._contents.entries(ref)))
 
-    @cache
-    def elsewhere() -> set[str]:
-        return set[str]().union(*(contents.entries(e) for e in branches if not is_covered(e)))
+    def _has_unlisted_entries(self, ref: str) -> bool:
+        """Whether a ref has entries that neither the record lists nor a surviving branch has."""
+        unlisted = [id for id in self._contents.entries(ref) if not self._record.names_entry(id)]
+        return bool(unlisted) and not self._surviving_entries.issuperset(unlisted)
 
-    def has_more(ref: str) -> bool:
-        unlisted = [id for id in contents.entries(ref) if not record.names_entry(id)]
-        return bool(unlisted) and not elsewhere().issuperset(unlisted)
+    def _shares_lost_entries(self, ref: str, going: list[str]) -> bool:
+        """Whether a ref has entries of the `going` branches that no surviving branch has."""
+        entries = self._contents.entries
+        shared = set[str]().union(*(entries(branch) & entries(ref) for branch in going))
+        return bool(shared) and not shared <= self._surviving_entries
 
-    shares: dict[str, Share] = {}
-    for ref in (each for each in branches if each in among):
-        if not is_covered(ref):
-            shares |= {ref: Share.MERGED} if is_listed(ref) else {}
-        elif has_more(ref):
-            shares[ref] = Share.ADDED_TO if is_listed(ref) else Share.UNLISTED
-        elif is_listed(ref) or was_named(ref):
-            shares[ref] = Share.WHOLE
+    @cached_property
+    def _surviving_entries(self) -> set[str]:
+        surviving = (ref for ref in self._branches if not self._is_purged_branch(ref))
+        return set[str]().union(*map(self._contents.entries, surviving))
 
-    going = [ref for ref, share in shares.items() if share in goes]
 
-    def is_lost(ref: str) -> bool:
-        shared = set[str]().union(*(contents.entries(e) & contents.entries(ref) for e in going))
-        return bool(shared) and not shared <= elsewhere()
-
-    merged = [ref for ref, share in shares.items() if share is Share.MERGED]
-    in_use = _InUse(contents, set(branches).difference(going))
-    left = {parse_ref(ref).namespace for ref in going}
-    names = RefNames(None)
-    by_digest = {f(parse_ref(ref).name) for ref in going for f in (names.deleted, names.incoming)}
-    for ref in (each for each in among if not parse_ref(each).is_branch):
-        kind, name, _ = parts = parse_ref(ref)
-        is_left = parts.namespace in left
-        is_orphan = name and in_use.is_orphan(record, ref, is_left) and (is_left or was_named(ref))
-        listed = set(filter(record.names_entry, contents.entries(ref)))
-        if ref in by_digest or (is_orphan and kind in ("info", *LOGS)):
-            shares[ref] = Share.WHOLE  # Whoever set it, a title does not outlive its conversation.
-        elif kind == "replaced" and going and is_lost(ref):
-            shares[ref] = Share.WHOLE  # It is only an earlier order of a branch that goes.
-        elif is_orphan or (ref != "HEAD" and listed.difference(*map(contents.entries, merged))):
-            shares[ref] = Share.ADDED_TO if has_more(ref) else Share.WHOLE
-        elif listed:
-            shares[ref] = Share.MERGED
-    return shares
+def _companion_refs(branches: list[str]) -> set[str]:
+    """Return the refs that hold these branches' deleted tips and deferred pulls."""
+    ref_names = RefNames(None)
+    names = [parse_ref(ref).name for ref in branches]
+    return {*map(ref_names.deleted, names), *map(ref_names.incoming, names)}
 
 
 class _InUse:
@@ -109,9 +163,13 @@ class _InUse:
         self._names: set[tuple[str | None, str]] = set()
         for ref in branches:
             _, name, remote = parse_ref(ref)
-            self._names |= {(None, contents.name(ref))} | ({(remote, name)} if remote else set())
+            self._names.add((None, contents.name(ref)))
+            if remote:
+                self._names.add((remote, name))
         self._direct = {(side, name.rpartition("/")[0]) for side, name in self._names}
-        self._around = {(side, e) for side, name in self._names for e in enclosing_namespaces(name)}
+        self._around = {
+            (side, each) for side, name in self._names for each in enclosing_namespaces(name)
+        }
 
     def is_orphan(self, record: ErasureRecord, ref: str, has_lost_a_branch: bool) -> bool:
         """Whether a ref is named after something that a purge took, and that has no branch."""

@@ -24,7 +24,7 @@ from apeira_gitstore.replicas import running_turns
 from apeira_gitstore.replicas.cache import Cache
 from apeira_gitstore.replicas.replica import Replica
 from apeira_gitstore.repo.lanes import Lane
-from apeira_gitstore.store.backend import GitBackend
+from apeira_gitstore.store.backend import GitBackend, join_names
 
 T = TypeVar("T")
 
@@ -39,24 +39,28 @@ UrlOf = Callable[[str], "str | os.PathLike[str]"]
 
 
 class RemoteBackend(GitBackend):
-    """`address` is the remote's, or a function that gives it for a conversation's name."""
+    """Runs a store's work on a replica: a local cache of the remote, refreshed before each call.
+
+    `address` is the remote's, or a function that gives it for a conversation's name.
+    """
 
     is_shared_by_servers = True
 
     def __init__(self, address: str | UrlOf, cache: Cache) -> None:
         super().__init__(cache.folder, None, bare=True, sign=False)
-        self.cache, self.is_root = cache, True
+        self.cache = cache
+        self.is_root = True
         self._address = address
         self._given_name = ""  # Without a framework's folder.
         self._wanted: list[str] | None = None  # The namespaces to fetch, if not the whole of this.
 
     def conversation(self, name: str) -> RemoteBackend:
         child = self._child(conversation_names.new_namespace(self.namespace, name), name)
-        child._parent = self, name
+        child._parent = (self, name)
         return child
 
     def within(self, namespace: str) -> RemoteBackend:
-        full_name = "/".join(filter(None, [self.namespace, namespace]))
+        full_name = join_names(self.namespace, namespace)
         return self._child(full_name, conversation_names.name_of(namespace))
 
     def for_framework(self, folder: str, only_id: str | None = None) -> RemoteBackend:
@@ -67,7 +71,8 @@ class RemoteBackend(GitBackend):
         return child
 
     def only(self, *names: str) -> RemoteBackend:
-        narrow, children = copy(self), [self.conversation(each) for each in names if each]
+        narrow = copy(self)
+        children = [self.conversation(each) for each in names if each]
         if children and all(names):
             if len({each.url for each in children}) > 1:
                 raise SessionError(
@@ -80,7 +85,8 @@ class RemoteBackend(GitBackend):
     def on_a_whole_copy(self, cache: Cache) -> RemoteBackend:
         """Return this backend on another cache, into which it fetches all that the remote has."""
         other = copy(self)
-        other.cache, other._wanted = cache, [""]
+        other.cache = cache
+        other._wanted = [""]
         return other
 
     @property
@@ -90,8 +96,9 @@ class RemoteBackend(GitBackend):
                 "invalid_ref",
                 "This store has a repository for each tenant. Name a conversation or a prefix.",
             )
-        url = self._address(self._given_name) if callable(self._address) else self._address
-        return url if is_url(url := os.fspath(url)) else os.path.abspath(url)
+        address = self._address(self._given_name) if callable(self._address) else self._address
+        url = os.fspath(address)
+        return url if is_url(url) else os.path.abspath(url)
 
     async def run(self, work: Callable[[GitHistory], T], lane: Lane = "background") -> T:
         async def step(replica: Replica, history: GitHistory) -> T:
@@ -106,10 +113,12 @@ class RemoteBackend(GitBackend):
         )
 
     async def _update(self, rule: Callable[[View], Change]) -> Change:
-        url, claims = self.url, self.cache.claims
+        url = self.url
+        claims = self.cache.claims
 
         def checked(view: GitView) -> Change:
-            claims.check(url, view, change := rule(view))
+            change = rule(view)
+            claims.check(url, view, change)
             _check_approvals_in_trash(view, change)
             return change
 
@@ -122,7 +131,8 @@ class RemoteBackend(GitBackend):
     async def claim(self, branch: str) -> Callable[[], None] | None:
         if branch == DETACHED:
             return lambda: None
-        url, claims = self.url, self.cache.claims
+        url = self.url
+        claims = self.cache.claims
         ref = RefNames(self.namespace).branches + branch
         if claims.is_held(url, ref):
             return None
@@ -162,11 +172,12 @@ class RemoteBackend(GitBackend):
 
     def _child(self, namespace: str | None, name: str) -> RemoteBackend:
         child = RemoteBackend(self._address, self.cache)
-        child.namespace, child.is_root = namespace or None, False
-        child._name = "/".join(filter(None, [self._name, name]))
+        child.namespace = namespace or None
+        child.is_root = False
+        child._name = join_names(self._name, name)
         folder, _, rest = name.partition("/")
         given = rest if folder in FOLDERS and not self.namespace else name
-        child._given_name = "/".join(filter(None, [self._given_name, given]))
+        child._given_name = join_names(self._given_name, given)
         self._children.add(child)
         return child
 
@@ -178,7 +189,8 @@ class RemoteBackend(GitBackend):
         for attempt in range(_ATTEMPTS):
             async with self.cache.replica_of(self.url) as replica:
                 try:
-                    since = request.began - (LIST_LAG_SECONDS if lane == "listing" else 0)
+                    allowed_lag = LIST_LAG_SECONDS if lane == "listing" else 0
+                    since = request.began - allowed_lag
                     with disk.storage_errors(self._path):
                         await replica.refresh(self._wanted or [self.namespace or ""], since)
                         top = replica.opened(lane) or await asyncio.to_thread(replica.open, lane)
@@ -186,12 +198,13 @@ class RemoteBackend(GitBackend):
                     history.unreadable = self._unreadable
                     outcome = await step(replica, history)
                 except SessionError as error:
-                    replica.is_damaged |= _shows_damage(error)
+                    if _shows_damage(error):
+                        replica.is_damaged = True
                     if replica.is_intact or attempt == _ATTEMPTS - 1:
                         raise
                     continue
                 if not (is_a_read or self.cache.is_current(replica)):
-                    request.begin_again()  # Its successor may have fetched before this write.
+                    request.begin_again()  # A newer replica may have fetched before this write.
                 if replica.is_intact or not is_a_read:
                     return outcome
         raise SessionError("storage", f"The cache {self._path} keeps being deleted.")
@@ -201,7 +214,8 @@ class RemoteBackend(GitBackend):
         pause = running_turns.TURN_TIMEOUT_SECONDS / 3
 
         def rule(view: View) -> Change:
-            last = next((view.branch(branch) or view.root).latest_first(), None)
+            tip = view.branch(branch) or view.root
+            last = next(tip.latest_first(), None)
             if last is None or time.time() - last.timestamp / 1000 < pause:
                 return Change("append")
             return rules.append(view, branch, [running_turns.sign_of_life()])
@@ -216,16 +230,21 @@ class RemoteBackend(GitBackend):
 
 def _check_approvals_in_trash(view: GitView, change: Change) -> None:
     """Raise if a change approves a call that ran on a branch which a clone has deleted."""
-    for tip in change.branches.values() if change.operation == "append" else ():
-        for node in takewhile(lambda each: not each.key, tip.ancestry() if tip else ()):
+    if change.operation != "append":
+        return
+    for tip in change.branches.values():
+        if not tip:
+            continue
+        uncommitted = takewhile(lambda node: not node.key, tip.ancestry())
+        for node in uncommitted:
             check_approved_once(node.parent or view.root, node.records, view.trash())
 
 
 def _shows_damage(error: SessionError) -> bool:
     """Whether an error may come from a cache that has lost some of its files."""
     signs = ("bad object", "did not send all necessary", "cannot lock ref", "unresolved delta")
-    is_ours = error.code == "corrupt" or isinstance(error.__cause__, FileNotFoundError)
-    return is_ours or any(each in str(error) for each in signs)
+    is_local_damage = error.code == "corrupt" or isinstance(error.__cause__, FileNotFoundError)
+    return is_local_damage or any(each in str(error) for each in signs)
 
 
 def _release_if_taken(release: Callable[[], None], taking: asyncio.Future[bool]) -> None:

@@ -11,23 +11,27 @@ from apeira.backend import disk
 from apeira_gitstore.replicas.claims import Claims
 from apeira_gitstore.replicas.replica import Replica, delete_abandoned
 
-_MOST_REPLICAS = 64  # Each has threads and descriptors.
-_MEASURING_SHARE = 0.02  # Of the time.
+_MOST_REPLICAS = 64  # Each has threads and file descriptors.
+_MEASURING_SHARE = 0.02  # The part of the time that may go to measuring the replicas' sizes.
 
 
 class Cache:
-    """Nothing is ever removed from a replica. It is deleted whole, and the next one starts empty.
+    """Lends out the replica of each remote, and deletes replicas that should not be kept.
 
-    That happens when it is too large, is damaged, or may hold something that has been erased.
+    Nothing is ever removed from a replica. It is deleted whole when it is too large, is damaged,
+    or may hold something that has been erased. The next one starts empty.
     """
 
     def __init__(self, folder: Path, max_bytes: int, sign: bool) -> None:
-        self.folder, self.claims = folder, Claims()
-        self._max_bytes, self._sign = max_bytes, sign
+        self.folder = folder
+        self.claims = Claims()
+        self._max_bytes = max_bytes
+        self._sign = sign
         self._current: dict[str, Replica] = {}  # By URL, the most recently used last.
         self._measure_at = 0.0
         self._unmeasured: set[Replica] = set()
-        self._lock, self._creating = threading.Lock(), threading.Lock()
+        self._lock = threading.Lock()
+        self._creating = threading.Lock()
         self._has_cleaned_up = False
 
     @asynccontextmanager
@@ -54,7 +58,8 @@ class Cache:
     def empty(self, url: str | None = None) -> None:
         """Delete one remote's replica, or all, as soon as no call uses it. This blocks."""
         with self._lock:
-            dropped = [self._current.pop(e) for e in [*self._current] if url in (None, e)]
+            urls = [each for each in self._current if url is None or each == url]
+            dropped = [self._current.pop(each) for each in urls]
             unused = [each for each in dropped if not each.users]
         for each in unused:
             each.close()
@@ -65,7 +70,7 @@ class Cache:
             replica = self._current.get(url)
             if replica is None or not replica.is_intact:
                 return None
-            self._current[url] = self._current.pop(url)
+            self._current[url] = self._current.pop(url)  # Now the most recently used.
             replica.users += 1
             return replica
 
@@ -96,6 +101,7 @@ class Cache:
             return is_done_with or is_due
 
     def _tidy(self, used: Replica) -> None:
+        """Measure the replicas, and delete the least recently used until the rest fit."""
         began = time.monotonic()
         with self._lock:
             unmeasured, self._unmeasured = self._unmeasured, set()
@@ -105,7 +111,8 @@ class Cache:
         with self._lock:
             dropped = [] if self.is_current(used) else [used]
             while len(self._current) > _MOST_REPLICAS or self._bytes() > self._max_bytes:
-                dropped.append(self._current.pop(next(iter(self._current))))
+                oldest = next(iter(self._current))
+                dropped.append(self._current.pop(oldest))
             unused = [each for each in dropped if not each.users]
         for each in unused:
             each.close()

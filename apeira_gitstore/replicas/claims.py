@@ -15,11 +15,12 @@ _REMEMBERED = 1000
 
 
 class Claims:
-    """While a turn runs, its branch takes writes only from its own replica."""
+    """Tracks this process's turns. While one runs, no other process may write to its branch."""
 
     def __init__(self) -> None:
         self._tips: dict[tuple[str, str], Oid] = {}  # Where each turn has left its branch.
-        self._left_at: dict[Oid, None] = {}  # A turn of ours that could not end blocks only others.
+        # The tips at which our latest turns stopped. One that failed to end must not block us.
+        self._left_at: dict[Oid, None] = {}
         self._lock = threading.Lock()
 
     def is_held(self, url: str, ref: str) -> bool:
@@ -40,7 +41,8 @@ class Claims:
 
     def release(self, url: str, ref: str) -> None:
         with self._lock:
-            self._left_at[self._tips.pop((url, ref))] = None
+            tip = self._tips.pop((url, ref))
+            self._left_at[tip] = None
             if len(self._left_at) > _REMEMBERED:
                 del self._left_at[next(iter(self._left_at))]
 

@@ -44,8 +44,11 @@ class Origin:
 
     def __init__(self, history: GitHistory, url: str, claims: Claims) -> None:
         self.has_seen_an_erasure = False
-        self._history, self._repository, self._url = history, history.repository, url
-        self._git, self._claims = Git(history.path), claims
+        self._history = history
+        self._repository = history.repository
+        self._url = url
+        self._git = Git(history.path)
+        self._claims = claims
         self._erasures: list[str] | None = None
         self._has_default_branch = not is_url(url) or url.startswith("file:")
 
@@ -57,7 +60,8 @@ class Origin:
         done = self._run(*_FETCH, "--", self._url, *refspecs)
         if not done.succeeded:
             raise SyncError("storage", f"Cannot reach {self._failure(done)}")
-        refs, packs = self._repository.refs, self._repository.objects.packs
+        refs = self._repository.refs
+        packs = self._repository.objects.packs
         if fetched := packs.git_packs():
             tips = (
                 tip for each in namespaces for tip in refs.tips(RefNames(each).branches).values()
@@ -65,7 +69,8 @@ class Origin:
             packs.adopt(fetched, map(unhexlify, tips))
             self._repository.merge_packs()
         erasures = refs.names(ERASURES)
-        self.has_seen_an_erasure |= self._erasures not in (None, erasures)
+        if self._erasures is not None and self._erasures != erasures:
+            self.has_seen_an_erasure = True
         self._erasures = erasures
 
     def publish(self, updates: Sequence[RefUpdate]) -> None:
@@ -76,11 +81,13 @@ class Origin:
         if any(self._repository.refs.read(each.name) != each.old for each in updates):
             raise RefMoved
         shared = [
-            e for e in updates if e.name != "HEAD" and parse_ref(e.name).kind in _SHARED_KINDS
+            each
+            for each in updates
+            if each.name != "HEAD" and parse_ref(each.name).kind in _SHARED_KINDS
         ]
         if any(each.old is None for each in shared):
             self._add_front_page()
-        shared.sort(key=lambda each: not each.name.startswith(ERASURES))
+        shared.sort(key=lambda each: not each.name.startswith(ERASURES))  # Erasure records first.
         for start in range(0, len(shared), _REFS_PER_PUSH):
             self._push(shared[start : start + _REFS_PER_PUSH])
         self._claims.follow(self._url, updates)
@@ -97,9 +104,8 @@ class Origin:
         if "\n!\t" not in done.output:
             raise SyncError("storage", f"Cannot write to {self._failure(done)}")
         # Hosts word a lost race in many ways, so look at what is there.
-        self.fetch(
-            {parse_ref(each.name).namespace for each in updates if _is_a_conversations(each)}
-        )
+        names = (each.name for each in updates if not each.name.startswith(ERASURES))
+        self.fetch({parse_ref(name).namespace for name in names})
         if any(self._repository.refs.read(each.name) != each.old for each in updates):
             raise RefMoved
         rows = (line.split("\t") for line in done.output.split("\n") if line.startswith("!\t"))
@@ -135,10 +141,6 @@ def _patterns(namespace: str) -> Iterator[str]:
         yield f"{names.private}*"
     else:  # An erasure must also see the tags.
         yield from (f"{PRIVATE}log*", f"{names.kept}*", "refs/tags/*")
-
-
-def _is_a_conversations(update: RefUpdate) -> bool:
-    return not update.name.startswith(ERASURES)
 
 
 def _text(value: bytes | str | None) -> str:

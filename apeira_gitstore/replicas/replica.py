@@ -31,12 +31,19 @@ _REMEMBERED_FETCHES = 10_000
 
 
 class Replica:
-    """Making one blocks. `users` counts the calls that are using it, for the cache to keep."""
+    """A bare repository that caches one remote. The constructor does blocking I/O.
+
+    `Cache` counts in `users` the calls that are using it, and deletes it only when there are none.
+    """
 
     def __init__(self, cache: Path, url: str, claims: Claims, sign: bool) -> None:
-        self.url, self.users, self.bytes, self.is_damaged = url, 0, 0, False
+        self.url = url
+        self.users = 0
+        self.bytes = 0
+        self.is_damaged = False
         self.path = cache / f"replica-{uuid.uuid4().hex}"
-        self._claims, self._sign = claims, sign
+        self._claims = claims
+        self._sign = sign
         disk.make_folders(cache, 0o700)
         release = disk.claim(cache / "held", self.path.name)
         self.delete = weakref.finalize(self, _delete, self.path, release, os.getpid())
@@ -66,19 +73,22 @@ class Replica:
     def open(self, lane: Lane) -> GitHistory:
         """Open a lane, on which every transaction goes to the remote first. This blocks."""
         history = GitHistory(Repository(self.path, lane), None, self._sign)
-        history.repository.authority = origin = Origin(history, self.url, self._claims)
+        origin = Origin(history, self.url, self._claims)
+        history.repository.authority = origin
         self._origins.setdefault(lane, origin)
         return self._lanes.setdefault(lane, history)
 
     async def refresh(self, namespaces: Collection[str], since: float) -> None:
-        """Fetch the namespaces that have not been fetched since some time, with others' too."""
+        """Fetch the namespaces that were last fetched before `since`. Callers share a fetch."""
         if due := [each for each in namespaces if not self._is_fresh(each, since)]:
-            self._wanted.append((due, done := Future[None]()))
+            done: Future[None] = Future()
+            self._wanted.append((due, done))
             self._sessions.repository.thread.submit(self._fetch_wanted)
             await asyncio.wrap_future(done)
 
     async def write(self, history: GitHistory, rule: Callable[[GitView], Change]) -> Change:
-        self._writes.append(write := Write(history, rule, Future()))
+        write = Write(history, rule, Future())
+        self._writes.append(write)
         self._sessions.repository.thread.submit(write_waiting, self._writes)
         return await asyncio.wrap_future(write.result)
 
@@ -104,10 +114,11 @@ class Replica:
 
     def _fetch_wanted(self) -> None:
         taken = [self._wanted.popleft() for _ in range(min(len(self._wanted), _LARGEST_FETCH))]
-        waiting = [each for each in taken if each[1].set_running_or_notify_cancel()]
+        waiting = [(names, done) for names, done in taken if done.set_running_or_notify_cancel()]
         if not waiting:
             return
-        namespaces, began = {name for names, _ in waiting for name in names}, time.monotonic()
+        namespaces = {name for names, _ in waiting for name in names}
+        began = time.monotonic()
         try:
             with self._sessions.repository.locked():
                 self._origins["sessions"].fetch([""] if "" in namespaces else namespaces)

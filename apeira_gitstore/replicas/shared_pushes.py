@@ -27,7 +27,7 @@ def write_waiting(queue: deque[Write]) -> None:
     later: list[Write] = []
     for _ in range(len(queue)):
         write = queue.popleft()
-        if len(group) == _LARGEST_GROUP or any(_overlap(write, e) for e in (*group, *later)):
+        if len(group) == _LARGEST_GROUP or any(_overlap(write, each) for each in (*group, *later)):
             later.append(write)
         elif write.result.set_running_or_notify_cancel():
             group.append(write)
@@ -45,7 +45,7 @@ def _commit(group: list[Write]) -> None:
         history.reader.refresh()
         outcomes = history.transact(plan)
     except Exception as error:
-        if isinstance(error, Refused) and group[1:]:  # The host may object to only one.
+        if isinstance(error, Refused) and len(group) > 1:  # The host may object to only one.
             for each in group:
                 _commit([each])
             return
@@ -58,7 +58,8 @@ def _commit(group: list[Write]) -> None:
 
 
 def _stage(transaction: Transaction, write: Write) -> Change | Exception:
-    history, staged_before = write.history, dict(transaction.targets)
+    history = write.history
+    staged_before = dict(transaction.targets)
     try:
         change = write.rule(history.view(transaction.before))
         stored = stage_change(history, transaction, change)

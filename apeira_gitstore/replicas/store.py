@@ -38,6 +38,9 @@ def remote_storage(
 ) -> RemoteStore:
     """Return a store that lives on a Git remote, for many servers to share.
 
+    It has the methods of `GitStore`. Each call fetches what it needs, and each write is pushed
+    before it returns, so there is nothing to sync.
+
     `url` may be a function that gives the repository for a conversation's name, or for a prefix.
     `cache` is a folder in which this process keeps up to `max_bytes`, and which may be deleted.
     """
@@ -47,7 +50,7 @@ def remote_storage(
 
 
 class RemoteStore(GitStore):
-    """A store whose every call goes by what the remote has. Made by `remote_storage`."""
+    """A store that reads from and writes to its remote on each call. Made by `remote_storage`."""
 
     backend: RemoteBackend
 
@@ -87,10 +90,10 @@ class RemoteStore(GitStore):
         await self.backend.finish_session_writes()
         scratch = self.backend.cache.separate()
         try:
-            receipt = await self.backend.on_a_whole_copy(scratch).change(work)
-            if isinstance(receipt, Erased):
-                receipt.leftovers = list(_on_the_remote(receipt.leftovers, self.backend.url))
-            return receipt
+            result = await self.backend.on_a_whole_copy(scratch).change(work)
+            if isinstance(result, Erased):
+                result.leftovers = list(_on_the_remote(result.leftovers, self.backend.url))
+            return result
         finally:
             await asyncio.to_thread(scratch.empty)
             if not dry_run:
@@ -104,7 +107,8 @@ class RemoteStore(GitStore):
 def _on_the_remote(leftovers: list[Leftover], url: str) -> Iterator[Leftover]:
     """Keep the tags that hold erased text. All else was in the copy, which is deleted."""
     for each in leftovers:
-        if (tag := each.holder.removeprefix("The tag ")) != each.holder:
+        if each.holder.startswith("The tag "):
+            tag = each.holder.removeprefix("The tag ")
             command = shlex.join(["git", "push", without_login(url), f":refs/tags/{tag}"])
             yield Leftover(f"{each.holder} on the remote", command, "remote")
 

@@ -30,6 +30,8 @@ def auto_sync(store: GitStore, remote: str | None = None, *, wait: float = 5.0) 
 
 
 class AutoSync:
+    """The plugin that `auto_sync` creates. It runs one pull or sync at a time."""
+
     name = "auto-sync"
     inherited = False
 
@@ -41,7 +43,7 @@ class AutoSync:
         self._queued: dict[str, asyncio.Task[bool]] = {}
         self._tasks: set[asyncio.Task[bool]] = set()
         self._busy_since = 0.0
-        self._error: SessionError | None = None  # Of the last exchange.
+        self._error: SessionError | None = None  # From the last pull or sync.
         self._is_stopping = False
         self._retry: asyncio.TimerHandle | None = None
         self._delay = FIRST_RETRY_SECONDS
@@ -64,13 +66,12 @@ class AutoSync:
             )
 
     async def after_approval(self, turn: Turn, call: ToolCall) -> None:
-        """Push the decision, and then look again: of two machines, one will see the other's."""
+        """Push the approval, then fetch again, so that of two machines one sees the other's."""
         conversation = self._conversation_of(turn)
         await conversation.sync(self._remote)
         await conversation.status(self._remote)
-        approval = next(
-            each for each in reversed(await turn.agent.history.read()) if _is(each, call)
-        )
+        entries = await turn.agent.history.read()
+        approval = next(each for each in reversed(entries) if _is_approval_of(each, call))
         await conversation.backend.run(partial(_check_only_approval, id=approval.id))
 
     async def on_turn_finish(self, turn: object, event: object) -> None:
@@ -98,20 +99,26 @@ class AutoSync:
         return str(self._error or "The remote did not answer in time.")
 
     def _conversation_of(self, turn: Turn) -> GitStore:
-        storage = turn.agent.storage
-        name, own = getattr(storage, "conversation", ""), self._store.backend.conversation_name("")
-        inside = f"{name}/".removeprefix(f"{own}/" if own else "").removesuffix("/")
-        return self._store.conversation(inside) if inside else self._store
+        """Return the part of the store that holds a turn's conversation."""
+        full_name = getattr(turn.agent.storage, "conversation", "")
+        store_name = self._store.backend.conversation_name("")
+        prefix = f"{store_name}/" if store_name else ""
+        name = f"{full_name}/".removeprefix(prefix).removesuffix("/")
+        return self._store.conversation(name) if name else self._store
 
     async def _succeeds(self, work: Callable[[], Awaitable[None]], seconds: float) -> bool:
-        """Wait for work until one exchange has taken too long. A queue that moves is no delay."""
+        """Queue work, wait for it, and return whether it succeeded.
+
+        The timeout restarts whenever a sync begins or ends, so a long queue does not exceed it.
+        """
         task = self._start(work)
         await asyncio.sleep(0)
         while not task.done():
             since = max(self._busy_since, self._store.backend.last_progress)
-            if (left := since + seconds - time.monotonic()) <= 0:
+            seconds_left = since + seconds - time.monotonic()
+            if seconds_left <= 0:
                 return False
-            await asyncio.wait([task], timeout=left)
+            await asyncio.wait([task], timeout=seconds_left)
         return task.result()
 
     async def _pull(self) -> None:
@@ -119,7 +126,8 @@ class AutoSync:
 
     async def _sync(self) -> None:
         self._warn_of_erasures(await self._store.sync(self._remote))
-        self._delay, self._last_error_code = FIRST_RETRY_SECONDS, None
+        self._delay = FIRST_RETRY_SECONDS
+        self._last_error_code = None
 
     def _warn_of_erasures(self, report: SyncReport) -> None:
         for each in report.erasures:
@@ -134,7 +142,8 @@ class AutoSync:
         """Queue work in the background, or return its task if it is already waiting."""
         task = self._queued.get(work.__name__)
         if task is None or task.done():
-            task = self._queued[work.__name__] = asyncio.create_task(self._attempt(work))
+            task = asyncio.create_task(self._attempt(work))
+            self._queued[work.__name__] = task
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
         return task
@@ -142,7 +151,8 @@ class AutoSync:
     async def _attempt(self, work: Callable[[], Awaitable[None]]) -> bool:
         async with self._one_at_a_time:
             del self._queued[work.__name__]
-            self._busy_since, self._error = time.monotonic(), None
+            self._busy_since = time.monotonic()
+            self._error = None
             try:
                 await work()
             except SessionError as error:
@@ -160,8 +170,8 @@ class AutoSync:
         self._delay = min(2 * self._delay, _MAX_RETRY_SECONDS)
 
 
-def _is(approval: AgentEntry, call: ToolCall) -> bool:
-    return approval.type == APPROVAL and approval.data.get("callId") == call.call_id
+def _is_approval_of(entry: AgentEntry, call: ToolCall) -> bool:
+    return entry.type == APPROVAL and entry.data.get("callId") == call.call_id
 
 
 def _check_only_approval(history: GitHistory, id: str) -> None:
@@ -170,10 +180,10 @@ def _check_only_approval(history: GitHistory, id: str) -> None:
     refs = [ref for ref in history.refs() if parse_ref(ref).namespace == namespace]
     tips = {ref: history.reader.load(tip) for ref, tip in history.tips(refs=refs).items()}
     pushed = (tip for ref, tip in tips.items() if parse_ref(ref).remote)
-    holders = (
-        node for tip in pushed for node in tip.ancestry() for e in node.records if e.id == id
-    )
-    if (node := next(holders, None)) is None or node.parent is None:
+    pushed_nodes = (node for tip in pushed for node in tip.ancestry())
+    holders = (node for node in pushed_nodes if any(each.id == id for each in node.records))
+    node = next(holders, None)
+    if node is None or node.parent is None:
         raise SessionError(
             "conflict",
             "The approval did not reach the remote, so the tool has not run. Another machine may "

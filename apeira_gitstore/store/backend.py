@@ -30,18 +30,28 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_progress: dict[Path, float] = {}
+_progress: dict[Path, float] = {}  # See `GitBackend.last_progress`.
+
+
+def join_names(*parts: str | None) -> str:
+    """Join the parts of a name or a namespace with `/`, skipping empty ones."""
+    return "/".join(part for part in parts if part)
 
 
 class GitBackend:
-    """Runs work on a store's lanes. A conversation's backend reuses what its store has open."""
+    """Runs blocking work on a store's threads, which are called lanes.
+
+    The backend of a conversation reuses what its store has open.
+    """
 
     is_shared_by_servers = False
 
     def __init__(self, path: Path, namespace: str | None, bare: bool, sign: bool) -> None:
         self.namespace = namespace
         self._name = conversation_names.name_of(namespace or "")
-        self._path, self._bare, self._sign = path, bare, sign
+        self._path = path
+        self._bare = bare
+        self._sign = sign
         self._has_stored_name = False
         self._lanes: dict[Lane, GitHistory] = {}
         self._unreadable: dict[str, SessionError] | None = None
@@ -52,12 +62,13 @@ class GitBackend:
     def conversation(self, name: str) -> GitBackend:
         namespace = conversation_names.new_namespace(self.namespace, name)
         child = GitBackend(self._path, namespace, self._bare, self._sign)
-        child._parent, child._name = (self, name), "/".join(filter(None, [self._name, name]))
+        child._parent = (self, name)
+        child._name = join_names(self._name, name)
         self._children.add(child)
         return child
 
     def within(self, namespace: str) -> GitBackend:
-        full_name = "/".join(filter(None, [self.namespace, namespace]))
+        full_name = join_names(self.namespace, namespace)
         child = GitBackend(self._path, full_name or None, self._bare, self._sign)
         child._unreadable = self._unreadable
         self._children.add(child)
@@ -99,12 +110,12 @@ class GitBackend:
         await self.run(partial(update_info, changes=changes | name), "sessions")
 
     def for_sessions(self, history: GitHistory) -> GitHistory:
-        """A conversation's sessions see only that. A namespace's also see those inside it."""
+        """Narrow a history to what sessions see: a conversation hides those nested in it."""
         return history.alone() if self._parent else history
 
     @property
     def _is_shortened(self) -> bool:
-        """Whether the namespace is too short to give the conversation's name back."""
+        """Whether the namespace abbreviates the name, which must then be stored in the info."""
         return bool(self._parent) and conversation_names.SHORTENED in (self.namespace or "")
 
     async def claim(self, branch: str) -> Callable[[], None] | None:
@@ -114,12 +125,12 @@ class GitBackend:
         self._followers.add(follower)
 
     def conversation_name(self, folder: str) -> str:
-        return "/".join(filter(None, [self._name, conversation_names.name_of(folder)]))
+        return join_names(self._name, conversation_names.name_of(folder))
 
     async def apply_deferred_pull(self, branch: str) -> None:
-        from apeira_gitstore.sync import receiving
+        from apeira_gitstore.sync.branch_updates import apply_deferred
 
-        if await self.run(lambda history: receiving.apply_deferred(history, branch), "sessions"):
+        if await self.run(lambda history: apply_deferred(history, branch), "sessions"):
             await self.notify_sessions()
 
     async def wakeups(self) -> AsyncGenerator[None, None]:
@@ -151,6 +162,7 @@ class GitBackend:
         return await self.run(lambda history: detached_work(history, positions))
 
     async def name_detached_work(self) -> None:
+        """Create a branch for each detached head that has entries of its own."""
         from apeira_gitstore.sync.detached import create_branch_at
 
         for work in await self.detached_work():
@@ -167,10 +179,12 @@ class GitBackend:
 
         An erasure must not remove objects that a running fetch relies on.
         """
-        from apeira_gitstore.sync.sending import clear_outgoing
+        from apeira_gitstore.sync.remote_steps import clear_outgoing
 
-        while not (release := await self.run(_claim_syncing)):
+        release = await self.run(_claim_syncing)
+        while not release:
             await asyncio.sleep(0.02)
+            release = await self.run(_claim_syncing)
         _progress[self._path] = time.monotonic()
         try:
             # Git would stop at a lock that a killed writer has left since the store was opened.
@@ -191,13 +205,16 @@ class GitBackend:
         history = self._lanes.get(lane)
         # A forked process has none of its parent's threads.
         if history is None or history.repository.pid != os.getpid():
-            history = self._lanes[lane] = await self._open(lane)
+            history = await self._open(lane)
+            self._lanes[lane] = history
             history.unreadable = self._unreadable
         return history
 
     async def close(self) -> None:
         lanes, self._lanes = self._lanes, {}
-        for history in () if self._parent else lanes.values():
+        if self._parent:  # The files belong to the parent.
+            return
+        for history in lanes.values():
             if history.repository.pid == os.getpid():
                 await self._in_thread(history, lambda history: history.objects.close())
 
@@ -211,11 +228,10 @@ class GitBackend:
                 await self.open()
             return (await parent.open(lane)).within(self.namespace)
         if lane != "sessions":
-            first = await self.open()
+            sessions = await self.open()
             with disk.storage_errors(self._path):
-                return first.on(
-                    await asyncio.to_thread(shared_repository, first.path, lane), self._sign
-                )
+                repository = await asyncio.to_thread(shared_repository, sessions.path, lane)
+                return sessions.on(repository, self._sign)
         history = await asyncio.to_thread(self._connect)
         await self._in_thread(history, GitHistory.open)
         await self._in_thread(history, migrate_store)
@@ -242,7 +258,7 @@ def _run(work: Callable[[GitHistory], T], history: GitHistory) -> T:
     try:
         return work(history)
     finally:
-        history.objects.discard()  # What a preview has made must not ride with the next write.
+        history.objects.discard()  # Or the next write would store the objects of a dry run.
 
 
 def _forget(repository: Repository) -> None:

@@ -45,20 +45,17 @@ async def clone_store(
     bare: bool = False,
     interactive: bool = False,
 ) -> GitStore:
-    """Clone a repository into a new private folder, with every branch of the store or namespace."""
+    """Clone the store at `url` into a new private folder at `path`, and return it.
+
+    Every branch of the store, or of `namespace`, is created locally. `bare` leaves out the working
+    tree, and `interactive` lets Git prompt for a password.
+    """
     store = git_storage(path, namespace=namespace)
     with disk.storage_errors(store.path):
         staged = await asyncio.to_thread(_staging_folder, store.path)
         try:
-            done = await Git(None, interactive).run(
-                *DURABLY,
-                # A local clone would copy every object, those of deleted work too.
-                *("clone", "--progress", "--no-local", "--origin=origin"),
-                *(("--bare", _refspec_option(HEADS)) if bare else ()),
-                *map(_refspec_option, (PRIVATE_HEADS, ERASURES, TRASH, ACTIVE, INFO)),
-                "--config=receive.denyCurrentBranch=updateInstead",
-                *("--", os.fspath(url), str(staged)),
-            )
+            arguments = _clone_arguments(os.fspath(url), staged, bare)
+            done = await Git(None, interactive).run(*DURABLY, *arguments)
             if not done.succeeded:
                 raise SyncError(
                     "storage", f"Cannot clone: {done.reason}. Check the address and your login."
@@ -68,6 +65,16 @@ async def clone_store(
         finally:
             await asyncio.to_thread(shutil.rmtree, staged, ignore_errors=True)
     return store
+
+
+def _clone_arguments(url: str, destination: Path, bare: bool) -> list[str]:
+    # A local clone would copy every object, those of deleted work too.
+    arguments = ["clone", "--progress", "--no-local", "--origin=origin"]
+    if bare:
+        arguments += ["--bare", _refspec_option(HEADS)]
+    arguments += map(_refspec_option, (PRIVATE_HEADS, ERASURES, TRASH, ACTIVE, INFO))
+    arguments.append("--config=receive.denyCurrentBranch=updateInstead")
+    return [*arguments, "--", url, str(destination)]
 
 
 def _refspec_option(folder: str) -> str:
@@ -105,7 +112,8 @@ async def _set_up(staged: Path, namespace: str | None, url: str, interactive: bo
 
 
 async def _has_refs(git: Git, folder: str) -> bool:
-    return bool((await git.run("for-each-ref", "--count=1", tracking_ref(folder, "origin"))).output)
+    listed = await git.run("for-each-ref", "--count=1", tracking_ref(folder, "origin"))
+    return bool(listed.output)
 
 
 async def _pull(store: GitStore, interactive: bool, request: SyncRequest) -> None:
@@ -129,7 +137,8 @@ def _choose_head(history: GitHistory) -> str | None:
     if not history.ref_names.is_beside_code:
         install_pre_push(history.repository.common_dir)
     view = history.view()
-    if not (names := view.names()):
+    names = view.names()
+    if not names:
         return None
 
     def last_activity(name: str) -> int:
@@ -137,7 +146,8 @@ def _choose_head(history: GitHistory) -> str | None:
         return history.objects.commit_text(tip).author.time
 
     # The store's own conversation comes first, since that is where a plain session writes.
-    latest = max([name for name in names if "/" not in name] or names, key=last_activity)
+    top_level = [name for name in names if "/" not in name]
+    latest = max(top_level or names, key=last_activity)
     conversation, own_name = view.conversation.owner_of(latest)
     branch = latest
     with suppress(SessionError):  # It cannot be read, and the pull has said so.

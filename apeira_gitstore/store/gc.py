@@ -12,9 +12,11 @@ from apeira_gitstore.history.git_history import GitHistory, RunBlocking
 from apeira_gitstore.repo.git_process import DURABLY, Git
 
 _WINDOW = 16
-_INDEX_BYTES = 28  # For each object.
+_INDEX_BYTES_PER_OBJECT = 28
 _EXTRA_FILES = (
-    *("gc.writeCommitGraph", "repack.writeBitmaps", "pack.writeReverseIndex"),
+    "gc.writeCommitGraph",
+    "repack.writeBitmaps",
+    "pack.writeReverseIndex",
     "repack.updateServerInfo",
 )
 
@@ -31,7 +33,8 @@ async def collect(run: RunBlocking, path: Path) -> tuple[int, int]:
         settings.append(f"gc.{expiry}=never")  # Only an erasure destroys anything.
     options = [word for each in settings for word in ("-c", each)]
     # Only an aggressive run looks for deltas within a pack. It also drops those that are there.
-    mode = ["--aggressive"] if await _size_with_new_deltas(path) < 0.9 * before else []
+    is_worth_it = await _size_with_new_deltas(path) < 0.9 * before
+    mode = ["--aggressive"] if is_worth_it else []
     done = await Git(path).run(*DURABLY, *options, "gc", *mode, no_timeout=True)
     if not done.succeeded:
         is_busy = "already running" in done.errors
@@ -41,14 +44,15 @@ async def collect(run: RunBlocking, path: Path) -> tuple[int, int]:
 
 
 async def _size_with_new_deltas(path: Path) -> float:
-    """Try out what an aggressive run would leave. The trial has no name, so nothing outlives it."""
+    """Measure what an aggressive run would leave, by packing into a temporary file."""
     search = "--no-reuse-delta", f"--window={_WINDOW}", "--delta-base-offset"
     with TemporaryFile() as pack:
         command = "pack-objects", "--all", "--reflog", *search, "--stdout"
-        if not (await Git(path).run(*command, no_timeout=True, output=pack)).succeeded:
+        done = await Git(path).run(*command, no_timeout=True, output=pack)
+        if not done.succeeded:
             return inf
-        objects = int.from_bytes(os.pread(pack.fileno(), 4, 8))
-        return os.fstat(pack.fileno()).st_size + _INDEX_BYTES * objects
+        object_count = int.from_bytes(os.pread(pack.fileno(), 4, 8))  # From the pack's header.
+        return os.fstat(pack.fileno()).st_size + _INDEX_BYTES_PER_OBJECT * object_count
 
 
 def _size(top: Path) -> int:

@@ -44,7 +44,9 @@ def git_storage(
 ) -> GitStore:
     """Return the store at `path`, for `create_session`. Its first use opens or creates it.
 
-    `sign` signs each commit with the user's Git key, as the setting `apeira.sign` does.
+    `namespace` keeps the conversations under one prefix of branch names, as in a repository that
+    also holds code. `bare` creates a repository with no working tree. `sign` signs each commit
+    with the user's Git key, as the setting `apeira.sign` does.
     """
     if namespace is not None:
         check_name(namespace, "namespace")
@@ -53,13 +55,14 @@ def git_storage(
 
 
 class GitStore:
-    """A store of conversations, or one namespace of it. Made by `git_storage`.
+    """A Git repository of conversations, or one namespace of it. Get one from `git_storage`.
 
-    In a sync, `remote` defaults to the setting `apeira.remote`, else the only one, else `origin`.
-    `kept` includes deleted and abandoned work. `interactive` lets Git prompt for a password.
+    `push`, `pull` and `sync` share their options. `remote` defaults to the setting
+    `apeira.remote`, else the only remote, else `origin`. `kept` includes deleted and abandoned
+    work. `interactive` lets Git prompt for a password.
 
-    An erasure with `dry_run` only says what it would change. Given that result as `previewed`,
-    it refuses to change more.
+    With `dry_run`, a method that erases only reports what it would change. Pass that result back
+    as `previewed`, and it refuses to change anything more.
     """
 
     def __init__(self, path: Path, backend: GitBackend) -> None:
@@ -68,6 +71,7 @@ class GitStore:
 
     @property
     def namespace(self) -> str | None:
+        """The prefix of this store's branch names, or `None` for a whole repository."""
         return self.backend.namespace
 
     def conversation(self, name: str) -> Self:
@@ -88,9 +92,9 @@ class GitStore:
         """Set the title, or the given keys of the metadata. `None` removes either."""
         if not isinstance(title, str | EllipsisType | None) or not isinstance(meta, Mapping | None):
             raise SessionError("invalid_entry", "A title is text, and meta is a JSON object.")
-        changes = {"meta": json_copy(meta or {}, "meta")} | (
-            {} if title is ... else {"title": title}
-        )
+        changes = {"meta": json_copy(meta or {}, "meta")}
+        if title is not ...:
+            changes["title"] = title
         await self.backend.update_info(changes)
 
     async def conversations(
@@ -105,7 +109,7 @@ class GitStore:
         )
 
     async def names(self) -> list[str]:
-        """List the names of the same conversations, in order, without reading their entries."""
+        """List the names of this store's conversations, sorted, without reading their entries."""
         return await self.backend.run(list_names)
 
     async def search(
@@ -133,7 +137,7 @@ class GitStore:
             where = Conditions(
                 prefix,
                 Period(since, until),
-                [role] if isinstance(role, str) else list(role),
+                _as_list(role),
                 None if file is None else os.fspath(file),
                 None if project is None else project_at(Path(project).resolve()).owned_among,
             )
@@ -157,8 +161,8 @@ class GitStore:
         from apeira_gitstore.history.complete_log import complete_log
 
         await self.backend.run(GitHistory.check_is_a_store)
-        seen = self.backend.for_sessions
-        return await self.backend.run(lambda history: complete_log(seen(history).view()))
+        for_sessions = self.backend.for_sessions
+        return await self.backend.run(lambda history: complete_log(for_sessions(history).view()))
 
     async def push(
         self,
@@ -181,7 +185,11 @@ class GitStore:
     async def pull(
         self, remote: str | None = None, *, kept: bool = False, interactive: bool = False
     ) -> SyncReport:
-        """Give every branch the remote's entries, then its own."""
+        """Give every branch the remote's entries, then its own.
+
+        Where both sides have added to a branch, the local entries are rebased onto the remote's.
+        If a branch fails, the others are still pulled, and `SyncError` carries the report.
+        """
         return await self._exchange(remote, interactive, pull=True, kept=kept)
 
     async def sync(
@@ -211,7 +219,10 @@ class GitStore:
                 old = new
 
     async def anchor(self) -> str:
-        """Return digests of all entries on all branches, for a later `verify`. It holds no text."""
+        """Return an anchor: digests of all entries on all branches, without any of their text.
+
+        Keep it elsewhere, and pass it to `verify` later to prove that nothing was altered.
+        """
         from apeira_gitstore.checks import anchors
 
         await self.backend.finish_session_writes()
@@ -234,7 +245,10 @@ class GitStore:
         return await verification.verify(self.backend.run, self.path, against, signed, progress)
 
     async def scan(self, *, allow: Iterable[str] = ()) -> list[secrets.Secret]:
-        """List the credentials in the whole history, except findings allowed now or earlier."""
+        """List the credentials in the whole history, without their text.
+
+        `allow` takes ids of findings that may be pushed. They are left out from then on.
+        """
         from apeira_gitstore.checks import secrets
 
         return await self.backend.run(lambda history: secrets.scan(history, allow))
@@ -251,18 +265,18 @@ class GitStore:
     ) -> Erased:
         """Replace a text, or several, with a mark in this clone's whole history.
 
-        In their place, give findings of `scan`, or ask for the `personal` context of coding
-        agents' sessions.
+        Instead of a text, give the ids of findings of `scan`. Or set `personal`, to remove the
+        personal context from coding agents' sessions.
         """
         from apeira_gitstore.checks import secrets
         from apeira_gitstore.erasure.erase import ErasureOptions
         from apeira_gitstore.erasure.redact import redact
         from apeira_gitstore.erasure.redact_entries import redact_entries
 
-        findings = [finding] if isinstance(finding, str) else list(finding or ())
+        findings = _as_list(finding)
         if [text is not None, bool(findings), personal].count(True) != 1:
             raise SessionError("invalid_entry", "Give either a text, a finding or `personal`.")
-        texts = [text] if isinstance(text, str) else list(text or ())
+        texts = _as_list(text)
         options = ErasureOptions(dry_run, previewed, progress)
 
         def work(history: GitHistory) -> Erased:
@@ -284,16 +298,15 @@ class GitStore:
     ) -> Erased:
         """Delete branches or conversations, and the conversations inside them, for good.
 
-        This destroys the entries that no other branch has. Without `nested`, it takes just the
-        conversations that are stored under these names.
+        This destroys the entries that no other branch has. With `nested=False`, the conversations
+        inside them are kept. With `missing_ok`, a name that does not exist is no error.
         """
         from apeira_gitstore.erasure.erase import ErasureOptions
         from apeira_gitstore.erasure.purge import purge
 
         options = ErasureOptions(dry_run, previewed, progress)
-        return await self._erasing(
-            lambda h: purge(h, names, missing_ok, not nested, options), dry_run
-        )
+        work = partial(purge, names=names, missing_ok=missing_ok, nested=nested, options=options)
+        return await self._erasing(work, dry_run)
 
     async def expire(
         self,
@@ -303,7 +316,10 @@ class GitStore:
         previewed: Erased | None = None,
         progress: Progress | None = None,
     ) -> Erased:
-        """Purge the conversations that have had no new entry for so long, except those in use."""
+        """Purge the conversations whose last entry is older than `older_than`.
+
+        One that has a running turn is skipped.
+        """
         from apeira_gitstore.erasure.erase import ErasureOptions
         from apeira_gitstore.erasure.expire import expire
 
@@ -327,20 +343,25 @@ class GitStore:
         previewed: Erased | None = None,
         progress: Progress | None = None,
     ) -> Erased:
-        """Destroy this clone's old copies of an erasure's entries."""
+        """Accept an erasure that was pulled, by destroying this clone's copies of its entries."""
         from apeira_gitstore.erasure import accept, listing
         from apeira_gitstore.erasure.erase import ErasureOptions
 
         options = ErasureOptions(dry_run, previewed, progress)
-        return await self._erasing(
-            lambda h: accept.accept(h, listing.find_record(h, id), options), dry_run
-        )
+
+        def work(history: GitHistory) -> Erased:
+            return accept.accept(history, listing.find_record(history, id), options)
+
+        return await self._erasing(work, dry_run)
 
     async def restore_erasure(self, id: str) -> list[str]:
-        """Bring this clone's old copies back as branches, and return their names."""
+        """Undo an erasure: bring this clone's old copies back as branches. Return their names."""
         from apeira_gitstore.erasure import accept, listing
 
-        return await self._erasing(lambda h: accept.restore(h, listing.find_record(h, id)))
+        def work(history: GitHistory) -> list[str]:
+            return accept.restore(history, listing.find_record(history, id))
+
+        return await self._erasing(work)
 
     async def gc(self) -> tuple[int, int]:
         """Repack the store with `git gc`. Return the objects' size in bytes before and after."""
@@ -373,6 +394,10 @@ class GitStore:
             finally:
                 if not dry_run:
                     await self.backend.forget_erased()
+
+
+def _as_list(texts: str | Iterable[str] | None) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts or ())
 
 
 def _without_personal_context(mark: str) -> Edit:

@@ -13,7 +13,7 @@ from apeira_gitstore.history.ref_names import ERASURES
 from apeira_gitstore.repo.hook import install_pre_push
 from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.store.git_store import GitStore
-from apeira_gitstore.sync.fetching import fetch_erasures
+from apeira_gitstore.sync.fetch import fetch_erasures
 from apeira_gitstore.sync.remote import Remote
 
 _UNPUSHED_ERASURE = (
@@ -22,10 +22,12 @@ _UNPUSHED_ERASURE = (
 
 
 async def install_hook(store: GitStore) -> None:
+    """Install the `pre-push` hook, or raise if the user has hooks of their own."""
+
     def work(history: GitHistory) -> None:
         repository = history.repository
-        is_elsewhere = repository.settings.get("core", "hooksPath")
-        if is_elsewhere or not install_pre_push(repository.common_dir):
+        hooks_path = repository.settings.get("core", "hooksPath")
+        if hooks_path or not install_pre_push(repository.common_dir):
             raise SessionError(
                 "exists",
                 "There is a pre-push hook already, or core.hooksPath is set. "
@@ -42,18 +44,17 @@ async def check_push(store: GitStore, remote: str | None, lines: Iterable[bytes]
         return
     # A clone that uses only plain Git hears of erasures in no other way.
     with suppress(SessionError):
-        await fetch_erasures(
-            await store.backend.run(partial(Remote.find, name=remote, interactive=False))
-        )
+        found = await store.backend.run(partial(Remote.find, name=remote, interactive=False))
+        await fetch_erasures(found)
 
     def work(history: GitHistory) -> None:
         # Tracking refs prove nothing here: no branch was fetched, and the URL may be a new one.
         check = PushCheck(history, remote or "")
         for new, old in pushed:
-            replaced = old and history.has_commit(old) and history.objects.peel(old)
+            replaced = history.objects.peel(old) if old and history.has_commit(old) else None
             if old and not replaced and _has_unpublished_redaction(history, new):
                 raise SessionError("conflict", _UNPUSHED_ERASURE)
-            if refusal := check.objection(new, replaced or None):
+            if refusal := check.objection(new, replaced):
                 raise SessionError("conflict", refusal)
 
     await store.backend.run(work)
@@ -62,13 +63,19 @@ async def check_push(store: GitStore, remote: str | None, lines: Iterable[bytes]
 def _conversations_among(history: GitHistory, lines: list[bytes]) -> list[tuple[Oid, Oid | None]]:
     """Parse the hook's input into each commit or tag to check, with the one it replaces."""
     found = []
-    for new, ref, old in (line.split()[-3:] for line in lines):
-        tip = history.objects.peel(new) if new.strip(b"0") else None
+    for line in lines:
+        new, ref, old = line.split()[-3:]
+        tip = None if _is_null(new) else history.objects.peel(new)
         if tip and (history.is_ours(tip) or ref.startswith(b"refs/notes/")):
             if ref.startswith(ERASURES.encode()):
                 raise SessionError("conflict", _UNPUSHED_ERASURE)
-            found.append((new, old if old.strip(b"0") else None))
+            found.append((new, None if _is_null(old) else old))
     return found
+
+
+def _is_null(oid: Oid) -> bool:
+    """Whether an id is all zeros, which is how Git says that a ref does not exist."""
+    return not oid.strip(b"0")
 
 
 def _has_unpublished_redaction(history: GitHistory, new: Oid) -> bool:
@@ -77,7 +84,9 @@ def _has_unpublished_redaction(history: GitHistory, new: Oid) -> bool:
     Force-pushed without its record, it would look to other clones like a conflicting edit.
     """
     records = in_force(history.erasures.own())
-    marks = [e.mark.encode() for e in records if not history.erasures.is_published(e.id)]
+    marks = [each.mark.encode() for each in records if not history.erasures.is_published(each.id)]
     tip = history.objects.peel(new)
-    versions = versions_in(history, oldest_first(history, [tip]) if marks and tip else ())
+    if not (marks and tip):
+        return False
+    versions = versions_in(history, oldest_first(history, [tip]))
     return any(mark in each.content for each in versions for mark in marks)

@@ -55,23 +55,29 @@ async def exchange(
 async def status(
     backend: GitBackend, name: str | None, interactive: bool, fetch: bool
 ) -> SyncReport:
-    if name is None and not await backend.run(lambda h: h.settings.remote_names()):
-        branches = await backend.run(lambda h: branch_reports(h, Snapshot(h, None), ()))
+    """Compare this clone with a remote, or list the branches if there is no remote."""
+    if name is None and not await backend.run(lambda history: history.settings.remote_names()):
+        branches = await backend.run(
+            lambda history: branch_reports(history, Snapshot(history, None), ())
+        )
         return SyncReport(None, branches, await _detached(backend))
     remote = await backend.run(partial(Remote.find, name=name, interactive=interactive))
-    exchange = Exchange(backend.run, (await backend.open()).ref_names, remote, SyncRequest())
+    names = (await backend.open()).ref_names
+    exchange = Exchange(backend.run, names, remote, SyncRequest())
     if fetch:
         async with backend.exclusively():
             await exchange.fetch()
-    return replace(await backend.run(exchange.report), detached=await _detached(backend))
+    report = await backend.run(exchange.report)
+    return replace(report, detached=await _detached(backend))
 
 
 def _accept_if_opted_in(history: GitHistory, remote: str) -> None:
-    if history.settings.is_true("apeira", "acceptErasures"):
-        for each in open_erasures(history, remote, (), looks_at_all=True, notes=True):
+    if not history.settings.is_true("apeira", "acceptErasures"):
+        return
+    for erasure in open_erasures(history, remote, (), search_all=True, save_notes=True):
+        if erasure.state == "received":
             with suppress(SessionError):  # It stays in the report, and the next sync tries again.
-                if each.state == "received":
-                    _accept_unless_more_would_go(history, find_record(history, each.id))
+                _accept_unless_more_would_go(history, find_record(history, erasure.id))
 
 
 def _accept_unless_more_would_go(history: GitHistory, record: ErasureRecord) -> None:

@@ -13,7 +13,7 @@ from apeira_gitstore.repo.watcher import Watcher
 
 @dataclass(frozen=True, slots=True)
 class RefChange:
-    """A move of a branch or the head.
+    """A move of a branch or the head, as `GitStore.watch` yields it.
 
     `old` and `new` are commits, and `None` where there was or is no such branch.
     For the head, `ref` is the branch that it is on now, and `None` when it is detached.
@@ -26,6 +26,8 @@ class RefChange:
 
 
 class Snapshot(NamedTuple):
+    """The branches' tips and the head at one moment."""
+
     branches: dict[str, str]
     head_ref: str | None
     head_commit: str | None
@@ -35,13 +37,15 @@ class Snapshot(NamedTuple):
         tips = history.tips_under(history.ref_names.branches)
         branches = {name: tip.decode() for name, tip in tips.items() if history.is_ours(tip)}
         conversation = history.conversation()
-        if (name := conversation.checked_out()) is not None:
+        name = conversation.checked_out()
+        if name is not None:
             return cls(branches, name if name in branches else None, branches.get(name))
         commit = conversation.refs.commit(history.ref_names.head)
         return cls(branches, None, commit.decode() if commit else None)
 
     def changes_since(self, old: "Snapshot") -> Iterator[RefChange]:
-        for name in sorted({name for name, _ in old.branches.items() ^ self.branches.items()}):
+        differing = old.branches.items() ^ self.branches.items()
+        for name in sorted({name for name, _ in differing}):
             yield RefChange("branch", name, old.branches.get(name), self.branches.get(name))
         if (self.head_ref or self.head_commit) != (old.head_ref or old.head_commit):
             yield RefChange("head", self.head_ref, old.head_commit, self.head_commit)
@@ -49,11 +53,13 @@ class Snapshot(NamedTuple):
 
 async def wakeups(watcher: Watcher) -> AsyncGenerator[None, None]:
     """Yield at once, then after each notification. Those during the caller's work count as one."""
-    loop, woken = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    woken = asyncio.Event()
     failures: list[Exception] = []
 
     def listener(error: Exception | None) -> None:
-        failures.extend(filter(None, [error]))
+        if error is not None:
+            failures.append(error)
         with suppress(RuntimeError):  # The loop was closed without closing this generator.
             loop.call_soon_threadsafe(woken.set)
 

@@ -1,4 +1,7 @@
-"""Pushing many refs in batches that a slow host can finish, and that a refusing one is not sent."""
+"""Pushing many refs in batches, sized so that a slow host finishes each in time.
+
+If the host refuses a whole batch, smaller pushes find out which refs it objects to.
+"""
 
 import random
 import time
@@ -23,35 +26,36 @@ class Batches:
         self._send = send
         self._size = _FIRST_BATCH
         self._splits_left = _MOST_SPLITS
-        self._refuses_all: str | None = None  # The host's reason.
+        self._blanket_refusal: str | None = None  # The host's reason, once it refuses every ref.
 
     async def push(self, updates: Sequence[Update]) -> Refused:
         refused: Refused = {}
-        while updates and not self._refuses_all:
+        while updates and not self._blanket_refusal:
             batch, updates = updates[: self._size], updates[self._size :]
             began = time.monotonic()
             reasons = await self._send(batch)
             if _is_refused_whole(reasons):
-                reasons = await self._sort_out(batch, reasons)
+                reasons = await self._find_refused(batch, reasons)
             elif updates:
-                # A host may run a silent hook for each ref, and a silent `git` is ended.
+                # A host may run a hook for each ref, and `git` times out if it is silent too long.
                 seconds_each = (time.monotonic() - began) / len(batch)
                 self._size = max(1, int(git_process.SILENCE_SECONDS / 2 / seconds_each))
             refused |= reasons
-        return refused | {each.ref: str(self._refuses_all) for each in updates}
+        return refused | {each.ref: str(self._blanket_refusal) for each in updates}
 
-    async def _sort_out(self, batch: Sequence[Update], reasons: Refused) -> Refused:
+    async def _find_refused(self, batch: Sequence[Update], reasons: Refused) -> Refused:
         """Find the refs that a host objects to: all, if it refuses a few picked at random."""
         if len(batch) == 1:
             return reasons
-        rest, refused = random.sample(batch, len(batch)), Refused()
+        rest = random.sample(batch, len(batch))
+        refused: Refused = {}
         while rest and len(refused) < _PROBES:
             reason = await self._send([rest.pop()])
             if not reason:
                 return refused | await self._bisect(rest)
             refused |= reason
         if rest:
-            self._refuses_all = next(iter(refused.values()))
+            self._blanket_refusal = next(iter(refused.values()))
         return reasons | refused
 
     async def _bisect(self, batch: Sequence[Update]) -> Refused:

@@ -1,4 +1,4 @@
-"""What a sync should do with one ref: a pure function of ours, theirs and the last agreed."""
+"""What a sync should do with one ref: a pure function of our tip, theirs and the last synced."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -21,13 +21,13 @@ class RefState:
     """A ref's tip here and on the remote, and the remote's tip when it was last pulled or pushed.
 
     `left_here` and `left_there` are the deletions and renames that each side has on record for the
-    name. `was_pulled_over` says that a pull from another remote has reordered the agreed entries.
+    name. `was_pulled_over` says that a pull from another remote has reordered the synced entries.
     `is_remnant` says that theirs is what a purge of ours has left of an earlier branch.
     """
 
     ours: Oid | None = None
     theirs: Oid | None = None
-    agreed: Oid | None = None
+    synced_tip: Oid | None = None
     left_here: tuple[Departure, ...] = ()
     left_there: tuple[Departure, ...] = ()
     was_pulled_over: bool = False
@@ -35,6 +35,8 @@ class RefState:
 
 
 class Verdict(Enum):
+    """How the two sides of a ref differ. "Here" is this clone, and "there" is the remote."""
+
     IN_STEP = auto()
     REMOVED_HERE = auto()  # Deleted or renamed here: the remote follows.
     REMOVED_THERE = auto()  # Deleted or renamed by another clone: this one follows.
@@ -57,15 +59,18 @@ class Decision(NamedTuple):
 
 
 def decide(state: RefState, graph: Graph) -> Decision:
-    ours, theirs, agreed = state.ours, state.theirs, state.agreed
+    """Classify a ref, by the first of five cases that applies."""
+    ours = state.ours
+    theirs = state.theirs
+    synced_tip = state.synced_tip
     # 1. The sides are the same.
     if ours == theirs:
         return Decision(Verdict.IN_STEP)
 
-    # 2. One side has deleted or renamed the agreed branch. A rename takes along what the other
+    # 2. One side has deleted or renamed the synced branch. A rename takes along what the other
     #    side has added, but a deletion holds only if that has added nothing.
-    here = _departure(state.left_here, ours, agreed, graph)
-    there = _departure(state.left_there, theirs, agreed, graph)
+    here = _departure(state.left_here, ours, synced_tip, graph)
+    there = _departure(state.left_there, theirs, synced_tip, graph)
     if here and theirs and not there:
         if here.new_ref or graph.has_all_entries(here.tip, of=theirs):
             return Decision(Verdict.REMOVED_HERE, here.new_ref)
@@ -76,10 +81,10 @@ def decide(state: RefState, graph: Graph) -> Decision:
         return Decision(Verdict.NAME_REUSED if theirs else Verdict.KEPT_HERE)
 
     # 3. Only one side has the ref. If the other had all of it, that side removed it on purpose.
-    had = None if here and there else agreed
+    base = None if here and there else synced_tip
     if ours is None or theirs is None:
         tip = ours or theirs
-        was_removed = had and tip and graph.has_all_entries(had, of=tip)
+        was_removed = base and tip and graph.has_all_entries(base, of=tip)
         if ours:
             return Decision(Verdict.GONE if was_removed else Verdict.AHEAD)
         return Decision(Verdict.DROPPED if was_removed else Verdict.BEHIND)
@@ -94,19 +99,19 @@ def decide(state: RefState, graph: Graph) -> Decision:
     if (here and there) or state.is_remnant:
         return Decision(Verdict.NAME_REUSED)
     is_reordered = (
-        agreed
-        and graph.contains(theirs, agreed)
-        and not graph.contains(ours, agreed)
+        synced_tip
+        and graph.contains(theirs, synced_tip)
+        and not graph.contains(ours, synced_tip)
         and not state.was_pulled_over
-        and graph.has_all_entries(ours, of=agreed)
+        and graph.has_all_entries(ours, of=synced_tip)
     )
     return Decision(Verdict.REORDERED if is_reordered else Verdict.DIVERGED)
 
 
 def _departure(
-    records: tuple[Departure, ...], tip: Oid | None, agreed: Oid | None, graph: Graph
+    records: tuple[Departure, ...], tip: Oid | None, synced_tip: Oid | None, graph: Graph
 ) -> Departure | None:
-    """Find how the agreed branch left one side, unless that side's `tip` still is that branch."""
-    if agreed is None or not records or (tip and graph.contains(tip, agreed)):
+    """Find the deletion or rename of the synced branch, unless `tip` still is that branch."""
+    if synced_tip is None or not records or (tip and graph.contains(tip, synced_tip)):
         return None
-    return next((each for each in records if graph.has_all_entries(each.tip, of=agreed)), None)
+    return next((each for each in records if graph.has_all_entries(each.tip, of=synced_tip)), None)

@@ -42,7 +42,7 @@ def detached_work(history: GitHistory, sessions: Iterable[Position | None]) -> l
     nested = map(history.within, history.conversation().nested_with_detached_heads())
     heads += ((inner, inner.view().head()) for inner in nested)
     found = {tip.key: DetachedWork(owner, tip) for owner, tip in heads if isinstance(tip, Node)}
-    return [work for work in found.values() if _has_entries_of_its_own(*work)]
+    return [work for work in found.values() if _has_entries_of_its_own(work.history, work.tip)]
 
 
 def _is_only_visited(history: GitHistory, tip: Node) -> bool:
@@ -56,7 +56,8 @@ def _has_entries_of_its_own(history: GitHistory, tip: Node) -> bool:
     non_events = (
         node for node in tip.ancestry() if not all(each.is_event for each in node.records)
     )
-    if (last := next(non_events, None)) is None:
+    last = next(non_events, None)
+    if last is None:
         return False
     commit = oid_of(last if last.key else tip)
     return not any(

@@ -18,10 +18,13 @@ from apeira_gitstore.repo.objects import Oid
 
 def split_off_our_import(history: GitHistory, branch: str, theirs: Oid) -> str | None:
     """Move our side to a new branch, which is returned, and take theirs. `None` if they combine."""
-    ref_names, reader = history.ref_names, history.reader
+    ref_names = history.ref_names
+    reader = history.reader
     ours = history.snapshot().commit(ref_names.branches + branch)
-    first = ours and _first_diverging_node(history, branch, ours, theirs)
-    if not (ours and first):
+    if not ours:
+        return None
+    first = _first_diverging_node(history, branch, ours, theirs)
+    if not first:
         return None
 
     def plan(transaction: Transaction) -> str:
@@ -29,18 +32,18 @@ def split_off_our_import(history: GitHistory, branch: str, theirs: Oid) -> str |
         if not is_free or transaction.before.commit(ref_names.branches + branch) != ours:
             raise SessionError("busy", "The branch is busy. Sync again afterwards.")
         conversation, own_name = history.conversation(transaction.before).owner_of(branch)
-        tip, taken = reader.load(ours), conversation.branches()
+        tip = reader.load(ours)
+        taken = conversation.branches()
         base = side_branch_name(_own_id(first))
         names = chain([base], (f"{base}-{number}" for number in count(2)))
         name = next(each for each in names if each not in taken or _has_all(taken[each], tip))
-        # The conversation goes on from the line that was written last.
-        is_latest = _last_time(tip) > _last_time(reader.load(theirs))
+        # The side that was written last becomes the active branch.
+        is_ours_later = _last_time(tip) > _last_time(reader.load(theirs))
         moved = {name: taken.get(name, tip), own_name: reader.load(theirs)}
         inner = history.within(conversation.namespace)
         transaction.set(ref_names.replaced + ours.decode(), ours)
-        stage_change(
-            inner, transaction, Change("pull", moved, new_head=name if is_latest else None)
-        )
+        change = Change("pull", moved, new_head=name if is_ours_later else None)
+        stage_change(inner, transaction, change)
         return branch.removesuffix(own_name) + name
 
     return history.transact(plan)
@@ -57,14 +60,16 @@ def _first_diverging_node(history: GitHistory, branch: str, ours: Oid, theirs: O
         return None
     here = _imported_in(history, branch, ours, only_ours)
     there = _imported_in(history, branch, theirs, only_theirs)
-    own = [node for id, node in here.items() if id not in there]
-    return own[-1] if own and there.keys() - here.keys() else None
+    only_here = [node for id, node in here.items() if id not in there]
+    only_there = there.keys() - here.keys()
+    return only_here[-1] if only_here and only_there else None
 
 
 def _imported_in(history: GitHistory, branch: str, tip: Oid, commits: set[Oid]) -> dict[str, Node]:
     """Map the ids of the entries that `commits` imported to their nodes, newest first."""
     nodes = history.reader.load(tip).ancestry()
-    sources = history.conversation().owner_of(branch)[0].import_marks
+    conversation, _ = history.conversation().owner_of(branch)
+    sources = conversation.import_marks
     return {
         record.id: node
         for node in takewhile(lambda node: not node.key or node.key.encode() in commits, nodes)
@@ -74,8 +79,8 @@ def _imported_in(history: GitHistory, branch: str, tip: Oid, commits: set[Oid]) 
 
 
 def _has_all(other: Node, tip: Node) -> bool:
-    ours, theirs = ({each.origin for each in node.all_records()} for node in (tip, other))
-    return ours <= theirs
+    wanted = {each.origin for each in tip.all_records()}
+    return wanted <= {each.origin for each in other.all_records()}
 
 
 def _own_id(node: Node) -> str:

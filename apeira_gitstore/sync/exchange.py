@@ -16,12 +16,12 @@ from apeira_gitstore.history.ref_names import DEFAULT_BRANCH, RefNames, branch_n
 from apeira_gitstore.history.transaction import Transaction
 from apeira_gitstore.reports import BranchReport, Erasure, SyncReport
 from apeira_gitstore.sync import steps
-from apeira_gitstore.sync.fetching import fetch
+from apeira_gitstore.sync.fetch import fetch
 from apeira_gitstore.sync.local_steps import LocalSteps
 from apeira_gitstore.sync.outcomes import Outcome, branch_reports, info_reports
 from apeira_gitstore.sync.plan import Plan, SyncRequest, plan_sync
 from apeira_gitstore.sync.remote import Remote
-from apeira_gitstore.sync.sending import Sender
+from apeira_gitstore.sync.remote_steps import Sender
 from apeira_gitstore.sync.shared_refs import kept_states, record_states
 from apeira_gitstore.sync.snapshot import Snapshot
 
@@ -39,15 +39,19 @@ class Exchange:
         self, run: RunBlocking, names: RefNames, remote: Remote, request: SyncRequest
     ) -> None:
         self.outcomes: list[Outcome] = []
-        self._run, self._names, self._remote, self._request = run, names, remote, request
+        self._run = run
+        self._names = names
+        self._remote = remote
+        self._request = request
         self._snapshot: Snapshot | None = None
-        self._erasures = PendingErasures(names, remote.name, {}, Outgoing(), False)
-        self._news: set[str] = set()  # Erasures that this exchange has sent or received.
-        self._notices: dict[str, None] = {}
+        self._erasures = PendingErasures(names, remote.name, {}, Outgoing(), is_pushing=False)
+        self._exchanged_erasures: set[str] = set()  # The ids of those sent or received.
+        self._notices: dict[str, None] = {}  # An ordered set.
 
     async def fetch(self) -> None:
-        fetching = fetch(self._run, self._remote, self._names, self._request)
-        self._snapshot, self._erasures = await fetching
+        self._snapshot, self._erasures = await fetch(
+            self._run, self._remote, self._names, self._request
+        )
         for name in sorted(self._erasures.spared):
             self._notices[f"{name} is in use on the remote, so it has not expired."] = None
 
@@ -93,29 +97,35 @@ class Exchange:
             await sender.take(plan.remote)
         outcomes = local.outcomes + sender.outcomes
         self.outcomes += outcomes
-        self._news |= self._erasures.sent
+        self._exchanged_erasures |= self._erasures.sent
         if self._erasures.has_sent_a_record:
             self._notices[self._remote.copies_notice()] = None
         for name in sender.emptied:
             self._notices[_EMPTIED.format(name)] = None
         touched = {ref for step in (*plan.local, *plan.remote) for ref in step.refs}
-        await self._run(partial(_settle, snapshot, touched | {each.ref for each in outcomes}))
+        touched.update(each.ref for each in outcomes)
+        await self._run(partial(_update_snapshot, snapshot, touched))
         # Only another fetch shows that the remote is rid of what was erased.
         return not (
-            sender.has_lost_a_race or local.has_made_way or self._erasures.has_sent_a_rewrite
+            sender.has_lost_a_race
+            or local.has_displaced_a_conversation
+            or self._erasures.has_sent_a_rewrite
         )
 
     def _take_in_erasures(self, history: GitHistory) -> Snapshot:
         """Apply the remote's erasures and any migration, which the plan must start from."""
         assert self._snapshot
         published = self._erasures.published
-        differing = [(e.ours, e.theirs) for e in self._snapshot.unsettled.values() if e.ours]
-        news, changed = apply_erasures(history, self._remote.name, published, differing)
-        self._news |= news
-        for name in (each for each in branch_names(changed) if each.startswith(self._names.folder)):
-            self.outcomes.append(Outcome(self._names.heads + name, "pulled", change="erased"))
-        synced = self._snapshot.last_synced.file
-        if migrations.migrate_remote(history, self._remote.name, synced) or news:
+        states = self._snapshot.unsettled.values()
+        differing = [(state.ours, state.theirs) for state in states if state.ours]
+        received, changed = apply_erasures(history, self._remote.name, published, differing)
+        self._exchanged_erasures |= received
+        for name in branch_names(changed):
+            if name.startswith(self._names.folder):
+                self.outcomes.append(Outcome(self._names.heads + name, "pulled", change="erased"))
+        sync_state = self._snapshot.last_synced.file
+        has_migrated = migrations.migrate_remote(history, self._remote.name, sync_state)
+        if has_migrated or received:
             self._snapshot = Snapshot(history, self._remote, self._erasures.remnants(history))
         return self._snapshot
 
@@ -126,7 +136,7 @@ class Exchange:
         shared = record_states(history, remote, self._erasures.records_to_send(history))
         if self._request.kept:
             shared |= kept_states(history, remote)
-        snapshot.save_agreements()
+        snapshot.save_last_synced()
         plan = plan_sync(snapshot.differences(shared), history.reader, self._request)
         local = LocalSteps(history, snapshot.last_synced)
         local.take(plan.local)
@@ -134,15 +144,17 @@ class Exchange:
         return plan, local
 
     def _record_checkout(self, history: GitHistory) -> None:
-        """Make the checked-out branch the store's own active one, if it has changed since last.
+        """Record the checked-out branch as the active one, if it has changed since the last push.
 
-        Outside a namespace the head is Git's, which moves with no word to Apeira.
+        Outside a namespace the head is Git's HEAD, which `git switch` moves behind our back.
         """
         if self._names.namespace or self._names.is_beside_code:
             return
         synced = history.sync_state.of(self._remote.name, self._remote.url)
-        key, branch = self._names.digest("HEAD"), history.conversation().head()
-        noted = synced.read().get(key, [self._names.digest(DEFAULT_BRANCH)])[0]
+        key = self._names.digest("HEAD")
+        branch = history.conversation().head()
+        default = [self._names.digest(DEFAULT_BRANCH)]
+        noted = synced.read().get(key, default)[0]
         if not isinstance(branch, str) or "/" in branch or self._names.digest(branch) == noted:
             return
 
@@ -156,23 +168,27 @@ class Exchange:
         # A namespace may live in someone's code repository, whose settings are theirs.
         if self._names.namespace or self._names.is_beside_code:
             return None
-        now, tracking = history.snapshot(), self._names.tracking(self._remote.name)
+        now = history.snapshot()
+        tracking = self._names.tracking(self._remote.name)
         head = history.conversation(now).checked_out()
         if not head or not now.value(tracking + head):
             return None
         upstream = history.settings.get("branch", head, "merge")
-        return None if upstream and now.value(tracking + parse_ref(upstream).name) else head
+        if upstream and now.value(tracking + parse_ref(upstream).name):
+            return None
+        return head
 
     def _erasure_reports(self, history: GitHistory) -> tuple[Erasure, ...]:
-        """List the erasures that this exchange sent or found undone, or that need attention."""
+        """List the erasures that this sync sent or received, or that need attention."""
         pending = set[str]().union(*self._erasures.unpushed().values())
-        remaining, request = self._erasures.remaining, self._request
+        remaining = self._erasures.remaining
+        unfinished = {id for id, branches in remaining.items() if branches}
         found = open_erasures(
             history,
             self._remote.name,
-            self._news | pending | {id for id, branches in remaining.items() if branches},
-            looks_at_all=not self._names.namespace,
-            notes=request.pull or request.push,
+            self._exchanged_erasures | pending | unfinished,
+            search_all=not self._names.namespace,
+            save_notes=self._request.pull or self._request.push,
         )
         return tuple(
             replace(
@@ -184,8 +200,8 @@ class Exchange:
         )
 
 
-def _settle(snapshot: Snapshot, refs: set[str], history: GitHistory) -> None:
-    """Bring a snapshot up to date with the steps, and note the tips that are now agreed."""
+def _update_snapshot(snapshot: Snapshot, refs: set[str], history: GitHistory) -> None:
+    """Read again the refs that the steps touched, and record their tips as synced."""
     if refs:
         snapshot.read_again(refs)
-        snapshot.save_agreements()
+        snapshot.save_last_synced()

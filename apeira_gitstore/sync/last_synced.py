@@ -14,8 +14,10 @@ class LastSyncedTips:
     """Reads and writes the tips by the branches' local refs. With no remote, there are none."""
 
     def __init__(self, history: GitHistory, remote: Remote | None) -> None:
-        self._history, self._heads = history, history.ref_names.heads
-        self.file = history.sync_state.of(*(remote.name, remote.url) if remote else ("", ""))
+        self._history = history
+        self._heads = history.ref_names.heads
+        name, url = (remote.name, remote.url) if remote else ("", "")
+        self.file = history.sync_state.of(name, url)
 
     def get(self, ref: str) -> Oid | None:
         tip = self.file.read().get(self._key(ref))
@@ -23,14 +25,15 @@ class LastSyncedTips:
 
     def confirmed(self, tips: Mapping[str, Oid]) -> dict[str, Oid]:
         """Select the branches that were last synced at these tips."""
-        noted, heads, key = self.file.read(), self._heads, self._key
+        noted = self.file.read()
         return {
             ref: tip
             for ref, tip in tips.items()
-            if ref.startswith(heads) and noted.get(key(ref)) == tip.decode()
+            if ref.startswith(self._heads) and noted.get(self._key(ref)) == tip.decode()
         }
 
     def with_any_remote(self, ref: str) -> list[Oid]:
+        """List a branch's last synced tips, with every remote that this clone has had."""
         key = self._key(ref)
         return [str(each[key]).encode() for each in self._of_all_remotes if key in each]
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import count
+from itertools import chain, count
 
 from apeira import SessionError
 from apeira.backend import Change, check_name, disk, fold_case
@@ -23,14 +23,15 @@ from apeira_gitstore.history.renames import (
 from apeira_gitstore.history.replay import rebase_onto
 from apeira_gitstore.history.transaction import Transaction
 from apeira_gitstore.repo.objects import Oid
+from apeira_gitstore.repo.ref_snapshot import RefSnapshot
 from apeira_gitstore.repo.refs import RefMoved
 from apeira_gitstore.sync import steps
+from apeira_gitstore.sync.branch_updates import receive, stage_pull
 from apeira_gitstore.sync.diverged_imports import split_off_our_import
 from apeira_gitstore.sync.last_synced import LastSyncedTips
 from apeira_gitstore.sync.outcomes import Outcome, moved
-from apeira_gitstore.sync.receiving import receive, stage_receipt
 
-_NEW_AT_ONCE = 32  # Each branch's claim holds a descriptor.
+_NEW_AT_ONCE = 32  # Each branch's claim holds a file descriptor.
 
 
 class LocalSteps:
@@ -44,13 +45,18 @@ class LocalSteps:
         self.outcomes: list[Outcome] = []
         self.deferred: dict[str, Oid] = {}
         self.side_branches: list[str] = []
-        self.has_made_way = False  # If so, another plan is due.
-        self._history, self._last_synced = history, last_synced
+        self.has_displaced_a_conversation = False  # If so, the sync must plan again.
+        self._history = history
+        self._last_synced = last_synced
 
     def take(self, planned: Sequence[steps.LocalStep]) -> None:
-        history, failed, adopted = self._history, dict[str, SessionError](), dict[str, Oid]()
+        history = self._history
+        failed: dict[str, SessionError] = {}
+        adopted: dict[str, Oid] = {}
         taken = self._take_new_conversations(planned)
-        for step in (each for each in planned if taken.isdisjoint(each.refs)):
+        for step in planned:
+            if not taken.isdisjoint(step.refs):
+                continue
             error = next((failed[ref] for ref in step.refs if ref in failed), None)
             if isinstance(step, steps.Adopt):
                 adopted[step.ref] = step.tip
@@ -71,11 +77,15 @@ class LocalSteps:
 
         If a batch fails, its steps are left to be taken one by one.
         """
-        history, taken = self._history, set[str]()
-        new = _receipts_of_new_conversations(history, planned)
-        preload(history, [each.tip for own in new for each in own if not each.ref.startswith(INFO)])
-        for start in range(0, len(new) if new[1:] else 0, _NEW_AT_ONCE):
-            batch = [each for own in new[start : start + _NEW_AT_ONCE] for each in own]
+        history = self._history
+        taken: set[str] = set()
+        conversations = _steps_of_new_conversations(history, planned)
+        receives = chain.from_iterable(conversations)
+        preload(history, [step.tip for step in receives if not step.ref.startswith(INFO)])
+        if len(conversations) < 2:
+            return taken
+        for start in range(0, len(conversations), _NEW_AT_ONCE):
+            batch = list(chain.from_iterable(conversations[start : start + _NEW_AT_ONCE]))
             history.reader.refresh()
             with suppress(SessionError, RefMoved), disk.storage_errors(history.path):
                 with Transaction(history.repository) as transaction:
@@ -89,15 +99,16 @@ class LocalSteps:
                     self.outcomes += moved(history, step.ref, "pulled", None, step.tip)
         return taken
 
-    def _stage_new(self, transaction: Transaction, receipts: list[steps.Receive]) -> None:
-        for step in receipts:
+    def _stage_new(self, transaction: Transaction, batch: list[steps.Receive]) -> None:
+        for step in batch:
             if transaction.before.value(step.ref):
                 raise RefMoved
             if step.ref.startswith(INFO):
                 transaction.set(step.ref, step.tip)
                 continue
             name = self._name(step.ref)
-            if stage_receipt(self._history, transaction, name, step.tip, False).is_deferred:
+            received = stage_pull(self._history, transaction, name, step.tip, keep_order=False)
+            if received.is_deferred:
                 raise _busy()
 
     def _take(self, step: steps.LocalStep) -> list[Outcome]:
@@ -113,8 +124,8 @@ class LocalSteps:
             case steps.Displace():
                 transact(partial(self._stage_displacement, step=step))
                 return [Outcome(step.ref, change="displaced", new_ref=step.new_ref)]
-            case steps.MakeWay():
-                return self._make_way(parse_ref(step.ref).namespace)
+            case steps.DisplaceConversation():
+                return self._displace_conversation(parse_ref(step.ref).namespace)
             case steps.Merge():
                 transact(partial(self._stage_merge, step=step))
                 return _renamed({step.ref: step.new_ref})
@@ -146,7 +157,8 @@ class LocalSteps:
         stage_change(self._history, transaction, change)
         self._last_synced.stage(transaction, {step.ref: None})
 
-    def _make_way(self, namespace: str) -> list[Outcome]:
+    def _displace_conversation(self, namespace: str) -> list[Outcome]:
+        """Rename our conversation to `NAME-2` or the like, since the remote's has its name."""
         history = self._history
         scope = history.conversation()
         if namespace == scope.namespace:
@@ -154,20 +166,24 @@ class LocalSteps:
                 "conflict", "The remote has another conversation of this name. Rename this one."
             )
         old = scope.at(namespace)
-        name, branches = relative_name(history.ref_names, old.name), old.branch_names
+        name = relative_name(history.ref_names, old.name)
+        branches = old.branch_names
         for number in count(2):
-            new = scope.at(history.find_namespace(new_name := f"{name}-{number}"))
+            new_name = f"{name}-{number}"
+            new = scope.at(history.find_namespace(new_name))
             if not any(each.listed_names for each in new.with_nested()):
                 break
         rename_conversation(history, name, new_name)
-        self.has_made_way = True
+        self.has_displaced_a_conversation = True
         before, after = old.ref_names.branches, new.ref_names.branches
-        return [Outcome(before + e, change="displaced", new_ref=after + e) for e in branches]
+        return [
+            Outcome(before + each, change="displaced", new_ref=after + each) for each in branches
+        ]
 
     def _stage_merge(self, transaction: Transaction, step: steps.Merge) -> None:
         tip = self._claimed_tip(transaction, step.ref)
         self._claimed_tip(transaction, step.new_ref)
-        stage_receipt(self._history, transaction, self._name(step.new_ref), tip, keep_order=True)
+        stage_pull(self._history, transaction, self._name(step.new_ref), tip, keep_order=True)
         if transaction.before.value("HEAD") == step.ref:
             transaction.set("HEAD", step.new_ref)
         change = Change("delete", {self._name(step.ref): None})
@@ -184,17 +200,20 @@ class LocalSteps:
         for ref, new_ref in step.branches.items():
             renamed = {self._name(new_ref): history.reader.load(tips[ref]), self._name(ref): None}
             stage_log_entries(history, transaction, Change("rename", renamed))
-        agreed = {new_ref: step.agreed.get(new_ref) for new_ref in step.branches.values()}
-        self._last_synced.stage(transaction, dict.fromkeys(step.branches) | agreed)
+        synced_tips = {new_ref: step.synced_tips.get(new_ref) for new_ref in step.branches.values()}
+        self._last_synced.stage(transaction, dict.fromkeys(step.branches) | synced_tips)
 
     def _receive_branch(self, step: steps.Receive) -> list[Outcome]:
-        history, name = self._history, self._name(step.ref)
-        if not step.keep_order and (side := split_off_our_import(history, name, step.tip)):
-            self.side_branches.append(side_ref := history.ref_names.branches + side)
+        history = self._history
+        name = self._name(step.ref)
+        side_branch = None if step.keep_order else split_off_our_import(history, name, step.tip)
+        if side_branch:
+            side_ref = history.ref_names.branches + side_branch
+            self.side_branches.append(side_ref)
             return [Outcome(step.ref, "pulled", change="split", new_ref=side_ref)]
         before, after, is_deferred = receive(history, name, step.tip, keep_order=step.keep_order)
-        if step.agrees_on:
-            self._last_synced.update({step.agrees_on: step.tip})
+        if step.synced_ref:
+            self._last_synced.update({step.synced_ref: step.tip})
         if is_deferred:
             self.deferred[step.ref] = after
         if before == after:
@@ -202,7 +221,7 @@ class LocalSteps:
         return moved(history, step.ref, "deferred" if is_deferred else "pulled", before, after)
 
     def _receive_info(self, step: steps.Receive) -> list[Outcome]:
-        """Put the remote's changes before ours, so that of two to one key the later sync wins."""
+        """Rebase our info onto the remote's. If both changed a key, the later sync wins."""
         history = self._history.within(parse_ref(step.ref).namespace)
         if not history.repository.refs.children(history.ref_names.branches):
             return []
@@ -210,22 +229,23 @@ class LocalSteps:
         def plan(transaction: Transaction) -> tuple[Oid | None, Oid]:
             history.reader.load(step.tip)  # Raises if it is unreadable.
             ours = transaction.before.commit(step.ref)
-            transaction.set(
-                step.ref, tip := rebase_onto(history, ours, step.tip) if ours else step.tip
-            )
+            tip = rebase_onto(history, ours, step.tip) if ours else step.tip
+            transaction.set(step.ref, tip)
             return ours, tip
 
-        return moved(history, step.ref, "pulled", *history.transact(plan))
+        before, after = history.transact(plan)
+        return moved(history, step.ref, "pulled", before, after)
 
     def _stage_info(self, transaction: Transaction, step: steps.UpdateInfo) -> None:
         history = self._history.within(parse_ref(step.ref).namespace)
         conversation = history.conversation(transaction.before)
         if branch := conversation.active_branch():
             stage_active_branch(history, transaction, branch)
-        if step.was and conversation.exists:
-            stage_new_name(history, transaction, step.was, conversation.name)
+        if step.old_namespace and conversation.exists:
+            stage_new_name(history, transaction, step.old_namespace, conversation.name)
 
     def _claimed_tip(self, transaction: Transaction, ref: str) -> Oid:
+        """Claim a branch and return its tip. Raise if it is gone, or a turn is running on it."""
         tip = transaction.before.commit(ref)
         if tip is None or not transaction.claim(parse_ref(ref).name):
             raise _busy()
@@ -235,21 +255,31 @@ class LocalSteps:
         return ref.removeprefix(self._history.ref_names.branches)
 
 
-def _receipts_of_new_conversations(
+def _steps_of_new_conversations(
     history: GitHistory, planned: Sequence[steps.LocalStep]
 ) -> list[list[steps.Receive]]:
     """Group the steps of each conversation that needs nothing but to have its refs created."""
-    now, receipts, others = history.snapshot(), defaultdict(list), set()
+    now = history.snapshot()
+    creations: dict[str, list[steps.Receive]] = defaultdict(list)
+    with_other_steps: set[str] = set()
     for step in planned:
-        namespaces = {parse_ref(ref).namespace for ref in step.refs}
-        is_plain = isinstance(step, steps.Receive) and not (step.agrees_on or now.value(step.ref))
-        # Names that differ only in case could clash with each other, unseen within a batch.
-        if isinstance(step, steps.Receive) and is_plain and _is_in_lower_case(step.ref):
-            receipts[namespaces.pop()].append(step)
+        if isinstance(step, steps.Receive) and _only_creates(step, now):
+            creations[parse_ref(step.ref).namespace].append(step)
         else:
-            others |= namespaces
-    new = (own for namespace, own in receipts.items() if namespace not in others)
-    return [own for own in new if not all(each.ref.startswith(INFO) for each in own)]
+            with_other_steps.update(parse_ref(ref).namespace for ref in step.refs)
+    return [
+        group
+        for namespace, group in creations.items()
+        if namespace not in with_other_steps
+        and not all(step.ref.startswith(INFO) for step in group)
+    ]
+
+
+def _only_creates(step: steps.Receive, now: RefSnapshot) -> bool:
+    if step.synced_ref or now.value(step.ref):
+        return False
+    # Names that differ only in case could clash with each other, unseen within a batch.
+    return _is_in_lower_case(step.ref)
 
 
 def _is_in_lower_case(ref: str) -> bool:

@@ -44,7 +44,9 @@ def moved(
     if not ref.startswith(INFO):
         return [Outcome(ref, action, entries_gained(history, old, new))]
     before, after = _info_at(history, old), _info_at(history, new)
-    outcomes = [Outcome(ref, action)] if _about(before) != _about(after) and new else []
+    outcomes = []
+    if new and _title_and_meta(before) != _title_and_meta(after):
+        outcomes.append(Outcome(ref, action))
     conversation = history.within(parse_ref(ref).namespace).conversation()
     if new and conversation.namespace and _active_key(before) != _active_key(after):
         for name in conversation.branch_names:
@@ -58,7 +60,8 @@ def entries_gained(history: GitHistory, old: Oid | None, new: Oid | None) -> int
     if new and not old and history.reader.has_loaded(new):
         return sum(not each.is_event for each in history.reader.load(new).all_records())
     objects = history.objects
-    before, after = (commit and objects.commit(commit).tree for commit in (old, new))
+    before = objects.commit(old).tree if old else None
+    after = objects.commit(new).tree if new else None
     differing = [each for each in changes(objects, before, after) if files.position_in(each.path)]
     gained = {files.label_in(each.path) for each in differing if each.new}
     gained -= {files.label_in(each.path) for each in differing if each.old}
@@ -69,7 +72,8 @@ def branch_reports(
     history: GitHistory, snapshot: Snapshot, outcomes: Iterable[Outcome]
 ) -> dict[str, BranchReport]:
     """Report what happened to each branch, and its state now."""
-    prefix, by_ref = history.ref_names.branches, _by_ref(outcomes)
+    prefix = history.ref_names.branches
+    by_ref = _by_ref(outcomes)
     reports = {ref: _IN_STEP for ref in snapshot.settled if ref.startswith(prefix)}
     touched = {ref for ref, own in by_ref.items() if _action(own) != "none" or ref in reports}
     for ref in {*snapshot.unsettled, *touched}:
@@ -82,26 +86,28 @@ def info_reports(
     history: GitHistory, snapshot: Snapshot, outcomes: Iterable[Outcome]
 ) -> dict[str, BranchReport]:
     """Report on each title and metadata that moved, or that differ from the remote's."""
-    by_ref, reports = _by_ref(outcomes), {}
+    by_ref = _by_ref(outcomes)
+    reports = {}
     for ref in sorted(each for each in {*snapshot.unsettled, *by_ref} if each.startswith(INFO)):
-        state, own = _state_in(snapshot, ref), by_ref.get(ref, [])
+        state = _state_in(snapshot, ref)
+        own = by_ref.get(ref, [])
         conversation = history.within(parse_ref(ref).namespace).conversation()
-        ours, theirs = _info_at(history, state.ours), _info_at(history, state.theirs)
+        ours = _title_and_meta(_info_at(history, state.ours))
+        theirs = _title_and_meta(_info_at(history, state.theirs))
         branches = (conversation.ref_names.branches + name for name in conversation.listed_names)
         is_renamed = any(_renamed_there(history, _state_in(snapshot, each)) for each in branches)
-        differs = conversation.listed_names and not is_renamed and _about(ours) != _about(theirs)
+        differs = conversation.listed_names and not is_renamed and ours != theirs
         if own or differs:
             name = relative_name(history.ref_names, name_of(conversation.namespace))
-            now = _state_name(history, state) if differs else "in_step"
-            reports[name] = BranchReport(_action(own), now, error=_error(own))
+            state_name = _state_name(history, state) if differs else "in_step"
+            reports[name] = BranchReport(_action(own), state_name, error=_error(own))
     return reports
 
 
 def _report(history: GitHistory, state: RefState, outcomes: list[Outcome]) -> BranchReport:
-    now, prefix = _state_name(history, state), history.ref_names.branches
-    changed = [each for each in outcomes if each.change and each.change != "activated"]
-    changed.sort(key=lambda each: each.change == "renamed")  # Its old name is not "erased".
-    change = changed[-1] if changed else next((each for each in outcomes if each.change), None)
+    now = _state_name(history, state)
+    prefix = history.ref_names.branches
+    change = _main_change(outcomes)
     ours, theirs = state.ours, state.theirs
     new_ref = change.new_ref if change else _renamed_there(history, state)
     return BranchReport(
@@ -117,10 +123,21 @@ def _report(history: GitHistory, state: RefState, outcomes: list[Outcome]) -> Br
     )
 
 
+def _main_change(outcomes: list[Outcome]) -> Outcome | None:
+    """Pick the change to report: a rename above all, and an activation only if it is alone."""
+    changed = [each for each in outcomes if each.change and each.change != "activated"]
+    if not changed:
+        return next((each for each in outcomes if each.change), None)
+    changed.sort(key=lambda each: each.change == "renamed")
+    return changed[-1]
+
+
 def _renamed_there(history: GitHistory, state: RefState) -> str | None:
     """Return the new ref of a branch whose rename on the remote has yet to be followed."""
+    if not state.left_there:
+        return None
     with suppress(SessionError):
-        verdict, new_ref = decide(state, history.reader) if state.left_there else (None, None)
+        verdict, new_ref = decide(state, history.reader)
         if verdict is Verdict.REMOVED_THERE and new_ref != OUT_OF_SCOPE:
             return new_ref
     return None
@@ -130,12 +147,14 @@ def _state_name(history: GitHistory, state: RefState) -> BranchState:
     """Compare the two tips as they stand, whatever a sync would go on to do about a removal."""
     if not (state.ours or state.theirs):
         return "deleted"
-    tips = RefState(state.ours, state.theirs, state.agreed, was_pulled_over=state.was_pulled_over)
+    tips = RefState(
+        state.ours, state.theirs, state.synced_tip, was_pulled_over=state.was_pulled_over
+    )
     try:
         verdict = decide(tips, history.reader).verdict
     except SessionError:  # One side cannot be read.
         verdict = decide(RefState(state.ours, state.theirs), history.reader).verdict
-    if verdict is Verdict.REORDERED and state.theirs == state.agreed:
+    if verdict is Verdict.REORDERED and state.theirs == state.synced_tip:
         return "ahead"
     return _STATE_NAMES.get(verdict, "diverged")
 
@@ -158,10 +177,10 @@ def _action(outcomes: list[Outcome]) -> Action:
     actions = {each.action for each in outcomes}
     if "failed" in actions:
         return "failed"
-    receipts = [each.action for each in outcomes if each.action in ("pulled", "deferred")]
-    if receipts and receipts[-1] == "deferred":
+    pulls = [each.action for each in outcomes if each.action in ("pulled", "deferred")]
+    if pulls and pulls[-1] == "deferred":
         return "deferred"
-    if receipts:
+    if pulls:
         return "synced" if "pushed" in actions else "pulled"
     return "pushed" if "pushed" in actions else "none"
 
@@ -183,7 +202,7 @@ def _info_at(history: GitHistory, tip: Oid | None) -> Info:
     return Info()
 
 
-def _about(info: Info) -> object:
+def _title_and_meta(info: Info) -> object:
     return info.title, info.meta
 
 

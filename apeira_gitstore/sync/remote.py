@@ -41,7 +41,8 @@ class Remote:
     @classmethod
     def find(cls, history: GitHistory, name: str | None, interactive: bool) -> "Remote":
         """Find the remote by `name`, else by `apeira.remote`, else the only one, else `origin`."""
-        settings, path = history.settings, history.path
+        settings = history.settings
+        path = history.path
         names = settings.remote_names()
         chosen = settings.get_all("apeira", "remote")
         if not name and chosen and chosen[0] not in names:
@@ -50,7 +51,10 @@ class Remote:
                 f"The setting apeira.remote names {chosen[0]!r}, which is no remote here. Run "
                 f"`git -C {shlex.quote(str(path))} config --replace-all apeira.remote NAME`.",
             )
-        name = name or next(iter(chosen), names[0] if len(names) == 1 else "origin")
+        if not name and chosen:
+            name = chosen[0]
+        elif not name:
+            name = names[0] if len(names) == 1 else "origin"
         if name not in names:
             others = f"Name one of {', '.join(names)}, or add" if names else "Add"
             command = f"git -C {shlex.quote(str(path))} remote add origin URL"
@@ -62,11 +66,8 @@ class Remote:
             raise SyncError(
                 "invalid_ref", f"Set remote.{name}.apeiraBranches to {HEADS} or {PRIVATE_HEADS}."
             )
-        url, refspecs = (
-            settings.get("remote", name, "url"),
-            settings.get_all("remote", name, "fetch"),
-        )
-        is_usual = f"+{HEADS}*:refs/remotes/{name}/*" in refspecs
+        url = settings.get("remote", name, "url")
+        is_usual = f"+{HEADS}*:refs/remotes/{name}/*" in settings.get_all("remote", name, "fetch")
         return cls(Git(path, interactive), name, url or "", heads, is_usual)
 
     def copies_notice(self) -> str:
@@ -92,7 +93,7 @@ class Remote:
         )
         if chosen:
             advice = f"They go to {chosen[0]!r} if you name no remote. `{setting} NAME` adds one."
-        elif remotes[1:]:
+        elif len(remotes) > 1:
             advice = f"Choose one of {', '.join(remotes)} for them: `{setting} NAME`."
         else:
             advice = (
@@ -130,8 +131,9 @@ class Remote:
         return not done.output.strip()
 
     async def foreign_refs(self, only_tags: bool) -> dict[str, Oid]:
-        """Map the remote's refs that are neither branches nor Apeira's to what they lead to."""
-        done = await self.git.run("ls-remote", *["--tags"] * only_tags, "--", self.name)
+        """Map the remote's refs that are neither branches nor Apeira's to their peeled ids."""
+        options = ["--tags"] if only_tags else []
+        done = await self.git.run("ls-remote", *options, "--", self.name)
         if not done.succeeded:
             raise self._failure("fetch from", done)
         rows = (line.partition("\t") for line in done.output.splitlines())
@@ -144,9 +146,8 @@ class Remote:
 
     async def default_branch(self) -> str | None:
         """Return the ref that the remote's `HEAD` is on, if it tells."""
-        words = (
-            await self.git.run("ls-remote", "--symref", "--", self.name, "HEAD")
-        ).output.split()
+        done = await self.git.run("ls-remote", "--symref", "--", self.name, "HEAD")
+        words = done.output.split()
         return words[1] if words[:1] == ["ref:"] else None
 
     async def push(self, updates: Sequence[Update]) -> dict[str, str]:
@@ -167,25 +168,19 @@ class Remote:
 
     async def _push(self, updates: Sequence[Update]) -> dict[str, str]:
         leases = [f"--force-with-lease={ref}:{old.decode()}" for ref, _, old in updates if old]
-        return await self._run_push(leases, [f"{(e.new or b'').decode()}:{e.ref}" for e in updates])
+        refspecs = [f"{(new or b'').decode()}:{ref}" for ref, new, _ in updates]
+        return await self._run_push(leases, refspecs)
 
     async def _run_push(self, options: list[str], refspecs: list[str]) -> dict[str, str]:
         setting = f"remote.{self.name}"
-        done = await self.git.run(
-            *DURABLY,
-            # Git must not set tracking refs: it is slow to, and in a mirror they are the branches.
-            *("-c", f"{setting}.mirror=false", "-c", f"{setting}.fetch=^refs/*"),
+        # Git must not set tracking refs: it is slow to, and in a mirror they are the branches.
+        config = ["-c", f"{setting}.mirror=false", "-c", f"{setting}.fetch=^refs/*"]
+        if self.has_usual_refspec:
             # Git applies a negative refspec only with a matching positive one.
-            *(("-c", f"{setting}.fetch={HEADS}*:{HEADS}*") if self.has_usual_refspec else ()),
-            *("push", "--porcelain", "--progress", "--no-follow-tags", "--no-recurse-submodules"),
-            *(*options, "--", self.name, *refspecs),
-        )
-        rows = (line.split("\t") for line in done.output.split("\n") if line.startswith("!\t"))
-        host_lines = [
-            line[7:].strip() for line in done.errors.split("\n") if line.startswith("remote:")
-        ]
-        remark = " ".join(line for line in host_lines if line and "%" not in line)[:500]
-        refused = {refs.partition(":")[2]: f"{why} {remark}".strip() for _, refs, why in rows}
+            config += ["-c", f"{setting}.fetch={HEADS}*:{HEADS}*"]
+        push = ["push", "--porcelain", "--progress", "--no-follow-tags", "--no-recurse-submodules"]
+        done = await self.git.run(*DURABLY, *config, *push, *options, "--", self.name, *refspecs)
+        refused = _refusals(done)
         if not done.succeeded and not refused:
             raise self._failure("push to", done)
         return refused
@@ -198,3 +193,20 @@ class Remote:
         return SyncError(
             "storage", f"Cannot {doing} {self.name!r}: {done.reason}. Nothing is lost. {advice}"
         )
+
+
+def _refusals(push: Finished) -> dict[str, str]:
+    """Map each ref that `git push --porcelain` reports as rejected to the reason."""
+    host_lines = [
+        line.removeprefix("remote:").strip()
+        for line in push.errors.split("\n")
+        if line.startswith("remote:")
+    ]
+    # A line with a percentage only shows progress.
+    remark = " ".join(line for line in host_lines if line and "%" not in line)[:500]
+    refused = {}
+    for line in push.output.split("\n"):
+        if line.startswith("!\t"):
+            _, refspec, reason = line.split("\t")
+            refused[refspec.partition(":")[2]] = f"{reason} {remark}".strip()
+    return refused

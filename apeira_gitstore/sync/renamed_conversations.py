@@ -31,27 +31,48 @@ class _Copy:
 def renamed_conversations(
     reader: Reader, states: Mapping[str, RefState], our_tips: Mapping[str, Oid]
 ) -> tuple[dict[str, str], dict[str, str], list[str]]:
-    """Map the old namespaces to the new: of the renames made here, and of those made there.
+    """Return the renames made here, the renames made there, and the names that clash.
 
-    Also list the names that a rename gave on one side, and a new conversation took on the other.
-    If both sides have renamed a conversation, the name that reached the remote first holds.
+    Renames map old namespaces to new ones. A name clashes if a rename gave it on one side, and a
+    new conversation took it on the other. If both sides have renamed a conversation, the name that
+    reached the remote first wins.
     """
-    ours, theirs = defaultdict[str, _Copy](_Copy), defaultdict[str, _Copy](_Copy)
+    ours: defaultdict[str, _Copy] = defaultdict(_Copy)
+    theirs: defaultdict[str, _Copy] = defaultdict(_Copy)
     synced = set()
     for ref, state in states.items():
         parts = parse_ref(ref)
-        if state.agreed:
+        if state.synced_tip:
             synced.add(parts.namespace)
         for copies, tip in ((ours, state.ours), (theirs, state.theirs)):
             if tip and parts.is_branch:
                 copies[parts.namespace].tips.append(tip)
             elif tip:
                 copies[parts.namespace].info = tip
-    here, there = dict[str, str](), dict[str, str]()
     if not (ours and theirs) or (synced and len({*ours, *theirs}) < 2):
-        return here, there, []
+        return {}, {}, []
 
-    our_names, their_names = _by_origin(reader, ours), _by_origin(reader, theirs)
+    here, there = _find_renames(reader, ours, theirs, synced)
+    unexplained = (ours.keys() & theirs.keys()) - {*synced, *here, *there}
+    clashing = [
+        name
+        for name in sorted(unexplained)
+        if _clashes(reader, name, ours[name], theirs[name], our_tips)
+    ]
+    return _with_nested(here, theirs, ours), _with_nested(there, ours, theirs), clashing
+
+
+def _find_renames(
+    reader: Reader,
+    ours: defaultdict[str, _Copy],
+    theirs: defaultdict[str, _Copy],
+    synced: set[str],
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Pair up the copies of each conversation by origin, and tell which side has renamed it."""
+    here: dict[str, str] = {}
+    there: dict[str, str] = {}
+    our_names = _by_origin(reader, ours)
+    their_names = _by_origin(reader, theirs)
     for origin in our_names.keys() & their_names.keys():
         for our_name, their_name in product(our_names[origin], their_names[origin]):
             our_copy, their_copy = ours[our_name], theirs[their_name]
@@ -69,21 +90,23 @@ def renamed_conversations(
                 here[their_name] = our_name
             elif their_copy.recorded_origin and we_may_follow:
                 there[our_name] = their_name
-    clashing = [
-        name
-        for name in sorted((ours.keys() & theirs.keys()) - {*synced, *here, *there})
-        if ours[name].tips and theirs[name].tips
-        if not _begin_alike(reader, ours[name], theirs[name])
-        if len({each[name].recorded_origin or origin_of(name) for each in (ours, theirs)}) > 1
-        or _goes_on_from_another(reader, name, theirs[name], our_tips)
-    ]
-    return _with_nested(here, theirs, ours), _with_nested(there, ours, theirs), clashing
+    return here, there
 
 
-def _goes_on_from_another(
+def _clashes(
+    reader: Reader, namespace: str, ours: _Copy, theirs: _Copy, our_tips: Mapping[str, Oid]
+) -> bool:
+    """Whether a rename has left the two sides with different conversations in one namespace."""
+    if not (ours.tips and theirs.tips) or _begin_alike(reader, ours, theirs):
+        return False
+    origins = {copy.recorded_origin or origin_of(namespace) for copy in (ours, theirs)}
+    return len(origins) > 1 or _continues_one_of_ours(reader, namespace, theirs, our_tips)
+
+
+def _continues_one_of_ours(
     reader: Reader, namespace: str, theirs: _Copy, our_tips: Mapping[str, Oid]
 ) -> bool:
-    """Whether theirs is one that we have under another name, as after a plain `git push`."""
+    """Whether we have their conversation under another name, as after a plain `git push`."""
     with suppress(SessionError):
         commits = {node.key for node in nodes_of(map(reader.load, theirs.tips)) if node.parent}
         refs = (ref for ref, tip in our_tips.items() if tip.decode() in commits)
@@ -105,6 +128,7 @@ def _with_nested(
 
 
 def _by_origin(reader: Reader, copies: Mapping[str, _Copy]) -> dict[str, list[str]]:
+    """Group namespaces by origin, and fill in each copy's `recorded_origin`."""
     found = defaultdict(list)
     for namespace, copy in copies.items():
         if not (namespace and copy.tips):
@@ -121,8 +145,8 @@ def _begin_alike(reader: Reader, one: _Copy, other: _Copy) -> bool:
     if not (one.tips and other.tips):
         return False
     with suppress(SessionError):
-        first, second = (_first_ids(reader, each.tips) for each in (one, other))
-        return bool(first & second) or not (first and second)
+        first, second = _first_ids(reader, one.tips), _first_ids(reader, other.tips)
+        return not first or not second or not first.isdisjoint(second)
     return False
 
 

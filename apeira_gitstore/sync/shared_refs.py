@@ -1,4 +1,4 @@
-"""The states of the refs that no branch is: kept work, logs and erasure records. Blocking I/O.
+"""The states of the synced refs other than branches: kept work, logs and erasures. Blocking I/O.
 
 Kept work and logs are shared under their commits' ids, so those of different clones never collide.
 """
@@ -35,10 +35,12 @@ def kept_states(history: GitHistory, remote: str) -> dict[str, RefState]:
 
 def record_states(history: GitHistory, remote: str, ids: Iterable[str]) -> dict[str, RefState]:
     """Return the states of erasure records that the remote lacks, or has from before a restore."""
-    now, states = history.snapshot(), {}
-    for ref in (ERASURES + id for id in ids):
+    now = history.snapshot()
+    states = {}
+    for id in ids:
+        ref = ERASURES + id
         theirs = now.commit(tracking_ref(ref, remote))
-        states[ref] = RefState(now.commit(ref), theirs, agreed=theirs)
+        states[ref] = RefState(now.commit(ref), theirs, synced_tip=theirs)
     return states
 
 
@@ -46,5 +48,7 @@ def _shareable_tips(history: GitHistory, folder: str) -> dict[str, Oid]:
     tips = {}
     for name, tip in history.tips_under(folder).items():
         if match := _SHAREABLE.fullmatch(history.ref_names.private + name):
-            tips[f"{match[1]}{match[2] or 'logs'}/{tip.decode()}"] = tip
+            stem = match[1]
+            kind = match[2] or "logs"
+            tips[f"{stem}{kind}/{tip.decode()}"] = tip
     return tips

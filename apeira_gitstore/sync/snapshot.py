@@ -19,25 +19,27 @@ from apeira_gitstore.sync.trash import OUT_OF_SCOPE, Trash
 class Snapshot:
     """The tips of the branches and infos in a namespace, here and on a remote as last fetched.
 
-    Both sides go by the refs' local names. Only what differs is looked into. `remnants` are the
-    fetched branches that a purge has taken entries out of.
+    Both sides are keyed by the refs' local names. History is read only for refs that differ.
+    `remnants` are the fetched branches that a purge has taken entries out of.
     """
 
     def __init__(
         self, history: GitHistory, remote: Remote | None, remnants: Container[str] = ()
     ) -> None:
-        self._history, self._remote, self._remnants = history, remote, remnants
-        self._folders = history.ref_names.branches, INFO + history.ref_names.folder
+        self._history = history
+        self._remote = remote
+        self._remnants = remnants
+        self._branches = history.ref_names.branches
+        self._folders = (self._branches, INFO + history.ref_names.folder)
         self.last_synced = LastSyncedTips(history, remote)
         self.ours = self._read({each: each for each in self._folders})
         self.read_theirs()
 
     def read_theirs(self) -> None:
         """Read the remote-tracking refs, as after a fetch that has changed them."""
-        remote = self._remote
-        folders = (
-            {each: tracking_ref(each, remote.name) for each in self._folders} if remote else {}
-        )
+        folders = {}
+        if self._remote:
+            folders = {each: tracking_ref(each, self._remote.name) for each in self._folders}
         self.theirs = self._read(folders)
         self.theirs.pop(self._history.ref_names.branches + "HEAD", None)
         self._forget_states()
@@ -45,8 +47,10 @@ class Snapshot:
     def read_again(self, refs: Iterable[str]) -> None:
         """Read both sides of some refs that the sync has changed."""
         now = self._history.snapshot()
-        for ref in (each for each in refs if each.startswith(self._folders)):
-            theirs = self._remote and now.commit(tracking_ref(ref, self._remote.name))
+        for ref in refs:
+            if not ref.startswith(self._folders):
+                continue
+            theirs = now.commit(tracking_ref(ref, self._remote.name)) if self._remote else None
             for side, tip in ((self.ours, now.commit(ref)), (self.theirs, theirs)):
                 if tip:
                     side[ref] = tip
@@ -57,20 +61,20 @@ class Snapshot:
     @cached_property
     def settled(self) -> dict[str, Oid]:
         """The refs that are the same on both sides, and for a branch were at the last sync too."""
-        theirs, branches = self.theirs, self._folders[0]
-        same = {ref: tip for ref, tip in self.ours.items() if theirs.get(ref) == tip}
-        return self.last_synced.confirmed(same) | {
-            ref: tip for ref, tip in same.items() if not ref.startswith(branches)
-        }
+        same = {ref: tip for ref, tip in self.ours.items() if self.theirs.get(ref) == tip}
+        infos = {ref: tip for ref, tip in same.items() if not ref.startswith(self._branches)}
+        return self.last_synced.confirmed(same) | infos
 
     @cached_property
     def unsettled(self) -> dict[str, RefState]:
         """The state of each other ref that holds a conversation or an info."""
-        is_ours, found = self._history.is_ours, {}
+        is_ours = self._history.is_ours
+        found = {}
         for ref in sorted((self.ours.keys() | self.theirs.keys()) - self.settled.keys()):
             ours, theirs = self.ours.get(ref), self.theirs.get(ref)
             if parse_ref(ref).is_branch:
-                name, tip = parse_ref(ref).name, ours or self.theirs[ref]
+                name = parse_ref(ref).name
+                tip = ours or self.theirs[ref]
                 if is_ours(tip) and (ours or not self._history.is_emptied(name, tip)):
                     found[ref] = self._branch_state(ref, ours, theirs)
             elif ref.endswith("/HEAD") and all(is_ours(tip) for tip in (ours, theirs) if tip):
@@ -78,6 +82,7 @@ class Snapshot:
         return found
 
     def differences(self, shared: Mapping[str, RefState]) -> Differences:
+        """Collect the states of all refs in the conversations in which something differs."""
         states = {ref: each for ref, each in self.unsettled.items() if each.ours != each.theirs}
         if not states:
             return Differences({}, shared)
@@ -87,18 +92,20 @@ class Snapshot:
         for ref, tip in self.settled.items():
             if self._folder_of(ref) in folders:
                 states[ref] = RefState(tip, tip, tip if parse_ref(ref).is_branch else None)
-        states |= {r: each for r, each in self.unsettled.items() if self._folder_of(r) in folders}
+        for ref, state in self.unsettled.items():
+            if self._folder_of(ref) in folders:
+                states[ref] = state
         here, there, clashing = renamed_conversations(self._history.reader, states, self.ours)
-        return Differences(
-            states | self._left_meanwhile(there, states), shared, here, there, clashing
-        )
+        states |= self._removals_under_new_names(there, states)
+        return Differences(states, shared, here, there, clashing)
 
-    def save_agreements(self) -> None:
-        """Store the agreed tips that were inferred, such as those of a plain `git pull`."""
+    def save_last_synced(self) -> None:
+        """Store the last synced tips that were inferred, such as those of a plain `git pull`."""
         states = self.unsettled.items()
-        self.last_synced.update({ref: each.agreed for ref, each in states if each.agreed})
+        self.last_synced.update({ref: each.synced_tip for ref, each in states if each.synced_tip})
 
     def _read(self, folders: Mapping[str, str]) -> dict[str, Oid]:
+        """Read tips by their local names. `folders` maps each local prefix to the one to read."""
         refs = self._history.repository.refs
         return {
             local + name: tip
@@ -117,71 +124,83 @@ class Snapshot:
         return name[: name.rfind("/") + 1]
 
     def _branch_state(self, ref: str, ours: Oid | None, theirs: Oid | None) -> RefState:
-        history, name = self._history, ref.removeprefix(self._folders[0])
-        agreed = self._agreed_tip(ref, ours, theirs)
-        if agreed is None and theirs is None:
+        history = self._history
+        name = ref.removeprefix(self._branches)
+        synced_tip = self._find_synced_tip(ref, ours, theirs)
+        if synced_tip is None and theirs is None:
             return self._renamed_on_both_sides(ref, ours) or RefState(ours)
-        if agreed is None or ours == theirs:
-            return RefState(ours, theirs, agreed, is_remnant=ref in self._remnants)
+        if synced_tip is None or ours == theirs:
+            return RefState(ours, theirs, synced_tip, is_remnant=ref in self._remnants)
         left_here: tuple[Departure, ...] = ()
         left_there: tuple[Departure, ...] = ()
         was_pulled_over = False
-        if not (ours and history.reader.contains(ours, agreed)):
+        if not (ours and history.reader.contains(ours, synced_tip)):
             left_here = tuple(self._conversation.departures(name))
-            was_pulled_over = bool(ours) and self._was_pulled_over(ref, agreed)
-        if not (theirs and history.reader.contains(theirs, agreed)):
+            was_pulled_over = bool(ours) and self._was_pulled_over(ref, synced_tip)
+        if not (theirs and history.reader.contains(theirs, synced_tip)):
             left_there = self._trash.departures(ref)
-        return RefState(ours, theirs, agreed, left_here, left_there, was_pulled_over)
+        return RefState(ours, theirs, synced_tip, left_here, left_there, was_pulled_over)
 
     def _renamed_on_both_sides(self, ref: str, ours: Oid | None) -> RefState | None:
         """Let a branch that was renamed here stand for its old name, if that was renamed there too.
 
         It then follows the rename that reached the remote first, and is not doubled.
         """
-        reader, found = self._history.reader, None
+        reader = self._history.reader
+        found = None
         for old_ref in self._former_refs.get(ref, ()):
-            agreed, theirs = self.last_synced.get(old_ref), self.theirs.get(old_ref)
-            if not (agreed and self._history.has_commit(agreed)):
+            synced_tip = self.last_synced.get(old_ref)
+            theirs = self.theirs.get(old_ref)
+            if not (synced_tip and self._history.has_commit(synced_tip)):
                 continue
-            if theirs and reader.contains(theirs, agreed):
+            if theirs and reader.contains(theirs, synced_tip):
                 return None
             left = self._trash.departures(old_ref)
-            if not _is_same_branch(old_ref, ref):  # Then only another name for it is in the way.
+            if not _is_same_branch(old_ref, ref):
+                # We renamed the branch itself, so only their renames of it compete with ours.
                 left = tuple(
-                    e for e in left if e.new_ref and not _is_same_branch(old_ref, e.new_ref)
+                    each
+                    for each in left
+                    if each.new_ref and not _is_same_branch(old_ref, each.new_ref)
                 )
-            state = RefState(ours, None, agreed, left_there=left)
+            state = RefState(ours, None, synced_tip, left_there=left)
             if left and decide(state, reader).verdict is Verdict.REMOVED_THERE:
                 found = state
         return found
 
-    def _left_meanwhile(
+    def _removals_under_new_names(
         self, moved: Mapping[str, str], states: Mapping[str, RefState]
     ) -> dict[str, RefState]:
         """Carry our deletions and renames of branches over to their conversations' new names."""
-        former, found = {new: old for old, new in moved.items()}, {}
+        former = {new: old for old, new in moved.items()}
+        found = {}
         for ref, state in states.items():
             parts = parse_ref(ref)
-            if not (parts.is_branch and parts.namespace in former) or state.ours or state.agreed:
+            if not (parts.is_branch and parts.namespace in former):
+                continue
+            if state.ours or state.synced_tip:
                 continue
             old_ref = in_namespace(ref, former[parts.namespace])
-            agreed = self.last_synced.get(old_ref)
-            if old_ref in self.ours or not (agreed and self._history.has_commit(agreed)):
+            synced_tip = self.last_synced.get(old_ref)
+            if old_ref in self.ours or not (synced_tip and self._history.has_commit(synced_tip)):
                 continue
-            left = tuple(
-                Departure(tip, new_ref and in_namespace(new_ref, parts.namespace))
-                for tip, new_ref in self._conversation.departures(
-                    old_ref.removeprefix(self._folders[0])
-                )
-                if new_ref is None or parse_ref(new_ref).namespace == former[parts.namespace]
-            )
+            departures = self._conversation.departures(old_ref.removeprefix(self._branches))
+            left = []
+            for tip, new_ref in departures:
+                if new_ref is None:
+                    left.append(Departure(tip, None))
+                elif parse_ref(new_ref).namespace == former[parts.namespace]:
+                    left.append(Departure(tip, in_namespace(new_ref, parts.namespace)))
             if left:
-                found[ref] = RefState(None, state.theirs, agreed, left_here=left)
-                found |= {e.new_ref: states.get(e.new_ref, RefState()) for e in left if e.new_ref}
+                found[ref] = RefState(None, state.theirs, synced_tip, left_here=tuple(left))
+                for _, new_ref in left:
+                    if new_ref:
+                        found[new_ref] = states.get(new_ref, RefState())
         return found
 
     @cached_property
     def _former_refs(self) -> dict[str, list[str]]:
+        """The refs that each of our branches had before it was renamed."""
         found = defaultdict(list)
         renames = self._conversation.refs.renames(self._history.ref_names.heads)
         for old_ref, new_refs in renames.items():
@@ -189,9 +208,10 @@ class Snapshot:
                 found[new_ref].append(old_ref)
         return found
 
-    def _agreed_tip(self, ref: str, ours: Oid | None, theirs: Oid | None) -> Oid | None:
-        """Find the last agreed tip. Any remote tip that our branch contains counts."""
-        history, contains = self._history, self._history.reader.contains
+    def _find_synced_tip(self, ref: str, ours: Oid | None, theirs: Oid | None) -> Oid | None:
+        """Find the last synced tip. Any remote tip that our branch contains counts."""
+        history = self._history
+        contains = self._history.reader.contains
         noted = self.last_synced.get(ref)
         if noted and noted not in (ours, theirs) and not history.has_commit(noted):
             noted = None
@@ -201,7 +221,7 @@ class Snapshot:
             return theirs
         if noted or self._trash.has(ref):  # With a tip in the trash, someone has brought it back.
             return noted
-        name = ref.removeprefix(self._folders[0])
+        name = ref.removeprefix(self._branches)
         deleted = None if ours else self._conversation.refs.commit(history.ref_names.deleted(name))
         if deleted and contains(deleted, theirs):
             return theirs
@@ -210,13 +230,13 @@ class Snapshot:
         shared = [tip for tip in earlier if contains(theirs, tip)]
         return max(shared, key=history.ancestry.depth, default=None)
 
-    def _was_pulled_over(self, ref: str, agreed: Oid) -> bool:
-        """Whether a pull has reordered the agreed tip, and so left it among the replaced ones."""
+    def _was_pulled_over(self, ref: str, synced_tip: Oid) -> bool:
+        """Whether a pull has rebased the last synced tip, and so left it in a `replaced` ref."""
         history = self._history
         folder = history.ref_names.within(parse_ref(ref).namespace).replaced
         folders = {folder, history.ref_names.replaced}
         tips = (tip for each in folders for tip in history.tips_under(each).values())
-        return any(history.reader.contains(tip, agreed) for tip in tips)
+        return any(history.reader.contains(tip, synced_tip) for tip in tips)
 
     @cached_property
     def _trash(self) -> Trash:

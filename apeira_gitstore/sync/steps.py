@@ -56,25 +56,25 @@ class Displace(_OnTwoRefs):
 
 
 @dataclass(frozen=True)
-class MakeWay(_OnOneRef):
+class DisplaceConversation(_OnOneRef):
     """Rename our conversation with this info ref, to leave its name to another."""
 
 
 @dataclass(frozen=True)
 class Merge(_OnTwoRefs):
-    """Follow a rename to a name that we have the same branch under: combine the two there."""
+    """Follow a rename to a name under which we have the same branch, by combining the two."""
 
 
 @dataclass(frozen=True)
 class Rename:
     """Follow renames of branches, and of conversations by their namespaces, all at once.
 
-    `agreed` has the tips that count as synced under the new names.
+    `synced_tips` has the tips that count as synced under the new names.
     """
 
     branches: Mapping[str, str]
     conversations: Mapping[str, str] = field(default_factory=dict)
-    agreed: Mapping[str, Oid | None] = field(default_factory=dict)
+    synced_tips: Mapping[str, Oid | None] = field(default_factory=dict)
 
     @property
     def refs(self) -> tuple[str, ...]:
@@ -83,18 +83,18 @@ class Rename:
 
 @dataclass(frozen=True)
 class Receive(_OnOneRef):
-    """Give our ref the entries of `tip`, then its own. With `keep_order`, its own come first.
+    """Rebase our ref onto `tip`. With `keep_order`, rebase `tip` onto our ref instead.
 
-    `agrees_on` is the remote's branch that `tip` then counts as synced for.
+    `synced_ref` is the remote's branch for which `tip` is then recorded as the last synced.
     """
 
     tip: Oid
     keep_order: bool = False
-    agrees_on: str | None = None
+    synced_ref: str | None = None
 
     @property
     def refs(self) -> tuple[str, ...]:
-        return (self.ref, self.agrees_on) if self.agrees_on else (self.ref,)
+        return (self.ref, self.synced_ref) if self.synced_ref else (self.ref,)
 
 
 @dataclass(frozen=True)
@@ -106,14 +106,14 @@ class Adopt(_OnOneRef):
 
 @dataclass(frozen=True)
 class UpdateInfo(_OnOneRef):
-    """Bring an info up to date with renames: of its active branch, and from the namespace `was`."""
+    """Update an info after renames: of its active branch, or of its conversation's namespace."""
 
-    was: str | None = None
+    old_namespace: str | None = None
 
 
 @dataclass(frozen=True)
 class Send(_OnOneRef):
-    """Push our ref over `theirs`. Unless `is_forced`, only if it has come to contain that.
+    """Push our ref over `theirs`. Unless `is_forced`, only if that is a fast-forward by then.
 
     `tip` is given for a ref that is not pushed under the name that it has here.
     """
@@ -124,7 +124,7 @@ class Send(_OnOneRef):
 
 
 @dataclass(frozen=True)
-class Retire(_OnOneRef):
+class RemoveFromRemote(_OnOneRef):
     """Take `theirs` off the remote, once `new_ref` is there, and push any ref of ours instead."""
 
     theirs: Oid
@@ -132,6 +132,15 @@ class Retire(_OnOneRef):
 
 
 LocalStep = (
-    Fail | Report | Delete | Displace | MakeWay | Merge | Rename | Receive | Adopt | UpdateInfo
+    Fail
+    | Report
+    | Delete
+    | Displace
+    | DisplaceConversation
+    | Merge
+    | Rename
+    | Receive
+    | Adopt
+    | UpdateInfo
 )
-RemoteStep = Send | Retire
+RemoteStep = Send | RemoveFromRemote

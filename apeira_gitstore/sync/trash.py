@@ -1,6 +1,7 @@
 """A remote's trash, which tells other clones that a branch was deleted or renamed on purpose.
 
-The clone that does it puts the branch's last tip there, and then deletes the branch under a lease.
+The clone that does it pushes the branch's last tip to the trash. It then deletes the branch on the
+remote, unless someone has pushed to it since.
 """
 
 from collections import defaultdict
@@ -37,13 +38,15 @@ class Trash:
     def __init__(
         self, history: GitHistory, remote: Remote | None, theirs: Mapping[str, Oid]
     ) -> None:
-        self._history, self._theirs = history, theirs
-        self._trashed = defaultdict[str, list[_Trashed]](list)
+        self._history = history
+        self._theirs = theirs
+        self._trashed: defaultdict[str, list[_Trashed]] = defaultdict(list)
         names = history.ref_names
         tips = history.tips_under(tracking_ref(names.trash, remote.name)) if remote else {}
         for name, tip in tips.items():
-            branch, _, last = name.rpartition("/")
-            self._trashed[names.branches + branch].append(_Trashed(tip, last.partition("-")[2]))
+            branch, _, last_part = name.rpartition("/")
+            _, _, new_name = last_part.partition("-")
+            self._trashed[names.branches + branch].append(_Trashed(tip, new_name))
 
     def has(self, ref: str) -> bool:
         return bool(self._of(ref))
@@ -69,9 +72,10 @@ class Trash:
             if ref in self._theirs and has_all(self._theirs[ref], of=trashed.tip):
                 return ref
             for later in self._of(ref):
-                is_same = has_all(later.tip, of=trashed.tip)
-                if is_same and (final := self._final_ref(later, visited | {ref})):
-                    return final
+                if has_all(later.tip, of=trashed.tip):
+                    final = self._final_ref(later, visited | {ref})
+                    if final:
+                        return final
         return None
 
     @cached_property

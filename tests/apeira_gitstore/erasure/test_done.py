@@ -9,7 +9,7 @@ import pytest
 
 from apeira import create_session, entry, user
 from apeira_gitstore import clone_store, git_storage
-from apeira_gitstore.erasure import look, outgoing
+from apeira_gitstore.erasure import outgoing, remains
 from apeira_gitstore.history.reader import Reader
 from apeira_gitstore.repo import pruning
 from apeira_gitstore.transcripts.importer import Importer
@@ -223,7 +223,7 @@ async def test_a_finished_erasure_is_not_worked_on_again(both, kind, monkeypatch
     await sync(there)
     there.cli("erasures", "accept", "--yes")
     calls = []
-    monkeypatch.setattr(look._Finder, "__init__", lambda *_: calls.append("look"))
+    monkeypatch.setattr(remains._Finder, "__init__", lambda *_: calls.append("look"))
     monkeypatch.setattr(outgoing._Eraser, "run", lambda *_: calls.append("rewrite"))
     await there.say("more")
     for each in (there, here, here):

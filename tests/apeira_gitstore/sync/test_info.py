@@ -7,7 +7,7 @@ import pytest
 
 from apeira import create_session, entry, user
 from apeira_gitstore import SyncError, clone_store
-from apeira_gitstore.sync import sending
+from apeira_gitstore.sync import remote_steps
 from support import git, holders, hook, raises, say, sync
 
 NAME = "users/42/Trip: Oslo"
@@ -106,7 +106,7 @@ async def test_expire_counts_what_another_machine_has_added(pair):
 
 
 async def test_a_bulk_push_sends_what_was_checked_and_leaves_no_ref(pair, hub, monkeypatch):
-    monkeypatch.setattr(sending, "MANY_REFS", 2)
+    monkeypatch.setattr(remote_steps, "MANY_REFS", 2)
     here, there = pair
     for name in ("one", "two", "refused", "three"):
         await here.store.conversation(name).update_info(title=name)

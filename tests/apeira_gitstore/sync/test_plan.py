@@ -11,7 +11,15 @@ from apeira import SessionError
 from apeira_gitstore.history.conversation import Departure
 from apeira_gitstore.sync.decision import Decision, RefState, Verdict, decide
 from apeira_gitstore.sync.plan import Differences, SyncRequest, plan_sync
-from apeira_gitstore.sync.steps import Delete, Displace, Fail, Receive, Rename, Retire, Send
+from apeira_gitstore.sync.steps import (
+    Delete,
+    Displace,
+    Fail,
+    Receive,
+    RemoveFromRemote,
+    Rename,
+    Send,
+)
 
 SYNC = SyncRequest(pull=True, push=True)
 
@@ -95,7 +103,7 @@ MIRRORED = [
 
 @given(states)
 def test_the_two_sides_decide_alike(state):
-    mirror = RefState(state.theirs, state.ours, state.agreed, state.left_there, state.left_here)
+    mirror = RefState(state.theirs, state.ours, state.synced_tip, state.left_there, state.left_here)
     assert {decide(each, Letters()).verdict for each in (state, mirror)} in MIRRORED
 
 
@@ -115,7 +123,7 @@ def plan(request=SYNC, **branches):
     """The steps that do something to a branch."""
     refs = {ref(name): state for name, state in branches.items()}
     found = plan_sync(Differences(refs), Letters(), request)
-    kinds = (Delete, Displace, Fail, Receive, Rename, Retire, Send)
+    kinds = (Delete, Displace, Fail, Receive, Rename, RemoveFromRemote, Send)
     steps = (each for each in (*found.local, *found.remote) if isinstance(each, kinds))
     return [each for each in steps if "/info/" not in each.refs[0]]
 
@@ -147,9 +155,9 @@ def test_a_fork_that_replaced_main_makes_way_if_another_clone_has_added_to_main(
         x=RefState(None, "ax", "ax", renamed("ax", "main")),
     ) == [
         Displace(ref("main"), ref("main-2")),
-        Receive(ref("main-2"), "ax", keep_order=True, agrees_on=ref("x")),
+        Receive(ref("main-2"), "ax", keep_order=True, synced_ref=ref("x")),
         Receive(ref("main"), "amb"),
-        Retire(ref("x"), "ax", ref("main-2")),
+        RemoveFromRemote(ref("x"), "ax", ref("main-2")),
         Send(ref("main-2"), None),
     ]
 

@@ -25,7 +25,9 @@ class Received(NamedTuple):
 
 def receive(history: GitHistory, branch: str, theirs: Oid, *, keep_order: bool) -> Received:
     """Rebase a branch onto `theirs`. With `keep_order`, its own history comes first instead."""
-    received = history.transact(lambda t: stage_receipt(history, t, branch, theirs, keep_order))
+    received = history.transact(
+        lambda transaction: stage_pull(history, transaction, branch, theirs, keep_order)
+    )
     # The turn may have ended just before the deferred tip was written, and so have missed it.
     if received.is_deferred and apply_deferred(history, branch):
         return received._replace(is_deferred=False)
@@ -40,23 +42,28 @@ def apply_deferred(history: GitHistory, branch: str) -> bool:
         theirs = transaction.before.commit(incoming)
         if theirs is None or not transaction.claim(history.ref_names.folder + branch):
             return False
-        stage_receipt(history, transaction, branch, theirs, keep_order=False)
+        stage_pull(history, transaction, branch, theirs, keep_order=False)
         return True
 
-    return history.snapshot().value(incoming) is not None and history.transact(plan)
+    if history.snapshot().value(incoming) is None:
+        return False
+    return history.transact(plan)
 
 
 def tip_to_push(history: GitHistory, branch: str) -> Oid | None:
-    """Return a branch's tip, less any running turn: another machine's could land inside that.
+    """Return a branch's tip without any running turn, so that a turn is pushed whole.
 
-    An approval in that turn goes at once, since its tool waits for the remote to have it.
+    Otherwise another machine's entries could land in the middle of it. An approval in that turn is
+    pushed at once, since its tool waits for the remote to have it.
     """
     ref = history.ref_names.branches + branch
 
     def plan(transaction: Transaction) -> Oid | None:
         tip = transaction.before.commit(ref)
         is_free = transaction.claim(history.ref_names.folder + branch)
-        return tip if is_free or tip is None else _up_to_an_approval(history.reader.load(tip))
+        if is_free or tip is None:
+            return tip
+        return _up_to_an_approval(history.reader.load(tip))
 
     tip = history.snapshot().commit(ref)
     # Loading it raises if it is unreadable, so that it is not pushed.
@@ -65,10 +72,12 @@ def tip_to_push(history: GitHistory, branch: str) -> Oid | None:
     return history.transact(plan)
 
 
-def stage_receipt(
+def stage_pull(
     history: GitHistory, transaction: Transaction, branch: str, theirs: Oid, keep_order: bool
 ) -> Received:
-    ref_names, reader = history.ref_names, history.reader
+    """Stage the pull of a branch. If a turn is running, park the result in its incoming ref."""
+    ref_names = history.ref_names
+    reader = history.reader
     # Claimed inside the writers' lock, so that one pull never mistakes another for a turn.
     is_free = transaction.claim(ref_names.folder + branch)
     ours = transaction.before.commit(ref_names.branches + branch)
@@ -81,10 +90,12 @@ def stage_receipt(
     tip = theirs
     if ours:
         node = reader.load(ours)
-        ours = ours if is_free else _before_open_turn(node)
-        tip = (
-            rebase_onto(history, theirs, ours) if keep_order else rebase_onto(history, ours, theirs)
-        )
+        if not is_free:
+            ours = _before_open_turn(node)
+        if keep_order:
+            tip = rebase_onto(history, theirs, ours)
+        else:
+            tip = rebase_onto(history, ours, theirs)
 
     if not is_free:
         if tip != ours:
@@ -104,6 +115,7 @@ def stage_receipt(
 
 
 def _up_to_an_approval(tip: Node) -> Oid:
+    """Return the last commit with an approval in the open turn, else the last before that turn."""
     before = _before_open_turn(tip)
     in_the_turn = takewhile(lambda node: node.key != before.decode(), tip.ancestry())
     approving = (each for each in in_the_turn if each.key and any(map(is_approval, each.records)))

@@ -1,4 +1,4 @@
-"""Looking through the whole repository for old copies of erased entries. Blocking I/O."""
+"""Searching the whole repository for old copies of erased entries. Blocking I/O."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -14,11 +14,14 @@ from apeira_gitstore.erasure.leftovers import (
     uncommitted_file,
     working_files,
 )
+from apeira_gitstore.erasure.ref_contents import kind_and_name
 from apeira_gitstore.erasure.replacement import EntryVersions
+from apeira_gitstore.erasure.rewrite import blobs_written_by
 from apeira_gitstore.format import files
 from apeira_gitstore.format.erasure_record import ErasureIndex, ErasureRecord
+from apeira_gitstore.format.fingerprint import Fingerprint
 from apeira_gitstore.format.redaction import marks_in
-from apeira_gitstore.history.commits import changes_in, oldest_first
+from apeira_gitstore.history.commits import oldest_first
 from apeira_gitstore.history.gate import texts_in
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.ref_names import branch_names, parse_ref
@@ -35,7 +38,7 @@ class Remains:
     can_accept: bool = False
 
 
-def look(history: GitHistory, records: Collection[ErasureRecord]) -> dict[str, Remains]:
+def find_remains(history: GitHistory, records: Collection[ErasureRecord]) -> dict[str, Remains]:
     """Find what holds each erasure's entries, among all objects, refs and files."""
     if not records:
         return {}
@@ -49,34 +52,51 @@ class _Finder:
     """Finds old copies by the names of their files. Only if there are any does it walk the refs."""
 
     def __init__(self, history: GitHistory, records: Collection[ErasureRecord]) -> None:
-        self._history, self._index = history, ErasureIndex(records)
+        self._history = history
+        self._index = ErasureIndex(records)
         notes = history.erasures.notes.all()
-        known = {each.id: notes[each.id] for each in records if each.id in notes}
-        self._texts = {
-            id: n.fingerprint for id, n in known.items() if n.made_here and n.fingerprint
-        }
-        self._inferred = {id: n.fingerprint for id, n in known.items() if n.fingerprint}
+        # By erasure: all fingerprints, and the exact ones of the redactions that were made here.
+        self._fingerprints: dict[str, Fingerprint] = {}
+        self._own_fingerprints: dict[str, Fingerprint] = {}
+        for record in records:
+            note = notes.get(record.id)
+            if note and note.fingerprint:
+                self._fingerprints[record.id] = note.fingerprint
+                if note.made_here:
+                    self._own_fingerprints[record.id] = note.fingerprint
         self._marks_seen: set[str] = set()
         self._marks_in_use: set[str] = set()  # Those in reachable objects.
-        self._redacted_by_others = defaultdict[str, set[Oid]](set)
+        self._redacted_by_others: defaultdict[str, set[Oid]] = defaultdict(set)
         self._id_marks = {files.mark_of_id(id) for each in records for id in each.entries}
-        self._blobs = defaultdict[str, set[Oid]](set)
-        for oid, path in self._suspects():
-            with suppress(SessionError):  # `verify` reports damage.
-                if history.objects.kind(oid) == BLOB:
-                    for id in self._erasures_in(path, history.objects.blob(oid)):
-                        self._blobs[id].add(oid)
+        self._blobs = self._find_blobs()
         self._all_blobs = set[Oid]().union(*self._blobs.values())
         self._added_by = cache(self._read_added)
         self._holders = dict(self._refs_with_old_copies()) if self._all_blobs else {}
-        self._files = defaultdict[str, list[Leftover]](list)
+        self._files = self._find_uncommitted_files()
+
+    def _find_blobs(self) -> dict[str, set[Oid]]:
+        """Map each erasure to the blobs that are old copies of its entries."""
+        objects = self._history.objects
+        found: defaultdict[str, set[Oid]] = defaultdict(set)
+        for oid, path in self._suspects():
+            with suppress(SessionError):  # `verify` reports damage.
+                if objects.kind(oid) == BLOB:
+                    for id in self._erasures_in(path, objects.blob(oid)):
+                        found[id].add(oid)
+        return found
+
+    def _find_uncommitted_files(self) -> dict[str, list[Leftover]]:
+        history = self._history
+        found: defaultdict[str, list[Leftover]] = defaultdict(list)
         for file, content in working_files(history, history.repository.worktrees()):
             if blob_id(content) not in self._all_blobs:
                 for id in self._erasures_in(files.ANY_ENTRY_PATH, content):
-                    self._files[id].append(uncommitted_file(file))
+                    found[id].append(uncommitted_file(file))
+        return found
 
     def remains_of(self, record: ErasureRecord) -> Remains:
-        history, found = self._history, Remains(self._files[record.id])
+        history = self._history
+        found = Remains(self._files[record.id])
         blobs = self._blobs[record.id] - self._never_held_the_text(record)
         if record.id not in self._marks_seen:  # Another redaction had taken the same text first.
             blobs -= self._redacted_by_others[record.id]
@@ -89,10 +109,11 @@ class _Finder:
         stuck = {ref for ref in own if parse_ref(ref).is_branch and has_no_source and not fetched}
 
         def held_by(refs: Iterable[str]) -> set[Oid]:
-            return set[Oid]().union(*map(holders.__getitem__, refs))
+            return {blob for ref in refs for blob in holders[ref]}
 
         is_interrupted = record.id in history.repository.removals.read().values()
-        if is_interrupted or (held_by(own) | (blobs - held_by(foreign))) - held_by(fetched | stuck):
+        ours_to_destroy = held_by(own) | (blobs - held_by(foreign))
+        if is_interrupted or ours_to_destroy - held_by(fetched | stuck):
             accept = apeira_command(history, "erasures", "accept", record.id)
             found.can_accept = True
             found.leftovers.append(Leftover("This clone's folder of objects", accept, "objects"))
@@ -107,7 +128,8 @@ class _Finder:
 
     def _on_remotes(self, record: ErasureRecord, refs: set[str]) -> Iterator[Leftover]:
         """Say how to get rid of the old copies that fetched refs have."""
-        history, note = self._history, self._history.erasures.notes.of(record.id)
+        history = self._history
+        note = self._history.erasures.notes.of(record.id)
         for _, name, remote in sorted(map(parse_ref, refs)):
             if note.made_here:
                 words = ["erasures", "accept", record.id]
@@ -120,25 +142,30 @@ class _Finder:
     def _suspects(self) -> Iterator[tuple[Oid, bytes]]:
         """Yield each object that may be an old copy, with its path."""
         reachable, unreachable = Inventory(self._history.repository).take()
-        is_store = not self._history.ref_names.is_beside_code
+        searches_files = not self._history.ref_names.is_beside_code and bool(self._own_fingerprints)
         for oid, path in reachable.items():
             is_other_file = path and not path.startswith(files.FOLDER)
-            if files.mark_in(path) in self._id_marks or (
-                is_other_file and is_store and self._texts
-            ):
+            if files.mark_in(path) in self._id_marks or (is_other_file and searches_files):
                 yield oid, path
         yield from ((oid, files.ANY_ENTRY_PATH) for oid in unreachable)
 
     def _erasures_in(self, path: bytes, content: bytes) -> Iterator[str]:
+        """Yield the ids of the erasures that a file is an old copy for, and note its marks."""
         entry = files.entry_in(path, content)
         if entry is None:
-            texts = {} if self._history.ref_names.is_beside_code else self._texts
-            yield from (id for id, fingerprint in texts.items() if fingerprint.find(content))
+            if not self._history.ref_names.is_beside_code:
+                for id, own in self._own_fingerprints.items():
+                    if own.find(content):
+                        yield id
             return
-        self._marks_seen |= (marks := marks_in(content))
-        self._marks_in_use |= set() if path == files.ANY_ENTRY_PATH else marks
+        marks = marks_in(content)
+        self._marks_seen |= marks
+        if path != files.ANY_ENTRY_PATH:
+            self._marks_in_use |= marks
+        fingerprints = self._fingerprints if marks else self._own_fingerprints
         for record in self._index.of_old_copy(entry.id, content):
-            fingerprint = (self._inferred if marks else self._texts).get(id := record.id)
+            id = record.id
+            fingerprint = fingerprints.get(id)
             if marks and not fingerprint and record.kind == "redaction":
                 self._redacted_by_others[id].add(blob_id(content))
             if not fingerprint or texts_in(fingerprint, entry):
@@ -147,26 +174,33 @@ class _Finder:
     def _refs_with_old_copies(self) -> Iterator[tuple[str, set[Oid]]]:
         history = self._history
         tips = {"refs/" + name: tip for name, tip in history.tips_under("refs/").items()}
-        if isinstance(head := history.snapshot().value("HEAD"), bytes):
+        head = history.snapshot().value("HEAD")
+        if isinstance(head, bytes):
             tips["HEAD"] = head
         for ref, value in tips.items():
-            if parse_ref(ref)[:2] == ("branch", "HEAD"):  # A remote's default branch.
+            if kind_and_name(ref) == ("branch", "HEAD"):  # A remote's default branch.
                 continue
             with suppress(SessionError):
-                if (tip := history.objects.peel(value)) and history.is_ours(tip):
+                tip = history.objects.peel(value)
+                if tip and history.is_ours(tip):
                     commits = oldest_first(history, [tip])
                     if held := {blob for each in commits for blob in self._added_by(each)}:
                         yield ref, held
 
     def _read_added(self, commit: Oid) -> list[Oid]:
-        added = (new[1] for *_, new in changes_in(self._history, commit) if new)
+        added = blobs_written_by(self._history, commit)
         return [each for each in added if each in self._all_blobs]
 
     def _never_held_the_text(self, record: ErasureRecord) -> set[Oid]:
         """Find the versions of an edited entry that a redaction has seen, and left as they were."""
-        if record.kind == "purge" or record.id in self._texts or not self._blobs[record.id]:
+        if (
+            record.kind == "purge"
+            or record.id in self._own_fingerprints
+            or not self._blobs[record.id]
+        ):
             return set()
-        copies, now = EntryVersions(self._history, [record]), self._history.snapshot()
+        copies = EntryVersions(self._history, [record])
+        now = self._history.snapshot()
         tips = (now.commit(ref) for ref in self._holders if parse_ref(ref).kind != "other")
         return {
             blob

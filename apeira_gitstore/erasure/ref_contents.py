@@ -14,14 +14,21 @@ from apeira_gitstore.repo.objects import Oid
 from apeira_gitstore.repo.ref_snapshot import RefSnapshot
 
 
+def kind_and_name(ref: str) -> tuple[str, str]:
+    """Return what a local ref has in common with its remote-tracking refs."""
+    parts = parse_ref(ref)
+    return parts.kind, parts.name
+
+
 class RefContents:
-    """Answers for the refs in `tips`, reading each commit once, and only when asked."""
+    """Implements `selection.Contents` for the refs in `tips`. It reads lazily, each commit once."""
 
     def __init__(self, history: GitHistory, now: RefSnapshot, tips: Mapping[str, Oid]) -> None:
         self.tips = tips
-        self._history, self._store = history, history.within(None).conversation(now)
-        self._added_by = cache(self._read_ids)
-        self._up_to = cache(self._collect_ids)
+        self._history = history
+        self._store = history.within(None).conversation(now)
+        self._ids_added_by = cache(self._read_ids)
+        self._ids_up_to = cache(self._collect_ids)
 
     @property
     def refs(self) -> Collection[str]:
@@ -30,7 +37,7 @@ class RefContents:
     def entries(self, ref: str) -> Set[str]:
         tip = self.tips[ref]
         is_empty = parse_ref(ref).kind in LOGS or not self._history.is_ours(tip)
-        return set() if is_empty else self._up_to(tip)
+        return set() if is_empty else self._ids_up_to(tip)
 
     def entries_of(self, refs: Iterable[str]) -> set[str]:
         return set[str]().union(*map(self.entries, refs))
@@ -47,7 +54,8 @@ class RefContents:
     def origin(self, ref: str) -> str:
         parts = parse_ref(ref)
         info = self._history.ref_names.within(parts.namespace).info
-        tip = self._store.refs.commit(tracking_ref(info, parts.remote) if parts.remote else info)
+        ref_here = tracking_ref(info, parts.remote) if parts.remote else info
+        tip = self._store.refs.commit(ref_here)
         records = self._history.reader.load(tip or root.COMMIT).all_records()
         return info_from(records).origin or origin_of(parts.namespace)
 
@@ -55,25 +63,34 @@ class RefContents:
         """Select the refs that a purge names, `also`, and those of the namespaces around them."""
         covers = cache(record.covers)
         parts = {ref: parse_ref(ref) for ref in refs}
-        named = {r for r, p in parts.items() if covers(p.name if p.is_branch else f"{p.name}/")}
+        named = {
+            ref
+            for ref, each in parts.items()
+            if covers(each.name if each.is_branch else f"{each.name}/")
+        }
         named |= also
         around = {""}.union(*(enclosing_namespaces(parts[ref].name) for ref in named))
-        return named | {
-            r for r, each in parts.items() if each.name in around and not each.is_branch
+        enclosing = {
+            ref for ref, each in parts.items() if each.name in around and not each.is_branch
         }
+        return named | enclosing
 
     def suspects(self, record: ErasureRecord, refs: Collection[str]) -> set[str]:
-        """Select the refs that a purge may bear on. Git is quick to rule out all the others."""
+        """Select the refs that a purge may affect: the near ones, or all if entries have spread."""
         near = self.near(record, refs, set())
         far = {
             self.tips[ref] for ref in refs if ref not in near and parse_ref(ref).kind not in LOGS
         }
         marks = set(map(files.mark_of_id, record.entries))
-        paths = list_objects(self._history.repository, far).values() if far and marks else ()
-        return set(refs) if any(files.mark_in(path) in marks for path in paths) else near
+        if not (far and marks):
+            return near
+        paths = list_objects(self._history.repository, far).values()
+        has_spread = any(files.mark_in(path) in marks for path in paths)
+        return set(refs) if has_spread else near
 
     def _read_ids(self, commit: Oid) -> list[str]:
         return [each.entry_id for each in versions_in(self._history, [commit]) if each.entry_id]
 
     def _collect_ids(self, tip: Oid) -> set[str]:
-        return {id for each in oldest_first(self._history, [tip]) for id in self._added_by(each)}
+        commits = oldest_first(self._history, [tip])
+        return {id for commit in commits for id in self._ids_added_by(commit)}

@@ -21,30 +21,32 @@ async def fetch(
 ) -> tuple[Snapshot, PendingErasures]:
     """Fetch the remote's refs, and apply this clone's erasures to them."""
     with_kept = request.kept or request.redacted
-
     trash = tracking_ref(names.trash, remote.name)
 
     def before(history: GitHistory) -> tuple[Snapshot, set[str], dict[str, Oid]]:
         snapshot = Snapshot(history, remote)
-        snapshot.save_agreements()  # The fetch may take away the tips that show them.
+        snapshot.save_last_synced()  # They are inferred from tips that the fetch may replace.
         return snapshot, history.objects.packs.git_packs(), history.tips_under(trash)
 
     snapshot, old_packs, old_trash = await run(before)
     old_tips = snapshot.theirs
-    has_news = not request.is_fetched and await remote.fetch(_refspecs(remote, names, with_kept))
-
+    has_changed = False
+    if not request.is_fetched:
+        has_changed = await remote.fetch(_refspecs(remote, names, with_kept))
     foreign = await remote.foreign_refs(names.is_beside_code) if request.redacted else {}
 
     def after(history: GitHistory) -> tuple[Snapshot, PendingErasures, bool]:
-        current, outgoing = snapshot, Outgoing()
-        if has_news:
+        current = snapshot
+        outgoing = Outgoing()
+        if has_changed:
             current.read_theirs()
             _adopt_packs(history, old_packs, current.theirs)
         published = migrations.with_old_records(history, remote.name, current.last_synced.file)
         if history.erasures.own():
             changed = [tracking_ref(ref, remote.name) for ref in current.unsettled]
-            if has_news:
-                changed += (trash + n for n in history.tips_under(trash).keys() - old_trash.keys())
+            if has_changed:
+                new_in_trash = history.tips_under(trash).keys() - old_trash.keys()
+                changed += (trash + name for name in new_in_trash)
             outgoing = apply_to_fetched(history, remote.name, changed, published, with_kept)
             note_foreign_refs(history, foreign, outgoing)
         erasures = PendingErasures(names, remote.name, published, outgoing, request.redacted)
@@ -53,7 +55,7 @@ async def fetch(
         if current.theirs is not old_tips:
             _keep_dropped_branches(history, old_tips, current.theirs)
         has_branches = any(ref.startswith(names.branches) for ref in current.theirs)
-        has_lost_all = not has_branches and any(e.agreed for e in current.unsettled.values())
+        has_lost_all = not has_branches and _has_synced_before(current)
         return current, erasures, has_lost_all
 
     snapshot, erasures, has_lost_all = await run(after)
@@ -64,7 +66,12 @@ async def fetch(
 
 
 async def fetch_erasures(remote: Remote) -> None:
+    """Fetch only the records of erasures."""
     await remote.fetch([f"+{ERASURES}*:{tracking_ref(ERASURES, remote.name)}*"])
+
+
+def _has_synced_before(snapshot: Snapshot) -> bool:
+    return any(state.synced_tip for state in snapshot.unsettled.values())
 
 
 def _refspecs(remote: Remote, names: RefNames, with_kept: bool) -> list[str]:
@@ -87,15 +94,18 @@ def _keep_dropped_branches(
     history: GitHistory, before: Mapping[str, Oid], now: Mapping[str, Oid]
 ) -> None:
     """Save as kept work each remote-only branch that the fetch has pruned or reset."""
-    names, refs, kept = history.ref_names, history.snapshot(), {}
+    names = history.ref_names
+    refs = history.snapshot()
+    kept = {}
     for ref, tip in before.items() - now.items():
         if not ref.startswith(names.branches):
             continue
-        if refs.value(ref) or history.conversation(refs).departures(
-            ref.removeprefix(names.branches)
-        ):
+        name = ref.removeprefix(names.branches)
+        if refs.value(ref) or history.conversation(refs).departures(name):
             continue
-        is_dropped = history.has_commit(tip) and history.is_ours(tip)
-        if is_dropped and not (ref in now and history.reader.contains(now[ref], tip)):
+        if not (history.has_commit(tip) and history.is_ours(tip)):
+            continue
+        is_still_there = ref in now and history.reader.contains(now[ref], tip)
+        if not is_still_there:
             kept[names.kept + tip.decode()] = tip
     history.set_refs(kept)
