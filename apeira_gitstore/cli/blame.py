@@ -10,7 +10,7 @@ from rich.text import Text
 
 from apeira.backend import first_words
 from apeira_gitstore import audit
-from apeira_gitstore.cli.output import count, json_option, page, show_json, styled
+from apeira_gitstore.cli.output import count, json_option, page, short_id, show_json, styled
 from apeira_gitstore.cli.store_locator import StoreLocator, opened, with_locator
 from apeira_gitstore.format.description import minute
 
@@ -19,9 +19,12 @@ def _line_range(context: click.Context, option: click.Parameter, text: str | Non
     if text is None:
         return slice(0, None)
     if found := re.fullmatch(r"([1-9]\d{0,9})(?:,(\+?)([1-9]\d{0,9})?)?", text):
-        start = int(found[1]) - 1
-        end = int(found[3]) + start * bool(found[2]) if found[3] else None
-        if end is None or end > start:
+        first, plus, number = found.groups()
+        start = int(first) - 1
+        if not number:
+            return slice(start, None)
+        end = start + int(number) if plus else int(number)
+        if end > start:
             return slice(start, end)
     raise click.BadParameter("give the first and the last line, such as 10,20 or 10,+5")
 
@@ -35,15 +38,16 @@ async def blame(locator: StoreLocator, file: Path, lines: slice, as_json: bool) 
     """Show which prompt led to each line of a file that an agent wrote."""
     async with opened(await locator.with_the_teams(file.resolve().parent)) as stores:
         in_each = [await audit.blame(store, file) for store in stores]
+    # Where several stores explain a line, the latest edit wins.
     found = [max(each, key=_time_of_edit) for each in zip(*in_each, strict=False)]
     if lines.start and lines.start >= len(found):
         raise click.UsageError(f"{file} has only {count(len(found), 'line', 'lines')}.")
     if as_json:
         show_json(
             [
-                {"line": e.number, "text": e.text, **asdict(e.origin)}
-                for e in found[lines]
-                if e.origin
+                {"line": each.number, "text": each.text, **asdict(each.origin)}
+                for each in found[lines]
+                if each.origin
             ]
         )
     else:
@@ -55,11 +59,13 @@ def _time_of_edit(line: audit.BlamedLine) -> int:
 
 
 def _annotated(lines: list[audit.BlamedLine]) -> Iterator[Text]:
-    last, width = None, len(str(lines[-1].number)) if lines else 0
+    last = None
+    width = len(str(lines[-1].number)) if lines else 0
     for line in lines:
         if line.origin and line.origin != last:
-            yield from _heading(last := line.origin)
-        entry = first_words(line.origin.entry, 256)[:8] if line.origin else ""
+            last = line.origin
+            yield from _heading(line.origin)
+        entry = short_id(line.origin.entry) if line.origin else ""
         yield styled((f"{entry:8}  ", "yellow"), (f"{line.number:{width}}  ", "dim"), line.text)
 
 

@@ -11,7 +11,8 @@ from apeira import MoveResult, Session, SessionError, create_session
 from apeira.backend import printable
 from apeira_gitstore import GitStore, audit
 from apeira_gitstore.cli import render
-from apeira_gitstore.cli.erasing import Work, dry_run_option, erase_in_each, yes_option
+from apeira_gitstore.cli.erasing import dry_run_option, yes_option
+from apeira_gitstore.cli.erasure_dialogue import Work, erase_in_each
 from apeira_gitstore.cli.output import count, json_option, say, show, styled
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, opened, with_locator
@@ -41,9 +42,8 @@ async def branch(locator: StoreLocator, name: str | None) -> None:
 async def fork(locator: StoreLocator, name: str, from_: str | None, checkout: bool) -> None:
     """Start the branch NAME."""
     async with locator.store() as store:
-        await (session := create_session(store)).fork(
-            name, await optional_target(store, from_), checkout
-        )
+        session = create_session(store)
+        await session.fork(name, await optional_target(store, from_), checkout)
         say(await describe_head(session) if checkout else f"Created the branch {name}.")
 
 
@@ -56,7 +56,8 @@ async def checkout(locator: StoreLocator, target: str | None, empty: bool) -> No
     if empty == (target is not None):
         raise click.UsageError("Give either TARGET or --empty.")
     async with locator.store() as store:
-        await (session := create_session(store)).checkout(await optional_target(store, target))
+        session = create_session(store)
+        await session.checkout(await optional_target(store, target))
         say(await describe_head(session))
 
 
@@ -67,7 +68,8 @@ async def checkout(locator: StoreLocator, target: str | None, empty: bool) -> No
 async def rebase(locator: StoreLocator, name: str, onto: str) -> None:
     """Put the entries of the branch NAME after those of ONTO."""
     async with locator.store() as store:
-        name, onto = await as_target(store, name), await as_target(store, onto)
+        name = await as_target(store, name)
+        onto = await as_target(store, onto)
         result = await create_session(store).rebase(name, onto)
     say(f"{name} now follows {onto}: {_moved(result)} moved." if result.changed else _NOTHING)
 
@@ -78,7 +80,9 @@ async def rebase(locator: StoreLocator, name: str, onto: str) -> None:
 async def merge(locator: StoreLocator, name: str) -> None:
     """Add the entries of NAME that the head lacks."""
     async with locator.store() as store:
-        result = await create_session(store).merge(name := await as_target(store, name))
+        session = create_session(store)
+        name = await as_target(store, name)
+        result = await session.merge(name)
     say(f"Added {_moved(result)} from {name}." if result.changed else _NOTHING)
 
 
@@ -105,7 +109,9 @@ async def delete(
             await erase_in_each(await _purges(stores, name, yes), yes, dry_run, as_json)
         return
     async with locator.store() as store:
-        await create_session(store).delete(name := await as_target(store, name))
+        session = create_session(store)
+        name = await as_target(store, name)
+        await session.delete(name)
     say(f"Deleted the branch {name}. `apeira branch` shows any work that only it had.")
 
 
@@ -113,16 +119,22 @@ async def _purges(stores: list[GitStore], text: str, yes: bool) -> dict[Path, Wo
     """Find the name that `text` means, and plan its purge in each store that has it."""
     if len(stores) == 1 and await audit.find_conversation(stores[0], text, exactly=True):
         return {stores[0].path: partial(stores[0].purge, name_of(text))}
-    name, having = text, [each for each in stores if await _can_purge(each, text)]
+    name = text
+    having = [each for each in stores if await _can_purge(each, text)]
     if not having:
-        found = {whole for each in stores if (whole := await audit.find_conversation(each, text))}
-        wholes = sorted(found - {text})
-        if wholes[1:] or (wholes and yes):  # Run again, the same part could mean another.
-            advice = "With --yes, give" if yes else "Give"
-            raise click.UsageError(f"{advice} the whole name: {', '.join(wholes)}")
-        name = wholes[0] if wholes else text
+        name = await _whole_name(stores, text, yes)
         having = [each for each in stores if await _can_purge(each, name)] or stores[:1]
     return {each.path: partial(each.purge, name_of(name)) for each in having}
+
+
+async def _whole_name(stores: list[GitStore], text: str, yes: bool) -> str:
+    """Complete part of a conversation's name. With `yes` it is refused, as nobody confirms it."""
+    found = [await audit.find_conversation(store, text) for store in stores]
+    names = sorted({name for name in found if name and name != text})
+    if len(names) > 1 or (names and yes):
+        advice = "With --yes, give" if yes else "Give"
+        raise click.UsageError(f"{advice} the whole name: {', '.join(names)}")
+    return names[0] if names else text
 
 
 async def _can_purge(store: GitStore, name: str) -> bool:
@@ -145,10 +157,14 @@ async def rename(locator: StoreLocator, name: str, new_name: str) -> None:
     A conversation takes along its branches, its title and the conversations inside it.
     """
     async with locator.store() as store:
-        if (conversation := await conversation_name(store, name)) is not None:
-            await store.rename(name := conversation, new_name)
+        conversation = await conversation_name(store, name)
+        if conversation is not None:
+            name = conversation
+            await store.rename(name, new_name)
         else:
-            await create_session(store).rename(name := await as_target(store, name), new_name)
+            session = create_session(store)
+            name = await as_target(store, name)
+            await session.rename(name, new_name)
     say(f"Renamed {printable(name)} to {printable(new_name)}.")
 
 
@@ -156,14 +172,16 @@ _NOTHING = "Nothing to do."
 
 
 async def show_branches(session: Session) -> None:
-    head, names = await session.head(), list(await session.refs())
+    head = await session.head()
+    names = list(await session.refs())
     width = max(map(len, names), default=0)
     for name in names:
         mark, style = ("*", "bold cyan") if name == head.ref else (" ", "")
         show([styled((f"{mark} {name:{width}}  ", style)) + await _last_words(session, name)])
     if head.ref is None:
         say(await describe_head(session))
-    if kept := await session.kept():
+    kept = await session.kept()
+    if kept:
         say("\nWork on no branch, with the command that gives it one:")
     for tip in kept:
         show([styled("  ") + await _last_words(session, tip), styled("    ", fork_command(tip))])

@@ -12,11 +12,11 @@ import apeira
 from apeira.backend import Item
 from apeira_gitstore import auto_sync
 from apeira_gitstore.cli.chat_settings import RUNNERS
-from apeira_gitstore.cli.conversation import TerminalChat
 from apeira_gitstore.cli.output import note
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.cli.targets import as_target
+from apeira_gitstore.cli.terminal_chat import TerminalChat
 from apeira_gitstore.format import items
 
 _INTERRUPTED = 130
@@ -66,15 +66,19 @@ async def chat(
         raise click.UsageError("Give either --conversation or --new.")
     if given["base_url"]:
         apeira.chat("", base_url=given["base_url"])  # Refuse a bad address before making a store.
-    text, attachments = _single_prompt(prompt), [*map(_attachment, files)]
-    tools: list[apeira.Plugin] = [apeira.mcp_tools(mcp, needs_approval=True)] if mcp else []
+    text = _single_prompt(prompt)
+    attachments = [*map(_attachment, files)]
+    plugins: list[apeira.Plugin] = []
+    if mcp:
+        plugins.append(apeira.mcp_tools(mcp, needs_approval=True))
     async with locator.creating() as store:
         if sync and (await store.status(fetch=False)).remote is None:
             await store.pull()  # Fail now, with advice on adding a remote.
         session = apeira.create_session(store, default_ref="main")
         if conversation:
             await session.checkout(await as_target(store, conversation))
-        plugins = [*tools, *([auto_sync(store)] if sync else [])]
+        if sync:
+            plugins.append(auto_sync(store))
         async with await TerminalChat.open(store, session, plugins, given, is_new) as terminal:
             terminal.attachments = attachments
             if text is None:
@@ -91,7 +95,8 @@ async def chat(
 def _attachment(file: Path) -> Item:
     if file.stat().st_size > _LARGEST_ATTACHMENT:
         raise click.ClickException(f"{file} is over 20 MiB. Attach a part of it.")
-    kind, content = mimetypes.guess_type(file)[0] or "", file.read_bytes()
+    kind = mimetypes.guess_type(file)[0] or ""
+    content = file.read_bytes()
     if kind in ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"):
         return items.media_part(kind, base64.b64encode(content).decode(), file.name)
     try:

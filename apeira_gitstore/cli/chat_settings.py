@@ -52,7 +52,8 @@ def recorded_in(path: Sequence[AgentEntry]) -> dict[str, str]:
             return {key: text for key, text in each.data.items() if isinstance(text, str)}
         if each.type == "input" and "imported" not in each.meta and each.meta.get("model"):
             found.setdefault("model", str(each.meta["model"]))
-        if isinstance(setup := each.meta.get("setup"), dict):
+        setup = each.meta.get("setup")
+        if isinstance(setup, dict):
             found.setdefault("instructions", str(setup.get("instructions") or ""))
     return found
 
@@ -65,24 +66,25 @@ def choose(
 ) -> ChatSettings:
     """Take each setting from the options, else the conversation, the variables, or Git's settings.
 
-    A new conversation with no server from any of those has that of the `previous` one.
+    `given` are the options, `own` is what the conversation has recorded, and `configured` reads
+    Git's settings. If none names a server, a new conversation uses that of the `previous` one.
     """
     api = given["api"] or own.get("api") or os.environ.get("APEIRA_API") or configured("api")
     if (api or "responses") not in RUNNERS:
         raise click.ClickException(
             f"{api!r} is no API. Pass --api with one of {', '.join(RUNNERS)}."
         )
-    service, before = _service(api), _service(own.get("api"))
+    service = _service(api)
+    before = _service(own.get("api"))
     if service != before and own.get("base_url") == before.default_url:
         own = {"instructions": own.get("instructions", "")}  # It moves to the other provider.
     default_url = os.environ.get(service.url_variable) or configured("baseUrl")
     if previous and "base_url" in previous and not (given["base_url"] or default_url):
-        same = os.environ.get("APEIRA_MODEL") or configured("model") or previous.get("model", "")
-        return choose(
-            given,
-            {**previous, "model": same, "instructions": configured("instructions") or ""},
-            configured,
-        )
+        default_model = os.environ.get("APEIRA_MODEL") or configured("model")
+        inherited = dict(previous)
+        inherited["model"] = default_model or previous.get("model", "")
+        inherited["instructions"] = configured("instructions") or ""
+        return choose(given, inherited, configured)
     url = given["base_url"] or _own_server(own, service, default_url, bool(given["model"]))
     model = (
         given["model"] or own.get("model") or os.environ.get("APEIRA_MODEL") or configured("model")
@@ -106,7 +108,9 @@ def trust(settings: ChatSettings) -> None:
 def _own_server(
     own: Mapping[str, str], service: Service, default: str | None, has_new_model: bool
 ) -> str:
-    if (url := own.get("base_url")) is None:
+    """Return the conversation's server. Raise if it is unknown, or not trusted with the key."""
+    url = own.get("base_url")
+    if url is None:
         if own.get("model") and not (default or has_new_model or _OF_OPENAI.match(own["model"])):
             raise click.ClickException(
                 f"This conversation was with {first_words(own['model'], 60)}, on a server that it "

@@ -38,13 +38,14 @@ async def clone(
         if refs:
             raise click.UsageError("A clone of a URL takes every branch. Leave out --ref.")
         destination = Path(second or locator.given or _name_in(first))
-        async with await clone_store(
+        store = await clone_store(
             first,
             destination,
             namespace=locator.given_namespace,
             bare=bare,
             interactive=may_prompt(),
-        ) as store:
+        )
+        async with store:
             branches = len(await store.backend.query(lambda view: view.names()))
     else:
         destination = Path(first)

@@ -4,9 +4,15 @@ import re
 
 import click
 
-from apeira.backend import first_words
 from apeira_gitstore import audit
-from apeira_gitstore.cli.output import coloured, json_option, page, progress_bar, show_json
+from apeira_gitstore.cli.output import (
+    coloured,
+    json_option,
+    page,
+    progress_bar,
+    short_id,
+    show_json,
+)
 from apeira_gitstore.cli.parameters import Target
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.cli.targets import is_top_level, narrowed
@@ -34,27 +40,33 @@ async def grep(
     It shows each entry once, kept work included, and exits with 1 if there is none.
     """
     pattern = re.escape(pattern) if fixed_strings else pattern
-    async with (await locator.having(name)).readable_part() as store:
+    locator = await locator.having(name)
+    async with locator.readable_part() as store:
         with progress_bar("Searching") as progress:
+            chosen = await narrowed(store, name)
             hits = await audit.search(
-                chosen := await narrowed(store, name),
+                chosen,
                 pattern,
                 nested=not is_top_level(store, name, chosen),
                 ignore_case=ignore_case,
                 progress=progress,
             )
-        show_json(hits) if as_json else page(map(_hit_line, hits))
+        if as_json:
+            show_json(hits)
+        else:
+            page(map(_hit_line, hits))
     if not hits:
         raise click.exceptions.Exit(1)
 
 
 def _hit_line(hit: audit.Hit) -> str:
-    start, end = max(0, hit.start - _AROUND_A_MATCH), hit.end + _AROUND_A_MATCH
+    start = max(0, hit.start - _AROUND_A_MATCH)
+    end = hit.end + _AROUND_A_MATCH
     before = ("…" if start else "") + hit.line[start : hit.start]
     after = hit.line[hit.end : end] + ("…" if end < len(hit.line) else "")
     parts = [
         coloured(f"{hit.branch}  ", "cyan"),
-        coloured(f"{first_words(hit.entry_id, 256)[:8]:8}  ", "yellow"),
+        coloured(f"{short_id(hit.entry_id):8}  ", "yellow"),
         coloured(f"{hit.kind:9}  ", "dim"),
         coloured(before),
         coloured(hit.line[hit.start : hit.end][:500], "bold red"),

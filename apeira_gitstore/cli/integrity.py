@@ -11,16 +11,17 @@ from pathlib import Path
 import click
 from rich.text import Text
 
-from apeira.backend import first_words
 from apeira_gitstore import GitStore, git_storage
 from apeira_gitstore.checks.secrets import Scanner, Secret, texts_of
-from apeira_gitstore.cli.erasing import headline
+from apeira_gitstore.checks.verification import Verification
+from apeira_gitstore.cli.erasure_descriptions import headline
 from apeira_gitstore.cli.output import (
     count,
     json_option,
     note,
     page,
     progress_bar,
+    short_id,
     show_json,
     styled,
 )
@@ -53,11 +54,20 @@ async def verify(locator: StoreLocator, against: str | None, signed: bool, as_js
         with progress_bar("Checking") as progress:
             file = Path(against) if against and os.path.exists(against) else None
             result = await store.verify(file or against, signed=signed, progress=progress)
+    if as_json:
+        show_json(result)
+    else:
+        page(_verification_lines(result, against))
+    if result.findings:
+        raise click.exceptions.Exit(1)
+
+
+def _verification_lines(result: Verification, against: str | None) -> list[Text]:
     lines = [
         styled(
             (f"{each.kind:9}  ", "red"),
             (f"{each.commit[:12]}  " if each.commit else "", "yellow"),
-            f"entry {first_words(each.entry_id, 256)[:8]}: " if each.entry_id else "",
+            f"entry {short_id(each.entry_id)}: " if each.entry_id else "",
             each.message,
         )
         for each in result.findings
@@ -74,15 +84,12 @@ async def verify(locator: StoreLocator, against: str | None, signed: bool, as_js
         )
     if result.holders:
         lines.append(styled(f"History up to {against} is intact on {', '.join(result.holders)}."))
-    checked = (
-        f"{count(result.commits, 'commit', 'commits')}, {result.signed:,} of them validly signed"
-    )
+    commits = count(result.commits, "commit", "commits")
+    findings = count(len(result.findings), "finding", "findings")
     lines.append(
-        styled(f"Checked {checked}: {count(len(result.findings), 'finding', 'findings')}.")
+        styled(f"Checked {commits}, {result.signed:,} of them validly signed: {findings}.")
     )
-    show_json(result) if as_json else page(lines)
-    if result.findings:
-        raise click.exceptions.Exit(1)
+    return lines
 
 
 @click.command()
@@ -104,7 +111,9 @@ async def scan(
                 await hooks.install_hook(store)
             found[store.path] = await store.scan(allow=allowed)
     if as_json:
-        show_json([{**asdict(e), "store": str(store)} for store in found for e in found[store]])
+        show_json(
+            [{**asdict(each), "store": str(store)} for store in found for each in found[store]]
+        )
     else:
         page(_scan_lines(found, "Found no other credential." if allow else "Found no credential."))
     if any(found.values()):
@@ -120,8 +129,11 @@ async def _by_store(stores: list[GitStore], findings: Sequence[str]) -> list[Seq
     """Sort findings by the store that gave each its id."""
     if len(stores) == 1 or not findings:
         return [findings] * len(stores)
-    known = [(await each.backend.run(lambda h: Scanner(h).texts()))[0] for each in stores]
-    texts_of(findings, ChainMap(*known))
+    known = []
+    for store in stores:
+        texts, _ = await store.backend.run(lambda history: Scanner(history).texts())
+        known.append(texts)
+    texts_of(findings, ChainMap(*known))  # Raises if no store has one of them.
     return [[each for each in findings if each in texts] for texts in known]
 
 

@@ -92,15 +92,13 @@ async def log(
             "--follow shows one conversation as text. Leave out --all and --json."
         )
     locator = await locator.having(target)
-    async with locator.readable_part() if everything else locator.store() as store:
-        session, target = create_session(store), await optional_target(store, target)
+    opening = locator.readable_part() if everything else locator.store()
+    async with opening as store:
+        session = create_session(store)
+        target = await optional_target(store, target)
         if follow:
             await _follow(store, target, where)
-        elif (
-            locator.namespace
-            and not await session.refs()
-            and await session.head() == Head(None, None)
-        ):
+        elif locator.namespace and await _is_empty(session):
             raise click.ClickException(
                 f"The namespace {locator.namespace!r} holds no conversation. "
                 "`apeira ls` without --namespace lists them all."
@@ -117,6 +115,10 @@ async def log(
             await show_conversation(session, target)
 
 
+async def _is_empty(session: Session) -> bool:
+    return not await session.refs() and await session.head() == Head(None, None)
+
+
 async def show_conversation(session: Session, target: str | None) -> None:
     if rows := list(render.rows(await session.path(target))):
         page(render.conversation(rows))
@@ -129,27 +131,28 @@ def _show_found(
 ) -> None:
     def lines() -> Iterator[Text]:
         for branch, details in groupby(found, lambda each: each.branch):
-            yield from [styled((branch, "bold cyan"))] * with_branches
+            if with_branches:
+                yield styled((branch, "bold cyan"))
             yield from render.conversation(map(render.Row.of, details), in_full=in_full)
 
     if as_json:
         show_json(found)
     elif found:
         page(lines())
+    elif with_branches:
+        note("Nothing matches.")
     else:
-        note(
-            "Nothing matches." if with_branches else "Nothing matches here. --all looks everywhere."
-        )
+        note("Nothing matches here. --all looks everywhere.")
 
 
 async def _show_whole(
     session: Session, target: str | None, everything: bool, as_graph: bool
 ) -> None:
-    labelled = (
-        await _every_tip(session)
-        if everything
-        else {target or _label(await session.head()): target}
-    )
+    if everything:
+        labelled = await _every_tip(session)
+    else:
+        label = target or _label(await session.head())
+        labelled = {label: target}
     paths = [(label, render.rows(await session.path(tip))) for label, tip in labelled.items()]
     lines = (
         line
@@ -166,7 +169,8 @@ async def _follow(store: GitStore, target: str | None, where: audit.Filter) -> N
     async with aclosing(store.backend.wakeups()) as wakeups:
         async for _ in wakeups:
             try:
-                target = target and await _current_name(store, target)
+                if target:
+                    target = await _current_name(store, target)
                 rows = list(map(render.Row.of, await audit.select(store, target, unlimited)))
             except SessionError as error:
                 if shown is None:
@@ -185,11 +189,9 @@ async def _follow(store: GitStore, target: str | None, where: audit.Filter) -> N
 
 
 async def _current_name(store: GitStore, target: str) -> str:
-    return (
-        str(await store.backend.query(lambda view: view.follow_renames(target)))
-        if is_valid_name(target)
-        else target
-    )
+    if not is_valid_name(target):
+        return target
+    return str(await store.backend.query(lambda view: view.follow_renames(target)))
 
 
 def _label(head: Head) -> str:

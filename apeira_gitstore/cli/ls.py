@@ -1,5 +1,6 @@
 """`apeira ls`."""
 
+import math
 import shlex
 from collections import Counter
 from collections.abc import Iterator
@@ -50,7 +51,9 @@ async def ls(
 
     --since and --until select those that went on during that time.
     """
-    locator, project = await locator.of_project(Path.cwd()) if here else (locator, None)
+    project = None
+    if here:
+        locator, project = await locator.of_project(Path.cwd())
     if not (as_json or here):
         _point_to_conversations_beside_code(locator)
     async with locator.readable_part() as store:
@@ -58,7 +61,8 @@ async def ls(
             found = await audit.list_conversations(
                 store, project, progress, since=since, until=until
             )
-        is_empty, found = not found, _latest(found, limit)
+        is_empty = not found
+        found = _latest(found, limit)
         branches = [branch for each in found for branch in each.branches]
         if as_json:
             show_json(branches)
@@ -79,7 +83,8 @@ def _latest(
     if limit is None:
         return conversations
     parents = {each.namespace: each.parent for each in conversations}
-    kept = {*[name for name, parent in parents.items() if parent not in parents][:limit]}
+    top_level = [name for name, parent in parents.items() if parent not in parents]
+    kept = set(top_level[:limit])
     return [each for each in conversations if each.namespace in kept or each.parent in kept]
 
 
@@ -115,7 +120,7 @@ def _branch_rows(branches: list[audit.BranchSummary]) -> Iterator[Row]:
         row: Row = [
             _name_cell(each.branch, each.is_head),
             count(each.entries, "entry", "entries"),
-            f"{-(-each.bytes // 1000):,} kB",
+            f"{math.ceil(each.bytes / 1000):,} kB",
             (minute(each.last_activity), "dim"),
         ]
         if has_refs:
@@ -133,7 +138,9 @@ def _is_private(ref: str) -> bool:
 
 
 def _point_to_conversations_beside_code(locator: StoreLocator) -> None:
-    if not (found := enclosing_code((locator.given or Path.cwd()).expanduser().absolute())):
+    folder = (locator.given or Path.cwd()).expanduser().absolute()
+    found = enclosing_code(folder)
+    if not found:
         return
     command = shlex.join(["apeira", "-C", str(found.path)])
     if not found.has_conversations:

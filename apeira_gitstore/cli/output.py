@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from apeira.backend import printable
+from apeira.backend import first_words, printable
 from apeira_gitstore.locator.stores import advice_for
 from apeira_gitstore.progress import Progress
 
@@ -48,7 +48,8 @@ def _printable_pair(cell: Cell) -> tuple[str, str]:
 
 def _has_colours(on_stderr: bool = False) -> bool:
     is_wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return is_wanted and (sys.stderr if on_stderr else sys.stdout).isatty()
+    stream = sys.stderr if on_stderr else sys.stdout
+    return is_wanted and stream.isatty()
 
 
 def _with_style(text: str, style: str) -> str:
@@ -56,7 +57,10 @@ def _with_style(text: str, style: str) -> str:
         return text
     words = set(style.split())
     colour = min(words - {"bold", "dim"}, default=None)
-    return click.style(text, fg=colour, bold="bold" in words or None, dim="dim" in words or None)
+    # With `False`, click would add a code that switches the attribute off.
+    bold = True if "bold" in words else None
+    dim = True if "dim" in words else None
+    return click.style(text, fg=colour, bold=bold, dim=dim)
 
 
 def show(lines: Iterable["RenderableType"]) -> None:
@@ -76,7 +80,8 @@ def page(lines: Iterable["RenderableType"]) -> None:
 
 def _rendered(lines: Iterable["RenderableType"]) -> Iterator[str]:
     """Render lines. A plain string has to be printable already, as from `table` or `coloured`."""
-    is_plain, console = not _has_colours(), None
+    is_plain = not _has_colours()
+    console = None
     for line in lines:
         if isinstance(line, str):
             yield f"{line}\n"
@@ -88,7 +93,8 @@ def _rendered(lines: Iterable["RenderableType"]) -> Iterator[str]:
             continue
         from rich.console import Console
 
-        console = console or Console(color_system=None if is_plain else "auto")
+        if console is None:
+            console = Console(color_system=None if is_plain else "auto")
         with console.capture() as captured:
             console.print(line, soft_wrap=isinstance(line, Text))
         yield captured.get()
@@ -101,9 +107,8 @@ def markdown(text: str) -> "RenderableType":
 
     rendered = Markdown("", hyperlinks=False)
     parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
-    rendered.parsed = parser.disable(["entity", "reference", "image", "autolink"]).parse(
-        printable(text)
-    )
+    parser.disable(["entity", "reference", "image", "autolink"])
+    rendered.parsed = parser.parse(printable(text))
     return rendered
 
 
@@ -142,20 +147,21 @@ def address_advice_to(store: Path | None) -> None:
 
 
 def with_advice(message: str) -> str:
+    """Add `-C STORE` to the commands that a message suggests, if `address_advice_to` gave one."""
     context = click.get_current_context(silent=True)
-    store = context and context.meta.get(_ADVISED_STORE)
+    store = context.meta.get(_ADVISED_STORE) if context else None
     return advice_for(message, store) if store else message
 
 
 def say(message: str) -> None:
+    """Print a message to standard output."""
     show([coloured(with_advice(message))])
 
 
 def note(message: str, style: str = "dim", end: str = "\n") -> None:
     """Print a message to standard error."""
-    print(
-        coloured(with_advice(message), style, on_stderr=True), end=end, file=sys.stderr, flush=True
-    )
+    text = coloured(with_advice(message), style, on_stderr=True)
+    print(text, end=end, file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -164,7 +170,8 @@ def progress_bar(label: str) -> Iterator[Progress | None]:
     if not sys.stderr.isatty():
         yield None
         return
-    bar, began = None, time.monotonic()
+    bar = None
+    began = time.monotonic()
 
     def report(done: int, total: int) -> None:
         nonlocal bar
@@ -183,6 +190,11 @@ def progress_bar(label: str) -> Iterator[Progress | None]:
     finally:
         if bar:
             bar.stop()
+
+
+def short_id(entry_id: str) -> str:
+    """Abbreviate an entry's id. It may be any text, so it is first reduced to one line."""
+    return first_words(entry_id, 256)[:8]
 
 
 def count(number: int, one: str, many: str) -> str:

@@ -40,11 +40,11 @@ def moment(context: click.Context, option: click.Parameter, text: str | None) ->
         return None
     with suppress(ValueError, OverflowError):
         if day := _day(text.lower().strip()):
-            return datetime.combine(
-                day + timedelta(days=option.name == "until"), time()
-            ).astimezone()
+            if option.name == "until":
+                day += timedelta(days=1)
+            return datetime.combine(day, time()).astimezone()
         if ago := re.fullmatch(rf"(\d+)[ .]?(minutes?|{_UNIT})([ .]ago)?", text.lower()):
-            return datetime.now() - timedelta(**{_UNITS[ago[2][0]]: int(ago[1])})
+            return datetime.now() - _duration(ago[1], ago[2])
         return datetime.fromisoformat(text).astimezone()
     raise click.BadParameter(
         "give 2030-01-31, 2030-01-31T09:30, yesterday, tuesday or '3 hours ago'"
@@ -64,18 +64,27 @@ until_option = click.option(
 
 def age(context: click.Context, option: click.Parameter, text: str) -> timedelta:
     """Parse `90d` or `90 days`. There is no `m`, which could mean minutes or months."""
-    if not (match := re.fullmatch(rf"(\d{{1,5}})[ .]?({_UNIT})", text.lower())):
+    match = re.fullmatch(rf"(\d{{1,5}})[ .]?({_UNIT})", text.lower())
+    if not match:
         raise click.BadParameter("give hours, days or weeks, such as 90d or '12 weeks'")
-    return timedelta(**{_UNITS[match[2][0]]: int(match[1])})
+    return _duration(match[1], match[2])
+
+
+def _duration(number: str, unit: str) -> timedelta:
+    return timedelta(**{_UNITS[unit[0]]: int(number)})
 
 
 def _day(text: str) -> date | None:
     """Parse a date or a day's name. A weekday means the latest one before today."""
     today = date.today()
-    if text in ("today", "yesterday"):
-        return today - timedelta(days=text == "yesterday")
-    if (name := text.removeprefix("last ")) in _WEEKDAYS:
-        return today - timedelta(days=(today.weekday() - _WEEKDAYS.index(name) - 1) % 7 + 1)
+    if text == "today":
+        return today
+    if text == "yesterday":
+        return today - timedelta(days=1)
+    name = text.removeprefix("last ")
+    if name in _WEEKDAYS:
+        days_ago = (today.weekday() - _WEEKDAYS.index(name) - 1) % 7 + 1
+        return today - timedelta(days=days_ago)
     with suppress(ValueError):
         return date.fromisoformat(text)
     return None

@@ -8,7 +8,7 @@ from rich.text import Text
 from apeira import AgentEntry
 from apeira.backend import first_words
 from apeira_gitstore.audit import Detail
-from apeira_gitstore.cli.output import styled
+from apeira_gitstore.cli.output import short_id, styled
 from apeira_gitstore.format.description import is_notable, minute, shown_kind, text_of_entry
 from apeira_gitstore.format.tool_names import ToolNames
 
@@ -29,9 +29,7 @@ class Row(NamedTuple):
 
     def label(self) -> Text:
         style = _STYLES.get(self.kind, "dim")
-        return styled(
-            (f"{first_words(self.id, 256)[:8]:8}  ", "yellow"), (f"{self.kind:9}  ", style)
-        )
+        return styled((f"{short_id(self.id):8}  ", "yellow"), (f"{self.kind:9}  ", style))
 
     def brief(self) -> Text:
         return self.label() + styled(first_words(self.text, 60))
@@ -48,10 +46,12 @@ def rows(entries: Iterable[AgentEntry]) -> Iterator[Row]:
 
 
 def conversation(shown: Iterable[Row], *, in_full: bool = False) -> Iterator[Text]:
+    """Yield the lines of a conversation, with the time before a prompt or a new day."""
     shown_time = ""
     for row in shown:
         when = minute(row.timestamp)
-        if when != shown_time and (row.kind == "user" or when[:10] != shown_time[:10]):
+        is_new_day = when[:10] != shown_time[:10]
+        if when != shown_time and (row.kind == "user" or is_new_day):
             shown_time = when
             yield styled((when or "(no time)", "dim"))
         text = row.text if in_full else _folded(row)

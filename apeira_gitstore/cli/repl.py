@@ -9,9 +9,9 @@ from prompt_toolkit.history import InMemoryHistory
 from apeira import ApeiraError
 from apeira.backend import kind_of, printable, text_of
 from apeira_gitstore.cli.branches import describe_head, show_branches
-from apeira_gitstore.cli.conversation import TerminalChat
 from apeira_gitstore.cli.log import show_conversation
 from apeira_gitstore.cli.output import note, say
+from apeira_gitstore.cli.terminal_chat import TerminalChat
 
 _HELP = """\
 /new                 begin a new conversation
@@ -56,21 +56,24 @@ async def _command(conversation: TerminalChat, words: list[str]) -> None:
     match words:
         case ["/new"]:
             await conversation.begin_another()
-        case ["/model"] | ["/model", _]:
-            conversation.use_model(words[1] if words[1:] else conversation.settings.model)
+        case ["/model"]:
+            say(conversation.description)
+        case ["/model", model]:
+            conversation.use_model(model)
             say(conversation.description)
         case ["/fork", name] | ["/fork", name, _]:
-            await session.fork(
-                await conversation.branch_name(name), from_=words[2] if words[2:] else None
-            )
+            start = words[2] if len(words) > 2 else None
+            await session.fork(await conversation.branch_name(name), from_=start)
             say(await describe_head(session))
         case ["/checkout", target]:
             await conversation.checkout(target)
             say(await describe_head(session))
         case ["/branch"]:
             await show_branches(session)
-        case ["/log"] | ["/log", _]:
-            await show_conversation(session, words[1] if words[1:] else None)
+        case ["/log"]:
+            await show_conversation(session, None)
+        case ["/log", target]:
+            await show_conversation(session, target)
         case ["/retry"]:
             await conversation.retry()
         case ["/help"]:

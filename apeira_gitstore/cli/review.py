@@ -9,7 +9,7 @@ from typing import Any
 from apeira.backend import first_words, printable
 from apeira_gitstore import audit
 from apeira_gitstore.audit.code_changes import is_range
-from apeira_gitstore.cli.output import coloured, count, note, page, show, show_json
+from apeira_gitstore.cli.output import coloured, count, note, page, short_id, show, show_json
 from apeira_gitstore.cli.store_locator import StoreLocator, opened
 from apeira_gitstore.format.description import minute
 
@@ -47,13 +47,16 @@ def _as_json(review: audit.Review, is_a_range: bool) -> object:
 def _text(review: audit.Review) -> Iterator[str]:
     for each in review.conversations:
         facts = [*each.models, _dollars(each.cost), minute(each.turns[0].origin.timestamp)]
-        name, title = coloured(each.conversation, "cyan"), first_words(each.title, 60)
+        name = coloured(each.conversation, "cyan")
+        title = first_words(each.title, 60)
         yield f"{name}  {coloured(title, 'bold')}  {coloured('  '.join(facts), 'dim')}"
         for turn in each.turns:
             for label, text in _quotations(turn.origin):
-                lead = "Plan: " if label == "Plan" else "> "
-                yield coloured(lead + first_words(text, 400), "" if label == "Plan" else "green")
-            entry = coloured(f"{first_words(turn.origin.entry, 256)[:8]}  ", "yellow")
+                if label == "Plan":
+                    yield coloured(f"Plan: {first_words(text, 400)}")
+                else:
+                    yield coloured(f"> {first_words(text, 400)}", "green")
+            entry = coloured(f"{short_id(turn.origin.entry)}  ", "yellow")
             for file, change in _changes(turn):
                 yield entry + coloured(f"{first_words(file, 200)}: {change}")
         yield ""
@@ -73,8 +76,9 @@ def _markdown(review: audit.Review) -> Iterator[str]:
 
 
 def _summary(review: audit.Review) -> str:
-    cost = f"{count(len(review.conversations), 'conversation', 'conversations')}, "
-    cost += f"at {'least' if review.unpriced_tokens else 'about'} {_dollars(review.cost)}."
+    conversations = count(len(review.conversations), "conversation", "conversations")
+    roughly = "at least" if review.unpriced_tokens else "at about"
+    cost = f"{conversations}, {roughly} {_dollars(review.cost)}."
     if not review.lines:
         return cost
     lines = count(review.lines, "added line", "added lines")

@@ -13,6 +13,7 @@ from apeira_gitstore.cli.output import (
     note,
     page,
     progress_bar,
+    short_id,
     show_json,
 )
 from apeira_gitstore.cli.parameters import since_option, until_option
@@ -51,7 +52,8 @@ async def search(
 
     A "phrase in double quotes" must be there as it is. It exits with 1 if nothing is found.
     """
-    query, hits = " ".join(words), list[SearchHit]()
+    query = " ".join(words)
+    hits: list[SearchHit] = []
     for each in await locator.with_the_teams(Path.cwd()):
         async with each.readable_part() as store:
             with progress_bar("Indexing") as progress:
@@ -63,7 +65,7 @@ async def search(
                     since=since,
                     until=until,
                     role=roles,
-                    file=file and _from_the_top(file),
+                    file=_from_the_top(file) if file else file,
                     progress=progress,
                 )
             hits = merged(hits, found, limit)
@@ -86,13 +88,16 @@ def _from_the_top(file: str) -> str:
 
 def _lines(hit: SearchHit, query: Query) -> Iterator[str]:
     facts = "  ".join(filter(None, [hit.project, minute(hit.timestamp)]))
-    name, title = first_words(hit.conversation, 200) or "(no namespace)", first_words(hit.title, 70)
+    name = first_words(hit.conversation, 200) or "(no namespace)"
+    title = first_words(hit.title, 70)
     yield "  ".join([coloured(name, "cyan"), coloured(title, "bold"), coloured(facts, "dim")])
-    parts, done = [coloured(f"  {first_words(hit.entry_id, 256)[:8]}", "yellow")], 0
-    parts.append(coloured(f"  {hit.role}  ", "dim"))
+    entry = coloured(f"  {short_id(hit.entry_id)}", "yellow")
+    parts = [entry, coloured(f"  {hit.role}  ", "dim")]
+    done = 0  # How much of the snippet is in `parts`.
     for start, end, _ in matches_in(hit.snippet, query):
         start = max(start, done)
-        parts += coloured(hit.snippet[done:start]), coloured(hit.snippet[start:end], "bold red")
+        parts.append(coloured(hit.snippet[done:start]))
+        parts.append(coloured(hit.snippet[start:end], "bold red"))
         done = max(done, end)
     yield "".join([*parts, coloured(hit.snippet[done:])])
     yield ""

@@ -1,6 +1,6 @@
 """`apeira stats`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import get_args
@@ -10,7 +10,15 @@ import click
 from apeira.backend import first_words
 from apeira_gitstore import audit
 from apeira_gitstore.audit.totals import Grouping
-from apeira_gitstore.cli.output import coloured, json_option, page, progress_bar, show_json, table
+from apeira_gitstore.cli.output import (
+    Cell,
+    coloured,
+    json_option,
+    page,
+    progress_bar,
+    show_json,
+    table,
+)
 from apeira_gitstore.cli.parameters import Target, since_option, until_option
 from apeira_gitstore.cli.store_locator import StoreLocator, with_locator
 from apeira_gitstore.cli.targets import is_top_level, narrowed
@@ -44,11 +52,15 @@ async def stats(
     as_json: bool,
 ) -> None:
     """Count turns, failures, tool calls, tokens and cost, in all or in one conversation."""
-    locator, project = await locator.of_project(Path.cwd()) if here else (locator, None)
-    async with (await locator.having(name)).readable_part() as store:
+    project = None
+    if here:
+        locator, project = await locator.of_project(Path.cwd())
+    locator = await locator.having(name)
+    async with locator.readable_part() as store:
         with progress_bar("Counting") as progress:
+            chosen = await narrowed(store, name)
             found = await audit.stats(
-                chosen := await narrowed(store, name),
+                chosen,
                 progress,
                 since=since,
                 until=until,
@@ -56,34 +68,36 @@ async def stats(
                 project=project,
                 nested=not is_top_level(store, name, chosen),
             )
-        show_json(found) if as_json else page(_lines(found, by))
+        if as_json:
+            show_json(found)
+        else:
+            page(_lines(found, by))
 
 
 def _lines(found: audit.Stats, by: str | None) -> Iterator[str]:
-    rows: list[list[str | tuple[str, str]]] = []
-    second = [*(found.groups if by else found.by_day).items(), ("Total", found.total)]
-    for title, groups in (("Model", found.by_model.items()), ((by or "day").title(), second)):
-        rows += [[""] * (len(_COLUMNS) + 2)] * bool(rows)
-        rows.append([(each, "bold") for each in (title, *_COLUMNS, "Cost")])
-        rows += (
-            [
-                first_words(name, 60),
-                *(f"{getattr(each, key):,}" for key in _COLUMNS.values()),
-                _cost(each),
-            ]
-            for name, each in groups
-        )
-    yield from table(rows, numbers=range(1, len(_COLUMNS) + 2))
+    width = len(_COLUMNS) + 2  # With the name and the cost.
+    groups = found.groups if by else found.by_day
+    by_model = _section("Model", found.by_model.items())
+    by_group = _section((by or "day").title(), [*groups.items(), ("Total", found.total)])
+    blank: list[Cell] = [""] * width
+    yield from table([*by_model, blank, *by_group], numbers=range(1, width))
     if found.total.cost:
-        rest = ' A "+" leaves out models whose price is unknown.' * bool(
-            found.total.unpriced_tokens
-        )
-        yield coloured(f"\nCosts are estimates, at list prices.{rest}", "dim")
+        remark = "Costs are estimates, at list prices."
+        if found.total.unpriced_tokens:
+            remark += ' A "+" leaves out models whose price is unknown.'
+        yield coloured(f"\n{remark}", "dim")
+
+
+def _section(title: str, groups: Iterable[tuple[str, audit.Totals]]) -> Iterator[list[Cell]]:
+    yield [(heading, "bold") for heading in (title, *_COLUMNS, "Cost")]
+    for name, totals in groups:
+        counts = [f"{getattr(totals, key):,}" for key in _COLUMNS.values()]
+        yield [first_words(name, 60), *counts, _cost(totals)]
 
 
 def _cost(totals: audit.Totals) -> str:
     if not totals.cost:
         return "unknown" if totals.unpriced_tokens else "-"
-    return f"${totals.cost:,.{2 if totals.cost >= 0.1 else 4}f}" + "+" * bool(
-        totals.unpriced_tokens
-    )
+    decimals = 2 if totals.cost >= 0.1 else 4
+    plus = "+" if totals.unpriced_tokens else ""
+    return f"${totals.cost:,.{decimals}f}{plus}"

@@ -28,10 +28,11 @@ P = ParamSpec("P")
 
 
 class StoreLocator:
-    """The store is the given one, else the one around the current folder, else the user's own."""
+    """Finds a command's store: the given one, else the one around this folder, else the user's."""
 
     def __init__(self, path: Path | None, namespace: str | None) -> None:
-        self.given, self.given_namespace = path, namespace
+        self.given = path
+        self.given_namespace = namespace
 
     @classmethod
     def current(cls) -> "StoreLocator":
@@ -47,20 +48,26 @@ class StoreLocator:
 
     @property
     def namespace(self) -> str | None:
-        return self.given_namespace or (None if self._chosen else self.settings.namespace)
+        if self.given_namespace:
+            return self.given_namespace
+        return None if self._chosen else self.settings.namespace
 
     @property
     def options(self) -> list[str]:
         """The `-C` and `--namespace` arguments that select this store."""
-        path = ["-C", str(self.given)] if self.given else []
-        return [*path, *(["--namespace", self.given_namespace] if self.given_namespace else [])]
+        options = []
+        if self.given:
+            options += ["-C", str(self.given)]
+        if self.given_namespace:
+            options += ["--namespace", self.given_namespace]
+        return options
 
     @property
     def exists(self) -> bool:
         return is_repository(self.path)
 
     def with_all_of_captures(self) -> list["StoreLocator"]:
-        """List this store and, if it is one of capture's and was not named, capture's others."""
+        """List all stores that capture writes to, if this is one and was not named, else this."""
         if self.given or not self.settings.team_stores:
             return [self]
         if self.path.resolve() not in (each.path.resolve() for each in self.settings.stores):
@@ -68,10 +75,13 @@ class StoreLocator:
         return [self._at(each) for each in self.settings.stores]
 
     async def with_the_teams(self, folder: Path) -> list["StoreLocator"]:
-        """List the team's store of the project in a folder, unless one was named, and this."""
+        """List this store, after the team's store of the project in `folder` if it has one.
+
+        A store that was named, or found around the current folder, is listed alone.
+        """
         if self._chosen or not self.settings.team_stores:
             return [self]
-        team = (await asyncio.to_thread(self._route, folder))[1]
+        _, team = await asyncio.to_thread(self._route, folder)
         if not self.settings.is_teams(team.path):
             return [self]
         note(f"This covers your own store and the team's, {team.path}.")
@@ -89,16 +99,20 @@ class StoreLocator:
         return self._at(store), project
 
     async def having(self, target: str | None) -> "StoreLocator":
-        """Return this store, or the team's of the project here if that is where a name leads.
+        """Return the store that has `target`: this one, or the team's store of the project here.
 
         A session that began before the team had a store is in both, and goes on in the team's.
         """
-        team = await self._team_here() if target else None
-        if target and team and (theirs := await team.meaning_of(target)):
-            ours = await self.meaning_of(target)
-            if ours is None or (is_named_by_import(ours.rpartition("/")[0]) and ours == theirs):
-                note(f"That is in the team's store, {team.path}.")
-                return team
+        if not target:
+            return self
+        team = await self._team_here()
+        theirs = await team.meaning_of(target) if team else None
+        if not (team and theirs):
+            return self
+        ours = await self.meaning_of(target)
+        if ours is None or (is_named_by_import(ours.rpartition("/")[0]) and ours == theirs):
+            note(f"That is in the team's store, {team.path}.")
+            return team
         return self
 
     @asynccontextmanager
@@ -156,13 +170,14 @@ class StoreLocator:
         return project, store or self.settings.own_store
 
     async def _team_here(self) -> "StoreLocator | None":
-        """Return the team's store of the project here, if this locator passes it over."""
+        """Return the team's store of the project here, if this is the user's own by default."""
         if self._chosen or not self.settings.team_stores:
             return None
-        store = (await asyncio.to_thread(self._route, Path.cwd()))[1]
+        _, store = await asyncio.to_thread(self._route, Path.cwd())
         return self._at(store) if self.settings.is_teams(store.path) else None
 
     async def meaning_of(self, target: str) -> str | None:
+        """Resolve a target in this store, or return `None` if it has no such thing."""
         from apeira_gitstore.cli.targets import as_target
 
         with suppress(click.ClickException, SessionError):
@@ -181,7 +196,7 @@ class StoreLocator:
 
 @asynccontextmanager
 async def opened(locators: list[StoreLocator]) -> AsyncIterator[list[GitStore]]:
-    """Open several stores. With more than one, advice names none: it covers them all too."""
+    """Open several stores. Suggested commands then name none of them, and so cover them all."""
     async with AsyncExitStack() as stack:
         stores = [await stack.enter_async_context(each.store()) for each in locators]
         if len(stores) > 1:

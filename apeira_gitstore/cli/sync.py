@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 import click
 
 from apeira_gitstore import BranchReport, GitStore, SyncError, SyncReport
-from apeira_gitstore.cli import erasing
+from apeira_gitstore.cli.erasure_descriptions import describe
 from apeira_gitstore.cli.output import (
     count,
     json_option,
@@ -43,7 +43,8 @@ def _exchange_command(method: Callable[..., Awaitable[SyncReport]]) -> click.Com
                 report = await method(store, remote, **options, interactive=may_prompt())
             except SyncError as error:
                 if error.report:
-                    (show_json if as_json else _show_changes)(error.report)
+                    show_report = show_json if as_json else _show_changes
+                    show_report(error.report)
                     raise click.exceptions.Exit(1) from error
                 raise
         if as_json:
@@ -72,19 +73,24 @@ async def status(locator: StoreLocator, remote: str | None, fetch: bool, as_json
         return
     against = f"Compared with {report.remote}:" if report.remote else "It has no remote."
     say(f"The store is {locator.path}. {against}")
-    rows = {name: e for name, e in _rows(report).items() if e.error or e.state != "in_step"}
+    rows = {
+        name: each for name, each in _rows(report).items() if each.error or each.state != "in_step"
+    }
     in_step = [name for name in report.branches if name not in rows]
     if len(in_step) <= _MOST_IN_STEP_LISTED:
-        rows, in_step = _rows(report), []
+        rows = _rows(report)
+        in_step = []
     _show_table({name: (each.error or _comparison(each), "") for name, each in rows.items()})
     if in_step:
-        say(f"{len(in_step):,} {'other ' if rows else ''}branches are up to date.")
+        branches = "other branches" if rows else "branches"
+        say(f"{len(in_step):,} {branches} are up to date.")
     for commit in report.detached:
         say(f"The work at {commit[:12]} is on no branch, so a push leaves it out.")
     _show_erasures(report)
 
 
 push, pull, sync = map(_exchange_command, (GitStore.push, GitStore.pull, GitStore.sync))
+# These go after `--kept`.
 push.params[2:2] = [
     click.Option(["--redacted"], is_flag=True, help="Carry this clone's erasures to the remote."),
     click.Option(["--gone"], is_flag=True, help="Send branches that were deleted on the host."),
@@ -109,8 +115,9 @@ def _rows(report: SyncReport) -> dict[str, BranchReport]:
 
 
 def _show_erasures(report: SyncReport) -> None:
-    for line in (line for each in report.erasures for line in erasing.describe(each)):
-        say(line)
+    for erasure in report.erasures:
+        for line in describe(erasure):
+            say(line)
     for line in report.notices:
         say(line)
 
@@ -120,7 +127,8 @@ def _show_table(rows: dict[str, tuple[str, str]]) -> None:
 
 
 def _outcome(branch: BranchReport) -> str:
-    received, sent = f"received {_entries(branch.received)}", f"sent {_entries(branch.sent)}"
+    received = f"received {_entries(branch.received)}"
+    sent = f"sent {_entries(branch.sent)}"
     done = {
         "pulled": received,
         "pushed": sent,
@@ -142,13 +150,15 @@ def _outcome(branch: BranchReport) -> str:
         return str(done)
     if change and not (branch.received or branch.sent):
         done = None
-    return "; ".join(filter(None, [change, done, None if is_settled else _comparison(branch)]))
+    comparison = None if is_settled else _comparison(branch)
+    return "; ".join(part for part in (change, done, comparison) if part)
 
 
 def _comparison(branch: BranchReport) -> str:
     if branch.state == "gone" and branch.new_name:
         return f"renamed to {branch.new_name} on the remote; a pull follows that"
-    ahead, behind = _entries(branch.ahead), _entries(branch.behind)
+    ahead = _entries(branch.ahead)
+    behind = _entries(branch.behind)
     return {
         "in_step": "up to date",
         "ahead": f"{ahead} to push",

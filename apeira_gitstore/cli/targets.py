@@ -15,25 +15,35 @@ async def as_target(store: GitStore, text: str) -> str:
     """Return a target for the store's sessions. A conversation stands for its active branch."""
     if await _is_branch(store, text):
         return text
-    if (name := await audit.find_conversation(store, text, exactly=True)) is None:
-        try:
-            await store.backend.query(partial(_resolve, text=text))
-        except SessionError as error:
-            if error.code != "not_found":
-                raise
-            if (name := await audit.find_conversation(store, text)) is None:
-                raise click.ClickException(
-                    f"{printable(str(error))} `apeira ls` lists the conversations."
-                ) from None
-        else:
-            return text
-    if not name:  # The store's own branches. Its head may be in another conversation.
-        return str(((info := await store.info()) and info.active_branch) or "HEAD")
-    head = await apeira.create_session(store.within(name)).head()
+    name = await audit.find_conversation(store, text, exactly=True)
+    if name is not None:
+        return await _head_of(store, name)
+    try:
+        await store.backend.query(partial(_resolve, text=text))
+    except SessionError as error:
+        if error.code != "not_found":
+            raise
+        name = await audit.find_conversation(store, text)
+        if name is None:
+            raise click.ClickException(
+                f"{printable(str(error))} `apeira ls` lists the conversations."
+            ) from None
+    else:
+        return text
+    return await _head_of(store, name)
+
+
+async def _head_of(store: GitStore, namespace: str) -> str:
+    """Return the target that a conversation is at: its active branch, or its detached head."""
+    if not namespace:  # The store's own branches. Its head may be in another conversation.
+        info = await store.info()
+        return info.active_branch if info and info.active_branch else "HEAD"
+    head = await apeira.create_session(store.within(namespace)).head()
     if head.ref is None and head.target_id:
         return head.target_id
-    info = await store.within(name).info()
-    return f"{name}/{head.ref or (info and info.active_branch)}"
+    info = await store.within(namespace).info()
+    active_branch = info.active_branch if info else None
+    return f"{namespace}/{head.ref or active_branch}"
 
 
 async def optional_target(store: GitStore, text: str | None) -> str | None:
@@ -45,7 +55,8 @@ async def conversation_and_branch(store: GitStore, text: str) -> tuple[str, str 
     if await _is_branch(store, text):
         namespace, _, branch = text.rpartition("/")
         return namespace, branch
-    if (name := await audit.find_conversation(store, text)) is None:
+    name = await audit.find_conversation(store, text)
+    if name is None:
         raise click.ClickException(f"There is no conversation {text!r}. `apeira ls` lists them.")
     return name, None
 
@@ -60,15 +71,21 @@ async def conversation_name(store: GitStore, text: str) -> str | None:
     namespace = await audit.find_conversation(store, text, exactly=True)
     if namespace is None and ("/" in text or await store.conversation(text).names()):
         return text
-    if not (namespace := namespace or (await conversation_and_branch(store, text))[0]):
+    if not namespace:
+        namespace, _ = await conversation_and_branch(store, text)
+    if not namespace:
         return None
-    info, depth = await store.within(namespace).info(), namespace.count("/") + 1
+    info = await store.within(namespace).info()
+    depth = namespace.count("/") + 1
     return "/".join(info.name.split("/")[-depth:]) if info else name_of(namespace)
 
 
 async def narrowed(store: GitStore, text: str | None) -> GitStore:
     """Return the store of one conversation, or with `None` the whole store."""
-    return store if text is None else store.within((await conversation_and_branch(store, text))[0])
+    if text is None:
+        return store
+    namespace, _ = await conversation_and_branch(store, text)
+    return store.within(namespace)
 
 
 def is_top_level(store: GitStore, text: str | None, chosen: GitStore) -> bool:

@@ -13,6 +13,8 @@ from apeira_gitstore.cli.output import markdown, note, show
 
 
 class ReplyPrinter:
+    """A listener that prints replies to standard output, and the rest to standard error."""
+
     def __init__(self) -> None:
         self._pieces: list[str] = []
         self._live: Live | None = None
@@ -48,7 +50,9 @@ class ReplyPrinter:
             self._live.start()
 
     def _end(self) -> RenderableType:
-        return markdown("\n".join("".join(self._pieces).split("\n")[-(Console().height // 2) :]))
+        lines = "".join(self._pieces).split("\n")
+        half_screen = Console().height // 2
+        return markdown("\n".join(lines[-half_screen:]))
 
     def _finish(self) -> None:
         if self._live:
@@ -56,7 +60,8 @@ class ReplyPrinter:
             show([markdown("".join(self._pieces))])
         else:
             self._write("\n")
-        self._pieces, self._live = [], None
+        self._pieces = []
+        self._live = None
 
     def _write(self, text: str) -> None:
         try:

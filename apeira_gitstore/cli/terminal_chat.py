@@ -29,7 +29,7 @@ from apeira.backend import Item, hide_entry, printable
 from apeira_gitstore import GitStore
 from apeira_gitstore.cli.chat_settings import CHANNEL, ChatSettings, choose, recorded_in, trust
 from apeira_gitstore.cli.output import note
-from apeira_gitstore.cli.streaming import ReplyPrinter
+from apeira_gitstore.cli.reply_printer import ReplyPrinter
 from apeira_gitstore.cli.targets import as_target
 from apeira_gitstore.format import items
 from apeira_gitstore.format.injected import is_prompt
@@ -39,7 +39,7 @@ _NOTHING_GIVEN = dict.fromkeys(("model", "base_url", "api", "instructions"))
 
 
 class TerminalChat:
-    """`attachments` go with the next prompt."""
+    """Runs an agent's turns for a person at a terminal. `attachments` go with the next prompt."""
 
     def __init__(
         self,
@@ -49,10 +49,13 @@ class TerminalChat:
         settings: ChatSettings,
         configured: Mapping[str, str | None],
     ) -> None:
-        self.session, self.settings = session, settings
+        self.session = session
+        self.settings = settings
         self.attachments: list[Item] = []
-        self._store, self._configured = store, configured
-        if not (length := configured["contextLength"] or "128000").isdecimal() or not int(length):
+        self._store = store
+        self._configured = configured
+        length = configured["contextLength"] or "128000"
+        if not length.isdecimal() or int(length) == 0:
             raise click.ClickException("Set apeira.contextLength to a number of tokens.")
         self._agent = apeira.create_agent(
             runner=settings.runner(),
@@ -74,8 +77,11 @@ class TerminalChat:
         configured = await store.backend.run(
             lambda history: {key: history.settings.get("apeira", key) for key in _SETTINGS}
         )
-        own = recorded_in(await session.path())
-        settings = choose(given, {} if is_new else own, configured.get, own if is_new else None)
+        recorded = recorded_in(await session.path())
+        if is_new:
+            settings = choose(given, {}, configured.get, previous=recorded)
+        else:
+            settings = choose(given, recorded, configured.get)
         terminal = cls(store, session, plugins, settings, configured)
         if is_new:
             await terminal.begin_another()
@@ -107,11 +113,11 @@ class TerminalChat:
         is_own = own_branch in await self.session.refs()
         target = own_branch if is_own else await as_target(self._store, target)
         if own := recorded_in(await self.session.path(target)):
-            is_same_server = own.get("base_url") in (None, self.settings.for_history()["base_url"])
-            given = (
-                {"base_url": self.settings.base_url} if is_same_server and "base_url" in own else {}
-            )
-            self.settings = choose(_NOTHING_GIVEN | given, own, self._configured.get)
+            given = dict(_NOTHING_GIVEN)
+            if own.get("base_url") == self.settings.for_history()["base_url"]:
+                # Ours may have a login, which the record leaves out.
+                given["base_url"] = self.settings.base_url
+            self.settings = choose(given, own, self._configured.get)
         await self.session.checkout(target)
 
     async def branch_name(self, name: str) -> str:
@@ -122,11 +128,12 @@ class TerminalChat:
     async def turn(self, text: str | None) -> bool:
         """Run a turn. Return `False` if the user interrupted it, and raise if it failed."""
         parts, self.attachments = self.attachments, []
-        prompt: Any = (
-            None if text is None else items.message("user", [items.text_part(text), *parts])
-        )
+        prompt: Any = None
+        if text is not None:
+            prompt = items.message("user", [items.text_part(text), *parts])
         try:
-            await self._ask_about_calls(await self._answer(prompt, bool(parts)))
+            result = await self._answer(prompt, has_attachments=bool(parts))
+            await self._ask_about_calls(result)
         except AbortError:
             note("Interrupted.")
             return False
@@ -143,12 +150,15 @@ class TerminalChat:
     async def retry(self) -> None:
         """Resume a failed turn, or answer the last prompt again, forking to keep any answer."""
         path = await self.session.path()
-        if not (asked := _last_prompt(path)):
+        asked = _last_prompt(path)
+        if not asked:
             note("There is no prompt to answer again.")
             return
         if path[-1].id != asked.id and not _is_failure(path[-1]):
-            taken, stem = await self.session.refs(), await self.branch_name("retry")
-            name = next(name for n in count(1) if (name := f"{stem}-{n}") not in taken)
+            taken = await self.session.refs()
+            stem = await self.branch_name("retry")
+            candidates = (f"{stem}-{number}" for number in count(1))
+            name = next(each for each in candidates if each not in taken)
             await self.session.fork(name, from_=asked.id)
             note(f"Answering again on the new branch {name}.")
         await self.turn(None)
@@ -163,13 +173,17 @@ class TerminalChat:
         except ModelError as error:
             is_refused = has_attachments and error.status in (400, 413, 415, 422, 500)
             if is_refused or isinstance(error, ContextOverflowError):
-                path = await self.session.path()
-                turn = path[path.index(asked) :] if (asked := _last_prompt(path)) else []
-                # The summaries that were written to make room for it are not needed either.
-                refused = (each for each in turn if each.type in ("input", "compact"))
-                await self.session.storage.append(hide_entry("refused", refused))
-                note("That message stays in the history, but will not be sent again.")
+                await self._hide_last_prompt()
             raise
+
+    async def _hide_last_prompt(self) -> None:
+        path = await self.session.path()
+        asked = _last_prompt(path)
+        turn = path[path.index(asked) :] if asked else []
+        # The summaries that were written to make room for it are not needed either.
+        refused = (each for each in turn if each.type in ("input", "compact"))
+        await self.session.storage.append(hide_entry("refused", refused))
+        note("That message stays in the history, but will not be sent again.")
 
     async def _ask_about_calls(self, result: TurnResult) -> None:
         while result.stop_reason == "approval":
@@ -183,25 +197,27 @@ class TerminalChat:
                 )
             except click.Abort:
                 raise AbortError from None
-            result = await self._run(
-                (apeira.approve if is_approved else apeira.reject)(call.call_id)
-            )
+            decide = apeira.approve if is_approved else apeira.reject
+            result = await self._run(decide(call.call_id))
         if result.stop_reason != "stop":
             note(f"The reply stopped early ({result.stop_reason}).")
         elif not result.text:
             note("The model sent an empty reply.")
 
     async def _run(self, input: AgentInput | Decision | None) -> TurnResult:
-        agent, settings, loop = self._agent, self.settings, asyncio.get_running_loop()
-        agent.runner, agent.instructions = settings.runner(), settings.instructions
+        agent = self._agent
+        settings = self.settings
+        loop = asyncio.get_running_loop()
+        agent.runner = settings.runner()
+        agent.instructions = settings.instructions
         trust(settings)
-        if (recorded := recorded_in(path := await self.session.path())) != settings.for_history():
-            if (
-                _last_prompt(path)
-                and recorded.get("base_url") != settings.for_history()["base_url"]
-            ):
+        path = await self.session.path()
+        recorded = recorded_in(path)
+        current = settings.for_history()
+        if recorded != current:
+            if _last_prompt(path) and recorded.get("base_url") != current["base_url"]:
                 note(f"This conversation goes on with {self.description}.")
-            agent.save_with_next_write(CHANNEL, settings.for_history())
+            agent.save_with_next_write(CHANNEL, current)
         loop.add_signal_handler(signal.SIGINT, agent.interrupt)
         try:
             return await apeira.run(agent, input)
@@ -210,9 +226,10 @@ class TerminalChat:
 
 
 def _last_prompt(path: Sequence[AgentEntry]) -> AgentEntry | None:
-    return next(
-        (e for e in reversed(path) if e.type == "input" and is_prompt(e.data, e.meta)), None
-    )
+    for entry in reversed(path):
+        if entry.type == "input" and is_prompt(entry.data, entry.meta):
+            return entry
+    return None
 
 
 def _is_failure(last: AgentEntry) -> bool:
