@@ -21,7 +21,8 @@ from apeira import (
 from apeira.testing import scripted, tool_call
 from apeira_gitstore import clone_store, git_storage, remote_storage
 from apeira_gitstore.openai_agents import GitSession
-from apeira_gitstore.replicas import origin, running_turns
+from apeira_gitstore.replicas import running_turns
+from apeira_gitstore.repo.git_process import Git
 from support import assert_healthy, git, holders, subjects
 from support.gate import Gate
 
@@ -42,13 +43,13 @@ async def replica(url, tmp_path):
 @pytest.fixture
 def commands(monkeypatch):
     """The fetches and pushes that were run."""
-    seen, real = [], origin.Origin._run
+    seen, real = [], Git.run
 
-    def spy(self, *command):
+    def spy(self, *command, **options):
         seen.extend({"fetch", "push"} & {*command})
-        return real(self, *command)
+        return real(self, *command, **options)
 
-    monkeypatch.setattr(origin.Origin, "_run", spy)
+    monkeypatch.setattr(Git, "run", spy)
     return seen
 
 
