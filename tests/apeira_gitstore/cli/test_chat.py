@@ -93,7 +93,7 @@ def test_a_dialogue(repo, server, monkeypatch):
     monkeypatch.setenv("PROMPT_TOOLKIT_NO_CPR", "1")
     apeira_process("chat", "Earlier")
     server.replies = [["**A1**"], ["Long", STALL], Refusal(400, "Broken"), ["A2"], ["A3"]]
-    with pexpect.spawn(APEIRA, ["chat"], encoding="utf-8", timeout=30) as terminal:
+    with pexpect.spawn(APEIRA, ["chat"], encoding="utf-8", timeout=30, use_poll=True) as terminal:
 
         def enter(keys, shown):
             terminal.expect_exact("\x1b[?2004h")  # The line editor has taken the terminal.
@@ -222,7 +222,7 @@ def test_it_asks_before_an_mcp_tool_runs(server, tmp_path):
     server.replies = [[Call("add", '{"a": 1, "b": 2}')]]
     assert "waits. To decide" in apeira_process("chat", "--mcp", file, "Add").stderr
     with pexpect.spawn(
-        APEIRA, ["chat", "--mcp", str(file)], encoding="utf-8", timeout=30
+        APEIRA, ["chat", "--mcp", str(file)], encoding="utf-8", timeout=30, use_poll=True
     ) as terminal:
         terminal.expect_exact("[y/N]")
         terminal.sendline("y")

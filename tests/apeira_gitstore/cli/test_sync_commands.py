@@ -40,7 +40,9 @@ async def test_status_and_push_tell_of_detached_work_even_offline(pair, hub):
 
 async def test_on_a_terminal_git_may_ask_for_the_password(pair, http_url, tmp_path):
     git(tmp_path, "config", "--global", "--unset", "credential.helper")
-    with pexpect.spawn(APEIRA, ["clone", http_url, str(tmp_path / "copy")], timeout=60) as terminal:
+    with pexpect.spawn(
+        APEIRA, ["clone", http_url, str(tmp_path / "copy")], timeout=60, use_poll=True
+    ) as terminal:
         terminal.expect("Username for")
         terminal.sendline(USER)
         terminal.expect("Password for")

@@ -279,7 +279,7 @@ async def test_the_command_shows_its_plan_and_asks(repo, on_git):
     )
     assert f"Entries (1): {leak.id[:8]}" in done.stdout
     assert "Pass --yes" in done.stderr
-    with pexpect.spawn(APEIRA, ["-C", str(repo), "redact"], timeout=60) as terminal:
+    with pexpect.spawn(APEIRA, ["-C", str(repo), "redact"], timeout=60, use_poll=True) as terminal:
         terminal.expect("The text to erase")
         terminal.waitnoecho()
         terminal.sendline(SECRET.encode())

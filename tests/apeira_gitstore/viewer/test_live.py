@@ -114,7 +114,9 @@ async def test_a_namespace_is_served_alone(repo, serve):
 
 async def test_on_a_terminal_it_serves_and_opens_until_ctrl_c(trip, repo, page, monkeypatch):
     monkeypatch.setenv("BROWSER", "echo opening %s")
-    with pexpect.spawn(APEIRA, ["-C", str(repo), "view"], encoding="utf-8", timeout=60) as view:
+    with pexpect.spawn(
+        APEIRA, ["-C", str(repo), "view"], encoding="utf-8", timeout=60, use_poll=True
+    ) as view:
         view.expect(r"at (http://\S+)\s")
         url = view.match[1]
         view.expect(r"opening (\S+)\s")
