@@ -128,7 +128,7 @@ class RunningTurn:
                     async with holding(self._host.storage, lambda: self.aborted):
                         end = await self._run()
         except Exception as error:
-            self.write_error = error
+            self.write_error = error  # The history has no record of it, so `Agent.wait` raises it.
             end = events.TurnFailed("turn.failed", self.id, error)
         finally:
             self.accepts_input = False
@@ -257,6 +257,7 @@ class RunningTurn:
         self._drain_queue()
         usage = end.result.usage if isinstance(end, events.TurnDone) else self.metadata.usage
         if usage.total_tokens:
+            # A runner of the user's own may report a total that its requests do not add up to.
             requests = self.metadata.requests if usage == self.metadata.usage else ()
             self._usages.append(TurnUsage(self.id, self.metadata.model, usage, requests))
         data = self.metadata.summary() | events.saved_form(end)
@@ -326,21 +327,21 @@ class RunningTurn:
         while True:
             self._drain_queue()
             await self.flush()
-            if self.aborted or pending_calls(self.history):
-                stop_reason = "approval"
-            else:
-                control, result = await self._call_runner()
-                output = output + control.output
-                usage += result.usage or Usage()
-                last_usage = control.last_usage or result.usage or Usage()
-                stop_reason = result.stop_reason
             if self.aborted:  # An approved call finishes despite an abort, so check afterwards.
                 raise asyncio.CancelledError
+            if pending_calls(self.history):
+                stop_reason = "approval"
+            else:
+                runner_call, result = await self._call_runner()
+                output = output + runner_call.output
+                usage += result.usage or Usage()
+                last_usage = runner_call.last_usage or result.usage or Usage()
+                stop_reason = result.stop_reason
             if self._queued:
                 continue
             if self._output_type and stop_reason != "approval":
                 try:
-                    value = self._output_type.parse(last_assistant_text(control.output))
+                    value = self._output_type.parse(last_assistant_text(runner_call.output))
                 except OutputError as error:
                     self._invalid_replies += 1
                     if self._invalid_replies == ATTEMPTS:
@@ -354,22 +355,23 @@ class RunningTurn:
 
     async def _call_runner(self) -> tuple[RunnerCall, RunnerResult]:
         entries = await self._host.plugins.visible_entries(self.for_plugins, self.history)
-        control = self.control(entries)
+        runner_call = self.control(entries)
         try:
-            result = await call(self._host.runner, await self._context(control, entries))
+            result = await call(self._host.runner, await self._context(runner_call, entries))
         except AwaitingApproval:
-            result = RunnerResult([], control.usage, "approval")
+            result = RunnerResult([], runner_call.usage, "approval")
         if not isinstance(result, RunnerResult):
             raise TypeError(
                 f"The runner returned a {type(result).__name__}, not a RunnerResult. "
                 "Pass a runner such as responses(model=...)."
             )
-        control.add_missing(result.output)
+        runner_call.add_missing(result.output)
         if self.aborted:  # The runner swallowed its cancellation.
             raise asyncio.CancelledError
-        return control, result
+        return runner_call, result
 
     def control(self, entries: Sequence[AgentEntry] = ()) -> RunnerCall:
+        """Make the object through which one call of the runner adds output and runs tools."""
         return RunnerCall(self, self._host.plugins, self._host.history.model_input, entries)
 
     async def tools(self) -> list[Tool]:
@@ -384,7 +386,9 @@ class RunningTurn:
             raise ApeiraError(f"Two tools have the same name ({names}). Rename one of them.")
         return tools
 
-    async def _context(self, control: RunnerCall, entries: Sequence[AgentEntry]) -> RunnerContext:
+    async def _context(
+        self, runner_call: RunnerCall, entries: Sequence[AgentEntry]
+    ) -> RunnerContext:
         agent = self._host
         instructions = await self._instructions()
         tools = await self.tools()
@@ -397,7 +401,7 @@ class RunningTurn:
             tools=tools,
             turn_id=self.id,
             entries=Copies(entries),
-            turn=control,
+            turn=runner_call,
             output_schema=self._output_type.schema if self._output_type else None,
             has_missed_schema=self._invalid_replies > 0,
         )

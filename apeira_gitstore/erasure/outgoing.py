@@ -45,7 +45,8 @@ class PendingForcePush:
 class Outgoing:
     """What this clone's erasures have yet to change on a remote.
 
-    `outdated` are the refs to replace. `remaining` lists, by erasure, those that keep old copies.
+    `outdated` are the refs to replace. `remaining` has a key for each erasure that is due on the
+    remote, and names for the user the branches and other work there that will keep old copies.
     `spared` are the conversations that were taken out of an expiry, being in use on the remote.
     """
 
@@ -60,6 +61,7 @@ def apply_to_fetched(
     """Rewrite fetched refs with the erasures that were made here or that the remote lacks.
 
     An erasure that was finished on the remote counts only if a `changed` ref has old copies again.
+    `with_kept` says that the fetch also brought the remote's work that is on no branch.
     """
     outgoing = Outgoing()
     notes = history.erasures.notes
@@ -79,6 +81,7 @@ def apply_to_fetched(
         return outgoing
     for record in due:
         redact_again(history.within(None), record)
+    # Until a redaction is finished, its text counts in any entry, not only those that it names.
     fetched = FetchedRefs(history, refs_from_fetch(history, remote, with_kept), in_any_entry=True)
     holders = fetched.holders(due)
     for record in due:
@@ -86,9 +89,21 @@ def apply_to_fetched(
         if eraser.run(holders.get(record.id, set())):
             holders = fetched.holders(due)
         history.objects.discard()
+    for record in due:
+        if record.kind != "purge" and notes.of(record.id).made_here:
+            outgoing.remaining[record.id] |= _work_on_no_branch(holders.get(record.id, set()))
     if outgoing.outdated:
         cleanup.remove_marked(history)
     return outgoing
+
+
+def _work_on_no_branch(refs: Iterable[str]) -> set[str]:
+    """Name the kept and detached work among some refs.
+
+    Only a push of erasures fetches that, so a redaction's preview could not list its entries.
+    """
+    found = (each for each in map(parse_ref, refs) if each.kind in ("kept", "detached"))
+    return {f"unbranched work of {name_of(each.name) or 'the store'}" for each in found}
 
 
 def note_foreign_refs(history: GitHistory, refs: Mapping[str, Oid], outgoing: Outgoing) -> None:
@@ -123,7 +138,8 @@ def _reopen(
     notes = history.erasures.notes
     fields: defaultdict[str, dict[str, object]] = defaultdict(dict)
     for id in {each.id for each in records} - {*notes.all(), *published}:
-        fields[id]["made_here"] = True  # Or else it was pushed to this store.
+        # One that another clone has pushed into this store is treated as this store's own too.
+        fields[id]["made_here"] = True
     for id in FetchedRefs(history, changed, in_any_entry=False).holders(records):
         fields[id]["seen_on"] = notes.of(id).seen_on - {remote}
         fields[id]["never_sent_to"] = notes.of(id).never_sent_to - {remote}
@@ -167,6 +183,7 @@ class _Eraser:
             if not unpreviewed.isdisjoint(branch_names([ref])):
                 force_push.is_previewed = False
         old = {ref: fetched.tips[ref] for ref in targets.keys() & fetched.tips}
+        # Only a clone that has made the erasure, or has destroyed its own copies, destroys more.
         may_destroy = self._note.made_here or self._note.is_clean
         if may_destroy:
             rewrite.run(old.values())
@@ -218,7 +235,11 @@ class _Eraser:
         return any(not any(marks_by_blob.values()) for marks_by_blob in versions.values())
 
     def _purge(self, holders: set[str]) -> tuple[Rewrite | None, Targets, set[str]]:
-        """Return the rewrite, its ref updates, and the branches that have to be purged again."""
+        """Return the rewrite, its ref updates, and the branches that have to be purged again.
+
+        A ref that the purge covers whole is deleted. One that has gained entries keeps just those.
+        One that has merged purged entries, which no preview listed, is only reported.
+        """
         history = self._history
         fetched = self._fetched
         coverage_of = self._coverage_of_refs(holders)
@@ -237,6 +258,7 @@ class _Eraser:
             return None, {}, branch_names(remaining)
         tips = {ref: fetched.tips[ref] for ref in edited}
         alive = branch_names(set(fetched.contents.refs) - going)
+        # The rewrite needs only the names of the other branches, so they stand as empty ones.
         staying = tips | {history.ref_names.heads + name: root.COMMIT for name in alive}
         going_tips = (fetched.tips[ref] for ref in going)
         rewrite = PurgeRewrite(history, self._record, going_tips, staying)
@@ -249,6 +271,7 @@ class _Eraser:
         fetched = self._fetched
 
         def was_named(ref: str) -> bool:
+            """Whether the purge meant an empty ref, and not a later one of its name."""
             if not (self._note.made_here and ref in fetched.differing):
                 return False
             if not parse_ref(ref).is_branch:
@@ -261,7 +284,9 @@ class _Eraser:
         among = fetched.contents.near(record, fetched.tips, holders)
         if not among:
             return {}
-        return refs_taken(record, fetched.contents, among, [Coverage.WHOLE], was_named)
+        return refs_taken(
+            record, fetched.contents, among, deleted_if=[Coverage.WHOLE], was_named=was_named
+        )
 
     def _is_earlier_work(self, ref: str) -> bool:
         """Whether a ref has work on no branch that a purged conversation had before the purge.

@@ -56,7 +56,8 @@ class Transaction:
     def lock(self) -> None:
         """Keep Apeira's other writers out from now on. Until then, they carry on beside it.
 
-        Raise `RefMoved` if there has been an erasure since the staged entries were checked.
+        Raise `RefMoved` if there has been an erasure since this transaction read the list of them,
+        since its entries may then hold erased text.
         """
         if self._is_locked:
             return
@@ -67,7 +68,7 @@ class Transaction:
             raise RefMoved
 
     def bookmark(self) -> Bookmark:
-        """Return a position in the log of moved refs that lies between two writes."""
+        """Return the end of the log of moved refs, at a moment when no write is under way."""
         with nullcontext() if self._is_locked else self._repository.locked():
             return self._repository.ref_changes.end()
 
@@ -109,11 +110,13 @@ class Transaction:
             return
         self.lock()
         if root.COMMIT in self.targets.values():
-            add_root(repository.objects)
+            add_root(repository.objects)  # An empty branch needs the commit that all stores share.
+        # Noted first, so that a kill cannot hide a move from an erasure that plans beside us.
         moved = (each.name for each in updates if not each.name.startswith(TRACKING_FOLDERS))
         repository.ref_changes.note(moved)
+        # The objects are on disk before this block runs, and the working trees follow after it.
         with repository.updating_worktrees(updates, self.failures), repository.objects.flushed():
-            if repository.authority:
+            if repository.authority:  # This is only a cache of a remote, which has to agree first.
                 repository.authority.publish(updates)
             repository.refs.log_renames(self._renames, self._committer)
             if self._is_atomic:

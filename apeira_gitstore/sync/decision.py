@@ -20,16 +20,17 @@ class Graph(Protocol):
 class RefState:
     """A ref's tip here and on the remote, and the remote's tip when it was last pulled or pushed.
 
-    `left_here` and `left_there` are the deletions and renames that each side has on record for the
-    name. `was_pulled_over` says that a pull from another remote has reordered the synced entries.
-    `is_remnant` says that theirs is what a purge of ours has left of an earlier branch.
+    `departures_here` and `departures_there` are the deletions and renames that each side has on
+    record for the name. `was_pulled_over` says that a pull from another remote, and not the user,
+    has reordered the synced entries. `is_remnant` says that the remote's branch holds only what a
+    purge made here has spared of an earlier branch of this name.
     """
 
     ours: Oid | None = None
     theirs: Oid | None = None
     synced_tip: Oid | None = None
-    left_here: tuple[Departure, ...] = ()
-    left_there: tuple[Departure, ...] = ()
+    departures_here: tuple[Departure, ...] = ()
+    departures_there: tuple[Departure, ...] = ()
     was_pulled_over: bool = False
     is_remnant: bool = False
 
@@ -43,7 +44,7 @@ class Verdict(Enum):
     NAME_REUSED = auto()  # The sides have different branches under the name.
     KEPT_HERE = auto()  # Deleted there, but added to here.
     KEPT_THERE = auto()  # Deleted here, but added to there.
-    GONE = auto()  # Deleted on the host, with no record: it stays here, and is not pushed.
+    GONE = auto()  # Deleted there with Git, so with no record: it stays here, unpushed.
     DROPPED = auto()  # Deleted here with Git: it stays there, and is not pulled.
     AHEAD = auto()
     BEHIND = auto()
@@ -69,8 +70,8 @@ def decide(state: RefState, graph: Graph) -> Decision:
 
     # 2. One side has deleted or renamed the synced branch. A rename takes along what the other
     #    side has added, but a deletion holds only if that has added nothing.
-    here = _departure(state.left_here, ours, synced_tip, graph)
-    there = _departure(state.left_there, theirs, synced_tip, graph)
+    here = _departure(state.departures_here, ours, synced_tip, graph)
+    there = _departure(state.departures_there, theirs, synced_tip, graph)
     if here and theirs and not there:
         if here.new_ref or graph.has_all_entries(here.tip, of=theirs):
             return Decision(Verdict.REMOVED_HERE, here.new_ref)
@@ -81,6 +82,7 @@ def decide(state: RefState, graph: Graph) -> Decision:
         return Decision(Verdict.NAME_REUSED if theirs else Verdict.KEPT_HERE)
 
     # 3. Only one side has the ref. If the other had all of it, that side removed it on purpose.
+    #    If both have removed the synced branch, whatever has its name now is a new one.
     base = None if here and there else synced_tip
     if ours is None or theirs is None:
         tip = ours or theirs

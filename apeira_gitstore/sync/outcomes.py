@@ -134,7 +134,7 @@ def _main_change(outcomes: list[Outcome]) -> Outcome | None:
 
 def _renamed_there(history: GitHistory, state: RefState) -> str | None:
     """Return the new ref of a branch whose rename on the remote has yet to be followed."""
-    if not state.left_there:
+    if not state.departures_there:
         return None
     with suppress(SessionError):
         verdict, new_ref = decide(state, history.reader)

@@ -86,7 +86,11 @@ class Snapshot:
         states = {ref: each for ref, each in self.unsettled.items() if each.ours != each.theirs}
         if not states:
             return Differences({}, shared)
-        records = (each for state in states.values() for each in state.left_here + state.left_there)
+        records = (
+            each
+            for state in states.values()
+            for each in state.departures_here + state.departures_there
+        )
         involved = {*states, *(each.new_ref for each in records if each.new_ref)} - {OUT_OF_SCOPE}
         folders = set(map(self._folder_of, involved))
         for ref, tip in self.settled.items():
@@ -131,15 +135,17 @@ class Snapshot:
             return self._renamed_on_both_sides(ref, ours) or RefState(ours)
         if synced_tip is None or ours == theirs:
             return RefState(ours, theirs, synced_tip, is_remnant=ref in self._remnants)
-        left_here: tuple[Departure, ...] = ()
-        left_there: tuple[Departure, ...] = ()
+        departures_here: tuple[Departure, ...] = ()
+        departures_there: tuple[Departure, ...] = ()
         was_pulled_over = False
         if not (ours and history.reader.contains(ours, synced_tip)):
-            left_here = tuple(self._conversation.departures(name))
+            departures_here = tuple(self._conversation.departures(name))
             was_pulled_over = bool(ours) and self._was_pulled_over(ref, synced_tip)
         if not (theirs and history.reader.contains(theirs, synced_tip)):
-            left_there = self._trash.departures(ref)
-        return RefState(ours, theirs, synced_tip, left_here, left_there, was_pulled_over)
+            departures_there = self._trash.departures(ref)
+        return RefState(
+            ours, theirs, synced_tip, departures_here, departures_there, was_pulled_over
+        )
 
     def _renamed_on_both_sides(self, ref: str, ours: Oid | None) -> RefState | None:
         """Let a branch that was renamed here stand for its old name, if that was renamed there too.
@@ -163,7 +169,7 @@ class Snapshot:
                     for each in left
                     if each.new_ref and not _is_same_branch(old_ref, each.new_ref)
                 )
-            state = RefState(ours, None, synced_tip, left_there=left)
+            state = RefState(ours, None, synced_tip, departures_there=left)
             if left and decide(state, reader).verdict is Verdict.REMOVED_THERE:
                 found = state
         return found
@@ -192,7 +198,7 @@ class Snapshot:
                 elif parse_ref(new_ref).namespace == former[parts.namespace]:
                     left.append(Departure(tip, in_namespace(new_ref, parts.namespace)))
             if left:
-                found[ref] = RefState(None, state.theirs, synced_tip, left_here=tuple(left))
+                found[ref] = RefState(None, state.theirs, synced_tip, departures_here=tuple(left))
                 for _, new_ref in left:
                     if new_ref:
                         found[new_ref] = states.get(new_ref, RefState())

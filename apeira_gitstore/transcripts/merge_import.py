@@ -45,7 +45,7 @@ def merge_import(
 
     `unnamed` are deleted branches and kept work, which come back only if the source adds to them.
     A fork's first messages start a branch, since its original may go on too.
-    `sources` are the marks of the entries that came from this conversation's source.
+    `sources` are the values of `meta.imported` that this conversation's own entries have.
     """
     merge = _Merge(
         root, [*branches.items(), *((None, tip) for tip in unnamed)], conversation, sources
@@ -89,14 +89,18 @@ class _Merge:
             self._note(branch, branch.tip.all_records())
 
     def add(self, tip: Node, *, is_current: bool, is_fork: bool) -> str | None:
-        """Merge one line of history, and return the name of the branch that has it."""
+        """Merge one line of history, and return the name of the branch that has it.
+
+        The line continues a branch, or starts one, or is stored already but for some events.
+        """
         line = [record for record in tip.all_records() if record.id not in self._removed]
         messages = [at for at, record in enumerate(line) if self._is_message(record)]
         branch, shared = self._closest([line[at].id for at in messages], line)
         if self._conversation.is_tail and not shared:
             raise NeedsWholeFile
         start = messages[shared - 1] + 1 if shared else 0
-        # Context cannot be put back in its place, but events and summaries say what they are about.
+        # New events and summaries from before the shared point are appended late. New inputs from
+        # there, such as injected context, are skipped, since their position matters.
         late = [r for r in line[:start] if r.type != "input" and r.id not in self._stored]
         has_new_messages = shared < len(messages)
         first_new = messages[shared] if has_new_messages else len(line)
@@ -107,11 +111,13 @@ class _Merge:
         if branch and may_continue and self._continues(branch, line, first_new):
             self._append(branch, late + line[start:])
             return branch.name
+        # The current line ends before its branch does, so the source has gone back.
         is_rewound = branch and branch.name and is_current and branch.end in self._in_source
         if has_new_messages or is_rewound or not (branch or self._branches):
-            first = next((r.id for r in line[start:] if not r.is_event), f"{tip.target_id} end")
+            own_ids = (r.id for r in line[start:] if not r.is_event)
+            name_seed = next(own_ids, f"{tip.target_id} end")
             base = self._fork_point(branch, line, start)
-            branch = _Branch(self._new_name(first, is_current), base)
+            branch = _Branch(self._new_name(name_seed, is_current), base)
             self._branches.append(branch)
             self._note(branch, base.all_records())
             self._append(branch, late + line[start:])
@@ -146,11 +152,15 @@ class _Merge:
         name = branch.name or ""
         if name in (MAIN, self._conversation.branch) or name.startswith(SIDE_BRANCH_PREFIX):
             return True
-        return bool(name) and [b for b in self._holders[branch.end or ""] if b.name] == [branch]
+        # Another branch is the import's own, renamed, if no other has its last imported message.
+        named_holders = [each for each in self._holders[branch.end or ""] if each.name]
+        return bool(name) and named_holders == [branch]
 
     def _continues(self, branch: _Branch, line: list[Record], first_new: int) -> bool:
+        """Whether the line goes on from the branch's last imported message, if it has one."""
         if branch.end is None:
-            return self._is_open(branch) and bool(branch.tip.removed or not branch.tip.target_id)
+            is_empty_or_emptied = not branch.tip.target_id or bool(branch.tip.removed)
+            return self._is_open(branch) and is_empty_or_emptied
         return self._is_open(branch) and any(r.id == branch.end for r in line[:first_new])
 
     def _fork_point(self, branch: _Branch | None, line: list[Record], start: int) -> Node:
@@ -186,13 +196,16 @@ class _Merge:
             self._holders[record.id].append(branch)
             branch.ids.add(record.id)
         for record in reversed(records):
-            is_sources = record.id in self._in_source or imported_from(record) in self._sources
-            if is_sources and (record.type == "compact" or self._is_message(record)):
+            is_from_source = record.id in self._in_source or imported_from(record) in self._sources
+            if is_from_source and (record.type == "compact" or self._is_message(record)):
                 branch.end = record.id
                 break
 
 
 def _is_message(record: Record) -> bool:
-    """Whether every reading of the source has this entry, in any release and after a resume."""
+    """Whether an entry is an input other than reasoning or context.
+
+    Lines are matched by these alone, since a resumed session leaves the others out.
+    """
     is_input = record.type == "input" and kind_of(record.value) != "reasoning"
     return is_input and not orjson.loads(record.meta).get(injected.KEY)

@@ -23,7 +23,7 @@ from apeira_gitstore import clone_store, git_storage, remote_storage
 from apeira_gitstore.openai_agents import GitSession
 from apeira_gitstore.replicas import running_turns
 from apeira_gitstore.repo.git_process import Git
-from support import assert_healthy, git, holders, subjects
+from support import assert_healthy, git, holders, say, subjects
 from support.gate import Gate
 
 
@@ -266,6 +266,25 @@ async def test_a_clones_purge_takes_the_work_that_servers_have_on_no_branch(repl
     await laptop.purge("chat")
     await laptop.push(redacted=True)
     assert "xylophone" not in git(hub, "log", "--all", "-p")
+
+
+async def test_a_clones_redaction_is_not_done_while_work_on_no_branch_has_the_text(
+    replica, hub, tmp_path
+):
+    session = create_session(replica().conversation("chat"), "main")
+    await say(session, "The PIN is 7319.")
+    await session.fork("side")
+    await say(session, "Again: 7319.")
+    await session.checkout("main")
+    await session.delete("side")
+    laptop = await clone_store(str(hub), tmp_path / "laptop")
+    await laptop.redact("7319.")
+    [erasure] = (await laptop.push(redacted=True)).erasures
+    assert (erasure.state, erasure.remaining) == ("unpushed", ("unbranched work of chat",))
+    await laptop.redact("7319.")
+    await laptop.push(redacted=True)
+    assert [each.state for each in await laptop.erasures()] == ["done", "done"]
+    assert "7319." not in git(hub, "log", "--all", "-p")
 
 
 async def test_a_call_that_ran_on_a_branch_which_a_clone_deleted_runs_no_more(

@@ -103,7 +103,9 @@ MIRRORED = [
 
 @given(states)
 def test_the_two_sides_decide_alike(state):
-    mirror = RefState(state.theirs, state.ours, state.synced_tip, state.left_there, state.left_here)
+    mirror = RefState(
+        state.theirs, state.ours, state.synced_tip, state.departures_there, state.departures_here
+    )
     assert {decide(each, Letters()).verdict for each in (state, mirror)} in MIRRORED
 
 
@@ -111,8 +113,8 @@ def test_the_two_sides_decide_alike(state):
 def test_no_deletion_takes_an_entry_that_its_author_did_not_have(state):
     verdict, new_ref = decide(state, Letters())
     sides = {
-        Verdict.REMOVED_HERE: (state.theirs, state.left_here),
-        Verdict.REMOVED_THERE: (state.ours, state.left_there),
+        Verdict.REMOVED_HERE: (state.theirs, state.departures_here),
+        Verdict.REMOVED_THERE: (state.ours, state.departures_there),
     }
     if verdict in sides and new_ref is None:
         removed, records = sides[verdict]
@@ -143,8 +145,8 @@ def test_a_pull_sends_nothing_and_a_push_takes_only_what_is_in_its_way():
 
 def test_names_that_were_swapped_move_in_one_step():
     [step] = plan(
-        x=RefState("ax", "ay", "ax", left_there=renamed("ax", "y")),
-        y=RefState("ay", "ax", "ay", left_there=renamed("ay", "x")),
+        x=RefState("ax", "ay", "ax", departures_there=renamed("ax", "y")),
+        y=RefState("ay", "ax", "ay", departures_there=renamed("ay", "x")),
     )
     assert step.branches == {ref("x"): ref("y"), ref("y"): ref("x")}
 
