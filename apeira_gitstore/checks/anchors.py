@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from apeira import SessionError
-from apeira.backend import Record, nodes_of, printable
+from apeira.backend import Node, nodes_of, printable
 from apeira_gitstore.format.anchor import Anchor, id_part
 from apeira_gitstore.format.erasure_record import ErasureIndex, ErasureRecord
 from apeira_gitstore.history.conversation import Conversation
@@ -42,18 +42,38 @@ def make_anchor(history: GitHistory) -> str:
 
 
 class Comparison:
-    """The anchored entries that no branch of the whole store has unchanged."""
+    """The anchored entries that no branch of the whole store has unchanged.
+
+    `added` are the ids of the entries that the anchor does not have, and `inserted` those of them
+    that come before one that it has.
+    """
 
     def __init__(self, history: GitHistory, anchor: Anchor) -> None:
         self._anchor = anchor
         self._missing = {entry for each in anchor.conversations for entry in each}
         self._found: dict[str, tuple[str, str]] = {}  # Each id, with its conversation's name.
+        self.added: set[str] = set()
+        self.inserted: set[str] = set()
+        self._anchored_ids = set(map(id_part, self._missing))
         for conversation in history.within(None).conversation().with_nested():
             history.reader.refresh()
-            for record in _readable_records(conversation):
-                entry = anchor.digest(record)
+            self._compare(conversation)
+
+    def _compare(self, conversation: Conversation) -> None:
+        before_anchored: set[Node | None] = set()
+        for node in reversed(_readable_nodes(conversation)):  # Children first.
+            for record in node.records:
+                entry = self._anchor.digest(record)
                 self._missing.discard(entry)
                 self._found.setdefault(id_part(entry), (record.id, conversation.namespace))
+                if id_part(entry) in self._anchored_ids:
+                    before_anchored.add(node.parent)
+                elif not record.is_event:
+                    self.added.add(record.id)
+                    if node in before_anchored:
+                        self.inserted.add(record.id)
+            if node in before_anchored:
+                before_anchored.add(node.parent)
 
     def differences(self, erasures: Iterable[ErasureRecord]) -> Iterator[Difference]:
         """Describe what these erasures do not explain."""
@@ -81,15 +101,15 @@ class Comparison:
         return {self._anchor.id_digest(id) for each in erasures for id in each.entries}
 
 
-def _readable_records(conversation: Conversation) -> Iterator[Record]:
-    """Yield the entries on a conversation's branches. `verify` reports one that is damaged."""
+def _readable_nodes(conversation: Conversation) -> list[Node]:
+    """List the nodes on a conversation's branches. `verify` reports one that is damaged."""
     tips = []
     for name in conversation.listed_names - {"HEAD"}:
         with suppress(SessionError):
             tip = conversation.tip(name) if conversation.has_branch(name) else None
             if tip:
                 tips.append(conversation.reader.load(tip))
-    return (record for node in nodes_of(tips) for record in node.records)
+    return nodes_of(tips)
 
 
 def _shown(namespace: str) -> str:

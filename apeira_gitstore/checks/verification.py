@@ -49,7 +49,9 @@ class Verification:
     """The result of `verify`.
 
     `holders` are the branches that contain the `against` commit. `anchored` counts the entries that
-    the `against` anchor covers.
+    the `against` anchor covers, and `unanchored` those that it does not. `inserted` are the ids of
+    those that come before an anchored entry. `other_changes` counts the commits that edit or remove
+    an entry, which against an anchor are no findings by themselves.
     """
 
     findings: list[Finding] = field(default_factory=list)
@@ -60,6 +62,9 @@ class Verification:
     tips: dict[str, str] = field(default_factory=dict)
     erasures: list[RecordedErasure] = field(default_factory=list)
     anchored: int | None = None
+    unanchored: int = 0
+    inserted: list[str] = field(default_factory=list)
+    other_changes: int = 0
 
 
 async def verify(
@@ -195,10 +200,14 @@ class _Check:
 
     def _check_anchor(self, anchor: Anchor, erasures: list[ErasureRecord]) -> None:
         """Compare the entries with an anchor, which then alone says what counts as a change."""
-        others = (each for each in self._findings.found if each.kind not in ("edited", "removed"))
+        others = [each for each in self._findings.found if each.kind not in ("edited", "removed")]
+        self.result.other_changes = len(self._findings.found) - len(others)
         self._findings.found = dict.fromkeys(others)
         self.result.anchored = len(set[str]().union(*anchor.conversations))
-        for kind, message, entry_id in Comparison(self._fresh, anchor).differences(erasures):
+        comparison = Comparison(self._fresh, anchor)
+        self.result.unanchored = len(comparison.added)
+        self.result.inserted = sorted(comparison.inserted)
+        for kind, message, entry_id in comparison.differences(erasures):
             self._findings.report(kind, message, None, entry_id)
 
     def _tips(self) -> Iterator[tuple[str, Oid]]:

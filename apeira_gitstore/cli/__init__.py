@@ -63,9 +63,9 @@ SECTIONS = {
         "status": ("sync", "Show what a sync would send and receive."),
         "pull": ("sync", "Give every branch the remote's entries, then its own."),
         "push": ("sync", "Send every branch to the remote."),
-        "sync": ("sync", "Give work on a detached head a branch, then pull and push."),
+        "sync": ("sync", "Pull, and then push."),
     },
-    "Erase": {
+    "Erase (for a conversation: delete --purge)": {
         "scan": ("integrity", "List the credentials in the history, without showing them."),
         "redact": ("erasing", "Erase a text from the whole history, for good."),
         "expire": ("erasing", "Purge the conversations that have had no new entry for some time."),

@@ -98,6 +98,7 @@ async def install(
         return
     if remote:
         await remotes.connect(settings, settings.own_store, remote, may_prompt())
+        say("Pulled the sessions that the remote has. `apeira ls` lists them.")
     await _install(settings)
     await _capture_once(settings)
 

@@ -14,7 +14,7 @@ from rich.text import Text
 from apeira_gitstore import GitStore, git_storage
 from apeira_gitstore.checks.secrets import Scanner, Secret, texts_of
 from apeira_gitstore.checks.verification import Verification
-from apeira_gitstore.cli.erasure_descriptions import headline
+from apeira_gitstore.cli.erasure_descriptions import headline, listed
 from apeira_gitstore.cli.output import (
     count,
     json_option,
@@ -75,13 +75,8 @@ def _verification_lines(result: Verification, against: str | None) -> list[Text]
     for erasure in result.erasures:
         undone = f" {erasure.restored_by} undid it." if erasure.restored_by else ""
         lines.append(styled(("erased     ", "yellow"), headline(erasure) + undone))
-    if result.anchored is not None and not result.findings:
-        entries = count(result.anchored, "anchored entry", "anchored entries")
-        lines.append(styled(f"Of {entries}, each is there unchanged, or is named by an erasure."))
-    elif result.anchored is not None:
-        lines.append(
-            styled("A clone that is behind, or that plain Git made, needs `apeira pull` first.")
-        )
+    if result.anchored is not None:
+        lines += map(styled, _about_the_anchor(result, result.anchored))
     if result.holders:
         lines.append(styled(f"History up to {against} is intact on {', '.join(result.holders)}."))
     commits = count(result.commits, "commit", "commits")
@@ -90,6 +85,23 @@ def _verification_lines(result: Verification, against: str | None) -> list[Text]
         styled(f"Checked {commits}, {result.signed:,} of them validly signed: {findings}.")
     )
     return lines
+
+
+def _about_the_anchor(result: Verification, anchored: int) -> Iterator[str]:
+    if not result.findings:
+        entries = count(anchored, "anchored entry", "anchored entries")
+        yield f"Of {entries}, each is there unchanged, or is named by an erasure."
+    elif all(each.kind == "removed" for each in result.findings):
+        yield "If this clone is behind, or plain Git made it, run `apeira pull` and verify again."
+    if result.unanchored:
+        entries = count(result.unanchored, "other entry", "other entries")
+        yield f"The anchor proves nothing about {entries}."
+    if result.inserted:
+        ids = listed(list(map(short_id, result.inserted)))
+        yield f"These come before anchored ones, as after a sync, a rebase or a forgery: {ids}."
+    if result.other_changes and not result.findings:
+        changes = count(result.other_changes, "edit or removal", "edits or removals")
+        yield f"The history also has {changes}, which `apeira verify` lists without --against."
 
 
 @click.command()

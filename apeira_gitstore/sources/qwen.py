@@ -3,6 +3,7 @@
 A fork copies its session's lines, so a conversation is named after its first message.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +19,7 @@ from apeira_gitstore.sources.common.protocol import Beginning, Program, files_ma
 from apeira_gitstore.sources.common.source_file import Line, SourceFile, count_of, text_in
 
 _REFERENCED_FILES = "\n--- Content from referenced files ---"
+_SKILL = re.compile(r"Base directory for this skill: .*/([^/\n]+)")
 _RESPONSE = "qwen-code.api_response"
 _ERROR = "qwen-code.api_error"
 
@@ -129,6 +131,10 @@ def _message_entries(line: Line) -> Iterator[NewEntry]:
         yield NewEntry("input", result, make.present(error="error" in response))
     texts = [each.get("text") for each in parts]
     end = texts.index(_REFERENCED_FILES) if _REFERENCED_FILES in texts else len(parts)
+    skill = _SKILL.match(str(texts[0])) if texts else None
+    if skill:  # The file has the skill's text in place of the command that was typed.
+        yield NewEntry("input", items.message("user", [items.text_part(f"/{skill[1]}")]), {})
+        end = 0
     is_typed = line.get("type") == "user" and line.get("provenance", "real_user") == "real_user"
     for own_parts, is_context in ((parts[:end], not is_typed), (parts[end:], True)):
         entry = gemini_parts.user_entry(own_parts)

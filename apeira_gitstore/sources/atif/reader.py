@@ -139,6 +139,7 @@ def _requests(metrics: Line, number: int) -> list[Line]:
             share(extra, "ephemeral_1h_input_tokens", index),
             text_in(extra, "speed"),
             text_in(extra, "service_tier"),
+            share(extra, "web_search_requests", index),
         )
         if meta:
             requests.append(meta | billing)

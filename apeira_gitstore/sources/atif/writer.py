@@ -125,6 +125,7 @@ class _Steps:
         extra = present(
             cache_creation_input_tokens=entry.meta.get("cacheWrites"),
             ephemeral_1h_input_tokens=entry.meta.get("cacheWrites1h"),
+            web_search_requests=entry.meta.get("webSearches"),
             reasoning_tokens=usage.reasoning_tokens,
         )
         rates = present(speed=entry.meta.get("speed"), service_tier=entry.meta.get("serviceTier"))

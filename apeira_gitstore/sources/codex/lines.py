@@ -1,5 +1,6 @@
 """Converting the lines of one Codex rollout: the model's items, and events that echo their text."""
 
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ DEFAULT_PROVIDER = "openai"
 # Rows that only the thread can turn into entries, since they depend on what came before.
 ROLLBACK, FAILURE, ABORT, COMPACTION, DROPPED = "rollback", "failure", "abort", "compact", "dropped"
 
-_WORKDIR = re.compile(r'(?<!\\)"workdir": ?"(/[^"\\]*)"')
+_WORKDIR = re.compile(r'(?<!\\)"workdir": ?"([^"\\]+)"')
 _ECHOES = {"user_message": "user", "agent_message": "assistant", "agent_reasoning": "reasoning"}
 _ABOUT = ("id", "cwd", "git", "cli_version", "model_provider", "instructions", "base_instructions")
 _COUNTS = {
@@ -43,6 +44,7 @@ class State:
     total: Any = None
     reported: Any = None
     provider: Any = None
+    folder: str = ""
 
 
 @dataclass
@@ -148,7 +150,8 @@ class Rollout:
                 return make.usage_event("codex", make.usage_meta(state.reported) | model)
             case "turn_context", _:
                 state.model = payload.get("model") or state.model
-                self._source.folders.add(str(payload.get("cwd")))
+                state.folder = str(payload.get("cwd"))
+                self._source.folders.add(state.folder)
             case "event_msg", _:
                 return self._event(payload)
         return None
@@ -210,7 +213,9 @@ class Rollout:
             case "function_call" | "custom_tool_call":
                 arguments = fields.get("arguments", fields.get("input"))
                 item = items.call(call_id, fields["name"], arguments)
-                self._source.folders.update(_WORKDIR.findall(item["arguments"]))
+                for workdir in _WORKDIR.findall(item["arguments"]):
+                    folder = posixpath.join(self._state.folder, workdir)
+                    self._source.folders.add(posixpath.normpath(folder))
             case "local_shell_call":
                 item = items.call(call_id, "local_shell", fields.get("action"))
             case "function_call_output" | "custom_tool_call_output":

@@ -74,6 +74,7 @@ def read(source: SourceFile) -> Iterator[Conversation]:
         with source.reporting(f"Line {number}"):
             session.add(line)
     context = session.context
+    title = None if origin else title_of(source)  # It names a resumed one after the next prompt.
     meta = make.present(
         source="copilot",
         folder=session.folder,
@@ -85,7 +86,7 @@ def read(source: SourceFile) -> Iterator[Conversation]:
             yield Conversation(
                 thread.name,
                 [thread.tip],
-                thread.title if agent else title_of(source),
+                thread.title if agent else title,
                 meta | make.present(parent=agent and session.name),
                 began=make.milliseconds(first.get("timestamp")),
                 updated=thread.time,

@@ -35,7 +35,11 @@ def hook_edits(command: HookCommand | None) -> list[Edit]:
 def installed_hook() -> InstalledHook:
     match parsed_json(unchanged(_hooks_file())):
         case {"hooks": {"agentStop": [{"bash": str(command)}]}}:
-            return InstalledHook([shlex.split(command)])
+            commands = [shlex.split(command)]
+            file = home() / "settings.json"
+            if parsed_json(unchanged(file)).get("disableAllHooks"):
+                return InstalledHook(commands, f"Remove `disableAllHooks` from {file}.", True)
+            return InstalledHook(commands)
     return InstalledHook([])
 
 

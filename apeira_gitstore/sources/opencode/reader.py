@@ -4,6 +4,7 @@ A fork copies its session's messages with new ids and the same times. So a messa
 its time, and sessions whose first prompt and reply have the same times are one conversation.
 """
 
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from apeira.backend import Item, Node, text_of
 from apeira_gitstore.format import items
-from apeira_gitstore.format.imported import digest
+from apeira_gitstore.format.imported import digest, ending_of
 from apeira_gitstore.sources.common import conversation as make
 from apeira_gitstore.sources.common import resumed
 from apeira_gitstore.sources.common.conversation import Conversation, NewEntry
@@ -64,14 +65,16 @@ def read(source: SourceFile) -> Iterator[Conversation]:
     if not messages:
         return
     name, parent = _names(source.path, session)
+    origin = _origin(session)
     # Subagents that start together may have the same times.
-    history = _History(name, info["id"] if parent else identity_of(session["messages"]), source)
+    history = _History(name, info["id"] if parent else identity_of(session["messages"]))
+    if origin is None:
+        history.begin(count_of(messages[0]["info"]["time"]["created"]))
     undone_from = (info.get("revert") or {}).get("messageID")
     for number, message in enumerate(messages, 1):
         with source.reporting(f"Message {number}"):
             history.add(message)
-    source.folders.update(filter(None, [text_in(info, "directory")]))
-    origin = _origin(session)
+    source.folders.update(filter(None, _working_folders(session)))
     yield Conversation(
         name,
         list(dict.fromkeys([history.before.get(undone_from, history.tip), history.tip])),
@@ -87,20 +90,25 @@ def read(source: SourceFile) -> Iterator[Conversation]:
 class _History:
     """Converts messages in order. `before` has the history before each, by its id."""
 
-    def __init__(self, name: str, identity: str, source: SourceFile) -> None:
+    def __init__(self, name: str, identity: str) -> None:
         self.tip, self.time = make.new_root(), 0
         self.before: dict[object, Node] = {}
-        self._name, self._identity, self._source = name, identity, source
+        self._name, self._identity = name, identity
         self._at_same_time = Counter[int]()
         self._compaction: Line = {}
         self._follows_a_command = False
+
+    def begin(self, time: int) -> None:
+        """Add an entry that stays if every message is undone, so that a purge goes on holding."""
+        start = NewEntry("import/source", {"program": "opencode"}, {})
+        key = f"opencode {ending_of(self._name)}"
+        self.tip = make.with_entries(self.tip, [start], self._name, key, time)
 
     def add(self, message: Line) -> None:
         info, parts = message["info"], message["parts"]
         self.before[info["id"]] = self.tip
         self.time = count_of(info["time"]["created"])
         self._at_same_time[self.time] += 1
-        self._source.folders.update(_folders(info, parts))
         entries = self._prompt(parts) if info["role"] == "user" else self._reply(info, parts)
         key = f"{self._identity} {self.time} {self._at_same_time[self.time]}"
         self.tip = make.with_entries(self.tip, entries, self._name, key, self.time)
@@ -153,11 +161,17 @@ class _History:
         return make.summary(text, sent, self.tip, make.inputs_between(kept_after, self.tip))
 
 
-def _folders(info: Line, parts: list[Line]) -> Iterator[str]:
-    """Yield the folders in which a message's commands ran."""
-    inputs = (each["state"].get("input") or {} for each in parts if each["type"] == "tool")
-    folders = [text_in(info.get("path") or {}, "cwd"), *(text_in(e, "workdir") for e in inputs)]
-    return (each for each in folders if each and each.startswith("/"))
+def _working_folders(session: Line) -> Iterator[str]:
+    """Yield the session's folder, and each in which one of its commands ran."""
+    home = text_in(session["info"], "directory") or ""
+    yield home
+    for message in session["messages"]:
+        current = text_in(message["info"].get("path") or {}, "cwd") or home
+        yield current
+        for tool in (each for each in message["parts"] if each.get("type") == "tool"):
+            workdir = text_in(tool.get("state", {}).get("input") or {}, "workdir")
+            if workdir:
+                yield posixpath.normpath(posixpath.join(current, workdir))
 
 
 def _steps(parts: list[Line]) -> list[list[Line]]:

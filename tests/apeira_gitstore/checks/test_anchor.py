@@ -110,3 +110,17 @@ async def test_an_anchor_that_is_not_whole_is_refused(pair, anchor):
             await pair[0].store.verify(anchor)
     with raises("invalid_ref", "Cannot read 'missing.anchor'"):
         await pair[0].store.verify("missing.anchor")
+
+
+async def test_it_says_what_the_anchor_does_not_cover(pair, anchor):
+    here, _ = pair
+    ticket = chat(here, "ticket")
+    await ticket.checkout(None)
+    await say(ticket, "forged")
+    await ticket.fork("before")
+    [forged] = await ticket.path()
+    await ticket.rebase("main", "before")
+    await say(chat(here, "other"), "later")
+    result = await here.store.verify(anchor)
+    assert (result.findings, result.unanchored, result.inserted) == ([], 2, [forged.id])
+    assert "come before anchored ones" in here.cli("verify", "--against", anchor).stdout

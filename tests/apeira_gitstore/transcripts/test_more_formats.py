@@ -10,6 +10,7 @@ import pytest
 
 from apeira_gitstore import audit
 from apeira_gitstore.checks.personal_context import PersonalContext
+from apeira_gitstore.sources.common.source_file import SourceFile
 from apeira_gitstore.sources.registry import PROGRAMS
 from apeira_gitstore.transcripts.exporting import export
 from support import apeira, code_repository
@@ -24,7 +25,7 @@ from support.samples import (
     sample,
     write_opencode,
 )
-from support.session_files import PARALLEL, line, use
+from support.session_files import PARALLEL, item, line, use
 
 
 def exchange(time, word, **info):
@@ -58,6 +59,25 @@ async def test_opencode_stays_one_conversation_when_its_first_prompt_is_undone(d
     await store.take(database(opencode_session(*exchange(10, "a"))))
     await store.take(database(opencode_session(*exchange(20, "b"))))
     assert (await store.sends(), len(await store.entries())) == (["b", "b!"], 2)
+    await store.store.purge((await store.info()).name)
+    assert (await store.take(database(opencode_session(*exchange(30, "c"))))).changed == []
+
+
+@pytest.mark.parametrize("name", ["codex", "opencode"])
+def test_a_commands_working_folder_counts_as_one_of_the_sessions(name, write):
+    arguments = {"command": "ls", "workdir": "../secret"}
+    state = {"status": "completed", "input": arguments}
+    tool = {"type": "tool", "tool": "bash", "callID": "c", "state": state}
+    lines = {
+        "codex": [
+            {"type": "turn_context", "payload": {"cwd": "/work/shed"}},
+            item(type="function_call", call_id="c", name="shell", arguments=json.dumps(arguments)),
+        ],
+        "opencode": [opencode_session(opencode_message(1, "assistant", tool), folder="/work/shed")],
+    }
+    source = SourceFile(write(lines[name]))
+    assert list(PROGRAMS[name].read(source))
+    assert source.folders == {"/work/shed", "/work/secret"}
 
 
 async def test_opencode_undo_and_what_follows_it(database, store):
@@ -238,15 +258,17 @@ async def test_a_skill_is_context_and_personal(write, store):
         ("skill.invoked", {"content": "Initech"}),
         ("skill.context_delivered_ref", {"contentId": id, "prefix": "<skill-context>"}),
     )
+    folder = "/home/me/.qwen/skills/tidy"
     skill = {"id": "c", "name": "skill", "args": {}}
     body = {"id": "c", "response": {"output": "Initech"}}
     lines = [
         qwen_line("1", None, "assistant", {"functionCall": skill}),
         qwen_line("2", "1", "tool_result", {"functionResponse": body}),
+        qwen_line("3", "2", "user", {"text": f"Base directory for this skill: {folder}\nInitech"}),
     ]
     await store.take(write(events), write(lines, "qwen.jsonl"))
     exports = [await export(store.store, "atif", None, True, e) for e in (None, PersonalContext())]
-    assert [each.count(b"Initech") for each in exports] == [2, 0]
+    assert [each.count(b"Initech") for each in exports] == [3, 0]
 
 
 def with_message(fields, **message):
