@@ -76,7 +76,7 @@ async def view(
             show_json({"path": str(path), "conversations": written.conversations})
         else:
             say(f"Wrote {path}")
-            note(_what_it_holds(written, part))
+            note(_what_it_holds(written, part, store.namespace))
         tell_of_credentials(sorted(written.credentials))
         tell_what_was_left_out(context)
         if launch:
@@ -116,10 +116,14 @@ def _command(locator: StoreLocator, store: GitStore) -> list[str]:
     return command_for(store)
 
 
-def _what_it_holds(written: Written, part: Part | None) -> str:
+def _what_it_holds(written: Written, part: Part | None, namespace: str | None) -> str:
     if part is None:
         amount = count(len(written.conversations), "conversation", "conversations")
-        return f"It holds the whole store: {amount}, with deleted work. NAME writes one to share."
+        scope = f"all of {namespace}" if namespace else "the whole store"
+        return (
+            f"It holds {scope}: {amount}, with deleted work and any personal context. "
+            "NAME writes one to share."
+        )
     name, *subagents = written.conversations
     if part.branch:
         named = "the branch " + "/".join(filter(None, [name, part.branch]))

@@ -58,7 +58,7 @@ class EntryTree:
         match entry.meta:
             case {"setup": {"instructions": text}} if text:
                 yield {"id": f"{entry.id}-setup", "kind": "instructions", "text": str(text)}
-        if not is_notable(entry.type, entry.data):
+        if not is_notable(entry.type, entry.data) or entry.type == "import/source":
             return
         kind = shown_kind(entry)
         about = {"id": entry.id, "kind": kind, "time": entry.timestamp, "tokens": _tokens(context)}

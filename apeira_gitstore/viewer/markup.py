@@ -21,6 +21,7 @@ _LINK = re.compile(r"(https?://|mailto:)", re.IGNORECASE)
 _MAY_BE_MARKDOWN = re.compile(r"[*_`#|\[<>~\\]|^\s*([-+=]|\d+[.)])|^ {4}", re.MULTILINE)
 _LINE_END = re.compile(r"\r\n?|\n")
 _LONGEST_FORMATTED = 50_000  # Some lexers and diffs take quadratic time.
+_DEEPEST = 40
 _LONGEST_PARSED = 200_000
 _FORMATTER = HtmlFormatter[str](nowrap=True)
 _DIFF_TAGS = {"+": "ins", "-": "del"}
@@ -30,7 +31,11 @@ def markdown(text: str) -> str | None:
     """Render Markdown, or return `None` for a text that can be shown as it is."""
     if len(text) > _LONGEST_PARSED or not _MAY_BE_MARKDOWN.search(text):
         return None
-    return str(_parser().render(text))
+    parser = _parser()
+    tokens = parser.parse(text)
+    if any(each.level >= _DEEPEST - 1 for each in tokens):  # The parser drops what is deeper.
+        return None
+    return str(parser.renderer.render(tokens, parser.options, {}))
 
 
 def prompt(text: str) -> str | None:
@@ -111,7 +116,7 @@ def _fence_parser() -> MarkdownIt:
 
 @cache
 def _parser() -> MarkdownIt:
-    options = {"html": False, "breaks": True, "highlight": _highlighted}
+    options = {"html": False, "breaks": True, "highlight": _highlighted, "maxNesting": _DEEPEST}
     parser = MarkdownIt("commonmark", options).enable(["table", "strikethrough"])
     parser.disable("entity")  # What was written as `&lt;` is shown so.
     parser.validateLink = lambda url: bool(_LINK.match(url) or _IMAGE.fullmatch(url))  # type: ignore[method-assign]

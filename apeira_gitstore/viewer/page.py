@@ -6,6 +6,7 @@ browser shows the first while it is still reading the others.
 
 import io
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -164,15 +165,19 @@ def command_for(store: GitStore) -> list[str]:
 def _write_to(history: GitHistory, page: _Page, path: Path) -> Written:
     """Replace a file only once the new one is whole. Only its owner can read it."""
     disk.make_folders(path.parent)
-    descriptor, staged = tempfile.mkstemp(".new", f"{path.name}.", path.parent)
-    try:
-        with open(descriptor, "wb") as file:
-            written = page.write(history, file)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(staged, path)
-    finally:
-        Path(staged).unlink(missing_ok=True)
+    # It has no name while it is rendered, so that a kill leaves no part of the page behind.
+    with tempfile.TemporaryFile(dir=path.parent) as unnamed:
+        written = page.write(history, unnamed)
+        unnamed.seek(0)
+        descriptor, staged = tempfile.mkstemp(".new", f"{path.name}.", path.parent)
+        try:
+            with open(descriptor, "wb") as file:
+                shutil.copyfileobj(unnamed, file)
+                file.flush()
+                os.fsync(descriptor)
+            os.replace(staged, path)
+        finally:
+            Path(staged).unlink(missing_ok=True)
     return written
 
 

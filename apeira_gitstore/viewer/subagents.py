@@ -38,7 +38,12 @@ def subagents_of(parent: Selection) -> list[Subagent]:
         return found
     # One whose call cannot be told may be of another branch, or of one that was deleted.
     shown = {each.entry.origin for each in parent.entries}
-    return [each for each in found if each.call in shown]
+    hidden_prompts = calls.arguments_only_outside(shown)
+    return [
+        Subagent(each.selection.without_prompts(hidden_prompts), each.call)
+        for each in found
+        if each.call in shown
+    ]
 
 
 def with_subagents(selection: Selection) -> Iterator[Selection]:
@@ -73,6 +78,14 @@ class _Calls:
             return None
         self._taken.add(call.entry.origin)
         return call.entry.origin
+
+    def arguments_only_outside(self, shown: set[str]) -> set[str]:
+        """Return the texts that none of the shown calls has, but another does."""
+        return {
+            text
+            for text, calls in self._by_argument.items()
+            if shown.isdisjoint(each.entry.origin for each in calls)
+        }
 
     def _naming(self, child: Selection) -> EntryInContext | None:
         for session in _sessions_of(child) - self._own_sessions:

@@ -21,6 +21,7 @@ DEFAULT_PROVIDER = "openai"
 ROLLBACK, FAILURE, ABORT, COMPACTION, DROPPED = "rollback", "failure", "abort", "compact", "dropped"
 
 _WORKDIR = re.compile(r'(?<!\\)"workdir": ?"([^"\\]+)"')
+_EXIT_STATUS = re.compile(r'"metadata": ?\{"exit_code": ?-?[1-9]')
 _ECHOES = {"user_message": "user", "agent_message": "assistant", "agent_reasoning": "reasoning"}
 _ABOUT = ("id", "cwd", "git", "cli_version", "model_provider", "instructions", "base_instructions")
 _COUNTS = {
@@ -220,7 +221,8 @@ class Rollout:
                 item = items.call(call_id, "local_shell", fields.get("action"))
             case "function_call_output" | "custom_tool_call_output":
                 item = items.result(call_id, list(self._parts(fields.get("output"))))
-                meta = make.present(error=call_id in self._failed_calls)
+                has_failed = call_id in self._failed_calls or _has_exit_status(item["output"])
+                meta = make.present(error=has_failed)
             case _:
                 return NewEntry(CODEX_ITEM, fields, {})
         # What `resume` needs to write the item back as it was.
@@ -244,6 +246,12 @@ class Rollout:
                     yield part
                 case _:
                     yield items.text_part(items.as_text(part))
+
+
+def _has_exit_status(output: object) -> bool:
+    """Whether the JSON that older versions wrap around a command's output says that it failed."""
+    is_wrapped = isinstance(output, str) and output.startswith('{"output":')
+    return is_wrapped and bool(_EXIT_STATUS.search(str(output)[-200:]))
 
 
 def _authorship(message: Line) -> dict[str, bool]:

@@ -134,3 +134,13 @@ async def test_a_rollout_that_is_compressed_later_is_the_same_conversation(store
     (packed := file.with_suffix(".jsonl.zst")).write_bytes(zstandard.compress(file.read_bytes()))
     file.unlink()
     assert [each.entries for each in (await store.take(packed.parent)).changed] == [2]
+
+
+async def test_a_wrapped_output_with_an_exit_status_is_an_error(write, store):
+    lines = [said("user", "Test it.")]
+    for status in (0, 1):
+        output = json.dumps({"output": "", "metadata": {"exit_code": status}})
+        lines.append(item(type="function_call_output", call_id=str(status), output=output))
+    await store.take(write(lines))
+    [entries] = (await store.entries()).values()
+    assert [each.meta.get("error") for each in entries[1:]] == [None, True]

@@ -5,6 +5,7 @@ from playwright.async_api import expect
 
 from apeira import SessionError, create_session
 from apeira_gitstore import audit, git_storage
+from apeira_gitstore.viewer import markup
 from support import apeira_process, git, say
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -68,6 +69,29 @@ async def test_a_page_to_share_has_the_subagents_that_it_started(
     await expect(page.locator("#overview-link")).to_be_hidden()
     await page.get_by_role("link", name="Open subagent").click()
     await expect(page.locator(".assistant .body")).to_have_text("Found plums.")
+
+
+async def test_a_subagent_ends_where_another_branch_gave_it_more(
+    claude, imported, as_json, written
+):
+    session = claude("s").exchange("Begin")
+    child = session.subagent("x", "Look").add("assistant", "Found apples.")
+    fork_point = session.last
+    session.add("user", "Go on").call("Agent", resume="x", prompt="Look for plums")
+    child.add("user", "Look for plums").add("assistant", "Found some.")
+    session.last = fork_point
+    imported(session.exchange("Another"), child)
+    [listed] = (each for each in as_json("ls") if each["title"] == "Begin" and each["is_active"])
+    words = ("apples", "plums", "Found some")
+    assert [each in written(listed["branch"])[0] for each in words] == [True, False, False]
+    assert all(each in written(listed["conversation"])[0] for each in words)
+
+
+@pytest.mark.parametrize("depth", [10, 50])
+async def test_nothing_is_lost_after_a_deep_list(depth):
+    text = "".join(f"{'  ' * level}- item\n" for level in range(depth)) + "\nThe end."
+    assert "The end." in (markup.markdown(text) or text)
+    assert (markup.markdown(text) is None) == (depth == 50)
 
 
 async def test_the_whole_store_has_deleted_work_and_a_detached_head(trip, repo, cli, open_file):
