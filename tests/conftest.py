@@ -37,8 +37,10 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not (config.getoption("--slow") or config.getoption("--full")):
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    if config.getoption("--full"):
+        return
+    left_out = ["full"] if config.getoption("--slow") else ["full", "slow"]
+    items[:] = [item for item in items if not any(map(item.get_closest_marker, left_out))]
 
 
 def pytest_collection_finish():
@@ -64,6 +66,9 @@ def isolated(tmp_path_factory, monkeypatch, pytestconfig):
                     "ANTHROPIC_",
                     "CLAUDE_",
                     "CODEX_",
+                    "COPILOT_",
+                    "OPENCODE_",
+                    "QWEN_",
                     "GEMINI_",
                     "LANGCHAIN_",
                     "LANGSMITH_",

@@ -26,6 +26,8 @@ class Comparison:
 
 
 async def compare(store: GitStore, a: str, b: str) -> Comparison:
+    """Compare the entries and the states at two targets."""
+
     def work(history: GitHistory) -> Comparison:
         left, right = (
             [e for e in tip_at(history, target).tip.entries() if is_notable(e.type, e.data)]

@@ -195,7 +195,10 @@ class GitStore:
     async def sync(
         self, remote: str | None = None, *, kept: bool = False, interactive: bool = False
     ) -> SyncReport:
-        """Give work on a detached head a branch, then pull and push."""
+        """Pull, and then push.
+
+        Work on a detached head first gets a branch.
+        """
         return await self._exchange(remote, interactive, pull=True, push=True, kept=kept)
 
     async def status(

@@ -46,7 +46,12 @@ def chat(folder, api, prompt, **options):
 
 
 @pytest.mark.parametrize(
-    ("first", "second"), [("responses", "chat"), ("chat", "messages"), ("messages", "responses")]
+    ("first", "second"),
+    [
+        pytest.param("responses", "chat", marks=pytest.mark.full),
+        ("chat", "messages"),
+        ("messages", "responses"),
+    ],
 )
 @pytest.mark.slow
 def test_a_conversation_survives_a_restart_a_fork_and_a_clone(repo, tmp_path, first, second):

@@ -54,7 +54,8 @@ class Computer:
         self.project.mkdir(parents=True)
 
     def run(self, script):
-        command = [ISOLATED, self.home, self.project, "bash", "-c", PRELUDE + script]
+        rules = f"export KF_RULE_CACHE_DIR={shlex.quote(os.environ['KF_RULE_CACHE_DIR'])}"
+        command = [ISOLATED, self.home, self.project, "bash", "-c", rules + PRELUDE + script]
         environment = os.environ | REAL_HOME | {"MORE_AGENTS": "1", "SECONDS_ALLOWED": "240"}
         done = subprocess.run(command, capture_output=True, text=True, env=environment)
         assert done.returncode == 0, done.stdout + done.stderr

@@ -53,7 +53,9 @@ async def replay(name, chunks, steps=1):
 
     async with httpx.AsyncClient(transport=httpx.MockTransport(respond)) as client:
         api = chat if name.startswith("chat") else responses
-        runner = api("smol", api_key="unused", http_client=client, stop_when=step_count(steps))
+        runner = api(
+            "smol", api_key="unused", http_client=client, stop_when=step_count(steps), max_retries=0
+        )
         agent = create_agent(runner=runner, tools=[get_weather])
         deltas = []
         agent.subscribe("apeira", lambda e: e.type == "text.delta" and deltas.append(e.delta))

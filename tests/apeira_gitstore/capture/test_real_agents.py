@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import sys
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -28,8 +29,10 @@ BEGIN = {
 }
 
 
-@pytest.mark.parametrize("second", GO_ON)
-@pytest.mark.parametrize("first", GO_ON)
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [*permutations(GO_ON), *(pytest.param(each, each, marks=pytest.mark.full) for each in GO_ON)],
+)
 def test_captured_synced_resumed_and_synced_back(tmp_path, hub, first, second):
     code = code_repository(tmp_path / "code")
     one, two = Computer(tmp_path / "one"), Computer(tmp_path / "two", "другой 🌲/" + "long" * 55)

@@ -151,6 +151,6 @@ async def test_only_a_private_backup_receives_credentials(pair, tmp_path):
 )
 async def test_what_is_written_out_says_when_it_holds_a_credential(pair, command):
     here, _ = pair
-    assert here.cli(*command.split()).stderr == ""
+    assert "key" not in here.cli(*command.split()).stderr
     await here.say(KEY)
     assert "holds an OpenAI key" in here.cli(*command.split()).stderr

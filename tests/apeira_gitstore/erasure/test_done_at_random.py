@@ -25,7 +25,7 @@ WORD = re.compile(rb"word\d+x")
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("seed", range(40 if metafunc.config.getoption("--full") else 2))
+    metafunc.parametrize("seed", range(40 if metafunc.config.getoption("--full") else 1))
 
 
 def words_by_entry(path):

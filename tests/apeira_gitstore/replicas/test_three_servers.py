@@ -85,7 +85,7 @@ class Proxy:
         await asyncio.gather(copy(reader, there[1]), copy(there[0], writer), return_exceptions=True)
 
 
-@pytest.mark.parametrize("kind", ACTIONS)
+@pytest.mark.parametrize("kind", ["agent", pytest.param("graph", marks=pytest.mark.full)])
 async def test_nothing_acknowledged_is_lost_and_no_tool_runs_twice(gitea, tmp_path, counts, kind):
     direct, chance, ledger = gitea.new_repository(), random.Random(1), tmp_path / "ledger"
     port = direct.rpartition(":")[2].partition("/")[0]

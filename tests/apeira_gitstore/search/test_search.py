@@ -181,7 +181,7 @@ async def test_the_command(add, cli):
     assert cli("search", "zebra", check=False).returncode == 1
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.skipif(not LOCOMO.exists(), reason="needs the LoCoMo data")
 def test_locomo():
     assert subprocess.run([sys.executable, LOCOMO]).returncode == 0

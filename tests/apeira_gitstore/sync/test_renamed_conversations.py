@@ -171,7 +171,7 @@ async def test_a_rename_that_cannot_be_done_changes_nothing(both):
 async def test_a_kill_leaves_it_whole_under_one_name(both, counts, killed):
     here, there = both
     name = "old"
-    for step in range(0, 1000, counts(quick=9, full=1)):
+    for step in range(0, 1000, counts(quick=19, full=1)):
         if killed == "rename":
             was_killed = is_killed(step, here.path, "rename", name, f"new{step}")
         else:
