@@ -14,13 +14,9 @@ def draw(rows, file):
     pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "apeira", "font.size": 9}
     figure, axes = pyplot.subplots(figsize=(9, 0.28 * len(rows) + 1), layout="constrained")
     axes.barh(labels, [row.ratio - 1 for row in rows], left=1, color=colours, height=0.6)
-    axes.scatter(
-        [row.limit for row in rows], labels, marker="|", s=170, color="black", label="target"
-    )
     axes.set(xscale="log", xlabel="Apeira's cost as a multiple of the peer's. Left of 1, it wins.")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.margins(y=0.02)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
     figure.savefig(file, metadata={"Date": None, "Creator": None})
