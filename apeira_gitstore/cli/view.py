@@ -137,6 +137,9 @@ def _what_it_holds(written: Written, part: Part | None, namespace: str | None) -
     if written.left_out:
         others = count(written.left_out, "conversation", "conversations")
         told += f" Left out: {others} inside it that none of its calls is known to have started."
+    if written.cut_short:
+        subagents_cut = count(written.cut_short, "subagent", "subagents")
+        told += f" Cut short: {subagents_cut}, at a message that none of its calls sent."
     return told
 
 

@@ -36,11 +36,13 @@ _CONVERSATIONS_IN_A_TASK = 4
 class Written:
     """What a file holds: its conversations by name, and the kinds of credential in them.
 
-    `left_out` counts the conversations inside a part that none of its calls started.
+    `left_out` counts the conversations inside a part that none of its calls started, and
+    `cut_short` the subagents that end before an instruction that none of them gave.
     """
 
     conversations: list[str]
     left_out: int = 0
+    cut_short: int = 0
     credentials: set[str] = field(default_factory=set)
 
 
@@ -102,6 +104,7 @@ class _Page:
         rendered = (self.renderer.render(*each) for each in enumerate(selections))
         written = self._write_conversations(history, file, listing.rows_of(selections), rendered)
         written.left_out = sum(bool(each.tips) for each in named.nested) - len(selections[1:])
+        written.cut_short = sum(bool(each.part and each.part.ends_before) for each in selections)
         return written
 
     def _write_store(self, history: GitHistory, file: IO[bytes]) -> Written:

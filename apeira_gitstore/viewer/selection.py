@@ -10,7 +10,6 @@ from apeira_gitstore.catalog.edits import successful_edits
 from apeira_gitstore.catalog.section import Contents, Tip
 from apeira_gitstore.checks.personal_context import PersonalContext
 from apeira_gitstore.format.copies import converted
-from apeira_gitstore.format.injected import typed_text
 from apeira_gitstore.history.conversation import first_prompt
 from apeira_gitstore.history.git_history import GitHistory
 from apeira_gitstore.history.turns import EntryInContext, in_context
@@ -19,14 +18,14 @@ from apeira_gitstore.history.turns import EntryInContext, in_context
 class Part(NamedTuple):
     """What is to be shared: a conversation's branches or one of them, with their subagents.
 
-    It has no kept work. `personal` takes personal context out of it. A subagent ends before the
-    first of the `hidden_prompts`, which its parent gave it on a branch that is not shared.
+    It has no kept work. `personal` takes personal context out of it. A subagent's branch ends
+    before the first entry whose origin is in `ends_before`.
     """
 
     namespace: str
     branch: str | None = None
     personal: PersonalContext | None = None
-    hidden_prompts: Set[str] = frozenset()
+    ends_before: Set[str] = frozenset()
 
 
 class Selection:
@@ -69,8 +68,8 @@ class Selection:
         if self.part is None:
             return self._all_tips()
         tips = [each for each in self.contents.branches if self.part.branch in (None, each.name)]
-        if self.part.hidden_prompts:
-            tips = [e._replace(node=_before_any(e.node, self.part.hidden_prompts)) for e in tips]
+        if self.part.ends_before:
+            tips = [e._replace(node=_before_any(e.node, self.part.ends_before)) for e in tips]
         if self.part.personal is None:
             return tips
         copies = converted((each.node for each in tips), self.part.personal.left_out_of)
@@ -112,9 +111,9 @@ class Selection:
         """The conversations inside this one, at any depth."""
         return [self._inner(self.history.ref_names.relative(each)) for each in self.family[1:]]
 
-    def without_prompts(self, prompts: Set[str]) -> "Selection":
-        """Return this part of a subagent, up to the first of some prompts."""
-        part = self.part and self.part._replace(hidden_prompts=prompts)
+    def ending_before(self, origins: Set[str]) -> "Selection":
+        """Return this part of a subagent, up to the first of some entries."""
+        part = self.part and self.part._replace(ends_before=origins)
         return Selection(self.history, self.namespace, part, self._known)
 
     def _inner(self, namespace: str) -> "Selection":
@@ -131,10 +130,10 @@ class Selection:
         return [each for each in tips if each.is_branch or each.node.target_id]
 
 
-def _before_any(tip: Node, prompts: Set[str]) -> Node:
-    for each in in_context(tip.path()):
-        if each.kind == "user" and typed_text(each.entry.data) in prompts:
-            return each.node.parent or each.node
+def _before_any(tip: Node, origins: Set[str]) -> Node:
+    for node in tip.path():
+        if any(each.origin in origins for each in node.records):
+            return node.parent or node
     return tip
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from apeira.backend import Item, from_model, kind_of, reasoning_text, text_of
 from apeira_gitstore.format import injected, items
+from apeira_gitstore.format.edits import reports_failure
 from apeira_gitstore.format.foreign_items import CODEX_ITEM
 from apeira_gitstore.format.imported import digest
 from apeira_gitstore.sources.common import conversation as make
@@ -249,9 +250,13 @@ class Rollout:
 
 
 def _has_exit_status(output: object) -> bool:
-    """Whether the JSON that older versions wrap around a command's output says that it failed."""
-    is_wrapped = isinstance(output, str) and output.startswith('{"output":')
-    return is_wrapped and bool(_EXIT_STATUS.search(str(output)[-200:]))
+    """Whether what the program wraps around a command's output says that it failed."""
+    if not isinstance(output, str):
+        return False
+    if output.startswith('{"output":'):
+        return bool(_EXIT_STATUS.search(output[-200:]))
+    header, has_header, _ = output[:300].partition("\nOutput:\n")
+    return bool(has_header) and reports_failure(header)
 
 
 def _authorship(message: Line) -> dict[str, bool]:

@@ -136,10 +136,18 @@ async def test_a_rollout_that_is_compressed_later_is_the_same_conversation(store
     assert [each.entries for each in (await store.take(packed.parent)).changed] == [2]
 
 
-async def test_a_wrapped_output_with_an_exit_status_is_an_error(write, store):
+@pytest.mark.parametrize(
+    "form",
+    [
+        '{"output": "", "metadata": {"exit_code": %d}}',
+        "Exit code: %d\nOutput:\nExit code: 1",
+        "Wall time: 1\nProcess exited with code %d\nOutput:\n",
+    ],
+)
+async def test_a_wrapped_output_with_an_exit_status_is_an_error(write, store, form):
     lines = [said("user", "Test it.")]
     for status in (0, 1):
-        output = json.dumps({"output": "", "metadata": {"exit_code": status}})
+        output = form % status
         lines.append(item(type="function_call_output", call_id=str(status), output=output))
     await store.take(write(lines))
     [entries] = (await store.entries()).values()

@@ -71,20 +71,27 @@ async def test_a_page_to_share_has_the_subagents_that_it_started(
     await expect(page.locator(".assistant .body")).to_have_text("Found plums.")
 
 
+@pytest.mark.parametrize("wrapping", ["%s", "<system-reminder>A message: %s</system-reminder>"])
 async def test_a_subagent_ends_where_another_branch_gave_it_more(
-    claude, imported, as_json, written
+    claude, imported, cli, as_json, written, wrapping
 ):
     session = claude("s").exchange("Begin")
     child = session.subagent("x", "Look").add("assistant", "Found apples.")
     fork_point = session.last
     session.add("user", "Go on").call("Agent", resume="x", prompt="Look for plums")
-    child.add("user", "Look for plums").add("assistant", "Found some.")
+    child.seconds = session.seconds
+    child.add("user", wrapping % "Look for plums").add("assistant", "Found some.")
     session.last = fork_point
     imported(session.exchange("Another"), child)
     [listed] = (each for each in as_json("ls") if each["title"] == "Begin" and each["is_active"])
     words = ("apples", "plums", "Found some")
     assert [each in written(listed["branch"])[0] for each in words] == [True, False, False]
     assert all(each in written(listed["conversation"])[0] for each in words)
+    [private] = (e for e in as_json("ls") if e["title"] == "Begin" and not e["is_active"])
+    cli("delete", private["branch"])
+    text, told = written(listed["conversation"])
+    assert [each in text for each in words] == [True, False, False]
+    assert "Cut short: 1 subagent" in told
 
 
 @pytest.mark.parametrize("depth", [10, 50])
