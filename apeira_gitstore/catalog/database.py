@@ -88,7 +88,7 @@ class Database:
         try:
             address = f"{self.path.as_uri()}?mode={mode}"
             connection = sqlite3.connect(
-                address, self._wait_seconds, isolation_level=None, uri=True
+                address, timeout=self._wait_seconds, isolation_level=None, uri=True
             )
             yield connection
         except (sqlite3.Error, UnicodeDecodeError) as error:
