@@ -6,9 +6,7 @@ import uuid
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from apeira.core.billing import billing_meta
 from apeira.core.inputs import assistant, text_of
-from apeira.core.results import Usage
 from apeira.core.values import is_json_object
 from apeira.runners.chat_requests import ATTACHED, REASONING_FIELDS, request_messages
 from apeira.runners.contract import StepRequest
@@ -83,17 +81,7 @@ class ChatWire:
         }
 
     def decode(self, event: dict[str, Any]) -> None:
-        if usage := event.get("usage"):
-            input_details = usage.get("prompt_tokens_details") or {}
-            output_details = usage.get("completion_tokens_details") or {}
-            self._reply.usage = Usage(
-                input_tokens=usage.get("prompt_tokens") or 0,
-                output_tokens=usage.get("completion_tokens") or 0,
-                cached_tokens=input_details.get("cached_tokens") or 0,
-                reasoning_tokens=output_details.get("reasoning_tokens") or 0,
-            )
-            writes = input_details.get("cache_write_tokens")
-            self._reply.billing = billing_meta(writes, service_tier=event.get("service_tier"))
+        self._reply.note_openai_usage(event, "prompt", "completion")
         for choice in event.get("choices") or ():
             if not choice.get("index"):
                 self._take_delta(choice.get("delta") or {})

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal, cast
 
 from apeira.core import events
+from apeira.core.billing import billing_meta
 from apeira.core.inputs import (
     AgentInput,
     Item,
@@ -38,6 +39,22 @@ class Reply:
         self._started_calls: set[str] = set()
         # An item's entry id is made at its first event, so that all of its events can carry it.
         self._unfinished_ids = defaultdict[str, str](lambda: str(uuid.uuid4()))
+
+    def note_openai_usage(self, body: dict[str, Any], sent: str, received: str) -> None:
+        """Take the usage from a body of either OpenAI API, which differ in these two words."""
+        usage = body.get("usage")
+        if not usage:
+            return
+        input_details = usage.get(f"{sent}_tokens_details") or {}
+        output_details = usage.get(f"{received}_tokens_details") or {}
+        self.usage = Usage(
+            input_tokens=usage.get(f"{sent}_tokens") or 0,
+            output_tokens=usage.get(f"{received}_tokens") or 0,
+            cached_tokens=input_details.get("cached_tokens") or 0,
+            reasoning_tokens=output_details.get("reasoning_tokens") or 0,
+        )
+        writes = input_details.get("cache_write_tokens")
+        self.billing = billing_meta(writes, service_tier=body.get("service_tier"))
 
     @property
     def has_begun(self) -> bool:

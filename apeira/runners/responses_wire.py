@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
-from apeira.core.billing import billing_meta
 from apeira.core.inputs import Item, is_portable, kind_of, text_of
 from apeira.core.repair import INTERRUPTED, from_model
-from apeira.core.results import Usage
 from apeira.runners.contract import StepRequest
 from apeira.runners.reply import Reply
 from apeira.runners.services import OPENAI, Service
@@ -82,17 +80,7 @@ class ResponsesWire:
 
     def _finish(self, response: dict[str, Any]) -> None:
         self.finished = True
-        if usage := response.get("usage"):
-            input_details = usage.get("input_tokens_details") or {}
-            output_details = usage.get("output_tokens_details") or {}
-            self._reply.usage = Usage(
-                input_tokens=usage.get("input_tokens") or 0,
-                output_tokens=usage.get("output_tokens") or 0,
-                cached_tokens=input_details.get("cached_tokens") or 0,
-                reasoning_tokens=output_details.get("reasoning_tokens") or 0,
-            )
-            writes = input_details.get("cache_write_tokens")
-            self._reply.billing = billing_meta(writes, service_tier=response.get("service_tier"))
+        self._reply.note_openai_usage(response, "input", "output")
 
 
 def _items(history: Sequence[Item]) -> Iterator[Item]:

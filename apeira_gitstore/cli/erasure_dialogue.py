@@ -10,7 +10,6 @@ from apeira_gitstore import Erased
 from apeira_gitstore.cli.erasure_descriptions import preview_lines, verdict
 from apeira_gitstore.cli.output import address_advice_to, note, progress_bar, say, show_json
 from apeira_gitstore.cli.store_locator import StoreLocator
-from apeira_gitstore.sources.registry import session_places
 
 Work = Callable[..., Awaitable[Erased]]
 """An erasing method of a store, lacking only `dry_run`, `previewed` and `progress`."""
@@ -88,6 +87,8 @@ async def _carried_out(work: Work, preview: Erased, dry_run: bool, as_json: bool
 
 
 def _mention_session_files(previews: Iterable[Erased], dry_run: bool) -> None:
+    from apeira_gitstore.sources.registry import session_places  # It loads every source.
+
     folders = ", ".join(str(each) for each in session_places() if each.exists())
     if folders and not (dry_run or all(each.is_empty for each in previews)):
         note(f"The coding agents' own files, in {folders}, are unchanged and may hold it.")

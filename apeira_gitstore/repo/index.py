@@ -9,6 +9,7 @@ from pathlib import Path
 
 from apeira import SessionError
 from apeira_gitstore.repo.objects import Leaf, Oid
+from apeira_gitstore.repo.packfile import read_offset
 
 _VERSION = 3  # The first that keeps `git add -N` and sparse checkouts.
 _HEADER = struct.Struct(">4sLL")
@@ -170,12 +171,7 @@ def _read_compressed_name(content: bytes, at: int, previous: bytes) -> tuple[byt
 
     It is stored as the number of bytes to cut from the previous path, then a suffix to add.
     """
-    dropped = -1
-    byte = 128
-    while byte & 128:
-        byte = content[at]
-        dropped = (dropped + 1) << 7 | byte & 127
-        at += 1
+    dropped, at = read_offset(content, at)
     end = content.index(0, at)
     return previous[: len(previous) - dropped] + content[at:end], end + 1
 

@@ -101,12 +101,7 @@ class PackBody:
             return kind, size, at + _NAME, base
         if kind != _OFS_DELTA:
             return kind, size, at, None
-        distance = -1
-        byte = 128
-        while byte & 128:
-            byte = body[at]
-            distance = (distance + 1) << 7 | byte & 127
-            at += 1
+        distance, at = read_offset(body, at)
         return kind, size, at, offset - distance
 
     def _remember(self, offset: int, raw: Raw) -> Raw:
@@ -368,3 +363,14 @@ def _contents(path: Path) -> Buffer:
 def _varint(value: int) -> bytes:
     """Encode a size in a delta: seven bits to a byte, the lowest first."""
     return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
+
+
+def read_offset(content: bytes | bytearray | mmap.mmap, at: int) -> tuple[int, int]:
+    """Read a number in Git's offset encoding, which the index uses too. Also return its end."""
+    number = -1
+    byte = 128
+    while byte & 128:
+        byte = content[at]
+        number = (number + 1) << 7 | byte & 127
+        at += 1
+    return number, at

@@ -95,7 +95,7 @@ def _message_entries(message: Line, tip: Node, source: SourceFile) -> list[NewEn
             result = items.result(str(message["toolCallId"]), _parts(message.get("content")))
             return [NewEntry("input", result, make.present(error=bool(message.get("isError"))))]
         case "bashExecution" if not message.get("excludeFromContext"):
-            return [_context(f"$ {message['command']}\n{message.get('output') or ''}")]
+            return [make.shell_command(message["command"], message.get("output") or "")]
         case "custom" | "hookMessage":
             return [_context(message["content"])]
     return [NewEntry("pi/message", message, {})]

@@ -108,6 +108,11 @@ def context(parts: list[Item]) -> NewEntry:
     return NewEntry("input", items.message("user", parts), {injected.KEY: True})
 
 
+def shell_command(command: object, output: str) -> NewEntry:
+    """Build the context for a command that the user ran with `!`."""
+    return context([items.text_part(f"$ {command}\n{output}")])
+
+
 def failure(text: str, before: Node, model: object = None) -> NewEntry:
     """Build the event that says that the latest turn failed."""
     error = {"type": "ModelError", "message": text}

@@ -226,7 +226,7 @@ class _Session:
         result, call_id = data.get("result") or {}, data["toolCallId"]
         text = result.get("content") or (data.get("error") or {}).get("message") or ""
         if call_id in self._commands:
-            return make.context([items.text_part(f"$ {self._commands[call_id]}\n{text}")])
+            return make.shell_command(self._commands[call_id], text)
         parts = [items.text_part(text), *self._media(result.get("binaryResultsForLlm"))]
         meta = make.present(error=not data.get("success"))
         return NewEntry("input", items.result(call_id, parts), meta)

@@ -42,9 +42,10 @@ def sessions_in(database: Path) -> list[Path]:
 def revision_of(session: Path) -> Revision:
     if not is_in_a_database(session):
         return revision_of_file(session)
-    if not has(session):
+    revision = _revisions(session.parent).get(session.name)
+    if revision is None:
         raise FileNotFoundError(0, "OpenCode has deleted it")
-    return _revisions(session.parent)[session.name]
+    return revision
 
 
 def has(session: Path) -> bool:

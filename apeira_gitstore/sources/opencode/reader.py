@@ -220,7 +220,7 @@ def _output(state: Line) -> str:
 def _command(tool: Line) -> NewEntry:
     """Convert a command that the user ran with `!`."""
     command = tool["state"].get("input", {}).get("command")
-    return make.context([items.text_part(f"$ {command}\n{_output(tool['state'])}")])
+    return make.shell_command(command, _output(tool["state"]))
 
 
 def _is_sent(part: Line) -> bool:
